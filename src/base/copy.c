@@ -1,0 +1,80 @@
+#include "base/copy.h"
+
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#define BULK_MIN 2048
+#define PREFETCH_DISTANCE 1024
+
+/*
+ * libc copies these sizes with `rep movsb`, which reaches half the speed of this loop when the
+ * lines belong to another core.
+ */
+__attribute__((target("avx2"))) static void copy_lines(char *to, const char *from, size_t length,
+						       bool streaming)
+{
+	for (size_t at = 0; at < length; at += CACHE_LINE) {
+		__m256i low = _mm256_loadu_si256((const void *)(from + at));
+		__m256i high = _mm256_loadu_si256((const void *)(from + at + 32));
+
+		__builtin_prefetch(from + at + PREFETCH_DISTANCE);
+		if (streaming) {
+			_mm256_stream_si256((void *)(to + at), low);
+			_mm256_stream_si256((void *)(to + at + 32), high);
+		} else {
+			_mm256_store_si256((void *)(to + at), low);
+			_mm256_store_si256((void *)(to + at + 32), high);
+		}
+	}
+	if (streaming)
+		_mm_sfence();
+}
+
+static void copy_body(char *to, const char *from, size_t length, bool streaming)
+{
+	if (length < BULK_MIN || !__builtin_cpu_supports("avx2")) {
+		memcpy(to, from, length);
+		return;
+	}
+
+	size_t head = -(uintptr_t)to % CACHE_LINE;
+	size_t end = head + (length - head) / CACHE_LINE * CACHE_LINE;
+
+	memcpy(to, from, head);
+	copy_lines(to + head, from + head, end - head, streaming);
+	memcpy(to + end, from + end, length - end);
+}
+#else
+static void copy_body(char *to, const char *from, size_t length, bool streaming)
+{
+	(void)streaming;
+	memcpy(to, from, length);
+}
+#endif
+
+/* Writes each of the last bytes once, and a final word in one piece. */
+static void copy_ordered(char *to, const char *from, size_t length)
+{
+	size_t tail = length >= 8 ? 8 : length >= 4 ? 4 : MIN(length, 1);
+	size_t body = length - tail;
+
+	if (body)
+		copy_body(to, from, body, false);
+	__atomic_thread_fence(__ATOMIC_RELEASE);
+	if (tail == 8)
+		memcpy(to + body, from + body, 8);
+	else if (tail == 4)
+		memcpy(to + body, from + body, 4);
+	else if (tail)
+		to[body] = from[body];
+}
+
+void copy_bytes(void *to, const void *from, size_t length, enum copy_mode mode)
+{
+	if (mode == COPY_ORDERED)
+		copy_ordered(to, from, length);
+	else
+		copy_body(to, from, length, mode == COPY_STREAMING);
+}

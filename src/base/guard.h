@@ -1,0 +1,24 @@
+/*
+ * Access to the program's memory that survives a fault. Regions are not pinned, so a program can
+ * unmap or protect one that is still registered.
+ */
+#pragma once
+
+#include <signal.h>
+
+#include "base/copy.h"
+
+/* Puts our SIGSEGV and SIGBUS handler in front of the program's. Does nothing a second time. */
+void guard_install(void);
+
+/*
+ * Stands in for sigaction() once the guard is installed: the program sees and gets its own
+ * handlers, and ours stays in front. Returns false if the call is none of the guard's business.
+ */
+bool guard_sigaction(int signal, const struct sigaction *action, struct sigaction *old);
+
+/* These return false at a fault. */
+bool guard_copy(void *to, const void *from, size_t length, enum copy_mode mode);
+/* Atomically replaces *word by update(*word, argument). */
+bool guard_update(uint64_t *word, uint64_t (*update)(uint64_t old, const void *argument),
+		  const void *argument, uint64_t *old);

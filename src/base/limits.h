@@ -1,0 +1,41 @@
+/* The device's limits, and the layout of a QP number. docs/limits.md lists them for users. */
+#pragma once
+
+#include "base/base.h"
+
+/* A QP number is a slot, which names one lane of one process, then an index within that lane. */
+#define QP_INDEX_BITS 13
+#define QPS_PER_LANE (1U << QP_INDEX_BITS)
+#define MAX_SLOTS (1U << (24 - QP_INDEX_BITS))
+#define MAX_LANES 32
+
+static inline uint32_t qpn_slot(uint32_t qpn)
+{
+	return qpn >> QP_INDEX_BITS;
+}
+
+static inline uint32_t qpn_index(uint32_t qpn)
+{
+	return qpn & (QPS_PER_LANE - 1);
+}
+
+#define MAX_QP 65536
+#define MAX_QP_WR 32768
+#define MAX_SGE 32
+#define MAX_INLINE 1024
+#define MAX_CQ 65536
+#define MAX_CQE ((1 << 22) - 1)
+#define MAX_PD 65536
+#define MAX_MR 131072 /* regions and windows together */
+#define MAX_AH (1 << 20)
+#define MAX_SRQ 65536
+#define MAX_RD_ATOMIC 16
+#define MAX_MESSAGE (1U << 31)
+#define MAX_MTU 4096
+#define MAX_COMP_VECTORS 16
+#define MAX_DEVICE_MEMORY (1 << 20)
+#define MAX_GIDS 32
+#define MAX_NETDEVS 4
+#define MAX_NETWORK_LANES 512 /* per interface: each is two steps of the steering filter */
+#define MAX_GROUPS 256
+#define MAX_GROUP_QPS 64 /* per process */

@@ -1,0 +1,61 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/sys.h"
+
+#define LINES_PER_WINDOW 10
+#define WINDOW (5 * SECOND)
+
+bool explaining;
+
+/* Bypasses stdio, whose lock and buffers belong to the program. */
+static void write_line(const char *format, va_list args, const char *suffix)
+{
+	static const char prefix[] = "urnic: ";
+	char line[512];
+	size_t room = sizeof(line) - strlen(suffix) - 1;
+	size_t length = sizeof(prefix) - 1;
+	int saved_errno = errno;
+
+	memcpy(line, prefix, length);
+	vsnprintf(line + length, room - length, format, args);
+	/* Names from outside must not break the line or drive the terminal. */
+	for (; line[length]; length++)
+		if ((unsigned char)line[length] < ' ' || line[length] == 0x7f)
+			line[length] = '?';
+	length += snprintf(line + length, sizeof(line) - length, "%s\n", suffix);
+	sys_write(STDERR_FILENO, line, length);
+	errno = saved_errno;
+}
+
+void log_line(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	write_line(format, args, "");
+	va_end(args);
+}
+
+void log_limited(struct log_site *site, const char *format, ...)
+{
+	nanos now = sys_now();
+	va_list args;
+
+	if (now - load_relaxed(&site->window_start) > WINDOW) {
+		store_relaxed(&site->window_start, now);
+		store_relaxed(&site->lines, 0);
+	}
+	uint32_t lines = atomic_add(&site->lines, 1);
+	if (lines > LINES_PER_WINDOW)
+		return;
+
+	va_start(args, format);
+	write_line(format, args,
+		   lines == LINES_PER_WINDOW ? " (more like this are hidden for 5 s)" : "");
+	va_end(args);
+}

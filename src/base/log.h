@@ -1,0 +1,44 @@
+/* Messages for the user. Each is one line on stderr, written whole. */
+#pragma once
+
+#include <errno.h>
+
+#include "base/base.h"
+
+void log_line(const char *format, ...) PRINTF(1);
+
+/* Limits how often one place in the code speaks. */
+struct log_site {
+	nanos window_start;
+	uint32_t lines;
+};
+
+void log_limited(struct log_site *site, const char *format, ...) PRINTF(2) __attribute__((cold));
+
+/* For a problem that the user must hear of, and that may repeat. */
+#define complain(...)                             \
+	({                                        \
+		static struct log_site site_;     \
+		log_limited(&site_, __VA_ARGS__); \
+	})
+
+extern bool explaining;
+
+/* Gives the reason for a refusal, an error or a drop, if the user asked for reasons. */
+#define explain(...) (unlikely(explaining) ? complain(__VA_ARGS__) : (void)0)
+
+/* Yields `result`, so that no refusal is written without its reason. */
+#define refuse(result, ...) (explain(__VA_ARGS__), (result))
+
+/* For functions that report through errno. */
+static inline void *null_with(int err)
+{
+	errno = err;
+	return NULL;
+}
+
+static inline int minus_one_with(int err)
+{
+	errno = err;
+	return -1;
+}

@@ -1,0 +1,86 @@
+/*
+ * Raw system calls. The libc wrappers will not do inside another program: they are cancellation
+ * points, our own shim hooks some, and UCX and libfabric call verbs from their hooks on others.
+ */
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/base.h"
+
+static inline nanos sys_clock(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (nanos)now.tv_sec * SECOND + (nanos)now.tv_nsec;
+}
+
+static inline nanos sys_now(void)
+{
+	return sys_clock(CLOCK_MONOTONIC);
+}
+
+static inline ssize_t sys_read(int fd, void *buffer, size_t size)
+{
+	return syscall(SYS_read, fd, buffer, size);
+}
+
+static inline ssize_t sys_write(int fd, const void *buffer, size_t size)
+{
+	return syscall(SYS_write, fd, buffer, size);
+}
+
+static inline ssize_t sys_sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	return syscall(SYS_sendmsg, fd, message, flags | MSG_NOSIGNAL);
+}
+
+static inline ssize_t sys_recvmsg(int fd, struct msghdr *message, int flags)
+{
+	return syscall(SYS_recvmsg, fd, message, flags);
+}
+
+static inline int sys_set_option(int fd, int level, int option, int value)
+{
+	return setsockopt(fd, level, option, &value, sizeof(value));
+}
+
+/* Adds one to an eventfd. */
+static inline void sys_signal(int fd)
+{
+	uint64_t one = 1;
+
+	sys_write(fd, &one, sizeof(one));
+}
+
+int sys_open(const char *path, int flags);
+/* Reads a small file as a string. Returns its length, or -1. */
+ssize_t sys_read_file(const char *path, char *text, size_t size);
+/* Waits for poll events on one descriptor. Returns those that came: 0 at a timeout or a signal. */
+int sys_wait(int fd, short events, nanos timeout);
+void sys_sleep(nanos duration);
+
+/* Zeroed pages that cost nothing until touched, or NULL. Safe under any lock, unlike malloc. */
+void *sys_pages(size_t size);
+/* Maps a whole shared file, or returns NULL if it is not `size` bytes long. */
+void *sys_map(int fd, size_t size);
+void sys_unmap(void *pages, size_t size);
+/* Makes a memfd whose size nobody can change, so that no mapping of it can fault. */
+int sys_sealed_memfd(const char *name, size_t size);
+
+/* Unpredictable bits. */
+uint64_t sys_random(void);
+
+/*
+ * Marks a descriptor that a forked child must not keep: there it would hold a port, or a dead
+ * parent's connections. Returns the descriptor, moved off 0 to 2; passes -1 through.
+ */
+int fd_private(int fd);
+bool fd_is_private(int fd);
+/* Closes any descriptor of ours, private or not. Ignores -1 and keeps errno. */
+void fd_close(int fd);
+void fd_close_all_private(void);

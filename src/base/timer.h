@@ -1,0 +1,55 @@
+/*
+ * Timers without a clock. One that is started counts from the next timers_run(), so the hot path
+ * never needs the time, and a stale time can never make a timer early.
+ */
+#pragma once
+
+#include "base/list.h"
+
+struct timer {
+	struct list node;
+	nanos time; /* a delay while fresh, then a deadline */
+	void (*fire)(struct timer *timer);
+};
+
+struct timers {
+	struct list fresh, running;
+	nanos next; /* no running timer is looked at before this */
+};
+
+static inline void timers_init(struct timers *timers)
+{
+	list_init(&timers->fresh);
+	list_init(&timers->running);
+	timers->next = NEVER;
+}
+
+static inline void timer_init(struct timer *timer, void (*fire)(struct timer *timer))
+{
+	list_init(&timer->node);
+	timer->fire = fire;
+}
+
+/* Restarts a timer that is already going. */
+static inline void timer_start(struct timers *timers, struct timer *timer, nanos delay)
+{
+	timer->time = delay;
+	list_move(&timers->fresh, &timer->node);
+}
+
+static inline void timer_stop(struct timer *timer)
+{
+	list_remove(&timer->node);
+}
+
+static inline bool timer_going(const struct timer *timer)
+{
+	return list_linked(&timer->node);
+}
+
+static inline bool timers_due(const struct timers *timers, nanos now)
+{
+	return now >= timers->next || !list_empty(&timers->fresh);
+}
+
+void timers_run(struct timers *timers, nanos now);

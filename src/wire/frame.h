@@ -1,0 +1,36 @@
+/* Whole Ethernet frames. */
+#pragma once
+
+#include "base/limits.h"
+#include "wire/network.h"
+
+#define MAC_SIZE 6
+#define ETHERNET_SIZE 14
+#define VLAN_SIZE 4
+#define ETHER_IPV4 0x0800
+#define ETHER_IPV6 0x86dd
+#define ETHER_TAG 0x8100
+#define ETHER_ROCE_V1 0x8915
+#define MAX_FRAME_SIZE \
+	(ETHERNET_SIZE + VLAN_SIZE + MAX_NETWORK_SIZE + MAX_HEADER_SIZE + MAX_MTU + ICRC_SIZE)
+
+/* What a frame holds around its packet. */
+struct frame {
+	uint8_t dmac[MAC_SIZE], smac[MAC_SIZE];
+	bool tagged;
+	uint16_t vlan_tag; /* priority and id */
+	struct envelope envelope;
+};
+
+/* Where the BTH starts. */
+size_t frame_overhead(const struct frame *frame, const struct route *route);
+
+/* Returns the frame's size. The payload may already be in its place. */
+size_t frame_build(uint8_t *bytes, const struct frame *frame, const struct packet *packet);
+
+/* Checks the ICRC too. Returns NULL, or what is wrong. */
+const char *frame_parse(struct frame *frame, struct route *route, struct packet *packet,
+			const uint8_t *bytes, size_t size);
+
+/* What frame_parse() returns when the ICRC is all that is wrong. */
+extern const char frame_bad_icrc[];

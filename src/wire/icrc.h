@@ -1,0 +1,17 @@
+/* The invariant CRC that ends every packet. `bytes` and `size` run from the BTH to its end. */
+#pragma once
+
+#include "wire/network.h"
+
+void icrc_seal(uint8_t *bytes, size_t size, const struct route *route,
+	       const struct envelope *envelope);
+
+bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
+		const struct envelope *envelope);
+
+/*
+ * For a packet from a UDP socket, which hides IPv4's id and flags. Takes the envelope's as a
+ * guess, and corrects them if other values explain the ICRC. That leaves 15 bits of check.
+ */
+bool icrc_check_blind(const uint8_t *bytes, size_t size, const struct route *route,
+		      struct envelope *envelope);

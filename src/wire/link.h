@@ -1,0 +1,39 @@
+/* The contract between the engine and a link. The lane's lock covers every call. */
+#pragma once
+
+#include "base/copy.h"
+#include "base/list.h"
+#include "wire/packet.h"
+
+/* A link's answer to reserve(). */
+struct room {
+	uint8_t *payload; /* where to put the payload; NULL if the link is full */
+	enum copy_mode mode;
+	struct list *waiters; /* if full: where to queue until link_sink.room() */
+};
+
+struct link {
+	/* A reservation that is not committed is simply forgotten. */
+	void (*reserve)(struct link *link, const struct packet *packet, struct room *room);
+	void (*commit)(struct link *link, const struct packet *packet);
+	/* Whether a living peer has yet to look at a request of this QP. May be NULL. */
+	bool (*holding)(struct link *link, uint32_t src_qp, uint32_t dest_qp);
+
+	/* The most payload in one packet, a multiple of every MTU; 0 for the path's MTU. */
+	uint32_t segment;
+	/*
+	 * For a link that can lose packets, the most payload bytes worth having in flight. 0 for a
+	 * link that cannot: it pushes back when full, and reports delivery in place of ACKs.
+	 */
+	uint32_t window;
+};
+
+/* What a link calls. */
+struct link_sink {
+	/* Returns whether the packet was a request that the responder executed. */
+	bool (*packet)(struct link_sink *sink, const struct packet *packet);
+	/* The peer executed this QP's requests, up to the packet with `psn` and `length` bytes. */
+	void (*delivered)(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,
+			  uint32_t length);
+	void (*room)(struct link_sink *sink, struct list *waiters);
+};

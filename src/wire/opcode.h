@@ -1,0 +1,76 @@
+/* BTH opcodes, and the one table of their properties. */
+#pragma once
+
+#include "base/base.h"
+
+/* An opcode is a service in its top three bits, and an operation in the rest. */
+enum service {
+	SERVICE_RC = 0x00,
+	SERVICE_UC = 0x20,
+	SERVICE_UD = 0x60,
+};
+#define SERVICE_MASK 0xe0
+
+enum operation {
+	OP_SEND_FIRST,
+	OP_SEND_MIDDLE,
+	OP_SEND_LAST,
+	OP_SEND_LAST_IMM,
+	OP_SEND_ONLY,
+	OP_SEND_ONLY_IMM,
+	OP_WRITE_FIRST,
+	OP_WRITE_MIDDLE,
+	OP_WRITE_LAST,
+	OP_WRITE_LAST_IMM,
+	OP_WRITE_ONLY,
+	OP_WRITE_ONLY_IMM,
+	OP_READ,
+	OP_READ_RESPONSE_FIRST,
+	OP_READ_RESPONSE_MIDDLE,
+	OP_READ_RESPONSE_LAST,
+	OP_READ_RESPONSE_ONLY,
+	OP_ACK,
+	OP_ATOMIC_ACK,
+	OP_COMPARE_SWAP,
+	OP_FETCH_ADD,
+	OP_SEND_LAST_INV = 0x16,
+	OP_SEND_ONLY_INV,
+	OP_ATOMIC_WRITE = 0x1d,
+};
+
+/* A congestion notification belongs to no service. */
+#define OPCODE_CNP 0x81
+
+enum opcode_trait {
+	/* The headers that follow the BTH, in their order. */
+	HAS_DETH = 1 << 0,
+	HAS_RETH = 1 << 1,
+	HAS_ATOMIC_ETH = 1 << 2,
+	HAS_AETH = 1 << 3,
+	HAS_ATOMIC_ACK_ETH = 1 << 4,
+	HAS_IMM = 1 << 5,
+	HAS_IETH = 1 << 6,
+
+	IS_FIRST = 1 << 7,
+	IS_LAST = 1 << 8,
+
+	IS_SEND = 1 << 9,
+	IS_WRITE = 1 << 10,
+	IS_READ = 1 << 11,
+	IS_ATOMIC = 1 << 12,
+	IS_ATOMIC_WRITE = 1 << 13,
+	IS_RESPONSE = 1 << 14,
+	IS_CNP = 1 << 15,
+};
+
+struct opcode_info {
+	const char *name; /* NULL for an opcode that we do not know */
+	uint16_t traits;
+	uint8_t header_size; /* from the start of the BTH to the payload */
+};
+
+extern const struct opcode_info opcodes[256];
+
+#define BTH_SIZE 12
+#define MAX_HEADER_SIZE 40
+#define ICRC_SIZE 4
