@@ -1,0 +1,337 @@
+#include "engine/completer.h"
+
+#include "base/log.h"
+#include "engine/completion.h"
+#include "engine/scatter.h"
+#include "engine/window.h"
+
+#define RNR_FOR_EVER 7
+/* A software peer needs a core before it can answer. Cards have such a floor too. */
+#define MIN_LOSSY_TIMEOUT 12
+#define MIN_TIMEOUT 8
+
+static nanos rnr_delay(unsigned int code)
+{
+	/* In units of 10 us: 65536 for code 0, then 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on. */
+	nanos units = code == 0 ? 65536 : code == 1 ? 1 : (nanos)(2 + code % 2) << (code / 2 - 1);
+
+	return units * 10 * MICROSECOND;
+}
+
+static nanos ack_timeout(const struct qp *qp)
+{
+	if (!qp->attr.timeout)
+		return NEVER;
+	return (nanos)4096 << MAX(qp->attr.timeout,
+				  qp->link->window ? MIN_LOSSY_TIMEOUT : MIN_TIMEOUT);
+}
+
+static nanos next_wait(const struct qp *qp)
+{
+	nanos timeout = ack_timeout(qp);
+
+	return qp->req.window.has_lost && timeout != NEVER ? MIN(timeout, window_probe_delay(qp))
+							   : timeout;
+}
+
+void completer_wait(struct qp *qp)
+{
+	nanos delay = next_wait(qp);
+
+	if (delay == NEVER || qp->req.done_psn == qp->req.sent_psn)
+		timer_stop(&qp->req.timer);
+	else
+		timer_start(&qp->engine->timers, &qp->req.timer, delay);
+}
+
+static void resume_from_oldest(struct qp *qp)
+{
+	qp->req.next = qp->sq.tail;
+	qp->req.psn = qp->req.done_psn;
+	qp->req.awaited = 0;
+}
+
+static void go_back(struct qp *qp)
+{
+	resume_from_oldest(qp);
+	qp->req.window.timed_at = 0;
+	sender_wake(qp->engine, &qp->req.sender);
+}
+
+static void resend_lost(struct qp *qp)
+{
+	if (qp->link->window)
+		window_cut(qp);
+	qp->req.recovering = true;
+	go_back(qp);
+	completer_wait(qp);
+}
+
+static void retry(struct qp *qp, const char *cause)
+{
+	if (qp->req.retries++ < qp->attr.retry_cnt) {
+		resend_lost(qp);
+		return;
+	}
+	explain("QP %#x: gave up on PSN %#x after %u retries: QP %#x at %s %s", qp_number(qp),
+		qp->req.done_psn & PSN_MASK, qp->attr.retry_cnt, qp->dest_qp,
+		gid_text(&qp->route.dgid), cause);
+	fail_send(qp, IBV_WC_RETRY_EXC_ERR);
+}
+
+/* Nothing is lost on a lossless link, so a peer that is merely stopped is waited for. */
+static bool peer_is_only_slow(struct qp *qp)
+{
+	struct requester *req = &qp->req;
+
+	if (qp->link->holding && qp->link->holding(qp->link, qp_number(qp), qp->dest_qp))
+		return true;
+	if (qp->link->window || req->excused || req->acked_psn == req->done_psn)
+		return false;
+	/* It stopped within a response. Asking again shows whether it has stopped or gone. */
+	req->excused = true;
+	go_back(qp);
+	return true;
+}
+
+void completer_timeout(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, req.timer);
+	struct requester *req = &qp->req;
+
+	if (req->rnr_waiting) {
+		req->rnr_waiting = false;
+		go_back(qp);
+	} else if (peer_is_only_slow(qp)) {
+		timer_start(&qp->engine->timers, timer, ack_timeout(qp));
+	} else if (next_wait(qp) < ack_timeout(qp)) {
+		count(qp->engine->counters, COUNT_EARLY_RETRY);
+		req->probes++;
+		resend_lost(qp);
+	} else {
+		count(qp->engine->counters, COUNT_ACK_TIMEOUT);
+		retry(qp,
+		      "does not answer (is that the right QP number, is it in RTR or RTS, and does its rq_psn match our sq_psn?)");
+	}
+}
+
+static void note_progress(struct qp *qp, uint32_t packets)
+{
+	struct requester *req = &qp->req;
+
+	if (qp->link->window) {
+		window_acknowledged(qp, packets);
+		window_track(qp);
+	}
+	req->retries = req->rnr_retries = req->probes = 0;
+	req->recovering = req->rnr_waiting = req->one_at_a_time = req->excused = false;
+	completer_wait(qp);
+}
+
+/* Moves on from `old_psn`, where done_psn stood before the event at hand. */
+static void advance_from(struct qp *qp, uint32_t old_psn)
+{
+	struct requester *req = &qp->req;
+
+	while (qp->sq.tail != req->started) {
+		const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
+
+		if (unlikely(wqe->status)) {
+			fail_send(qp, wqe->status);
+			return;
+		}
+		if (!wqe_awaits_response(wqe) && before(req->done_psn, req->acked_psn))
+			req->done_psn = before(req->acked_psn, wqe->end_psn) ? req->acked_psn
+									     : wqe->end_psn;
+		if (req->done_psn != wqe->end_psn)
+			break;
+		complete_send(qp, IBV_WC_SUCCESS);
+	}
+
+	/* An answer to the first try may overtake a retry. */
+	if (unlikely(before(req->psn, req->done_psn) || before(req->next, qp->sq.tail)))
+		resume_from_oldest(qp);
+	if (req->done_psn != old_psn && qp->service == SERVICE_RC)
+		note_progress(qp, req->done_psn - old_psn);
+	if (unlikely(req->draining) && qp->sq.tail == req->started) {
+		req->draining = false;
+		if (qp->attr.en_sqd_async_notify)
+			qp->raise(qp, IBV_EVENT_SQ_DRAINED);
+	}
+	if (req->next != qp->sq.head)
+		sender_wake(qp->engine, &req->sender);
+}
+
+void completer_advance(struct qp *qp)
+{
+	advance_from(qp, qp->req.done_psn);
+}
+
+/* The responder has executed all before `psn`. Returns false if the QP has failed. */
+static bool acknowledge(struct qp *qp, uint32_t psn)
+{
+	if (before(qp->req.acked_psn, psn)) {
+		qp->req.acked_psn = psn;
+		completer_advance(qp);
+	}
+	return qp->state != IBV_QPS_ERR;
+}
+
+/* Widens a PSN of 24 bits. Returns false unless it is one that awaits an answer. */
+static bool outstanding(const struct qp *qp, uint32_t *psn)
+{
+	uint32_t offset = (*psn - qp->req.done_psn) & PSN_MASK;
+
+	*psn = qp->req.done_psn + offset;
+	return offset < qp->req.sent_psn - qp->req.done_psn;
+}
+
+void completer_delivered(struct qp *qp, uint32_t psn, uint32_t length)
+{
+	psn += qp_packets(qp, length) - 1;
+	if (outstanding(qp, &psn))
+		acknowledge(qp, psn + 1);
+}
+
+/* The responder is past a READ or an atomic whose response has not come. */
+static void response_lost(struct qp *qp)
+{
+	if (qp->req.recovering || qp->req.rnr_waiting)
+		return;
+	count(qp->engine->counters, COUNT_IMPLIED_NAK);
+	retry(qp, "answers, but its responses are lost");
+}
+
+static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
+{
+	struct requester *req = &qp->req;
+
+	if (req->rnr_waiting)
+		return;
+	count(qp->engine->counters, COUNT_RNR_NAK);
+	if (qp->attr.rnr_retry != RNR_FOR_EVER && req->rnr_retries++ == qp->attr.rnr_retry) {
+		explain("QP %#x: gave up after %u RNR retries: QP %#x has no receive posted",
+			qp_number(qp), qp->attr.rnr_retry, qp->dest_qp);
+		fail_send(qp, IBV_WC_RNR_RETRY_EXC_ERR);
+		return;
+	}
+	/* The peer is alive, so the count of transport retries starts again. */
+	req->retries = req->probes = 0;
+	req->rnr_waiting = req->one_at_a_time = true;
+	timer_start(&qp->engine->timers, &req->timer, rnr_delay(timer_code));
+}
+
+static void refused_by_peer(struct qp *qp, enum ibv_wc_status status, const char *cause)
+{
+	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
+
+	explain("QP %#x: request %#llx of %u bytes refused by QP %#x: %s", qp_number(qp),
+		(unsigned long long)wqe->wr_id, wqe->length, qp->dest_qp, cause);
+	fail_send(qp, status);
+}
+
+static void take_nak(struct qp *qp, uint8_t syndrome)
+{
+	struct counters *counters = qp->engine->counters;
+
+	if ((syndrome & AETH_KIND_MASK) == AETH_RNR_NAK) {
+		receiver_not_ready(qp, syndrome & AETH_VALUE_MASK);
+	} else if (syndrome == NAK_SEQUENCE) {
+		count(counters, COUNT_SEQUENCE_NAK);
+		if (!qp->req.rnr_waiting)
+			retry(qp, "keeps reporting a gap in the PSNs");
+	} else if (syndrome == NAK_INVALID_REQUEST) {
+		count(counters, COUNT_REQ_REMOTE_INVALID);
+		refused_by_peer(
+			qp, IBV_WC_REM_INV_REQ_ERR,
+			"invalid request (its receive's length, its qp_access_flags, its read depth or its MTU)");
+	} else if (syndrome == NAK_REMOTE_ACCESS) {
+		count(counters, COUNT_REQ_REMOTE_ACCESS);
+		refused_by_peer(qp, IBV_WC_REM_ACCESS_ERR,
+				"access error (the rkey, its range or its access flags)");
+	} else if (syndrome == NAK_REMOTE_OPERATION) {
+		refused_by_peer(qp, IBV_WC_REM_OP_ERR,
+				"it could not write to its receive's buffer");
+	} else {
+		refused_by_peer(qp, IBV_WC_BAD_RESP_ERR, "a NAK with an unknown code");
+	}
+}
+
+static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
+			  const struct packet *packet, uint32_t offset)
+{
+	uint32_t left = wqe->length - offset;
+
+	if (packet->opcode == OP_ATOMIC_ACK)
+		return wqe_is_atomic(wqe) && !packet->length;
+	if (wqe->op != WQE_READ)
+		return wqe->op == WQE_ATOMIC_WRITE && !packet->length;
+	/* FIRST, MIDDLE and LAST are not told apart: peers differ on them after a retry. */
+	if (!packet->mtu)
+		return packet->length == MIN(left, qp_mtu(qp));
+	return packet->length == left ||
+	       (packet->length && packet->length < left && !(packet->length & (qp_mtu(qp) - 1)));
+}
+
+static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *wqe,
+					 const struct packet *packet, uint32_t offset)
+{
+	struct sge_list list = { &qp->who, wqe->op == WQE_READ ? "READ" : "atomic", wqe->sge,
+				 wqe->num_sge };
+	bool atomic = packet->opcode == OP_ATOMIC_ACK;
+	const void *from = atomic ? (const void *)&packet->swap_add : packet->payload;
+	uint32_t length = atomic ? sizeof(packet->swap_add) : packet->length;
+
+	if (unlikely(!response_fits(qp, wqe, packet, offset)))
+		return refuse(
+			IBV_WC_BAD_RESP_ERR,
+			"QP %#x: %s of %u bytes does not fit the request (do the path MTUs match?)",
+			qp_number(qp), packet_name(packet), packet->length);
+	if (!sge_scatter(&list, offset, from, length,
+			 offset + length == wqe->length ? COPY_ORDERED : COPY_PLAIN))
+		return IBV_WC_LOC_PROT_ERR;
+	return IBV_WC_SUCCESS;
+}
+
+static void take_response(struct qp *qp, const struct packet *packet, uint32_t psn)
+{
+	struct requester *req = &qp->req;
+	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
+	enum ibv_wc_status status =
+		store_response(qp, wqe, packet, (psn - wqe->first_psn) << qp->mtu_shift);
+
+	if (unlikely(status)) {
+		fail_send(qp, status);
+		return;
+	}
+	req->done_psn += qp_packets(qp, packet->length);
+	if (before(req->acked_psn, req->done_psn))
+		req->acked_psn = req->done_psn;
+	if (req->awaited && (req->done_psn == wqe->end_psn ||
+			     !((req->done_psn - wqe->first_psn) & (read_chunk(qp) - 1))))
+		req->awaited--;
+	advance_from(qp, psn);
+}
+
+void completer_receive(struct qp *qp, const struct packet *packet)
+{
+	bool is_ack = packet->opcode == OP_ACK;
+	bool positive = is_ack && (packet->syndrome & AETH_KIND_MASK) == AETH_ACK;
+	uint32_t psn = packet->psn;
+
+	if (!outstanding(qp, &psn)) {
+		if (unlikely(!positive && is_ack && qp->req.done_psn != qp->req.sent_psn))
+			explain("QP %#x: ignores a NAK for PSN %#x, which it has not in flight; it is sending PSN %#x",
+				qp_number(qp), packet->psn, qp->req.done_psn & PSN_MASK);
+		return;
+	}
+	psn += positive;
+	if (!acknowledge(qp, psn))
+		return;
+	if (unlikely(qp->req.done_psn != psn))
+		response_lost(qp);
+	else if (!is_ack)
+		take_response(qp, packet, psn);
+	else if (!positive)
+		take_nak(qp, packet->syndrome);
+}

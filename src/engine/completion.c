@@ -1,0 +1,142 @@
+#include "engine/completion.h"
+
+#include "base/log.h"
+#include "engine/scatter.h"
+#include "engine/window.h"
+
+static const uint8_t wc_opcodes[WQE_OPS] = {
+	[WQE_SEND] = IBV_WC_SEND,
+	[WQE_SEND_IMM] = IBV_WC_SEND,
+	[WQE_SEND_INV] = IBV_WC_SEND,
+	[WQE_WRITE] = IBV_WC_RDMA_WRITE,
+	[WQE_WRITE_IMM] = IBV_WC_RDMA_WRITE,
+	[WQE_READ] = IBV_WC_RDMA_READ,
+	[WQE_COMPARE_SWAP] = IBV_WC_COMP_SWAP,
+	[WQE_FETCH_ADD] = IBV_WC_FETCH_ADD,
+	[WQE_ATOMIC_WRITE] = IBV_WC_ATOMIC_WRITE,
+	[WQE_BIND] = IBV_WC_BIND_MW,
+	[WQE_INVALIDATE] = IBV_WC_LOCAL_INV,
+	[WQE_REGISTER] = IBV_WC_DRIVER1,
+};
+
+static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
+{
+	if (likely(cq_push(cq, cqe, solicited)) || qp->state == IBV_QPS_ERR)
+		return;
+	explain("QP %#x: moves to ERR: its CQ of %u entries has overrun", qp_number(qp),
+		cq->capacity);
+	qp->raise(qp, IBV_EVENT_QP_FATAL);
+	qp_enter_error(qp);
+}
+
+void complete_send(struct qp *qp, enum ibv_wc_status status)
+{
+	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail++);
+
+	if (likely(status == IBV_WC_SUCCESS) && !(wqe->flags & WQE_SIGNALLED))
+		return;
+	if (unlikely(status))
+		count(qp->engine->counters,
+		      status == IBV_WC_WR_FLUSH_ERR ? COUNT_REQ_CQE_FLUSH : COUNT_REQ_CQE_ERROR);
+
+	bool imm = wqe->op == WQE_SEND_IMM || wqe->op == WQE_WRITE_IMM;
+	struct cqe cqe = {
+		.wc.wr_id = wqe->wr_id,
+		.wc.status = status,
+		.wc.opcode = wc_opcodes[wqe->op],
+		.wc.byte_len = status ? 0 : wqe->length,
+		.wc.qp_num = qp_number(qp),
+		.wc.wc_flags = imm && !status ? IBV_WC_WITH_IMM : 0,
+		.retired = &qp->sq.retired,
+		.position = qp->sq.tail,
+	};
+	push(qp, qp->send_cq, &cqe, false);
+}
+
+enum ibv_wc_status fill_recv(struct qp *qp, uint32_t offset, const void *from, uint32_t length,
+			     enum copy_mode mode)
+{
+	const struct recv_wqe *wqe = qp->resp.recv;
+	struct accessor by = qp->who;
+
+	if (unlikely((uint64_t)offset + length > MIN(wqe->length, MAX_MESSAGE))) {
+		count(qp->engine->counters, COUNT_RESP_LOCAL_LENGTH);
+		return refuse(
+			IBV_WC_LOC_LEN_ERR,
+			"QP %#x: a message of at least %u bytes does not fit the receive of %u bytes%s",
+			qp_number(qp), offset + length, wqe->length,
+			qp->service == SERVICE_UD ? " (40 of them go to the GRH)" : "");
+	}
+	if (qp->srq)
+		by.pd = qp->srq->pd;
+
+	struct sge_list list = { &by, "receive", wqe->sge, wqe->num_sge };
+	return sge_scatter(&list, offset, from, length, mode) ? IBV_WC_SUCCESS
+							      : IBV_WC_LOC_PROT_ERR;
+}
+
+void complete_recv(struct qp *qp, struct cqe *cqe, bool solicited)
+{
+	cqe->wc.wr_id = qp->resp.recv->wr_id;
+	cqe->wc.qp_num = qp_number(qp);
+	if (!qp->srq) {
+		cqe->retired = &qp->rq.retired;
+		cqe->position = ++qp->rq.tail;
+	}
+	qp->resp.recv = NULL;
+	push(qp, qp->recv_cq, cqe, solicited);
+}
+
+void fail_recv(struct qp *qp, enum ibv_wc_status status)
+{
+	count(qp->engine->counters,
+	      status == IBV_WC_WR_FLUSH_ERR ? COUNT_RESP_CQE_FLUSH : COUNT_RESP_CQE_ERROR);
+	complete_recv(qp, &(struct cqe){ .wc.status = status, .wc.opcode = IBV_WC_RECV }, false);
+}
+
+void requester_stop(struct qp *qp)
+{
+	struct requester *req = &qp->req;
+
+	list_remove(&req->sender.node);
+	timer_stop(&req->timer);
+	timer_stop(&req->pacer.timer);
+	req->next = req->started = qp->sq.tail;
+	req->psn = req->acked_psn = req->done_psn = req->sent_psn;
+	req->awaited = 0;
+	req->rnr_waiting = false;
+	req->draining = false;
+	window_track(qp);
+}
+
+void qp_flush(struct qp *qp)
+{
+	while (!wq_empty(&qp->sq))
+		complete_send(qp, IBV_WC_WR_FLUSH_ERR);
+	requester_stop(qp);
+	if (qp->state != IBV_QPS_ERR)
+		return;
+	while (qp->resp.recv || (!qp->srq && take_recv(qp)))
+		fail_recv(qp, IBV_WC_WR_FLUSH_ERR);
+}
+
+void qp_enter_error(struct qp *qp)
+{
+	if (qp->state == IBV_QPS_ERR)
+		return;
+	store_relaxed(&qp->state, IBV_QPS_ERR);
+	qp_flush(qp);
+	if (qp->srq)
+		qp->raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void fail_send(struct qp *qp, enum ibv_wc_status status)
+{
+	complete_send(qp, status);
+	if (qp->service == SERVICE_RC) {
+		qp_enter_error(qp);
+	} else if (qp->state != IBV_QPS_ERR) {
+		store_relaxed(&qp->state, IBV_QPS_SQE);
+		qp_flush(qp);
+	}
+}

@@ -1,0 +1,74 @@
+#include "engine/datagram.h"
+
+#include "base/log.h"
+#include "engine/completion.h"
+#include "wire/network.h"
+#include "wire/transport.h"
+
+/* ConnectX reports the kind of packet in a receive's service level, and UCX relies on it. */
+#define SL_ROCE_V2_IPV6 1
+#define SL_ROCE_V2_IPV4 2
+
+static bool admit(struct qp *qp, const struct packet *packet)
+{
+	struct counters *counters = qp->engine->counters;
+
+	if (unlikely(!(packet_traits(packet) & HAS_DETH)))
+		return drop(counters, COUNT_RCV_ERRORS,
+			    "QP %#x: dropped a datagram with opcode %#x", qp_number(qp),
+			    packet->opcode);
+	if (unlikely(packet->qkey != qp->attr.qkey))
+		return drop(
+			counters, COUNT_BAD_QKEY,
+			"QP %#x: dropped a datagram from QP %#x: its Q_Key is %#x, and ours is %#x",
+			qp_number(qp), packet->src_qp, packet->qkey, qp->attr.qkey);
+	if (unlikely(!take_recv(qp)))
+		return drop(counters, COUNT_OUT_OF_BUFFER,
+			    "QP %#x: dropped a datagram from QP %#x: no receive is posted",
+			    qp_number(qp), packet->src_qp);
+	return true;
+}
+
+void datagram_receive(struct qp *qp, const struct packet *packet)
+{
+	uint8_t grh[GRH_SIZE];
+
+	if (!admit(qp, packet))
+		return;
+
+	network_build_grh(grh, packet->route, transport_size(packet));
+	enum ibv_wc_status status =
+		fill_recv(qp, 0, grh, GRH_SIZE, COPY_PLAIN)
+			?: fill_recv(qp, GRH_SIZE, packet->payload, packet->length, COPY_ORDERED);
+	if (unlikely(status)) {
+		fail_recv(qp, status);
+		qp_enter_error(qp);
+		return;
+	}
+
+	struct cqe cqe = {
+		.wc.opcode = IBV_WC_RECV,
+		.wc.byte_len = GRH_SIZE + packet->length,
+		.wc.src_qp = packet->src_qp,
+		.wc.wc_flags = IBV_WC_GRH,
+		.wc.sl = gid_is_ipv4(&packet->route->dgid) ? SL_ROCE_V2_IPV4 : SL_ROCE_V2_IPV6,
+	};
+	if (packet_traits(packet) & HAS_IMM) {
+		cqe.wc.wc_flags |= IBV_WC_WITH_IMM;
+		cqe.wc.imm_data = htobe32(packet->imm);
+	}
+	complete_recv(qp, &cqe, packet->solicited);
+}
+
+void datagram_receive_multicast(struct engine *engine, const struct packet *packet)
+{
+	count(engine->counters, COUNT_MULTICAST_RCV);
+	list_for_each(attachment, &engine->attachments, struct attachment, node) {
+		struct qp *qp = attachment->qp;
+		bool own = packet->route->link == LINK_LOCAL && packet->src_qp == qp_number(qp);
+
+		if (gid_equal(&attachment->group, &packet->route->dgid) && qp_receives(qp) &&
+		    !(own && attachment->block_own))
+			datagram_receive(qp, packet);
+	}
+}

@@ -1,0 +1,159 @@
+#include "engine/engine.h"
+
+#include "base/log.h"
+#include "engine/completer.h"
+#include "engine/completion.h"
+#include "engine/datagram.h"
+#include "engine/replies.h"
+#include "engine/requester.h"
+#include "engine/responder.h"
+#include "engine/transitions.h"
+#include "engine/window.h"
+
+#define PKEY_MEMBERSHIP 0x8000
+
+static struct qp *find_qp(const struct engine *engine, uint32_t qpn)
+{
+	return qpn_slot(qpn) == engine->slot ? engine->qps[qpn_index(qpn)] : NULL;
+}
+
+static bool from_peer(const struct qp *qp, const struct packet *packet)
+{
+	const struct route *route = packet->route;
+
+	if (!route)
+		return qp->route.link == LINK_LOCAL && packet->src_qp == qp->dest_qp;
+	return route->link == qp->route.link && gid_equal(&route->sgid, &qp->route.dgid) &&
+	       gid_equal(&route->dgid, &qp->route.sgid);
+}
+
+static bool admit(struct engine *engine, const struct qp *qp, const struct packet *packet)
+{
+	const char *name = packet_name(packet);
+
+	if (unlikely(!qp))
+		return drop(engine->counters, COUNT_FOREIGN, "dropped %s: there is no QP %#x", name,
+			    packet->dest_qp);
+	if (unlikely(!qp_receives(qp)))
+		return drop(engine->counters, COUNT_FOREIGN, "QP %#x: dropped %s: the QP is in %s",
+			    qp_number(qp), name, qp_state_name(qp->state));
+	if (unlikely((packet->opcode & SERVICE_MASK) != qp->service) &&
+	    (packet->opcode != OPCODE_CNP || qp->service != SERVICE_RC))
+		return drop(engine->counters, COUNT_FOREIGN,
+			    "QP %#x: dropped %s: the QP is of another type", qp_number(qp), name);
+	if (qp->service != SERVICE_UD && unlikely(!from_peer(qp, packet)))
+		return drop(engine->counters, COUNT_FOREIGN,
+			    "QP %#x: dropped %s from %s: it is connected to QP %#x at %s",
+			    qp_number(qp), name,
+			    packet->route ? gid_text(&packet->route->sgid)
+					  : "another QP of this host",
+			    qp->dest_qp, gid_text(&qp->route.dgid));
+	return true;
+}
+
+static bool take_connected(struct engine *engine, struct qp *qp, const struct packet *packet)
+{
+	unsigned int traits = packet_traits(packet);
+
+	if (unlikely(traits & IS_CNP)) {
+		count(engine->counters, COUNT_CNP_HANDLED);
+		window_cut(qp);
+		return false;
+	}
+	if (packet->route && unlikely((packet->route->traffic_class & ECN_MASK) == ECN_CONGESTED)) {
+		count(engine->counters, COUNT_ECN_MARKED);
+		reply_congestion(qp);
+	}
+	if (!(traits & IS_RESPONSE))
+		return responder_receive(qp, packet);
+	if (packet->route || packet->epoch == qp->epoch)
+		completer_receive(qp, packet);
+	return false;
+}
+
+static bool take_packet(struct link_sink *sink, const struct packet *packet)
+{
+	struct engine *engine = container_of(sink, struct engine, sink);
+	struct qp *qp = find_qp(engine, packet->dest_qp);
+
+	count(engine->counters, COUNT_RCV_PACKETS);
+	count_by(engine->counters, COUNT_RCV_BYTES,
+		 opcodes[packet->opcode].header_size + packet->length);
+	if (unlikely((packet->pkey | PKEY_MEMBERSHIP) != DEFAULT_PKEY))
+		return drop(engine->counters, COUNT_BAD_PKEY, "dropped %s: its P_Key is %#x",
+			    packet_name(packet), packet->pkey);
+
+	if (unlikely(packet->dest_qp == QPN_MULTICAST) && packet->route)
+		datagram_receive_multicast(engine, packet);
+	else if (!admit(engine, qp, packet))
+		return false;
+	else if (qp->service == SERVICE_UD)
+		datagram_receive(qp, packet);
+	else
+		return take_connected(engine, qp, packet);
+	return false;
+}
+
+static void take_delivery(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,
+			  uint32_t length)
+{
+	struct qp *qp = find_qp(container_of(sink, struct engine, sink), qpn);
+
+	if (qp && qp->epoch == epoch)
+		completer_delivered(qp, psn, length);
+}
+
+static bool run_first(struct list *senders)
+{
+	struct sender *sender = list_first(senders, struct sender, node);
+
+	list_remove(&sender->node);
+	return sender->run(sender);
+}
+
+/* A sender that fills the link goes to the back of the queue, so all take turns. */
+static void take_room(struct link_sink *sink, struct list *waiters)
+{
+	(void)sink;
+	while (!list_empty(waiters) && run_first(waiters))
+		;
+}
+
+void engine_init(struct engine *engine, uint32_t slot, struct counters *counters)
+{
+	engine->sink = (struct link_sink){ take_packet, take_delivery, take_room };
+	engine->slot = slot;
+	engine->counters = counters;
+	list_init(&engine->ready);
+	list_init(&engine->attachments);
+	timers_init(&engine->timers);
+}
+
+void engine_doorbell(struct qp *qp)
+{
+	if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)) {
+		qp_flush(qp);
+		return;
+	}
+	if (!list_linked(&qp->req.sender.node))
+		requester_run(&qp->req.sender);
+	if (qp->resp.received_at)
+		reply_with_send(qp);
+}
+
+void engine_transmit(struct engine *engine)
+{
+	struct list turn;
+
+	list_take_all(&turn, &engine->ready);
+	while (!list_empty(&turn))
+		run_first(&turn);
+}
+
+void engine_hurry(struct engine *engine)
+{
+	for (uint32_t i = 0; i < QPS_PER_LANE; i++)
+		if (engine->qps[i])
+			reply_hurry(engine->qps[i]);
+	engine_transmit(engine);
+}

@@ -1,0 +1,146 @@
+#include "engine/qp.h"
+
+#include "engine/completer.h"
+#include "engine/completion.h"
+#include "engine/replies.h"
+#include "engine/requester.h"
+#include "engine/transitions.h"
+#include "engine/window.h"
+
+#define MTU_SHIFT(mtu) ((uint8_t)((mtu) + 7))
+
+static void clear(struct qp *qp)
+{
+	memset(&qp->attr, 0, sizeof(qp->attr));
+	memset(&qp->req, 0, sizeof(qp->req));
+	memset(&qp->resp, 0, sizeof(qp->resp));
+	memset(&qp->route, 0, sizeof(qp->route));
+	qp->link = NULL;
+	qp->dest_qp = 0;
+	qp->req.sender.run = requester_run;
+	qp->resp.sender.run = replies_run;
+	list_init(&qp->req.sender.node);
+	list_init(&qp->resp.sender.node);
+	timer_init(&qp->req.timer, completer_timeout);
+	timer_init(&qp->resp.ack_timer, replies_ack_timeout);
+	window_reset(qp);
+	wq_reset(&qp->sq);
+	wq_reset(&qp->rq);
+	store_relaxed(&qp->state, IBV_QPS_RESET);
+}
+
+/* Whatever was executed is acknowledged, however soon the QP goes. */
+static void say_last_word(struct qp *qp)
+{
+	qp->resp.reply_count = 0;
+	reply_hurry(qp);
+	replies_run(&qp->resp.sender);
+}
+
+static void reset(struct qp *qp)
+{
+	say_last_word(qp);
+	list_remove(&qp->resp.sender.node);
+	timer_stop(&qp->resp.ack_timer);
+	pacer_set(qp, 0, 0);
+	requester_stop(qp);
+	cq_purge(qp->send_cq, qp_number(qp));
+	if (qp->recv_cq != qp->send_cq)
+		cq_purge(qp->recv_cq, qp_number(qp));
+	qp->epoch++;
+	clear(qp);
+}
+
+void qp_attach(struct engine *engine, struct qp *qp, uint32_t index)
+{
+	qp->engine = engine;
+	qp->who.qpn = engine->slot << QP_INDEX_BITS | index;
+	engine->qps[index] = qp;
+	clear(qp);
+}
+
+void qp_detach(struct qp *qp)
+{
+	reset(qp);
+	qp->engine->qps[qpn_index(qp_number(qp))] = NULL;
+}
+
+static void store_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from,
+			     unsigned int mask)
+{
+#define STORE(attribute, field) (to->field = mask & IBV_QP_##attribute ? from->field : to->field)
+	STORE(ACCESS_FLAGS, qp_access_flags);
+	STORE(PORT, port_num);
+	STORE(QKEY, qkey);
+	STORE(AV, ah_attr);
+	STORE(PATH_MTU, path_mtu);
+	STORE(TIMEOUT, timeout);
+	STORE(RETRY_CNT, retry_cnt);
+	STORE(RNR_RETRY, rnr_retry);
+	STORE(MAX_QP_RD_ATOMIC, max_rd_atomic);
+	STORE(MIN_RNR_TIMER, min_rnr_timer);
+	STORE(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic);
+#undef STORE
+}
+
+static void change_state(struct qp *qp, enum ibv_qp_state to, bool notify_drained)
+{
+	enum ibv_qp_state from = qp->state;
+
+	store_relaxed(&qp->state, to);
+	if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
+		qp->attr.en_sqd_async_notify = notify_drained;
+		qp->req.draining = true;
+		completer_advance(qp);
+	} else if (to == IBV_QPS_RTS && !wq_empty(&qp->sq)) {
+		sender_wake(qp->engine, &qp->req.sender);
+	}
+}
+
+void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
+	       const struct route *route, enum ibv_mtu port_mtu)
+{
+	enum ibv_qp_state to = qp_target(qp, attr, mask);
+	struct requester *req = &qp->req;
+
+	if (to == IBV_QPS_RESET) {
+		reset(qp);
+		return;
+	}
+	if (to == IBV_QPS_ERR) {
+		say_last_word(qp);
+		qp_enter_error(qp);
+		return;
+	}
+
+	store_attributes(&qp->attr, attr, mask);
+	if (qp->service == SERVICE_UD)
+		qp->attr.path_mtu = port_mtu;
+	qp->mtu_shift = MTU_SHIFT(qp->attr.path_mtu);
+	if (mask & IBV_QP_AV) {
+		qp->route = *route;
+		qp->link = qp->engine->links[route->link];
+	}
+	if (mask & IBV_QP_DEST_QPN)
+		qp->dest_qp = attr->dest_qp_num;
+	/* Programs pass random 32-bit numbers, of which cards take 24. */
+	if (mask & IBV_QP_RQ_PSN)
+		qp->resp.psn = attr->rq_psn & PSN_MASK;
+	if (mask & IBV_QP_SQ_PSN) {
+		req->psn = req->sent_psn = req->acked_psn = req->done_psn = attr->sq_psn & PSN_MASK;
+		window_reset(qp);
+	}
+	if (mask & IBV_QP_RATE_LIMIT)
+		pacer_set(qp, attr->rate_limit, 0);
+	change_state(qp, to, mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && attr->en_sqd_async_notify);
+}
+
+void qp_query(const struct qp *qp, struct ibv_qp_attr *attr)
+{
+	*attr = qp->attr;
+	attr->qp_state = attr->cur_qp_state = qp->state;
+	attr->sq_draining = qp->req.draining;
+	attr->dest_qp_num = qp->dest_qp;
+	attr->rq_psn = qp->resp.psn;
+	attr->sq_psn = qp->req.sent_psn & PSN_MASK;
+}

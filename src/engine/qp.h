@@ -1,0 +1,17 @@
+/* A QP's life in its engine. */
+#pragma once
+
+#include "engine/state.h"
+
+/* The caller has set the QP's queues, CQs, service, PD and key table. `index` is free. */
+void qp_attach(struct engine *engine, struct qp *qp, uint32_t index);
+void qp_detach(struct qp *qp);
+
+/*
+ * Applies a modification that qp_check_modify() has passed. `route` is IBV_QP_AV's, resolved. A
+ * datagram QP takes its MTU from `port_mtu`.
+ */
+void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
+	       const struct route *route, enum ibv_mtu port_mtu);
+
+void qp_query(const struct qp *qp, struct ibv_qp_attr *attr);

@@ -1,0 +1,169 @@
+#include "engine/replies.h"
+
+#include "engine/completion.h"
+
+#define ACK_DELAY (40 * MICROSECOND)
+#define CNP_INTERVAL (50 * MICROSECOND)
+
+/* Indexed by IS_FIRST and IS_LAST as the low and the high bit. */
+static const uint8_t read_ops[] = { OP_READ_RESPONSE_MIDDLE, OP_READ_RESPONSE_FIRST,
+				    OP_READ_RESPONSE_LAST, OP_READ_RESPONSE_ONLY };
+
+bool reply_queue(struct qp *qp, const struct reply *reply, unsigned int limit)
+{
+	struct responder *resp = &qp->resp;
+
+	if (resp->reply_count >= limit)
+		return false;
+	resp->replies[(resp->first_reply + resp->reply_count++) % MAX_RD_ATOMIC] = *reply;
+	sender_wake(qp->engine, &resp->sender);
+	return true;
+}
+
+void reply_nak(struct qp *qp, uint8_t syndrome, uint32_t psn)
+{
+	qp->resp.ack = ACK_DUE;
+	qp->resp.ack_syndrome = syndrome;
+	qp->resp.ack_psn = psn;
+	sender_wake(qp->engine, &qp->resp.sender);
+}
+
+void reply_ack(struct qp *qp, bool may_wait)
+{
+	struct responder *resp = &qp->resp;
+
+	resp->received_at = qp->engine->now;
+	/* Only a lone message waits: a second one shows that this is no ping-pong. */
+	if (!may_wait || !resp->answers_quickly || resp->ack != ACK_NONE) {
+		reply_nak(qp, AETH_ACK_NO_CREDITS, resp->psn - 1);
+		return;
+	}
+	resp->ack = ACK_DELAYED;
+	resp->ack_syndrome = AETH_ACK_NO_CREDITS;
+	resp->ack_psn = resp->psn - 1;
+	timer_start(&qp->engine->timers, &resp->ack_timer, ACK_DELAY);
+}
+
+void reply_hurry(struct qp *qp)
+{
+	if (qp->resp.ack == ACK_DELAYED)
+		reply_nak(qp, qp->resp.ack_syndrome, qp->resp.ack_psn);
+}
+
+void reply_with_send(struct qp *qp)
+{
+	qp->resp.answers_quickly = qp->engine->now - qp->resp.received_at < ACK_DELAY;
+	reply_hurry(qp);
+}
+
+void replies_ack_timeout(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, resp.ack_timer);
+
+	qp->resp.answers_quickly = false;
+	reply_hurry(qp);
+}
+
+void reply_congestion(struct qp *qp)
+{
+	struct packet packet = qp_packet(qp, OPCODE_CNP, 0);
+	struct room room;
+
+	if (qp->engine->now - qp->resp.notified_at < CNP_INTERVAL)
+		return;
+	packet.becn = true;
+	packet.migrated = false;
+	packet.length = CNP_PAYLOAD_SIZE;
+	qp->link->reserve(qp->link, &packet, &room);
+	if (!room.payload)
+		return;
+	memset(room.payload, 0, CNP_PAYLOAD_SIZE);
+	engine_commit(qp->engine, qp->link, &packet);
+	count(qp->engine->counters, COUNT_CNP_SENT);
+	qp->resp.notified_at = qp->engine->now;
+}
+
+static struct packet response(const struct qp *qp, uint8_t opcode, uint32_t psn, uint32_t msn)
+{
+	struct packet packet = qp_packet(qp, opcode, psn);
+
+	packet.epoch = qp->resp.epoch;
+	packet.syndrome = AETH_ACK_NO_CREDITS;
+	packet.msn = msn & PSN_MASK;
+	return packet;
+}
+
+/* The region went away after the request was accepted. */
+static COLD void abandon_read(struct qp *qp, const struct reply *reply)
+{
+	count(qp->engine->counters, COUNT_RESP_REMOTE_ACCESS);
+	qp->resp.reply_count = 0;
+	reply_nak(qp, NAK_REMOTE_ACCESS, reply->psn);
+	if (qp->state != IBV_QPS_ERR)
+		qp->raise(qp, IBV_EVENT_QP_ACCESS_ERR);
+	qp_enter_error(qp);
+}
+
+static bool send_reply(struct qp *qp, struct reply *reply)
+{
+	struct responder *resp = &qp->resp;
+	uint32_t length = MIN(reply->length, qp->link->segment ?: qp_mtu(qp));
+	bool last = length == reply->length;
+	uint8_t opcode =
+		reply->atomic ? OP_ATOMIC_ACK : read_ops[(reply->begun ? 0 : 1) | last << 1];
+	struct packet packet = response(qp, opcode, reply->psn, reply->msn);
+	struct access access = { &qp->who,    "READ",	 IBV_ACCESS_REMOTE_READ,
+				 reply->rkey, reply->va, length };
+	struct room room;
+
+	packet.length = length;
+	packet.swap_add = reply->va;
+	if (!sender_reserve(&resp->sender, qp->link, &packet, &room))
+		return false;
+	if (length && unlikely(!key_read(&access, room.payload, room.mode))) {
+		abandon_read(qp, reply);
+		return true;
+	}
+	engine_commit(qp->engine, qp->link, &packet);
+
+	reply->begun = true;
+	reply->va += length;
+	reply->length -= length;
+	reply->psn += qp_packets(qp, length);
+	if (last) {
+		resp->first_reply = (resp->first_reply + 1) % MAX_RD_ATOMIC;
+		resp->reply_count--;
+	}
+	return true;
+}
+
+static bool send_ack(struct qp *qp)
+{
+	struct responder *resp = &qp->resp;
+	struct packet packet = response(qp, OP_ACK, resp->ack_psn, resp->msn);
+	struct room room;
+
+	packet.syndrome = resp->ack_syndrome;
+	if (!sender_reserve(&resp->sender, qp->link, &packet, &room))
+		return false;
+	engine_commit(qp->engine, qp->link, &packet);
+	resp->ack = ACK_NONE;
+	timer_stop(&resp->ack_timer);
+	return true;
+}
+
+bool replies_run(struct sender *sender)
+{
+	struct qp *qp = container_of(sender, struct qp, resp.sender);
+	struct responder *resp = &qp->resp;
+
+	for (int turn = 0; resp->reply_count; turn++) {
+		if (turn == PACKETS_PER_TURN) {
+			sender_wake(qp->engine, sender);
+			return true;
+		}
+		if (!send_reply(qp, &resp->replies[resp->first_reply]))
+			return false;
+	}
+	return resp->ack != ACK_DUE || send_ack(qp);
+}

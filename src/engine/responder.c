@@ -1,0 +1,392 @@
+#include "engine/responder.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "engine/atomic.h"
+#include "engine/binding.h"
+#include "engine/completion.h"
+#include "engine/replies.h"
+
+/* What became of a request: 0 if executed, or the syndrome of its NAK. */
+#define EXECUTED 0
+
+#define invalid(qp, packet, format, ...)                                          \
+	refuse(NAK_INVALID_REQUEST, "QP %#x: %s refused: " format, qp_number(qp), \
+	       packet_name(packet), ##__VA_ARGS__)
+
+static uint8_t check_sequence(const struct qp *qp, const struct packet *packet)
+{
+	unsigned int traits = packet_traits(packet);
+
+	if (unlikely(!traits))
+		return invalid(qp, packet, "opcode %#x is not supported", packet->opcode);
+	if (likely(traits & IS_FIRST ? !qp->resp.message : traits & qp->resp.message))
+		return EXECUTED;
+	return invalid(qp, packet, "it does not follow from the packet before it");
+}
+
+static uint8_t check_enabled(const struct qp *qp, const struct packet *packet)
+{
+	unsigned int traits = packet_traits(packet);
+	unsigned int allowed = qp->attr.qp_access_flags;
+
+	if (traits & (IS_WRITE | IS_ATOMIC_WRITE) && unlikely(!(allowed & IBV_ACCESS_REMOTE_WRITE)))
+		return invalid(qp, packet, "qp_access_flags lacks IBV_ACCESS_REMOTE_WRITE");
+	if (traits & IS_READ && unlikely(!(allowed & IBV_ACCESS_REMOTE_READ)))
+		return invalid(qp, packet, "qp_access_flags lacks IBV_ACCESS_REMOTE_READ");
+	if (traits & IS_ATOMIC && unlikely(!(allowed & IBV_ACCESS_REMOTE_ATOMIC)))
+		return invalid(qp, packet, "qp_access_flags lacks IBV_ACCESS_REMOTE_ATOMIC");
+	if (traits & (IS_READ | IS_ATOMIC) &&
+	    unlikely(qp->resp.reply_count >= qp->attr.max_dest_rd_atomic))
+		return invalid(qp, packet, "it exceeds the max_dest_rd_atomic of %u",
+			       qp->attr.max_dest_rd_atomic);
+	return EXECUTED;
+}
+
+static uint8_t check_length(const struct qp *qp, const struct packet *packet)
+{
+	unsigned int traits = packet_traits(packet);
+	uint32_t mtu = qp_mtu(qp);
+	bool last = traits & IS_LAST;
+
+	if (traits & HAS_RETH && unlikely(packet->dma_length > MAX_MESSAGE))
+		return invalid(qp, packet, "%u bytes exceed 2 GiB", packet->dma_length);
+	if (!packet->mtu) {
+		if (likely(last ? packet->length <= mtu : packet->length == mtu))
+			return EXECUTED;
+		return invalid(qp, packet, "%u bytes do not fit the path MTU of %u", packet->length,
+			       mtu);
+	}
+	/* Refuses what would have been refused, had the packet been cut at the sender's MTU. */
+	if (likely(packet->mtu == mtu) ||
+	    (last &&
+	     (traits & IS_READ ? packet->dma_length : packet->length) <= MIN(mtu, packet->mtu)))
+		return EXECUTED;
+	return invalid(qp, packet, "the sender's path MTU is %u, and ours is %u", packet->mtu, mtu);
+}
+
+static uint8_t not_ready(struct qp *qp, const struct packet *packet)
+{
+	count(qp->engine->counters, COUNT_OUT_OF_BUFFER);
+	return refuse(AETH_RNR_NAK | qp->attr.min_rnr_timer,
+		      "QP %#x: %s refused: no receive is posted", qp_number(qp),
+		      packet_name(packet));
+}
+
+static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opcode opcode)
+{
+	unsigned int traits = packet_traits(packet);
+	struct cqe cqe = { .wc.opcode = opcode,
+			   .wc.byte_len = qp->resp.offset,
+			   .wc.src_qp = qp->dest_qp };
+
+	if (traits & HAS_IMM) {
+		cqe.wc.wc_flags = IBV_WC_WITH_IMM;
+		cqe.wc.imm_data = htobe32(packet->imm);
+	} else if (traits & HAS_IETH) {
+		cqe.wc.wc_flags = IBV_WC_WITH_INV;
+		cqe.wc.invalidated_rkey = packet->imm;
+	}
+	complete_recv(qp, &cqe, packet->solicited);
+}
+
+static enum copy_mode mode_for(const struct packet *packet)
+{
+	return packet_traits(packet) & IS_LAST ? COPY_ORDERED : COPY_PLAIN;
+}
+
+/* A receive that fails takes its QP with it, and its completion stands in for the event. */
+static uint8_t spoil_recv(struct qp *qp, enum ibv_wc_status status, uint8_t syndrome)
+{
+	fail_recv(qp, status);
+	qp_enter_error(qp);
+	return syndrome;
+}
+
+static uint8_t execute_send(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+	unsigned int traits = packet_traits(packet);
+
+	if (unlikely(!take_recv(qp)))
+		return not_ready(qp, packet);
+
+	enum ibv_wc_status status =
+		fill_recv(qp, resp->offset, packet->payload, packet->length, mode_for(packet));
+	if (unlikely(status))
+		return spoil_recv(qp, status,
+				  status == IBV_WC_LOC_LEN_ERR ? NAK_INVALID_REQUEST
+							       : NAK_REMOTE_OPERATION);
+	if (unlikely(traits & HAS_IETH) && !key_invalidate(&qp->who, packet->imm))
+		return spoil_recv(qp, IBV_WC_MW_BIND_ERR, NAK_REMOTE_ACCESS);
+
+	resp->offset += packet->length;
+	if (traits & IS_LAST)
+		deliver(qp, packet, IBV_WC_RECV);
+	return EXECUTED;
+}
+
+static uint8_t execute_write(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+	unsigned int traits = packet_traits(packet);
+
+	if (traits & IS_FIRST) {
+		resp->va = packet->va;
+		resp->rkey = packet->rkey;
+		resp->write_length = packet->dma_length;
+	}
+
+	uint32_t left = resp->write_length - resp->offset;
+	struct access access = {
+		&qp->who, "WRITE", IBV_ACCESS_REMOTE_WRITE, resp->rkey, resp->va + resp->offset,
+		left
+	};
+
+	if (unlikely(traits & IS_LAST ? packet->length != left : packet->length >= left))
+		return invalid(qp, packet, "the packets do not add up to the %u bytes announced",
+			       resp->write_length);
+	if (traits & HAS_IMM && unlikely(!take_recv(qp)))
+		return not_ready(qp, packet);
+	/* The whole range is checked first, so that a refused WRITE changes nothing. */
+	if ((traits & (IS_FIRST | IS_LAST)) == IS_FIRST && !key_check(&access))
+		return NAK_REMOTE_ACCESS;
+
+	access.length = packet->length;
+	if (packet->length && unlikely(!key_write(&access, packet->payload, mode_for(packet)))) {
+		if (traits & HAS_IMM && qp->service == SERVICE_RC)
+			return spoil_recv(qp, IBV_WC_LOC_ACCESS_ERR, NAK_REMOTE_ACCESS);
+		return NAK_REMOTE_ACCESS;
+	}
+
+	resp->offset += packet->length;
+	if (traits & IS_LAST)
+		count(qp->engine->counters, COUNT_RX_WRITE);
+	if (traits & HAS_IMM)
+		deliver(qp, packet, IBV_WC_RECV_RDMA_WITH_IMM);
+	else
+		qp->engine->one_sided++;
+	return EXECUTED;
+}
+
+static uint8_t execute_read(struct qp *qp, const struct packet *packet, uint32_t msn)
+{
+	struct access access = { &qp->who,     "READ",	   IBV_ACCESS_REMOTE_READ,
+				 packet->rkey, packet->va, packet->dma_length };
+	struct reply reply = { .va = packet->va,
+			       .rkey = packet->rkey,
+			       .length = packet->dma_length,
+			       .psn = packet->psn,
+			       .msn = msn };
+
+	if (unlikely(packet->length))
+		return invalid(qp, packet, "it carries a payload");
+	if (packet->dma_length && !key_check(&access))
+		return NAK_REMOTE_ACCESS;
+	reply_queue(qp, &reply, MAX_RD_ATOMIC);
+	count(qp->engine->counters, COUNT_RX_READ);
+	qp->engine->one_sided++;
+	return EXECUTED;
+}
+
+static uint8_t execute_atomic(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+	bool is_write = packet->opcode == OP_ATOMIC_WRITE;
+	struct access access = { &qp->who,
+				 "atomic",
+				 is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC,
+				 packet->rkey,
+				 0,
+				 ATOMIC_SIZE };
+	struct reply reply = { .psn = packet->psn, .msn = resp->msn + 1, .atomic = !is_write };
+
+	if (unlikely(!atomic_address(packet, &access.iova)))
+		return invalid(qp, packet, "%#" PRIx64 " is not 8 bytes, aligned to 8", packet->va);
+	if (unlikely(resp->reply_count == MAX_RD_ATOMIC))
+		return invalid(qp, packet, "too many requests await a response");
+	if (unlikely(!key_update(&access, atomic_result, packet, &reply.va)))
+		return NAK_REMOTE_ACCESS;
+
+	resp->saved[resp->next_saved] = (struct saved_atomic){ reply.va, packet->psn, true };
+	resp->next_saved = (resp->next_saved + 1) % MAX_RD_ATOMIC;
+	reply_queue(qp, &reply, MAX_RD_ATOMIC);
+	count(qp->engine->counters, COUNT_RX_ATOMIC);
+	qp->engine->one_sided++;
+	return EXECUTED;
+}
+
+static uint8_t execute(struct qp *qp, const struct packet *packet)
+{
+	unsigned int traits = packet_traits(packet);
+
+	if (traits & IS_READ)
+		return execute_read(qp, packet, qp->resp.msn + 1);
+	/* Earlier READs should see memory as it was, unless the link is too full to take them. */
+	if (qp->resp.reply_count && !qp->resp.replies[qp->resp.first_reply].atomic) {
+		replies_run(&qp->resp.sender);
+		if (unlikely(qp->state == IBV_QPS_ERR))
+			return NAK_SEQUENCE;
+	}
+	if (traits & IS_SEND)
+		return execute_send(qp, packet);
+	return traits & IS_WRITE ? execute_write(qp, packet) : execute_atomic(qp, packet);
+}
+
+static void end_message(struct responder *resp)
+{
+	resp->message = 0;
+	resp->offset = 0;
+}
+
+static COLD void reject(struct qp *qp, const struct packet *packet, uint8_t syndrome)
+{
+	if (syndrome == NAK_REMOTE_ACCESS)
+		count(qp->engine->counters, COUNT_RESP_REMOTE_ACCESS);
+	if (qp->service == SERVICE_UC) {
+		end_message(&qp->resp);
+		return;
+	}
+	/* The QP failed over an earlier request, whose NAK is the one to send. */
+	if (syndrome == NAK_SEQUENCE)
+		return;
+
+	reply_nak(qp, syndrome, packet->psn);
+	qp->resp.nak_sent = true;
+	if ((syndrome & AETH_KIND_MASK) == AETH_RNR_NAK || qp->state == IBV_QPS_ERR)
+		return;
+	qp->raise(qp,
+		  syndrome == NAK_REMOTE_ACCESS ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+	qp_enter_error(qp);
+}
+
+static void accept_request(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+	unsigned int traits = packet_traits(packet);
+
+	resp->psn = (packet->psn +
+		     qp_packets(qp, traits & IS_READ ? packet->dma_length : packet->length)) &
+		    PSN_MASK;
+	resp->message = traits & (IS_SEND | IS_WRITE);
+	if (traits & IS_LAST) {
+		end_message(resp);
+		resp->msn++;
+	}
+	if (unlikely(resp->nak_sent)) {
+		resp->nak_sent = false;
+		resp->ack = ACK_NONE;
+	}
+	if (!(traits & (IS_SEND | IS_WRITE)))
+		resp->ack = ACK_NONE; /* the response acknowledges all before it */
+	else if (packet->ack_request && qp->service == SERVICE_RC)
+		reply_ack(qp, traits & IS_FIRST && traits & IS_LAST);
+}
+
+static void repeat_atomic(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+
+	/* Newest first: after the PSNs wrap, an old entry can have the same one. */
+	for (int age = 1; age <= MAX_RD_ATOMIC; age++) {
+		const struct saved_atomic *saved =
+			&resp->saved[(resp->next_saved + MAX_RD_ATOMIC - age) % MAX_RD_ATOMIC];
+		struct reply reply = { .va = saved->value,
+				       .psn = packet->psn,
+				       .msn = resp->msn,
+				       .atomic = packet->opcode != OP_ATOMIC_WRITE };
+
+		if (saved->used && saved->psn == packet->psn) {
+			reply_queue(qp, &reply, MAX_RD_ATOMIC);
+			return;
+		}
+	}
+}
+
+/* The requester has gone back to `psn`, and will ask again for all that follows it. */
+static void drop_replies_from(struct qp *qp, uint32_t psn)
+{
+	struct responder *resp = &qp->resp;
+
+	while (resp->reply_count) {
+		const struct reply *last =
+			&resp->replies[(resp->first_reply + resp->reply_count - 1) % MAX_RD_ATOMIC];
+		uint32_t last_psn = last->psn + qp_packets(qp, last->length) - 1;
+
+		if (((last_psn - psn) & PSN_MASK) >= PSN_WINDOW)
+			break;
+		resp->reply_count--;
+	}
+}
+
+static void repeat_read(struct qp *qp, const struct packet *packet)
+{
+	uint32_t behind = (qp->resp.psn - packet->psn) & PSN_MASK;
+
+	/* A repeat is checked like a new request, but a stray one must not break the connection. */
+	if (qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ && qp->attr.max_dest_rd_atomic &&
+	    !check_length(qp, packet) && qp_packets(qp, packet->dma_length) <= behind)
+		execute_read(qp, packet, qp->resp.msn);
+}
+
+static COLD void out_of_order(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+	unsigned int traits = packet_traits(packet);
+
+	if (((packet->psn - resp->psn) & PSN_MASK) < PSN_WINDOW) {
+		if (resp->nak_sent)
+			return;
+		count(qp->engine->counters, COUNT_OUT_OF_SEQUENCE);
+		explain("QP %#x: dropped %s with PSN %#x: it expects PSN %#x", qp_number(qp),
+			packet_name(packet), packet->psn, resp->psn);
+		reply_nak(qp, NAK_SEQUENCE, resp->psn);
+		resp->nak_sent = true;
+		return;
+	}
+
+	count(qp->engine->counters, COUNT_DUPLICATE_REQUEST);
+	explain("QP %#x: takes %s with PSN %#x for a duplicate: it expects PSN %#x", qp_number(qp),
+		packet_name(packet), packet->psn, resp->psn);
+	if (traits & (IS_READ | IS_ATOMIC | IS_ATOMIC_WRITE)) {
+		drop_replies_from(qp, packet->psn);
+		if (traits & IS_READ)
+			repeat_read(qp, packet);
+		else
+			repeat_atomic(qp, packet);
+	} else if (resp->ack != ACK_DUE) {
+		reply_ack(qp, false);
+	}
+}
+
+bool responder_receive(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+
+	resp->epoch = packet->epoch;
+	if (qp->service == SERVICE_UC) {
+		/* Nothing is repeated: a gap costs the message that it falls in, and no more. */
+		if (packet->psn != resp->psn)
+			count(qp->engine->counters, COUNT_OUT_OF_SEQUENCE);
+		if (packet->psn != resp->psn || packet_traits(packet) & IS_FIRST)
+			end_message(resp);
+		resp->psn = (packet->psn + qp_packets(qp, packet->length)) & PSN_MASK;
+	} else if (unlikely(packet->psn != resp->psn)) {
+		out_of_order(qp, packet);
+		return false;
+	}
+	if (unlikely(!resp->established)) {
+		resp->established = true;
+		if (qp->state == IBV_QPS_RTR)
+			qp->raise(qp, IBV_EVENT_COMM_EST);
+	}
+
+	uint8_t syndrome = check_sequence(qp, packet) ?: check_enabled(qp, packet) ?: check_length(qp, packet) ?: execute(qp, packet);
+
+	if (unlikely(syndrome))
+		reject(qp, packet, syndrome);
+	else
+		accept_request(qp, packet);
+	return !syndrome;
+}

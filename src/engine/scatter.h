@@ -1,0 +1,18 @@
+/* Scatter lists as one range of bytes. Each function returns false if a key refuses. */
+#pragma once
+
+#include "engine/keys.h"
+
+struct sge_list {
+	const struct accessor *by;
+	const char *what;
+	const struct ibv_sge *sge;
+	uint32_t count;
+};
+
+bool sge_check_readable(const struct sge_list *list);
+/* The range lies within the list. */
+bool sge_gather(const struct sge_list *list, uint32_t offset, void *to, uint32_t length,
+		enum copy_mode mode);
+bool sge_scatter(const struct sge_list *list, uint32_t offset, const void *from, uint32_t length,
+		 enum copy_mode mode);

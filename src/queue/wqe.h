@@ -1,0 +1,97 @@
+/* Work queue entries: what a verb writes and the engine executes. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/route.h"
+
+enum wqe_op {
+	WQE_SEND,
+	WQE_SEND_IMM,
+	WQE_SEND_INV,
+	WQE_WRITE,
+	WQE_WRITE_IMM,
+	/* These wait for a response. */
+	WQE_READ,
+	WQE_COMPARE_SWAP,
+	WQE_FETCH_ADD,
+	WQE_ATOMIC_WRITE,
+	/* These send nothing. */
+	WQE_BIND,
+	WQE_INVALIDATE,
+	WQE_REGISTER,
+
+	WQE_OPS,
+};
+
+enum wqe_flag {
+	WQE_FENCE = IBV_SEND_FENCE,
+	WQE_SIGNALLED = IBV_SEND_SIGNALED,
+	WQE_SOLICITED = IBV_SEND_SOLICITED,
+	WQE_INLINE = IBV_SEND_INLINE, /* the bytes themselves take the place of `sge` */
+	WQE_MASKED = 1 << 7,
+};
+
+struct wqe_remote {
+	uint64_t va;
+	uint32_t rkey;
+	uint64_t swap_add, compare;
+	uint64_t swap_mask, compare_mask; /* an add's field boundaries are in `swap_mask` */
+};
+
+/* Keys, not pointers: the objects may be gone by the time that the entry runs. */
+struct wqe_bind {
+	uint32_t key; /* the window's or the fast region's new key */
+	uint32_t region_key;
+	uint32_t access;
+	uint32_t page_count;
+	uint64_t iova, length;
+	const uint64_t *pages;
+	uint8_t page_shift;
+	uint8_t window_type;
+};
+
+/* A copy, as on a card, so that the address handle may go once the request is posted. */
+struct wqe_datagram {
+	struct route route;
+	uint32_t qpn, qkey;
+};
+
+struct send_wqe {
+	uint64_t wr_id;
+	uint8_t op;    /* enum wqe_op */
+	uint8_t flags; /* enum wqe_flag */
+	uint8_t num_sge;
+	uint8_t status; /* an error to report when the entry's turn comes */
+	uint32_t length;
+	uint32_t imm;		     /* in host order; or the key to invalidate */
+	uint32_t first_psn, end_psn; /* set by the engine */
+	union {
+		struct wqe_remote remote;
+		struct wqe_bind bind;
+		struct wqe_datagram datagram;
+	};
+	struct ibv_sge sge[];
+};
+
+struct recv_wqe {
+	uint64_t wr_id;
+	uint32_t num_sge;
+	uint32_t length; /* saturates */
+	struct ibv_sge sge[];
+};
+
+static inline bool wqe_awaits_response(const struct send_wqe *wqe)
+{
+	return wqe->op >= WQE_READ && wqe->op <= WQE_ATOMIC_WRITE;
+}
+
+static inline bool wqe_is_atomic(const struct send_wqe *wqe)
+{
+	return wqe->op == WQE_COMPARE_SWAP || wqe->op == WQE_FETCH_ADD;
+}
+
+static inline bool wqe_is_local(const struct send_wqe *wqe)
+{
+	return wqe->op >= WQE_BIND;
+}
