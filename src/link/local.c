@@ -1,0 +1,364 @@
+#include "link/local.h"
+
+#include "base/log.h"
+
+/* How long a receipt may go unread, in the hope that an answer brings it for free. */
+#define HOLD (2500)
+#define PATIENT_HOLD (40 * MICROSECOND)
+#define IMPATIENCE (10 * MILLISECOND)
+#define KICK_DELAY (5 * MICROSECOND)
+#define BYTES_PER_NANOSECOND 4
+/* A peer that takes nothing for this long loses its datagrams, so that others get theirs. */
+#define STALL_LIMIT (500 * MILLISECOND)
+#define BULK 4096
+
+static void touch(struct local_link *local, struct peer *peer)
+{
+	peer_used(&local->peers, peer);
+	if (!list_linked(&peer->dirty_node))
+		list_append(&local->peers.dirty, &peer->dirty_node);
+}
+
+static enum ring_role role_of(const struct packet *packet)
+{
+	return packet_traits(packet) & IS_RESPONSE ? RING_RESPONSES : RING_REQUESTS;
+}
+
+static bool worth_timing(const struct local_link *local, const struct peer *peer,
+			 const struct packet *packet)
+{
+	return packet->length >= STORE_CHOICE_MIN_LENGTH && peer->slot != local->peers.slot;
+}
+
+static void ring_is_full(struct local_link *local, struct peer *peer, const struct packet *packet,
+			 struct room *room)
+{
+	if (peer->stalled && (packet->opcode & SERVICE_MASK) == SERVICE_UD) {
+		local->reserved_for = NULL;
+		room->payload = local->nowhere;
+		return;
+	}
+	room->waiters = &peer->out[role_of(packet)].waiters;
+	if (role_of(packet) == RING_RESPONSES && !load_relaxed(&peer->ours->starved))
+		store_relaxed(&peer->ours->starved, 1);
+}
+
+void local_reserve_for(struct local_link *local, uint32_t slot, const struct packet *packet,
+		       struct room *room)
+{
+	struct peer *peer = local->peers.by_slot[slot] ?: peer_connect(&local->peers, slot, true);
+
+	local->reserved_for = peer;
+	room->mode = COPY_PLAIN;
+	if (unlikely(!peer)) {
+		explain("QP %#x: dropped %s: no process on this host has a QP %#x", packet->src_qp,
+			packet_name(packet), packet->dest_qp);
+		room->payload = local->nowhere;
+		return;
+	}
+	room->payload = ring_reserve(&peer->out[role_of(packet)], packet, local->peers.data_limit);
+	if (unlikely(!room->payload))
+		ring_is_full(local, peer, packet, room);
+	else if (worth_timing(local, peer, packet))
+		room->mode = store_choice_begin(&peer->stores);
+}
+
+static void reserve(struct link *link, const struct packet *packet, struct room *room)
+{
+	local_reserve_for(container_of(link, struct local_link, link), qpn_slot(packet->dest_qp),
+			  packet, room);
+}
+
+static void commit(struct link *link, const struct packet *packet)
+{
+	struct local_link *local = container_of(link, struct local_link, link);
+	struct peer *peer = local->reserved_for;
+	enum ring_role role = role_of(packet);
+
+	if (unlikely(!peer)) {
+		count(local->counters, COUNT_XMIT_DISCARDS);
+		return;
+	}
+	if (worth_timing(local, peer, packet))
+		store_choice_end(&peer->stores, packet->length);
+	if (ring_idle(&peer->out[RING_REQUESTS]))
+		peer->waiting_since = 0;
+	ring_commit(&peer->out[role], packet, ring_receipt(&peer->in[RING_REQUESTS]));
+
+	if (role == RING_REQUESTS) {
+		peer->answers = peer->has_asked && !(packet_traits(packet) & (IS_READ | IS_ATOMIC));
+		peer->has_asked = false;
+	}
+	/* A sleeping peer can start on the first part of a long message while we write the rest. */
+	if (packet->length >= BULK)
+		peer_notify(&local->peers, peer);
+	peer->has_news = true;
+	touch(local, peer);
+}
+
+static bool holding(struct link *link, uint32_t src_qp, uint32_t dest_qp)
+{
+	struct peer *peer =
+		container_of(link, struct local_link, link)->peers.by_slot[qpn_slot(dest_qp)];
+
+	return peer && (ring_holds(&peer->out[RING_REQUESTS], src_qp) ||
+			ring_peek(&peer->in[RING_RESPONSES]) ||
+			!list_empty(&peer->out[RING_REQUESTS].waiters));
+}
+
+void local_init(struct local_link *local, struct board *board, uint32_t slot,
+		struct link_sink *sink)
+{
+	local->link = (struct link){ reserve, commit, holding, .segment = RING_SEGMENT };
+	local->sink = sink;
+	local->record = &board->slots[slot];
+	local->counters = &local->record->counters;
+	peers_init(&local->peers, board, slot);
+}
+
+void local_close(struct local_link *local, struct counters *counters)
+{
+	struct list waiters = LIST_INIT(waiters);
+
+	local->peers.obtain = NULL;
+	local->counters = counters;
+	for (uint32_t slot = 0; slot < MAX_SLOTS && local->peers.count; slot++)
+		if (local->peers.by_slot[slot])
+			peer_forget(&local->peers, local->peers.by_slot[slot], &waiters);
+	while (!list_empty(&waiters))
+		list_remove(waiters.next);
+}
+
+static unsigned int reclaim(struct local_link *local, struct peer *peer, enum ring_role role,
+			    uint32_t receipt)
+{
+	struct ring_producer *producer = &peer->out[role];
+	uint32_t freed = ring_reclaim(producer, receipt, local->sink, local->peers.slot);
+
+	if (!freed)
+		return 0;
+	peer->waiting_since = 0;
+	peer->stalled = false;
+	if (!list_empty(&producer->waiters))
+		local->sink->room(local->sink, &producer->waiters);
+	else if (role == RING_RESPONSES && ring_idle(producer) &&
+		 load_relaxed(&peer->ours->starved))
+		store_relaxed(&peer->ours->starved, 0);
+	return freed;
+}
+
+static unsigned int read_receipt(struct local_link *local, struct peer *peer, enum ring_role role)
+{
+	if (ring_idle(&peer->out[role]))
+		return 0;
+	return reclaim(local, peer, role, load_acquire(&peer->out[role].ring->receipt));
+}
+
+static unsigned int receive(struct local_link *local, struct peer *peer, enum ring_role role)
+{
+	struct ring_consumer *consumer = &peer->in[role];
+	const struct ring_slot *slot;
+	unsigned int taken = 0;
+	uint32_t bytes = 0, receipt = 0;
+
+	while (taken < RING_SLOTS && bytes < RING_DATA_SIZE && (slot = ring_peek(consumer))) {
+		struct packet packet;
+		struct route route;
+		bool executed = false;
+
+		receipt = slot->receipt;
+		if (likely(ring_read(consumer, slot, peer->slot, &packet, &route)))
+			executed = local->sink->packet(local->sink, &packet);
+		else
+			count(local->counters, COUNT_RCV_ERRORS);
+
+		bool refused = !executed && role == RING_REQUESTS &&
+			       (packet.opcode & SERVICE_MASK) == SERVICE_RC;
+
+		ring_advance(consumer, refused);
+		/* So that the sender can refill the ring while we empty it. */
+		if (packet.length >= BULK && !consumer->has_refused) {
+			ring_publish(consumer);
+			peer->has_news |=
+				role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
+		}
+		bytes += packet.length;
+		taken++;
+	}
+	if (!taken)
+		return 0;
+
+	peer->has_asked |= role == RING_REQUESTS;
+	touch(local, peer);
+	reclaim(local, peer, RING_REQUESTS, receipt);
+	return taken;
+}
+
+/* What a lane wrote before it ended still counts. */
+static COLD unsigned int bury(struct local_link *local, struct peer *peer)
+{
+	struct list waiters = LIST_INIT(waiters);
+
+	for (int role = 0; role < RING_ROLES; role++)
+		while (receive(local, peer, role))
+			;
+	read_receipt(local, peer, RING_REQUESTS);
+	peer_forget(&local->peers, peer, &waiters);
+	local->sink->room(local->sink, &waiters);
+	return 1;
+}
+
+static void answer_call(struct local_link *local, uint32_t slot)
+{
+	struct peer *peer = local->peers.by_slot[slot];
+
+	if (peer && peer_alive(peer)) {
+		peer_activate(&local->peers, peer);
+		return;
+	}
+	if (peer)
+		bury(local, peer);
+	if (!local->peers.by_slot[slot])
+		peer_connect(&local->peers, slot, false);
+}
+
+static void answer_calls(struct local_link *local)
+{
+	struct slot_set *callers = &local->record->callers;
+
+	store_fenced(&local->record->called, 0);
+	for (uint32_t word = 0; word < ARRAY_SIZE(callers->words); word++) {
+		uint64_t bits = load_relaxed(&callers->words[word])
+					? atomic_swap(&callers->words[word], 0)
+					: 0;
+
+		for (; bits; bits &= bits - 1)
+			answer_call(local, word * 64 + (uint32_t)__builtin_ctzll(bits));
+	}
+}
+
+static unsigned int poll_peer(struct local_link *local, struct peer *peer, bool thorough)
+{
+	if (unlikely(!peer_alive(peer)))
+		return bury(local, peer);
+
+	unsigned int work =
+		receive(local, peer, RING_RESPONSES) + receive(local, peer, RING_REQUESTS);
+
+	/* Each look at a receipt costs its writer a cache miss, so none is taken without need. */
+	if (!peer->answers || (thorough && !local->patient) ||
+	    !list_empty(&peer->out[RING_REQUESTS].waiters))
+		work += read_receipt(local, peer, RING_REQUESTS);
+	if (!list_empty(&peer->out[RING_RESPONSES].waiters))
+		work += read_receipt(local, peer, RING_RESPONSES);
+	return work;
+}
+
+unsigned int local_poll(struct local_link *local, bool thorough)
+{
+	unsigned int work = 0;
+
+	if (unlikely(load_relaxed(&local->record->called)))
+		answer_calls(local);
+	list_for_each_safe(peer, &local->peers.active, struct peer, active_node)
+		work += poll_peer(local, peer, thorough);
+	return work;
+}
+
+static void stop_being_patient(struct local_link *local, nanos now)
+{
+	local->patient = false;
+	local->impatient_until = now + IMPATIENCE;
+}
+
+static void prod(struct local_link *local, struct peer *peer, nanos waited)
+{
+	if (waited >= peer->kick_after) {
+		peer_kick(peer);
+		peer->kick_after = 4 * waited;
+	}
+	if (waited >= STALL_LIMIT && !peer->stalled) {
+		struct list waiters;
+
+		peer->stalled = true;
+		list_take_all(&waiters, &peer->out[RING_REQUESTS].waiters);
+		while (!list_empty(&waiters))
+			local->sink->room(local->sink, &waiters);
+	}
+}
+
+static unsigned int watch_peer(struct local_link *local, struct peer *peer, nanos now)
+{
+	struct ring_producer *requests = &peer->out[RING_REQUESTS];
+
+	if (!peer->waiting_since) {
+		peer->waiting_since = now;
+		peer->kick_after = KICK_DELAY +
+				   (ring_bytes(requests) + ring_bytes(&peer->out[RING_RESPONSES])) /
+					   BYTES_PER_NANOSECOND;
+	}
+
+	nanos waited = now - peer->waiting_since;
+	if (waited < HOLD)
+		return 0;
+	if (local->patient && peer->answers &&
+	    ring_receipt_news(requests, load_relaxed(&requests->ring->receipt))) {
+		if (waited < PATIENT_HOLD)
+			return 0;
+		stop_being_patient(local, now);
+	}
+
+	unsigned int work = read_receipt(local, peer, RING_REQUESTS);
+	if (!read_receipt(local, peer, RING_RESPONSES) && !work)
+		prod(local, peer, waited);
+	return work;
+}
+
+unsigned int local_watch(struct local_link *local, nanos now)
+{
+	unsigned int work = 0;
+
+	list_for_each(peer, &local->peers.active, struct peer, active_node)
+		if (!ring_idle(&peer->out[RING_REQUESTS]) || !ring_idle(&peer->out[RING_RESPONSES]))
+			work += watch_peer(local, peer, now);
+	peers_age(&local->peers, now);
+	return work;
+}
+
+void local_flush_dirty(struct local_link *local)
+{
+	list_for_each_safe(peer, &local->peers.dirty, struct peer, dirty_node) {
+		bool took_requests = ring_publish(&peer->in[RING_REQUESTS]);
+		bool made_room = ring_publish(&peer->in[RING_RESPONSES]) &&
+				 load_relaxed(&peer->theirs->starved);
+
+		if (peer->has_news || took_requests || made_room)
+			peer_notify(&local->peers, peer);
+		peer->has_news = false;
+		list_remove(&peer->dirty_node);
+	}
+}
+
+void local_expect_answers(struct local_link *local, nanos now)
+{
+	local->patient = now >= local->impatient_until;
+}
+
+nanos local_deadline(const struct local_link *local)
+{
+	nanos deadline = NEVER;
+
+	list_for_each(peer, &local->peers.active, struct peer, active_node)
+		if (!list_empty(&peer->out[RING_REQUESTS].waiters) && !peer->stalled)
+			deadline = MIN(deadline, peer->waiting_since + STALL_LIMIT);
+	return deadline;
+}
+
+bool local_shares_core(struct local_link *local, uint32_t cpu)
+{
+	local_note_core(local, cpu);
+	list_for_each(peer, &local->peers.active, struct peer, active_node)
+		if (peer->record != local->record && load_relaxed(&peer->record->cpu) == cpu + 1)
+			return true;
+	return false;
+}

@@ -1,0 +1,66 @@
+/* The local link: packets between the lanes of one host, through rings in shared memory. */
+#pragma once
+
+#include "link/peer.h"
+
+struct local_link {
+	struct link link;
+	struct link_sink *sink;
+	struct counters *counters;
+	struct board_slot *record;
+	struct peer *reserved_for; /* NULL if the reserved packet goes nowhere */
+	/* While set, a completion waits longer for the peer's answer: see local_expect_answers().
+	 */
+	bool patient;
+	nanos impatient_until;
+	struct peers peers;
+	uint8_t nowhere[RING_SEGMENT];
+};
+
+/* `local` is zeroed. The owner then sets peers.obtain. */
+void local_init(struct local_link *local, struct board *board, uint32_t slot,
+		struct link_sink *sink);
+
+/* Lets go of all shared memory, and writes none of it. Later packets go nowhere. */
+void local_close(struct local_link *local, struct counters *counters);
+
+/*
+ * Takes packets and receipts, and returns how many. A caller that will not be back at once says
+ * `thorough`; otherwise receipts that an answer may bring are left to local_watch().
+ */
+unsigned int local_poll(struct local_link *local, bool thorough);
+
+/* The part of polling that needs the time. Returns how many receipts it took. */
+unsigned int local_watch(struct local_link *local, nanos now);
+
+void local_flush_dirty(struct local_link *local);
+
+/* Publishes receipts, and wakes the peers that sleep. */
+static inline void local_flush(struct local_link *local)
+{
+	if (!list_empty(&local->peers.dirty))
+		local_flush_dirty(local);
+}
+
+/*
+ * For a program that polls for its send's completion, and then spins on memory for the answer.
+ * Holding that completion until the answer comes lets the poll itself deliver the answer.
+ */
+void local_expect_answers(struct local_link *local, nanos now);
+
+/* When a sender that waits for a stalled peer must be looked at again. */
+nanos local_deadline(const struct local_link *local);
+
+/* Notes where the thread that runs this lane waits. Needs no lock. */
+static inline void local_note_core(struct local_link *local, uint32_t cpu)
+{
+	if (load_relaxed(&local->record->cpu) != cpu + 1)
+		store_relaxed(&local->record->cpu, cpu + 1);
+}
+
+/* Does that too. Returns whether a peer's program waits on the same core. */
+bool local_shares_core(struct local_link *local, uint32_t cpu);
+
+/* link.reserve(), for a caller that names the lane itself. */
+void local_reserve_for(struct local_link *local, uint32_t slot, const struct packet *packet,
+		       struct room *room);

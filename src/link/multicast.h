@@ -1,0 +1,15 @@
+/* The multicast link: copies a datagram to each member lane on this host, and to the network. */
+#pragma once
+
+#include "link/local.h"
+
+struct multicast_link {
+	struct link link;
+	struct local_link *local;
+	struct link *network;
+	struct slot_set members; /* of the reserved packet's group */
+	uint8_t payload[MAX_MTU];
+};
+
+void multicast_init(struct multicast_link *multicast, struct local_link *local,
+		    struct link *network);

@@ -1,0 +1,115 @@
+#include "link/peer.h"
+
+#define AGING_PERIOD (2 * MILLISECOND)
+#define ROUNDS_TO_UNWATCH 3
+#define ROUNDS_TO_DROP 4
+
+/* A lane with many peers uses less of each ring, so that memory grows slowly with their number. */
+#define DATA_BUDGET (2 * 1024 * 1024)
+#define MIN_DATA_LIMIT (3 * RING_SEGMENT)
+
+void peers_init(struct peers *peers, struct board *board, uint32_t slot)
+{
+	peers->board = board;
+	peers->slot = slot;
+	list_init(&peers->active);
+	list_init(&peers->dirty);
+}
+
+static void count_peers(struct peers *peers, int change)
+{
+	peers->count += change;
+	peers->data_limit =
+		CLAMP(DATA_BUDGET / MAX(peers->count, 1), MIN_DATA_LIMIT, RING_DATA_SIZE);
+}
+
+static void set_up(struct peers *peers, struct peer *peer, uint32_t slot)
+{
+	peer->slot = slot;
+	peer->record = &peers->board->slots[slot];
+	peer->ours = &peer->pair->sides[peers->slot > slot];
+	peer->theirs = &peer->pair->sides[slot > peers->slot];
+	for (int role = 0; role < RING_ROLES; role++) {
+		peer->out[role].ring = &peer->ours->rings[role];
+		peer->in[role].ring = &peer->theirs->rings[role];
+		list_init(&peer->out[role].waiters);
+	}
+	list_init(&peer->active_node);
+	list_init(&peer->dirty_node);
+	peers->by_slot[slot] = peer;
+	count_peers(peers, 1);
+	peer_activate(peers, peer);
+}
+
+struct peer *peer_connect(struct peers *peers, uint32_t slot, bool create)
+{
+	struct pair_grant grant;
+
+	if (!peers->obtain || (create && !slot_in_use(&peers->board->slots[slot])))
+		return NULL;
+
+	/* First, since the agent hands a pair over only once. */
+	struct peer *peer = sys_pages(sizeof(*peer));
+	if (!peer || !peers->obtain(peers->slot, slot, create, &grant)) {
+		sys_unmap(peer, sizeof(*peer));
+		return NULL;
+	}
+	peer->pair = grant.pair;
+	peer->wake_fd = grant.wake_fd;
+	peer->generation = grant.generation;
+	set_up(peers, peer, slot);
+	return peer;
+}
+
+void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters)
+{
+	for (int role = 0; role < RING_ROLES; role++)
+		while (!list_empty(&peer->out[role].waiters))
+			list_move(waiters, peer->out[role].waiters.next);
+	list_remove(&peer->active_node);
+	list_remove(&peer->dirty_node);
+	peers->by_slot[peer->slot] = NULL;
+	count_peers(peers, -1);
+	fd_close(peer->wake_fd);
+	sys_unmap(peer->pair, sizeof(struct pair));
+	sys_unmap(peer, sizeof(*peer));
+}
+
+void peer_activate(struct peers *peers, struct peer *peer)
+{
+	peer->idle_rounds = 0;
+	if (!load_relaxed(&peer->ours->watching))
+		store_relaxed(&peer->ours->watching, 1);
+	if (!list_linked(&peer->active_node))
+		list_append(&peers->active, &peer->active_node);
+}
+
+/*
+ * A peer is polled for one more round after it is told to call. That covers a sender that read
+ * the old flag, and spares every sender a fence.
+ */
+void peers_age(struct peers *peers, nanos now)
+{
+	if (now < peers->next_aging)
+		return;
+	peers->next_aging = now + AGING_PERIOD;
+
+	list_for_each_safe(peer, &peers->active, struct peer, active_node) {
+		if (!ring_idle(&peer->out[RING_REQUESTS]) ||
+		    !ring_idle(&peer->out[RING_RESPONSES]) || ring_peek(&peer->in[RING_REQUESTS]) ||
+		    ring_peek(&peer->in[RING_RESPONSES]))
+			peer_used(peers, peer);
+		else if (++peer->idle_rounds == ROUNDS_TO_UNWATCH)
+			store_relaxed(&peer->ours->watching, 0);
+		else if (peer->idle_rounds == ROUNDS_TO_DROP)
+			list_remove(&peer->active_node);
+	}
+}
+
+void peer_kick(struct peer *peer)
+{
+	if (load_relaxed(&peer->record->attention) != ATTENTION_POLLED)
+		slot_wake(peer->record, peer->wake_fd);
+	else if (!atomic_swap(&peer->record->kicked, 1))
+		sys_signal(peer->wake_fd);
+}

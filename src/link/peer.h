@@ -1,0 +1,90 @@
+/* The lanes that the local link talks to: their rings, and when to poll, wake and drop them. */
+#pragma once
+
+#include "link/board.h"
+#include "link/ring.h"
+#include "link/store_choice.h"
+
+struct peer {
+	struct list active_node; /* on peers.active while its rings are polled */
+	struct list dirty_node;	 /* on peers.dirty until it is told of what we did */
+	struct board_slot *record;
+	uint32_t slot, generation;
+	int wake_fd;
+	struct pair *pair;
+	struct pair_side *ours, *theirs;
+
+	uint8_t idle_rounds;
+	bool has_news;	/* we have published packets since the last flush */
+	bool has_asked; /* it sent a request since our last one */
+	bool answers;	/* it tends to answer a request with its own, which carries the receipt */
+	bool stalled;
+	nanos waiting_since; /* for it to take a packet; 0 until the clock is next read */
+	nanos kick_after;
+	struct store_choice stores;
+
+	struct ring_consumer in[RING_ROLES];
+	struct ring_producer out[RING_ROLES];
+};
+
+/* What the agent hands over. */
+struct pair_grant {
+	struct pair *pair;
+	int wake_fd; /* -1 if the peer has already ended */
+	uint32_t generation;
+};
+
+struct peers {
+	struct board *board;
+	uint32_t slot;
+	/* Asks the agent for the memory shared with a lane. Without `create`, it must exist. */
+	bool (*obtain)(uint32_t slot, uint32_t peer_slot, bool create, struct pair_grant *grant);
+	uint32_t count;
+	uint32_t data_limit;
+	struct list active, dirty;
+	nanos next_aging;
+	struct peer *by_slot[MAX_SLOTS];
+};
+
+void peers_init(struct peers *peers, struct board *board, uint32_t slot);
+
+/* Returns NULL if there is no such lane, or no memory for it. */
+struct peer *peer_connect(struct peers *peers, uint32_t slot, bool create);
+/* Moves the senders that waited for it to `waiters`. */
+void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters);
+
+static inline bool peer_alive(const struct peer *peer)
+{
+	return load_acquire(&peer->record->generation) == peer->generation;
+}
+
+void peer_activate(struct peers *peers, struct peer *peer);
+
+/* Keeps the peer's rings polled. */
+static inline void peer_used(struct peers *peers, struct peer *peer)
+{
+	if (unlikely(peer->idle_rounds))
+		peer_activate(peers, peer);
+}
+
+/* Stops polling the rings of peers that have been idle for a while. */
+void peers_age(struct peers *peers, nanos now);
+
+/*
+ * Makes sure that the peer will see what we have published. There is no fence unless the peer is
+ * close to sleep. One that arms or stops watching at this very moment looks again a little later.
+ */
+static inline void peer_notify(struct peers *peers, struct peer *peer)
+{
+	bool sleepy = load_relaxed(&peer->record->attention) >= ATTENTION_DROWSY;
+
+	if (unlikely(sleepy))
+		full_fence();
+	if (unlikely(!load_relaxed(&peer->theirs->watching)))
+		slot_call(peer->record, peers->slot);
+	if (unlikely(sleepy))
+		slot_wake(peer->record, peer->wake_fd);
+}
+
+/* For a peer that leaves our packets lying: its program may have stopped polling. */
+void peer_kick(struct peer *peer);

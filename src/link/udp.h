@@ -1,0 +1,53 @@
+/* The udp link: RoCE v2 on plain UDP sockets. */
+#pragma once
+
+#include "base/counters.h"
+#include "wire/link.h"
+
+#define UDP_BUFFER_SIZE 65536
+/* A card may merge a flow's packets, and only the first is steered: so lanes get different flows.
+ */
+#define UDP_FLOWS 8
+
+struct udp_sender {
+	int fd;
+	uint16_t port;
+};
+
+/* Packets that leave in one system call: for one lane of one host, and all but the last of one
+ * size. */
+struct udp_batch {
+	struct route route;
+	uint32_t dest_slot;
+	struct udp_sender *sender;
+	uint32_t packets, bytes, stride;
+	uint8_t buffer[UDP_BUFFER_SIZE] OWN_LINE;
+};
+
+struct udp_link {
+	struct link link;
+	struct link_sink *sink;
+	struct counters *counters;
+	bool closed;
+	bool without_gso;
+	struct udp_sender senders[2][UDP_FLOWS]; /* IPv6, IPv4; opened at first use */
+	struct udp_batch batch;
+	uint8_t received[UDP_BUFFER_SIZE] OWN_LINE;
+};
+
+/* `udp` is zeroed. `capacity` is that of our sockets, and so presumably of the peer's. */
+void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *counters,
+	      uint32_t capacity);
+/* Later packets go nowhere. `close_sockets` is false in a forked child, which has none. */
+void udp_close(struct udp_link *udp, struct counters *counters, bool close_sockets);
+
+void udp_send_batch(struct udp_link *udp);
+
+static inline void udp_flush(struct udp_link *udp)
+{
+	if (udp->batch.packets)
+		udp_send_batch(udp);
+}
+
+/* Takes one datagram, which may hold many packets, from a socket. Returns how many. */
+unsigned int udp_receive(struct udp_link *udp, int fd);
