@@ -1,0 +1,80 @@
+cmake_minimum_required(VERSION 3.16)
+project(urnic VERSION 0.1.0 LANGUAGES C)
+
+option(URNIC_TESTS "Build the tests and the benchmark's programs" OFF)
+option(URNIC_WERROR "Treat warnings as errors" OFF)
+set(URNIC_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_options(-std=gnu17 -Wall -Wextra -Wshadow -Wmissing-prototypes -Wno-missing-field-initializers
+                    $<$<BOOL:${URNIC_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE URNIC_VERSION="${PROJECT_VERSION}")
+include_directories(src include)
+if(URNIC_SANITIZE)
+  add_compile_options(-fsanitize=${URNIC_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${URNIC_SANITIZE})
+  if(URNIC_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    add_compile_options(-Wno-tsan)
+  endif()
+endif()
+
+find_package(Threads REQUIRED)
+find_library(IBVERBS ibverbs)
+find_library(ISAL isal)
+if(NOT IBVERBS OR NOT ISAL)
+  message(FATAL_ERROR "urnic needs libibverbs and ISA-L: `scripts/need build` installs them")
+endif()
+
+function(sources_of result)
+  list(TRANSFORM ARGN REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.c" OUTPUT_VARIABLE patterns)
+  file(GLOB files CONFIGURE_DEPENDS ${patterns})
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# All that exports nothing. Each program takes from it only what it uses.
+sources_of(core_sources base wire queue control engine cm link host client device devfs agent)
+add_library(core STATIC ${core_sources})
+target_link_libraries(core PUBLIC ${ISAL} Threads::Threads ${CMAKE_DL_LIBS})
+
+sources_of(library_sources verbs shim)
+add_library(library SHARED ${library_sources})
+set_target_properties(library PROPERTIES OUTPUT_NAME urnic LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/liburnic.map)
+# libibverbs stays a dependency although nothing in it is called: dlvsym() finds the rest there.
+target_link_libraries(library PRIVATE core -Wl,--push-state,--no-as-needed ${IBVERBS} -Wl,--pop-state)
+target_link_options(library PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/liburnic.map
+                    -Wl,-z,nodelete -Wl,-z,now -Wl,-Bsymbolic-functions)
+# The dlopen hook must end in a jump, whatever the build type.
+set_source_files_properties(src/shim/loader.c PROPERTIES COMPILE_OPTIONS
+                            "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-lto")
+
+sources_of(command_sources cli)
+add_executable(urnic ${command_sources})
+target_link_libraries(urnic PRIVATE core)
+add_dependencies(urnic library)
+set_target_properties(core library urnic PROPERTIES C_VISIBILITY_PRESET hidden)
+
+# The hot path crosses several files.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT have_lto)
+if(have_lto AND NOT URNIC_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+  target_compile_options(core PRIVATE -flto -ffat-lto-objects)
+  target_compile_options(library PRIVATE -flto)
+  target_link_options(library PRIVATE -flto=auto)
+  target_link_options(urnic PRIVATE -fno-lto)
+endif()
+
+# Plain bin and lib: each file finds the other from its own place.
+install(TARGETS urnic library RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+install(DIRECTORY include/ DESTINATION include)
+
+if(URNIC_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,177 @@
+#include "agent/agent.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+
+#include "agent/clients.h"
+#include "agent/ports.h"
+#include "agent/slots.h"
+#include "agent/trees.h"
+#include "base/log.h"
+
+#define IDLE_EXIT (3 * SECOND)
+#define ELECTION_PAUSE (2 * MILLISECOND)
+
+static bool stopping;
+
+/* Keeps nothing of the program that started us: not its pipes, its terminal or its directory. */
+static void detach(void)
+{
+	int null = open("/dev/null", O_RDWR);
+
+	setsid();
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (null < 0)
+			close(fd);
+		else
+			dup2(null, fd);
+	closefrom(STDERR_FILENO + 1);
+	if (chdir("/"))
+		log_line("cannot leave the working directory: %m");
+}
+
+static bool is_ours(int name)
+{
+	struct sockaddr_un address;
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	bool ours = !connect(fd, (const void *)&address, agent_address(&address, name)) &&
+		    same_user(fd);
+
+	fd_close(fd);
+	return ours;
+}
+
+/* Whoever binds the name is the agent. Returns the listening socket, or -1 with errno. */
+static int stand_for_election(void)
+{
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	for (int name = 0; name < AGENT_NAMES; name++)
+		if (is_ours(name))
+			return minus_one_with(EEXIST);
+	for (int name = 0; fd >= 0 && name < AGENT_NAMES; name++) {
+		struct sockaddr_un address;
+
+		/* A rival that has just bound the name needs a moment before it listens. */
+		for (int try = 0; try < 6; try++) {
+			if (!bind(fd, (const void *)&address, agent_address(&address, name)))
+				return listen(fd, SOMAXCONN) ? -1 : fd;
+			if (is_ours(name))
+				return minus_one_with(EEXIST);
+			sys_sleep(ELECTION_PAUSE << try);
+		}
+	}
+	return fd < 0 ? -1 : minus_one_with(EADDRINUSE);
+}
+
+static void on_connection(struct watch *watch)
+{
+	static int spare_fd = -1;
+	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	if (fd >= 0) {
+		client_add(fd);
+	} else if (errno == EMFILE || errno == ENFILE) {
+		/* Refuses the client, which would otherwise wait while this loop spins. */
+		fd_close(spare_fd);
+		spare_fd = -1;
+		fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+		message_send(fd,
+			     &(struct message){
+				     .status = EMFILE,
+				     .hello = { PROTOCOL_VERSION, .failed_netdev = MAX_NETDEVS } },
+			     NULL);
+		fd_close(fd);
+	}
+	if (spare_fd < 0)
+		spare_fd = fcntl(watch->fd, F_DUPFD_CLOEXEC, 0);
+}
+
+static void on_signal(struct watch *watch)
+{
+	(void)watch;
+	stopping = true;
+}
+
+static int watch_signals(void)
+{
+	static struct watch watch;
+	sigset_t stop;
+
+	sigemptyset(&stop);
+	sigaddset(&stop, SIGINT);
+	sigaddset(&stop, SIGTERM);
+	sigaddset(&stop, SIGHUP);
+	sigprocmask(SIG_SETMASK, &stop, NULL);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGTERM, SIG_DFL);
+	return watch_add(&watch, signalfd(-1, &stop, SFD_CLOEXEC), on_signal);
+}
+
+static bool drop_stray(struct link_sink *sink, const struct packet *packet)
+{
+	(void)sink;
+	return drop(agent_counters(), COUNT_FOREIGN, "dropped %s: there is no QP %#x",
+		    packet_name(packet), packet->dest_qp);
+}
+
+static int set_up(int listener)
+{
+	static struct watch watch;
+	struct rlimit files;
+
+	if (!getrlimit(RLIMIT_NOFILE, &files)) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+	umask(077);
+
+	int board_fd = slots_init();
+	if (board_fd < 0)
+		return errno;
+	clients_init(board_fd);
+	ports_init(drop_stray);
+	return watch_signals() ?: watch_add(&watch, listener, on_connection);
+}
+
+static void serve(bool on_demand)
+{
+	nanos last_needed = sys_now();
+
+	while (!stopping) {
+		bool needed = !on_demand || clients_exist();
+		nanos now = sys_now();
+
+		if (!needed && now - last_needed >= IDLE_EXIT)
+			return;
+		watch_dispatch(needed ? NEVER : last_needed + IDLE_EXIT - now);
+		if (needed)
+			last_needed = sys_now();
+	}
+}
+
+int agent_main(bool on_demand)
+{
+	if (on_demand)
+		detach();
+
+	int listener = stand_for_election();
+	int err = listener < 0 ? errno : set_up(listener);
+
+	if (err == EEXIST)
+		log_line(
+			"an agent is already running for this user and network namespace; it ends 3 s after its last program");
+	else if (err)
+		log_line("cannot start the agent: %s", strerror(err));
+	if (err)
+		return EXIT_FAILURE;
+
+	serve(on_demand);
+	/* Before the name is free, or this could remove the next agent's files. */
+	trees_remove_all();
+	return EXIT_SUCCESS;
+}

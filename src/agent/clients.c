@@ -1,0 +1,194 @@
+#include "agent/clients.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "agent/ports.h"
+#include "agent/slots.h"
+#include "agent/trees.h"
+
+static struct list clients = LIST_INIT(clients);
+static int board_fd;
+
+/* A request's descriptors, and its reply's. Both lists are closed once the reply is sent. */
+struct call {
+	struct message message;
+	struct fd_list received, reply;
+};
+
+void clients_init(int fd)
+{
+	board_fd = fd;
+}
+
+bool clients_exist(void)
+{
+	return !list_empty(&clients);
+}
+
+static void close_lane(struct client *client, uint16_t slot)
+{
+	for (uint32_t i = 0; i < client->port_count; i++)
+		port_take_back(client->ports[i], slot);
+	slot_close(slot);
+}
+
+static void remove_client(struct client *client)
+{
+	while (client->lane_count)
+		close_lane(client, client->slots[--client->lane_count]);
+	while (client->port_count)
+		port_put(client->ports[--client->port_count]);
+	watch_close(&client->socket);
+	watch_close(&client->death);
+	fd_close(client->wake_fd);
+	list_remove(&client->node);
+	free(client);
+}
+
+static void on_death(struct watch *watch)
+{
+	remove_client(container_of(watch, struct client, death));
+}
+
+static int reply_with_copy(struct call *call, int fd)
+{
+	int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+	fd_list_add(&call->reply, copy);
+	return copy < 0 ? errno : 0;
+}
+
+static int hello(struct client *client, struct call *call)
+{
+	struct message_hello *request = &call->message.hello;
+	struct fd_list *fds = &call->received;
+
+	request->failed_netdev = MAX_NETDEVS;
+	if (client->wake_fd >= 0 || client->port_count || !fds->count || fds->count > 2 ||
+	    request->netdev_count > MAX_NETDEVS)
+		return EINVAL;
+	for (uint32_t i = 0; i < request->netdev_count; i++) {
+		client->ports[i] = port_get(request->ifindex[i]);
+		if (!client->ports[i]) {
+			request->failed_netdev = i;
+			return errno;
+		}
+		client->port_count++;
+	}
+	if (fds->count == 2)
+		watch_add(&client->death, fds->fds[--fds->count], on_death);
+	client->wake_fd = fds->fds[--fds->count];
+	fcntl(client->wake_fd, F_SETFL, O_NONBLOCK);
+	client->cm_dscp = request->cm_dscp;
+	return reply_with_copy(call, board_fd);
+}
+
+static int open_lane(struct client *client, struct call *call)
+{
+	uint16_t slot = client->lane_count < MAX_LANES ? slot_open(client) : 0;
+
+	if (!slot)
+		return ENOMEM;
+	for (uint32_t i = 0; i < client->port_count; i++) {
+		int err = reply_with_copy(call, port_lend(client->ports[i], slot));
+
+		if (err) {
+			close_lane(client, slot);
+			return err;
+		}
+	}
+	client->slots[client->lane_count++] = slot;
+	call->message.lane.slot = slot;
+	return 0;
+}
+
+static int lane_request(struct client *client, struct call *call)
+{
+	struct message_lane *request = &call->message.lane;
+
+	if (slot_owner(request->slot) != client)
+		return EPERM;
+	if (call->message.type == MESSAGE_PAIR)
+		return slot_pair(request, &call->reply);
+	if (call->message.type == MESSAGE_JOIN)
+		return slot_join(request->slot, &request->group);
+	if (call->message.type == MESSAGE_PAIRED)
+		slot_paired(request);
+	else
+		slot_leave(request->slot, &request->group);
+	return 0;
+}
+
+static int sysfs(struct client *client, struct call *call)
+{
+	int fd = tree_for(&call->message.view);
+
+	(void)client;
+	fd_list_add(&call->reply, fd);
+	return fd < 0 ? errno : 0;
+}
+
+static int counters(struct client *client, struct call *call)
+{
+	(void)client;
+	slots_sum_counters(&call->message.counters);
+	return 0;
+}
+
+static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
+	[MESSAGE_HELLO] = hello,       [MESSAGE_OPEN_LANE] = open_lane,
+	[MESSAGE_PAIR] = lane_request, [MESSAGE_PAIRED] = lane_request,
+	[MESSAGE_JOIN] = lane_request, [MESSAGE_LEAVE] = lane_request,
+	[MESSAGE_SYSFS] = sysfs,       [MESSAGE_COUNTERS] = counters,
+};
+
+static int answer(struct client *client, struct call *call)
+{
+	struct message *message = &call->message;
+	bool allowed =
+		handlers[message->type] && (client->wake_fd >= 0 || message->type == MESSAGE_HELLO);
+
+	message->status = allowed ? handlers[message->type](client, call) : EPROTO;
+	/* The socket does not block, and only a client that ignores its replies can fill it. */
+	return message_send(client->socket.fd, message, message->status ? NULL : &call->reply);
+}
+
+static void on_request(struct watch *watch)
+{
+	struct client *client = container_of(watch, struct client, socket);
+	struct call call = { 0 };
+	int err = message_receive(watch->fd, &call.message, &call.received, 0);
+
+	if (!err) {
+		err = answer(client, &call);
+	} else if (err == EPROTONOSUPPORT || err == EMFILE) {
+		call.message = (struct message){
+			.status = err, .hello = { PROTOCOL_VERSION, .failed_netdev = MAX_NETDEVS }
+		};
+		message_send(watch->fd, &call.message, NULL);
+	} else if (err == EPROTO) {
+		count(agent_counters(), COUNT_BAD_COMMAND);
+	} else if (err == EAGAIN) {
+		return;
+	}
+	fd_list_close(&call.received);
+	fd_list_close(&call.reply);
+	if (err)
+		remove_client(client);
+}
+
+void client_add(int fd)
+{
+	struct client *client = same_user(fd) ? calloc(1, sizeof(*client)) : NULL;
+
+	if (!client) {
+		fd_close(fd);
+		return;
+	}
+	client->wake_fd = client->death.fd = -1;
+	list_append(&clients, &client->node);
+	if (watch_add(&client->socket, fd, on_request))
+		remove_client(client);
+}

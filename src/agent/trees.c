@@ -1,0 +1,116 @@
+#include "agent/trees.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "agent/slots.h"
+#include "base/log.h"
+#include "host/sysfs.h"
+
+#define MAX_TREES 64
+
+static char home[64];
+static struct tree {
+	struct view view;
+	struct counters counters; /* as last written */
+} trees[MAX_TREES];
+static uint32_t built;
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *position)
+{
+	(void)status;
+	(void)kind;
+	(void)position;
+	remove(path);
+	return 0;
+}
+
+static void remove_tree(const char *path)
+{
+	nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+/* The name is the same for each agent of this namespace, so one clears up after a killed one. */
+static bool make_home_in(const char *directory)
+{
+	struct stat namespace = { 0 }, old;
+
+	stat("/proc/self/ns/net", &namespace);
+	snprintf(home, sizeof(home), "%s/urnic-%u-%lu", directory, geteuid(),
+		 (unsigned long)namespace.st_ino);
+	if (!lstat(home, &old) && S_ISDIR(old.st_mode) && old.st_uid == geteuid())
+		remove_tree(home);
+	if (!mkdir(home, 0700))
+		return true;
+	snprintf(home, sizeof(home), "%s/urnic-XXXXXX", directory);
+	if (mkdtemp(home))
+		return true;
+	home[0] = '\0';
+	return false;
+}
+
+static bool is_file_name(char *name, size_t size)
+{
+	name[size - 1] = '\0';
+	return !strchr(name, '/') && strcmp(name, "..") != 0;
+}
+
+static bool is_sound(struct view *view)
+{
+	for (int i = 0; i < MAX_GIDS; i++)
+		if (!is_file_name(view->gids[i].ifname, IF_NAMESIZE))
+			return false;
+	return is_file_name(view->name, sizeof(view->name));
+}
+
+static bool same_view(const struct view *a, const struct view *b)
+{
+	return !strcmp(a->name, b->name) && a->active == b->active && a->guid == b->guid &&
+	       !memcmp(a->gids, b->gids, sizeof(a->gids));
+}
+
+int tree_for(struct view *view)
+{
+	struct counters counters;
+	char path[sizeof(home) + 16];
+	uint32_t index = 0;
+
+	if (!is_sound(view))
+		return minus_one_with(EINVAL);
+	if (!home[0] && !make_home_in("/dev/shm") && !make_home_in("/tmp"))
+		return -1;
+	while (index < MIN(built, MAX_TREES) && !same_view(&trees[index].view, view))
+		index++;
+
+	/* Past the limit the oldest goes. Its users ask again before long, and get a new one. */
+	bool is_new = index == MIN(built, MAX_TREES);
+	if (is_new)
+		index = built++ % MAX_TREES;
+	snprintf(path, sizeof(path), "%s/%u", home, index);
+	if (is_new) {
+		remove_tree(path);
+		mkdir(path, 0700);
+	}
+
+	struct tree *tree = &trees[index];
+	int fd = sys_open(path, O_RDONLY | O_DIRECTORY);
+	int err = fd < 0 ? errno : is_new ? sysfs_build(fd, view) : 0;
+
+	slots_sum_counters(&counters);
+	if (!err && (is_new || memcmp(&counters, &tree->counters, sizeof(counters)) != 0))
+		err = sysfs_write_counters(fd, view, &counters);
+	*tree = err ? (struct tree){ 0 } : (struct tree){ *view, counters };
+	if (err)
+		fd_close(fd);
+	return err ? minus_one_with(err) : fd;
+}
+
+void trees_remove_all(void)
+{
+	if (home[0])
+		remove_tree(home);
+}

@@ -1,0 +1,10 @@
+/* Finding the program to run, and making sure that it can take the preloaded library. */
+#pragma once
+
+/* The exit statuses of env(1). */
+#define EXIT_OURS 125
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* Replaces this process. Returns only on failure, with an exit status, after a line on stderr. */
+int program_exec(char **arguments);

@@ -1,0 +1,229 @@
+#include "client/events.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/uio.h>
+
+#include "base/sys.h"
+#include "client/session.h"
+
+#define MAX_UNANNOUNCED 8
+
+THREAD_LOCAL unsigned int events_unannounced;
+static THREAD_LOCAL struct event_queue *unannounced[MAX_UNANNOUNCED];
+
+static pthread_mutex_t all_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct list all_queues = LIST_INIT(all_queues);
+
+static void init_waiting(struct event_queue *queue)
+{
+	pthread_mutex_init(&queue->mutex, NULL);
+	pthread_cond_init(&queue->acknowledged, NULL);
+	sem_init(&queue->arrival, 0, 0);
+	queue->sleepers = queue->announcers = 0;
+	queue->readable = false;
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&all_mutex);
+}
+
+static void in_parent(void)
+{
+	pthread_mutex_unlock(&all_mutex);
+}
+
+/* The child gets descriptors of its own under the same numbers, and none of the parent's events. */
+static void in_child(void)
+{
+	list_for_each(queue, &all_queues, struct event_queue, all_node) {
+		int fresh = eventfd(0, EFD_CLOEXEC | (fcntl(queue->fd, F_GETFL) & O_NONBLOCK));
+
+		dup3(fresh, queue->fd, O_CLOEXEC);
+		fd_close(fresh);
+		init_waiting(queue);
+		list_for_each_safe(event, &queue->events, struct event, node)
+			event_init(event, event->type, event->object);
+		list_init(&queue->events);
+	}
+	pthread_mutex_unlock(&all_mutex);
+}
+
+int event_queue_init(struct event_queue *queue)
+{
+	static const struct fork_hooks hooks = { before_fork, in_parent, in_child };
+
+	queue->fd = eventfd(0, EFD_CLOEXEC);
+	if (queue->fd < 0)
+		return errno;
+	init_waiting(queue);
+	list_init(&queue->events);
+
+	session_on_fork(FORK_EVENTS, &hooks);
+	pthread_mutex_lock(&all_mutex);
+	list_append(&all_queues, &queue->all_node);
+	pthread_mutex_unlock(&all_mutex);
+	return 0;
+}
+
+void event_queue_destroy(struct event_queue *queue)
+{
+	while (load_acquire(&queue->announcers))
+		sys_sleep(MICROSECOND);
+	pthread_mutex_lock(&all_mutex);
+	list_remove(&queue->all_node);
+	pthread_mutex_unlock(&all_mutex);
+	fd_close(queue->fd);
+}
+
+static void make_readable(struct event_queue *queue)
+{
+	queue->readable = true;
+	sys_signal(queue->fd);
+}
+
+/* Makes the descriptor tell the truth. */
+static void update_readable(struct event_queue *queue)
+{
+	uint64_t count;
+	struct iovec buffer = { &count, sizeof(count) };
+
+	if (list_empty(&queue->events) != queue->readable)
+		return;
+	if (!queue->readable) {
+		make_readable(queue);
+		return;
+	}
+	queue->readable = false;
+	/* The program may have read the descriptor itself, and it may be a blocking one. */
+	if (syscall(SYS_preadv2, queue->fd, &buffer, 1, -1L, -1L, RWF_NOWAIT) < 0 &&
+	    errno != EAGAIN)
+		sys_read(queue->fd, &count, sizeof(count));
+}
+
+static void announce(struct event_queue *queue)
+{
+	pthread_mutex_lock(&queue->mutex);
+	bool wake = !list_empty(&queue->events) && queue->sleepers;
+	/* Signalled even if readable already, for edge-triggered epoll. */
+	if (!list_empty(&queue->events) && !wake)
+		make_readable(queue);
+	pthread_mutex_unlock(&queue->mutex);
+	if (wake)
+		sem_post(&queue->arrival);
+	atomic_add(&queue->announcers, -1);
+}
+
+void events_announce_now(void)
+{
+	while (events_unannounced)
+		announce(unannounced[--events_unannounced]);
+}
+
+void event_raise(struct event_queue *queue, struct event *event)
+{
+	if (events_unannounced == MAX_UNANNOUNCED)
+		events_announce_now();
+	atomic_add(&queue->announcers, 1);
+	unannounced[events_unannounced++] = queue;
+
+	pthread_mutex_lock(&queue->mutex);
+	if (!event->pending++)
+		list_append(&queue->events, &event->node);
+	pthread_mutex_unlock(&queue->mutex);
+}
+
+struct event *event_try_take(struct event_queue *queue)
+{
+	struct event *event = NULL;
+
+	pthread_mutex_lock(&queue->mutex);
+	if (!list_empty(&queue->events)) {
+		event = list_first(&queue->events, struct event, node);
+		list_remove(&event->node);
+		if (--event->pending)
+			list_append(&queue->events, &event->node);
+		event->unacknowledged++;
+		update_readable(queue);
+	}
+	pthread_mutex_unlock(&queue->mutex);
+	return event;
+}
+
+static void stop_sleeping(struct event_queue *queue, bool will_take)
+{
+	pthread_mutex_lock(&queue->mutex);
+	queue->sleepers--;
+	if (!will_take)
+		update_readable(queue);
+	pthread_mutex_unlock(&queue->mutex);
+}
+
+static void on_cancel(void *queue)
+{
+	stop_sleeping(queue, false);
+}
+
+/* sem_wait() restarts and is cancelled just as a read of the kernel's descriptor; poll() is not. */
+static int sleep_on(struct event_queue *queue)
+{
+	volatile int err = 0;
+
+	pthread_cleanup_push(on_cancel, queue);
+	if (sem_wait(&queue->arrival))
+		err = errno;
+	pthread_cleanup_pop(0);
+	return err;
+}
+
+int event_wait(struct event_queue *queue)
+{
+	if (fcntl(queue->fd, F_GETFL) & O_NONBLOCK)
+		return EAGAIN;
+
+	pthread_mutex_lock(&queue->mutex);
+	bool empty = list_empty(&queue->events);
+	queue->sleepers += empty;
+	pthread_mutex_unlock(&queue->mutex);
+	if (!empty)
+		return 0;
+
+	int err = sleep_on(queue);
+	stop_sleeping(queue, !err);
+	return err;
+}
+
+void event_acknowledge(struct event_queue *queue, struct event *event, unsigned int times)
+{
+	pthread_mutex_lock(&queue->mutex);
+	event->unacknowledged -= MIN(times, event->unacknowledged);
+	if (!event->unacknowledged)
+		pthread_cond_broadcast(&queue->acknowledged);
+	pthread_mutex_unlock(&queue->mutex);
+}
+
+void event_withdraw(struct event_queue *queue, struct event *event)
+{
+	pthread_mutex_lock(&queue->mutex);
+	if (event->pending) {
+		event->pending = 0;
+		list_remove(&event->node);
+		update_readable(queue);
+	}
+	pthread_mutex_unlock(&queue->mutex);
+}
+
+void event_retire(struct event_queue *queue, struct event *event)
+{
+	int cancel_state;
+
+	event_withdraw(queue, event);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&queue->mutex);
+	while (event->unacknowledged)
+		pthread_cond_wait(&queue->acknowledged, &queue->mutex);
+	pthread_mutex_unlock(&queue->mutex);
+	pthread_setcancelstate(cancel_state, NULL);
+}

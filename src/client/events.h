@@ -1,0 +1,70 @@
+/*
+ * Queues of events behind a descriptor that acts like the kernel's: readable exactly while an
+ * event waits, and a wait that honours O_NONBLOCK, signals and cancellation.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "base/list.h"
+
+/* Lives in the object that it is about, so raising it allocates nothing. Under the queue's mutex.
+ */
+struct event {
+	struct list node;
+	uint32_t pending;
+	uint32_t unacknowledged;
+	int type;
+	void *object;
+};
+
+struct event_queue {
+	struct list all_node;
+	int fd;
+	pthread_mutex_t mutex; /* a leaf */
+	pthread_cond_t acknowledged;
+	sem_t arrival;
+	struct list events;
+	uint32_t sleepers;
+	uint32_t announcers; /* threads that still have to announce an event */
+	bool readable;
+};
+
+/* Returns 0 or an errno. */
+int event_queue_init(struct event_queue *queue);
+/* Closes the descriptor too, unless it is -1. */
+void event_queue_destroy(struct event_queue *queue);
+
+static inline void event_init(struct event *event, int type, void *object)
+{
+	*event = (struct event){ .node = LIST_INIT(event->node), .type = type, .object = object };
+}
+
+/*
+ * Queues the event. Nobody is woken until this thread calls events_announce(), which it does
+ * once it holds no lock that the woken thread would run into.
+ */
+void event_raise(struct event_queue *queue, struct event *event);
+
+extern THREAD_LOCAL unsigned int events_unannounced;
+void events_announce_now(void);
+
+static inline void events_announce(void)
+{
+	if (unlikely(events_unannounced))
+		events_announce_now();
+}
+
+/* The oldest event, which then awaits its acknowledgement; or NULL. */
+struct event *event_try_take(struct event_queue *queue);
+
+/* Waits until an event may be there. Returns 0, EAGAIN or EINTR. A cancellation point. */
+int event_wait(struct event_queue *queue);
+
+void event_acknowledge(struct event_queue *queue, struct event *event, unsigned int times);
+
+/* Takes the event out of the queue. */
+void event_withdraw(struct event_queue *queue, struct event *event);
+/* Also waits until each time that it was taken has been acknowledged, as libibverbs does. */
+void event_retire(struct event_queue *queue, struct event *event);

@@ -1,0 +1,16 @@
+/* Starting the agent, unnoticed by the program. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/base.h"
+
+/* Finds a file of the installation, given its path from the directory of the one that holds this
+ * code. */
+bool installation_path(const char *relative, char *path, size_t size);
+
+/* Finds the agent's program. Allocates, unlike spawn_agent(). */
+void spawn_prepare(void);
+
+/* Returns false, after a line on stderr, if the agent cannot be run. */
+bool spawn_agent(void);

@@ -1,0 +1,83 @@
+/*
+ * The messages between a process and the agent. A process sends a request and waits for its
+ * reply; what the agent says unasked goes on a second socket. Descriptors travel alongside.
+ */
+#pragma once
+
+#include <sys/un.h>
+
+#include "base/counters.h"
+#include "control/view.h"
+
+/* Changes with any message, the board or the rings. */
+#define PROTOCOL_VERSION 0x75720001
+#define MESSAGE_MAX_FDS MAX_NETDEVS
+/* Another user may have taken a name, so there are several to try. */
+#define AGENT_NAMES 8
+
+enum message_type {
+	/* With the process's wake-up eventfd and, if it can, its pidfd. Replies with the board. */
+	MESSAGE_HELLO,
+	/* Replies with a slot, and a socket for each interface. */
+	MESSAGE_OPEN_LANE,
+	/* Replies with the pair's memory and, if the peer lives, its wake-up eventfd. */
+	MESSAGE_PAIR,
+	/* The memory is mapped, so the agent can let go of it. */
+	MESSAGE_PAIRED,
+	MESSAGE_JOIN,
+	MESSAGE_LEAVE,
+	/* Replies with the root of a tree that describes this view, with fresh counters. */
+	MESSAGE_SYSFS,
+	MESSAGE_COUNTERS,
+	MESSAGE_TYPES,
+};
+
+struct message_hello {
+	uint32_t version; /* first, in every version */
+	uint32_t netdev_count;
+	uint32_t ifindex[MAX_NETDEVS];
+	uint32_t failed_netdev; /* in a reply with an error */
+	int32_t cm_dscp;
+};
+
+struct message_lane {
+	uint32_t slot;
+	uint32_t peer_slot;
+	uint32_t generation; /* the peer's */
+	uint32_t create;
+	struct in6_addr group;
+};
+
+struct message {
+	uint32_t type;	/* enum message_type */
+	int32_t status; /* 0 or an errno, in a reply */
+	union {
+		struct message_hello hello;
+		struct message_lane lane;
+		struct view view;
+		struct counters counters;
+	};
+};
+
+struct fd_list {
+	uint32_t count;
+	int fds[MESSAGE_MAX_FDS];
+};
+
+static inline void fd_list_add(struct fd_list *list, int fd)
+{
+	if (fd >= 0)
+		list->fds[list->count++] = fd;
+}
+
+void fd_list_close(struct fd_list *list);
+
+/* Each returns 0 or an errno. `fds` may be NULL. A closed socket gives ECONNRESET. */
+int message_send(int socket, const struct message *message, const struct fd_list *fds);
+int message_receive(int socket, struct message *message, struct fd_list *fds, int flags);
+
+/* The agent's abstract socket, which belongs to the network namespace. Returns its size. */
+socklen_t agent_address(struct sockaddr_un *address, int name);
+
+/* Whether the other end of a socket runs as our user. */
+bool same_user(int socket);

@@ -1,0 +1,116 @@
+#include "control/settings.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+
+static bool parse_number(const char *text, long low, long high, int *result)
+{
+	char *end;
+	long value = strtol(text, &end, 10);
+
+	*result = (int)value;
+	return *text >= '0' && *text <= '9' && !*end && value >= low && value <= high;
+}
+
+static const char *parse_switch(bool *result, const char *value)
+{
+	*result = !strcmp(value, "1");
+	return *result || !strcmp(value, "0") ? NULL : "1 or 0";
+}
+
+static const char *parse_netdevs(struct settings *settings, const char *list)
+{
+	for (;;) {
+		size_t length = strcspn(list, ",");
+		char name[IF_NAMESIZE] = "";
+		bool known = false;
+
+		if (!length || length >= IF_NAMESIZE)
+			return "an interface's name, such as eth0";
+		memcpy(name, list, length);
+		for (uint32_t i = 0; i < settings->netdev_count; i++)
+			known |= !strcmp(settings->netdevs[i], name);
+		if (!known && settings->netdev_count == MAX_NETDEVS)
+			return "at most 4 interfaces";
+		if (!known)
+			memcpy(settings->netdevs[settings->netdev_count++], name, IF_NAMESIZE);
+		if (!list[length])
+			return NULL;
+		list += length + 1;
+	}
+}
+
+static const char *parse_name(struct settings *settings, const char *value)
+{
+	size_t length =
+		strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-");
+
+	if (value[length] || length > NAME_PREFIX_MAX || *value == '-')
+		return "up to 32 letters, digits, '_' and '-'";
+	memcpy(settings->name, value, length + 1);
+	return NULL;
+}
+
+static const char *parse_cm_dscp(struct settings *settings, const char *value)
+{
+	return parse_number(value, 0, 63, &settings->cm_dscp) ? NULL : "a number from 0 to 63";
+}
+
+static const char *parse_explain(struct settings *settings, const char *value)
+{
+	return parse_switch(&settings->explain, value);
+}
+
+const struct setting all_settings[] = {
+	{ "netdev", "URNIC_NETDEV", "IF", "speak RoCE v2 on this interface (repeatable)", true,
+	  parse_netdevs },
+	{ "name", "URNIC_NAME", "PREFIX", "call the device PREFIX0, not urnic0", false,
+	  parse_name },
+	{ "cm-dscp", "URNIC_CM_DSCP", "N", "send connection management with this DSCP", false,
+	  parse_cm_dscp },
+	{ "explain", "URNIC_EXPLAIN", NULL, "say why each verb, request or packet is refused",
+	  false, parse_explain },
+	{ 0 },
+};
+
+bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
+{
+	*settings = (struct settings){ .name = "urnic", .cm_dscp = -1 };
+	for (const struct setting *setting = all_settings; setting->option; setting++) {
+		const char *value = getenv(setting->variable);
+		const char *wanted = value && *value ? setting->parse(settings, value) : NULL;
+
+		if (wanted) {
+			snprintf(problem, PROBLEM_SIZE, "--%s (%s) cannot be '%.60s': give %s",
+				 setting->option, setting->variable, value, wanted);
+			return false;
+		}
+	}
+	return true;
+}
+
+static struct settings own_settings;
+static bool own_settings_valid;
+
+static void read_own_settings(void)
+{
+	char problem[PROBLEM_SIZE];
+
+	own_settings_valid = settings_read(&own_settings, problem);
+	if (own_settings_valid)
+		explaining = own_settings.explain;
+	else
+		log_line("%s", problem);
+}
+
+const struct settings *settings_get(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_own_settings);
+	return own_settings_valid ? &own_settings : NULL;
+}

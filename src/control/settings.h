@@ -1,0 +1,35 @@
+/* The user's settings. Each is an option of `urnic run`, and reaches the library as a variable. */
+#pragma once
+
+#include <net/if.h>
+
+#include "base/limits.h"
+
+#define NAME_PREFIX_MAX 32
+#define PROBLEM_SIZE 256
+
+struct settings {
+	char name[NAME_PREFIX_MAX + 1];
+	uint32_t netdev_count;
+	char netdevs[MAX_NETDEVS][IF_NAMESIZE];
+	int cm_dscp; /* -1 for the connection's own class */
+	bool explain;
+};
+
+struct setting {
+	const char *option, *variable;
+	const char *argument; /* NULL for a switch, whose variable is 1 or 0 */
+	const char *help;
+	bool repeats; /* the variable holds a list, with commas */
+	/* Returns NULL, or what the value should have been. */
+	const char *(*parse)(struct settings *settings, const char *value);
+};
+
+/* Ends with an empty entry. */
+extern const struct setting all_settings[];
+
+/* Reads the environment. Returns false, with a line for the user, if a value is wrong. */
+bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE]);
+
+/* This process's settings, read once. NULL, after a line on stderr, if they are wrong. */
+const struct settings *settings_get(void);

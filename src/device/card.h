@@ -1,0 +1,36 @@
+/* This process's card: its lanes, which QP goes to which, and what happens at fork, exit and
+ * failure. */
+#pragma once
+
+#include "device/lane.h"
+
+/* A set of lanes, as a mask of their indexes. Read without a lock; changed under the card's mutex.
+ */
+typedef uint32_t lane_set;
+
+/* Told of what concerns the whole device. Called under the card's mutex. */
+struct card_listener {
+	struct list node;
+	void (*event)(struct card_listener *listener, enum ibv_event_type event);
+};
+
+/* Makes sure of the agent. Returns 0, or an errno after a line on stderr. */
+int card_open(struct card_listener *listener);
+void card_close(struct card_listener *listener);
+
+/*
+ * Gives a QP its lane and number. It joins a lane of `preferred` if it can, so that a CQ's QPs
+ * run together. Returns NULL with errno on failure.
+ */
+struct lane *card_add_qp(struct qp *qp, lane_set preferred);
+void card_remove_qp(struct lane *lane, struct qp *qp);
+
+/* Polls these lanes. If they are idle, and `may_help`, also another that no other thread uses. */
+void card_poll(lane_set lanes, bool may_help);
+void card_hand_over(lane_set lanes);
+
+/* Takes all that has arrived, on every lane. */
+void card_drain(void);
+
+/* Returns once no engine still uses a region that has left the key table. */
+void card_quiesce(void);

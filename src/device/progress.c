@@ -1,0 +1,279 @@
+/*
+ * A lane is attended while the program polls it briskly. Then this thread only looks by once per
+ * NAP, and senders make no system call. Otherwise it serves the lane: it spins while that has
+ * been paying, then arms the lane and sleeps. docs/architecture.md has the reasons.
+ */
+#include "device/progress.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+
+#include "client/thread.h"
+
+#define NAP MILLISECOND
+#define POLLS_TO_ATTEND 20
+#define SPIN (50 * MICROSECOND)
+#define SPIN_CHECK_PERIOD (200 * MICROSECOND)
+#define MAX_SPIN_MISSES 8
+#define STRANDED_WAKES 8
+#define LOCK_TRIES 64
+#define BUSY_LOCK_NAP (20 * MICROSECOND)
+#define BATCHING_PAUSE 1500
+
+#define SOURCE_WAKE MAX_LANES
+#define SOURCE_AGENT (MAX_LANES + 1)
+
+#define for_each_lane(lane, progress)                                                         \
+	for (uint32_t left_ = load_acquire((progress)->lane_mask); left_; left_ &= left_ - 1) \
+		for (struct lane *lane = (progress)->lanes[__builtin_ctz(left_)]; lane; lane = NULL)
+
+static void judge(struct lane *lane, nanos now)
+{
+	struct lane_watch *watch = &lane->watch;
+	uint32_t polls = load_relaxed(&lane->polls);
+	/* A kick means nothing if the program is inside the lane: it is only slow. */
+	bool kicked = load_relaxed(&lane->record->kicked) &&
+		      atomic_swap(&lane->record->kicked, 0) && !load_relaxed(&lane->lock.held);
+	bool brisk = polls - watch->window_polls >= POLLS_TO_ATTEND;
+
+	if (kicked || brisk || now - watch->window_start >= NAP) {
+		watch->attended = brisk && !kicked;
+		watch->window_polls = polls;
+		watch->window_start = now;
+	}
+}
+
+static bool needs_us(const struct lane *lane)
+{
+	return !lane->watch.attended || lane->watch.stranded || load_relaxed(&lane->grace);
+}
+
+/* Runs a lane whose lock is held, and notes whether the program left a request lying. */
+static unsigned int serve(struct lane *lane)
+{
+	struct lane_watch *watch = &lane->watch;
+	uint32_t one_sided = lane->engine.one_sided;
+	uint32_t polls = load_relaxed(&lane->polls);
+	unsigned int work = watch->socket_ready ? lane_run_sockets(lane) : lane_run(lane, true);
+
+	watch->socket_ready = false;
+	if (lane->engine.one_sided == one_sided)
+		return work;
+	if (polls != watch->served_polls && !load_relaxed(&lane->idle_polls) &&
+	    !load_relaxed(&lane->grace)) {
+		watch->stranded = STRANDED_WAKES;
+		local_expect_answers(&lane->local, lane->engine.now);
+	}
+	watch->served_polls = polls;
+	return work;
+}
+
+struct round {
+	unsigned int work;
+	bool answered;	   /* some of the work was sending */
+	bool program_busy; /* it spins on memory, perhaps on this very core */
+};
+
+static struct round serve_all(struct progress *progress, nanos now, enum attention attention)
+{
+	struct round round = { 0 };
+
+	for_each_lane(lane, progress)
+	{
+		judge(lane, now);
+		if ((!needs_us(lane) && !lane->watch.socket_ready) || !lock_try(&lane->lock))
+			continue;
+
+		uint64_t sent = lane->record->counters.value[COUNT_XMIT_PACKETS];
+
+		if (needs_us(lane))
+			lane_set_attention(lane, attention);
+		round.work += serve(lane);
+		round.answered |= sent != lane->record->counters.value[COUNT_XMIT_PACKETS];
+		round.program_busy |= lane->watch.stranded;
+		lane_unlock(lane);
+	}
+	return round;
+}
+
+static void sleep_for(struct progress *progress, nanos timeout)
+{
+	struct epoll_event events[16];
+	int milliseconds = timeout == NEVER ? -1 : (int)MIN(timeout / MILLISECOND, INT32_MAX);
+
+	/* epoll_wait() counts only milliseconds. */
+	if (timeout && !milliseconds && !sys_wait(progress->epoll_fd, POLLIN, timeout))
+		return;
+
+	int count = epoll_wait(progress->epoll_fd, events, ARRAY_SIZE(events), milliseconds);
+
+	progress->lost |= count < 0 && errno != EINTR;
+	for (int i = 0; i < count; i++) {
+		uint32_t source = events[i].data.u32;
+
+		if (source == SOURCE_AGENT)
+			progress->lost = true;
+		else if (source < MAX_LANES && load_acquire(progress->lane_mask) >> source & 1)
+			progress->lanes[source]->watch.socket_ready = true;
+	}
+}
+
+static void note_core(struct progress *progress)
+{
+	for_each_lane(lane, progress) if (needs_us(lane))
+		local_note_core(&lane->local, (uint32_t)sched_getcpu());
+}
+
+/* Returns whether more work came before the patience ran out. */
+static bool spin(struct progress *progress)
+{
+	nanos now = sys_now(), last_work = now, last_check = now;
+	bool paid = false, was_busy = false;
+
+	note_core(progress);
+	while (now - last_work < SPIN && !progress->lost) {
+		struct round round = serve_all(progress, now, ATTENTION_SERVED);
+
+		if (round.program_busy)
+			return false;
+		now = sys_now();
+		if (round.work) {
+			paid = true;
+			last_work = now;
+		}
+		/* Chasing a stream line by line slows its sender. Lagging lets both work in
+		 * batches. */
+		if (round.work && was_busy && !round.answered)
+			while ((now = sys_now()) - last_work < BATCHING_PAUSE)
+				cpu_relax();
+		was_busy = round.work || now - last_work < BATCHING_PAUSE / 4;
+		if (now - last_check > SPIN_CHECK_PERIOD) {
+			sleep_for(progress, 0);
+			note_core(progress);
+			last_check = now;
+		}
+	}
+	return paid;
+}
+
+/* Whether a core is free cannot be asked. A spin that brings no work says that it is not. */
+static void spin_if_it_pays(struct progress *progress)
+{
+	if (progress->spin_skips) {
+		progress->spin_skips--;
+		return;
+	}
+	progress->spin_misses =
+		spin(progress) ? 0 : MIN(progress->spin_misses + 1, MAX_SPIN_MISSES);
+	progress->spin_skips = (1U << progress->spin_misses) - 1;
+}
+
+/*
+ * Arms a lane whose lock is held, and looks again. Returns how long we may sleep. A sender that
+ * did not fence can slip past that look, so a long sleep needs a quiet nap before it.
+ */
+static nanos arm(struct lane *lane)
+{
+	struct lane_watch *watch = &lane->watch;
+	bool was_armed = load_relaxed(&lane->record->attention) == ATTENTION_ARMED;
+
+	lane_set_attention(lane, ATTENTION_ARMED);
+	if (serve(lane))
+		return 0;
+
+	nanos now = lane->engine.now;
+
+	if (!was_armed || watch->seen_activity != lane->activity)
+		watch->quiet_since = now;
+	watch->seen_activity = lane->activity;
+	lane->dormant = now - watch->quiet_since >= NAP && !watch->stranded;
+
+	nanos deadline = MIN(lane->engine.timers.next,
+			     lane->dormant ? local_deadline(&lane->local) : now + NAP);
+	if (!list_empty(&lane->engine.timers.fresh))
+		return 0;
+	return deadline == NEVER ? NEVER : deadline - MIN(deadline, now);
+}
+
+static bool lock_soon(struct lane *lane)
+{
+	bool taken = false;
+
+	atomic_add(&lane->lock.waiters, 1);
+	for (int try = 0; try < LOCK_TRIES && !taken; try++) {
+		taken = !load_relaxed(&lane->lock.held) && lock_grab(&lane->lock);
+		cpu_relax();
+	}
+	atomic_add(&lane->lock.waiters, -1);
+	return taken;
+}
+
+/* Returns how long we may sleep. Sets *blocked if a lane's lock could not be had. */
+static nanos prepare_to_sleep(struct progress *progress, bool *blocked)
+{
+	nanos timeout = NEVER;
+
+	for_each_lane(lane, progress)
+	{
+		nanos allowed = NAP;
+
+		if (needs_us(lane) || lane->watch.socket_ready ||
+		    load_relaxed(&lane->record->attention) != ATTENTION_POLLED) {
+			if (!lock_soon(lane)) {
+				*blocked = true;
+				continue;
+			}
+			if (needs_us(lane)) {
+				allowed = arm(lane);
+			} else {
+				lane->dormant = false;
+				lane_set_attention(lane, ATTENTION_POLLED);
+			}
+			lane_unlock(lane);
+		}
+		timeout = MIN(timeout, allowed);
+	}
+	return timeout;
+}
+
+static void *progress_main(void *argument)
+{
+	struct progress *progress = argument;
+
+	prctl(PR_SET_TIMERSLACK, MICROSECOND);
+	while (!progress->lost) {
+		bool blocked = false;
+
+		for_each_lane(lane, progress) lane->watch.stranded -= lane->watch.stranded > 0;
+
+		struct round round = serve_all(progress, sys_now(), ATTENTION_DROWSY);
+		if (round.work && !round.program_busy)
+			spin_if_it_pays(progress);
+
+		nanos timeout = prepare_to_sleep(progress, &blocked);
+		/* The lock's holder may be the thread that we preempted. */
+		if (blocked)
+			sys_sleep(BUSY_LOCK_NAP);
+		sleep_for(progress, blocked ? 0 : timeout);
+	}
+	progress->agent_lost();
+	return NULL;
+}
+
+int progress_start(struct progress *progress, int wake_fd, int agent_socket)
+{
+	/* Edge-triggered, so that the eventfd never has to be read. */
+	struct epoll_event wake = { .events = EPOLLIN | EPOLLET, .data.u32 = SOURCE_WAKE };
+	struct epoll_event hang_up = { .events = EPOLLRDHUP, .data.u32 = SOURCE_AGENT };
+	int fd = progress->epoll_fd = fd_private(epoll_create1(EPOLL_CLOEXEC));
+	bool ready = fd >= 0 && !epoll_ctl(fd, EPOLL_CTL_ADD, wake_fd, &wake) &&
+		     !epoll_ctl(fd, EPOLL_CTL_ADD, agent_socket, &hang_up);
+	int err = ready ? thread_start("urnic", progress_main, progress) : errno;
+
+	if (err)
+		fd_close(fd);
+	return err;
+}

@@ -1,0 +1,262 @@
+#include "host/interfaces.h"
+
+#include <ifaddrs.h>
+#include <infiniband/verbs.h>
+#include <net/if_arp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "base/lock.h"
+#include "base/sys.h"
+#include "host/routes.h"
+
+/* IPv6, UDP, the longest transport headers and the ICRC, as the kernel reckons them. */
+#define ROCE_OVERHEAD 96
+
+static bool ask_interface(const char *name, unsigned long question, struct ifreq *answer)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	memset(answer, 0, sizeof(*answer));
+	snprintf(answer->ifr_name, sizeof(answer->ifr_name), "%s", name);
+	bool ok = !ioctl(fd, question, answer);
+	fd_close(fd);
+	return ok;
+}
+
+bool interface_mac(const char *name, uint8_t mac[6])
+{
+	struct ifreq answer;
+
+	if (!ask_interface(name, SIOCGIFHWADDR, &answer) ||
+	    answer.ifr_hwaddr.sa_family != ARPHRD_ETHER)
+		return false;
+	memcpy(mac, answer.ifr_hwaddr.sa_data, 6);
+	return true;
+}
+
+static bool has_flags(const char *name, int flags)
+{
+	struct ifreq answer;
+
+	return ask_interface(name, SIOCGIFFLAGS, &answer) && (answer.ifr_flags & flags) == flags;
+}
+
+static uint8_t largest_mtu(const char *name)
+{
+	struct ifreq answer;
+	uint8_t mtu = IBV_MTU_4096;
+
+	if (ask_interface(name, SIOCGIFMTU, &answer))
+		while (mtu > IBV_MTU_256 && (128 << mtu) + ROCE_OVERHEAD > answer.ifr_mtu)
+			mtu--;
+	return mtu;
+}
+
+static bool read_address(const struct ifaddrs *address, struct gid_entry *entry)
+{
+	if (!address->ifa_addr || !(address->ifa_flags & IFF_UP) ||
+	    (address->ifa_addr->sa_family != AF_INET && address->ifa_addr->sa_family != AF_INET6))
+		return false;
+	memset(entry, 0, sizeof(*entry));
+	entry->gid = gid_from_socket((const void *)address->ifa_addr);
+	/* An IPv4 address may have a label, as in "eth0:1". */
+	memcpy(entry->ifname, address->ifa_name,
+	       MIN(strcspn(address->ifa_name, ":"), IF_NAMESIZE - 1));
+	entry->ifindex = if_nametoindex(entry->ifname);
+	return entry->ifindex;
+}
+
+#define UNLISTED UINT32_MAX
+#define RANK_LOOPBACK 100
+
+/* Lower ranks come first: IPv4, then routable IPv6, then link-local; and the main interface first.
+ */
+static uint32_t rank(const struct settings *settings, const struct gid_entry *entry,
+		     uint32_t main_ifindex)
+{
+	uint32_t kind = gid_is_ipv4(&entry->gid) ? 0 : IN6_IS_ADDR_LINKLOCAL(&entry->gid) ? 20 : 10;
+
+	for (uint32_t i = 0; i < settings->netdev_count; i++)
+		if (!strcmp(settings->netdevs[i], entry->ifname))
+			return kind + i;
+	if (settings->netdev_count)
+		return UNLISTED;
+	return gid_is_loopback(&entry->gid) ? RANK_LOOPBACK + kind
+					    : kind + (entry->ifindex != main_ifindex);
+}
+
+struct listing {
+	uint32_t count;
+	uint32_t ranks[MAX_GIDS];
+	struct gid_entry entries[MAX_GIDS];
+};
+
+static void insert_ranked(struct listing *listing, const struct gid_entry *entry, uint32_t its_rank)
+{
+	uint32_t at = listing->count;
+
+	while (at && listing->ranks[at - 1] > its_rank)
+		at--;
+	if (at == MAX_GIDS || its_rank == UNLISTED)
+		return;
+	listing->count = MIN(listing->count + 1, MAX_GIDS);
+	for (uint32_t i = listing->count - 1; i > at; i--) {
+		listing->ranks[i] = listing->ranks[i - 1];
+		listing->entries[i] = listing->entries[i - 1];
+	}
+	listing->ranks[at] = its_rank;
+	listing->entries[at] = *entry;
+}
+
+static void list_addresses(const struct settings *settings, struct listing *listing)
+{
+	uint32_t main_ifindex = settings->netdev_count ? 0 : route_default_interface();
+	struct ifaddrs *all = NULL;
+	struct gid_entry entry;
+
+	listing->count = 0;
+	if (!getifaddrs(&all)) {
+		for (const struct ifaddrs *address = all; address; address = address->ifa_next)
+			if (read_address(address, &entry))
+				insert_ranked(listing, &entry,
+					      rank(settings, &entry, main_ifindex));
+		freeifaddrs(all);
+	}
+	/* Loopback is a last resort: programs take the last GID, and libfabric skips it. */
+	while (listing->count && listing->ranks[0] < RANK_LOOPBACK &&
+	       listing->ranks[listing->count - 1] >= RANK_LOOPBACK)
+		listing->count--;
+	if (!listing->count && !settings->netdev_count)
+		insert_ranked(
+			listing,
+			&(struct gid_entry){ gid_from_ipv4((uint8_t[]){ 127, 0, 0, 1 }), 1, "lo" },
+			0);
+}
+
+bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE])
+{
+	for (uint32_t i = 0; i < settings->netdev_count; i++) {
+		const char *name = settings->netdevs[i];
+		struct settings alone = { .netdev_count = 1 };
+		struct listing listing;
+
+		memcpy(alone.netdevs[0], name, IF_NAMESIZE);
+		list_addresses(&alone, &listing);
+		if (!if_nametoindex(name))
+			snprintf(
+				problem, PROBLEM_SIZE,
+				"there is no interface '%s'; `ip link` lists those that --netdev can take",
+				name);
+		else if (!has_flags(name, IFF_UP))
+			snprintf(problem, PROBLEM_SIZE,
+				 "interface %s is down; bring it up with `ip link set %s up`", name,
+				 name);
+		else if (!listing.count)
+			snprintf(
+				problem, PROBLEM_SIZE,
+				"interface %s has no IP address; give it one with `ip address add`",
+				name);
+		else
+			continue;
+		return false;
+	}
+	return true;
+}
+
+/* The interface's EUI-64, or else a number that is the same throughout this namespace. */
+static uint64_t make_guid(const char *ifname)
+{
+	uint8_t mac[6];
+	char boot[40];
+	struct stat namespace = { 0 };
+	uint64_t guid = 0;
+
+	if (interface_mac(ifname, mac)) {
+		const uint8_t eui[] = { mac[0] ^ 2, mac[1], mac[2], 0xff,
+					0xfe,	    mac[3], mac[4], mac[5] };
+
+		memcpy(&guid, eui, sizeof(guid));
+		return be64toh(guid);
+	}
+	sys_read_file("/proc/sys/kernel/random/boot_id", boot, sizeof(boot));
+	stat("/proc/self/ns/net", &namespace);
+	guid = strtoull(boot, NULL, 16) << 32 ^ namespace.st_ino;
+	return next_random(&guid) >> 8 | 2ULL << 56;
+}
+
+static bool same_entry(const struct gid_entry *a, const struct gid_entry *b)
+{
+	return a->ifindex == b->ifindex && gid_equal(&a->gid, &b->gid);
+}
+
+static void merge_gids(struct view *view, struct listing *listing)
+{
+	for (struct gid_entry *entry = view->gids; entry < view->gids + MAX_GIDS; entry++) {
+		uint32_t i = 0;
+
+		while (i < listing->count &&
+		       !(entry->ifindex && same_entry(entry, &listing->entries[i])))
+			i++;
+		if (i < listing->count)
+			listing->entries[i].ifindex = 0;
+		else
+			memset(entry, 0, sizeof(*entry));
+	}
+	for (uint32_t i = 0, free = 0; i < listing->count; i++) {
+		if (!listing->entries[i].ifindex)
+			continue;
+		while (view->gids[free].ifindex)
+			free++;
+		view->gids[free] = listing->entries[i];
+	}
+}
+
+void interfaces_survey(const struct settings *settings, struct view *view)
+{
+	struct listing listing;
+
+	list_addresses(settings, &listing);
+	merge_gids(view, &listing);
+	memcpy(view->name, settings->name, sizeof(view->name));
+	view->guid = view->guid ?: make_guid(view->gids[0].ifname);
+	view->networked = settings->netdev_count;
+	view->active = !view->networked;
+	view->mtu = IBV_MTU_4096;
+	for (uint32_t i = 0; i < settings->netdev_count; i++) {
+		uint8_t mtu = largest_mtu(settings->netdevs[i]);
+
+		view->active |= has_flags(settings->netdevs[i], IFF_UP);
+		view->mtu = MIN(view->mtu, mtu);
+	}
+}
+
+/* The lock is never held during a survey, which allocates. */
+static struct lock own_view_lock;
+static struct view own_view;
+
+void view_get(struct view *view, bool refresh)
+{
+	lock_take(&own_view_lock);
+	memcpy(view, &own_view, sizeof(*view));
+	lock_release(&own_view_lock);
+	if (view->guid && !refresh)
+		return;
+
+	interfaces_survey(settings_get(), view);
+	lock_take(&own_view_lock);
+	memcpy(&own_view, view, sizeof(*view));
+	lock_release(&own_view_lock);
+}
+
+bool view_get_gid(unsigned int index, struct gid_entry *entry)
+{
+	if (index >= MAX_GIDS)
+		return false;
+	lock_take(&own_view_lock);
+	*entry = own_view.gids[index];
+	lock_release(&own_view_lock);
+	return true;
+}

@@ -1,0 +1,18 @@
+/* The host's interfaces and addresses, and the view of the device that follows from them. */
+#pragma once
+
+#include "control/view.h"
+
+/* Returns false, with a line for the user, unless each --netdev exists, is up and has an address.
+ */
+bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE]);
+
+/* Brings a view, zeroed at first, up to date. A GID keeps its index for as long as it exists. */
+void interfaces_survey(const struct settings *settings, struct view *view);
+
+/* Copies this process's view; `refresh` asks the kernel first. The settings must be valid. */
+void view_get(struct view *view, bool refresh);
+bool view_get_gid(unsigned int index, struct gid_entry *entry);
+
+/* Returns false if the interface has no Ethernet address. */
+bool interface_mac(const char *name, uint8_t mac[6]);

@@ -1,0 +1,26 @@
+/* The kernel's routes and neighbours, and the way that a packet takes from them. */
+#pragma once
+
+#include "base/route.h"
+#include "control/view.h"
+
+struct host_route {
+	bool local; /* the destination is this host */
+	uint32_t ifindex;
+	struct in6_addr source, next_hop;
+};
+
+/* `ifindex` may be 0 for any. Returns 0 or an errno. */
+int route_lookup(const struct in6_addr *destination, uint32_t ifindex, struct host_route *route);
+
+/* The interface of the default route, or 0. */
+uint32_t route_default_interface(void);
+
+/* Returns false if the neighbour table has no usable entry. */
+bool neighbour_lookup(const struct in6_addr *address, uint32_t ifindex, uint8_t mac[6]);
+
+/*
+ * Chooses the link and the interface for a route whose `dgid` is set, and which leaves from a GID
+ * of the view. Returns 0 or an errno.
+ */
+int route_resolve(const struct view *view, unsigned int gid_index, struct route *route);

@@ -1,0 +1,214 @@
+#include "host/sysfs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/sys.h"
+#include "host/identity.h"
+
+#define PATH_SIZE 256
+#define PARENT "devices/virtual/urnic/function0"
+
+/* Writes below one directory, and remembers the first error. */
+struct writer {
+	int root_fd;
+	int err;
+	char directory[PATH_SIZE];
+};
+
+#define formatted(size, ...) format_into((char[size]){ 0 }, size, __VA_ARGS__)
+
+static PRINTF(3) const char *format_into(char *text, size_t size, const char *pattern, ...)
+{
+	va_list args;
+
+	va_start(args, pattern);
+	vsnprintf(text, size, pattern, args);
+	va_end(args);
+	return text;
+}
+
+#define enter(writer, ...) format_into((writer)->directory, PATH_SIZE, __VA_ARGS__)
+
+static void make_parents(struct writer *writer, const char *path)
+{
+	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
+		mkdirat(writer->root_fd, formatted(PATH_SIZE, "%.*s", (int)(slash - path), path),
+			0700);
+}
+
+static void note(struct writer *writer, bool failed)
+{
+	if (failed && !writer->err)
+		writer->err = errno;
+}
+
+/* Overwrites in place, so that a reader never finds the file missing or empty. */
+static void put_text(struct writer *writer, const char *name, const char *text)
+{
+	const char *path = formatted(PATH_SIZE, "%s/%s", writer->directory, name);
+	const char *line = formatted(PATH_SIZE, "%s\n", text);
+	int fd = openat(writer->root_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+	if (fd < 0 && errno == ENOENT) {
+		make_parents(writer, path);
+		fd = openat(writer->root_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	}
+	note(writer,
+	     fd < 0 || sys_write(fd, line, strlen(line)) < 0 || ftruncate(fd, (off_t)strlen(line)));
+	fd_close(fd);
+}
+
+#define put(writer, name, ...) put_text(writer, name, formatted(PATH_SIZE, __VA_ARGS__))
+
+static void put_link(struct writer *writer, const char *name, const char *target)
+{
+	const char *path = formatted(PATH_SIZE, "%s/%s", writer->directory, name);
+
+	make_parents(writer, path);
+	note(writer, symlinkat(target, writer->root_fd, path) && errno != EEXIST);
+}
+
+static void put_groups(struct writer *writer, const char *name, const uint8_t *bytes, size_t size)
+{
+	char text[48];
+
+	for (size_t i = 0; i < size / 2; i++)
+		snprintf(text + 5 * i, 6, "%02x%02x:", bytes[2 * i], bytes[2 * i + 1]);
+	put(writer, name, "%.*s", (int)(size / 2 * 5 - 1), text);
+}
+
+/* Enters a device's directory in a class, and links it as the kernel does. */
+static void add_to_class(struct writer *writer, const char *class, const char *name)
+{
+	enter(writer, "sys/class/%s", class);
+	put_link(writer, name, formatted(PATH_SIZE, "../../" PARENT "/%s/%s", class, name));
+	enter(writer, "sys/" PARENT "/%s/%s", class, name);
+	put_link(writer, "device", "../..");
+	put_link(writer, "subsystem", formatted(PATH_SIZE, "../../../../../../class/%s", class));
+}
+
+static void enter_port(struct writer *writer, const struct view *view)
+{
+	enter(writer, "sys/" PARENT "/infiniband/%s0/ports/1", view->name);
+}
+
+static void put_port(struct writer *writer, const struct view *view)
+{
+	enter_port(writer, view);
+	put(writer, "cap_mask", "0x%08x", PORT_CAPABILITIES);
+	put_text(writer, "lid", "0x0");
+	put_text(writer, "lid_mask_count", "0");
+	put_text(writer, "link_layer", "Ethernet");
+	put_text(writer, "phys_state", view->active ? "5: LinkUp" : "3: Disabled");
+	put_text(writer, "pkeys/0", "0xffff");
+	put_text(writer, "rate", PORT_RATE_TEXT);
+	put_text(writer, "sm_lid", "0x0");
+	put_text(writer, "sm_sl", "0");
+	put_text(writer, "state", view->active ? "4: ACTIVE" : "1: DOWN");
+	for (int i = 0; i < MAX_GIDS; i++) {
+		const struct gid_entry *entry = &view->gids[i];
+
+		put_groups(writer, formatted(32, "gids/%d", i), entry->gid.s6_addr,
+			   sizeof(entry->gid));
+		if (!entry->ifindex)
+			continue;
+		put_text(writer, formatted(32, "gid_attrs/types/%d", i), "RoCE v2");
+		put_text(writer, formatted(32, "gid_attrs/ndevs/%d", i), entry->ifname);
+	}
+}
+
+static void put_device(struct writer *writer, const struct view *view, const char *name)
+{
+	uint64_t guid = htobe64(view->guid);
+
+	add_to_class(writer, "infiniband", name);
+	put_text(writer, "board_id", "urnic");
+	put_text(writer, "fw_ver", FIRMWARE_VERSION);
+	put_text(writer, "hca_type", "urnic");
+	put_text(writer, "hw_rev", "0");
+	put_text(writer, "node_desc", "urnic");
+	put_groups(writer, "node_guid", (const uint8_t *)&guid, sizeof(guid));
+	put_groups(writer, "sys_image_guid", (const uint8_t *)&guid, sizeof(guid));
+	put_text(writer, "node_type", "1: CA");
+	put(writer, "uevent", "NAME=%s", name);
+	put_port(writer, view);
+
+	enter(writer, "sys/" PARENT);
+	put_text(writer, "numa_node", "-1");
+	if (view->gids[0].ifindex)
+		put_link(writer, formatted(32, "net/%s", view->gids[0].ifname),
+			 formatted(64, "/sys/class/net/%s", view->gids[0].ifname));
+}
+
+/* Programs only check that these are character devices: the shim answers for those that they use.
+ */
+static void put_node(struct writer *writer, const char *name, int major, int minor, int abi_version)
+{
+	put(writer, "abi_version", "%d", abi_version);
+	put(writer, "dev", "%d:%d", major, minor);
+	put(writer, "uevent", "MAJOR=%d\nMINOR=%d\nDEVNAME=infiniband/%s", major, minor, name);
+	enter(writer, "dev/infiniband");
+	put_link(writer, name, "/dev/null");
+}
+
+int sysfs_build(int root_fd, const struct view *view)
+{
+	struct writer writer = { .root_fd = root_fd };
+	const char *name = formatted(64, "%s0", view->name);
+
+	put_device(&writer, view, name);
+
+	add_to_class(&writer, "infiniband_verbs", "uverbs0");
+	put_text(&writer, "ibdev", name);
+	put_node(&writer, "uverbs0", 231, 192, 1);
+	enter(&writer, "sys/class/infiniband_verbs");
+	put_text(&writer, "abi_version", "6");
+
+	add_to_class(&writer, "misc", "rdma_cm");
+	put_node(&writer, "rdma_cm", RDMA_CM_MAJOR, RDMA_CM_MINOR, 4);
+	return writer.err;
+}
+
+int sysfs_write_counters(int root_fd, const struct view *view, const struct counters *counters)
+{
+	static const char *const paths[COUNTERS] = {
+#define X(name, path) path,
+		FOR_EACH_COUNTER(X)
+#undef X
+	};
+	struct writer writer = { .root_fd = root_fd };
+
+	enter_port(&writer, view);
+	for (int i = 0; i < COUNTERS; i++) {
+		/* InfiniBand counts data in words of 4 bytes. */
+		bool in_words = i == COUNT_XMIT_BYTES || i == COUNT_RCV_BYTES;
+
+		put(&writer, paths[i], "%" PRIu64, counters->value[i] / (in_words ? 4 : 1));
+	}
+	return writer.err;
+}
+
+bool sysfs_covers(const char *path)
+{
+	static const char *const prefixes[] = {
+		"/sys/class/infiniband",      "/sys/class/infiniband_verbs",
+		"/sys/class/infiniband_mad",  "/sys/class/misc/rdma_cm",
+		"/sys/devices/virtual/urnic", "/dev/infiniband",
+	};
+
+	if (!path || path[0] != '/' || (path[1] != 's' && path[1] != 'd'))
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
+		size_t length = strlen(prefixes[i]);
+
+		if (!strncmp(path, prefixes[i], length) && (!path[length] || path[length] == '/'))
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,141 @@
+#include "verbs/ah.h"
+
+#include "host/interfaces.h"
+#include "host/routes.h"
+#include "wire/network.h"
+
+#define MAX_SL 15
+#define REPLY_HOP_LIMIT 0xff
+#define NO_VLAN 0xffff
+
+int ah_resolve(const struct ibv_ah_attr *attr, struct route *route)
+{
+	struct view view;
+
+	if (attr->port_num != 1 || attr->sl > MAX_SL)
+		return refuse(
+			EINVAL,
+			"address refused: its port_num is %u and its sl %u; they must be 1, and at most 15",
+			attr->port_num, attr->sl);
+	if (!attr->is_global)
+		return refuse(
+			EINVAL,
+			"address refused: RoCE needs a GRH; set is_global, and grh.dgid to the peer's GID");
+
+	*route = (struct route){
+		.dgid = gid_from_bytes(&attr->grh.dgid),
+		.flow_label = attr->grh.flow_label & IB_GRH_FLOWLABEL_MASK,
+		.traffic_class = attr->grh.traffic_class,
+		.hop_limit = attr->grh.hop_limit,
+		.sl = attr->sl,
+	};
+	view_get(&view, false);
+	return route_resolve(&view, attr->grh.sgid_index, route);
+}
+
+static int destroy_ah(struct object *object)
+{
+	struct ah *ah = container_of(object, struct ah, object);
+
+	object_release(&to_pd(ah->ibv.pd)->object);
+	object_free(object, ah);
+	return 0;
+}
+
+EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct route route;
+	int err = ah_resolve(attr, &route);
+	struct ah *ah =
+		err ? null_with(err) : OBJECT_NEW(pd->context, OBJECT_AH, struct ah, destroy_ah);
+
+	if (!ah)
+		return NULL;
+	ah->ibv = (struct ibv_ah){ pd->context, pd, object_handle() };
+	ah->route = route;
+	object_use(&to_pd(pd)->object);
+	return &ah->ibv;
+}
+
+EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
+{
+	return destroy_ah(&container_of(ah, struct ah, ibv)->object);
+}
+
+/* A datagram may have come to a group, or to an address of this host that the table lacks. */
+static int reply_gid_index(const struct route *received)
+{
+	struct view view;
+
+	view_get(&view, false);
+	int index = view_find_gid(&view, &received->dgid);
+	return index >= 0 ? index : view_find_family(&view, &received->sgid);
+}
+
+EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
+			       struct ibv_grh *grh, struct ibv_ah_attr *attr)
+{
+	struct route received;
+
+	(void)context;
+	*attr = (struct ibv_ah_attr){ .dlid = wc->slid,
+				      .src_path_bits = wc->dlid_path_bits,
+				      .port_num = port_num };
+	if (!(wc->wc_flags & IBV_WC_GRH))
+		return 0;
+	if (!network_parse_grh(&received, (const uint8_t *)grh))
+		return minus_one_with(refuse(EPROTONOSUPPORT,
+					     "init_ah_from_wc refused: the 40 bytes are no GRH"));
+
+	int index = reply_gid_index(&received);
+	if (index < 0)
+		return minus_one_with(refuse(ENOENT, "init_ah_from_wc refused: no GID can reach %s",
+					     gid_text(&received.sgid)));
+
+	attr->is_global = 1;
+	attr->grh = (struct ibv_global_route){ .flow_label = received.flow_label,
+					       .sgid_index = (uint8_t)index,
+					       .hop_limit = REPLY_HOP_LIMIT,
+					       .traffic_class = received.traffic_class };
+	/* A mark of congestion is not to be echoed. */
+	if ((received.traffic_class & ECN_MASK) == ECN_CONGESTED)
+		attr->grh.traffic_class &= ~1U;
+	memcpy(&attr->grh.dgid, &received.sgid, sizeof(attr->grh.dgid));
+	return 0;
+}
+
+EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,
+					    struct ibv_grh *grh, uint8_t port_num)
+{
+	struct ibv_ah_attr attr;
+
+	return ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &attr)
+		       ? NULL
+		       : ibv_create_ah(pd, &attr);
+}
+
+EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
+				       uint8_t mac[ETHERNET_LL_SIZE], uint16_t *vid)
+{
+	struct host_route way;
+	struct gid_entry source;
+	struct route route;
+	int err = ah_resolve(attr, &route);
+
+	(void)context;
+	if (err)
+		return -verb_result(err);
+	if (vid)
+		*vid = NO_VLAN;
+	memset(mac, 0, ETHERNET_LL_SIZE);
+	view_get_gid(attr->grh.sgid_index, &source);
+	if (route.link == LINK_LOCAL)
+		interface_mac(source.ifname, mac);
+	else if (route_lookup(&route.dgid, route.ifindex, &way) ||
+		 !neighbour_lookup(&way.next_hop, route.ifindex, mac))
+		return -verb_result(
+			refuse(EHOSTUNREACH,
+			       "resolve_eth_l2_from_gid refused: %s is not in the neighbour table",
+			       gid_text(&route.dgid)));
+	return 0;
+}

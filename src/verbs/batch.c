@@ -1,0 +1,315 @@
+/* ibv_wr_*(): builds WQEs past the queue's head, and publishes all of them or none. */
+#include <infiniband/urnicdv.h>
+
+#include "verbs/mr.h"
+#include "verbs/ops.h"
+#include "verbs/send.h"
+
+#define of_ex(handle) container_of(handle, struct verbs_qp, ex)
+#define MIN_PAGE_SIZE 512
+
+static void note(struct verbs_qp *qp, int err)
+{
+	if (unlikely(err) && !qp->batch.err) {
+		qp->batch.err = err;
+		qp->batch.wqe = NULL;
+	}
+}
+
+static void finish_request(struct verbs_qp *qp)
+{
+	struct batch *batch = &qp->batch;
+
+	if (batch->wqe && unlikely(batch->needs_data || batch->needs_address))
+		note(qp, deny_send(qp, EINVAL, "%s was given no %s", send_ops[batch->wqe->op].name,
+				   batch->needs_data ? "data" : "address"));
+}
+
+/* Returns NULL once the batch has failed. */
+static struct send_wqe *begin(struct ibv_qp_ex *ex, enum wqe_op op)
+{
+	struct verbs_qp *qp = of_ex(ex);
+	struct batch *batch = &qp->batch;
+
+	finish_request(qp);
+	if (unlikely(send_ops[op].ex_flag & ~qp->send_ops_flags))
+		note(qp,
+		     deny_send(qp, EOPNOTSUPP, "the QP was created without %s in send_ops_flags",
+			       send_ops[op].name));
+	if (batch->err)
+		return NULL;
+	note(qp, send_begin(qp, batch->count++, op, ex->wr_id, ex->wr_flags, &batch->wqe));
+	batch->needs_data = op < WQE_ATOMIC_WRITE;
+	batch->needs_address = qp->engine.service == SERVICE_UD;
+	return batch->wqe;
+}
+
+static void begin_with(struct ibv_qp_ex *ex, enum wqe_op op, uint32_t imm, uint32_t rkey,
+		       uint64_t va)
+{
+	struct send_wqe *wqe = begin(ex, op);
+
+	if (wqe) {
+		wqe->imm = imm;
+		send_set_remote(wqe, rkey, va);
+	}
+}
+
+static struct send_wqe *begin_atomic(struct ibv_qp_ex *ex, enum wqe_op op, uint32_t rkey,
+				     uint64_t va, uint64_t swap_add, uint64_t compare)
+{
+	struct send_wqe *wqe = begin(ex, op);
+
+	if (wqe)
+		send_set_atomic(wqe, rkey, va, swap_add, compare);
+	return wqe;
+}
+
+static void wr_send(struct ibv_qp_ex *ex)
+{
+	begin_with(ex, WQE_SEND, 0, 0, 0);
+}
+
+static void wr_send_imm(struct ibv_qp_ex *ex, __be32 imm)
+{
+	begin_with(ex, WQE_SEND_IMM, be32toh(imm), 0, 0);
+}
+
+static void wr_send_inv(struct ibv_qp_ex *ex, uint32_t key)
+{
+	begin_with(ex, WQE_SEND_INV, key, 0, 0);
+}
+
+static void wr_local_inv(struct ibv_qp_ex *ex, uint32_t key)
+{
+	begin_with(ex, WQE_INVALIDATE, key, 0, 0);
+}
+
+static void wr_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t va)
+{
+	begin_with(ex, WQE_WRITE, 0, rkey, va);
+}
+
+static void wr_write_imm(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t va, __be32 imm)
+{
+	begin_with(ex, WQE_WRITE_IMM, be32toh(imm), rkey, va);
+}
+
+static void wr_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t va)
+{
+	begin_with(ex, WQE_READ, 0, rkey, va);
+}
+
+static void wr_compare_swap(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t va, uint64_t compare,
+			    uint64_t swap)
+{
+	begin_atomic(ex, WQE_COMPARE_SWAP, rkey, va, swap, compare);
+}
+
+static void wr_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t va, uint64_t add)
+{
+	begin_atomic(ex, WQE_FETCH_ADD, rkey, va, add, 0);
+}
+
+static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t va, const void *value)
+{
+	uint64_t word;
+
+	memcpy(&word, value, sizeof(word));
+	struct send_wqe *wqe = begin_atomic(ex, WQE_ATOMIC_WRITE, rkey, va, word, 0);
+	if (wqe)
+		wqe->length = sizeof(word);
+}
+
+static void set_masks(struct send_wqe *wqe, uint64_t swap_mask, uint64_t compare_mask)
+{
+	if (wqe) {
+		wqe->flags |= WQE_MASKED;
+		wqe->remote.swap_mask = swap_mask;
+		wqe->remote.compare_mask = compare_mask;
+	}
+}
+
+EXPORT void urnicdv_wr_masked_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr,
+				      uint64_t compare, uint64_t compare_mask, uint64_t swap,
+				      uint64_t swap_mask)
+{
+	set_masks(begin_atomic(ex, WQE_COMPARE_SWAP, rkey, remote_addr, swap, compare), swap_mask,
+		  compare_mask);
+}
+
+EXPORT void urnicdv_wr_masked_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr,
+					uint64_t add, uint64_t boundaries)
+{
+	set_masks(begin_atomic(ex, WQE_FETCH_ADD, rkey, remote_addr, add, 0), boundaries, 0);
+}
+
+static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
+		       const struct ibv_mw_bind_info *info)
+{
+	struct send_wqe *wqe = begin(ex, WQE_BIND);
+
+	if (wqe)
+		note(of_ex(ex), send_set_bind(of_ex(ex), wqe, mw, IBV_MW_TYPE_2, rkey, info));
+}
+
+static int check_fast_reg(const struct verbs_qp *qp, struct ibv_mr *mr,
+			  const struct urnicdv_fast_reg *reg)
+{
+	uint64_t room = (uint64_t)reg->page_count * reg->page_size;
+
+	if (to_mr(mr)->region.kind != REGION_FAST || (reg->key ^ mr->rkey) > KEY_TAG_MASK)
+		return deny_send(qp, EINVAL,
+				 "key %#x is not of a region from urnicdv_alloc_fast_mr()",
+				 reg->key);
+	if (reg->page_size < MIN_PAGE_SIZE || reg->page_size & (reg->page_size - 1) ||
+	    reg->page_count > to_mr(mr)->region.max_pages)
+		return deny_send(qp, EINVAL, "the region cannot take %u pages of %u bytes",
+				 reg->page_count, reg->page_size);
+	if (!reg->length || reg->length > room || reg->iova % reg->page_size > room - reg->length ||
+	    reg->iova + (reg->length - 1) < reg->iova)
+		return deny_send(qp, EINVAL, "the registration's length does not fit its pages");
+	if (reg->access & (IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
+			   IBV_ACCESS_HUGETLB))
+		return deny_send(qp, EINVAL,
+				 "a fast registration takes only local and remote rights");
+	return mr_check_access(reg->access);
+}
+
+EXPORT void urnicdv_wr_reg_mr(struct ibv_qp_ex *ex, struct ibv_mr *mr,
+			      const struct urnicdv_fast_reg *reg)
+{
+	note(of_ex(ex), check_fast_reg(of_ex(ex), mr, reg));
+
+	struct send_wqe *wqe = begin(ex, WQE_REGISTER);
+	if (wqe)
+		wqe->bind =
+			(struct wqe_bind){ .key = reg->key,
+					   .access = reg->access,
+					   .page_count = reg->page_count,
+					   .iova = reg->iova,
+					   .length = reg->length,
+					   .pages = reg->pages,
+					   .page_shift = (uint8_t)__builtin_ctz(reg->page_size) };
+}
+
+/* Takes up one of the current request's needs. Returns NULL if it has no such need. */
+static struct send_wqe *supply(struct verbs_qp *qp, bool *need)
+{
+	if (unlikely(!qp->batch.wqe || !*need) && !qp->batch.err)
+		note(qp, deny_send(qp, EINVAL,
+				   "an ibv_wr_set_*() call follows no request that needs it"));
+	*need = false;
+	return qp->batch.wqe;
+}
+
+static void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *list)
+{
+	struct verbs_qp *qp = of_ex(ex);
+	struct send_wqe *wqe = supply(qp, &qp->batch.needs_data);
+
+	if (wqe)
+		note(qp, send_set_list(qp, wqe, list, count));
+}
+
+static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t addr, uint32_t length)
+{
+	wr_set_sge_list(ex, 1, &(struct ibv_sge){ addr, length, lkey });
+}
+
+static void wr_set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_data_buf *list)
+{
+	struct verbs_qp *qp = of_ex(ex);
+
+	supply(qp, &qp->batch.needs_data);
+	for (size_t i = 0; i < count && qp->batch.wqe; i++)
+		note(qp, send_add_inline(qp, qp->batch.wqe, list[i].addr, list[i].length));
+}
+
+static void wr_set_inline(struct ibv_qp_ex *ex, void *addr, size_t length)
+{
+	wr_set_inline_list(ex, 1, &(struct ibv_data_buf){ addr, length });
+}
+
+static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+{
+	struct verbs_qp *qp = of_ex(ex);
+	struct send_wqe *wqe = supply(qp, &qp->batch.needs_address);
+
+	if (wqe)
+		note(qp, send_set_datagram(qp, wqe, ah, qpn, qkey));
+}
+
+static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)
+{
+	(void)header;
+	(void)header_size;
+	(void)mss;
+	note(of_ex(ex), deny_send(of_ex(ex), EOPNOTSUPP, "TSO is not supported"));
+}
+
+static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
+{
+	(void)srqn;
+	note(of_ex(ex), deny_send(of_ex(ex), EOPNOTSUPP, "XRC is not supported"));
+}
+
+static void wr_start(struct ibv_qp_ex *ex)
+{
+	struct verbs_qp *qp = of_ex(ex);
+
+	if (qp->locks_batches)
+		lock_take(&qp->batch.lock);
+	qp->batch.count = 0;
+	qp->batch.err = 0;
+	qp->batch.wqe = NULL;
+}
+
+static void wr_abort(struct ibv_qp_ex *ex)
+{
+	struct verbs_qp *qp = of_ex(ex);
+
+	if (qp->locks_batches)
+		lock_release(&qp->batch.lock);
+}
+
+static int wr_complete(struct ibv_qp_ex *ex)
+{
+	struct verbs_qp *qp = of_ex(ex);
+
+	finish_request(qp);
+	lane_lock(qp->lane);
+	int err = qp->batch.err ?: send_check_state(qp);
+	if (!err) {
+		qp->engine.sq.head += qp->batch.count;
+		lane_doorbell(qp->lane, &qp->engine);
+	}
+	lane_unlock(qp->lane);
+	wr_abort(ex);
+	return err;
+}
+
+void batch_set_qp_ops(struct ibv_qp_ex *qp)
+{
+	qp->wr_atomic_cmp_swp = wr_compare_swap;
+	qp->wr_atomic_fetch_add = wr_fetch_add;
+	qp->wr_atomic_write = wr_atomic_write;
+	qp->wr_bind_mw = wr_bind_mw;
+	qp->wr_local_inv = wr_local_inv;
+	qp->wr_rdma_read = wr_read;
+	qp->wr_rdma_write = wr_write;
+	qp->wr_rdma_write_imm = wr_write_imm;
+	qp->wr_send = wr_send;
+	qp->wr_send_imm = wr_send_imm;
+	qp->wr_send_inv = wr_send_inv;
+	qp->wr_send_tso = wr_send_tso;
+	qp->wr_set_ud_addr = wr_set_ud_addr;
+	qp->wr_set_xrc_srqn = wr_set_xrc_srqn;
+	qp->wr_set_inline_data = wr_set_inline;
+	qp->wr_set_inline_data_list = wr_set_inline_list;
+	qp->wr_set_sge = wr_set_sge;
+	qp->wr_set_sge_list = wr_set_sge_list;
+	qp->wr_start = wr_start;
+	qp->wr_complete = wr_complete;
+	qp->wr_abort = wr_abort;
+}

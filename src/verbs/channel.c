@@ -1,0 +1,91 @@
+/* Completion channels and asynchronous events. */
+#include <stdlib.h>
+
+#include "verbs/objects.h"
+
+#define to_channel(handle) container_of(handle, struct channel, ibv)
+
+/* Returns NULL with errno. */
+static struct event *take_event(struct event_queue *queue, const lane_set *lanes)
+{
+	struct event *event;
+	int err = 0;
+
+	while (!(event = event_try_take(queue)) && !err) {
+		if (lanes)
+			card_hand_over(load_relaxed(lanes));
+		err = event_wait(queue);
+	}
+	return event ?: null_with(err);
+}
+
+EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+	struct channel *channel = calloc(1, sizeof(*channel));
+	int err = channel ? event_queue_init(&channel->events) : ENOMEM;
+
+	if (err) {
+		free(channel);
+		return null_with(err);
+	}
+	channel->ibv = (struct ibv_comp_channel){ context, channel->events.fd, 0 };
+	return &channel->ibv;
+}
+
+EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
+{
+	if (load_acquire(&channel->refcnt))
+		return verb_result(
+			refuse(EBUSY, "destroy_comp_channel refused: a CQ still uses it"));
+	event_queue_destroy(&to_channel(channel)->events);
+	free(to_channel(channel));
+	return 0;
+}
+
+EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+	struct event *event = take_event(&to_channel(channel)->events, &to_channel(channel)->lanes);
+
+	if (!event)
+		return -1;
+	*cq = &((struct verbs_cq *)event->object)->ibv;
+	*cq_context = (*cq)->cq_context;
+	return 0;
+}
+
+EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
+{
+	if (cq->channel)
+		event_acknowledge(&to_channel(cq->channel)->events, &to_cq(cq)->completion,
+				  nevents);
+}
+
+EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *result)
+{
+	struct event *event = take_event(&to_context(context)->async, NULL);
+
+	if (!event)
+		return -1;
+	*result =
+		(struct ibv_async_event){ .element.qp = event->object, .event_type = event->type };
+	if (!event->object && event->type != IBV_EVENT_DEVICE_FATAL)
+		result->element.port_num = 1;
+	return 0;
+}
+
+static void acknowledge(struct ibv_context *context, struct event *event)
+{
+	event_acknowledge(&to_context(context)->async, event, 1);
+}
+
+EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	if (event->event_type == IBV_EVENT_CQ_ERR)
+		acknowledge(event->element.cq->context, &to_cq(event->element.cq)->overrun);
+	if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
+		acknowledge(event->element.srq->context, &to_srq(event->element.srq)->limit);
+	for (int i = 0; i < QP_EVENTS; i++)
+		if (event->event_type == qp_event_types[i])
+			acknowledge(event->element.qp->context,
+				    &to_qp(event->element.qp)->events[i]);
+}

@@ -1,0 +1,167 @@
+/* Creating, resizing and destroying CQs. */
+#include "verbs/ops.h"
+
+#define TIMESTAMPS \
+	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+#define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
+
+static struct channel *channel_of(const struct verbs_cq *cq)
+{
+	return cq->ibv.channel ? container_of(cq->ibv.channel, struct channel, ibv) : NULL;
+}
+
+static void notify(struct cq *ring, enum cq_event event)
+{
+	struct verbs_cq *cq = container_of(ring, struct verbs_cq, ring);
+
+	if (event == CQ_EVENT_OVERRUN)
+		event_raise(&cq->object.context->async, &cq->overrun);
+	else if (channel_of(cq))
+		event_raise(&channel_of(cq)->events, &cq->completion);
+}
+
+static int destroy_cq(struct object *object)
+{
+	struct verbs_cq *cq = container_of(object, struct verbs_cq, object);
+	int err = object_check_unused(object);
+
+	if (err)
+		return err;
+	object_retire_event(object, &object->context->async, &cq->overrun);
+	if (channel_of(cq)) {
+		object_retire_event(object, &channel_of(cq)->events, &cq->completion);
+		atomic_add(&cq->ibv.channel->refcnt, -1);
+	}
+	buffer_free(&cq->buffer);
+	if (cq->parent_domain)
+		object_release(&cq->parent_domain->object);
+	object_free(object, cq);
+	return 0;
+}
+
+static int check_size(int64_t cqe)
+{
+	return cqe >= 1 && cqe <= MAX_CQE ? 0
+					  : refuse(EINVAL, "CQ size refused: %lld is not 1 to %d",
+						   (long long)cqe, MAX_CQE);
+}
+
+static uint32_t capacity_for(uint32_t cqe)
+{
+	return round_up_pow2(cqe + 1) - 1;
+}
+
+static bool allocate_ring(struct buffer *buffer, struct pd *parent_domain, uint32_t capacity)
+{
+	return buffer_allocate(buffer, parent_domain, OBJECT_CQ,
+			       ((size_t)capacity + 1) * sizeof(struct cqe));
+}
+
+static int check_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
+{
+	if (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
+		return refuse(EINVAL, "create_cq refused: unknown comp_mask");
+	if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS) ||
+	    (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && attr->flags & ~KNOWN_FLAGS))
+		return refuse(EOPNOTSUPP,
+			      "create_cq refused: one of its wc_flags or flags is not supported");
+	if (attr->comp_vector >= MAX_COMP_VECTORS)
+		return refuse(EINVAL, "create_cq refused: there is no completion vector %d",
+			      (int)attr->comp_vector);
+	if (attr->channel && attr->channel->context != context)
+		return refuse(EINVAL, "create_cq refused: the channel is of another context");
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
+	    (!attr->parent_domain ||
+	     to_pd(attr->parent_domain)->object.kind != OBJECT_PARENT_DOMAIN))
+		return refuse(EINVAL, "create_cq refused: its parent_domain is none");
+	return check_size((int32_t)attr->cqe);
+}
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	int err = check_create(context, attr);
+	struct verbs_cq *cq =
+		err ? null_with(err) : OBJECT_NEW(context, OBJECT_CQ, struct verbs_cq, destroy_cq);
+
+	if (!cq)
+		return NULL;
+
+	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+
+	cq->parent_domain =
+		attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? to_pd(attr->parent_domain) : NULL;
+	if (!allocate_ring(&cq->buffer, cq->parent_domain, capacity_for(attr->cqe))) {
+		object_free(&cq->object, cq);
+		return NULL;
+	}
+	cq->ring = (struct cq){
+		.entries = cq->buffer.memory,
+		.capacity = capacity_for(attr->cqe),
+		.timestamps = attr->wc_flags & TIMESTAMPS,
+		.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
+		.notify = notify,
+	};
+	cq->ibv = (struct ibv_cq){ context,
+				   attr->channel,
+				   attr->cq_context,
+				   object_handle(),
+				   (int)cq->ring.capacity,
+				   PTHREAD_MUTEX_INITIALIZER,
+				   PTHREAD_COND_INITIALIZER,
+				   0,
+				   0 };
+	cq->single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED ||
+			      (cq->parent_domain && cq->parent_domain->td);
+	event_init(&cq->completion, 0, cq);
+	event_init(&cq->overrun, IBV_EVENT_CQ_ERR, &cq->ibv);
+	poll_set_cq_ops(&cq->ex);
+	if (cq->parent_domain)
+		object_use(&cq->parent_domain->object);
+	if (attr->channel)
+		atomic_add(&attr->channel->refcnt, 1);
+	return &cq->ex;
+}
+
+EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+				    struct ibv_comp_channel *channel, int comp_vector)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = (uint32_t)cqe,
+					    .cq_context = cq_context,
+					    .channel = channel,
+					    .comp_vector = (uint32_t)comp_vector };
+
+	return ibv_cq_ex_to_cq(create_cq_ex(context, &attr));
+}
+
+EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
+{
+	struct verbs_cq *cq = to_cq(ibv);
+	struct buffer buffer;
+
+	if (check_size(cqe))
+		return verb_result(EINVAL);
+
+	uint32_t capacity = capacity_for((uint32_t)cqe);
+
+	if (!allocate_ring(&buffer, cq->parent_domain, capacity))
+		return ENOMEM;
+	if (cq_count(&cq->ring) > (uint32_t)cqe || !cq_move(&cq->ring, buffer.memory, capacity)) {
+		buffer_free(&buffer);
+		return verb_result(refuse(
+			EINVAL, "resize_cq refused: it holds more than %d completions", cqe));
+	}
+	buffer_free(&cq->buffer);
+	cq->buffer = buffer;
+	ibv->cqe = (int)capacity;
+	return 0;
+}
+
+EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
+{
+	return verb_result(destroy_cq(&to_cq(cq)->object));
+}
+
+void cq_set_ops(struct verbs_context *verbs)
+{
+	verbs->create_cq_ex = create_cq_ex;
+}

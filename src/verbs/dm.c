@@ -1,0 +1,116 @@
+/* Device memory: pages that the program reaches only through copies and zero-based regions. */
+#include "verbs/mr.h"
+#include "verbs/ops.h"
+
+#define to_dm(handle) container_of(handle, struct dm, ibv)
+/* Cards move device memory in words. */
+#define DM_WORD 4
+#define MAX_LOG_ALIGNMENT 12
+
+static size_t allocated;
+
+static int check_range(const struct dm *dm, uint64_t offset, size_t length)
+{
+	if (offset > dm->length || length > dm->length - offset)
+		return refuse(EFAULT,
+			      "device memory access refused: it passes the block's %zu bytes",
+			      dm->length);
+	return (offset | length) % DM_WORD
+		       ? refuse(EINVAL,
+				"device memory access refused: it is not in aligned words of 4 bytes")
+		       : 0;
+}
+
+static int copy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
+{
+	int err = check_range(to_dm(dm), offset, length);
+
+	if (!err)
+		memcpy(to_dm(dm)->memory + offset, from, length);
+	return verb_result(err);
+}
+
+static int copy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
+{
+	int err = check_range(to_dm(dm), offset, length);
+
+	if (!err)
+		memcpy(to, to_dm(dm)->memory + offset, length);
+	return verb_result(err);
+}
+
+static int destroy_dm(struct object *object)
+{
+	struct dm *dm = container_of(object, struct dm, object);
+	int err = object_check_unused(object);
+
+	if (err)
+		return err;
+	sys_unmap(dm->memory, dm->length);
+	atomic_add(&allocated, -dm->length);
+	object_free(object, dm);
+	return 0;
+}
+
+static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
+{
+	if (attr->comp_mask || !attr->length || attr->length > MAX_DEVICE_MEMORY ||
+	    attr->log_align_req > MAX_LOG_ALIGNMENT)
+		return refuse_null(
+			EINVAL,
+			"alloc_dm refused: a block is 1 to %d bytes, aligned to at most a page",
+			MAX_DEVICE_MEMORY);
+
+	struct dm *dm = OBJECT_NEW(context, OBJECT_DM, struct dm, destroy_dm);
+	if (!dm)
+		return NULL;
+	dm->length = attr->length;
+	if (atomic_add(&allocated, dm->length) <= MAX_DEVICE_MEMORY)
+		dm->memory = sys_pages(dm->length);
+	if (!dm->memory) {
+		destroy_dm(&dm->object);
+		return refuse_null(ENOMEM, "alloc_dm refused: the device's memory is used up");
+	}
+	dm->ibv = (struct ibv_dm){ context, copy_to_dm, copy_from_dm, IBV_DM_MASK_HANDLE,
+				   object_handle() };
+	return &dm->ibv;
+}
+
+static int free_dm(struct ibv_dm *dm)
+{
+	return verb_result(destroy_dm(&to_dm(dm)->object));
+}
+
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *handle, uint64_t offset,
+				size_t length, unsigned int access)
+{
+	struct dm *dm = to_dm(handle);
+	struct region region = { .access = access,
+				 .length = length,
+				 .base = (uintptr_t)dm->memory + offset };
+	int err = mr_check_access(access);
+
+	if (err)
+		return null_with(err);
+	if (!(access & IBV_ACCESS_ZERO_BASED) || access & IBV_ACCESS_ON_DEMAND ||
+	    pd->context != handle->context || offset > dm->length || length > dm->length - offset)
+		return refuse_null(
+			EINVAL,
+			"reg_dm_mr refused: it must be zero-based, and lie within the block's %zu bytes",
+			dm->length);
+
+	struct mr *mr = mr_new(pd, &region);
+	if (!mr)
+		return NULL;
+	mr->ibv.addr = NULL;
+	mr->dm = dm;
+	object_use(&dm->object);
+	return &mr->ibv;
+}
+
+void dm_set_ops(struct verbs_context *verbs)
+{
+	verbs->alloc_dm = alloc_dm;
+	verbs->free_dm = free_dm;
+	verbs->reg_dm_mr = reg_dm_mr;
+}

@@ -1,0 +1,108 @@
+/* Protection, thread and parent domains. */
+#include "verbs/ops.h"
+
+#define to_td(handle) container_of(handle, struct td, ibv)
+
+static int destroy_pd(struct object *object)
+{
+	struct pd *pd = container_of(object, struct pd, object);
+	int err = object_check_unused(object);
+
+	if (err)
+		return err;
+	if (pd->protection != pd)
+		object_release(&pd->protection->object);
+	if (pd->td)
+		object_release(&pd->td->object);
+	object_free(object, pd);
+	return 0;
+}
+
+static struct pd *new_pd(struct ibv_context *context, enum object_kind kind)
+{
+	struct pd *pd = OBJECT_NEW(context, kind, struct pd, destroy_pd);
+
+	if (pd) {
+		pd->ibv = (struct ibv_pd){ context, object_handle() };
+		pd->protection = pd;
+	}
+	return pd;
+}
+
+EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	struct pd *pd = new_pd(context, OBJECT_PD);
+
+	return pd ? &pd->ibv : NULL;
+}
+
+EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	return verb_result(destroy_pd(&to_pd(pd)->object));
+}
+
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
+					  struct ibv_parent_domain_init_attr *attr)
+{
+	bool allocators = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
+
+	if (attr->comp_mask &
+	    ~(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT))
+		return refuse_null(EINVAL, "alloc_parent_domain refused: unknown comp_mask");
+	if (!attr->pd || attr->pd->context != context || (attr->td && attr->td->context != context))
+		return refuse_null(
+			EINVAL, "alloc_parent_domain refused: it needs a PD of the same context");
+	if (allocators && (!attr->alloc || !attr->free))
+		return refuse_null(EINVAL,
+				   "alloc_parent_domain refused: it needs both alloc and free");
+
+	struct pd *pd = new_pd(context, OBJECT_PARENT_DOMAIN);
+	if (!pd)
+		return NULL;
+	pd->protection = to_pd(attr->pd)->protection;
+	object_use(&pd->protection->object);
+	if (attr->td) {
+		pd->td = to_td(attr->td);
+		object_use(&pd->td->object);
+	}
+	if (allocators) {
+		pd->parent.alloc = attr->alloc;
+		pd->parent.free = attr->free;
+	}
+	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
+		pd->parent.pd_context = attr->pd_context;
+	return &pd->ibv;
+}
+
+static int destroy_td(struct object *object)
+{
+	int err = object_check_unused(object);
+
+	if (!err)
+		object_free(object, container_of(object, struct td, object));
+	return err;
+}
+
+static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
+{
+	if (attr->comp_mask)
+		return refuse_null(EINVAL, "alloc_td refused: unknown comp_mask");
+
+	struct td *td = OBJECT_NEW(context, OBJECT_TD, struct td, destroy_td);
+	if (!td)
+		return NULL;
+	td->ibv.context = context;
+	return &td->ibv;
+}
+
+static int dealloc_td(struct ibv_td *td)
+{
+	return verb_result(destroy_td(&to_td(td)->object));
+}
+
+void domain_set_ops(struct verbs_context *verbs)
+{
+	verbs->alloc_parent_domain = alloc_parent_domain;
+	verbs->alloc_td = alloc_td;
+	verbs->dealloc_td = dealloc_td;
+}

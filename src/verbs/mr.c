@@ -1,0 +1,272 @@
+#include "verbs/mr.h"
+
+#include <infiniband/urnicdv.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "device/regions.h"
+#include "host/memory_map.h"
+#include "verbs/ops.h"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+#define KNOWN_ACCESS (2 * IBV_ACCESS_HUGETLB - 1)
+#define FLUSH_ACCESS (3 << 8)
+#define REMOTE_WRITES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+
+/* ibv_reg_mr_ex()'s argument, which is newer than the headers that we build with. */
+struct mr_request {
+	size_t length;
+	int access;
+	uint64_t comp_mask;
+	uint64_t iova;
+	void *addr;
+};
+#define REQUEST_HAS_IOVA 1
+#define REQUEST_HAS_ADDR 2
+
+int mr_check_access(unsigned int access)
+{
+	access &= ~IBV_ACCESS_OPTIONAL_RANGE;
+	if (access & ~KNOWN_ACCESS)
+		return refuse(access & ~(KNOWN_ACCESS | FLUSH_ACCESS) ? EINVAL : EOPNOTSUPP,
+			      "registration refused: access flags %#x are not supported",
+			      access & ~KNOWN_ACCESS);
+	if (access & REMOTE_WRITES && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(
+			EINVAL,
+			"registration refused: remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
+	return 0;
+}
+
+static int check_range(const struct region *region)
+{
+	bool on_demand = region->access & IBV_ACCESS_ON_DEMAND;
+	bool writable = region->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+
+	if (!region->length || region->base + region->length < region->base ||
+	    region->iova + (region->length - 1) < region->iova)
+		return refuse(EINVAL,
+			      "registration refused: %" PRIu64 " bytes at %#" PRIxPTR
+			      " are no range",
+			      region->length, region->base);
+	if (region->access & IBV_ACCESS_HUGETLB && (!on_demand || region->length == SIZE_MAX))
+		return refuse(
+			EINVAL,
+			"registration refused: IBV_ACCESS_HUGETLB is for explicit on-demand regions");
+	if (!on_demand && !memory_is_mapped(region->base, region->length, writable))
+		return refuse(EFAULT,
+			      "registration refused: not all of the %" PRIu64 " bytes at %#" PRIxPTR
+			      " are mapped and %s",
+			      region->length, region->base, writable ? "writable" : "readable");
+	return 0;
+}
+
+static int destroy_mr(struct object *object)
+{
+	struct mr *mr = container_of(object, struct mr, object);
+	int err = region_remove(&mr->region);
+
+	if (err)
+		return err;
+	object_release(&to_pd(mr->ibv.pd)->object);
+	if (mr->dm)
+		object_release(&mr->dm->object);
+	free(mr->region.pages);
+	object_free(object, mr);
+	return 0;
+}
+
+struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
+{
+	struct mr *mr = OBJECT_NEW(pd->context, OBJECT_MR, struct mr, destroy_mr);
+
+	if (!mr)
+		return NULL;
+	mr->region = *region;
+	mr->region.pd = to_pd(pd)->protection;
+
+	int err = region_add(&mr->region);
+	if (err) {
+		object_free(&mr->object, mr);
+		return null_with(err);
+	}
+	object_use(&to_pd(pd)->object);
+	mr->ibv = (struct ibv_mr){ pd->context,		 pd,
+				   (void *)region->base, region->length,
+				   object_handle(),	 mr->region.key,
+				   mr->region.key };
+	return mr;
+}
+
+static uint64_t first_iova(unsigned int access, uint64_t iova)
+{
+	return access & IBV_ACCESS_ZERO_BASED ? 0 : iova;
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				       unsigned int access)
+{
+	struct region region = { .access = access,
+				 .iova = first_iova(access, iova),
+				 .length = length,
+				 .base = (uintptr_t)addr };
+	int err = mr_check_access(access) ?: check_range(&region);
+
+	if (err)
+		return null_with(err);
+	/* A card translates whole pages. */
+	if ((iova ^ (uintptr_t)addr) % (uintptr_t)getpagesize())
+		return refuse_null(EINVAL,
+				   "registration refused: iova %#" PRIx64
+				   " and address %p differ within the page",
+				   iova, addr);
+
+	struct mr *mr = mr_new(pd, &region);
+	return mr ? &mr->ibv : NULL;
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				      int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, iova, (unsigned int)access);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned int)access);
+}
+
+EXPORT struct ibv_mr *mr_register_ex(struct ibv_pd *pd,
+				     const struct mr_request *request) __asm__("ibv_reg_mr_ex");
+struct ibv_mr *mr_register_ex(struct ibv_pd *pd, const struct mr_request *request)
+{
+	if ((request->comp_mask | REQUEST_HAS_IOVA) != (REQUEST_HAS_IOVA | REQUEST_HAS_ADDR))
+		return refuse_null(EOPNOTSUPP,
+				   "reg_mr_ex refused: only memory at an address is supported");
+	return ibv_reg_mr_iova2(pd, request->addr, request->length,
+				request->comp_mask & REQUEST_HAS_IOVA ? request->iova
+								      : (uintptr_t)request->addr,
+				(unsigned int)request->access);
+}
+
+EXPORT struct ibv_mr *urnicdv_alloc_fast_mr(struct ibv_pd *pd, uint32_t max_pages)
+{
+	if (!max_pages || max_pages > URNICDV_MAX_FAST_PAGES)
+		return refuse_null(EINVAL, "alloc_fast_mr refused: %u pages are not 1 to %d",
+				   max_pages, URNICDV_MAX_FAST_PAGES);
+
+	struct region region = { .kind = REGION_FAST,
+				 .max_pages = max_pages,
+				 .pages = calloc(max_pages, sizeof(uint64_t)) };
+	struct mr *mr = region.pages ? mr_new(pd, &region) : NULL;
+
+	if (!mr)
+		free(region.pages);
+	return mr ? &mr->ibv : NULL;
+}
+
+EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	return verb_result(destroy_mr(&to_mr(mr)->object));
+}
+
+static int check_rereg(const struct mr *mr, int flags, const struct ibv_pd *pd, int access)
+{
+	if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED ||
+	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
+		return refuse(
+			EINVAL,
+			"rereg_mr refused: its flags are unknown, or do not fit its arguments");
+	if (mr->region.kind != REGION_PLAIN || mr->dm)
+		return refuse(EINVAL, "rereg_mr refused: it is a fast or a device memory region");
+	if (flags & IBV_REREG_MR_CHANGE_PD && (!pd || pd->context != mr->ibv.context))
+		return refuse(EINVAL, "rereg_mr refused: the PD is not of the region's context");
+	return 0;
+}
+
+/* A refusal leaves the region as it was, which is what IBV_REREG_MR_ERR_INPUT promises. */
+EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
+			int access)
+{
+	struct mr *mr = to_mr(ibv);
+	struct region changed = { .access = mr->region.access,
+				  .iova = mr->region.iova,
+				  .length = mr->region.length,
+				  .base = mr->region.base };
+
+	if (verb_result(check_rereg(mr, flags, pd, access)))
+		return IBV_REREG_MR_ERR_INPUT;
+	pd = flags & IBV_REREG_MR_CHANGE_PD ? pd : ibv->pd;
+	changed.pd = to_pd(pd)->protection;
+	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+		changed.access = (uint32_t)access;
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+		changed.base = (uintptr_t)addr;
+		changed.length = length;
+	}
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION ||
+	    (changed.access ^ mr->region.access) & IBV_ACCESS_ZERO_BASED)
+		changed.iova = first_iova(changed.access, changed.base);
+	if (verb_result(mr_check_access(changed.access) ?: check_range(&changed) ?: region_change(&mr->region, &changed)))
+		return IBV_REREG_MR_ERR_INPUT;
+
+	object_use(&to_pd(pd)->object);
+	object_release(&to_pd(ibv->pd)->object);
+	ibv->pd = pd;
+	ibv->addr = (void *)changed.base;
+	ibv->length = changed.length;
+	return 0;
+}
+
+static int prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, const struct ibv_sge *sge)
+{
+	struct key_table *table = regions_table();
+	const struct region *region = table ? load_acquire(key_place(table, sge->lkey)) : NULL;
+	bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+
+	if (!region || region->key != sge->lkey || !region_covers(region, sge->addr, sge->length))
+		return refuse(EFAULT, "advise_mr refused: lkey %#x does not cover the range",
+			      sge->lkey);
+	if (region->pd != to_pd(pd)->protection ||
+	    (for_writing && !(region->access & IBV_ACCESS_LOCAL_WRITE)))
+		return refuse(EPERM,
+			      "advise_mr refused: lkey %#x is of another PD, or not writable",
+			      sge->lkey);
+	if (!(region->access & IBV_ACCESS_ON_DEMAND))
+		return refuse(EINVAL, "advise_mr refused: lkey %#x is not an on-demand region's",
+			      sge->lkey);
+	if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || !sge->length)
+		return 0;
+
+	uintptr_t start = region->base + (sge->addr - region->iova);
+	uintptr_t offset = start % (uintptr_t)getpagesize();
+
+	if (!memory_is_mapped(start, sge->length, for_writing))
+		return refuse(EFAULT, "advise_mr refused: the range is not mapped");
+	/* Only advice: a kernel without it brings the pages in at the access. */
+	syscall(SYS_madvise, start - offset, sge->length + offset,
+		for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+	return 0;
+}
+
+static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		     struct ibv_sge *sg_list, uint32_t num_sge)
+{
+	int err = 0;
+
+	if ((unsigned int)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		err = refuse(EOPNOTSUPP, "advise_mr refused: unknown advice %d", advice);
+	else if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH || !num_sge)
+		err = refuse(EINVAL, "advise_mr refused: unknown flags, or an empty list");
+	for (uint32_t i = 0; i < num_sge && !err; i++)
+		err = prefetch(pd, advice, &sg_list[i]);
+	return verb_result(err);
+}
+
+void mr_set_ops(struct verbs_context *verbs)
+{
+	verbs->advise_mr = advise_mr;
+}

@@ -1,0 +1,127 @@
+#include "verbs/objects.h"
+
+#include <stdlib.h>
+
+static const struct {
+	const char *name;
+	uint32_t limit;
+} kinds[OBJECT_KINDS] = {
+	[OBJECT_QP] = { "QP", MAX_QP },
+	[OBJECT_MW] = { "memory window", MAX_MR },
+	[OBJECT_AH] = { "address handle", MAX_AH },
+	[OBJECT_SRQ] = { "SRQ", MAX_SRQ },
+	[OBJECT_MR] = { "memory region", MAX_MR },
+	[OBJECT_CQ] = { "CQ", MAX_CQ },
+	[OBJECT_DM] = { "device memory block", MAX_MR },
+	[OBJECT_PARENT_DOMAIN] = { "parent domain", MAX_PD },
+	[OBJECT_TD] = { "thread domain", MAX_PD },
+	[OBJECT_PD] = { "PD", MAX_PD },
+};
+
+const enum ibv_event_type qp_event_types[QP_EVENTS] = {
+	[QP_EVENT_FATAL] = IBV_EVENT_QP_FATAL,
+	[QP_EVENT_REQ_ERR] = IBV_EVENT_QP_REQ_ERR,
+	[QP_EVENT_ACCESS_ERR] = IBV_EVENT_QP_ACCESS_ERR,
+	[QP_EVENT_COMM_EST] = IBV_EVENT_COMM_EST,
+	[QP_EVENT_SQ_DRAINED] = IBV_EVENT_SQ_DRAINED,
+	[QP_EVENT_LAST_WQE] = IBV_EVENT_QP_LAST_WQE_REACHED,
+};
+
+static uint32_t counts[OBJECT_KINDS];
+
+void *object_new(struct ibv_context *context, enum object_kind kind, size_t size, size_t offset,
+		 int (*destroy)(struct object *object))
+{
+	/* Whole lines, so that two threads' objects never share one. */
+	size_t rounded = align_up(size, CACHE_LINE);
+	char *whole = atomic_add(&counts[kind], 1) <= kinds[kind].limit
+			      ? aligned_alloc(CACHE_LINE, rounded)
+			      : NULL;
+
+	if (!whole) {
+		atomic_add(&counts[kind], -1);
+		return refuse_null(ENOMEM,
+				   "new %s refused: no memory, or the limit of %u is reached",
+				   kinds[kind].name, kinds[kind].limit);
+	}
+	memset(whole, 0, size);
+
+	struct object *object = (void *)(whole + offset);
+
+	*object =
+		(struct object){ .context = to_context(context), .kind = kind, .destroy = destroy };
+	lock_take(&object->context->lock);
+	list_append(&object->context->objects[kind], &object->node);
+	lock_release(&object->context->lock);
+	return whole;
+}
+
+void object_free(struct object *object, void *whole)
+{
+	int saved_errno = errno;
+
+	lock_take(&object->context->lock);
+	list_remove(&object->node);
+	lock_release(&object->context->lock);
+	atomic_add(&counts[object->kind], -1);
+	free(whole);
+	errno = saved_errno;
+}
+
+int object_check_unused(const struct object *object)
+{
+	uint32_t users = load_acquire(&object->users);
+
+	return users ? refuse(EBUSY, "destruction of a %s refused: %u other objects still use it",
+			      kinds[object->kind].name, users)
+		     : 0;
+}
+
+uint32_t object_handle(void)
+{
+	static uint32_t last;
+
+	return atomic_add(&last, 1);
+}
+
+void object_retire_event(struct object *object, struct event_queue *queue, struct event *event)
+{
+	if (object->context->closing)
+		event_withdraw(queue, event);
+	else
+		event_retire(queue, event);
+}
+
+void objects_destroy_all(struct context *context)
+{
+	context->closing = true;
+	for (int kind = 0; kind < OBJECT_KINDS; kind++)
+		list_for_each_safe(object, &context->objects[kind], struct object, node)
+			object->destroy(object);
+}
+
+bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind, size_t size)
+{
+	*buffer = (struct buffer){ .memory = IBV_ALLOCATOR_USE_DEFAULT, .resource = kind };
+	size = align_up(MAX(size, 1), CACHE_LINE);
+	if (pd && pd->parent.alloc)
+		buffer->memory = pd->parent.alloc(&pd->ibv, pd->parent.pd_context, size, CACHE_LINE,
+						  buffer->resource);
+	if (buffer->memory == IBV_ALLOCATOR_USE_DEFAULT)
+		buffer->memory = aligned_alloc(CACHE_LINE, size);
+	else
+		buffer->allocator = pd;
+	return buffer->memory || refuse_null(ENOMEM, "new %s refused: no memory for %zu bytes",
+					     kinds[kind].name, size);
+}
+
+void buffer_free(struct buffer *buffer)
+{
+	struct pd *pd = buffer->allocator;
+
+	if (!pd)
+		free(buffer->memory);
+	else if (buffer->memory)
+		pd->parent.free(&pd->ibv, pd->parent.pd_context, buffer->memory, buffer->resource);
+	buffer->memory = NULL;
+}

@@ -1,0 +1,239 @@
+/* The objects behind the program's handles. */
+#pragma once
+
+#include "base/log.h"
+#include "device/card.h"
+
+/* In the order in which closing a context destroys them. */
+enum object_kind {
+	OBJECT_QP,
+	OBJECT_MW,
+	OBJECT_AH,
+	OBJECT_SRQ,
+	OBJECT_MR,
+	OBJECT_CQ,
+	OBJECT_DM,
+	OBJECT_PARENT_DOMAIN,
+	OBJECT_TD,
+	OBJECT_PD,
+	OBJECT_KINDS,
+};
+
+/* What every object has. */
+struct object {
+	struct list node; /* under the context's lock */
+	struct context *context;
+	enum object_kind kind;
+	uint32_t users; /* objects that depend on this one; atomic */
+	int (*destroy)(struct object *object);
+};
+
+enum device_event {
+	DEVICE_EVENT_FATAL,
+	DEVICE_EVENT_PORT_ACTIVE,
+	DEVICE_EVENT_PORT_ERR,
+	DEVICE_EVENT_GID_CHANGE,
+	DEVICE_EVENTS,
+};
+
+struct context {
+	struct card_listener listener;
+	struct event_queue async;
+	struct event events[DEVICE_EVENTS];
+	struct lock lock;
+	struct list objects[OBJECT_KINDS];
+	bool closing;
+	/* Newer libibverbs have more operations in front. Theirs read as absent. */
+	void *newer_ops[32];
+	struct verbs_context verbs;
+};
+
+struct td {
+	struct ibv_td ibv;
+	struct object object;
+	lane_set lanes;
+};
+
+struct pd {
+	struct ibv_pd ibv;
+	struct object object;
+	struct pd *protection; /* itself, or a parent domain's PD */
+	struct td *td;
+	struct ibv_parent_domain_init_attr parent; /* its allocators, if any */
+};
+
+struct dm {
+	struct ibv_dm ibv;
+	uint64_t newer_fields[4];
+	struct object object;
+	char *memory;
+	size_t length;
+};
+
+struct mr {
+	struct ibv_mr ibv;
+	struct object object;
+	struct region region;
+	struct dm *dm;
+};
+
+struct mw {
+	struct ibv_mw ibv;
+	struct object object;
+	struct region region;
+};
+
+struct ah {
+	struct ibv_ah ibv;
+	struct object object;
+	struct route route;
+};
+
+/* A queue's memory, which a parent domain's allocator may have supplied. */
+struct buffer {
+	void *memory;
+	struct pd *allocator;
+	uint64_t resource;
+};
+
+struct channel {
+	struct ibv_comp_channel ibv;
+	struct event_queue events;
+	lane_set lanes; /* of its CQs */
+};
+
+struct verbs_cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	void *newer_ops[8];
+	struct cq ring;
+	lane_set lanes; /* of its QPs */
+	uint32_t full_polls;
+	bool single_threaded;
+	struct cqe current; /* between ibv_start_poll() and ibv_end_poll() */
+
+	struct object object;
+	struct buffer buffer;
+	struct pd *parent_domain;
+	struct event completion, overrun;
+};
+
+struct verbs_srq {
+	struct ibv_srq ibv;
+	struct srq ring;
+	struct object object;
+	struct buffer buffer;
+	struct event limit;
+};
+
+enum qp_event {
+	QP_EVENT_FATAL,
+	QP_EVENT_REQ_ERR,
+	QP_EVENT_ACCESS_ERR,
+	QP_EVENT_COMM_EST,
+	QP_EVENT_SQ_DRAINED,
+	QP_EVENT_LAST_WQE,
+	QP_EVENTS,
+};
+
+extern const enum ibv_event_type qp_event_types[QP_EVENTS];
+
+/* The requests between ibv_wr_start() and ibv_wr_complete(), which lie past the queue's head. */
+struct batch {
+	struct lock lock; /* outside the lane's */
+	uint32_t count;
+	int err;
+	struct send_wqe *wqe;
+	bool needs_data, needs_address;
+};
+
+struct verbs_qp {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+	};
+	void *newer_ops[8];
+	struct lane *lane;
+	uint32_t max_inline;
+	uint16_t ops;	      /* a bit for each enum wqe_op that the QP's type has */
+	uint8_t always_flags; /* WQE_SIGNALLED for sq_sig_all */
+	bool locks_batches;   /* has ibv_wr_*(), and no thread domain */
+	struct qp engine;
+
+	struct batch batch;
+	uint64_t send_ops_flags;
+	bool extended;
+	bool block_own_multicast;
+	uint32_t groups;
+	struct object object;
+	struct buffer buffer;
+	struct event events[QP_EVENTS];
+};
+
+static inline struct context *to_context(struct ibv_context *context)
+{
+	return container_of(context, struct context, verbs.context);
+}
+
+#define to_pd(handle) container_of(handle, struct pd, ibv)
+#define to_mr(handle) container_of(handle, struct mr, ibv)
+#define to_cq(handle) container_of(handle, struct verbs_cq, ibv)
+#define to_srq(handle) container_of(handle, struct verbs_srq, ibv)
+#define to_qp(handle) container_of(handle, struct verbs_qp, ibv)
+
+static inline struct ibv_qp_cap qp_capacity(const struct verbs_qp *qp)
+{
+	const struct qp *engine = &qp->engine;
+
+	return (struct ibv_qp_cap){ engine->sq.depth, engine->rq.depth, engine->sq.max_sge,
+				    engine->rq.max_sge, qp->max_inline };
+}
+
+/* Explains a refusal by a verb that returns a pointer. */
+#define refuse_null(err, ...) null_with(refuse(err, __VA_ARGS__))
+
+/* Verbs return their error, and some programs read errno instead. */
+static inline int verb_result(int err)
+{
+	if (err)
+		errno = err;
+	return err;
+}
+
+/* Allocates a zeroed object whose struct object lies at `offset`. NULL with errno past the limit.
+ */
+void *object_new(struct ibv_context *context, enum object_kind kind, size_t size, size_t offset,
+		 int (*destroy)(struct object *object));
+#define OBJECT_NEW(context, kind, type, destroy) \
+	((type *)object_new(context, kind, sizeof(type), offsetof(type, object), destroy))
+
+/* `whole` is what object_new() returned. Keeps errno. */
+void object_free(struct object *object, void *whole);
+
+/* Returns EBUSY while another object depends on this one. */
+int object_check_unused(const struct object *object);
+
+static inline void object_use(struct object *object)
+{
+	atomic_add(&object->users, 1);
+}
+
+static inline void object_release(struct object *object)
+{
+	atomic_add(&object->users, -1);
+}
+
+/* A number for the `handle` fields, which programs only compare. */
+uint32_t object_handle(void);
+
+/* Withdraws an object's event, and waits for its acknowledgements unless the context is closing. */
+void object_retire_event(struct object *object, struct event_queue *queue, struct event *event);
+
+/* Destroys all that the program left behind. */
+void objects_destroy_all(struct context *context);
+
+/* `pd` may be NULL. The memory is not cleared. Returns false with errno. */
+bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind, size_t size);
+void buffer_free(struct buffer *buffer);

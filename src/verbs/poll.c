@@ -1,0 +1,146 @@
+/* Polling and arming CQs. A poll that finds nothing runs the engines that could bring something. */
+#include <infiniband/urnicdv.h>
+
+#include "verbs/ops.h"
+
+/* A CQ that never runs dry must not keep its lanes from running. */
+#define FULL_POLLS_PER_RUN 8
+
+#define of_ex(handle) container_of(handle, struct verbs_cq, ex)
+
+/* Returns 0 with the pop lock held, if there is something to pop; else ENOENT or EOVERFLOW. */
+static inline int begin_poll(struct verbs_cq *cq)
+{
+	if (cq_count(&cq->ring)) {
+		uint32_t full_polls = load_relaxed(&cq->full_polls) + 1;
+
+		store_relaxed(&cq->full_polls, full_polls);
+		if (full_polls % FULL_POLLS_PER_RUN == 0)
+			card_poll(load_relaxed(&cq->lanes), false);
+	} else {
+		card_poll(load_relaxed(&cq->lanes), true);
+		if (!cq_count(&cq->ring))
+			return unlikely(load_relaxed(&cq->ring.overrun)) ? EOVERFLOW : ENOENT;
+	}
+	if (!cq->single_threaded)
+		lock_take(&cq->ring.pop_lock);
+	return 0;
+}
+
+static inline void end_poll(struct verbs_cq *cq)
+{
+	if (!cq->single_threaded)
+		lock_release(&cq->ring.pop_lock);
+}
+
+static int poll_cq(struct ibv_cq *ibv, int num_entries, struct ibv_wc *wc)
+{
+	struct verbs_cq *cq = to_cq(ibv);
+	int err = begin_poll(cq);
+	int count = 0;
+
+	if (err)
+		return err == ENOENT ? 0 : -err;
+	for (const struct cqe *cqe; count < num_entries && (cqe = cq_peek(&cq->ring)); count++) {
+		wc[count] = cqe->wc;
+		cq_pop(&cq->ring, cqe);
+	}
+	end_poll(cq);
+	return count;
+}
+
+static int next_poll(struct ibv_cq_ex *ex)
+{
+	struct verbs_cq *cq = of_ex(ex);
+	const struct cqe *cqe = cq_peek(&cq->ring);
+
+	if (!cqe)
+		return ENOENT;
+	/* A copy, so that the program can post into the place that this completion frees. */
+	cq->current = *cqe;
+	cq_pop(&cq->ring, cqe);
+	ex->wr_id = cq->current.wc.wr_id;
+	ex->status = cq->current.wc.status;
+	return 0;
+}
+
+static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	if (unlikely(attr && attr->comp_mask))
+		return refuse(EINVAL, "start_poll refused: unknown comp_mask");
+
+	int err = begin_poll(of_ex(ex));
+
+	if (!err && (err = next_poll(ex)))
+		end_poll(of_ex(ex));
+	return err;
+}
+
+static void end_poll_ex(struct ibv_cq_ex *ex)
+{
+	end_poll(of_ex(ex));
+}
+
+#define READER(type, name, field)                     \
+	static type read_##name(struct ibv_cq_ex *ex) \
+	{                                             \
+		return of_ex(ex)->current.field;      \
+	}
+
+READER(enum ibv_wc_opcode, opcode, wc.opcode)
+READER(uint32_t, vendor_err, wc.vendor_err)
+READER(uint32_t, byte_len, wc.byte_len)
+READER(__be32, imm_data, wc.imm_data)
+READER(uint32_t, qp_num, wc.qp_num)
+READER(uint32_t, src_qp, wc.src_qp)
+READER(unsigned int, wc_flags, wc.wc_flags)
+READER(uint32_t, slid, wc.slid)
+READER(uint8_t, sl, wc.sl)
+READER(uint8_t, dlid_path_bits, wc.dlid_path_bits)
+READER(uint64_t, completion_ts, timestamp)
+
+static uint64_t read_wallclock(struct ibv_cq_ex *ex)
+{
+	return of_ex(ex)->current.timestamp + (sys_clock(CLOCK_REALTIME) - sys_now());
+}
+
+void poll_set_cq_ops(struct ibv_cq_ex *cq)
+{
+	cq->start_poll = start_poll;
+	cq->next_poll = next_poll;
+	cq->end_poll = end_poll_ex;
+	cq->read_opcode = read_opcode;
+	cq->read_vendor_err = read_vendor_err;
+	cq->read_byte_len = read_byte_len;
+	cq->read_imm_data = read_imm_data;
+	cq->read_qp_num = read_qp_num;
+	cq->read_src_qp = read_src_qp;
+	cq->read_wc_flags = read_wc_flags;
+	cq->read_slid = read_slid;
+	cq->read_sl = read_sl;
+	cq->read_dlid_path_bits = read_dlid_path_bits;
+	cq->read_completion_ts = read_completion_ts;
+	cq->read_completion_wallclock_ns = read_wallclock;
+}
+
+EXPORT int urnicdv_req_notify_cq(struct ibv_cq *ibv, int solicited_only, bool *waiting)
+{
+	struct verbs_cq *cq = to_cq(ibv);
+
+	*waiting = cq_arm(&cq->ring, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
+	card_hand_over(load_relaxed(&cq->lanes));
+	return 0;
+}
+
+static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+	bool waiting;
+
+	return urnicdv_req_notify_cq(cq, solicited_only, &waiting);
+}
+
+void poll_set_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.poll_cq = poll_cq;
+	verbs->context.ops.req_notify_cq = req_notify_cq;
+}

@@ -1,0 +1,152 @@
+/* Posting chains of requests. */
+#include "engine/completion.h"
+#include "verbs/ops.h"
+#include "verbs/recv.h"
+#include "verbs/send.h"
+
+/* Each entry is its op plus 1, so that a gap reads as "none". */
+static const uint8_t wqe_ops[] = {
+	[IBV_WR_RDMA_WRITE] = 1 + WQE_WRITE,
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = 1 + WQE_WRITE_IMM,
+	[IBV_WR_SEND] = 1 + WQE_SEND,
+	[IBV_WR_SEND_WITH_IMM] = 1 + WQE_SEND_IMM,
+	[IBV_WR_RDMA_READ] = 1 + WQE_READ,
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = 1 + WQE_COMPARE_SWAP,
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = 1 + WQE_FETCH_ADD,
+	[IBV_WR_LOCAL_INV] = 1 + WQE_INVALIDATE,
+	[IBV_WR_BIND_MW] = 1 + WQE_BIND,
+	[IBV_WR_SEND_WITH_INV] = 1 + WQE_SEND_INV,
+};
+
+static inline int set_data(const struct verbs_qp *qp, struct send_wqe *wqe,
+			   const struct ibv_send_wr *wr)
+{
+	int err = 0;
+
+	/* Cards ignore the flag on a request that has nothing to send. */
+	if (!(wr->send_flags & IBV_SEND_INLINE) || wqe_awaits_response(wqe) ||
+	    (uint32_t)wr->num_sge > qp->engine.sq.max_sge)
+		return send_set_list(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
+	for (int i = 0; i < wr->num_sge && !err; i++)
+		err = send_add_inline(qp, wqe, (const void *)(uintptr_t)wr->sg_list[i].addr,
+				      wr->sg_list[i].length);
+	return err;
+}
+
+static inline int fill_send(const struct verbs_qp *qp, struct send_wqe *wqe,
+			    const struct ibv_send_wr *wr, enum ibv_mw_type binds)
+{
+	wqe->imm = wqe->op == WQE_SEND_INV || wqe->op == WQE_INVALIDATE ? wr->invalidate_rkey
+									: be32toh(wr->imm_data);
+	if (unlikely(wqe_is_local(wqe)))
+		return wqe->op == WQE_BIND ? send_set_bind(qp, wqe, wr->bind_mw.mw, binds,
+							   wr->bind_mw.rkey, &wr->bind_mw.bind_info)
+					   : 0;
+	if (qp->engine.service == SERVICE_UD)
+		return send_set_datagram(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+					 wr->wr.ud.remote_qkey)
+			       ?: set_data(qp, wqe, wr);
+
+	if (wqe->op == WQE_COMPARE_SWAP)
+		send_set_atomic(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+				wr->wr.atomic.swap, wr->wr.atomic.compare_add);
+	else if (wqe->op == WQE_FETCH_ADD)
+		send_set_atomic(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+				wr->wr.atomic.compare_add, 0);
+	else
+		send_set_remote(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	return set_data(qp, wqe, wr);
+}
+
+static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr,
+			   enum ibv_mw_type binds)
+{
+	struct send_wqe *wqe;
+
+	if (unlikely(wr->opcode >= ARRAY_SIZE(wqe_ops)))
+		return deny_send(qp, EINVAL, "opcode %d is not supported here", wr->opcode);
+
+	int err = send_begin(qp, 0, wqe_ops[wr->opcode] - 1, wr->wr_id, wr->send_flags, &wqe)
+			  ?: fill_send(qp, wqe, wr, binds);
+	if (likely(!err))
+		qp->engine.sq.head++;
+	return err;
+}
+
+static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
+			     struct ibv_send_wr **bad_wr, enum ibv_mw_type binds)
+{
+	struct ibv_send_wr *first = wr;
+
+	if (qp->locks_batches)
+		lock_take(&qp->batch.lock);
+	lane_lock(qp->lane);
+	int err = send_check_state(qp);
+	while (wr && !err && !(err = post_one(qp, wr, binds)))
+		wr = wr->next;
+	if (wr != first)
+		lane_doorbell(qp->lane, &qp->engine);
+	lane_unlock(qp->lane);
+	if (qp->locks_batches)
+		lock_release(&qp->batch.lock);
+
+	if (unlikely(err))
+		*bad_wr = wr;
+	return err;
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	return post_chain(to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2);
+}
+
+static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+	struct ibv_send_wr *bad_wr, wr = {
+		.wr_id = bind->wr_id,
+		.opcode = IBV_WR_BIND_MW,
+		.send_flags = bind->send_flags,
+		.bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info },
+	};
+	int err = post_chain(to_qp(qp), &wr, &bad_wr, IBV_MW_TYPE_1);
+
+	if (!err)
+		mw->rkey = wr.bind_mw.rkey;
+	return verb_result(err);
+}
+
+static int check_recv_state(const struct verbs_qp *qp)
+{
+	if (unlikely(qp->lane->dead))
+		return refuse(
+			EIO,
+			"QP %#x: post_recv refused: the device has failed, or the QP is the parent process's",
+			qp->ibv.qp_num);
+	if (unlikely(qp->engine.state == IBV_QPS_RESET || qp->engine.srq))
+		return refuse(EINVAL, "QP %#x: post_recv refused: the QP %s", qp->ibv.qp_num,
+			      qp->engine.srq ? "uses an SRQ" : "is in RESET");
+	return 0;
+}
+
+static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct verbs_qp *qp = to_qp(ibv);
+
+	lane_lock(qp->lane);
+	int err = check_recv_state(qp);
+	if (unlikely(err))
+		*bad_wr = wr;
+	else
+		err = post_recv_chain(&qp->engine.rq, wr, bad_wr);
+	if (unlikely(qp->engine.state == IBV_QPS_ERR))
+		qp_flush(&qp->engine);
+	lane_unlock(qp->lane);
+	return err;
+}
+
+void post_set_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.post_send = post_send;
+	verbs->context.ops.post_recv = post_recv;
+	verbs->context.ops.bind_mw = bind_mw;
+}

@@ -1,0 +1,316 @@
+/* Creating and destroying QPs, and their multicast groups. */
+#include <stdlib.h>
+
+#include "device/groups.h"
+#include "device/regions.h"
+#include "verbs/ops.h"
+#include "verbs/recv.h"
+#include "verbs/send.h"
+
+#define KNOWN_MASK \
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+
+#define UD_OPS (1 << WQE_SEND | 1 << WQE_SEND_IMM)
+#define UC_OPS                                                                                \
+	(UD_OPS | 1 << WQE_WRITE | 1 << WQE_WRITE_IMM | 1 << WQE_BIND | 1 << WQE_INVALIDATE | \
+	 1 << WQE_REGISTER)
+#define RC_OPS ((1 << WQE_OPS) - 1)
+
+static const struct {
+	enum service service;
+	uint16_t ops;
+} types[] = {
+	[IBV_QPT_RC] = { SERVICE_RC, RC_OPS },
+	[IBV_QPT_UC] = { SERVICE_UC, UC_OPS },
+	[IBV_QPT_UD] = { SERVICE_UD, UD_OPS },
+};
+
+static uint32_t attachment_count;
+
+static void raise_event(struct qp *engine, enum ibv_event_type type)
+{
+	struct verbs_qp *qp = container_of(engine, struct verbs_qp, engine);
+
+	for (int i = 0; i < QP_EVENTS; i++)
+		if (qp_event_types[i] == type)
+			event_raise(&qp->object.context->async, &qp->events[i]);
+}
+
+static int check_capacity(const struct ibv_qp_cap *cap, bool shared)
+{
+	const struct {
+		const char *name;
+		uint32_t value, limit;
+	} sizes[] = {
+		{ "max_send_wr", cap->max_send_wr, MAX_QP_WR },
+		{ "max_send_sge", cap->max_send_sge, MAX_SGE },
+		{ "max_inline_data", cap->max_inline_data, MAX_INLINE },
+		{ "max_recv_wr", shared ? 0 : cap->max_recv_wr, MAX_QP_WR },
+		{ "max_recv_sge", shared ? 0 : cap->max_recv_sge, MAX_SGE },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+		if (sizes[i].value > sizes[i].limit)
+			return refuse(EINVAL, "create_qp refused: %s is %u, past the limit of %u",
+				      sizes[i].name, sizes[i].value, sizes[i].limit);
+	return 0;
+}
+
+static int check_extensions(const struct ibv_qp_init_attr_ex *attr)
+{
+	uint64_t offered = 0;
+
+	if (attr->comp_mask & ~KNOWN_MASK)
+		return refuse(EOPNOTSUPP, "create_qp refused: comp_mask %#x is not supported",
+			      attr->comp_mask & ~KNOWN_MASK);
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
+	    attr->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
+		return refuse(EOPNOTSUPP, "create_qp refused: create_flags %#x are not supported",
+			      attr->create_flags);
+	for (int op = 0; op < WQE_OPS; op++)
+		if (types[attr->qp_type].ops >> op & 1)
+			offered |= send_ops[op].ex_flag;
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS && attr->send_ops_flags & ~offered)
+		return refuse(EOPNOTSUPP,
+			      "create_qp refused: this type has no send_ops_flags %#llx",
+			      (unsigned long long)(attr->send_ops_flags & ~offered));
+	return 0;
+}
+
+static int check_create(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	if (attr->qp_type >= ARRAY_SIZE(types) || !types[attr->qp_type].ops)
+		return refuse(attr->qp_type < IBV_QPT_RC ? EINVAL : EOPNOTSUPP,
+			      "create_qp refused: type %d is not supported", attr->qp_type);
+
+	int err = check_extensions(attr);
+	if (err)
+		return err;
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
+	    !attr->recv_cq)
+		return refuse(EINVAL,
+			      "create_qp refused: it needs a PD, a send CQ and a receive CQ");
+	if (attr->pd->context != context || attr->send_cq->context != context ||
+	    attr->recv_cq->context != context || (attr->srq && attr->srq->context != context))
+		return refuse(EINVAL,
+			      "create_qp refused: its PD, CQs and SRQ are not all of one context");
+	return check_capacity(&attr->cap, attr->srq);
+}
+
+static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+{
+	struct work_queue *sq = &qp->engine.sq, *rq = &qp->engine.rq;
+	const struct ibv_qp_cap *cap = &attr->cap;
+
+	sq->depth = cap->max_send_wr ? round_up_pow2(cap->max_send_wr) : 0;
+	sq->max_sge = MAX(cap->max_send_sge, 1);
+	qp->max_inline = (uint32_t)MAX(align_up(cap->max_inline_data, sizeof(struct ibv_sge)),
+				       sq->max_sge * sizeof(struct ibv_sge));
+	sq->stride = (uint32_t)sizeof(struct send_wqe) + qp->max_inline;
+	if (!attr->srq)
+		recv_queue_shape(rq, cap->max_recv_wr, cap->max_recv_sge);
+
+	size_t recv_size = attr->srq ? to_srq(attr->srq)->ring.queue.stride : queue_size(rq);
+
+	if (!buffer_allocate(&qp->buffer, to_pd(attr->pd), OBJECT_QP, queue_size(sq) + recv_size))
+		return false;
+	sq->entries = qp->buffer.memory;
+	rq->entries = sq->entries + queue_size(sq);
+	qp->engine.srq_copy = (void *)rq->entries;
+	return true;
+}
+
+static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+{
+	struct pd *pd = to_pd(attr->pd);
+	struct qp *engine = &qp->engine;
+
+	qp->ibv = (struct ibv_qp){ attr->pd->context,
+				   attr->qp_context,
+				   attr->pd,
+				   attr->send_cq,
+				   attr->recv_cq,
+				   attr->srq,
+				   object_handle(),
+				   0,
+				   IBV_QPS_RESET,
+				   attr->qp_type,
+				   PTHREAD_MUTEX_INITIALIZER,
+				   PTHREAD_COND_INITIALIZER,
+				   0 };
+	qp->ops = types[attr->qp_type].ops;
+	qp->always_flags = attr->sq_sig_all ? WQE_SIGNALLED : 0;
+	qp->block_own_multicast =
+		attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags;
+	qp->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	if (qp->extended) {
+		qp->send_ops_flags = attr->send_ops_flags;
+		qp->locks_batches = !pd->td;
+		batch_set_qp_ops(&qp->ex);
+	}
+	for (int i = 0; i < QP_EVENTS; i++)
+		event_init(&qp->events[i], qp_event_types[i], &qp->ibv);
+
+	engine->who = (struct accessor){ .table = regions_table(), .pd = pd->protection };
+	engine->service = types[attr->qp_type].service;
+	engine->send_cq = &to_cq(attr->send_cq)->ring;
+	engine->recv_cq = &to_cq(attr->recv_cq)->ring;
+	engine->srq = attr->srq ? &to_srq(attr->srq)->ring : NULL;
+	engine->raise = raise_event;
+}
+
+static void add_lane(struct ibv_cq *cq, lane_set lane)
+{
+	atomic_or(&to_cq(cq)->lanes, lane);
+	if (cq->channel)
+		atomic_or(&container_of(cq->channel, struct channel, ibv)->lanes, lane);
+}
+
+static bool join_lane(struct verbs_qp *qp)
+{
+	struct td *td = to_pd(qp->ibv.pd)->td;
+	lane_set preferred = load_relaxed(&to_cq(qp->ibv.recv_cq)->lanes)
+				     ?: load_relaxed(&to_cq(qp->ibv.send_cq)->lanes);
+
+	qp->lane = qp->engine.who.table
+			   ? card_add_qp(&qp->engine, td && td->lanes ? td->lanes : preferred)
+			   : null_with(ENOMEM);
+	if (!qp->lane)
+		return false;
+	qp->ibv.qp_num = qp_number(&qp->engine);
+	add_lane(qp->ibv.send_cq, 1U << qp->lane->index);
+	add_lane(qp->ibv.recv_cq, 1U << qp->lane->index);
+	if (td)
+		td->lanes |= 1U << qp->lane->index;
+	return true;
+}
+
+static void for_each_dependency(struct ibv_qp *qp, void (*action)(struct object *object))
+{
+	action(&to_pd(qp->pd)->object);
+	action(&to_cq(qp->send_cq)->object);
+	action(&to_cq(qp->recv_cq)->object);
+	if (qp->srq)
+		action(&to_srq(qp->srq)->object);
+}
+
+static bool detach(struct verbs_qp *qp, const struct in6_addr *group)
+{
+	struct attachment *attachment = group_detach(qp->lane, &qp->engine, group);
+
+	if (!attachment)
+		return false;
+	free(attachment);
+	atomic_add(&qp->groups, -1);
+	atomic_add(&attachment_count, -1);
+	return true;
+}
+
+static int destroy_qp(struct object *object)
+{
+	struct verbs_qp *qp = container_of(object, struct verbs_qp, object);
+
+	while (object->context->closing && detach(qp, NULL))
+		;
+	if (qp->groups)
+		return refuse(EBUSY,
+			      "QP %#x: destroy_qp refused: it is attached to a multicast group",
+			      qp->ibv.qp_num);
+	card_remove_qp(qp->lane, &qp->engine);
+	for (int i = 0; i < QP_EVENTS; i++)
+		object_retire_event(object, &object->context->async, &qp->events[i]);
+	buffer_free(&qp->buffer);
+	for_each_dependency(&qp->ibv, object_release);
+	object_free(object, qp);
+	return 0;
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	int err = check_create(context, attr);
+	struct verbs_qp *qp =
+		err ? null_with(err) : OBJECT_NEW(context, OBJECT_QP, struct verbs_qp, destroy_qp);
+
+	if (!qp)
+		return NULL;
+	describe(qp, attr);
+	if (!allocate_queues(qp, attr) || !join_lane(qp)) {
+		buffer_free(&qp->buffer);
+		object_free(&qp->object, qp);
+		return NULL;
+	}
+	for_each_dependency(&qp->ibv, object_use);
+	attr->cap = qp_capacity(qp);
+	return &qp->ibv;
+}
+
+EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	struct ibv_qp_init_attr_ex extended = {
+		attr->qp_context, attr->send_cq,    attr->recv_cq,	 attr->srq, attr->cap,
+		attr->qp_type,	  attr->sq_sig_all, IBV_QP_INIT_ATTR_PD, .pd = pd
+	};
+	struct ibv_qp *qp = create_qp_ex(pd->context, &extended);
+
+	attr->cap = extended.cap;
+	return qp;
+}
+
+EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	return verb_result(destroy_qp(&to_qp(qp)->object));
+}
+
+EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
+{
+	return to_qp(qp)->extended ? &to_qp(qp)->ex : NULL;
+}
+
+EXPORT int ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
+{
+	struct verbs_qp *qp = to_qp(ibv);
+	struct in6_addr group = gid_from_bytes(gid);
+
+	(void)lid;
+	if (ibv->qp_type != IBV_QPT_UD || !gid_is_multicast(&group))
+		return verb_result(
+			refuse(EINVAL,
+			       "QP %#x: attach_mcast refused: it needs a UD QP and a multicast GID",
+			       ibv->qp_num));
+
+	struct attachment *attachment =
+		atomic_add(&attachment_count, 1) <= MAX_GROUPS * MAX_GROUP_QPS
+			? malloc(sizeof(*attachment))
+			: NULL;
+	int err = ENOMEM;
+
+	if (attachment) {
+		*attachment = (struct attachment){ .group = group,
+						   .qp = &qp->engine,
+						   .block_own = qp->block_own_multicast };
+		err = group_attach(qp->lane, attachment);
+	}
+	if (!err) {
+		atomic_add(&qp->groups, 1);
+		return 0;
+	}
+	free(attachment);
+	atomic_add(&attachment_count, -1);
+	return verb_result(err == EEXIST ? 0 : err);
+}
+
+EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	struct in6_addr group = gid_from_bytes(gid);
+
+	(void)lid;
+	if (detach(to_qp(qp), &group))
+		return 0;
+	return verb_result(refuse(EINVAL, "QP %#x: detach_mcast refused: it is not attached to %s",
+				  qp->qp_num, gid_text(&group)));
+}
+
+void qp_set_ops(struct verbs_context *verbs)
+{
+	verbs->create_qp_ex = create_qp_ex;
+}

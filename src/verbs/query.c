@@ -1,0 +1,267 @@
+/* Queries of the device, its port, and the GID and P_Key tables. */
+#include <stdio.h>
+
+#include "client/files.h"
+#include "host/identity.h"
+#include "host/interfaces.h"
+#include "verbs/ops.h"
+
+#undef ibv_query_port
+
+/* What the exported ibv_query_port() may write: the struct as it was before `flags`. */
+#define COMPAT_PORT_ATTR_SIZE 48
+#define SYSFS_GID_TYPE_ROCE_V2 1
+
+#define ODP_UD (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
+#define ODP_UC (ODP_UD | IBV_ODP_SUPPORT_WRITE)
+#define ODP_RC (ODP_UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
+
+static void copy_out(void *to, size_t room, const void *from, size_t size)
+{
+	memset(to, 0, room);
+	memcpy(to, from, MIN(room, size));
+}
+
+static int check_port(uint32_t port_num)
+{
+	return port_num == 1 ? 0
+			     : refuse(EINVAL, "query refused: there is no port %u, only port 1",
+				      port_num);
+}
+
+EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	__be64 guid = ibv_get_device_guid(context->device);
+
+	*attr = (struct ibv_device_attr){
+		.fw_ver = FIRMWARE_VERSION,
+		.node_guid = guid,
+		.sys_image_guid = guid,
+		.max_mr_size = UINT64_MAX,
+		.page_size_cap = ~(uint64_t)0xfff,
+		.vendor_id = VENDOR_ID,
+		.vendor_part_id = VENDOR_PART_ID,
+		.max_qp = MAX_QP,
+		.max_qp_wr = MAX_QP_WR,
+		.device_cap_flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+				    IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
+				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
+				    IBV_DEVICE_MEM_MGT_EXTENSIONS,
+		.max_sge = MAX_SGE,
+		.max_sge_rd = MAX_SGE,
+		.max_cq = MAX_CQ,
+		.max_cqe = MAX_CQE,
+		.max_mr = MAX_MR,
+		.max_pd = MAX_PD,
+		.max_qp_rd_atom = MAX_RD_ATOMIC,
+		.max_res_rd_atom = MAX_RD_ATOMIC * MAX_QP,
+		.max_qp_init_rd_atom = MAX_RD_ATOMIC,
+		.atomic_cap = IBV_ATOMIC_HCA,
+		.max_mw = MAX_MR,
+		.max_mcast_grp = MAX_GROUPS,
+		.max_mcast_qp_attach = MAX_GROUP_QPS,
+		.max_total_mcast_qp_attach = MAX_GROUPS * MAX_GROUP_QPS,
+		.max_ah = MAX_AH,
+		.max_srq = MAX_SRQ,
+		.max_srq_wr = MAX_QP_WR,
+		.max_srq_sge = MAX_SGE,
+		.max_pkeys = 1,
+		.local_ca_ack_delay = ACK_DELAY_EXPONENT,
+		.phys_port_cnt = 1,
+	};
+	return 0;
+}
+
+static int query_device_ex(struct ibv_context *context,
+			   const struct ibv_query_device_ex_input *input,
+			   struct ibv_device_attr_ex *attr, size_t size)
+{
+	struct ibv_device_attr_ex all = {
+		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+			      { ODP_RC, ODP_UC, ODP_UD } },
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = SECOND / 1000, /* in kHz */
+		.packet_pacing_caps = { 1, PORT_GBPS * 1000000,
+					1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD },
+		.max_dm_size = MAX_DEVICE_MEMORY,
+		.phys_port_cnt_ex = 1,
+	};
+
+	if ((input && input->comp_mask) || size < sizeof(all.orig_attr))
+		return refuse(EINVAL,
+			      "query_device_ex refused: unknown comp_mask, or too small a struct");
+	ibv_query_device(context, &all.orig_attr);
+	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+	copy_out(attr, size, &all, sizeof(all));
+	return 0;
+}
+
+static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
+		      size_t size)
+{
+	struct counters counters;
+	struct view view;
+
+	(void)context;
+	if (check_port(port_num))
+		return verb_result(EINVAL);
+	view_get(&view, true);
+	files_read_counters(&counters);
+
+	struct ibv_port_attr all = {
+		.state = view.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+		.max_mtu = IBV_MTU_4096,
+		.active_mtu = view.mtu,
+		.gid_tbl_len = MAX_GIDS,
+		.port_cap_flags = PORT_CAPABILITIES,
+		.max_msg_sz = MAX_MESSAGE,
+		.bad_pkey_cntr = (uint32_t)counters.value[COUNT_BAD_PKEY],
+		.qkey_viol_cntr = (uint32_t)counters.value[COUNT_BAD_QKEY],
+		.pkey_tbl_len = 1,
+		.max_vl_num = 1,
+		.active_width = PORT_WIDTH_4X,
+		.active_speed = PORT_SPEED_EDR,
+		.phys_state = view.active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED,
+		.link_layer = IBV_LINK_LAYER_ETHERNET,
+		.flags = IBV_QPF_GRH_REQUIRED,
+	};
+	copy_out(attr, size, &all, sizeof(all));
+	return 0;
+}
+
+EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num,
+			  struct _compat_ibv_port_attr *attr)
+{
+	return query_port(context, port_num, (struct ibv_port_attr *)attr, COMPAT_PORT_ATTR_SIZE);
+}
+
+/* Newer than the headers that we build with. The speed is in units of 100 Mb/s. */
+EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed);
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed)
+{
+	(void)context;
+	*speed = (uint64_t)PORT_GBPS * 10;
+	return verb_result(check_port(port_num));
+}
+
+/* Returns ENODATA for an empty entry. */
+static int read_gid(uint32_t port_num, uint32_t index, struct ibv_gid_entry *result)
+{
+	struct gid_entry entry;
+
+	if (check_port(port_num))
+		return EINVAL;
+	if (!view_get_gid(index, &entry))
+		return refuse(EINVAL, "query refused: GID index %u is past the table's %d entries",
+			      index, MAX_GIDS);
+	*result = (struct ibv_gid_entry){ .gid_index = index,
+					  .port_num = port_num,
+					  .gid_type = IBV_GID_TYPE_ROCE_V2,
+					  .ndev_ifindex = entry.ifindex };
+	memcpy(&result->gid, &entry.gid, sizeof(result->gid));
+	return entry.ifindex ? 0 : ENODATA;
+}
+
+EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
+			 union ibv_gid *gid)
+{
+	struct ibv_gid_entry entry;
+
+	(void)context;
+	if (read_gid(port_num, (uint32_t)index, &entry) == EINVAL)
+		return minus_one_with(EINVAL);
+	*gid = entry.gid;
+	return 0;
+}
+
+/* Private to rdma-core, under a version that changes with releases, so it is exported with none. */
+EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
+			      int *type);
+int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index, int *type)
+{
+	struct ibv_gid_entry entry;
+	int err = read_gid(port_num, index, &entry);
+
+	(void)context;
+	if (err == EINVAL)
+		return minus_one_with(err);
+	*type = err ? 0 : SYSFS_GID_TYPE_ROCE_V2;
+	return 0;
+}
+
+EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t index,
+			     struct ibv_gid_entry *entry, uint32_t flags, size_t size)
+{
+	struct ibv_gid_entry found;
+
+	(void)context;
+	if (flags || size < sizeof(found))
+		return verb_result(refuse(
+			EINVAL, "query_gid_ex refused: unknown flags, or too small a struct"));
+
+	int err = read_gid(port_num, index, &found);
+	if (!err)
+		copy_out(entry, size, &found, sizeof(found));
+	return verb_result(err);
+}
+
+EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+				    size_t room, uint32_t flags, size_t size)
+{
+	struct ibv_gid_entry found;
+	size_t count = 0;
+
+	(void)context;
+	if (flags || size < sizeof(found))
+		return -refuse(EINVAL,
+			       "query_gid_table refused: unknown flags, or too small a struct");
+	for (uint32_t index = 0; index < MAX_GIDS; index++) {
+		if (read_gid(1, index, &found))
+			continue;
+		if (count == room)
+			return -refuse(EINVAL,
+				       "query_gid_table refused: there are more than %zu GIDs",
+				       room);
+		copy_out((char *)entries + count++ * size, size, &found, sizeof(found));
+	}
+	return (ssize_t)count;
+}
+
+EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	(void)context;
+	if (check_port(port_num) ||
+	    (index && refuse(true, "query_pkey refused: the table has only index 0")))
+		return minus_one_with(EINVAL);
+	*pkey = htobe16(DEFAULT_PKEY);
+	return 0;
+}
+
+EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
+{
+	(void)context;
+	if (check_port(port_num))
+		return minus_one_with(EINVAL);
+	return pkey == htobe16(DEFAULT_PKEY) ? 0 : minus_one_with(ENOENT);
+}
+
+static int query_clock(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	(void)context;
+	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
+		return refuse(EINVAL, "query_rt_values refused: unknown comp_mask");
+	/* As on cards, the raw count of ticks goes whole into the nanoseconds. */
+	if (values->comp_mask)
+		values->raw_clock = (struct timespec){ .tv_nsec = (long)sys_now() };
+	return 0;
+}
+
+void query_set_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops._compat_query_device = ibv_query_device;
+	verbs->context.ops._compat_query_port = ibv_query_port;
+	verbs->query_device_ex = query_device_ex;
+	verbs->query_port = query_port;
+	verbs->query_rt_values = query_clock;
+}

@@ -1,0 +1,56 @@
+/* Receive requests, for a QP's own queue and a shared one alike. */
+#pragma once
+
+#include "verbs/objects.h"
+
+static inline void recv_queue_shape(struct work_queue *queue, uint32_t max_wr, uint32_t max_sge)
+{
+	queue->depth = max_wr ? round_up_pow2(max_wr) : 0;
+	queue->max_sge = MAX(max_sge, 1);
+	queue->stride =
+		(uint32_t)(sizeof(struct recv_wqe) + queue->max_sge * sizeof(struct ibv_sge));
+}
+
+static inline size_t queue_size(const struct work_queue *queue)
+{
+	return (size_t)queue->depth * queue->stride;
+}
+
+static inline int post_one_recv(struct work_queue *queue, const struct ibv_recv_wr *wr)
+{
+	struct recv_wqe *wqe = wq_reserve(queue, queue->head);
+	uint64_t length = 0;
+
+	if (unlikely(!wqe))
+		return refuse(
+			ENOMEM,
+			"post_recv refused: the queue's %u entries are in use until their completions are polled",
+			queue->depth);
+	if (unlikely((uint32_t)wr->num_sge > queue->max_sge))
+		return refuse(EINVAL, "post_recv refused: %d scatter entries exceed the queue's %u",
+			      wr->num_sge, queue->max_sge);
+	for (int i = 0; i < wr->num_sge; i++) {
+		wqe->sge[i] = wr->sg_list[i];
+		length += wr->sg_list[i].length;
+	}
+	wqe->wr_id = wr->wr_id;
+	wqe->num_sge = (uint32_t)wr->num_sge;
+	wqe->length = (uint32_t)MIN(length, UINT32_MAX);
+	queue->head++;
+	return 0;
+}
+
+/* Posts a chain up to its first bad request. The caller holds the queue's lock. */
+static inline int post_recv_chain(struct work_queue *queue, struct ibv_recv_wr *wr,
+				  struct ibv_recv_wr **bad_wr)
+{
+	for (; wr; wr = wr->next) {
+		int err = post_one_recv(queue, wr);
+
+		if (unlikely(err)) {
+			*bad_wr = wr;
+			return err;
+		}
+	}
+	return 0;
+}

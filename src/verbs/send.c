@@ -1,0 +1,55 @@
+#include "verbs/send.h"
+
+#define WINDOW_ACCESS                                                                \
+	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
+	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED)
+
+const struct send_op send_ops[WQE_OPS] = {
+	[WQE_SEND] = { "SEND", IBV_QP_EX_WITH_SEND },
+	[WQE_SEND_IMM] = { "SEND_WITH_IMM", IBV_QP_EX_WITH_SEND_WITH_IMM },
+	[WQE_SEND_INV] = { "SEND_WITH_INV", IBV_QP_EX_WITH_SEND_WITH_INV },
+	[WQE_WRITE] = { "RDMA_WRITE", IBV_QP_EX_WITH_RDMA_WRITE },
+	[WQE_WRITE_IMM] = { "RDMA_WRITE_WITH_IMM", IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM },
+	[WQE_READ] = { "RDMA_READ", IBV_QP_EX_WITH_RDMA_READ },
+	[WQE_COMPARE_SWAP] = { "ATOMIC_CMP_AND_SWP", IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP },
+	[WQE_FETCH_ADD] = { "ATOMIC_FETCH_AND_ADD", IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD },
+	[WQE_ATOMIC_WRITE] = { "ATOMIC_WRITE", IBV_QP_EX_WITH_ATOMIC_WRITE },
+	[WQE_BIND] = { "BIND_MW", IBV_QP_EX_WITH_BIND_MW },
+	[WQE_INVALIDATE] = { "LOCAL_INV", IBV_QP_EX_WITH_LOCAL_INV },
+	[WQE_REGISTER] = { "fast registration", 0 },
+};
+
+int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ibv_ah *ah,
+		      uint32_t qpn, uint32_t qkey)
+{
+	if (unlikely(!ah))
+		return deny_send(qp, EINVAL, "a datagram needs an address handle");
+
+	const struct route *route = &container_of(ah, struct ah, ibv)->route;
+
+	wqe->datagram = (struct wqe_datagram){ *route, qpn & QPN_MASK, qkey };
+	if (unlikely(to_pd(ah->pd)->protection != qp->engine.who.pd))
+		wqe->status = refuse(IBV_WC_LOC_QP_OP_ERR,
+				     "QP %#x: the address handle is of another PD", qp->ibv.qp_num);
+	return 0;
+}
+
+int send_set_bind(const struct verbs_qp *qp, struct send_wqe *wqe, const struct ibv_mw *mw,
+		  enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info)
+{
+	if (!mw || mw->type != type || (info->length && !info->mr) ||
+	    info->mw_access_flags & ~WINDOW_ACCESS)
+		return deny_send(
+			qp, EINVAL,
+			"this bind needs a window of type %d, a region and remote access flags",
+			type);
+	wqe->bind = (struct wqe_bind){
+		.key = (mw->rkey & ~KEY_TAG_MASK) | (rkey & KEY_TAG_MASK),
+		.region_key = info->mr ? info->mr->lkey : 0,
+		.access = info->mw_access_flags,
+		.iova = info->addr,
+		.length = info->length,
+		.window_type = (uint8_t)type,
+	};
+	return 0;
+}

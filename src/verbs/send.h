@@ -1,0 +1,111 @@
+/* The builders of send WQEs, which ibv_post_send() and ibv_wr_*() share. Each returns 0 or an
+ * errno. */
+#pragma once
+
+#include "verbs/objects.h"
+
+struct send_op {
+	const char *name;
+	uint64_t ex_flag; /* its bit in send_ops_flags */
+};
+
+extern const struct send_op send_ops[WQE_OPS];
+
+#define deny_send(qp, err, format, ...) \
+	refuse(err, "QP %#x: post_send refused: " format, (qp)->ibv.qp_num, ##__VA_ARGS__)
+
+/* Whether the QP takes sends at all. */
+static inline int send_check_state(const struct verbs_qp *qp)
+{
+	if (unlikely(load_relaxed(&qp->lane->dead)))
+		return deny_send(qp, EIO,
+				 "the device has failed, or the QP is the parent process's");
+	if (unlikely(load_relaxed(&qp->engine.state) < IBV_QPS_RTS))
+		return deny_send(qp, EINVAL, "the QP has not reached RTS");
+	return 0;
+}
+
+/* Starts the WQE that lies `ahead` of the queue's head. */
+static inline int send_begin(struct verbs_qp *qp, uint32_t ahead, enum wqe_op op, uint64_t wr_id,
+			     unsigned int flags, struct send_wqe **result)
+{
+	struct work_queue *sq = &qp->engine.sq;
+	struct send_wqe *wqe = *result = wq_reserve(sq, sq->head + ahead);
+
+	if (unlikely(!(qp->ops >> op & 1)))
+		return deny_send(qp, EINVAL, "a QP of this type has no %s", send_ops[op].name);
+	if (unlikely(flags & ~(WQE_FENCE | WQE_SIGNALLED | WQE_SOLICITED | WQE_INLINE)))
+		return deny_send(qp, EINVAL, "send_flags %#x are not supported", flags);
+	if (unlikely(!wqe))
+		return deny_send(
+			qp, ENOMEM,
+			"the queue's %u entries are in use until a signalled request's completion is polled",
+			sq->depth);
+	wqe->wr_id = wr_id;
+	wqe->op = op;
+	wqe->flags = (uint8_t)(flags & ~WQE_INLINE) | qp->always_flags;
+	wqe->num_sge = 0;
+	wqe->status = IBV_WC_SUCCESS;
+	wqe->length = 0;
+	wqe->imm = 0;
+	return 0;
+}
+
+static inline int send_set_list(const struct verbs_qp *qp, struct send_wqe *wqe,
+				const struct ibv_sge *list, size_t count)
+{
+	uint64_t length = 0;
+
+	if (unlikely(count > qp->engine.sq.max_sge))
+		return deny_send(qp, EINVAL, "%d scatter entries exceed the queue's %u", (int)count,
+				 qp->engine.sq.max_sge);
+	for (size_t i = 0; i < count; i++) {
+		wqe->sge[i] = list[i];
+		length += list[i].length;
+	}
+	wqe->num_sge = (uint8_t)count;
+	wqe->length = (uint32_t)length;
+	/* A card finds these out only when it runs the request. */
+	if (unlikely(length > MAX_MESSAGE || (wqe_is_atomic(wqe) && length != sizeof(uint64_t))))
+		wqe->status =
+			refuse(IBV_WC_LOC_LEN_ERR, "QP %#x: %s cannot have %llu bytes",
+			       qp->ibv.qp_num, send_ops[wqe->op].name, (unsigned long long)length);
+	return 0;
+}
+
+/* Appends to the WQE's inline data. */
+static inline int send_add_inline(const struct verbs_qp *qp, struct send_wqe *wqe, const void *data,
+				  size_t length)
+{
+	if (unlikely(wqe->op > WQE_WRITE_IMM))
+		return deny_send(qp, EINVAL, "%s cannot be inline", send_ops[wqe->op].name);
+	if (unlikely(length > qp->max_inline - wqe->length))
+		return deny_send(qp, EINVAL, "the inline data exceeds max_inline_data, which is %u",
+				 qp->max_inline);
+	if (length)
+		memcpy((char *)wqe->sge + wqe->length, data, length);
+	wqe->length += (uint32_t)length;
+	wqe->flags |= WQE_INLINE;
+	return 0;
+}
+
+static inline void send_set_remote(struct send_wqe *wqe, uint32_t rkey, uint64_t va)
+{
+	wqe->remote.rkey = rkey;
+	wqe->remote.va = va;
+}
+
+static inline void send_set_atomic(struct send_wqe *wqe, uint32_t rkey, uint64_t va,
+				   uint64_t swap_add, uint64_t compare)
+{
+	send_set_remote(wqe, rkey, va);
+	wqe->remote.swap_add = swap_add;
+	wqe->remote.compare = compare;
+}
+
+int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ibv_ah *ah,
+		      uint32_t qpn, uint32_t qkey);
+
+/* `type` is the kind of window that this way of binding is for. */
+int send_set_bind(const struct verbs_qp *qp, struct send_wqe *wqe, const struct ibv_mw *mw,
+		  enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info);

@@ -1,0 +1,154 @@
+/* Shared receive queues. */
+#include "verbs/ops.h"
+#include "verbs/recv.h"
+
+static void limit_reached(struct srq *ring)
+{
+	struct verbs_srq *srq = container_of(ring, struct verbs_srq, ring);
+
+	event_raise(&srq->object.context->async, &srq->limit);
+}
+
+static int destroy_srq(struct object *object)
+{
+	struct verbs_srq *srq = container_of(object, struct verbs_srq, object);
+	int err = object_check_unused(object);
+
+	if (err)
+		return err;
+	object_retire_event(object, &object->context->async, &srq->limit);
+	buffer_free(&srq->buffer);
+	object_release(&to_pd(srq->ibv.pd)->object);
+	object_free(object, srq);
+	return 0;
+}
+
+static int check_depth(uint32_t max_wr)
+{
+	return max_wr && max_wr <= MAX_QP_WR
+		       ? 0
+		       : refuse(EINVAL, "SRQ size refused: %u is not 1 to %d", max_wr, MAX_QP_WR);
+}
+
+EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+{
+	if (check_depth(init->attr.max_wr))
+		return null_with(EINVAL);
+	if (init->attr.max_sge > MAX_SGE)
+		return refuse_null(EINVAL, "create_srq refused: max_sge %u exceeds %d",
+				   init->attr.max_sge, MAX_SGE);
+
+	struct verbs_srq *srq = OBJECT_NEW(pd->context, OBJECT_SRQ, struct verbs_srq, destroy_srq);
+	if (!srq)
+		return NULL;
+
+	struct work_queue *queue = &srq->ring.queue;
+
+	recv_queue_shape(queue, init->attr.max_wr, init->attr.max_sge);
+	if (!buffer_allocate(&srq->buffer, to_pd(pd), OBJECT_SRQ, queue_size(queue))) {
+		object_free(&srq->object, srq);
+		return NULL;
+	}
+	queue->entries = srq->buffer.memory;
+	srq->ring.pd = to_pd(pd)->protection;
+	srq->ring.limit_reached = limit_reached;
+	srq->ibv = (struct ibv_srq){ pd->context,
+				     init->srq_context,
+				     pd,
+				     object_handle(),
+				     PTHREAD_MUTEX_INITIALIZER,
+				     PTHREAD_COND_INITIALIZER,
+				     0 };
+	event_init(&srq->limit, IBV_EVENT_SRQ_LIMIT_REACHED, &srq->ibv);
+	object_use(&to_pd(pd)->object);
+	init->attr.max_wr = queue->depth;
+	init->attr.max_sge = queue->max_sge;
+	return &srq->ibv;
+}
+
+/* Swaps `buffer` with the queue's, and moves the entries. The caller holds the lock. */
+static void move_queue(struct verbs_srq *srq, struct buffer *buffer, uint32_t depth)
+{
+	struct work_queue *queue = &srq->ring.queue;
+	struct work_queue old = *queue;
+	struct buffer old_buffer = srq->buffer;
+
+	queue->entries = buffer->memory;
+	queue->depth = depth;
+	for (uint32_t at = old.tail; at != old.head; at++)
+		memcpy(wq_at(queue, at), wq_at(&old, at), queue->stride);
+	srq->buffer = *buffer;
+	*buffer = old_buffer;
+}
+
+static int modify_locked(struct verbs_srq *srq, struct ibv_srq_attr *attr, int mask,
+			 struct buffer *buffer)
+{
+	struct work_queue *queue = &srq->ring.queue;
+	uint32_t depth = mask & IBV_SRQ_MAX_WR ? round_up_pow2(attr->max_wr) : queue->depth;
+	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->ring.limit;
+
+	if (limit > depth)
+		return refuse(EINVAL, "modify_srq refused: the limit of %u exceeds the size of %u",
+			      limit, depth);
+	if (mask & IBV_SRQ_MAX_WR) {
+		if (queue->head - queue->tail > attr->max_wr)
+			return refuse(EINVAL, "modify_srq refused: it holds more than %u requests",
+				      attr->max_wr);
+		move_queue(srq, buffer, depth);
+		attr->max_wr = depth;
+	}
+	srq->ring.limit = limit;
+	return 0;
+}
+
+EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int mask)
+{
+	struct verbs_srq *srq = to_srq(ibv);
+	struct buffer buffer = { 0 };
+
+	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
+		return verb_result(refuse(EINVAL, "modify_srq refused: unknown mask"));
+	if (mask & IBV_SRQ_MAX_WR) {
+		if (check_depth(attr->max_wr))
+			return verb_result(EINVAL);
+		if (!buffer_allocate(&buffer, to_pd(ibv->pd), OBJECT_SRQ,
+				     (size_t)round_up_pow2(attr->max_wr) * srq->ring.queue.stride))
+			return ENOMEM;
+	}
+	lock_take(&srq->ring.lock);
+	int err = modify_locked(srq, attr, mask, &buffer);
+	lock_release(&srq->ring.lock);
+	buffer_free(&buffer);
+	return verb_result(err);
+}
+
+EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
+{
+	struct srq *ring = &to_srq(ibv)->ring;
+
+	lock_take(&ring->lock);
+	*attr = (struct ibv_srq_attr){ ring->queue.depth, ring->queue.max_sge, ring->limit };
+	lock_release(&ring->lock);
+	return 0;
+}
+
+EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
+{
+	return verb_result(destroy_srq(&to_srq(srq)->object));
+}
+
+static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct srq *ring = &to_srq(ibv)->ring;
+
+	lock_take(&ring->lock);
+	int err = post_recv_chain(&ring->queue, wr, bad_wr);
+	lock_release(&ring->lock);
+	return err;
+}
+
+void srq_set_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.post_srq_recv = post_srq_recv;
+}

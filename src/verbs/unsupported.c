@@ -1,0 +1,55 @@
+/*
+ * Verbs that we lack. They are exported all the same, since libibverbs' own would crash on our
+ * objects. No header is included: they ignore their arguments, and many are newer than ours.
+ */
+#include "base/log.h"
+
+#define LACKS(type, name, result)                                        \
+	EXPORT type name(void);                                          \
+	type name(void)                                                  \
+	{                                                                \
+		errno = refuse(EOPNOTSUPP, #name "() is not supported"); \
+		return result;                                           \
+	}
+
+#define RETURNS_NULL(name) LACKS(void *, name, NULL)
+#define RETURNS_ERRNO(name) LACKS(int, name, EOPNOTSUPP)
+#define RETURNS_MINUS_ONE(name) LACKS(int, name, -1)
+#define RETURNS_NOTHING(name) LACKS(void, name, )
+
+/* clang-format off */
+
+/* Sharing objects between processes. */
+RETURNS_NULL(ibv_import_device)
+RETURNS_NULL(ibv_import_pd)
+RETURNS_NULL(ibv_import_mr)
+RETURNS_NULL(ibv_import_dm)
+RETURNS_NOTHING(ibv_unimport_pd)
+RETURNS_NOTHING(ibv_unimport_mr)
+RETURNS_NOTHING(ibv_unimport_dm)
+
+/* Enhanced connection establishment. */
+RETURNS_ERRNO(ibv_query_ece)
+RETURNS_ERRNO(ibv_set_ece)
+
+/* dmabuf, DMA handles and provider buffers. */
+RETURNS_NULL(ibv_reg_dmabuf_mr)
+RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
+RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
+RETURNS_NULL(ibv_alloc_dmah)
+RETURNS_ERRNO(ibv_dealloc_dmah)
+RETURNS_NULL(ibv_alloc_buf)
+RETURNS_NOTHING(ibv_free_buf)
+RETURNS_NULL(ibv_reg_buf_mr)
+
+/* Completion counters. */
+RETURNS_ERRNO(_ibv_query_comp_cntr_caps)
+RETURNS_NULL(ibv_create_comp_cntr)
+RETURNS_ERRNO(ibv_destroy_comp_cntr)
+RETURNS_ERRNO(ibv_set_comp_cntr)
+RETURNS_ERRNO(ibv_set_err_comp_cntr)
+RETURNS_ERRNO(ibv_inc_comp_cntr)
+RETURNS_ERRNO(ibv_inc_err_comp_cntr)
+RETURNS_ERRNO(ibv_read_comp_cntr)
+RETURNS_ERRNO(ibv_read_err_comp_cntr)
+RETURNS_ERRNO(ibv_qp_attach_comp_cntr)
