@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "agent/clients.h"
-#include "agent/ports.h"
+#include "agent/endpoints.h"
 #include "agent/slots.h"
 #include "agent/trees.h"
 #include "base/log.h"
@@ -112,13 +112,6 @@ static int watch_signals(void)
 	return watch_add(&watch, signalfd(-1, &stop, SFD_CLOEXEC), on_signal);
 }
 
-static bool drop_stray(struct link_sink *sink, const struct packet *packet)
-{
-	(void)sink;
-	return drop(agent_counters(), COUNT_FOREIGN, "dropped %s: there is no QP %#x",
-		    packet_name(packet), packet->dest_qp);
-}
-
 static int set_up(int listener)
 {
 	static struct watch watch;
@@ -134,7 +127,7 @@ static int set_up(int listener)
 	if (board_fd < 0)
 		return errno;
 	clients_init(board_fd);
-	ports_init(drop_stray);
+	endpoints_init();
 	return watch_signals() ?: watch_add(&watch, listener, on_connection);
 }
 
@@ -143,12 +136,15 @@ static void serve(bool on_demand)
 	nanos last_needed = sys_now();
 
 	while (!stopping) {
+		nanos due = endpoints_run();
 		bool needed = !on_demand || clients_exist();
 		nanos now = sys_now();
 
 		if (!needed && now - last_needed >= IDLE_EXIT)
 			return;
-		watch_dispatch(needed ? NEVER : last_needed + IDLE_EXIT - now);
+		if (!needed)
+			due = MIN(due, last_needed + IDLE_EXIT);
+		watch_dispatch(due == NEVER ? NEVER : due - MIN(due, now));
 		if (needed)
 			last_needed = sys_now();
 	}

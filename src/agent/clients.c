@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "agent/endpoints.h"
 #include "agent/ports.h"
 #include "agent/slots.h"
 #include "agent/trees.h"
@@ -36,6 +37,8 @@ static void close_lane(struct client *client, uint16_t slot)
 
 static void remove_client(struct client *client)
 {
+	endpoints_abandon(client);
+	outbox_close(&client->outbox);
 	while (client->lane_count)
 		close_lane(client, client->slots[--client->lane_count]);
 	while (client->port_count)
@@ -137,11 +140,30 @@ static int counters(struct client *client, struct call *call)
 	return 0;
 }
 
+static int open_notices(struct client *client, struct call *call)
+{
+	int fd = outbox_open(&client->outbox);
+
+	fd_list_add(&call->reply, fd);
+	return fd < 0 ? errno : 0;
+}
+
+static int cm_command(struct client *client, struct call *call)
+{
+	return endpoint_command(client, &call->message.cm);
+}
+
 static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
-	[MESSAGE_HELLO] = hello,       [MESSAGE_OPEN_LANE] = open_lane,
-	[MESSAGE_PAIR] = lane_request, [MESSAGE_PAIRED] = lane_request,
-	[MESSAGE_JOIN] = lane_request, [MESSAGE_LEAVE] = lane_request,
-	[MESSAGE_SYSFS] = sysfs,       [MESSAGE_COUNTERS] = counters,
+	[MESSAGE_HELLO] = hello,
+	[MESSAGE_OPEN_LANE] = open_lane,
+	[MESSAGE_PAIR] = lane_request,
+	[MESSAGE_PAIRED] = lane_request,
+	[MESSAGE_JOIN] = lane_request,
+	[MESSAGE_LEAVE] = lane_request,
+	[MESSAGE_SYSFS] = sysfs,
+	[MESSAGE_COUNTERS] = counters,
+	[MESSAGE_OPEN_NOTICES] = open_notices,
+	[MESSAGE_CM] = cm_command,
 };
 
 static int answer(struct client *client, struct call *call)
@@ -188,6 +210,8 @@ void client_add(int fd)
 		return;
 	}
 	client->wake_fd = client->death.fd = -1;
+	outbox_init(&client->outbox);
+	list_init(&client->endpoints);
 	list_append(&clients, &client->node);
 	if (watch_add(&client->socket, fd, on_request))
 		remove_client(client);

@@ -1,24 +1,8 @@
 /* The agent's state. It has one thread, and so no lock. */
 #pragma once
 
-#include "base/list.h"
-#include "control/protocol.h"
+#include "agent/outbox.h"
 #include "link/board.h"
-
-/* A descriptor that the loop watches. */
-struct watch {
-	int fd;
-	void (*ready)(struct watch *watch);
-};
-
-/* Returns 0 or an errno. Watching ends with watch_close(), which ignores an fd of -1. */
-int watch_add(struct watch *watch, int fd, void (*ready)(struct watch *watch));
-void watch_close(struct watch *watch);
-/* Also reports when the descriptor can be written. */
-void watch_writable(struct watch *watch, bool wanted);
-
-/* Waits for one descriptor, and calls its handler. */
-void watch_dispatch(nanos timeout);
 
 struct client {
 	struct list node;
@@ -29,6 +13,9 @@ struct client {
 	struct port *ports[MAX_NETDEVS];
 	uint32_t lane_count;
 	uint16_t slots[MAX_LANES];
+	struct outbox outbox;
+	struct list endpoints;
+	uint32_t endpoint_count;
 };
 
 extern struct board *board;

@@ -1,7 +1,8 @@
 #include <errno.h>
 #include <sys/epoll.h>
 
-#include "agent/state.h"
+#include "agent/watch.h"
+#include "base/sys.h"
 
 static int epoll_fd = -1;
 

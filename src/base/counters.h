@@ -38,6 +38,7 @@
 	X(CNP_HANDLED, "hw_counters/rp_cnp_handled")                    \
 	X(BAD_ICRC, "hw_counters/rx_icrc_errors")                       \
 	X(BAD_QKEY, "hw_counters/rx_qkey_violations")                   \
+	X(CM_OVERFLOW, "hw_counters/cm_backlog_overflows")              \
 	X(BAD_COMMAND, "hw_counters/bad_commands")                      \
 	X(FOREIGN, "hw_counters/rx_foreign_packets")
 

@@ -37,5 +37,7 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_GIDS 32
 #define MAX_NETDEVS 4
 #define MAX_NETWORK_LANES 512 /* per interface: each is two steps of the steering filter */
+#define MAX_CM_IDS 65536
+#define MAX_BACKLOG 1024
 #define MAX_GROUPS 256
 #define MAX_GROUP_QPS 64 /* per process */

@@ -23,6 +23,7 @@ static struct session current;
 
 static uint32_t number, last_number;
 static bool claimed;
+static pid_t own_pid;
 static void (*drain_hook)(void);
 static const struct fork_hooks *fork_hooks[FORK_STAGES];
 
@@ -232,6 +233,11 @@ void session_drain(void)
 		drain();
 }
 
+bool session_is_borrowed(void)
+{
+	return getpid() != own_pid;
+}
+
 uint32_t session_number(void)
 {
 	return load_acquire(&number);
@@ -266,6 +272,7 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
 	fd_close_all_private();
+	own_pid = getpid();
 	number = 0;
 	claimed = false;
 	finish_fork(true);
@@ -273,6 +280,7 @@ static void after_fork_in_child(void)
 
 static void watch_forks(void)
 {
+	own_pid = getpid();
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 

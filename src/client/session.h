@@ -27,6 +27,9 @@ void session_end(void);
 void session_on_drain(void (*drain)(void));
 void session_drain(void);
 
+/* Whether this is a child of vfork(), which must leave its parent's memory alone. */
+bool session_is_borrowed(void);
+
 /* Changes each time that a session begins; 0 while there is none. */
 uint32_t session_number(void);
 

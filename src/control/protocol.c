@@ -16,6 +16,7 @@ static size_t message_size(uint32_t type)
 		[MESSAGE_PAIRED] = sizeof(struct message_lane),
 		[MESSAGE_JOIN] = sizeof(struct message_lane),
 		[MESSAGE_LEAVE] = sizeof(struct message_lane),
+		[MESSAGE_CM] = sizeof(struct message_cm),
 		[MESSAGE_SYSFS] = sizeof(struct view),
 		[MESSAGE_COUNTERS] = sizeof(struct counters),
 	};

@@ -8,6 +8,7 @@
 
 #include "base/counters.h"
 #include "control/view.h"
+#include "wire/mad.h"
 
 /* Changes with any message, the board or the rings. */
 #define PROTOCOL_VERSION 0x75720001
@@ -29,6 +30,9 @@ enum message_type {
 	/* Replies with the root of a tree that describes this view, with fresh counters. */
 	MESSAGE_SYSFS,
 	MESSAGE_COUNTERS,
+	/* Replies with the socket on which the connection manager's notices come. */
+	MESSAGE_OPEN_NOTICES,
+	MESSAGE_CM,
 	MESSAGE_TYPES,
 };
 
@@ -48,12 +52,52 @@ struct message_lane {
 	struct in6_addr group;
 };
 
+enum cm_what {
+	CM_COMMAND_BIND, /* makes a handle */
+	CM_COMMAND_OPTIONS,
+	CM_COMMAND_LISTEN,
+	CM_COMMAND_CONNECT,
+	CM_COMMAND_ACCEPT,
+	CM_COMMAND_REJECT,
+	CM_COMMAND_ESTABLISH,
+	CM_COMMAND_DISCONNECT,
+	CM_COMMAND_READ, /* the request no longer counts against the backlog */
+	CM_COMMAND_DESTROY,
+	CM_COMMAND_MALFORMED, /* only to be counted */
+
+	CM_NOTICE_REQUEST, /* makes a handle */
+	CM_NOTICE_REPLY,
+	CM_NOTICE_ESTABLISHED,
+	CM_NOTICE_REJECTED,
+	CM_NOTICE_UNREACHABLE,
+	CM_NOTICE_DISCONNECTED,
+	CM_NOTICE_TIME_WAIT_OVER,
+};
+
+struct cm_address {
+	struct ip_endpoint endpoint;
+	uint16_t space;
+	uint8_t reuse;
+	uint8_t one_family; /* the IPv6 wildcard leaves IPv4 out */
+};
+
+struct message_cm {
+	uint32_t what; /* enum cm_what */
+	uint32_t handle;
+	uint32_t listener;
+	uint32_t backlog;
+	struct cm_address address;
+	struct route from;
+	struct cm_message message;
+};
+
 struct message {
 	uint32_t type;	/* enum message_type */
 	int32_t status; /* 0 or an errno, in a reply */
 	union {
 		struct message_hello hello;
 		struct message_lane lane;
+		struct message_cm cm;
 		struct view view;
 		struct counters counters;
 	};

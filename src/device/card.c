@@ -24,7 +24,7 @@ static struct {
 	struct session session;
 	struct progress progress;
 	struct list listeners;
-	pid_t pid;
+
 	uint8_t epoch;
 } card = { .mutex = PTHREAD_MUTEX_INITIALIZER, .listeners = LIST_INIT(card.listeners) };
 
@@ -51,8 +51,7 @@ static void agent_lost(void)
 {
 	pthread_mutex_lock(&card.mutex);
 	bool had_qps = false;
-	for_each_lane(lane, ALL_LANES)
-	{
+	for_each_lane(lane, ALL_LANES) {
 		had_qps |= lane->qp_count;
 		fail_lane(lane);
 	}
@@ -72,20 +71,21 @@ static void agent_lost(void)
 static void before_fork(void)
 {
 	pthread_mutex_lock(&card.mutex);
-	for_each_lane(lane, ALL_LANES) lane_lock(lane);
+	for_each_lane(lane, ALL_LANES)
+		lane_lock(lane);
 }
 
 static void in_parent(void)
 {
-	for_each_lane(lane, ALL_LANES) lane_unlock(lane);
+	for_each_lane(lane, ALL_LANES)
+		lane_unlock(lane);
 	pthread_mutex_unlock(&card.mutex);
 }
 
 /* The parent's QPs stay the parent's. The child's contexts and regions work, with new QPs. */
 static void in_child(void)
 {
-	for_each_lane(lane, ALL_LANES)
-	{
+	for_each_lane(lane, ALL_LANES) {
 		lane_abandon(lane, true);
 		lane->lock = (struct lock){ 0 };
 	}
@@ -97,10 +97,9 @@ static void in_child(void)
 /* A receiver may exit the moment that it has its message. Its ACK must still go out. */
 static __attribute__((destructor)) void send_last_acks(void)
 {
-	if (!load_acquire(&card.live) || getpid() != card.pid)
+	if (!load_acquire(&card.live) || session_is_borrowed())
 		return;
-	for_each_lane(lane, ALL_LANES)
-	{
+	for_each_lane(lane, ALL_LANES) {
 		/* Bounded: exit() may come from a signal handler that interrupted the lock's
 		 * holder. */
 		for (int try = 0; try < EXIT_LOCK_TRIES; try++) {
@@ -157,7 +156,7 @@ static int power_up(void)
 		return err;
 	}
 	card.board = board;
-	card.pid = getpid();
+
 	return 0;
 }
 
@@ -271,8 +270,7 @@ void card_poll(lane_set lanes, bool may_help)
 	lane_set others = load_acquire(&card.live) & ~lanes;
 	bool worked = false;
 
-	for_each_lane(lane, lanes)
-	{
+	for_each_lane(lane, lanes) {
 		lane_claim(lane);
 		worked |= lane_poll(lane);
 	}
@@ -282,15 +280,14 @@ void card_poll(lane_set lanes, bool may_help)
 
 void card_hand_over(lane_set lanes)
 {
-	for_each_lane(lane, ALL_LANES) if (lanes >> lane->index & 1 ||
-					   load_relaxed(&lane->user) == &this_thread)
-		lane_hand_over(lane);
+	for_each_lane(lane, ALL_LANES)
+		if (lanes >> lane->index & 1 || load_relaxed(&lane->user) == &this_thread)
+			lane_hand_over(lane);
 }
 
 void card_drain(void)
 {
-	for_each_lane(lane, ALL_LANES)
-	{
+	for_each_lane(lane, ALL_LANES) {
 		lane_lock(lane);
 		lane_drain(lane);
 		lane_unlock(lane);
@@ -299,8 +296,7 @@ void card_drain(void)
 
 void card_quiesce(void)
 {
-	for_each_lane(lane, ALL_LANES)
-	{
+	for_each_lane(lane, ALL_LANES) {
 		lane_lock(lane);
 		lane_unlock(lane);
 	}

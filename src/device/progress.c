@@ -81,8 +81,7 @@ static struct round serve_all(struct progress *progress, nanos now, enum attenti
 {
 	struct round round = { 0 };
 
-	for_each_lane(lane, progress)
-	{
+	for_each_lane(lane, progress) {
 		judge(lane, now);
 		if ((!needs_us(lane) && !lane->watch.socket_ready) || !lock_try(&lane->lock))
 			continue;
@@ -123,8 +122,9 @@ static void sleep_for(struct progress *progress, nanos timeout)
 
 static void note_core(struct progress *progress)
 {
-	for_each_lane(lane, progress) if (needs_us(lane))
-		local_note_core(&lane->local, (uint32_t)sched_getcpu());
+	for_each_lane(lane, progress)
+		if (needs_us(lane))
+			local_note_core(&lane->local, (uint32_t)sched_getcpu());
 }
 
 /* Returns whether more work came before the patience ran out. */
@@ -216,8 +216,7 @@ static nanos prepare_to_sleep(struct progress *progress, bool *blocked)
 {
 	nanos timeout = NEVER;
 
-	for_each_lane(lane, progress)
-	{
+	for_each_lane(lane, progress) {
 		nanos allowed = NAP;
 
 		if (needs_us(lane) || lane->watch.socket_ready ||
@@ -247,7 +246,8 @@ static void *progress_main(void *argument)
 	while (!progress->lost) {
 		bool blocked = false;
 
-		for_each_lane(lane, progress) lane->watch.stranded -= lane->watch.stranded > 0;
+		for_each_lane(lane, progress)
+			lane->watch.stranded -= lane->watch.stranded > 0;
 
 		struct round round = serve_all(progress, sys_now(), ATTENTION_DROWSY);
 		if (round.work && !round.program_busy)

@@ -10,8 +10,6 @@
 #include "engine/transitions.h"
 #include "engine/window.h"
 
-#define PKEY_MEMBERSHIP 0x8000
-
 static struct qp *find_qp(const struct engine *engine, uint32_t qpn)
 {
 	return qpn_slot(qpn) == engine->slot ? engine->qps[qpn_index(qpn)] : NULL;
@@ -79,7 +77,7 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	count(engine->counters, COUNT_RCV_PACKETS);
 	count_by(engine->counters, COUNT_RCV_BYTES,
 		 opcodes[packet->opcode].header_size + packet->length);
-	if (unlikely((packet->pkey | PKEY_MEMBERSHIP) != DEFAULT_PKEY))
+	if (unlikely(!pkey_matches(packet->pkey)))
 		return drop(engine->counters, COUNT_BAD_PKEY, "dropped %s: its P_Key is %#x",
 			    packet_name(packet), packet->pkey);
 

@@ -136,7 +136,7 @@ bool neighbour_lookup(const struct in6_addr *address, uint32_t ifindex, uint8_t 
 	return true;
 }
 
-static bool is_this_host(const struct view *view, const struct in6_addr *gid, uint32_t ifindex)
+bool route_is_local(const struct view *view, const struct in6_addr *gid, uint32_t ifindex)
 {
 	struct host_route route;
 
@@ -174,7 +174,7 @@ int route_resolve(const struct view *view, unsigned int gid_index, struct route 
 	bool over_loopback =
 		view->networked && gid_is_loopback(&source->gid) && gid_is_loopback(&route->dgid);
 
-	if (!over_loopback && is_this_host(view, &route->dgid, source->ifindex)) {
+	if (!over_loopback && route_is_local(view, &route->dgid, source->ifindex)) {
 		route->link = LINK_LOCAL;
 		route->ifindex = 0;
 		return 0;

@@ -19,6 +19,9 @@ uint32_t route_default_interface(void);
 /* Returns false if the neighbour table has no usable entry. */
 bool neighbour_lookup(const struct in6_addr *address, uint32_t ifindex, uint8_t mac[6]);
 
+/* Whether an address is this host's. `ifindex` is the scope of a link-local one. */
+bool route_is_local(const struct view *view, const struct in6_addr *gid, uint32_t ifindex);
+
 /*
  * Chooses the link and the interface for a route whose `dgid` is set, and which leaves from a GID
  * of the view. Returns 0 or an errno.

@@ -37,8 +37,7 @@ static void reserve(struct link *link, const struct packet *packet, struct room 
 	struct multicast_link *multicast = container_of(link, struct multicast_link, link);
 
 	find_members(multicast->local->peers.board, &packet->route->dgid, &multicast->members);
-	for_each_member(slot, &multicast->members)
-	{
+	for_each_member(slot, &multicast->members) {
 		local_reserve_for(multicast->local, slot, packet, room);
 		if (!room->payload)
 			return;
@@ -54,8 +53,7 @@ static void commit(struct link *link, const struct packet *packet)
 	struct room room;
 
 	count(multicast->local->counters, COUNT_MULTICAST_XMIT);
-	for_each_member(slot, &multicast->members)
-	{
+	for_each_member(slot, &multicast->members) {
 		local_reserve_for(multicast->local, slot, packet, &room);
 		if (room.payload) {
 			memcpy(room.payload, multicast->payload, packet->length);

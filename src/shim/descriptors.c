@@ -1,9 +1,18 @@
 /* The hooks on descriptors. */
 #include <linux/netlink.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "client/session.h"
+#include "devfs/rdma_cm.h"
+#include "host/identity.h"
 #include "shim/next.h"
+
+/* What programs built against older glibc call. */
+int __fxstat(int version, int fd, struct stat *result);
+int __fxstat64(int version, int fd, struct stat64 *result);
 
 /* Libraries then fall back on sysfs, where they find our device and not the kernel's. */
 EXPORT int socket(int domain, int type, int protocol)
@@ -13,10 +22,34 @@ EXPORT int socket(int domain, int type, int protocol)
 	return NEXT(socket)(domain, type, protocol);
 }
 
-/* A program that closes every descriptor finds ours as it would without us: not open. */
+EXPORT ssize_t write(int fd, const void *buffer, size_t size)
+{
+	return unlikely(rdma_cm_owns(fd)) ? rdma_cm_write(fd, buffer, size)
+					  : NEXT(write)(fd, buffer, size);
+}
+
 EXPORT int close(int fd)
 {
+	/* A program that closes every descriptor finds ours as it would without us: not open. */
 	if (unlikely(fd_is_private(fd)))
 		return minus_one_with(EBADF);
-	return NEXT(close)(fd);
+	return unlikely(rdma_cm_owns(fd)) && !session_is_borrowed() ? rdma_cm_close(fd)
+								    : NEXT(close)(fd);
 }
+
+#define FSTAT_HOOK(name, parameters, ...)                                        \
+	EXPORT int name parameters                                               \
+	{                                                                        \
+		int failed = NEXT(name)(__VA_ARGS__);                            \
+		if (!failed && unlikely(rdma_cm_owns(fd))) {                     \
+			result->st_mode = S_IFCHR | 0666;                        \
+			result->st_rdev = makedev(RDMA_CM_MAJOR, RDMA_CM_MINOR); \
+		}                                                                \
+		return failed;                                                   \
+	}
+
+/* clang-format off */
+FSTAT_HOOK(fstat, (int fd, struct stat *result), fd, result)
+FSTAT_HOOK(fstat64, (int fd, struct stat64 *result), fd, result)
+FSTAT_HOOK(__fxstat, (int v, int fd, struct stat *result), v, fd, result)
+FSTAT_HOOK(__fxstat64, (int v, int fd, struct stat64 *result), v, fd, result)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "client/files.h"
+#include "devfs/rdma_cm.h"
 #include "host/sysfs.h"
 #include "shim/next.h"
 
@@ -27,6 +28,11 @@ int __fxstatat(int version, int dir, const char *path, struct stat *result, int 
 int __fxstatat64(int version, int dir, const char *path, struct stat64 *result, int flags);
 ssize_t __readlink_chk(const char *path, char *buffer, size_t size, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
+
+static bool is_rdma_cm(const char *path)
+{
+	return unlikely(sysfs_covers(path)) && !strcmp(path, RDMA_CM_PATH);
+}
 
 /* The buffer lasts to the end of the hook. */
 #define REAL(path)                                                                            \
@@ -50,11 +56,20 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 				      ? va_arg(rest, mode_t)                      \
 				      : 0;                                        \
 		va_end(rest);                                                     \
+		if (is_rdma_cm(path))                                             \
+			return rdma_cm_open(flags);                               \
 		path = REAL(path);                                                \
 		return NEXT(name)(__VA_ARGS__, mode);                             \
 	}
 
-#define FORTIFIED_OPEN_HOOK(name, parameters, ...) HOOK(int, name, parameters, __VA_ARGS__)
+#define FORTIFIED_OPEN_HOOK(name, parameters, ...)  \
+	EXPORT int name parameters                  \
+	{                                           \
+		if (is_rdma_cm(path))               \
+			return rdma_cm_open(flags); \
+		path = REAL(path);                  \
+		return NEXT(name)(__VA_ARGS__);     \
+	}
 
 #define REALPATH_HOOK(name, parameters, ...)                    \
 	EXPORT char *name parameters                            \

@@ -65,6 +65,12 @@ struct packet {
 	uint8_t epoch;
 };
 
+/* We are a full member of the default partition, so the peer may be a limited one. */
+static inline bool pkey_matches(uint16_t pkey)
+{
+	return (pkey | 0x8000) == DEFAULT_PKEY;
+}
+
 static inline unsigned int packet_traits(const struct packet *packet)
 {
 	return opcodes[packet->opcode].traits;

@@ -1,0 +1,95 @@
+#include "agent/bindings.h"
+
+#include <errno.h>
+
+#include "base/sys.h"
+
+#define FIRST_UNPRIVILEGED 1024
+#define FIRST_EPHEMERAL 32768
+#define EPHEMERAL_COUNT 28232
+
+static struct table bindings;
+
+static uint64_t key_of(uint16_t space, uint16_t port)
+{
+	return (uint64_t)space << 16 | port;
+}
+
+static bool covers(const struct cm_address *bound, const struct in6_addr *address)
+{
+	const struct in6_addr *own = &bound->endpoint.address;
+
+	if (!gid_is_wildcard(own))
+		return gid_equal(own, address);
+	return gid_is_ipv4(own) == gid_is_ipv4(address) ||
+	       (!gid_is_ipv4(own) && !bound->one_family);
+}
+
+/* As with TCP, SO_REUSEADDR lets bindings share a port until one of them listens. */
+static bool conflicts(const struct binding *binding, bool exclusive)
+{
+	const struct cm_address *address = &binding->address;
+	uint64_t key = key_of(address->space, address->endpoint.port);
+
+	table_for_each(other, &bindings, key, struct binding, by_port) {
+		if (other == binding ||
+		    (!exclusive && address->reuse && other->address.reuse && !other->listening))
+			continue;
+		if (covers(address, &other->address.endpoint.address) ||
+		    covers(&other->address, &address->endpoint.address))
+			return true;
+	}
+	return false;
+}
+
+static bool choose_port(struct binding *binding)
+{
+	static uint32_t next;
+
+	next = next ?: (uint32_t)sys_random() / 2;
+	for (int tried = 0; tried < EPHEMERAL_COUNT; tried++) {
+		binding->address.endpoint.port =
+			(uint16_t)(FIRST_EPHEMERAL + next++ % EPHEMERAL_COUNT);
+		if (!conflicts(binding, true))
+			return true;
+	}
+	return false;
+}
+
+int binding_take(struct binding *binding, const struct cm_address *address)
+{
+	uint16_t port = address->endpoint.port;
+
+	binding->address = *address;
+	if (port && port < FIRST_UNPRIVILEGED && geteuid())
+		return EACCES;
+	if (port ? conflicts(binding, false) : !choose_port(binding))
+		return port ? EADDRINUSE : EADDRNOTAVAIL;
+	table_add(&bindings, &binding->by_port,
+		  key_of(address->space, binding->address.endpoint.port));
+	return 0;
+}
+
+int binding_listen(struct binding *binding)
+{
+	if (conflicts(binding, true))
+		return EADDRINUSE;
+	binding->listening = true;
+	return 0;
+}
+
+void binding_release(struct binding *binding)
+{
+	table_remove(&binding->by_port);
+	binding->listening = false;
+}
+
+struct binding *binding_find_listener(uint16_t space, const struct ip_endpoint *to)
+{
+	uint64_t key = key_of(space, to->port);
+
+	table_for_each(binding, &bindings, key, struct binding, by_port)
+		if (binding->listening && covers(&binding->address, &to->address))
+			return binding;
+	return NULL;
+}

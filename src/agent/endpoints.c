@@ -1,0 +1,288 @@
+#include "agent/endpoints.h"
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <rdma/rdma_user_cm.h>
+#include <stdlib.h>
+
+#include "agent/bindings.h"
+#include "agent/ports.h"
+#include "agent/qp1.h"
+
+struct endpoint {
+	struct table_entry by_handle;
+	struct list client_node;
+	struct client *client; /* NULL once abandoned */
+	struct binding binding;
+	uint32_t backlog, unread;
+	uint32_t listener; /* of a request that the program has not read yet */
+	struct port *port; /* held open until the connection has said its last */
+	struct cm_connection connection;
+};
+
+static struct cm cm;
+static struct table endpoints;
+
+static struct endpoint *find(const struct client *client, uint32_t handle)
+{
+	table_for_each(endpoint, &endpoints, handle, struct endpoint, by_handle)
+		if (!client || endpoint->client == client)
+			return endpoint;
+	return NULL;
+}
+
+static uint32_t handle_of(const struct endpoint *endpoint)
+{
+	return (uint32_t)endpoint->by_handle.key;
+}
+
+static struct endpoint *create(struct client *client)
+{
+	static uint32_t last_handle;
+	struct endpoint *endpoint =
+		client->endpoint_count < MAX_CM_IDS ? calloc(1, sizeof(*endpoint)) : NULL;
+
+	if (!endpoint)
+		return NULL;
+	while (!++last_handle || find(NULL, last_handle))
+		;
+	table_add(&endpoints, &endpoint->by_handle, last_handle);
+	list_append(&client->endpoints, &endpoint->client_node);
+	client->endpoint_count++;
+	endpoint->client = client;
+	endpoint->connection.has_dscp = client->cm_dscp >= 0;
+	endpoint->connection.dscp = (uint8_t)client->cm_dscp;
+	return endpoint;
+}
+
+static void mark_read(struct endpoint *endpoint)
+{
+	struct endpoint *listener = find(endpoint->client, endpoint->listener);
+
+	if (listener)
+		listener->unread--;
+	endpoint->listener = 0;
+}
+
+static void abandon(struct endpoint *endpoint)
+{
+	mark_read(endpoint);
+	table_remove(&endpoint->by_handle);
+	list_remove(&endpoint->client_node);
+	endpoint->client->endpoint_count--;
+	endpoint->client = NULL;
+	binding_release(&endpoint->binding);
+	cm_abandon(&cm, &endpoint->connection);
+}
+
+static void release(struct cm_connection *connection)
+{
+	struct endpoint *endpoint = container_of(connection, struct endpoint, connection);
+
+	if (endpoint->port)
+		port_put(endpoint->port);
+	free(endpoint);
+}
+
+/* Whether the client has opened the interface that the route takes, if it takes one. */
+static bool may_use(const struct client *client, const struct route *route)
+{
+	for (uint32_t i = 0; i < client->port_count; i++)
+		if (client->ports[i]->ifindex == route->ifindex)
+			return true;
+	return route->link == LINK_LOCAL;
+}
+
+static void hold_port(struct endpoint *endpoint, const struct route *route)
+{
+	if (route->link == LINK_UDP)
+		endpoint->port = port_get(route->ifindex);
+}
+
+static void tell(const struct endpoint *endpoint, struct message *message,
+		 const struct cm_message *received)
+{
+	message->type = MESSAGE_CM;
+	message->cm.handle = handle_of(endpoint);
+	if (received)
+		message->cm.message = *received;
+	outbox_send(&endpoint->client->outbox, message);
+}
+
+static void on_event(struct cm_connection *connection, enum cm_event event,
+		     const struct cm_message *received)
+{
+	static const uint8_t notices[] = {
+		[CM_EVENT_REPLY] = CM_NOTICE_REPLY,
+		[CM_EVENT_ESTABLISHED] = CM_NOTICE_ESTABLISHED,
+		[CM_EVENT_REJECTED] = CM_NOTICE_REJECTED,
+		[CM_EVENT_UNREACHABLE] = CM_NOTICE_UNREACHABLE,
+		[CM_EVENT_DISCONNECTED] = CM_NOTICE_DISCONNECTED,
+		[CM_EVENT_TIME_WAIT_OVER] = CM_NOTICE_TIME_WAIT_OVER,
+	};
+
+	tell(container_of(connection, struct endpoint, connection),
+	     &(struct message){ .cm.what = notices[event] }, received);
+}
+
+/* Returns 0, or the reason to reject the request. */
+static uint16_t check_request(const struct route *from, const struct cm_message *request,
+			      const struct ip_endpoint *to)
+{
+	/* Or the network could reach a listener that is bound to loopback. */
+	if (from->link != LINK_LOCAL && !gid_equal(&to->address, &from->dgid))
+		return CM_REJ_INVALID_SERVICE_ID;
+	if (request->kind == CM_SIDR_REQ)
+		return 0;
+	if (request->transport)
+		return CM_REJ_INVALID_TRANSPORT;
+	if (!gid_equal(&request->path.sgid, &from->sgid) ||
+	    !gid_equal(&request->path.dgid, &from->dgid))
+		return CM_REJ_INVALID_GID;
+	return request->mtu >= IBV_MTU_256 && request->mtu <= IBV_MTU_4096 ? 0 : CM_REJ_INVALID_MTU;
+}
+
+static struct cm_connection *on_request(struct cm *own, const struct route *from,
+					const struct cm_message *request, uint16_t *reason)
+{
+	struct ip_endpoint source, to;
+	uint16_t space;
+	bool understood = cm_get_endpoints(request, &space, &source, &to) &&
+			  (space == RDMA_PS_UDP) == (request->kind == CM_SIDR_REQ);
+	struct binding *binding = understood ? binding_find_listener(space, &to) : NULL;
+	struct endpoint *listener =
+		binding ? container_of(binding, struct endpoint, binding) : NULL;
+
+	(void)own;
+	*reason = listener && may_use(listener->client, from) ? check_request(from, request, &to)
+							      : CM_REJ_INVALID_SERVICE_ID;
+	if (*reason)
+		return NULL;
+
+	/* As in the kernel, a request past the backlog gets no answer, and so is tried again. */
+	struct endpoint *endpoint =
+		listener->unread < listener->backlog ? create(listener->client) : NULL;
+	if (!endpoint) {
+		count(agent_counters(), COUNT_CM_OVERFLOW);
+		return NULL;
+	}
+	listener->unread++;
+	endpoint->listener = handle_of(listener);
+	hold_port(endpoint, from);
+	tell(endpoint,
+	     &(struct message){ .cm = { .what = CM_NOTICE_REQUEST,
+					.listener = endpoint->listener,
+					.from = *from } },
+	     request);
+	return &endpoint->connection;
+}
+
+static void on_send(struct cm *own, const struct route *route, const struct cm_message *message)
+{
+	(void)own;
+	qp1_send(route, message);
+}
+
+void endpoints_init(void)
+{
+	static const struct cm_ops ops = { on_send, on_request, on_event, release };
+
+	cm_init(&cm, &ops, sys_random());
+	qp1_init(&cm);
+}
+
+static int bind_new(struct client *client, struct message_cm *command)
+{
+	struct endpoint *endpoint = create(client);
+	int err = endpoint ? binding_take(&endpoint->binding, &command->address) : ENOMEM;
+
+	if (!err) {
+		command->handle = handle_of(endpoint);
+		command->address = endpoint->binding.address;
+	} else if (endpoint) {
+		abandon(endpoint);
+	}
+	return err;
+}
+
+static int start_listening(struct endpoint *endpoint, uint32_t backlog)
+{
+	if (endpoint->connection.state != CM_IDLE)
+		return EINVAL;
+	endpoint->backlog = backlog && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
+	return binding_listen(&endpoint->binding);
+}
+
+static int start_connecting(struct endpoint *endpoint, const struct cm_message *request)
+{
+	if (endpoint->binding.listening || request->path.link > LINK_UDP ||
+	    !may_use(endpoint->client, &request->path))
+		return EINVAL;
+
+	int err = cm_connect(&cm, &endpoint->connection, request);
+	if (!err)
+		hold_port(endpoint, &request->path);
+	return err;
+}
+
+static int carry_out(struct endpoint *endpoint, const struct message_cm *command)
+{
+	switch (command->what) {
+	case CM_COMMAND_LISTEN:
+		return start_listening(endpoint, command->backlog);
+	case CM_COMMAND_OPTIONS:
+		endpoint->binding.address.reuse = command->address.reuse;
+		endpoint->binding.address.one_family = command->address.one_family;
+		return 0;
+	case CM_COMMAND_CONNECT:
+		return start_connecting(endpoint, &command->message);
+	case CM_COMMAND_ACCEPT:
+		return cm_accept(&endpoint->connection, &command->message);
+	case CM_COMMAND_REJECT:
+		return cm_reject(&endpoint->connection, &command->message);
+	case CM_COMMAND_ESTABLISH:
+		return cm_establish(&endpoint->connection);
+	case CM_COMMAND_DISCONNECT:
+		return cm_disconnect(&endpoint->connection);
+	case CM_COMMAND_READ:
+		mark_read(endpoint);
+		return 0;
+	case CM_COMMAND_DESTROY:
+		abandon(endpoint);
+		return 0;
+	default:
+		count(agent_counters(), COUNT_BAD_COMMAND);
+		return EINVAL;
+	}
+}
+
+int endpoint_command(struct client *client, struct message_cm *command)
+{
+	struct endpoint *endpoint = find(client, command->handle);
+
+	cm.now = sys_now();
+	if (command->what == CM_COMMAND_BIND)
+		return bind_new(client, command);
+	if (endpoint)
+		return carry_out(endpoint, command);
+	count(agent_counters(), COUNT_BAD_COMMAND);
+	return EINVAL;
+}
+
+void endpoints_abandon(struct client *client)
+{
+	cm.now = sys_now();
+	list_for_each_safe(endpoint, &client->endpoints, struct endpoint, client_node)
+		abandon(endpoint);
+}
+
+nanos endpoints_run(void)
+{
+	do {
+		qp1_loop_back();
+		cm.now = sys_now();
+		timers_run(&cm.timers, cm.now);
+		qp1_loop_back();
+	} while (!list_empty(&cm.timers.fresh));
+	return cm.timers.next;
+}

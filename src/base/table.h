@@ -1,0 +1,42 @@
+/* An intrusive hash table of fixed size. Keys need not be unique. */
+#pragma once
+
+#include "base/list.h"
+
+#define TABLE_BITS 12
+
+struct table_entry {
+	struct list node;
+	uint64_t key;
+};
+
+/* Zeroed, it is empty. */
+struct table {
+	struct list buckets[1 << TABLE_BITS];
+};
+
+static inline struct list *table_bucket(struct table *table, uint64_t key)
+{
+	struct list *bucket = &table->buckets[key * 0x9e3779b97f4a7c15 >> (64 - TABLE_BITS)];
+
+	if (!bucket->next)
+		list_init(bucket);
+	return bucket;
+}
+
+static inline void table_add(struct table *table, struct table_entry *entry, uint64_t key)
+{
+	entry->key = key;
+	list_append(table_bucket(table, key), &entry->node);
+}
+
+/* Harmless on a zeroed entry, and on one that was removed before. */
+static inline void table_remove(struct table_entry *entry)
+{
+	if (entry->node.next)
+		list_remove(&entry->node);
+}
+
+#define table_for_each(item, table, wanted, type, member)                   \
+	list_for_each(item, table_bucket(table, wanted), type, member.node) \
+		if (item->member.key == (wanted))

@@ -1,0 +1,216 @@
+#include "devfs/addresses.h"
+
+#include "base/sys.h"
+#include "host/interfaces.h"
+#include "host/routes.h"
+
+static int read_endpoint(const union socket_address *address, struct ip_endpoint *endpoint,
+			 uint32_t *scope)
+{
+	if (address->any.sa_family != AF_INET && address->any.sa_family != AF_INET6)
+		return refuse(EAFNOSUPPORT, "rdma_cm: address family %d is not supported",
+			      address->any.sa_family);
+	*endpoint = (struct ip_endpoint){ gid_from_socket(address), ntohs(address->v4.sin_port) };
+	if (!IN6_IS_ADDR_LINKLOCAL(&endpoint->address))
+		return 0;
+	*scope = address->v6.sin6_scope_id;
+	return *scope ? 0
+		      : refuse(EINVAL, "rdma_cm: the link-local address %s needs a scope",
+			       gid_text(&endpoint->address));
+}
+
+/* An address that the table lacks, such as loopback, borrows a GID: on this host any will do. */
+static int local_gid_index(const struct view *view, const struct in6_addr *address)
+{
+	int index = view_find_gid(view, address);
+
+	if (index < 0)
+		index = view_find_family(view, address);
+	for (int i = 0; index < 0 && i < MAX_GIDS; i++)
+		if (view->gids[i].ifindex)
+			index = i;
+	return index;
+}
+
+static int take_port(struct cm_id *id, const struct ip_endpoint *endpoint)
+{
+	struct message message = { .cm.address = id->source };
+	char v6_only[4];
+
+	message.cm.address.endpoint = *endpoint;
+	if (!id->one_family_set && IN6_IS_ADDR_UNSPECIFIED(&endpoint->address))
+		message.cm.address.one_family = sys_read_file("/proc/sys/net/ipv6/bindv6only",
+							      v6_only, sizeof(v6_only)) > 0 &&
+						v6_only[0] == '1';
+
+	int err = id_call(id, CM_COMMAND_BIND, &message);
+	if (err)
+		return refuse(err, "rdma_cm: bind to %s port %u refused: %s",
+			      gid_text(&endpoint->address), endpoint->port, strerrordesc_np(err));
+	id->source = message.cm.address;
+	id->state = ID_BOUND;
+	id_set_handle(id, message.cm.handle);
+	return 0;
+}
+
+int id_bind(struct cm_id *id, const union socket_address *address)
+{
+	static const union socket_address any = { .v4.sin_family = AF_INET };
+	struct ip_endpoint endpoint;
+	struct view view;
+	int err = read_endpoint(address ?: &any, &endpoint, &id->scope);
+
+	if (err)
+		return err;
+	if (id->state != ID_IDLE)
+		return refuse(EINVAL, "rdma_cm: bind refused: the id is bound already");
+	if (gid_is_wildcard(&endpoint.address))
+		return take_port(id, &endpoint);
+
+	view_get(&view, false);
+	if (view_find_gid(&view, &endpoint.address) < 0 && !gid_is_loopback(&endpoint.address))
+		view_get(&view, true);
+	if (!route_is_local(&view, &endpoint.address, id->scope))
+		return refuse(EADDRNOTAVAIL,
+			      "rdma_cm: bind refused: %s is not an address of this host",
+			      gid_text(&endpoint.address));
+
+	int index = local_gid_index(&view, &endpoint.address);
+
+	err = index < 0 ? ENODEV : take_port(id, &endpoint);
+	if (!err) {
+		id->gid_index = index;
+		id->route.sgid = view.gids[index].gid;
+	}
+	return err;
+}
+
+/* On this host only the QP number counts, so the route may use GIDs other than the addresses. */
+static int route_locally(struct cm_id *id, const struct view *view, const struct in6_addr *peer)
+{
+	id->gid_index = local_gid_index(view, &id->source.endpoint.address);
+	if (id->gid_index < 0)
+		return ENODEV;
+
+	const struct in6_addr *own = &view->gids[id->gid_index].gid;
+
+	id->route.dgid = view_find_gid(view, peer) >= 0 && gid_is_ipv4(peer) == gid_is_ipv4(own)
+				 ? *peer
+				 : *own;
+	return route_resolve(view, (unsigned int)id->gid_index, &id->route);
+}
+
+static int route_outward(struct cm_id *id, const struct view *view)
+{
+	struct in6_addr *source = &id->source.endpoint.address;
+	const struct in6_addr *peer = &id->destination.address;
+	int bound = view_find_gid(view, source);
+	struct host_route way = { 0 };
+	int err = route_lookup(peer, id->scope, &way);
+
+	if (gid_is_multicast(peer) && gid_is_wildcard(source) &&
+	    view_find_gid(view, &way.source) < 0 && view_find_family(view, peer) >= 0)
+		way.source = view->gids[view_find_family(view, peer)].gid;
+	else if (err && !(gid_is_multicast(peer) && bound >= 0))
+		return refuse(err, "rdma_cm: there is no route to %s", gid_text(peer));
+	if (gid_is_wildcard(source))
+		*source = way.source;
+
+	id->gid_index = view_find_gid(view, source);
+	id->route.dgid = *peer;
+	if (id->gid_index >= 0)
+		return route_resolve(view, (unsigned int)id->gid_index, &id->route);
+	complain("%s is reached from %s, which is on no interface that --netdev has opened",
+		 gid_text(peer), gid_text(source));
+	return ENODEV;
+}
+
+static int find_route(struct cm_id *id)
+{
+	struct in6_addr *source = &id->source.endpoint.address, *peer = &id->destination.address;
+	struct view view;
+
+	view_get(&view, false);
+	id->mtu = view.mtu;
+	if (gid_is_wildcard(peer) && !gid_is_wildcard(source))
+		*peer = *source;
+	if (gid_is_wildcard(peer))
+		*peer = gid_is_ipv4(peer) ? gid_from_ipv4((uint8_t[]){ 127, 0, 0, 1 })
+					  : in6addr_loopback;
+	if (gid_is_multicast(peer) || !route_is_local(&view, peer, id->scope))
+		return route_outward(id, &view);
+	if (gid_is_wildcard(source))
+		*source = *peer;
+	return route_locally(id, &view, peer);
+}
+
+int id_resolve(struct cm_id *id, const union socket_address *source,
+	       const union socket_address *destination)
+{
+	struct ip_endpoint peer;
+	uint32_t scope = 0;
+	int err = read_endpoint(destination, &peer, &scope);
+
+	if (!err && id->state == ID_IDLE) {
+		union socket_address any = { .any.sa_family = gid_is_ipv4(&peer.address)
+								      ? AF_INET
+								      : AF_INET6 };
+
+		err = id_bind(id, source->any.sa_family ? source : &any);
+	}
+	if (err)
+		return err;
+	if (id->state != ID_BOUND ||
+	    gid_is_ipv4(&id->source.endpoint.address) != gid_is_ipv4(&peer.address))
+		return refuse(
+			EINVAL,
+			"rdma_cm: resolve_addr refused: the id is past that step, or bound to another IP version");
+
+	struct cm_id before = *id;
+
+	id->destination = peer;
+	id->scope = scope ?: id->scope;
+	err = find_route(id);
+	if (err)
+		*id = before;
+	else
+		id->state = ID_ADDRESS_RESOLVED;
+	id->route.hop_limit = DEFAULT_HOP_LIMIT;
+	return id_raise(id, err ? UCM_ADDR_ERROR : UCM_ADDR_RESOLVED, -err) ? 0 : ENOMEM;
+}
+
+bool id_route_back(struct cm_id *id, const struct route *from, const struct route *path)
+{
+	struct view view;
+
+	view_get(&view, false);
+	if (view_find_gid(&view, &from->dgid) < 0 && from->link != LINK_LOCAL)
+		view_get(&view, true);
+	id->mtu = view.mtu;
+	id->scope = from->ifindex;
+	id->route = (struct route){ .dgid = from->sgid,
+				    .flow_label = path->flow_label,
+				    .traffic_class = path->traffic_class,
+				    .hop_limit = DEFAULT_HOP_LIMIT,
+				    .sl = path->sl };
+	if (from->link == LINK_LOCAL)
+		return !route_locally(id, &view, &from->sgid);
+	id->gid_index = view_find_gid(&view, &from->dgid);
+	return id->gid_index >= 0 && !route_resolve(&view, (unsigned int)id->gid_index, &id->route);
+}
+
+struct ib_uverbs_ah_attr id_address_vector(const struct cm_id *id)
+{
+	struct ib_uverbs_ah_attr vector = {
+		.grh = { .flow_label = id->route.flow_label,
+			 .sgid_index = (uint8_t)id->gid_index,
+			 .hop_limit = id->route.hop_limit,
+			 .traffic_class = id->route.traffic_class },
+		.sl = id->route.sl,
+		.is_global = 1,
+		.port_num = 1,
+	};
+
+	memcpy(vector.grh.dgid, &id->route.dgid, sizeof(vector.grh.dgid));
+	return vector;
+}

@@ -1,0 +1,151 @@
+/* The commands that make and end connections. */
+#include <infiniband/verbs.h>
+
+#include "devfs/addresses.h"
+#include "devfs/command.h"
+#include "host/identity.h"
+#include "host/interfaces.h"
+
+#define MAX_RETRIES 7
+#define PERMISSIVE_LID 0xffff
+
+int command_listen(struct command *command)
+{
+	struct cm_id *id = command->id;
+	int err = id->state == ID_IDLE ? id_bind(id, NULL) : 0;
+
+	if (err)
+		return err;
+	if (id->state != ID_BOUND && id->state != ID_LISTENING)
+		return refuse(EINVAL, "rdma_cm: listen refused: the id has a peer");
+	err = id_call(id, CM_COMMAND_LISTEN,
+		      &(struct message){ .cm.backlog = command->listen.backlog });
+	if (!err)
+		id->state = ID_LISTENING;
+	return err;
+}
+
+static int set_private(struct cm_message *message, enum cm_kind kind, const uint8_t *data,
+		       size_t length)
+{
+	size_t skipped = kind == CM_REQ || kind == CM_SIDR_REQ ? IP_HEADER_SIZE : 0;
+	size_t room = cm_private_size(kind) - skipped;
+
+	if (length > room)
+		return refuse(EINVAL,
+			      "rdma_cm: %zu bytes of private data exceed this message's %zu",
+			      length, room);
+	message->kind = kind;
+	memcpy(message->private_data + skipped, data, length);
+	return 0;
+}
+
+static int make_offer(const struct cm_id *id, enum cm_kind kind,
+		      const struct rdma_ucm_conn_param *param, struct cm_message *message)
+{
+	struct view view;
+
+	view_get(&view, false);
+	message->guid = view.guid;
+	message->qpn = param->qp_num & QPN_MASK;
+	message->qkey = id_is_datagram(id) ? id->qkey : 0;
+	message->psn = id->agreed.own_psn;
+	message->responder_resources = param->responder_resources;
+	message->initiator_depth = param->initiator_depth;
+	message->flow_control = !!param->flow_control;
+	message->srq = !!param->srq;
+	message->retry_count = MIN(param->retry_count, MAX_RETRIES);
+	message->rnr_retry_count = MIN(param->rnr_retry_count, MAX_RETRIES);
+	message->ack_delay = ACK_DELAY_EXPONENT;
+	return set_private(message, kind, param->private_data, param->private_data_len);
+}
+
+int command_connect(struct command *command)
+{
+	const struct rdma_ucm_conn_param *param = &command->connect.conn_param;
+	struct cm_id *id = command->id;
+	struct message call = { 0 };
+	struct cm_message *request = &call.cm.message;
+
+	if (!param->valid || id->state != ID_ROUTE_RESOLVED || id->route.link == LINK_MULTICAST)
+		return refuse(
+			EINVAL,
+			"rdma_cm: connect refused: it needs parameters, and a resolved route to one host");
+
+	int err = make_offer(id, id_is_datagram(id) ? CM_SIDR_REQ : CM_REQ, param, request);
+	if (err)
+		return err;
+	cm_set_endpoints(request, id->source.space, &id->source.endpoint, &id->destination);
+	request->path = id->route;
+	request->local_lid = request->remote_lid = PERMISSIVE_LID;
+	request->mtu = id->mtu;
+	request->rate = IBV_RATE_100_GBPS;
+	request->ack_timeout = id->ack_timeout;
+
+	err = id_call(id, CM_COMMAND_CONNECT, &call);
+	if (err)
+		return err;
+	id->state = ID_CONNECTING;
+	id->agreed.retry_count = request->retry_count;
+	id->agreed.responder_resources = param->responder_resources;
+	return 0;
+}
+
+static int check_connecting(const struct cm_id *id)
+{
+	return id->state == ID_CONNECTING
+		       ? 0
+		       : refuse(EINVAL, "rdma_cm: command refused: the id has no connection");
+}
+
+/* Without parameters, it confirms the peer's reply. */
+int command_accept(struct command *command)
+{
+	const struct rdma_ucm_conn_param *param = &command->accept.conn_param;
+	struct cm_id *id = command->id;
+	struct message call = { 0 };
+
+	if (!param->valid && !id->uid)
+		return refuse(EINVAL, "rdma_cm: accept refused: a request needs parameters");
+
+	int err = check_connecting(id) ?: make_offer(id, id_is_datagram(id) ? CM_SIDR_REP : CM_REP, param, &call.cm.message) ?: id_call(id, CM_COMMAND_ACCEPT, &call);
+
+	if (!err && param->valid && !id->uid) {
+		id->uid = command->accept.uid;
+		id->agreed.responder_resources = MIN(param->responder_resources, MAX_RD_ATOMIC);
+		id->agreed.initiator_depth = MIN(param->initiator_depth, MAX_RD_ATOMIC);
+	}
+	return err;
+}
+
+int command_reject(struct command *command)
+{
+	const struct rdma_ucm_reject *reject = &command->reject;
+	struct message call = { .cm.message.reason = reject->reason ?: CM_REJ_CONSUMER };
+	struct cm_id *id = command->id;
+
+	if (call.cm.message.reason != CM_REJ_CONSUMER &&
+	    call.cm.message.reason != CM_REJ_VENDOR_OPTION)
+		return refuse(EINVAL, "rdma_cm: reject refused: a program cannot give reason %u",
+			      reject->reason);
+	return check_connecting(id) ?: set_private(&call.cm.message, id_is_datagram(id) ? CM_SIDR_REP : CM_REJ, reject->private_data, reject->private_data_len) ?:
+	       id_call(id, CM_COMMAND_REJECT, &call);
+}
+
+int command_disconnect(struct command *command)
+{
+	/* A connection that was lost with the agent is already over. */
+	int err = check_connecting(command->id)
+			  ?: id_call(command->id, CM_COMMAND_DISCONNECT, &(struct message){ 0 });
+
+	return err == ENODEV ? 0 : err;
+}
+
+int command_notify(struct command *command)
+{
+	if (command->notify.event != IBV_EVENT_COMM_EST)
+		return refuse(EINVAL,
+			      "rdma_cm: notify refused: only IBV_EVENT_COMM_EST is supported");
+	return check_connecting(command->id)
+		       ?: id_call(command->id, CM_COMMAND_ESTABLISH, &(struct message){ 0 });
+}

@@ -1,0 +1,233 @@
+#include "devfs/ids.h"
+
+#include <stdlib.h>
+
+#include "base/sys.h"
+#include "client/session.h"
+
+/* 0.54 s, as the kernel's connection manager chooses on RoCE. */
+#define DEFAULT_ACK_TIMEOUT 17
+
+/* Small numbers for objects: librdmacm indexes an array with them. */
+struct numbering {
+	void **objects;
+	uint32_t lowest_free;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct numbering ids, memberships;
+static struct table by_handle;
+
+void ids_lock(void)
+{
+	pthread_mutex_lock(&mutex);
+}
+
+void ids_unlock(void)
+{
+	pthread_mutex_unlock(&mutex);
+	events_announce();
+}
+
+/* Returns a zeroed object, or NULL. */
+static void *number_new(struct numbering *numbering, size_t size, uint32_t *number)
+{
+	numbering->objects = numbering->objects ?: sys_pages(MAX_CM_IDS * sizeof(void *));
+	if (!numbering->objects)
+		return NULL;
+	while (numbering->lowest_free < MAX_CM_IDS && numbering->objects[numbering->lowest_free])
+		numbering->lowest_free++;
+	*number = numbering->lowest_free;
+	return *number < MAX_CM_IDS ? numbering->objects[*number] = calloc(1, size) : NULL;
+}
+
+static void *number_find(const struct numbering *numbering, uint32_t number)
+{
+	return numbering->objects && number < MAX_CM_IDS ? numbering->objects[number] : NULL;
+}
+
+static void number_free(struct numbering *numbering, uint32_t number)
+{
+	free(numbering->objects[number]);
+	numbering->objects[number] = NULL;
+	numbering->lowest_free = MIN(numbering->lowest_free, number);
+}
+
+struct cm_id *id_create(struct cm_channel *channel, uint16_t space, uint64_t uid)
+{
+	uint32_t number;
+	struct cm_id *id = number_new(&ids, sizeof(*id), &number);
+
+	if (!id)
+		return NULL;
+	id->number = number;
+	id->uid = uid;
+	id->channel = channel;
+	id->source.space = space;
+	id->gid_index = -1;
+	id->ack_timeout = DEFAULT_ACK_TIMEOUT;
+	id->qkey = UDP_QKEY;
+	id->agreed.own_psn = sys_random() & PSN_MASK;
+	list_append(&channel->ids, &id->channel_node);
+	list_init(&id->events);
+	list_init(&id->memberships);
+	return id;
+}
+
+static void free_event(struct id_event *event)
+{
+	event_withdraw(&event->id->channel->events, &event->event);
+	list_remove(&event->id_node);
+	free(event);
+}
+
+/* Leaves the ids of its unread requests alone. */
+static void destroy_one(struct cm_id *id)
+{
+	list_for_each_safe(membership, &id->memberships, struct membership, node)
+		membership_destroy(membership);
+	list_for_each_safe(event, &id->events, struct id_event, id_node)
+		free_event(event);
+	id_call(id, CM_COMMAND_DESTROY, &(struct message){ 0 });
+	table_remove(&id->by_handle);
+	list_remove(&id->channel_node);
+	number_free(&ids, id->number);
+}
+
+void id_destroy(struct cm_id *id)
+{
+	list_for_each(event, &id->events, struct id_event, id_node)
+		if (event->request)
+			destroy_one(event->request);
+	destroy_one(id);
+}
+
+struct cm_id *id_find(const struct cm_channel *channel, uint32_t number)
+{
+	struct cm_id *id = number_find(&ids, number);
+
+	return id && id->channel == channel && !id->unread ? id : NULL;
+}
+
+struct cm_id *id_find_by_handle(uint32_t handle)
+{
+	table_for_each(id, &by_handle, handle, struct cm_id, by_handle)
+		return id;
+	return NULL;
+}
+
+void id_set_handle(struct cm_id *id, uint32_t handle)
+{
+	table_add(&by_handle, &id->by_handle, handle);
+}
+
+static void rehome(struct cm_id *id, struct cm_channel *channel)
+{
+	id->channel = channel;
+	list_move(&channel->ids, &id->channel_node);
+}
+
+void id_move(struct cm_id *id, struct cm_channel *channel)
+{
+	list_for_each(event, &id->events, struct id_event, id_node) {
+		event_withdraw(&id->channel->events, &event->event);
+		event_raise(&channel->events, &event->event);
+		if (event->request)
+			rehome(event->request, channel);
+	}
+	rehome(id, channel);
+}
+
+void ids_forget_agent(void (*farewell)(struct cm_id *id))
+{
+	for (size_t i = 0; i < ARRAY_SIZE(by_handle.buckets); i++) {
+		if (!by_handle.buckets[i].next)
+			continue;
+		list_for_each_safe(id, &by_handle.buckets[i], struct cm_id, by_handle.node) {
+			table_remove(&id->by_handle);
+			id->by_handle.key = 0;
+			if (farewell)
+				farewell(id);
+		}
+	}
+}
+
+int id_call(const struct cm_id *id, enum cm_what what, struct message *message)
+{
+	message->type = MESSAGE_CM;
+	message->cm.what = what;
+	message->cm.handle = (uint32_t)id->by_handle.key;
+	if (!message->cm.handle && what != CM_COMMAND_BIND)
+		return ENODEV;
+
+	int err = session_call(message, NULL);
+	return err == ECONNRESET ? ENODEV : err;
+}
+
+struct id_event *id_raise(struct cm_id *id, enum ucm_event type, int status)
+{
+	struct id_event *event = calloc(1, sizeof(*event));
+
+	if (!event) {
+		complain("out of memory: an rdma_cm event is lost");
+		return NULL;
+	}
+	event->id = id;
+	event->response = (struct rdma_ucm_event_resp){
+		.uid = id->uid, .id = id->number, .event = type, .status = (uint32_t)status
+	};
+	list_append(&id->events, &event->id_node);
+	event_init(&event->event, type, event);
+	event_raise(&id->channel->events, &event->event);
+	return event;
+}
+
+bool id_take_event(struct cm_channel *channel, struct rdma_ucm_event_resp *response)
+{
+	struct event *taken = event_try_take(&channel->events);
+
+	if (!taken)
+		return false;
+
+	struct id_event *event = taken->object;
+
+	*response = event->response;
+	event->id->events_reported++;
+	if (event->membership)
+		event->membership->events_reported++;
+	if (event->request) {
+		event->request->unread = false;
+		id_call(event->request, CM_COMMAND_READ, &(struct message){ 0 });
+	}
+	free_event(event);
+	return true;
+}
+
+struct membership *membership_create(struct cm_id *id)
+{
+	uint32_t number;
+	struct membership *membership = number_new(&memberships, sizeof(*membership), &number);
+
+	if (membership) {
+		membership->number = number;
+		membership->id = id;
+		list_append(&id->memberships, &membership->node);
+	}
+	return membership;
+}
+
+struct membership *membership_find(const struct cm_channel *channel, uint32_t number)
+{
+	struct membership *membership = number_find(&memberships, number);
+
+	return membership && membership->id->channel == channel ? membership : NULL;
+}
+
+void membership_destroy(struct membership *membership)
+{
+	list_for_each_safe(event, &membership->id->events, struct id_event, id_node)
+		if (event->membership == membership)
+			free_event(event);
+	list_remove(&membership->node);
+	number_free(&memberships, membership->number);
+}

@@ -1,0 +1,135 @@
+/* This process's rdma_cm channels, ids and events. One mutex, ids_lock(), covers them all. */
+#pragma once
+
+/* Before the kernel's headers, which would otherwise define their own addresses. */
+#include <netinet/in.h>
+
+#include <rdma/rdma_user_cm.h>
+
+#include "base/log.h"
+#include "base/table.h"
+#include "client/events.h"
+#include "control/protocol.h"
+
+#define UDP_QKEY 0x01234567
+#define DEFAULT_HOP_LIMIT 64
+
+/* librdmacm's numbers. Its header cannot be included beside the kernel's. */
+enum ucm_event {
+	UCM_ADDR_RESOLVED,
+	UCM_ADDR_ERROR,
+	UCM_ROUTE_RESOLVED,
+	UCM_ROUTE_ERROR,
+	UCM_CONNECT_REQUEST,
+	UCM_CONNECT_RESPONSE,
+	UCM_CONNECT_ERROR,
+	UCM_UNREACHABLE,
+	UCM_REJECTED,
+	UCM_ESTABLISHED,
+	UCM_DISCONNECTED,
+	UCM_DEVICE_REMOVAL,
+	UCM_MULTICAST_JOIN,
+	UCM_MULTICAST_ERROR,
+	UCM_ADDR_CHANGE,
+	UCM_TIMEWAIT_EXIT,
+	UCM_ADDRINFO_RESOLVED,
+	UCM_ADDRINFO_ERROR,
+	UCM_USER,
+	UCM_INTERNAL,
+};
+
+struct cm_channel {
+	struct event_queue events;
+	struct list ids;
+	uint32_t users; /* the open descriptor, and each thread in a command */
+};
+
+enum id_state {
+	ID_IDLE,
+	ID_BOUND,
+	ID_ADDRESS_RESOLVED,
+	ID_ROUTE_RESOLVED,
+	ID_LISTENING,
+	ID_CONNECTING, /* from the request on, whatever the agent's state */
+};
+
+/* What the two ends have agreed on, and what the QP is to be given. */
+struct agreement {
+	bool known; /* the peer has spoken */
+	uint32_t remote_qpn;
+	uint32_t own_psn, remote_psn; /* the first that each expects */
+	uint8_t responder_resources, initiator_depth;
+	uint8_t retry_count, rnr_retry_count;
+};
+
+struct cm_id {
+	uint32_t number; /* the program's handle */
+	uint64_t uid;	 /* its cookie; 0 for a request that it has not accepted */
+	struct cm_channel *channel;
+	struct list channel_node, events, memberships;
+	uint32_t events_reported;
+	struct table_entry by_handle; /* the agent's handle; 0 if the agent does not know the id */
+
+	enum id_state state;
+	bool unread; /* a request whose event the program has yet to take */
+	bool connected;
+	struct cm_address source;
+	struct ip_endpoint destination;
+	uint32_t scope; /* of link-local addresses */
+	int gid_index;	/* -1 until the id has a device */
+	struct route route;
+	uint8_t mtu, tos, ack_timeout;
+	bool one_family_set, ack_timeout_set;
+	uint32_t qkey;
+	struct agreement agreed;
+};
+
+struct membership {
+	struct list node;
+	uint32_t number;
+	struct cm_id *id;
+	uint32_t events_reported;
+};
+
+struct id_event {
+	struct event event;
+	struct list id_node;
+	struct cm_id *id;
+	struct cm_id *request;	       /* the new id of a connection request */
+	struct membership *membership; /* of a join */
+	struct rdma_ucm_event_resp response;
+};
+
+void ids_lock(void);
+/* Also announces the events that were raised. */
+void ids_unlock(void);
+
+static inline bool id_is_datagram(const struct cm_id *id)
+{
+	return id->source.space == RDMA_PS_UDP;
+}
+
+struct cm_id *id_create(struct cm_channel *channel, uint16_t space, uint64_t uid);
+/* Also destroys the requests that a listener's program has not read. */
+void id_destroy(struct cm_id *id);
+
+struct cm_id *id_find(const struct cm_channel *channel, uint32_t number);
+struct cm_id *id_find_by_handle(uint32_t handle);
+void id_set_handle(struct cm_id *id, uint32_t handle);
+void id_move(struct cm_id *id, struct cm_channel *channel);
+
+/* The agent no longer knows any id. `farewell`, which may be NULL, is called for each that it knew.
+ */
+void ids_forget_agent(void (*farewell)(struct cm_id *id));
+
+/* Sends a command about the id to the agent. Returns 0 or an errno. */
+int id_call(const struct cm_id *id, enum cm_what what, struct message *message);
+
+/* Queues an event, whose response the caller may fill in further. Returns NULL without memory. */
+struct id_event *id_raise(struct cm_id *id, enum ucm_event type, int status);
+/* Hands the channel's oldest event to the program. Returns false if there is none. */
+bool id_take_event(struct cm_channel *channel, struct rdma_ucm_event_resp *response);
+
+struct membership *membership_create(struct cm_id *id);
+struct membership *membership_find(const struct cm_channel *channel, uint32_t number);
+void membership_destroy(struct membership *membership);

@@ -1,0 +1,215 @@
+#include "devfs/notices.h"
+
+#include "base/sys.h"
+#include "client/session.h"
+#include "client/thread.h"
+#include "devfs/addresses.h"
+
+static int notice_fd = -1;
+
+static void copy_private(uint8_t *to, uint8_t *length, const struct cm_message *message)
+{
+	size_t skipped =
+		message->kind == CM_REQ || message->kind == CM_SIDR_REQ ? IP_HEADER_SIZE : 0;
+
+	*length = (uint8_t)(cm_private_size(message->kind) - skipped);
+	memcpy(to, message->private_data + skipped, *length);
+}
+
+/* The depths are turned round: what the peer initiates, we respond to. */
+static void describe_offer(struct id_event *event, const struct cm_message *message)
+{
+	struct rdma_ucm_conn_param *param = &event->response.param.conn;
+
+	*param = (struct rdma_ucm_conn_param){
+		.qp_num = message->qpn,
+		.srq = message->srq,
+		.responder_resources = message->initiator_depth,
+		.initiator_depth = message->responder_resources,
+		.flow_control = message->flow_control,
+		.retry_count = message->retry_count,
+		.rnr_retry_count = message->rnr_retry_count,
+	};
+	copy_private(param->private_data, &param->private_data_len, message);
+}
+
+static void agree(struct agreement *agreed, const struct cm_message *offer)
+{
+	agreed->known = true;
+	agreed->remote_qpn = offer->qpn;
+	agreed->remote_psn = offer->psn;
+	agreed->responder_resources = MIN(offer->initiator_depth, MAX_RD_ATOMIC);
+	agreed->initiator_depth = MIN(offer->responder_resources, MAX_RD_ATOMIC);
+	agreed->rnr_retry_count = offer->rnr_retry_count;
+}
+
+static bool announce_request(struct cm_id *listener, struct cm_id *id,
+			     const struct message_cm *notice)
+{
+	const struct cm_message *request = &notice->message;
+	uint16_t space;
+
+	id->state = ID_CONNECTING;
+	id->unread = true;
+	cm_get_endpoints(request, &space, &id->destination, &id->source.endpoint);
+	if (!id_route_back(id, &notice->from, &request->path))
+		return false;
+
+	struct id_event *event = id_raise(listener, UCM_CONNECT_REQUEST, 0);
+	if (!event)
+		return false;
+	event->request = id;
+	event->response.id = id->number;
+	if (id_is_datagram(id)) {
+		copy_private(event->response.param.ud.private_data,
+			     &event->response.param.ud.private_data_len, request);
+		return true;
+	}
+	describe_offer(event, request);
+	agree(&id->agreed, request);
+	id->agreed.retry_count = request->retry_count;
+	id->mtu = request->mtu;
+	id->ack_timeout = listener->ack_timeout_set ? listener->ack_timeout : request->ack_timeout;
+	if (listener->tos)
+		id->route.traffic_class = listener->tos;
+	return true;
+}
+
+static void take_request(const struct message_cm *notice)
+{
+	struct cm_id *listener = id_find_by_handle(notice->listener);
+	struct cm_id *id =
+		listener ? id_create(listener->channel, listener->source.space, 0) : NULL;
+
+	if (!id) {
+		session_call(&(struct message){ .type = MESSAGE_CM,
+						.cm = { .what = CM_COMMAND_DESTROY,
+							.handle = notice->handle } },
+			     NULL);
+		return;
+	}
+	id_set_handle(id, notice->handle);
+	if (!announce_request(listener, id, notice))
+		id_destroy(id);
+}
+
+static void take_datagram_reply(struct cm_id *id, const struct cm_message *reply)
+{
+	struct id_event *event =
+		id_raise(id, reply->reason ? UCM_UNREACHABLE : UCM_ESTABLISHED, reply->reason);
+
+	if (!event)
+		return;
+
+	struct rdma_ucm_ud_param *param = &event->response.param.ud;
+
+	*param = (struct rdma_ucm_ud_param){ .qp_num = reply->qpn,
+					     .qkey = reply->qkey,
+					     .ah_attr = id_address_vector(id) };
+	copy_private(param->private_data, &param->private_data_len, reply);
+}
+
+static void take_answer(struct cm_id *id, const struct cm_message *answer)
+{
+	bool rejected = answer->kind == CM_REJ;
+	struct id_event *event =
+		id_raise(id, rejected ? UCM_REJECTED : UCM_CONNECT_RESPONSE, answer->reason);
+
+	if (event)
+		describe_offer(event, answer);
+	if (!rejected)
+		agree(&id->agreed, answer);
+	id->connected = !rejected;
+}
+
+static void take_notice(struct cm_id *id, const struct message_cm *notice)
+{
+	switch (notice->what) {
+	case CM_NOTICE_REPLY:
+	case CM_NOTICE_REJECTED:
+		(id_is_datagram(id) ? take_datagram_reply : take_answer)(id, &notice->message);
+		break;
+	case CM_NOTICE_ESTABLISHED:
+		id->connected = true;
+		id_raise(id, UCM_ESTABLISHED, 0);
+		break;
+	case CM_NOTICE_UNREACHABLE:
+		explain("rdma_cm: %s does not answer the connection manager",
+			gid_text(&id->destination.address));
+		id_raise(id, UCM_UNREACHABLE, -ETIMEDOUT);
+		break;
+	case CM_NOTICE_DISCONNECTED:
+		id->connected = false;
+		id_raise(id, UCM_DISCONNECTED, notice->message.kind ? 0 : -ETIMEDOUT);
+		break;
+	default:
+		id_raise(id, UCM_TIMEWAIT_EXIT, 0);
+	}
+}
+
+static void say_farewell(struct cm_id *id)
+{
+	if (id->uid)
+		id_raise(id, id->connected ? UCM_DISCONNECTED : UCM_DEVICE_REMOVAL, 0);
+	id->connected = false;
+}
+
+static void *notices_main(void *argument)
+{
+	int fd = (int)(intptr_t)argument;
+	struct message message;
+
+	while (!message_receive(fd, &message, NULL, 0)) {
+		/* Data that was sent before a disconnection arrives before it. */
+		if (message.cm.what == CM_NOTICE_DISCONNECTED)
+			session_drain();
+
+		ids_lock();
+		struct cm_id *id = id_find_by_handle(message.cm.handle);
+		/* Like the kernel, we say nothing of a request that the program has not accepted.
+		 */
+		if (message.cm.what == CM_NOTICE_REQUEST)
+			take_request(&message.cm);
+		else if (id && id->uid)
+			take_notice(id, &message.cm);
+		ids_unlock();
+	}
+
+	ids_lock();
+	ids_forget_agent(say_farewell);
+	fd_close(fd);
+	notice_fd = -1;
+	ids_unlock();
+	return NULL;
+}
+
+/* The parent's ids stay the parent's: the child can only destroy its copies. */
+static void in_child(void)
+{
+	ids_forget_agent(NULL);
+	notice_fd = -1;
+	ids_unlock();
+}
+
+void notices_prepare(void)
+{
+	static const struct fork_hooks hooks = { ids_lock, ids_unlock, in_child };
+
+	session_on_fork(FORK_DEVFS, &hooks);
+}
+
+int notices_start(void)
+{
+	struct fd_list fds = { 0 };
+
+	if (notice_fd >= 0)
+		return 0;
+
+	int err = session_begin() ?: session_call(&(struct message){ .type = MESSAGE_OPEN_NOTICES }, &fds) ?:
+		  thread_start("urnic-cm", notices_main, (void *)(intptr_t)fds.fds[0]);
+	if (err)
+		fd_list_close(&fds);
+	else
+		notice_fd = fds.fds[0];
+	return err;
+}

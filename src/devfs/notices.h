@@ -1,0 +1,8 @@
+/* The thread that turns what the agent says into the ids' events. */
+#pragma once
+
+/* Arranges for fork. Call it before ids_lock(). */
+void notices_prepare(void);
+
+/* Starts it, and the session, unless it runs. Needs ids_lock(). Returns 0 or an errno. */
+int notices_start(void);

@@ -1,0 +1,186 @@
+/* The commands that read an id's addresses, its path, and the attributes for its QP. */
+#include <infiniband/verbs.h>
+
+#include "devfs/addresses.h"
+#include "devfs/command.h"
+#include "host/interfaces.h"
+#include "wire/bytes.h"
+
+#define SELECTOR_EXACTLY 2
+#define SOCKADDR_IB_SIZE 48
+#define SOCKADDR_IB_GID 8
+
+static __be64 guid_of(const struct cm_id *id)
+{
+	struct view view;
+
+	view_get(&view, false);
+	return id->gid_index < 0 ? 0 : htobe64(view.guid);
+}
+
+static bool has_peer(const struct cm_id *id)
+{
+	return id->state >= ID_ADDRESS_RESOLVED && id->state != ID_LISTENING;
+}
+
+static bool has_path(const struct cm_id *id)
+{
+	return has_peer(id) && id->state >= ID_ROUTE_RESOLVED;
+}
+
+/* Each returns the address's size, or 0 if the id has none. */
+static uint16_t write_endpoint(const struct cm_id *id, const struct ip_endpoint *endpoint,
+			       bool exists, void *to)
+{
+	union socket_address address;
+	socklen_t size =
+		exists ? gid_to_socket(&endpoint->address, endpoint->port, id->scope, &address) : 0;
+
+	memcpy(to, &address, size);
+	return (uint16_t)size;
+}
+
+static uint16_t write_gid(const struct in6_addr *gid, void *to)
+{
+	*(sa_family_t *)to = AF_IB;
+	put16((uint8_t *)to + 2, DEFAULT_PKEY);
+	memcpy((char *)to + SOCKADDR_IB_GID, gid, sizeof(*gid));
+	return SOCKADDR_IB_SIZE;
+}
+
+static uint8_t packet_lifetime(const struct cm_id *id)
+{
+	return id->ack_timeout ? id->ack_timeout - 1 : 0;
+}
+
+int command_query_route(struct command *command)
+{
+	const struct cm_id *id = command->id;
+	struct rdma_ucm_query_route_resp response = { .node_guid = guid_of(id),
+						      .num_paths = has_path(id),
+						      .port_num = id->gid_index >= 0 };
+	struct ib_user_path_rec *path = &response.ib_route[0];
+
+	*path = (struct ib_user_path_rec){
+		.flow_label = htobe32(id->route.flow_label),
+		.reversible = 1,
+		.mtu = id->mtu,
+		.pkey = DEFAULT_PKEY,
+		.hop_limit = id->route.hop_limit,
+		.traffic_class = id->route.traffic_class,
+		.numb_path = 1,
+		.sl = id->route.sl,
+		.mtu_selector = SELECTOR_EXACTLY,
+		.rate_selector = SELECTOR_EXACTLY,
+		.rate = IBV_RATE_100_GBPS,
+		.packet_life_time_selector = SELECTOR_EXACTLY,
+		.packet_life_time = packet_lifetime(id),
+	};
+	memcpy(path->sgid, &id->route.sgid, sizeof(path->sgid));
+	memcpy(path->dgid, &id->route.dgid, sizeof(path->dgid));
+	write_endpoint(id, &id->source.endpoint, id->state != ID_IDLE, &response.src_addr);
+	write_endpoint(id, &id->destination, has_peer(id), &response.dst_addr);
+	return command_respond(command, command->query.response, &response, sizeof(response));
+}
+
+static int query_path(struct command *command)
+{
+	const struct cm_id *id = command->id;
+	struct {
+		uint32_t num_paths, reserved;
+		struct ib_path_rec_data data;
+	} response = { .num_paths = has_path(id),
+		       .data.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL };
+	/* A subnet administrator's PathRecord. */
+	uint8_t *record = (uint8_t *)response.data.path_rec;
+
+	memcpy(record + 8, &id->route.dgid, sizeof(struct in6_addr));
+	memcpy(record + 24, &id->route.sgid, sizeof(struct in6_addr));
+	put32(record + 44, id->route.flow_label << 8 | id->route.hop_limit);
+	record[48] = id->route.traffic_class;
+	record[49] = 1 << 7 | 1;
+	put16(record + 50, DEFAULT_PKEY);
+	put16(record + 52, id->route.sl);
+	record[54] = SELECTOR_EXACTLY << 6 | id->mtu;
+	record[55] = SELECTOR_EXACTLY << 6 | IBV_RATE_100_GBPS;
+	record[56] = SELECTOR_EXACTLY << 6 | packet_lifetime(id);
+	return command_respond(command, command->query.response, &response, sizeof(response));
+}
+
+int command_query(struct command *command)
+{
+	const struct cm_id *id = command->id;
+	struct rdma_ucm_query_addr_resp response = { .node_guid = guid_of(id),
+						     .port_num = id->gid_index >= 0,
+						     .pkey = DEFAULT_PKEY };
+
+	switch (command->query.option) {
+	case RDMA_USER_CM_QUERY_ADDR:
+		response.src_size = write_endpoint(id, &id->source.endpoint, id->state != ID_IDLE,
+						   &response.src_addr);
+		response.dst_size =
+			write_endpoint(id, &id->destination, has_peer(id), &response.dst_addr);
+		break;
+	case RDMA_USER_CM_QUERY_GID:
+		response.src_size = write_gid(&id->route.sgid, &response.src_addr);
+		response.dst_size = write_gid(&id->route.dgid, &response.dst_addr);
+		break;
+	case RDMA_USER_CM_QUERY_PATH:
+		return query_path(command);
+	default:
+		return refuse(ENOSYS, "rdma_cm: there is no query %u", command->query.option);
+	}
+	return command_respond(command, command->query.response, &response, sizeof(response));
+}
+
+/* A peer may write once there is a connection, and read only if we have resources for that. */
+static uint32_t rights(const struct cm_id *id)
+{
+	if (id->state != ID_CONNECTING)
+		return 0;
+	return IBV_ACCESS_REMOTE_WRITE |
+	       (id->agreed.responder_resources ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC
+					       : 0);
+}
+
+static uint32_t attributes_for(const struct cm_id *id, uint32_t state)
+{
+	if (id_is_datagram(id) || state == IBV_QPS_INIT)
+		return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+		       (id_is_datagram(id) ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+	if (id->agreed.known && state == IBV_QPS_RTR)
+		return IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+		       IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	if (id->agreed.known && state == IBV_QPS_RTS)
+		return IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+		       IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+	return 0;
+}
+
+int command_qp_attr(struct command *command)
+{
+	const struct cm_id *id = command->id;
+	const struct agreement *agreed = &id->agreed;
+	struct ib_uverbs_qp_attr attr = {
+		.qp_attr_mask = attributes_for(id, command->qp_attr.qp_state),
+		.qp_state = command->qp_attr.qp_state,
+		.path_mtu = id->mtu,
+		.qkey = id->qkey,
+		.rq_psn = agreed->own_psn,
+		.sq_psn = agreed->remote_psn,
+		.dest_qp_num = agreed->remote_qpn,
+		.qp_access_flags = rights(id),
+		.ah_attr = id_address_vector(id),
+		.max_rd_atomic = agreed->initiator_depth,
+		.max_dest_rd_atomic = agreed->responder_resources,
+		.port_num = 1,
+		.timeout = id->ack_timeout,
+		.retry_cnt = agreed->retry_count,
+		.rnr_retry = agreed->rnr_retry_count,
+	};
+
+	if (id->gid_index < 0 || !attr.qp_attr_mask || attr.qp_state > IBV_QPS_ERR)
+		return refuse(EINVAL, "rdma_cm: the id has no attributes yet for QP state %u",
+			      attr.qp_state);
+	return command_respond(command, command->qp_attr.response, &attr, sizeof(attr));
+}

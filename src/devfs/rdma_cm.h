@@ -1,0 +1,16 @@
+/* What the kernel offers behind /dev/infiniband/rdma_cm, for the shim. Each sets errno on failure.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/base.h"
+
+#define RDMA_CM_PATH "/dev/infiniband/rdma_cm"
+
+int rdma_cm_open(int flags);
+bool rdma_cm_owns(int fd);
+
+/* For a descriptor that it owns. Each write is one command. */
+ssize_t rdma_cm_write(int fd, const void *buffer, size_t size);
+int rdma_cm_close(int fd);

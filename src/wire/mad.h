@@ -1,0 +1,98 @@
+/* The connection manager's management datagrams, which QP1 carries. */
+#pragma once
+
+#include "wire/packet.h"
+
+#define MAD_SIZE 256
+#define QPN_MANAGEMENT 1
+#define QKEY_MANAGEMENT 0x80010000U
+#define CM_PRIVATE_MAX 224
+
+/* The MAD's attribute id. */
+enum cm_kind {
+	CM_REQ = 0x10,
+	CM_MRA,
+	CM_REJ,
+	CM_REP,
+	CM_RTU,
+	CM_DREQ,
+	CM_DREP,
+	CM_SIDR_REQ,
+	CM_SIDR_REP,
+};
+
+/* What an MRA or a REJ answers. */
+enum cm_about {
+	CM_ABOUT_REQ,
+	CM_ABOUT_REP,
+	CM_ABOUT_OTHER,
+};
+
+enum cm_reason {
+	CM_REJ_TIMEOUT = 4,
+	CM_REJ_INVALID_COMM_ID = 6,
+	CM_REJ_INVALID_SERVICE_ID = 8,
+	CM_REJ_INVALID_TRANSPORT = 9,
+	CM_REJ_STALE = 10,
+	CM_REJ_INVALID_GID = 12,
+	CM_REJ_INVALID_MTU = 26,
+	CM_REJ_CONSUMER = 28,
+	CM_REJ_VENDOR_OPTION = 35,
+};
+
+enum sidr_status {
+	SIDR_SUCCESS,
+	SIDR_UNSUPPORTED,
+	SIDR_REJECTED,
+};
+
+/* Any of the messages, in host order. "Local" means the sender's. Each kind uses some fields. */
+struct cm_message {
+	uint16_t kind; /* enum cm_kind */
+	uint64_t transaction;
+	uint32_t local_id, remote_id;
+	uint64_t service_id;
+	uint64_t guid;
+	uint32_t qpn;
+	uint32_t qkey;
+	uint32_t psn; /* the first that the sender expects to receive */
+	uint16_t pkey;
+	uint16_t local_lid, remote_lid;
+	uint16_t reason; /* of a REJ; the status of a SIDR_REP */
+	uint8_t about;	 /* enum cm_about */
+	uint8_t reason_size;
+	uint8_t responder_resources, initiator_depth;
+	uint8_t retry_count, rnr_retry_count;
+	uint8_t transport, flow_control, srq;
+	uint8_t mtu, rate;
+	/* Times are 4.096 us, doubled this many times. */
+	uint8_t ack_timeout, ack_delay, service_timeout, local_timeout, remote_timeout;
+	uint8_t max_retries;
+	struct route path;
+	uint8_t private_data[CM_PRIVATE_MAX];
+};
+
+size_t cm_private_size(enum cm_kind kind);
+void mad_build(uint8_t bytes[MAD_SIZE], const struct cm_message *message);
+/* Returns NULL, or what is wrong. */
+const char *mad_parse(struct cm_message *message, const uint8_t *bytes, size_t size);
+
+/* With IP addressing, a request's private data starts with the addresses. */
+#define IP_HEADER_SIZE 36
+
+struct ip_endpoint {
+	struct in6_addr address;
+	uint16_t port;
+};
+
+/* Also sets the service id. `space` is an RDMA_PS_ value. */
+void cm_set_endpoints(struct cm_message *request, uint16_t space, const struct ip_endpoint *from,
+		      const struct ip_endpoint *to);
+/* Returns false if the request does not use IP addressing. */
+bool cm_get_endpoints(const struct cm_message *request, uint16_t *space, struct ip_endpoint *from,
+		      struct ip_endpoint *to);
+
+static inline nanos cm_duration(unsigned int exponent)
+{
+	return (nanos)4096 << (exponent & 31);
+}
