@@ -20,6 +20,23 @@ struct endpoint {
 	struct cm_connection connection;
 };
 
+/*
+ * A request that came a moment before its listener. perftest and libfabric tell their peer to
+ * connect, and only then listen: on a card the peer is slow enough for that to work.
+ */
+struct early_request {
+	struct list node;
+	nanos expires;
+	struct route from;
+	struct cm_message message;
+};
+
+#define EARLY_GRACE (100 * MILLISECOND)
+#define MAX_EARLY 256
+
+static struct list early_requests = LIST_INIT(early_requests);
+static uint32_t early_count;
+static bool offering_again;
 static struct cm cm;
 static struct table endpoints;
 
@@ -142,20 +159,67 @@ static uint16_t check_request(const struct route *from, const struct cm_message 
 	return request->mtu >= IBV_MTU_256 && request->mtu <= IBV_MTU_4096 ? 0 : CM_REJ_INVALID_MTU;
 }
 
-static struct cm_connection *on_request(struct cm *own, const struct route *from,
-					const struct cm_message *request, uint16_t *reason)
+static struct endpoint *find_listener(const struct route *from, const struct cm_message *request,
+				      struct ip_endpoint *to)
 {
-	struct ip_endpoint source, to;
+	struct ip_endpoint source;
 	uint16_t space;
-	bool understood = cm_get_endpoints(request, &space, &source, &to) &&
+	bool understood = cm_get_endpoints(request, &space, &source, to) &&
 			  (space == RDMA_PS_UDP) == (request->kind == CM_SIDR_REQ);
-	struct binding *binding = understood ? binding_find_listener(space, &to) : NULL;
+	struct binding *binding = understood ? binding_find_listener(space, to) : NULL;
 	struct endpoint *listener =
 		binding ? container_of(binding, struct endpoint, binding) : NULL;
 
+	return listener && may_use(listener->client, from) ? listener : NULL;
+}
+
+static bool keep_early(const struct route *from, const struct cm_message *request)
+{
+	struct early_request *early =
+		!offering_again && early_count < MAX_EARLY ? malloc(sizeof(*early)) : NULL;
+
+	if (early) {
+		*early = (struct early_request){ .expires = cm.now + EARLY_GRACE,
+						 .from = *from,
+						 .message = *request };
+		list_append(&early_requests, &early->node);
+		early_count++;
+	}
+	return early;
+}
+
+/* Offers those again that have a listener by now, or have waited long enough. Returns the next
+ * expiry. */
+static nanos offer_early(void)
+{
+	struct ip_endpoint to;
+	nanos next = NEVER;
+
+	offering_again = true;
+	list_for_each_safe(early, &early_requests, struct early_request, node) {
+		if (cm.now < early->expires && !find_listener(&early->from, &early->message, &to)) {
+			next = MIN(next, early->expires);
+			continue;
+		}
+		cm_receive(&cm, &early->from, &early->message);
+		list_remove(&early->node);
+		early_count--;
+		free(early);
+	}
+	offering_again = false;
+	return next;
+}
+
+static struct cm_connection *on_request(struct cm *own, const struct route *from,
+					const struct cm_message *request, uint16_t *reason)
+{
+	struct ip_endpoint to;
+	struct endpoint *listener = find_listener(from, request, &to);
+
 	(void)own;
-	*reason = listener && may_use(listener->client, from) ? check_request(from, request, &to)
-							      : CM_REJ_INVALID_SERVICE_ID;
+	if (!listener && keep_early(from, request))
+		return NULL;
+	*reason = listener ? check_request(from, request, &to) : CM_REJ_INVALID_SERVICE_ID;
 	if (*reason)
 		return NULL;
 
@@ -278,11 +342,13 @@ void endpoints_abandon(struct client *client)
 
 nanos endpoints_run(void)
 {
+	nanos next_early;
+
 	do {
 		qp1_loop_back();
 		cm.now = sys_now();
 		timers_run(&cm.timers, cm.now);
-		qp1_loop_back();
-	} while (!list_empty(&cm.timers.fresh));
-	return cm.timers.next;
+		next_early = offer_early();
+	} while (qp1_loop_back() || !list_empty(&cm.timers.fresh));
+	return MIN(cm.timers.next, next_early);
 }

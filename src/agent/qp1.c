@@ -99,8 +99,9 @@ void qp1_send(const struct route *route, const struct cm_message *message)
 	}
 }
 
-void qp1_loop_back(void)
+bool qp1_loop_back(void)
 {
+	bool any = !list_empty(&looped_back);
 	while (!list_empty(&looped_back)) {
 		struct list batch;
 
@@ -110,4 +111,5 @@ void qp1_loop_back(void)
 			free(looped);
 		}
 	}
+	return any;
 }

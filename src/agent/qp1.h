@@ -9,5 +9,6 @@ void qp1_init(struct cm *cm);
 
 void qp1_send(const struct route *route, const struct cm_message *message);
 
-/* Delivers what was sent to this host. That waits until now, so that the cm is never re-entered. */
-void qp1_loop_back(void);
+/* Delivers what was sent to this host. That waits until now, so that the cm is never re-entered.
+ * Returns whether there was anything. */
+bool qp1_loop_back(void);

@@ -3,9 +3,8 @@
 #include "base/log.h"
 
 #define STATES (IBV_QPS_ERR + 1)
-#define QP_RIGHTS                                                                    \
-	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
-	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND)
+/* Programs pass a region's flags for the QP too, and cards ignore those that do not apply. */
+#define QP_RIGHTS (2 * IBV_ACCESS_HUGETLB - 1)
 
 #define PORT (IBV_QP_PKEY_INDEX | IBV_QP_PORT)
 #define MIGRATION (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)

@@ -160,8 +160,9 @@ int route_resolve(const struct view *view, unsigned int gid_index, struct route 
 		return refuse(EINVAL, "address refused: its dgid is empty");
 	if (gid_is_multicast(&route->dgid)) {
 		route->link = LINK_MULTICAST;
-		/* No IP packet can carry it, but members on this host still get it. */
-		if (!same_family)
+		/* Members on this host get it anyway, and loopback would give them a second copy.
+		 */
+		if (!same_family || gid_is_loopback(&source->gid))
 			route->ifindex = 0;
 		return 0;
 	}

@@ -1,4 +1,5 @@
 /* Finding, opening and closing the device. */
+#include <fcntl.h>
 #include <infiniband/urnicdv.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -99,7 +100,9 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 
 	verbs->sz = sizeof(*verbs);
 	verbs->context.device = ibv;
-	verbs->context.cmd_fd = -1;
+	/* Nothing is behind it, but programs duplicate it before they learn that they cannot share
+	 * it. */
+	verbs->context.cmd_fd = sys_open("/dev/null", O_RDWR);
 	verbs->context.async_fd = context->async.fd;
 	verbs->context.num_comp_vectors = MAX_COMP_VECTORS;
 	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
@@ -112,6 +115,12 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 		list_init(&context->objects[kind]);
 	for (int i = 0; i < DEVICE_EVENTS; i++)
 		event_init(&context->events[i], device_events[i], NULL);
+}
+
+static void close_descriptors(struct context *context)
+{
+	event_queue_destroy(&context->async);
+	fd_close(context->verbs.context.cmd_fd);
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
@@ -130,7 +139,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 		describe_context(context, ibv);
 		err = card_open(&context->listener);
 		if (err)
-			event_queue_destroy(&context->async);
+			close_descriptors(context);
 	}
 	if (err) {
 		free(context);
@@ -146,7 +155,7 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 	card_close(&context->listener);
 	objects_destroy_all(context);
-	event_queue_destroy(&context->async);
+	close_descriptors(context);
 	free(context);
 	return 0;
 }

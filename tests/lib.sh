@@ -1,0 +1,108 @@
+# shellcheck shell=bash
+# What the test scripts share. CTest sets BUILD.
+set -uo pipefail
+
+TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck source=scripts/hosts.sh
+source "$TESTS/../scripts/hosts.sh"
+failures=0
+
+# In CI nothing may be skipped.
+skip() {
+    echo "skipped: $*"
+    [[ -z ${CI-} ]] || exit 1
+    exit 77
+}
+
+need() {
+    local program
+    for program; do
+        command -v "$program" >/dev/null || skip "$program is not installed"
+    done
+}
+
+# begin "$@": for a test that makes hosts of its own.
+begin() {
+    isolate "$@" || skip "this host forbids user namespaces"
+    make_work_directory
+}
+
+# The same for a test that can do without, on this host.
+begin_anywhere() {
+    isolate "$@" || true
+    make_work_directory
+}
+
+# check NAME COMMAND...
+check() {
+    local name=$1 began=$SECONDS
+    shift
+    rm -f "$WORK/server" "$WORK/client"
+    if "$@" >"$WORK/check" 2>&1; then
+        echo "ok: $name ($((SECONDS - began)) s)"
+    else
+        echo "FAILED: $name"
+        tail -n 15 "$WORK/check" "$WORK/server" "$WORK/client" 2>/dev/null
+        failures=$((failures + 1))
+    fi
+}
+
+finish() { exit $((failures > 0)); }
+
+shows() { grep -qE -- "$2" "$WORK/$1"; }
+lacks() { ! grep -qE -- "$2" "$WORK/$1"; }
+
+# Where the server is: on host a itself, or on host b over IPv4 or IPv6.
+# shellcheck disable=SC2034 # the tests read these
+use() {
+    case $1 in
+        local) SERVER_HOST=a OPTIONS='' ADDRESS=127.0.0.1 GID=0 ;;
+        local6) SERVER_HOST=a OPTIONS='' ADDRESS=::1 GID=0 ;;
+        ipv4) SERVER_HOST=b OPTIONS='--netdev eth0' ADDRESS=198.51.100.2 GID=0 ;;
+        ipv6) SERVER_HOST=b OPTIONS='--netdev eth0' ADDRESS=2001:db8::2 GID=1 ;;
+    esac
+    # These programs exchange their parameters over IPv4, whatever the GID.
+    TCP_ADDRESS=$([[ $SERVER_HOST == a ]] && echo 127.0.0.1 || echo 198.51.100.2)
+}
+
+next_port() { PORT=$((${PORT:-$((20000 + RANDOM % 8000))} + 1)); }
+
+# pingpong PROGRAM ARG...
+pingpong() {
+    next_port
+    pair "$PORT" "$@" -g "$GID" -p "$PORT" -- "$@" -g "$GID" -p "$PORT" "$TCP_ADDRESS" &&
+        shows client ' iters in ' && shows server ' iters in ' && lacks server 'invalid data'
+}
+
+# A row of results starts with the size, the count and a figure.
+RESULT_ROW='^ *[0-9]+ +[0-9]+ +[0-9]+\.[0-9]+'
+
+# perftest PROGRAM ARG...
+perftest() {
+    next_port
+    pair "$PORT" "$@" -F -x "$GID" -p "$PORT" -- "$@" -F -x "$GID" -p "$PORT" "$TCP_ADDRESS" &&
+        shows client "$RESULT_ROW"
+}
+
+# Occupies every core until stop_hogs.
+start_hogs() {
+    hogs=()
+    for _ in $(seq "$(nproc)"); do
+        timeout 600 sh -c 'while :; do :; done' &
+        hogs+=($!)
+    done
+    children+=("${hogs[@]}")
+}
+
+stop_hogs() { kill "${hogs[@]}"; }
+
+# lose PERCENT: host a drops that share of the RoCE packets, both ways. 0 ends it.
+lose() {
+    nft flush ruleset
+    (($1 == 0)) || nft -f - <<END
+table inet lossy {
+    chain in { type filter hook input priority 0; udp dport 4791 numgen random mod 100 < $1 counter drop; }
+    chain out { type filter hook output priority 0; udp dport 4791 numgen random mod 100 < $1 counter drop; }
+}
+END
+}

@@ -1,0 +1,43 @@
+"""RoCE v2 packets by other means than ours: `check CAPTURE` or `junk FROM TO`."""
+import socket
+import struct
+import sys
+import zlib
+
+from scapy.contrib.roce import BTH
+from scapy.layers.inet import IP, UDP
+from scapy.layers.inet6 import IPv6
+from scapy.layers.l2 import Ether  # noqa: F401 (lets rdpcap decode the frames)
+from scapy.utils import rdpcap
+
+
+def ipv6_icrc(packet: bytes) -> bytes:
+    """This scapy computes ICRCs for IPv4 only."""
+    masked = bytearray(packet[:-4])
+    masked[0] |= 0x0F
+    for offset in (1, 2, 3, 7, 46, 47, 52):
+        masked[offset] = 0xFF
+    return struct.pack("<I", zlib.crc32(b"\xff" * 8 + masked))
+
+
+def check(path: str) -> None:
+    frames = [frame for frame in rdpcap(path) if BTH in frame]
+    for frame in frames:
+        wanted = frame[BTH].compute_icrc(None) if IP in frame else ipv6_icrc(frame[IPv6].original)
+        assert frame.original[-4:] == wanted, frame.summary()
+    assert sum(IPv6 in frame for frame in frames) > 200
+    assert sum(IP in frame and frame[IP].id > 0 for frame in frames) > 200, "no batches were sent"
+
+
+def junk(source: str, target: str) -> None:
+    sender = socket.socket(type=socket.SOCK_DGRAM)
+    sender.bind((source, 50000))
+    around = IP(src=source, dst=target, id=7, flags="DF") / UDP(sport=50000, dport=4791)
+    stray = bytes(around / BTH(opcode=4, dqpn=0x11) / b"data")[28:]
+    no_mad = bytes(around / BTH(opcode=100, dqpn=1) / bytes.fromhex("8001000000000001") / bytes(256))[28:]
+    for payload in (b"", bytes(19), no_mad, stray[:12] + b"dada" + stray[16:], stray):
+        sender.sendto(payload, (target, 4791))
+
+
+if __name__ == "__main__":
+    {"check": check, "junk": junk}[sys.argv[1]](*sys.argv[2:])

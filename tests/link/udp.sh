@@ -1,0 +1,90 @@
+#!/bin/bash
+# The udp link as others see it: its packets, and what it does with loss, crowds and junk.
+# shellcheck source=tests/lib.sh
+source "$(dirname "$0")/../lib.sh"
+need tshark ethtool nft ib_send_lat rping
+/usr/bin/python3 -c 'import scapy' || skip "python3-scapy is not installed"
+begin "$@"
+two_hosts 1500
+use ipv4
+hold_agent b
+export HOME=$WORK
+
+# Without offload the capture shows the frames that a wire would carry.
+capture() {
+    ethtool -K eth0 tx-udp-segmentation off && on b ethtool -K eth0 tx-udp-segmentation off || return
+    timeout 120 dumpcap -q -i eth0 -B 64 -f 'udp port 4791 or udp port 9' -w - >"$WORK/capture" 2>"$WORK/dumpcap" &
+    local dumpcap=$! verb
+    until_true marked before || return
+    for verb in send write read; do
+        use ipv4 && perftest "ib_${verb}_bw" -s 20001 -n 5 --tclass 106 &&
+            use ipv6 && perftest "ib_${verb}_bw" -s 20001 -n 5 --tclass 106 || return
+    done
+    use ipv4
+    perftest ib_atomic_bw -n 5 --tclass 106 && OPTIONS+=' --cm-dscp 48' pair cm rping -s -C 1 -- rping -c -C 1 -a "$ADDRESS" &&
+        until_true marked after && kill "$dumpcap"
+    wait "$dumpcap"
+    ethtool -K eth0 tx-udp-segmentation on && on b ethtool -K eth0 tx-udp-segmentation on
+}
+
+# Whether a marker has reached the capture file.
+marked() {
+    echo "marker-$1" >/dev/udp/198.51.100.2/9
+    grep -qa "marker-$1" "$WORK/capture"
+}
+
+decoded() {
+    tshark -r "$WORK/capture" --disable-protocol rpcordma -Y "$1" -T fields -e "$2" 2>/dev/null | sort -un | xargs
+}
+
+tshark_agrees() {
+    [[ $(decoded infiniband infiniband.bth.opcode) == '0 1 2 4 6 7 8 10 12 13 14 15 16 17 18 20 100' ]] &&
+        [[ -z $(decoded 'udp.port == 4791 && !infiniband' frame.number) ]] &&
+        [[ $(decoded infiniband.mad infiniband.mad.attributeid | wc -w) -ge 1 ]] &&
+        [[ $(decoded infiniband.cm.req.serviceid.dport ip.dsfield.dscp) == 48 ]] &&
+        [[ $(decoded 'ip && infiniband.bth.opcode == 7' ip.dsfield) == 0x6a ]] &&
+        [[ $(decoded 'ipv6 && infiniband.bth.opcode == 7' ipv6.tclass) =~ 6a$ ]]
+}
+
+junk_is_counted() {
+    local before
+    before=$(counter b rx_foreign_packets)
+    /usr/bin/python3 "$TESTS/link/packets.py" junk 198.51.100.1 198.51.100.2 &&
+        pingpong ibv_rc_pingpong -c -n 10 &&
+        (($(counter b port_rcv_errors) == 3 && $(counter b rx_icrc_errors) == 1 && $(counter b rx_foreign_packets) == before + 1))
+}
+
+crowd() {
+    local pids=() i pid
+    for i in 1 2 3 4; do
+        (
+            mkdir "$WORK/$i"
+            WORK=$WORK/$i PORT=$((30000 + 10 * i)) pingpong ibv_rc_pingpong -c -e -s 20000 -n 100
+        ) &
+        pids+=($!)
+    done
+    for pid in "${pids[@]}"; do wait "$pid" || return; done
+}
+
+under_loss() {
+    "$@" && nft list ruleset | grep -q 'counter packets [1-9]'
+}
+
+congestion_is_noticed() {
+    nft -f - <<<'table ip marks { chain out { type filter hook output priority 0; udp dport 4791 ip ecn set ce; }; }'
+    perftest ib_write_bw -n 200 --tclass 2 && (($(counter b np_cnp_sent) > 0 && $(counter a rp_cnp_handled) > 0))
+}
+
+hold_agent a
+check 'junk is dropped and counted' junk_is_counted
+check 'a capture of each kind of traffic' capture
+check 'tshark decodes it' tshark_agrees
+check 'scapy agrees with its ICRCs' /usr/bin/python3 "$TESTS/link/packets.py" check "$WORK/capture"
+check 'many processes share one address' crowd
+check 'ECN marks bring congestion notifications' congestion_is_noticed
+lose 3
+check 'pingpong under loss' under_loss pingpong ibv_rc_pingpong -c -s 30001 -n 200
+for verb in write read atomic; do
+    check "${verb}_bw under loss" under_loss perftest "ib_${verb}_bw" -n 300 -q 2
+done
+finish

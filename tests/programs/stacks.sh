@@ -1,0 +1,94 @@
+#!/bin/bash
+# UCX, libfabric, Open MPI and other large users. The counters prove that they used the device.
+# shellcheck source=tests/lib.sh
+source "$(dirname "$0")/../lib.sh"
+need ucx_perftest fi_pingpong mpicc mpirun qperf fio ibstat ibstatus
+begin "$@"
+two_hosts 9000
+use ipv4
+hold_agent a
+hold_agent b
+use local
+
+# through_device PACKETS COMMAND...
+through_device() {
+    local before after
+    before=$(counter a port_rcv_packets)
+    "${@:2}" || return
+    after=$(counter a port_rcv_packets)
+    echo "the device received $((after - before)) packets"
+    ((after - before >= $1))
+}
+
+ucx() {
+    next_port
+    UCX_TLS=$1 pair "$PORT" ucx_perftest -p "$PORT" -- ucx_perftest "$TCP_ADDRESS" -p "$PORT" -n 300 -w 10 "${@:2}" &&
+        shows client '^Final: +300 ' && lacks client 'ERROR'
+}
+
+libfabric() {
+    next_port
+    pair "$PORT" fi_pingpong -p verbs -c -e "$1" -B "$PORT" -- fi_pingpong -p verbs -c -e "$1" -P "$PORT" "$TCP_ADDRESS" &&
+        shows client '^1k +10 +=10 '
+}
+
+# These names are rc_verbs, with ud_verbs to make its connections, and ud_verbs alone.
+for transport in rc_v ud_v; do
+    for test in ucp_am_lat ucp_am_bw tag_lat tag_bw ucp_put_lat ucp_put_bw ucp_get ucp_add ucp_fadd ucp_swap ucp_cswap; do
+        check "ucx $test on $transport" through_device 100 ucx "$transport" -t "$test" -s 8
+    done
+    check "ucx tag_bw of 1 MiB on $transport" through_device 300 ucx "$transport" -t tag_bw -s 1048576
+done
+for endpoint in msg rdm dgram; do
+    check "fi_pingpong $endpoint" through_device 40 libfabric "$endpoint"
+done
+
+qperf_runs() {
+    next_port
+    SERVER_STAYS=1 pair "$PORT" qperf -lp "$PORT" -- qperf 198.51.100.1 -lp "$PORT" -cm1 -t 1 rc_lat rc_bw rc_rdma_read_bw &&
+        (($(grep -cE '(latency|bw) += +[0-9]' "$WORK/client") == 3))
+}
+
+fio_runs() {
+    local job=(fio --ioengine=rdma --port=18999 --bs=64k --size=16m --name=job)
+    # fio allows no RNR retry, so its receiver must have room for every message.
+    pair cm "${job[@]}" --rw=read --iodepth=256 -- "${job[@]}" --rw=write --iodepth=1 --hostname=198.51.100.1 --verb="$1" &&
+        shows client 'io=16.0MiB'
+}
+
+reports() {
+    run_on a "$1" >"$WORK/client" && shows client urnic0 && shows client "$2"
+}
+
+check qperf through_device 1000 qperf_runs
+for verb in write read send; do
+    check "fio $verb" through_device 256 fio_runs "$verb"
+done
+check ibstat reports ibstat 'State: Active'
+check ibstatus reports ibstatus 'state:.*ACTIVE'
+
+# Debian's Open MPI avoids UCX unless told.
+MPI=(mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ucx --mca btl self --mca pml_ucx_tls any
+    --mca pml_ucx_devices any -x 'UCX_TLS=rc_verbs,ud_verbs,self')
+
+mpi() {
+    run_on a "${MPI[@]}" -np 4 "$WORK/collectives" >"$WORK/client" 2>&1 && shows client '^4 ranks agree up to 4194304 bytes'
+}
+
+# Two ranks enter host b. They reach mpirun over the veth, as they would reach a daemon.
+mpi_on_two_hosts() {
+    command_for b "$WORK/collectives"
+    local far=("${words[@]}")
+    command_for a "$WORK/collectives"
+    PMIX_MCA_ptl_tcp_remote_connections=1 PMIX_MCA_ptl_base_remote_connections=1 PMIX_MCA_ptl_tcp_if_include=eth0 \
+        PMIX_MCA_ptl_base_if_include=eth0 timeout 120 "${MPI[@]}" -np 2 "${words[@]}" : -x 'UCX_TLS=rc_verbs,ud_verbs,self' \
+        -np 2 "${far[@]}" >"$WORK/client" 2>&1 && shows client '^4 ranks agree' && (($(counter b port_rcv_packets) > 1000))
+}
+
+mpicc -O2 -o "$WORK/collectives" "$TESTS/programs/collectives.c"
+check 'Open MPI, 4 ranks on one host' through_device 1000 mpi
+use ipv4
+check 'Open MPI, ranks on two hosts' through_device 1000 mpi_on_two_hosts
+check 'ucx between two hosts' through_device 100 ucx rc_v -t tag_lat -s 70000
+check 'fi_pingpong between two hosts' through_device 40 libfabric msg
+finish

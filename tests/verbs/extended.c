@@ -1,0 +1,277 @@
+/* ibv_wr_*(), extended CQs, domains, device memory, pacing, and urnicdv.h. */
+#include <infiniband/urnicdv.h>
+#include <time.h>
+
+#include "rig.h"
+
+static struct ibv_qp_ex *open_extended(uint64_t ops)
+{
+	rig.init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	rig.init.send_ops_flags = ops;
+	open_pair();
+
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a.qp);
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	return qp;
+}
+
+static void with_data(struct ibv_qp_ex *qp, size_t offset, uint32_t length)
+{
+	ibv_wr_set_sge(qp, a.mr->lkey, (uintptr_t)a.buffer + offset, length);
+}
+
+TEST(a_batch_carries_every_opcode)
+{
+	static const enum ibv_wc_opcode order[] = { IBV_WC_SEND,	 IBV_WC_SEND,
+						    IBV_WC_RDMA_WRITE,	 IBV_WC_RDMA_WRITE,
+						    IBV_WC_ATOMIC_WRITE, IBV_WC_FETCH_ADD,
+						    IBV_WC_COMP_SWAP,	 IBV_WC_RDMA_READ };
+	struct ibv_qp_ex *qp = open_extended(0x7f | IBV_QP_EX_WITH_ATOMIC_WRITE);
+	uint64_t far = (uintptr_t)b.buffer, forty = 40, *results = (uint64_t *)(a.buffer + 4096);
+
+	for (size_t i = 0; i < 3; i++)
+		assert_ok(post_recv(b.qp, i, span(&b, 100 * i, 100)));
+	ibv_wr_start(qp);
+	ibv_wr_send(qp);
+	with_data(qp, 0, 100);
+	ibv_wr_send_imm(qp, 5);
+	ibv_wr_set_inline_data_list(
+		qp, 2, (struct ibv_data_buf[]){ { a.buffer + 100, 30 }, { a.buffer + 130, 70 } });
+	ibv_wr_rdma_write(qp, b.mr->rkey, far + 200);
+	ibv_wr_set_inline_data(qp, a.buffer + 200, 100);
+	ibv_wr_rdma_write_imm(qp, b.mr->rkey, far + 300, 6);
+	ibv_wr_set_sge_list(qp, 2, (struct ibv_sge[]){ span(&a, 300, 1), span(&a, 301, 99) });
+	ibv_wr_atomic_write(qp, b.mr->rkey, far + 400, &forty);
+	ibv_wr_atomic_fetch_add(qp, b.mr->rkey, far + 400, 2);
+	with_data(qp, 4096, 8);
+	ibv_wr_atomic_cmp_swp(qp, b.mr->rkey, far + 400, 42, 43);
+	with_data(qp, 4104, 8);
+	ibv_wr_rdma_read(qp, b.mr->rkey, far + 400);
+	with_data(qp, 4112, 8);
+	assert_ok(ibv_wr_complete(qp));
+
+	for (size_t i = 0; i < COUNT(order); i++)
+		assert_int_equal(done(a.cq).opcode, order[i]);
+	assert_memory_equal(a.buffer, b.buffer, 400);
+	assert_true(results[0] == 40 && results[1] == 42 && results[2] == 43);
+	done(b.cq);
+	assert_int_equal(done(b.cq).imm_data, 5);
+	assert_int_equal(done(b.cq).imm_data, 6);
+}
+
+TEST(a_failed_or_aborted_batch_posts_nothing)
+{
+	struct ibv_qp_ex *qp = open_extended(IBV_QP_EX_WITH_RDMA_WRITE);
+
+	for (int flaw = 0; flaw < 4; flaw++) {
+		ibv_wr_start(qp);
+		for (int i = 0; i < (flaw == 3 ? DEPTH + 1 : 1); i++) {
+			ibv_wr_rdma_write(qp, b.mr->rkey, (uintptr_t)b.buffer);
+			with_data(qp, 0, 8);
+		}
+		if (flaw == 1)
+			ibv_wr_send(qp);
+		if (flaw == 2)
+			ibv_wr_rdma_write(qp, b.mr->rkey, (uintptr_t)b.buffer);
+		if (flaw)
+			assert_int_equal(ibv_wr_complete(qp),
+					 ((int[]){ 0, EOPNOTSUPP, EINVAL, ENOMEM })[flaw]);
+		else
+			ibv_wr_abort(qp);
+	}
+	assert_true(stays_empty(a.cq) && all_zero(b.buffer, 8));
+}
+
+TEST(an_extended_cq_stamps_its_completions)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = 8,
+					    .wc_flags =
+						    IBV_WC_STANDARD_FLAGS |
+						    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+						    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK };
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(rig.context, &attr);
+	struct ibv_values_ex before = { .comp_mask = IBV_VALUES_MASK_RAW_CLOCK }, after = before;
+
+	b.cq = ibv_cq_ex_to_cq(cq);
+	open_pair();
+	assert_int_equal(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }), ENOENT);
+	assert_ok(ibv_query_rt_values_ex(rig.context, &before) |
+		  post_recv(b.qp, 9, span(&b, 0, 100)));
+	post_op(IBV_WR_SEND, 0, 77);
+	done(a.cq);
+	assert_ok(ibv_query_rt_values_ex(rig.context, &after) |
+		  ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }));
+	assert_true(cq->wr_id == 9 && !cq->status && ibv_wc_read_opcode(cq) == IBV_WC_RECV &&
+		    ibv_wc_read_byte_len(cq) == 77 && ibv_wc_read_qp_num(cq) == b.qp->qp_num);
+	assert_in_range(ibv_wc_read_completion_ts(cq), before.raw_clock.tv_nsec,
+			after.raw_clock.tv_nsec);
+	assert_in_range(ibv_wc_read_completion_wallclock_ns(cq) / 1000000000, time(NULL) - 60,
+			time(NULL) + 1);
+	assert_int_equal(ibv_next_poll(cq), ENOENT);
+	ibv_end_poll(cq);
+}
+
+static void *counting_alloc(struct ibv_pd *pd, void *live, size_t size, size_t alignment,
+			    uint64_t resource)
+{
+	(void)pd;
+	(void)resource;
+	++*(int *)live;
+	return aligned_alloc(alignment, size);
+}
+
+static void counting_free(struct ibv_pd *pd, void *live, void *memory, uint64_t resource)
+{
+	(void)pd;
+	(void)resource;
+	--*(int *)live;
+	free(memory);
+}
+
+TEST(a_parent_domain_lends_its_allocator_and_shares_its_pd)
+{
+	int live = 0;
+	struct ibv_td *td = ibv_alloc_td(rig.context, &(struct ibv_td_init_attr){ 0 });
+	struct ibv_parent_domain_init_attr attr = { rig.pd,	   td,	 3, counting_alloc,
+						    counting_free, &live };
+
+	rig.init.pd = ibv_alloc_parent_domain(rig.context, &attr);
+	open_extended(IBV_QP_EX_WITH_RDMA_WRITE);
+	assert_int_equal(live, 2);
+	post_op(IBV_WR_RDMA_WRITE, 0, 100);
+	done(a.cq);
+	assert_memory_equal(a.buffer, b.buffer, 100);
+	assert_true(ibv_dealloc_td(td) == EBUSY && ibv_dealloc_pd(rig.init.pd) == EBUSY);
+	assert_ok(ibv_destroy_qp(a.qp) | ibv_destroy_qp(b.qp) | live);
+	assert_ok(ibv_dealloc_pd(rig.init.pd));
+	assert_ok(ibv_dealloc_td(td));
+}
+
+TEST(device_memory_takes_remote_writes)
+{
+	struct ibv_dm *dm = ibv_alloc_dm(rig.context, &(struct ibv_alloc_dm_attr){ .length = 256 });
+	struct ibv_mr *mr = ibv_reg_dm_mr(rig.pd, dm, 64, 128, ALL_RIGHTS | IBV_ACCESS_ZERO_BASED);
+	struct ibv_sge sge = span(&a, 0, 100);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &sge, 0);
+
+	open_pair();
+	wr.wr.rdma.remote_addr = 4;
+	wr.wr.rdma.rkey = mr->rkey;
+	assert_ok(post(a.qp, wr));
+	done(a.cq);
+	assert_ok(ibv_memcpy_from_dm(b.buffer, dm, 68, 100));
+	assert_memory_equal(a.buffer, b.buffer, 100);
+	assert_int_equal(ibv_free_dm(dm), EBUSY);
+}
+
+TEST(a_rate_limit_holds_a_transfer_back_until_it_is_lifted)
+{
+	open_pair();
+	assert_ok(ibv_modify_qp_rate_limit(
+		a.qp, &(struct ibv_qp_rate_limit_attr){ .rate_limit = 80000 }));
+
+	double began = seconds();
+	post_op(IBV_WR_RDMA_WRITE, 0, 1000000);
+	done(a.cq);
+	assert_true(seconds() - began > 0.09);
+	assert_memory_equal(a.buffer, b.buffer, 1000000);
+
+	assert_ok(ibv_modify_qp_rate_limit(a.qp,
+					   &(struct ibv_qp_rate_limit_attr){ .rate_limit = 1 }));
+	post_op(IBV_WR_RDMA_WRITE, 0, 1000000);
+	assert_true(stays_empty(a.cq));
+	assert_ok(ibv_modify_qp_rate_limit(a.qp, &(struct ibv_qp_rate_limit_attr){ 0 }));
+	done(a.cq);
+}
+
+static uint64_t finish_atomic(struct ibv_qp_ex *qp)
+{
+	with_data(qp, 0, 8);
+	assert_ok(ibv_wr_complete(qp));
+	done(a.cq);
+	return *(uint64_t *)b.buffer;
+}
+
+TEST(masked_atomics_keep_to_their_fields)
+{
+	struct ibv_qp_ex *qp = open_extended(IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+					     IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD);
+	uint64_t far = (uintptr_t)b.buffer;
+
+	assert_true(urnicdv_is_supported(rig.context->device) &&
+		    !urnicdv_is_supported(&(struct ibv_device){ 0 }));
+	*(uint64_t *)b.buffer = 0x0001ffff00ff7fff;
+	ibv_wr_start(qp);
+	urnicdv_wr_masked_fetch_add(qp, b.mr->rkey, far, 0x0001000100010001, 0x8000800080008000);
+	assert_int_equal(finish_atomic(qp), 0x0002000001008000);
+	assert_int_equal(*(uint64_t *)a.buffer, 0x0001ffff00ff7fff);
+	ibv_wr_start(qp);
+	urnicdv_wr_masked_cmp_swp(qp, b.mr->rkey, far, 0x7000, 0xffff, UINT64_MAX,
+				  0xff00000000000000);
+	assert_int_equal(finish_atomic(qp), 0x0002000001008000);
+	ibv_wr_start(qp);
+	urnicdv_wr_masked_cmp_swp(qp, b.mr->rkey, far, 0xdead8000, 0xffff, UINT64_MAX,
+				  0xff00000000000000);
+	assert_int_equal(finish_atomic(qp), 0xff02000001008000);
+}
+
+TEST(fast_registration_is_ordered_and_undone_by_invalidation)
+{
+	struct ibv_qp_ex *qp = open_extended(IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_LOCAL_INV);
+	struct ibv_mr *mr = urnicdv_alloc_fast_mr(rig.pd, 2);
+	uint64_t base = (uintptr_t)a.buffer,
+		 pages[2][2] = { { base + 8192, base }, { base + 4096, base + 16384 } };
+	struct urnicdv_fast_reg reg = { .page_count = 2,
+					.page_size = 4096,
+					.iova = 0x5000 + 96,
+					.length = 6000,
+					.key = mr->lkey };
+
+	ibv_wr_start(qp);
+	for (size_t i = 0; i < 2; i++) {
+		reg.pages = pages[i];
+		reg.key = ibv_inc_rkey(reg.key);
+		urnicdv_wr_reg_mr(qp, mr, &reg);
+		ibv_wr_rdma_write(qp, b.mr->rkey, (uintptr_t)b.buffer + 6000 * i);
+		ibv_wr_set_sge(qp, reg.key, reg.iova, 6000);
+		ibv_wr_local_inv(qp, reg.key);
+	}
+	ibv_wr_rdma_write(qp, b.mr->rkey, (uintptr_t)b.buffer);
+	ibv_wr_set_sge(qp, reg.key, reg.iova, 8);
+	assert_ok(ibv_wr_complete(qp));
+
+	for (size_t i = 0; i < 2; i++) {
+		assert_int_equal(done(a.cq).opcode, URNICDV_WC_REG_MR);
+		done(a.cq);
+		done(a.cq);
+		assert_memory_equal(b.buffer + 6000 * i, (void *)(pages[i][0] + 96), 4000);
+		assert_memory_equal(b.buffer + 6000 * i + 4000, (void *)pages[i][1], 2000);
+	}
+	expect(a.cq, IBV_WC_LOC_PROT_ERR);
+}
+
+TEST(draining_full_queues_leaves_every_completion_in_the_cq)
+{
+	struct ibv_wc wc[2 * DEPTH];
+
+	open_pair();
+	for (int i = 0; i < DEPTH; i++) {
+		post_op(IBV_WR_SEND, 0, 8);
+		assert_ok(post_recv(a.qp, i, span(&a, 0, 8)));
+	}
+	assert_ok(urnicdv_drain_sq(a.qp) | urnicdv_drain_rq(a.qp));
+	assert_int_equal(ibv_poll_cq(a.cq, 2 * DEPTH, wc), 2 * DEPTH);
+}
+
+TEST(arming_reports_completions_that_already_wait)
+{
+	bool waiting = true;
+
+	open_pair();
+	assert_true(!urnicdv_req_notify_cq(b.cq, 1, &waiting) && !waiting);
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)));
+	post_op(IBV_WR_SEND, 0, 8);
+	done(a.cq);
+	assert_true(!urnicdv_req_notify_cq(b.cq, 0, &waiting) && waiting &&
+		    !readable(rig.channel->fd, 0));
+}

@@ -1,0 +1,116 @@
+/* The wire code against captured frames, and against damage. */
+#include <glob.h>
+#include <pcap.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "check.h"
+#include "wire/frame.h"
+#include "wire/icrc.h"
+#include "wire/mad.h"
+#include "wire/transport.h"
+
+static int datagrams;
+
+static void rebuild_mad(const struct packet *packet)
+{
+	struct cm_message message;
+	uint8_t bytes[MAD_SIZE];
+
+	assert_null(mad_parse(&message, packet->payload, packet->length));
+	mad_build(bytes, &message);
+	/* Linux lets a REQ's rate run into the reserved bits before it. */
+	if (message.kind == CM_REQ)
+		bytes[24 + 91] |= packet->payload[24 + 91] & 0xc0;
+	assert_memory_equal(bytes, packet->payload, MAD_SIZE);
+	datagrams++;
+}
+
+static void rebuild(const uint8_t *bytes, size_t size)
+{
+	uint8_t copy[MAX_FRAME_SIZE];
+	struct packet packet;
+	struct frame frame;
+	struct route route;
+
+	assert_null(frame_parse(&frame, &route, &packet, bytes, size));
+	assert_non_null(opcodes[packet.opcode].name);
+
+	size_t rebuilt = frame_build(copy, &frame, &packet);
+	size_t at = frame_overhead(&frame, &route);
+	struct envelope guess = { .source_port = frame.envelope.source_port };
+
+	/* Cards pad with whatever they have, and the ICRC covers that. */
+	memcpy(copy + rebuilt - ICRC_SIZE - transport_padding(&packet),
+	       packet.payload + packet.length, transport_padding(&packet));
+	icrc_seal(copy + at, rebuilt - at, &route, &frame.envelope);
+	assert_int_equal(rebuilt, size);
+	assert_memory_equal(copy, bytes, size);
+	if (!frame.envelope.roce_v1) {
+		assert_true(icrc_check_blind(bytes + at, size - at, &route, &guess));
+		assert_true(guess.ip_id == frame.envelope.ip_id &&
+			    guess.ip_flags == frame.envelope.ip_flags);
+	}
+	if (packet.dest_qp == QPN_MANAGEMENT)
+		rebuild_mad(&packet);
+
+	for (size_t cut = 0; cut < size; cut++)
+		assert_non_null(frame_parse(&frame, &route, &packet, bytes, cut));
+	copy[size - ICRC_SIZE - 1] ^= 4;
+	assert_ptr_equal(frame_parse(&frame, &route, &packet, copy, size), frame_bad_icrc);
+}
+
+static int rebuild_all(const char *path)
+{
+	char error[PCAP_ERRBUF_SIZE];
+	pcap_t *capture = pcap_open_offline(path, error);
+	struct pcap_pkthdr *header;
+	const uint8_t *bytes;
+	int count = 0;
+
+	assert_non_null(capture);
+	for (; pcap_next_ex(capture, &header, &bytes) == 1; count++)
+		rebuild(bytes, header->caplen);
+	pcap_close(capture);
+	return count;
+}
+
+TEST(soft_roce_frames_are_rebuilt_to_the_byte)
+{
+	glob_t found;
+
+	assert_ok(glob("wire/captures/*.pcap", 0, NULL, &found));
+	assert_int_equal(found.gl_pathc, 14);
+	for (size_t i = 0; i < found.gl_pathc; i++)
+		assert_true(rebuild_all(found.gl_pathv[i]) > 0);
+	assert_true(datagrams > 15);
+	globfree(&found);
+}
+
+/* That file's licences keep it out of this repository. */
+TEST(frames_of_real_cards_are_rebuilt_to_the_byte)
+{
+	const char *path = getenv("REAL_CARDS_PCAP");
+
+	if (!path || access(path, R_OK)) {
+		print_message("REAL_CARDS_PCAP names no capture\n");
+		skip();
+	}
+	assert_int_equal(rebuild_all(path), 7);
+}
+
+TEST(a_blind_check_still_catches_nearly_all_damage)
+{
+	struct route route = { .sgid = gid_from_ipv4("\xc6\x33\x64\x01"),
+			       .dgid = gid_from_ipv4("\xc6\x33\x64\x02") };
+	uint8_t bytes[1040] = { OP_SEND_MIDDLE };
+	int missed = 0;
+
+	icrc_seal(bytes, sizeof(bytes), &route, &(struct envelope){ .ip_id = 999 });
+	for (size_t bit = 8 * (size_t)BTH_SIZE; bit < 8 * sizeof(bytes); bit++) {
+		bytes[bit / 8] ^= 1 << bit % 8;
+		missed += icrc_check_blind(bytes, sizeof(bytes), &route, &(struct envelope){ 0 });
+		bytes[bit / 8] ^= 1 << bit % 8;
+	}
+	assert_in_range(missed, 0, 2);
+}
