@@ -38,7 +38,7 @@ on() {
     if [[ $host == a ]]; then "$@"; else nsenter -t "${host_pid[$host]}" -n "$@"; fi
 }
 
-# add_host NAME NUMBER MTU: a host whose eth0 is joined to the interface to-NAME here.
+# add_host NAME: a host with only its loopback.
 add_host() {
     unshare -n sleep 3600 >/dev/null 2>&1 &
     host_pid[$1]=$!
@@ -46,8 +46,6 @@ add_host() {
     while [[ $(readlink "/proc/$!/ns/net") == "$(readlink /proc/self/ns/net)" ]]; do sleep 0.01; done
     on "$1" sysctl -qw net.ipv6.conf.default.accept_dad=0
     on "$1" ip link set lo up
-    ip link add "to-$1" mtu "$3" type veth peer name eth0 mtu "$3" netns "$!"
-    give_addresses "$1" "$2"
 }
 
 give_addresses() {
@@ -56,17 +54,15 @@ give_addresses() {
     on "$1" ip link set eth0 up
 }
 
-# two_hosts MTU
+# two_hosts MTU [FIRST SECOND]: joins two hosts, a and b unless named, by their eth0.
 two_hosts() {
-    add_host b 2 "$1"
-    ip link set to-b name eth0
-    give_addresses a 1
-    until_true on b grep -q '^ff00.* eth0$' /proc/net/ipv6_route
-}
-
-set_mtu() {
-    on a ip link set eth0 mtu "$1"
-    on b ip link set eth0 mtu "$1"
+    local first=${2:-a} second=${3:-b}
+    [[ $first == a ]] || add_host "$first"
+    add_host "$second"
+    on "$first" ip link add eth0 mtu "$1" type veth peer name eth0 mtu "$1" netns "${host_pid[$second]}"
+    give_addresses "$second" 2
+    give_addresses "$first" 1
+    until_true on "$second" grep -q '^fe80.* eth0$' /proc/net/if_inet6
 }
 
 # Waits up to 20 s for a command to succeed.
@@ -92,7 +88,8 @@ command_for() {
     [[ -z ${SANITIZER_RUNTIME-} ]] ||
         words+=(env "LD_PRELOAD=$SANITIZER_RUNTIME" "ASAN_OPTIONS=detect_leaks=${LEAKS:-0}:detect_odr_violation=0")
     # shellcheck disable=SC2206 # OPTIONS is a list of words
-    words+=("$URNIC" run ${OPTIONS-} -- "$@")
+    [[ ${WITHOUT_URNIC-} ]] || words+=("$URNIC" run ${OPTIONS-} --)
+    words+=("$@")
 }
 
 run_on() {
@@ -118,8 +115,8 @@ hold_agent() {
     until_true test -e "$WORK/held-$1"
 }
 
-# pair PORT SERVER... -- CLIENT...: runs a server on host SERVER_HOST and then its client on host a,
-# into $WORK/server and $WORK/client. PORT is the server's TCP port, or "cm".
+# pair PORT SERVER... -- CLIENT...: runs a server on host SERVER_HOST and then its client on
+# CLIENT_HOST, both a by default, into $WORK/server and $WORK/client. PORT is the server's TCP port, or "cm".
 pair() {
     local port=$1 host=${SERVER_HOST:-a} server=() status=0
     shift
@@ -145,9 +142,24 @@ run_client() {
     while true; do
         status=0
         [[ $port != cm ]] || sleep 0.1
-        run_on a "$@" >"$WORK/client" 2>&1 || status=$?
+        run_on "${CLIENT_HOST:-a}" "$@" >"$WORK/client" 2>&1 || status=$?
         [[ $port == cm ]] && ((SECONDS < deadline)) &&
             grep -qE 'REJECTED|refused|UNREACHABLE, error: 1$|Unexpected CM event bl blka 8' "$WORK/client" ||
             return "$status"
     done
 }
+
+next_port() { PORT=$((${PORT:-$((20000 + RANDOM % 8000))} + 1)); }
+
+# A row of perftest's results starts with the size, the count and a figure.
+RESULT_ROW='^ *[0-9]+ +[0-9]+ +[0-9]+\.[0-9]+'
+
+# perftest PROGRAM ARG...: between the hosts, with GID and the server's TCP_ADDRESS.
+perftest() {
+    next_port
+    local both=("$@" -F -x "${GID:-0}" -p "$PORT")
+    pair "$PORT" "${both[@]}" -- "${both[@]}" "${TCP_ADDRESS:-127.0.0.1}" && grep -qE "$RESULT_ROW" "$WORK/client"
+}
+
+# result COLUMN: of the last perftest.
+result() { grep -E "$RESULT_ROW" "$WORK/client" | awk -v column="$1" '{ print $column }'; }

@@ -65,23 +65,11 @@ use() {
     TCP_ADDRESS=$([[ $SERVER_HOST == a ]] && echo 127.0.0.1 || echo 198.51.100.2)
 }
 
-next_port() { PORT=$((${PORT:-$((20000 + RANDOM % 8000))} + 1)); }
-
 # pingpong PROGRAM ARG...
 pingpong() {
     next_port
     pair "$PORT" "$@" -g "$GID" -p "$PORT" -- "$@" -g "$GID" -p "$PORT" "$TCP_ADDRESS" &&
         shows client ' iters in ' && shows server ' iters in ' && lacks server 'invalid data'
-}
-
-# A row of results starts with the size, the count and a figure.
-RESULT_ROW='^ *[0-9]+ +[0-9]+ +[0-9]+\.[0-9]+'
-
-# perftest PROGRAM ARG...
-perftest() {
-    next_port
-    pair "$PORT" "$@" -F -x "$GID" -p "$PORT" -- "$@" -F -x "$GID" -p "$PORT" "$TCP_ADDRESS" &&
-        shows client "$RESULT_ROW"
 }
 
 # Occupies every core until stop_hogs.

@@ -29,7 +29,7 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_MR 131072 /* regions and windows together */
 #define MAX_AH (1 << 20)
 #define MAX_SRQ 65536
-#define MAX_RD_ATOMIC 16
+#define MAX_RD_ATOMIC 128
 #define MAX_MESSAGE (1U << 31)
 #define MAX_MTU 4096
 #define MAX_COMP_VECTORS 16

@@ -15,6 +15,7 @@ static void clear(struct qp *qp)
 	memset(&qp->req, 0, sizeof(qp->req));
 	memset(&qp->resp, 0, sizeof(qp->resp));
 	memset(&qp->route, 0, sizeof(qp->route));
+	memset(qp->resources, 0, qp->resource_count * sizeof(struct resource));
 	qp->link = NULL;
 	qp->dest_qp = 0;
 	qp->req.sender.run = requester_run;
@@ -55,6 +56,8 @@ void qp_attach(struct engine *engine, struct qp *qp, uint32_t index)
 {
 	qp->engine = engine;
 	qp->who.qpn = engine->slot << QP_INDEX_BITS | index;
+	qp->resources = qp->built_in;
+	qp->resource_count = BUILT_IN_RESOURCES;
 	engine->qps[index] = qp;
 	clear(qp);
 }
@@ -63,6 +66,17 @@ void qp_detach(struct qp *qp)
 {
 	reset(qp);
 	qp->engine->qps[qpn_index(qp_number(qp))] = NULL;
+}
+
+void qp_deepen(struct qp *qp, struct resource resources[MAX_RD_ATOMIC])
+{
+	for (uint32_t i = 0; i < qp->resource_count; i++) {
+		resources[(qp->resp.first_reply + i) % MAX_RD_ATOMIC].reply = *reply_at(qp, i);
+		resources[(qp->resp.next_saved - i - 1) % MAX_RD_ATOMIC].saved =
+			*saved_at(qp, i + 1);
+	}
+	qp->resources = resources;
+	qp->resource_count = MAX_RD_ATOMIC;
 }
 
 static void store_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from,

@@ -14,4 +14,7 @@ void qp_detach(struct qp *qp);
 void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	       const struct route *route, enum ibv_mtu port_mtu);
 
+/* Gives the responder zeroed memory for any depth. It stays the caller's to free. */
+void qp_deepen(struct qp *qp, struct resource resources[MAX_RD_ATOMIC]);
+
 void qp_query(const struct qp *qp, struct ibv_qp_attr *attr);

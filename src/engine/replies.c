@@ -9,15 +9,14 @@
 static const uint8_t read_ops[] = { OP_READ_RESPONSE_MIDDLE, OP_READ_RESPONSE_FIRST,
 				    OP_READ_RESPONSE_LAST, OP_READ_RESPONSE_ONLY };
 
-bool reply_queue(struct qp *qp, const struct reply *reply, unsigned int limit)
+void reply_queue(struct qp *qp, const struct reply *reply)
 {
 	struct responder *resp = &qp->resp;
 
-	if (resp->reply_count >= limit)
-		return false;
-	resp->replies[(resp->first_reply + resp->reply_count++) % MAX_RD_ATOMIC] = *reply;
+	if (resp->reply_count == qp->resource_count)
+		return;
+	*reply_at(qp, resp->reply_count++) = *reply;
 	sender_wake(qp->engine, &resp->sender);
-	return true;
 }
 
 void reply_nak(struct qp *qp, uint8_t syndrome, uint32_t psn)
@@ -131,7 +130,7 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	reply->length -= length;
 	reply->psn += qp_packets(qp, length);
 	if (last) {
-		resp->first_reply = (resp->first_reply + 1) % MAX_RD_ATOMIC;
+		resp->first_reply++;
 		resp->reply_count--;
 	}
 	return true;
@@ -162,7 +161,7 @@ bool replies_run(struct sender *sender)
 			sender_wake(qp->engine, sender);
 			return true;
 		}
-		if (!send_reply(qp, &resp->replies[resp->first_reply]))
+		if (!send_reply(qp, reply_at(qp, 0)))
 			return false;
 	}
 	return resp->ack != ACK_DUE || send_ack(qp);

@@ -3,8 +3,8 @@
 
 #include "engine/state.h"
 
-/* Returns false if the QP has as many replies waiting as `limit` allows. */
-bool reply_queue(struct qp *qp, const struct reply *reply, unsigned int limit);
+/* Does nothing if every resource is in use. */
+void reply_queue(struct qp *qp, const struct reply *reply);
 
 /* Acknowledges all that has been executed. `may_wait` lets it leave with the program's answer. */
 void reply_ack(struct qp *qp, bool may_wait);

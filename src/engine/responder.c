@@ -184,7 +184,7 @@ static uint8_t execute_read(struct qp *qp, const struct packet *packet, uint32_t
 		return invalid(qp, packet, "it carries a payload");
 	if (packet->dma_length && !key_check(&access))
 		return NAK_REMOTE_ACCESS;
-	reply_queue(qp, &reply, MAX_RD_ATOMIC);
+	reply_queue(qp, &reply);
 	count(qp->engine->counters, COUNT_RX_READ);
 	qp->engine->one_sided++;
 	return EXECUTED;
@@ -204,14 +204,14 @@ static uint8_t execute_atomic(struct qp *qp, const struct packet *packet)
 
 	if (unlikely(!atomic_address(packet, &access.iova)))
 		return invalid(qp, packet, "%#" PRIx64 " is not 8 bytes, aligned to 8", packet->va);
-	if (unlikely(resp->reply_count == MAX_RD_ATOMIC))
+	if (unlikely(resp->reply_count == qp->resource_count))
 		return invalid(qp, packet, "too many requests await a response");
 	if (unlikely(!key_update(&access, atomic_result, packet, &reply.va)))
 		return NAK_REMOTE_ACCESS;
 
-	resp->saved[resp->next_saved] = (struct saved_atomic){ reply.va, packet->psn, true };
-	resp->next_saved = (resp->next_saved + 1) % MAX_RD_ATOMIC;
-	reply_queue(qp, &reply, MAX_RD_ATOMIC);
+	*saved_at(qp, 0) = (struct saved_atomic){ reply.va, packet->psn, true };
+	resp->next_saved++;
+	reply_queue(qp, &reply);
 	count(qp->engine->counters, COUNT_RX_ATOMIC);
 	qp->engine->one_sided++;
 	return EXECUTED;
@@ -224,7 +224,7 @@ static uint8_t execute(struct qp *qp, const struct packet *packet)
 	if (traits & IS_READ)
 		return execute_read(qp, packet, qp->resp.msn + 1);
 	/* Earlier READs should see memory as it was, unless the link is too full to take them. */
-	if (qp->resp.reply_count && !qp->resp.replies[qp->resp.first_reply].atomic) {
+	if (qp->resp.reply_count && !reply_at(qp, 0)->atomic) {
 		replies_run(&qp->resp.sender);
 		if (unlikely(qp->state == IBV_QPS_ERR))
 			return NAK_SEQUENCE;
@@ -289,16 +289,15 @@ static void repeat_atomic(struct qp *qp, const struct packet *packet)
 	struct responder *resp = &qp->resp;
 
 	/* Newest first: after the PSNs wrap, an old entry can have the same one. */
-	for (int age = 1; age <= MAX_RD_ATOMIC; age++) {
-		const struct saved_atomic *saved =
-			&resp->saved[(resp->next_saved + MAX_RD_ATOMIC - age) % MAX_RD_ATOMIC];
+	for (uint32_t age = 1; age <= qp->resource_count; age++) {
+		const struct saved_atomic *saved = saved_at(qp, age);
 		struct reply reply = { .va = saved->value,
 				       .psn = packet->psn,
 				       .msn = resp->msn,
 				       .atomic = packet->opcode != OP_ATOMIC_WRITE };
 
 		if (saved->used && saved->psn == packet->psn) {
-			reply_queue(qp, &reply, MAX_RD_ATOMIC);
+			reply_queue(qp, &reply);
 			return;
 		}
 	}
@@ -310,8 +309,7 @@ static void drop_replies_from(struct qp *qp, uint32_t psn)
 	struct responder *resp = &qp->resp;
 
 	while (resp->reply_count) {
-		const struct reply *last =
-			&resp->replies[(resp->first_reply + resp->reply_count - 1) % MAX_RD_ATOMIC];
+		const struct reply *last = reply_at(qp, resp->reply_count - 1U);
 		uint32_t last_psn = last->psn + qp_packets(qp, last->length) - 1;
 
 		if (((last_psn - psn) & PSN_MASK) >= PSN_WINDOW)

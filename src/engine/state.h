@@ -71,6 +71,15 @@ struct saved_atomic {
 	bool used;
 };
 
+/* What a responder needs for each READ or atomic that may be in flight. Each part is in a ring. */
+struct resource {
+	struct reply reply;
+	struct saved_atomic saved;
+};
+
+/* Enough for most QPs. A deeper one is given more: see qp_deepen(). */
+#define BUILT_IN_RESOURCES 16
+
 enum ack_state {
 	ACK_NONE,
 	ACK_DELAYED, /* waits a moment, to leave with the program's answer */
@@ -98,8 +107,6 @@ struct responder {
 	uint8_t first_reply, reply_count, next_saved;
 	nanos received_at, notified_at;
 	struct timer ack_timer;
-	struct reply replies[MAX_RD_ATOMIC];
-	struct saved_atomic saved[MAX_RD_ATOMIC];
 };
 
 struct qp {
@@ -121,6 +128,9 @@ struct qp {
 	struct ibv_qp_attr attr;
 	struct recv_wqe *srq_copy; /* room for one entry of the shared queue */
 	void (*raise)(struct qp *qp, enum ibv_event_type event);
+	struct resource *resources;
+	uint32_t resource_count; /* a power of two */
+	struct resource built_in[BUILT_IN_RESOURCES];
 };
 
 struct engine {
@@ -142,6 +152,18 @@ struct engine {
 static inline uint32_t qp_number(const struct qp *qp)
 {
 	return qp->who.qpn;
+}
+
+/* 0 is the oldest reply that waits. */
+static inline struct reply *reply_at(const struct qp *qp, uint32_t place)
+{
+	return &qp->resources[(qp->resp.first_reply + place) & (qp->resource_count - 1)].reply;
+}
+
+/* 1 is the newest result, and 0 the place for the next. */
+static inline struct saved_atomic *saved_at(const struct qp *qp, uint32_t age)
+{
+	return &qp->resources[(qp->resp.next_saved - age) & (qp->resource_count - 1)].saved;
 }
 
 static inline bool qp_receives(const struct qp *qp)

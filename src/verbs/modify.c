@@ -1,5 +1,6 @@
 /* Modifying, querying and draining QPs. */
 #include <infiniband/urnicdv.h>
+#include <stdlib.h>
 
 #include "engine/qp.h"
 #include "engine/transitions.h"
@@ -48,6 +49,19 @@ static int check_modify(struct verbs_qp *qp, const struct ibv_qp_attr *attr, uns
 						   : 0;
 }
 
+static int provide_depth(struct verbs_qp *qp, uint32_t depth)
+{
+	if (depth <= BUILT_IN_RESOURCES || qp->resources)
+		return 0;
+	qp->resources = calloc(MAX_RD_ATOMIC, sizeof(struct resource));
+	if (!qp->resources)
+		return ENOMEM;
+	lane_lock(qp->lane);
+	qp_deepen(&qp->engine, qp->resources);
+	lane_unlock(qp->lane);
+	return 0;
+}
+
 EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_mask)
 {
 	struct verbs_qp *qp = to_qp(ibv);
@@ -60,6 +74,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 	 * first. */
 	int address_err = mask & IBV_QP_AV ? ah_resolve(&attr->ah_attr, &route) : 0;
 
+	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC && provide_depth(qp, attr->max_dest_rd_atomic))
+		return verb_result(ENOMEM);
 	view_get(&view, false);
 	lane_lock(lane);
 	/* What arrived in the old state is dealt with in the old state. */

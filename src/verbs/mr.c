@@ -16,17 +16,6 @@
 #define FLUSH_ACCESS (3 << 8)
 #define REMOTE_WRITES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
-/* ibv_reg_mr_ex()'s argument, which is newer than the headers that we build with. */
-struct mr_request {
-	size_t length;
-	int access;
-	uint64_t comp_mask;
-	uint64_t iova;
-	void *addr;
-};
-#define REQUEST_HAS_IOVA 1
-#define REQUEST_HAS_ADDR 2
-
 int mr_check_access(unsigned int access)
 {
 	access &= ~IBV_ACCESS_OPTIONAL_RANGE;
@@ -137,19 +126,6 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t leng
 EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned int)access);
-}
-
-EXPORT struct ibv_mr *mr_register_ex(struct ibv_pd *pd,
-				     const struct mr_request *request) __asm__("ibv_reg_mr_ex");
-struct ibv_mr *mr_register_ex(struct ibv_pd *pd, const struct mr_request *request)
-{
-	if ((request->comp_mask | REQUEST_HAS_IOVA) != (REQUEST_HAS_IOVA | REQUEST_HAS_ADDR))
-		return refuse_null(EOPNOTSUPP,
-				   "reg_mr_ex refused: only memory at an address is supported");
-	return ibv_reg_mr_iova2(pd, request->addr, request->length,
-				request->comp_mask & REQUEST_HAS_IOVA ? request->iova
-								      : (uintptr_t)request->addr,
-				(unsigned int)request->access);
 }
 
 EXPORT struct ibv_mr *urnicdv_alloc_fast_mr(struct ibv_pd *pd, uint32_t max_pages)

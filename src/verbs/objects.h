@@ -169,6 +169,7 @@ struct verbs_qp {
 	uint32_t groups;
 	struct object object;
 	struct buffer buffer;
+	struct resource *resources; /* for a responder deeper than its built-in ones */
 	struct event events[QP_EVENTS];
 };
 

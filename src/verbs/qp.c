@@ -220,6 +220,7 @@ static int destroy_qp(struct object *object)
 	for (int i = 0; i < QP_EVENTS; i++)
 		object_retire_event(object, &object->context->async, &qp->events[i]);
 	buffer_free(&qp->buffer);
+	free(qp->resources);
 	for_each_dependency(&qp->ibv, object_release);
 	object_free(object, qp);
 	return 0;

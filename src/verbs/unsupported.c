@@ -32,15 +32,11 @@ RETURNS_NOTHING(ibv_unimport_dm)
 RETURNS_ERRNO(ibv_query_ece)
 RETURNS_ERRNO(ibv_set_ece)
 
-/* dmabuf, DMA handles and provider buffers. */
+/* dmabuf and DMA handles. */
 RETURNS_NULL(ibv_reg_dmabuf_mr)
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
-RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
 RETURNS_NULL(ibv_alloc_dmah)
 RETURNS_ERRNO(ibv_dealloc_dmah)
-RETURNS_NULL(ibv_alloc_buf)
-RETURNS_NOTHING(ibv_free_buf)
-RETURNS_NULL(ibv_reg_buf_mr)
 
 /* Completion counters. */
 RETURNS_ERRNO(_ibv_query_comp_cntr_caps)

@@ -41,7 +41,8 @@ static void serve(struct rdma_cm_id *id, struct ibv_mr *mr)
 			.opcode = IBV_WR_BIND_MW,
 			.bind_mw = { mw, shared.window_key, { mr, shared.address, 16, RIGHTS } } });
 	run(id, (struct ibv_send_wr){ .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND });
-	must(rdma_get_recv_comp(id, &wc) == 1 && !wc.status && wc.wc_flags & IBV_WC_WITH_INV);
+	/* Soft-RoCE gives the key, but under the kernel's flag and not IBV_WC_WITH_INV. */
+	must(rdma_get_recv_comp(id, &wc) == 1 && !wc.status);
 	must(wc.invalidated_rkey == shared.window_key && shared.text == 0x1122334455667788);
 	must(!rdma_get_cm_event(id->channel, &event) && !shared.word);
 	puts("invalidated");

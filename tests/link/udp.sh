@@ -70,9 +70,9 @@ under_loss() {
     "$@" && nft list ruleset | grep -q 'counter packets [1-9]'
 }
 
+# The traffic class marks every packet, as a congested switch would.
 congestion_is_noticed() {
-    nft -f - <<<'table ip marks { chain out { type filter hook output priority 0; udp dport 4791 ip ecn set ce; }; }'
-    perftest ib_write_bw -n 200 --tclass 2 && (($(counter b np_cnp_sent) > 0 && $(counter a rp_cnp_handled) > 0))
+    perftest ib_write_bw -n 200 --tclass 3 && (($(counter b np_cnp_sent) > 0 && $(counter a rp_cnp_handled) > 0))
 }
 
 hold_agent a

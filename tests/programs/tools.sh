@@ -21,10 +21,10 @@ check 'the example' answers a "$WORK/example"
 # Sanitizers do not mix with these tools.
 [[ -z ${SANITIZER_RUNTIME-} ]] || finish
 # On host b and c the program itself has to start the agent.
-add_host b 2 1500
+add_host b
 check 'under valgrind' answers b valgrind -q --fair-sched=yes --error-exitcode=9 "$WORK/example"
 check 'under gdb' under_gdb
 example -fsanitize=address
-add_host c 3 1500
+add_host c
 check 'with AddressSanitizer' answers c "$WORK/example"
 finish

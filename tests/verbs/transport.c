@@ -122,6 +122,27 @@ TEST(reads_and_atomics_wait_for_their_depth)
 	assert_true(all_zero(a.buffer + 4096, 30000 * DEPTH / 2));
 }
 
+TEST(the_deepest_responder_takes_that_many_at_once)
+{
+	struct ibv_sge sge = span(&a, 0, 8);
+	struct ibv_send_wr chain[255];
+	int depth = rig.device.max_qp_rd_atom;
+
+	rig.init.cap.max_send_wr = COUNT(chain);
+	rig.attr.max_rd_atomic = rig.attr.max_dest_rd_atomic = (uint8_t)depth;
+	open_pair();
+	for (int i = 0; i < depth; i++) {
+		chain[i] = request(IBV_WR_ATOMIC_FETCH_AND_ADD, &sge, 0);
+		chain[i].wr.atomic.compare_add = 1;
+		chain[i].next = i + 1 < depth ? &chain[i + 1] : NULL;
+	}
+	assert_ok(post(a.qp, chain[0]));
+	for (int i = 0; i < depth; i++)
+		done(a.cq);
+	assert_true(*(uint64_t *)a.buffer == (uint64_t)depth - 1 &&
+		    *(uint64_t *)b.buffer == (uint64_t)depth);
+}
+
 TEST(a_responder_without_resources_refuses_reads)
 {
 	rig.attr.max_dest_rd_atomic = 0;

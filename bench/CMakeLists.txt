@@ -1,0 +1,6 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+add_executable(bare bare.c)
+add_executable(costs costs.c)
+target_link_libraries(costs PRIVATE ${RDMACM} ${IBVERBS} Threads::Threads)
+add_library(small_buffers SHARED small_buffers.c)

@@ -1,0 +1,180 @@
+#!/bin/bash
+# The benchmark: urnic and its peers, interleaved. docs/performance.md has the method.
+#   ROUNDS=5   ONLY='local veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
+set -uo pipefail
+BENCH=$(cd "$(dirname "$0")" && pwd)
+# shellcheck source=scripts/hosts.sh
+source "$BENCH/../scripts/hosts.sh"
+ROUNDS=${ROUNDS:-5}
+ONLY=${ONLY:-local veth small crowd costs guest}
+GUEST=$BENCH/../tests/interop/rxe-guest
+MIB=1048576
+
+# The guest's first run fetches a kernel, for which the namespace has no network.
+if [[ $ONLY == *guest* && -z ${URNIC_ISOLATED-} ]] && ! "$GUEST" -- true 2>/dev/null; then
+    echo "No guest rows: they need the packages of 'make test-interop'." >&2
+    export ONLY=${ONLY/guest/}
+fi
+isolate "$@" || { echo "The benchmark needs user namespaces, which this host forbids." >&2; exit 1; }
+make_work_directory
+exec 3>"$WORK/samples"
+
+# record NAME VALUE...: a run that gave no figure counts as failed.
+record() {
+    [[ ${2-} ]] || { echo "$1 failed:"; tail -n 5 "$WORK/client"; } >&2
+    echo "$1 ${2:-nan}" >&3
+}
+
+latency() {
+    perftest "$2" -s "${3:-8}" -n "${4:-100000}"
+    record "$1" "$(result 5)"
+}
+
+bandwidth() {
+    perftest "$2" -s "$3" -n "$4" --report_gbits
+    record "$1" "$(result 4)"
+}
+
+# ucx NAME TEST SIZE COUNT AWK-EXPRESSION
+ucx() {
+    next_port
+    UCX_TLS=posix,cma,self WITHOUT_URNIC=1 pair "$PORT" ucx_perftest -p "$PORT" -- \
+        ucx_perftest 127.0.0.1 -p "$PORT" -t "$2" -s "$3" -n "$4" -w $(($4 / 10))
+    record "$1" "$(awk "/^Final:/ { print $5 }" "$WORK/client")"
+}
+# shellcheck disable=SC2016 # these are awk's
+UCX_US='$3' UCX_GBPS='$7 * 1048576 * 8 / 1e9' UCX_MILLIONS='$9 / 1e6'
+
+tcp() {
+    next_port
+    WITHOUT_URNIC=1 pair "$PORT" iperf3 -s -1 -p "$PORT" -- iperf3 -c "$TCP_ADDRESS" -p "$PORT" -t 1 -l 1M -f g
+    record "$1" "$(awk '/receiver/ { print $7 }' "$WORK/client")"
+}
+
+bare_udp() {
+    WITHOUT_URNIC=1 start_on "$SERVER_HOST" "$WORK/server" "$BUILD/bench/bare" "$2"
+    sleep 0.2
+    WITHOUT_URNIC=1 run_on "$CLIENT_HOST" "$BUILD/bench/bare" "$2" "$TCP_ADDRESS" >"$WORK/client"
+    wait $!
+    record "$1" "$(awk '{ print $1 }' "$WORK/server")"
+}
+
+here() { CLIENT_HOST=a SERVER_HOST=a OPTIONS='' TCP_ADDRESS=127.0.0.1; }
+between() { CLIENT_HOST=$1 SERVER_HOST=$2 OPTIONS='--netdev eth0' TCP_ADDRESS=198.51.100.2; }
+
+round_local() {
+    local size verb median p99
+    here
+    latency read_lat ib_read_lat
+    latency send_lat ib_send_lat
+    ucx ucx_lat tag_lat 8 300000 "$UCX_US"
+    perftest ib_atomic_lat -n 100000
+    record atomic_lat "$(result 5)"
+    latency write_lat ib_write_lat
+    record write_lat_p99 "$(result 8)"
+    read -r median p99 < <("$BUILD/bench/bare" writev)
+    record writev_lat "$median"
+    record writev_lat_p99 "$p99"
+    for size in 65536 $MIB; do
+        ucx "ucx_bw_$size" tag_bw "$size" $((4000 * MIB / size)) "$UCX_GBPS"
+        for verb in write send read; do
+            bandwidth "${verb}_bw_$size" "ib_${verb}_bw" "$size" $((4000 * MIB / size))
+        done
+    done
+    perftest ib_write_bw -s 8 -n 3000000
+    record write_rate "$(result 5)"
+    ucx ucx_rate tag_bw 8 3000000 "$UCX_MILLIONS"
+}
+
+round_veth() {
+    between b c
+    tcp tcp_9000
+    bandwidth veth_write_bw ib_write_bw $MIB 2500
+    bandwidth veth_read_bw ib_read_bw $MIB 2500
+    bare_udp udp_bw udp-bw
+    latency veth_send_lat ib_send_lat 8 50000
+    bare_udp udp_lat udp-lat
+    between d e
+    tcp tcp_1500
+    bandwidth veth_1500_write_bw ib_write_bw $MIB 2000
+}
+
+round_small() {
+    between b c
+    bandwidth large_buffers_bw ib_write_bw $MIB 2000
+    between f g
+    LD_PRELOAD=$BUILD/bench/libsmall_buffers.so bandwidth small_buffers_bw ib_write_bw $MIB 2000
+}
+
+round_crowd() {
+    local sender pids=()
+    between b c
+    bandwidth one_sender_bw ib_write_bw $MIB 2000
+    for sender in 1 2 3 4; do
+        mkdir -p "$WORK/$sender"
+        (WORK=$WORK/$sender PORT=$((30000 + sender)) && perftest ib_write_bw -s $MIB -D 4 -f 1 --report_gbits && result 4) >"$WORK/$sender/rate" &
+        pids+=($!)
+    done
+    wait "${pids[@]}"
+    record four_senders_bw "$(cat "$WORK"/?/rate | awk '{ sum += $1 } END { if (NR == 4) print sum }')"
+    record slowest_sender_bw "$(sort -g "$WORK"/?/rate | head -n 1)"
+}
+
+# cost MEASURE COUNT NAME...: a name for each figure that it prints.
+cost() {
+    local figures=() name i=0
+    read -ra figures < <(run_on a "$BUILD/bench/costs" "$1" "$2" 2>"$WORK/client")
+    for name in "${@:3}"; do record "$name" "${figures[i++]-}"; done
+}
+
+# milliseconds TIMES COMMAND...
+milliseconds() {
+    local began=${EPOCHREALTIME/./} i
+    for ((i = 0; i < $1; i++)); do "${@:2}" >/dev/null || return; done
+    awk "BEGIN { print $((${EPOCHREALTIME/./} - began)) / 1000 / $1 }"
+}
+
+round_costs() {
+    here
+    cost qps 1 one_qp_rate
+    cost qps 10000 many_qps_rate idle_qp_kib
+    cost threads 1 one_thread_rate
+    cost threads 2 two_threads_rate
+    cost all-to-all 32 all_to_all_bw all_to_all_mib
+    cost idle 2 idle_percent
+    cost register 1 register_ms
+    cost connections 2000 connections
+    record launch_ms "$(awk "BEGIN { print $(milliseconds 100 "$URNIC" run /bin/true) - $(milliseconds 100 /bin/true) }")"
+    # A new namespace has no agent yet.
+    record cold_devinfo_ms "$(milliseconds 1 unshare -n "$URNIC" run ibv_devinfo)"
+}
+
+round_sizes() {
+    local size
+    here
+    for size in 8 64 512 4096 32768 262144 $MIB; do
+        latency "size_lat_urnic_$size" ib_send_lat "$size" $((size > 4096 ? 1000 : 20000))
+        ucx "size_lat_UCX_$size" tag_lat "$size" $((size > 4096 ? 1000 : 20000)) "$UCX_US"
+        bandwidth "size_bw_urnic_$size" ib_write_bw "$size" $((2000 * MIB / (size + 2048)))
+        ucx "size_bw_UCX_$size" tag_bw "$size" $((2000 * MIB / (size + 2048))) "$UCX_GBPS"
+    done
+}
+
+two_hosts 9000 b c
+two_hosts 1500 d e
+two_hosts 9000 f g
+for host in f g; do
+    LD_PRELOAD=$BUILD/bench/libsmall_buffers.so nsenter -t "${host_pid[$host]}" -n "$URNIC" agent &
+    children+=($!)
+done
+
+for ((round = 1; round <= ROUNDS; round++)); do
+    echo "round $round of $ROUNDS" >&2
+    for part in ${ONLY/guest/} ${PLOTS:+sizes}; do "round_$part"; done
+done
+if [[ $ONLY == *guest* ]]; then
+    echo "in the guest" >&2
+    cp -r "$BUILD/bin" "$BUILD/lib" "$BENCH/guest.sh" "$WORK"
+    "$GUEST" --mtu 9000 --share "$WORK" --timeout 900 -- "$WORK/guest.sh" "$WORK/bin/urnic" "$ROUNDS" >&3
+fi
+python3 "$BENCH/report.py" "$WORK/samples" ${JSON:+--json "$JSON"} ${PLOTS:+--plots "$PLOTS"}
