@@ -42,11 +42,11 @@ static void writev_ping_pong(void)
 	for (long round = 1; round <= ROUNDS; round++) {
 		double began = seconds();
 
-		while (!child && word != round)
+		while (!child && word < round)
 			;
 		must(process_vm_writev(child ?: parent, &(struct iovec){ &round, 8 }, 1,
 				       &(struct iovec){ (void *)&word, 8 }, 1, 0) == 8);
-		while (word != round)
+		while (word < round)
 			;
 		samples[round - 1] = seconds() - began;
 	}

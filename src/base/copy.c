@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+#include "base/crc.h"
+
+THREAD_LOCAL struct copy_sum copy_sum;
+
 #if defined(__x86_64__)
 #include <immintrin.h>
 
@@ -34,6 +38,10 @@ __attribute__((target("avx2"))) static void copy_lines(char *to, const char *fro
 
 static void copy_body(char *to, const char *from, size_t length, bool streaming)
 {
+	if (length == sizeof(uint64_t)) {
+		memcpy(to, from, sizeof(uint64_t));
+		return;
+	}
 	if (length < BULK_MIN || !__builtin_cpu_supports("avx2")) {
 		memcpy(to, from, length);
 		return;
@@ -75,6 +83,9 @@ void copy_bytes(void *to, const void *from, size_t length, enum copy_mode mode)
 {
 	if (mode == COPY_ORDERED)
 		copy_ordered(to, from, length);
+	else if (mode == COPY_SUMMING)
+		copy_sum = (struct copy_sum){ crc_extend(copy_sum.crc, from, length, to),
+					      copy_sum.length + (uint32_t)length };
 	else
 		copy_body(to, from, length, mode == COPY_STREAMING);
 }

@@ -112,7 +112,11 @@ void lane_set_attention(struct lane *lane, enum attention attention)
 	 */
 	bool watch = attention != ATTENTION_POLLED || !lane->network_qps;
 
-	if (load_relaxed(&lane->record->attention) != attention)
+	uint32_t before = load_relaxed(&lane->record->attention);
+
+	/* Senders did not fence until now, so the lane must not count as quiet yet. */
+	lane->activity += before < ATTENTION_DROWSY && attention >= ATTENTION_DROWSY;
+	if (before != attention)
 		store_fenced(&lane->record->attention, attention);
 	if (lane->sockets_watched == watch)
 		return;

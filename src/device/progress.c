@@ -178,7 +178,6 @@ static void spin_if_it_pays(struct progress *progress)
 static nanos arm(struct lane *lane)
 {
 	struct lane_watch *watch = &lane->watch;
-	bool was_armed = load_relaxed(&lane->record->attention) == ATTENTION_ARMED;
 
 	lane_set_attention(lane, ATTENTION_ARMED);
 	if (serve(lane))
@@ -186,7 +185,7 @@ static nanos arm(struct lane *lane)
 
 	nanos now = lane->engine.now;
 
-	if (!was_armed || watch->seen_activity != lane->activity)
+	if (watch->seen_activity != lane->activity)
 		watch->quiet_since = now;
 	watch->seen_activity = lane->activity;
 	lane->dormant = now - watch->quiet_since >= NAP && !watch->stranded;

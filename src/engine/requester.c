@@ -163,9 +163,11 @@ static enum step send_data(struct qp *qp, struct send_wqe *wqe)
 	packet.opcode = qp->service | message_ops[wqe->op][(offset == 0) | last << 1];
 	packet.solicited = last && wqe->flags & WQE_SOLICITED && wqe->op != WQE_WRITE;
 	packet.imm = wqe->imm;
-	packet.va = wqe->remote.va;
-	packet.rkey = wqe->remote.rkey;
-	packet.dma_length = wqe->length;
+	if (packet_traits(&packet) & HAS_RETH) {
+		packet.va = wqe->remote.va;
+		packet.rkey = wqe->remote.rkey;
+		packet.dma_length = wqe->length;
+	}
 
 	if (!sender_reserve(&req->sender, link, &packet, &room))
 		return STEP_LINK_FULL;

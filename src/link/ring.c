@@ -101,9 +101,7 @@ void ring_commit(struct ring_producer *producer, const struct packet *packet, ui
 	slot->src_index = (uint16_t)qpn_index(packet->src_qp);
 	slot->length = (uint16_t)packet->length;
 	slot->imm = packet->imm;
-	slot->key = traits & HAS_DETH	? packet->qkey
-		    : traits & HAS_AETH ? packet->msn
-					: packet->rkey;
+	slot->key = packet->rkey;
 	if (!data_end && slot_capacity(traits) == sizeof(slot->wide_payload)) {
 		memcpy(slot->wide_payload, producer->small_payload, sizeof(slot->wide_payload));
 	} else {
@@ -174,7 +172,6 @@ uint32_t ring_bytes(const struct ring_producer *producer)
 bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slot,
 	       uint32_t peer_slot, struct packet *packet, struct route *route)
 {
-	uint32_t key = slot->key;
 
 	*packet = (struct packet){
 		.length = slot->length,
@@ -187,10 +184,9 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 		.dest_qp = slot->dest_qp & QPN_MASK,
 		.psn = slot->psn & PSN_MASK,
 		.src_qp = peer_slot << QP_INDEX_BITS | qpn_index(slot->src_index),
-		.qkey = key,
-		.msn = key,
+
 		.imm = slot->imm,
-		.rkey = key,
+		.rkey = slot->key,
 		.dma_length = slot->dma_length,
 		.va = slot->va,
 		.swap_add = slot->swap_add,

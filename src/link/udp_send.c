@@ -77,24 +77,23 @@ static int transmit(const struct udp_batch *batch, const uint8_t *bytes, uint32_
 	return errno;
 }
 
-static void seal(const struct udp_batch *batch, uint8_t *bytes, uint32_t size, uint32_t ip_id)
+static struct envelope envelope_of(const struct udp_batch *batch, uint32_t ip_id)
 {
-	struct envelope envelope = { .source_port = batch->sender->port,
-				     .ip_id = (uint16_t)ip_id,
-				     .ip_flags = IPV4_DONT_FRAGMENT };
-
-	icrc_seal(bytes, size, &batch->route, &envelope);
+	return (struct envelope){ .source_port = batch->sender->port,
+				  .ip_id = (uint16_t)ip_id,
+				  .ip_flags = IPV4_DONT_FRAGMENT };
 }
 
 /* For a kernel or a card that cannot segment. */
 static COLD int transmit_singly(struct udp_batch *batch)
 {
+	struct envelope envelope = envelope_of(batch, 0);
 	int err = 0;
 
 	for (uint32_t at = 0; at < batch->bytes && !err; at += batch->stride) {
 		uint32_t size = MIN(batch->stride, batch->bytes - at);
 
-		seal(batch, batch->buffer + at, size, 0);
+		icrc_seal(batch->buffer + at, size, &batch->route, &envelope);
 		err = transmit(batch, batch->buffer + at, size, 0);
 	}
 	return err;
@@ -166,8 +165,15 @@ static void reserve(struct link *link, const struct packet *packet, struct room 
 		udp_send_batch(udp);
 	if (!batch->packets)
 		begin_batch(udp, packet, size);
-	room->payload = batch->buffer + batch->bytes + opcodes[packet->opcode].header_size;
-	room->mode = COPY_PLAIN;
+	struct envelope envelope = envelope_of(batch, batch->packets);
+	uint8_t *bytes = batch->buffer + batch->bytes;
+	uint32_t headers = opcodes[packet->opcode].header_size;
+
+	transport_build(bytes, packet);
+	copy_sum = (struct copy_sum){ icrc_begin(bytes, size, headers, &batch->route, &envelope),
+				      headers };
+	room->payload = bytes + headers;
+	room->mode = COPY_SUMMING;
 }
 
 static void commit(struct link *link, const struct packet *packet)
@@ -176,8 +182,9 @@ static void commit(struct link *link, const struct packet *packet)
 	uint8_t *bytes = batch->buffer + batch->bytes;
 	uint32_t size = transport_size(packet);
 
-	transport_build(bytes, packet);
-	seal(batch, bytes, size, batch->packets++);
+	/* A payload that was not copied in that mode is summed here. */
+	icrc_finish(bytes, size, copy_sum.length, copy_sum.crc);
+	batch->packets++;
 	batch->bytes += size;
 }
 

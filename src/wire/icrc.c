@@ -1,17 +1,13 @@
 #include "wire/icrc.h"
 
-#include <isa-l/crc.h>
-
+#include "base/crc.h"
 #include "wire/bytes.h"
 
 /* RoCE puts eight bytes of ones where InfiniBand has its local route header. */
 #define LRH_SIZE 8
 #define IPV4_ID_OFFSET 4
 
-/* Polynomials are reflected, as in the CRC's register: the top bit is x^0. */
-#define POLYNOMIAL 0xedb88320U
-#define ONE 0x80000000U
-#define X_INVERSE (POLYNOMIAL << 1 | 1)
+#define X_INVERSE (CRC_POLYNOMIAL << 1 | 1)
 
 /* Fields that a router may change count as ones. */
 static void mask_variant_fields(uint8_t *at, size_t size, bool roce_v1)
@@ -29,27 +25,38 @@ static void mask_variant_fields(uint8_t *at, size_t size, bool roce_v1)
 	at[size + 4] = 0xff;
 }
 
-static uint32_t compute(const uint8_t *bytes, size_t size, const struct route *route,
-			const struct envelope *envelope)
+uint32_t icrc_begin(const uint8_t *bytes, size_t size, size_t begun, const struct route *route,
+		    const struct envelope *envelope)
 {
-	uint8_t head[LRH_SIZE + MAX_NETWORK_SIZE + BTH_SIZE];
+	uint8_t head[LRH_SIZE + MAX_NETWORK_SIZE + MAX_HEADER_SIZE];
 	uint8_t *network = head + LRH_SIZE;
 	size_t headers = network_build(network, route, envelope, size);
 
 	memset(head, 0xff, LRH_SIZE);
-	memcpy(network + headers, bytes, BTH_SIZE);
+	memcpy(network + headers, bytes, begun);
 	mask_variant_fields(network, headers, envelope->roce_v1);
 
-	uint32_t crc = crc32_gzip_refl(0, head, LRH_SIZE + headers + BTH_SIZE);
-	return crc32_gzip_refl(crc, bytes + BTH_SIZE, size - BTH_SIZE - ICRC_SIZE);
+	return crc_extend(0, head, LRH_SIZE + headers + begun, NULL);
+}
+
+static uint32_t extend(uint32_t crc, const uint8_t *bytes, size_t size, size_t begun)
+{
+	return begun + ICRC_SIZE < size
+		       ? crc_extend(crc, bytes + begun, size - begun - ICRC_SIZE, NULL)
+		       : crc;
+}
+
+void icrc_finish(uint8_t *bytes, size_t size, size_t begun, uint32_t crc)
+{
+	uint32_t icrc = htole32(extend(crc, bytes, size, begun));
+
+	memcpy(bytes + size - ICRC_SIZE, &icrc, ICRC_SIZE);
 }
 
 void icrc_seal(uint8_t *bytes, size_t size, const struct route *route,
 	       const struct envelope *envelope)
 {
-	uint32_t icrc = htole32(compute(bytes, size, route, envelope));
-
-	memcpy(bytes + size - ICRC_SIZE, &icrc, ICRC_SIZE);
+	icrc_finish(bytes, size, BTH_SIZE, icrc_begin(bytes, size, BTH_SIZE, route, envelope));
 }
 
 static uint32_t mismatch(const uint8_t *bytes, size_t size, const struct route *route,
@@ -58,24 +65,14 @@ static uint32_t mismatch(const uint8_t *bytes, size_t size, const struct route *
 	uint32_t icrc;
 
 	memcpy(&icrc, bytes + size - ICRC_SIZE, ICRC_SIZE);
-	return le32toh(icrc) ^ compute(bytes, size, route, envelope);
+	return le32toh(icrc) ^
+	       extend(icrc_begin(bytes, size, BTH_SIZE, route, envelope), bytes, size, BTH_SIZE);
 }
 
 bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
 		const struct envelope *envelope)
 {
 	return !mismatch(bytes, size, route, envelope);
-}
-
-static uint32_t multiply(uint32_t a, uint32_t b)
-{
-	uint32_t product = 0;
-
-	for (; a; a <<= 1) {
-		product ^= a & ONE ? b : 0;
-		b = b >> 1 ^ (b & 1 ? POLYNOMIAL : 0);
-	}
-	return product;
 }
 
 /* x to the power of -8 * bytes: multiplying by it runs the CRC backwards over that many zeros. */
@@ -86,13 +83,8 @@ static uint32_t rewind_factor(size_t bytes)
 	static THREAD_LOCAL uint32_t cached_factor;
 
 	if (bytes != cached_bytes) {
-		uint32_t square = X_INVERSE;
-
 		cached_bytes = bytes;
-		cached_factor = ONE;
-		for (size_t bits = 8 * bytes; bits; bits >>= 1, square = multiply(square, square))
-			if (bits & 1)
-				cached_factor = multiply(cached_factor, square);
+		cached_factor = crc_power(X_INVERSE, 8 * bytes);
 	}
 	return cached_factor;
 }
@@ -110,7 +102,7 @@ bool icrc_check_blind(const uint8_t *bytes, size_t size, const struct route *rou
 	/* A CRC is linear, so this yields the error in the guessed word, if no other byte differs.
 	 */
 	size_t distance = IPV4_SIZE - IPV4_ID_OFFSET + UDP_SIZE + size - ICRC_SIZE;
-	uint32_t error = __builtin_bswap32(multiply(difference, rewind_factor(distance)));
+	uint32_t error = __builtin_bswap32(crc_multiply(difference, rewind_factor(distance)));
 
 	if (error & 0xffff & ~IPV4_DONT_FRAGMENT)
 		return false;

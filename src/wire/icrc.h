@@ -6,6 +6,14 @@
 void icrc_seal(uint8_t *bytes, size_t size, const struct route *route,
 	       const struct envelope *envelope);
 
+/*
+ * The same in steps. The first covers `begun` bytes of transport headers. The caller may extend
+ * that with crc_extend(), and the second covers what is left.
+ */
+uint32_t icrc_begin(const uint8_t *bytes, size_t size, size_t begun, const struct route *route,
+		    const struct envelope *envelope);
+void icrc_finish(uint8_t *bytes, size_t size, size_t begun, uint32_t crc);
+
 bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
 		const struct envelope *envelope);
 

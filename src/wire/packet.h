@@ -48,14 +48,11 @@ struct packet {
 	uint32_t psn;
 
 	uint32_t src_qp;
-	uint32_t qkey;
-	uint32_t msn;
+	union { /* no opcode has two of these */
+		uint32_t qkey, msn, rkey;
+	};
 	uint32_t imm; /* the immediate, or the key to invalidate */
-	uint32_t rkey;
 	uint32_t dma_length;
-	uint64_t va;
-	uint64_t swap_add; /* in an atomic ACK, the original value */
-	uint64_t compare;
 
 	/*
 	 * Only the local link carries these. One of its packets may stand for several on a wire,
@@ -63,7 +60,14 @@ struct packet {
 	 */
 	uint16_t mtu;
 	uint8_t epoch;
+
+	uint64_t va;
+	uint64_t swap_add; /* in an atomic ACK, the original value */
+	uint64_t compare;
 };
+
+_Static_assert(sizeof(struct packet) <= 80,
+	       "GCC clears a larger struct with `rep stos`, which is slow");
 
 /* We are a full member of the default partition, so the peer may be a limited one. */
 static inline bool pkey_matches(uint16_t pkey)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/crc.h"
 #include "check.h"
 #include "wire/frame.h"
 #include "wire/icrc.h"
@@ -97,6 +98,25 @@ TEST(frames_of_real_cards_are_rebuilt_to_the_byte)
 		skip();
 	}
 	assert_int_equal(rebuild_all(path), 7);
+}
+
+TEST(the_crc_and_its_copy_are_right_at_every_length)
+{
+	uint8_t bytes[700], copy[701];
+	uint32_t wanted = 0;
+	uint64_t random = 1;
+
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		bytes[i] = (uint8_t)next_random(&random);
+	for (size_t length = 1; length <= sizeof(bytes); length++) {
+		memset(copy, 0, sizeof(copy));
+		wanted = ~crc_multiply(~wanted ^ bytes[length - 1], CRC_ONE >> 8);
+		assert_int_equal(crc_extend(0, bytes, length, NULL), wanted);
+		assert_int_equal(
+			crc_extend(crc_extend(0, bytes, 1, copy), bytes + 1, length - 1, copy + 1),
+			wanted);
+		assert_true(!memcmp(bytes, copy, length) && !copy[length]);
+	}
 }
 
 TEST(a_blind_check_still_catches_nearly_all_damage)
