@@ -73,6 +73,7 @@ endif()
 # Plain bin and lib: each file finds the other from its own place.
 install(TARGETS urnic library RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(DIRECTORY include/ DESTINATION include)
+install(FILES docs/urnicdv.7 DESTINATION share/man/man7)
 
 if(URNIC_TESTS)
   enable_testing()

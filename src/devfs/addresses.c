@@ -75,6 +75,10 @@ int id_bind(struct cm_id *id, const union socket_address *address)
 			      "rdma_cm: bind refused: %s is not an address of this host",
 			      gid_text(&endpoint.address));
 
+	/* As in the kernel, it names no device. libfabric would offer it to other hosts. */
+	if (gid_is_loopback(&endpoint.address) && view_find_gid(&view, &endpoint.address) < 0)
+		return take_port(id, &endpoint);
+
 	int index = local_gid_index(&view, &endpoint.address);
 
 	err = index < 0 ? ENODEV : take_port(id, &endpoint);
