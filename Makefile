@@ -41,8 +41,7 @@ bench:
 
 lint:
 	@scripts/need build test lint
-	@$(call compile,-DURNIC_TESTS=ON)
-	@scripts/lint $(BUILD)
+	@scripts/lint
 
 format:
 	find src include tests bench examples -name '*.[ch]' | xargs clang-format -i

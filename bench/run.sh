@@ -106,13 +106,18 @@ round_small() {
     LD_PRELOAD=$BUILD/bench/libsmall_buffers.so bandwidth small_buffers_bw ib_write_bw $MIB 2000
 }
 
+one_of_four() {
+    perftest ib_write_bw -s $MIB -D 4 -f 1 --report_gbits && result 4
+}
+
 round_crowd() {
     local sender pids=()
     between b c
     bandwidth one_sender_bw ib_write_bw $MIB 2000
     for sender in 1 2 3 4; do
         mkdir -p "$WORK/$sender"
-        (WORK=$WORK/$sender PORT=$((30000 + sender)) && perftest ib_write_bw -s $MIB -D 4 -f 1 --report_gbits && result 4) >"$WORK/$sender/rate" &
+        local directory=$WORK/$sender
+        WORK=$directory PORT=$((30000 + sender)) one_of_four >"$directory/rate" &
         pids+=($!)
     done
     wait "${pids[@]}"

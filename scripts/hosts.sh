@@ -129,7 +129,7 @@ pair() {
     local pid=$!
     [[ $port == cm ]] || until_true listening "$host" "$port"
     run_client "$port" "$@" || status=$?
-    ((status == 0)) && [[ -z ${SERVER_STAYS-} ]] || kill "$pid" 2>/dev/null
+    [[ $status == 0 && -z ${SERVER_STAYS-} ]] || kill "$pid" 2>/dev/null
     wait "$pid" || [[ ${SERVER_STAYS-} ]] || status=1
     unset 'children[-1]'
     return "$status"

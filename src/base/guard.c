@@ -4,9 +4,21 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
-static THREAD_LOCAL sigjmp_buf *escape;
-/* Set while we call sigaction() ourselves, so that the shim's hook lets the call through. */
-static THREAD_LOCAL bool installing;
+/* Sanitizers must see the jump. Otherwise the compiler's own costs a third of libc's. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__x86_64__)
+typedef sigjmp_buf escape_route;
+#define mark_escape(route) sigsetjmp(route, 0)
+#define take_escape(route) siglongjmp(route, 1)
+#else
+typedef void *escape_route[5];
+#define mark_escape(route) __builtin_setjmp(route)
+#define take_escape(route) __builtin_longjmp(route, 1)
+#endif
+
+static THREAD_LOCAL escape_route *escape;
+/* Set while we call sigaction() ourselves, so that the shim's hook lets the call through. Volatile,
+ * because libc declares that function to call nothing of ours. */
+static THREAD_LOCAL volatile bool installing;
 
 static bool installed;
 static struct sigaction program_actions[2];
@@ -52,7 +64,7 @@ static void on_fault(int signal, siginfo_t *info, void *context)
 		return;
 	}
 	pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
-	siglongjmp(*escape, 1);
+	take_escape(*escape);
 }
 
 /* Our handler takes the program's mask and flags, so that the program's runs as it asked. */
@@ -97,7 +109,7 @@ bool guard_sigaction(int signal, const struct sigaction *action, struct sigactio
 }
 
 /* Keeps the compiler from moving the guarded access outside the guard. */
-static inline void set_escape(sigjmp_buf *to)
+static inline void set_escape(escape_route *to)
 {
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	escape = to;
@@ -106,9 +118,9 @@ static inline void set_escape(sigjmp_buf *to)
 
 bool guard_copy(void *to, const void *from, size_t length, enum copy_mode mode)
 {
-	sigjmp_buf here;
+	escape_route here;
 
-	if (sigsetjmp(here, 0)) {
+	if (mark_escape(here)) {
 		set_escape(NULL);
 		return false;
 	}
@@ -121,9 +133,9 @@ bool guard_copy(void *to, const void *from, size_t length, enum copy_mode mode)
 bool guard_update(uint64_t *word, uint64_t (*update)(uint64_t old, const void *argument),
 		  const void *argument, uint64_t *old)
 {
-	sigjmp_buf here;
+	escape_route here;
 
-	if (sigsetjmp(here, 0)) {
+	if (mark_escape(here)) {
 		set_escape(NULL);
 		return false;
 	}

@@ -68,8 +68,8 @@ static char **take_options(char **words)
 			return NULL;
 		}
 		set_joined(setting->variable,
-			   setting->repeats && seen & bit ? getenv(setting->variable) : "", ",",
-			   value);
+			   setting->repeats && seen & bit ? getenv(setting->variable) ?: "" : "",
+			   ",", value);
 		seen |= bit;
 	}
 	return words;

@@ -8,7 +8,7 @@
 #include "client/session.h"
 #include "link/udp_socket.h"
 
-#define RUNS_PER_CLOCK 16
+#define RUNS_PER_CLOCK 8
 #define DATAGRAMS_PER_RUN 16
 #define DRAIN_RUNS 64
 #define GRACE_POLLS 256
@@ -161,7 +161,7 @@ static void transmit(struct lane *lane)
 static unsigned int keep_time(struct lane *lane)
 {
 	struct engine *engine = &lane->engine;
-	nanos now = engine->now = sys_now();
+	nanos now = engine->now = needs_fresh_time(lane) ? engine->now : sys_now();
 	unsigned int work = local_watch(&lane->local, now);
 
 	/* After a long time off the core, the awaited ACK may be waiting in the socket. */
@@ -183,7 +183,8 @@ static unsigned int run(struct lane *lane, bool thorough, bool sockets)
 
 	if (sockets)
 		work += poll_sockets(lane, lane->streaming ? DATAGRAMS_PER_RUN : 1);
-	if (!work || thorough || ++lane->untimed_runs % RUNS_PER_CLOCK == 0)
+	/* Reading the clock takes as long as the rest of an empty poll. */
+	if (thorough || ++lane->untimed_runs % RUNS_PER_CLOCK == 0 || (sockets && !work))
 		work += keep_time(lane);
 	work += engine_has_work(&lane->engine);
 	transmit(lane);

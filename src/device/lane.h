@@ -22,7 +22,7 @@ struct lane_watch {
 	uint32_t window_polls;
 	nanos window_start, quiet_since;
 	bool attended;
-	bool socket_ready;
+	bool due; /* for one run, even if attended */
 	/* Above 0 while the program polls only in bursts, and spins on memory between them. */
 	uint8_t stranded;
 	uint32_t served_polls, seen_activity;

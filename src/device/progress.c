@@ -34,11 +34,13 @@ static void judge(struct lane *lane, nanos now)
 {
 	struct lane_watch *watch = &lane->watch;
 	uint32_t polls = load_relaxed(&lane->polls);
-	/* A kick means nothing if the program is inside the lane: it is only slow. */
-	bool kicked = load_relaxed(&lane->record->kicked) &&
-		      atomic_swap(&lane->record->kicked, 0) && !load_relaxed(&lane->lock.held);
+	bool called = load_relaxed(&lane->record->kicked) && atomic_swap(&lane->record->kicked, 0);
+	/* A program that is inside the lane, or whose last poll was empty, has probably only been
+	 * preempted. */
+	bool kicked = called && !load_relaxed(&lane->lock.held) && !load_relaxed(&lane->idle_polls);
 	bool brisk = polls - watch->window_polls >= POLLS_TO_ATTEND;
 
+	watch->due |= called && !kicked;
 	if (kicked || brisk || now - watch->window_start >= NAP) {
 		watch->attended = brisk && !kicked;
 		watch->window_polls = polls;
@@ -57,9 +59,9 @@ static unsigned int serve(struct lane *lane)
 	struct lane_watch *watch = &lane->watch;
 	uint32_t one_sided = lane->engine.one_sided;
 	uint32_t polls = load_relaxed(&lane->polls);
-	unsigned int work = watch->socket_ready ? lane_run_sockets(lane) : lane_run(lane, true);
+	unsigned int work = watch->due ? lane_run_sockets(lane) : lane_run(lane, true);
 
-	watch->socket_ready = false;
+	watch->due = false;
 	if (lane->engine.one_sided == one_sided)
 		return work;
 	if (polls != watch->served_polls && !load_relaxed(&lane->idle_polls) &&
@@ -74,7 +76,7 @@ static unsigned int serve(struct lane *lane)
 struct round {
 	unsigned int work;
 	bool answered;	   /* some of the work was sending */
-	bool program_busy; /* it spins on memory, perhaps on this very core */
+	bool program_busy; /* it spins on memory or was just woken, perhaps on this very core */
 };
 
 static struct round serve_all(struct progress *progress, nanos now, enum attention attention)
@@ -83,16 +85,20 @@ static struct round serve_all(struct progress *progress, nanos now, enum attenti
 
 	for_each_lane(lane, progress) {
 		judge(lane, now);
-		if ((!needs_us(lane) && !lane->watch.socket_ready) || !lock_try(&lane->lock))
+		if ((!needs_us(lane) && !lane->watch.due) || !lock_try(&lane->lock))
 			continue;
 
 		uint64_t sent = lane->record->counters.value[COUNT_XMIT_PACKETS];
+		uint32_t one_sided = lane->engine.one_sided;
 
 		if (needs_us(lane))
 			lane_set_attention(lane, attention);
-		round.work += serve(lane);
+		unsigned int work = serve(lane);
+
+		round.work += needs_us(lane) ? work : 0;
 		round.answered |= sent != lane->record->counters.value[COUNT_XMIT_PACKETS];
-		round.program_busy |= lane->watch.stranded;
+		round.program_busy |= lane->watch.stranded || (work && load_relaxed(&lane->grace) &&
+							       one_sided == lane->engine.one_sided);
 		lane_unlock(lane);
 	}
 	return round;
@@ -116,7 +122,7 @@ static void sleep_for(struct progress *progress, nanos timeout)
 		if (source == SOURCE_AGENT)
 			progress->lost = true;
 		else if (source < MAX_LANES && load_acquire(progress->lane_mask) >> source & 1)
-			progress->lanes[source]->watch.socket_ready = true;
+			progress->lanes[source]->watch.due = true;
 	}
 }
 
@@ -218,7 +224,7 @@ static nanos prepare_to_sleep(struct progress *progress, bool *blocked)
 	for_each_lane(lane, progress) {
 		nanos allowed = NAP;
 
-		if (needs_us(lane) || lane->watch.socket_ready ||
+		if (needs_us(lane) || lane->watch.due ||
 		    load_relaxed(&lane->record->attention) != ATTENTION_POLLED) {
 			if (!lock_soon(lane)) {
 				*blocked = true;

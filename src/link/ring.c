@@ -2,6 +2,8 @@
 
 #include "base/limits.h"
 
+#define PREFETCH_AHEAD 6
+
 #define FLAG_SOLICITED 0x01
 #define FLAG_ACK_REQUEST 0x02
 #define FLAG_MTU_SHIFT 4 /* the MTU's logarithm */
@@ -117,6 +119,11 @@ void ring_commit(struct ring_producer *producer, const struct packet *packet, ui
 		}
 	}
 	store_release(&slot->stamp, ++producer->head);
+	/* In a stream, the next lock would otherwise wait for each slot's line to come back to us.
+	 */
+	if (producer->head - producer->tail > 1)
+		prefetch_for_writing(
+			&producer->ring->slots[(producer->head + PREFETCH_AHEAD) % RING_SLOTS]);
 }
 
 static void report(const struct ring_record *record, struct link_sink *sink, uint32_t own_slot)

@@ -114,10 +114,10 @@ rejected_both_ways() {
 their_death_shows() {
     far rping -s -a "$ADDRESS"
     run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
-    local client=$!
+    local caller=$!
     until_true shows client rdma-ping-3
     kill_far
-    wait "$client"
+    wait "$caller"
     shows client 'DISCONNECT EVENT'
 }
 

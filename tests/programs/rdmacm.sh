@@ -61,9 +61,9 @@ sees_the_kill() {
     # shellcheck disable=SC2016 # the inner shell expands it
     start_on "$SERVER_HOST" "$WORK/server" sh -c 'echo $$ >"$0"; exec rping -s -a "$1"' "$WORK/pid" "$ADDRESS"
     run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
-    local client=$!
+    local caller=$!
     until_true shows client 'rdma-ping-3' && kill -9 "$(<"$WORK/pid")"
-    wait "$client"
+    wait "$caller"
     shows client 'DISCONNECT EVENT'
 }
 

@@ -125,7 +125,7 @@ TEST(reads_and_atomics_wait_for_their_depth)
 TEST(the_deepest_responder_takes_that_many_at_once)
 {
 	struct ibv_sge sge = span(&a, 0, 8);
-	struct ibv_send_wr chain[255];
+	struct ibv_send_wr chain[255] = { 0 };
 	int depth = rig.device.max_qp_rd_atom;
 
 	rig.init.cap.max_send_wr = COUNT(chain);
