@@ -54,6 +54,13 @@ target_link_options(library PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/s
 set_source_files_properties(src/shim/loader.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-lto")
 
+# ThreadSanitizer calls the sigaction hook before it is ready for instrumented code, and has
+# nothing to say about the copies, which stand for DMA.
+if(URNIC_SANITIZE MATCHES thread)
+  set_source_files_properties(src/shim/signals.c src/base/guard.c src/base/copy.c src/base/crc.c
+                              PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+endif()
+
 sources_of(command_sources cli)
 add_executable(urnic ${command_sources})
 target_link_libraries(urnic PRIVATE core)

@@ -31,8 +31,10 @@ test-interop:
 test-asan:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=address,undefined'
 
+# Only our own tests: other people's programs have races of their own.
 test-tsan:
-	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-tsan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=thread'
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-tsan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=thread' \
+		CTEST_FLAGS="-L 'unit|behaviour' $(CTEST_FLAGS)"
 
 bench:
 	@scripts/need build test bench

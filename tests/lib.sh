@@ -6,6 +6,7 @@ TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 # shellcheck source=scripts/hosts.sh
 source "$TESTS/../scripts/hosts.sh"
 failures=0
+export TSAN_OPTIONS="suppressions=$TESTS/tsan.suppressions:die_after_fork=0"
 
 # In CI nothing may be skipped.
 skip() {

@@ -12,9 +12,9 @@ struct gid_entry {
 
 struct view {
 	char name[NAME_PREFIX_MAX + 1];
-	bool active;
-	bool networked; /* the GIDs' interfaces are open for RoCE */
-	uint8_t mtu;	/* enum ibv_mtu */
+	uint8_t active;	   /* not bool: the agent gets this struct from a client */
+	uint8_t networked; /* the GIDs' interfaces are open for RoCE */
+	uint8_t mtu;	   /* enum ibv_mtu */
 	uint64_t guid;
 	struct gid_entry gids[MAX_GIDS];
 };

@@ -222,7 +222,7 @@ void interfaces_survey(const struct settings *settings, struct view *view)
 	merge_gids(view, &listing);
 	memcpy(view->name, settings->name, sizeof(view->name));
 	view->guid = view->guid ?: make_guid(view->gids[0].ifname);
-	view->networked = settings->netdev_count;
+	view->networked = settings->netdev_count > 0;
 	view->active = !view->networked;
 	view->mtu = IBV_MTU_4096;
 	for (uint32_t i = 0; i < settings->netdev_count; i++) {
