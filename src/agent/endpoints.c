@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "agent/bindings.h"
+#include "agent/early.h"
 #include "agent/ports.h"
 #include "agent/qp1.h"
 
@@ -20,23 +21,6 @@ struct endpoint {
 	struct cm_connection connection;
 };
 
-/*
- * A request that came a moment before its listener. perftest and libfabric tell their peer to
- * connect, and only then listen: on a card the peer is slow enough for that to work.
- */
-struct early_request {
-	struct list node;
-	nanos expires;
-	struct route from;
-	struct cm_message message;
-};
-
-#define EARLY_GRACE (100 * MILLISECOND)
-#define MAX_EARLY 256
-
-static struct list early_requests = LIST_INIT(early_requests);
-static uint32_t early_count;
-static bool offering_again;
 static struct cm cm;
 static struct table endpoints;
 
@@ -173,41 +157,9 @@ static struct endpoint *find_listener(const struct route *from, const struct cm_
 	return listener && may_use(listener->client, from) ? listener : NULL;
 }
 
-static bool keep_early(const struct route *from, const struct cm_message *request)
+static bool has_listener(const struct route *from, const struct cm_message *request)
 {
-	struct early_request *early =
-		!offering_again && early_count < MAX_EARLY ? malloc(sizeof(*early)) : NULL;
-
-	if (early) {
-		*early = (struct early_request){ .expires = cm.now + EARLY_GRACE,
-						 .from = *from,
-						 .message = *request };
-		list_append(&early_requests, &early->node);
-		early_count++;
-	}
-	return early;
-}
-
-/* Offers those again that have a listener by now, or have waited long enough. Returns the next
- * expiry. */
-static nanos offer_early(void)
-{
-	struct ip_endpoint to;
-	nanos next = NEVER;
-
-	offering_again = true;
-	list_for_each_safe(early, &early_requests, struct early_request, node) {
-		if (cm.now < early->expires && !find_listener(&early->from, &early->message, &to)) {
-			next = MIN(next, early->expires);
-			continue;
-		}
-		cm_receive(&cm, &early->from, &early->message);
-		list_remove(&early->node);
-		early_count--;
-		free(early);
-	}
-	offering_again = false;
-	return next;
+	return find_listener(from, request, &(struct ip_endpoint){ 0 });
 }
 
 static struct cm_connection *on_request(struct cm *own, const struct route *from,
@@ -217,7 +169,7 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 	struct endpoint *listener = find_listener(from, request, &to);
 
 	(void)own;
-	if (!listener && keep_early(from, request))
+	if (!listener && early_keep(from, request, cm.now))
 		return NULL;
 	*reason = listener ? check_request(from, request, &to) : CM_REJ_INVALID_SERVICE_ID;
 	if (*reason)
@@ -348,7 +300,7 @@ nanos endpoints_run(void)
 		qp1_loop_back();
 		cm.now = sys_now();
 		timers_run(&cm.timers, cm.now);
-		next_early = offer_early();
+		next_early = early_offer(&cm, has_listener);
 	} while (qp1_loop_back() || !list_empty(&cm.timers.fresh));
 	return MIN(cm.timers.next, next_early);
 }

@@ -67,7 +67,7 @@ crowd() {
 }
 
 under_loss() {
-    "$@" && nft list ruleset | grep -q 'counter packets [1-9]'
+    "$@" && nft list ruleset | grep 'counter packets [1-9]'
 }
 
 # The traffic class marks every packet, as a congested switch would.

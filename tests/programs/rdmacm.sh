@@ -69,9 +69,9 @@ sees_the_kill() {
 
 closed_listener_is_hidden() {
     OPTIONS='' start_on b "$WORK/server" rping -s
-    local server=$!
+    local listener=$!
     sleep 0.5
-    refused 198.51.100.2 'REJECTED, error 8' && kill "$server"
+    refused 198.51.100.2 'REJECTED, error 8' && kill "$listener"
 }
 
 hold_agent b
