@@ -20,8 +20,13 @@ struct udp_link *ports_init(bool (*take)(struct link_sink *sink, const struct pa
 
 static void receive(struct watch *watch)
 {
+	struct port *port = container_of(watch, struct port, own);
+
+	/* A packet may end the last connection that holds the port open. */
+	port->users++;
 	for (int i = 0; i < DATAGRAMS_PER_TURN && udp_receive(&udp, watch->fd); i++)
 		;
+	port_put(port);
 }
 
 static void close_port(struct port *port)

@@ -176,7 +176,9 @@ void slot_paired(const struct message_lane *request)
 {
 	struct pair_end *end = find_end(request->slot, request->peer_slot);
 
-	if (end) {
+	if (end && !peer_lives(end)) {
+		free_end(end);
+	} else if (end) {
 		fd_close(end->memory_fd);
 		end->memory_fd = -1;
 	}

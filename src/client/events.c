@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 
 #include "base/sys.h"
@@ -25,6 +26,19 @@ static void init_waiting(struct event_queue *queue)
 	queue->readable = false;
 }
 
+/* Every eventfd lies on one device, and no file or socket does. */
+static dev_t device_of(int fd)
+{
+	struct stat status;
+
+	return syscall(SYS_fstat, fd, &status) ? 0 : status.st_dev;
+}
+
+bool event_queue_has_fd(const struct event_queue *queue)
+{
+	return device_of(queue->fd) == queue->fd_device;
+}
+
 static void before_fork(void)
 {
 	pthread_mutex_lock(&all_mutex);
@@ -41,7 +55,8 @@ static void in_child(void)
 	list_for_each(queue, &all_queues, struct event_queue, all_node) {
 		int fresh = eventfd(0, EFD_CLOEXEC | (fcntl(queue->fd, F_GETFL) & O_NONBLOCK));
 
-		dup3(fresh, queue->fd, O_CLOEXEC);
+		if (event_queue_has_fd(queue))
+			dup3(fresh, queue->fd, O_CLOEXEC);
 		fd_close(fresh);
 		init_waiting(queue);
 		list_for_each_safe(event, &queue->events, struct event, node)
@@ -58,6 +73,7 @@ int event_queue_init(struct event_queue *queue)
 	queue->fd = eventfd(0, EFD_CLOEXEC);
 	if (queue->fd < 0)
 		return errno;
+	queue->fd_device = device_of(queue->fd);
 	init_waiting(queue);
 	list_init(&queue->events);
 
@@ -68,14 +84,20 @@ int event_queue_init(struct event_queue *queue)
 	return 0;
 }
 
-void event_queue_destroy(struct event_queue *queue)
+bool event_queue_destroy(struct event_queue *queue)
 {
 	while (load_acquire(&queue->announcers))
 		sys_sleep(MICROSECOND);
 	pthread_mutex_lock(&all_mutex);
 	list_remove(&queue->all_node);
 	pthread_mutex_unlock(&all_mutex);
-	fd_close(queue->fd);
+	pthread_mutex_lock(&queue->mutex);
+	if (event_queue_has_fd(queue))
+		fd_close(queue->fd);
+	queue->fd = -1;
+	bool unused = !queue->sleepers;
+	pthread_mutex_unlock(&queue->mutex);
+	return unused;
 }
 
 static void make_readable(struct event_queue *queue)
@@ -180,8 +202,10 @@ static int sleep_on(struct event_queue *queue)
 
 int event_wait(struct event_queue *queue)
 {
-	if (fcntl(queue->fd, F_GETFL) & O_NONBLOCK)
-		return EAGAIN;
+	int flags = fcntl(queue->fd, F_GETFL);
+
+	if (flags & O_NONBLOCK)
+		return flags < 0 ? EBADF : EAGAIN;
 
 	pthread_mutex_lock(&queue->mutex);
 	bool empty = list_empty(&queue->events);

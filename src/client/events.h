@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/types.h>
 
 #include "base/list.h"
 
@@ -22,6 +23,7 @@ struct event {
 struct event_queue {
 	struct list all_node;
 	int fd;
+	dev_t fd_device;
 	pthread_mutex_t mutex; /* a leaf */
 	pthread_cond_t acknowledged;
 	sem_t arrival;
@@ -33,8 +35,12 @@ struct event_queue {
 
 /* Returns 0 or an errno. */
 int event_queue_init(struct event_queue *queue);
-/* Closes the descriptor too, unless it is -1. */
-void event_queue_destroy(struct event_queue *queue);
+/* Returns false if a thread still waits, and so the memory must stay: programs cancel such threads
+ * later. */
+bool event_queue_destroy(struct event_queue *queue);
+
+/* False once the program has closed the descriptor behind our back, and the number is a file's. */
+bool event_queue_has_fd(const struct event_queue *queue);
 
 static inline void event_init(struct event *event, int type, void *object)
 {

@@ -37,6 +37,16 @@ static bool name_root(int fd, char root[ROOT_SIZE])
 	return false;
 }
 
+static void lock_tree(void)
+{
+	lock_take(&tree.lock);
+}
+
+static void unlock_tree(void)
+{
+	lock_release(&tree.lock);
+}
+
 static int ask_for_tree(void)
 {
 	struct message message = { .type = MESSAGE_SYSFS };
@@ -77,7 +87,10 @@ static bool is_fresh(const char *path)
 
 const char *files_locate(const char *path, char buffer[FILES_PATH_SIZE])
 {
+	static const struct fork_hooks hooks = { lock_tree, unlock_tree, unlock_tree };
 	int saved_errno = errno;
+
+	session_on_fork(FORK_FILES, &hooks);
 	int err = is_fresh(path) ? 0 : ask_for_tree();
 
 	errno = saved_errno;

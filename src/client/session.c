@@ -254,10 +254,12 @@ static void before_fork(void)
 			prepared[stage]->prepare();
 	}
 	pthread_mutex_lock(&mutex);
+	view_freeze();
 }
 
 static void finish_fork(bool child)
 {
+	view_thaw();
 	pthread_mutex_unlock(&mutex);
 	for (int stage = FORK_STAGES - 1; stage >= 0; stage--)
 		if (prepared[stage])

@@ -46,6 +46,7 @@ enum fork_stage {
 	FORK_CARD,
 	FORK_KEYS,
 	FORK_EVENTS,
+	FORK_FILES,
 	FORK_STAGES,
 };
 

@@ -37,6 +37,7 @@ struct cm_connection {
 	bool datagram;
 	bool abandoned; /* its owner has gone, and it only finishes the protocol */
 	bool wants_disconnect;
+	bool extended;	    /* the peer has had its one MRA for this message */
 	struct route route; /* to the peer's QP1 */
 	bool has_dscp;	    /* set by the owner, to give the messages a class of their own */
 	uint8_t dscp;

@@ -130,7 +130,11 @@ void connection_stall(struct cm_connection *connection, enum cm_about about)
 void connection_enter(struct cm_connection *connection, enum cm_state state)
 {
 	connection->state = state;
+	connection->extended = false;
 	timer_stop(&connection->timer);
+	/* The peer is free to use its QP again. */
+	if (state >= CM_TIME_WAIT)
+		table_remove(&connection->by_remote_qpn);
 	if (state == CM_REQ_SENT || state == CM_REP_SENT || state == CM_DREQ_SENT) {
 		connection->retry_delay = FIRST_RETRY;
 		connection->give_up_at = connection->cm->now +
@@ -145,7 +149,6 @@ void connection_enter(struct cm_connection *connection, enum cm_state state)
 	} else if (state == CM_CLOSED) {
 		table_remove(&connection->by_local_id);
 		table_remove(&connection->by_remote_id);
-		table_remove(&connection->by_remote_qpn);
 		if (connection->abandoned)
 			connection->cm->ops->release(connection);
 	}

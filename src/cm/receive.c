@@ -64,9 +64,8 @@ static bool ends_stale_connection(struct cm *cm, const struct route *from,
 	uint64_t key = peer_key(message->guid, message->qpn);
 
 	table_for_each(old, &cm->by_remote_qpn, key, struct cm_connection, by_remote_qpn) {
-		/* One that was rejected never used its QP. */
-		if (!is_from_peer(old, from) || old->remote_qpn != message->qpn ||
-		    old->last_sent.kind == CM_REJ)
+
+		if (!is_from_peer(old, from) || old->remote_qpn != message->qpn)
 			continue;
 		if (old->state == CM_ESTABLISHED)
 			connection_disconnect(old);
@@ -144,8 +143,10 @@ static void take_more_time(struct cm_connection *connection, const struct cm_mes
 	nanos until =
 		connection->cm->now + MIN(cm_duration(message->service_timeout), MAX_SERVICE_TIME);
 
-	if (connection->state == waiting && !connection->abandoned)
-		connection->give_up_at = MAX(connection->give_up_at, until);
+	if (connection->state != waiting || connection->abandoned || connection->extended)
+		return;
+	connection->give_up_at = MAX(connection->give_up_at, until);
+	connection->extended = true;
 }
 
 static void take_rejection(struct cm_connection *connection, const struct cm_message *message)

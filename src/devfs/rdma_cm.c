@@ -25,7 +25,14 @@ static struct cm_channel *find_channel(int fd)
 
 bool rdma_cm_owns(int fd)
 {
-	return find_channel(fd);
+	if (likely(!find_channel(fd)))
+		return false;
+
+	/* closefrom() and dup2() pass our hook by, and the number may since have gone to a file. */
+	ids_lock();
+	bool owned = find_channel(fd) && event_queue_has_fd(&find_channel(fd)->events);
+	ids_unlock();
+	return owned;
 }
 
 static int add_channel(struct cm_channel *channel)

@@ -62,7 +62,7 @@ static void agent_lost(void)
 	if (had_qps) {
 		complain("the agent has died, so this process's QPs have failed");
 		list_for_each(listener, &card.listeners, struct card_listener, node)
-			listener->event(listener, IBV_EVENT_DEVICE_FATAL);
+			listener->failed(listener);
 	}
 	pthread_mutex_unlock(&card.mutex);
 	events_announce();

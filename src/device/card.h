@@ -8,10 +8,10 @@
  */
 typedef uint32_t lane_set;
 
-/* Told of what concerns the whole device. Called under the card's mutex. */
+/* Told when the whole device fails. Called under the card's mutex. */
 struct card_listener {
 	struct list node;
-	void (*event)(struct card_listener *listener, enum ibv_event_type event);
+	void (*failed)(struct card_listener *listener);
 };
 
 /* Makes sure of the agent. Returns 0, or an errno after a line on stderr. */

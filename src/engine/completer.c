@@ -83,10 +83,13 @@ static void retry(struct qp *qp, const char *cause)
 static bool peer_is_only_slow(struct qp *qp)
 {
 	struct requester *req = &qp->req;
+	bool accepted = req->acked_psn != req->done_psn;
 
-	if (qp->link->holding && qp->link->holding(qp->link, qp_number(qp), qp->dest_qp))
+	if (qp->link->holding &&
+	    (list_linked(&req->sender.node) ||
+	     qp->link->holding(qp->link, qp_number(qp), qp->dest_qp, accepted)))
 		return true;
-	if (qp->link->window || req->excused || req->acked_psn == req->done_psn)
+	if (qp->link->window || req->excused || !accepted)
 		return false;
 	/* It stopped within a response. Asking again shows whether it has stopped or gone. */
 	req->excused = true;

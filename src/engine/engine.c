@@ -101,12 +101,13 @@ static void take_delivery(struct link_sink *sink, uint32_t qpn, uint8_t epoch, u
 		completer_delivered(qp, psn, length);
 }
 
+/* Returns false if the sender found no room, and has gone back to the same list. */
 static bool run_first(struct list *senders)
 {
 	struct sender *sender = list_first(senders, struct sender, node);
 
 	list_remove(&sender->node);
-	return sender->run(sender);
+	return sender->run(sender) || senders->prev != &sender->node;
 }
 
 /* A sender that fills the link goes to the back of the queue, so all take turns. */

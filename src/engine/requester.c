@@ -126,7 +126,8 @@ static uint32_t window_room(const struct qp *qp)
 /* Asks at each message's end, and often enough within one to keep the window moving. */
 static bool wants_ack(const struct qp *qp, bool last, uint32_t room)
 {
-	return last || room == 1 || !(qp->req.psn & (round_up_pow2(window_limit(qp) / 4) - 1));
+	return last || room == 1 || qp->req.pacer.kbps ||
+	       !(qp->req.psn & (round_up_pow2(window_limit(qp) / 4) - 1));
 }
 
 static struct link *address_datagram(const struct qp *qp, const struct send_wqe *wqe,

@@ -170,7 +170,7 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet)
 	return EXECUTED;
 }
 
-static uint8_t execute_read(struct qp *qp, const struct packet *packet, uint32_t msn)
+static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool repeated)
 {
 	struct access access = { &qp->who,     "READ",	   IBV_ACCESS_REMOTE_READ,
 				 packet->rkey, packet->va, packet->dma_length };
@@ -178,7 +178,8 @@ static uint8_t execute_read(struct qp *qp, const struct packet *packet, uint32_t
 			       .rkey = packet->rkey,
 			       .length = packet->dma_length,
 			       .psn = packet->psn,
-			       .msn = msn };
+			       .msn = qp->resp.msn + !repeated,
+			       .repeated = repeated };
 
 	if (unlikely(packet->length))
 		return invalid(qp, packet, "it carries a payload");
@@ -222,7 +223,7 @@ static uint8_t execute(struct qp *qp, const struct packet *packet)
 	unsigned int traits = packet_traits(packet);
 
 	if (traits & IS_READ)
-		return execute_read(qp, packet, qp->resp.msn + 1);
+		return execute_read(qp, packet, false);
 	/* Earlier READs should see memory as it was, unless the link is too full to take them. */
 	if (qp->resp.reply_count && !reply_at(qp, 0)->atomic) {
 		replies_run(&qp->resp.sender);
@@ -294,7 +295,8 @@ static void repeat_atomic(struct qp *qp, const struct packet *packet)
 		struct reply reply = { .va = saved->value,
 				       .psn = packet->psn,
 				       .msn = resp->msn,
-				       .atomic = packet->opcode != OP_ATOMIC_WRITE };
+				       .atomic = packet->opcode != OP_ATOMIC_WRITE,
+				       .repeated = true };
 
 		if (saved->used && saved->psn == packet->psn) {
 			reply_queue(qp, &reply);
@@ -325,7 +327,7 @@ static void repeat_read(struct qp *qp, const struct packet *packet)
 	/* A repeat is checked like a new request, but a stray one must not break the connection. */
 	if (qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ && qp->attr.max_dest_rd_atomic &&
 	    !check_length(qp, packet) && qp_packets(qp, packet->dma_length) <= behind)
-		execute_read(qp, packet, qp->resp.msn);
+		execute_read(qp, packet, true);
 }
 
 static COLD void out_of_order(struct qp *qp, const struct packet *packet)
@@ -358,6 +360,19 @@ static COLD void out_of_order(struct qp *qp, const struct packet *packet)
 	}
 }
 
+/* A requester at its depth that sends a new request has had the oldest answer, and needs no repeat.
+ */
+static void drop_needless_repeat(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+
+	if (packet_traits(packet) & (IS_READ | IS_ATOMIC | IS_ATOMIC_WRITE) &&
+	    resp->reply_count >= qp->attr.max_dest_rd_atomic && reply_at(qp, 0)->repeated) {
+		resp->first_reply++;
+		resp->reply_count--;
+	}
+}
+
 bool responder_receive(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;
@@ -374,6 +389,8 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 		out_of_order(qp, packet);
 		return false;
 	}
+	if (resp->reply_count)
+		drop_needless_repeat(qp, packet);
 	if (unlikely(!resp->established)) {
 		resp->established = true;
 		if (qp->state == IBV_QPS_RTR)

@@ -63,6 +63,7 @@ struct reply {
 	uint32_t length; /* still to send */
 	uint32_t psn, msn;
 	bool atomic, begun;
+	bool repeated;
 };
 
 struct saved_atomic {

@@ -237,6 +237,16 @@ void interfaces_survey(const struct settings *settings, struct view *view)
 static struct lock own_view_lock;
 static struct view own_view;
 
+void view_freeze(void)
+{
+	lock_take(&own_view_lock);
+}
+
+void view_thaw(void)
+{
+	lock_release(&own_view_lock);
+}
+
 void view_get(struct view *view, bool refresh)
 {
 	lock_take(&own_view_lock);

@@ -14,5 +14,9 @@ void interfaces_survey(const struct settings *settings, struct view *view);
 void view_get(struct view *view, bool refresh);
 bool view_get_gid(unsigned int index, struct gid_entry *entry);
 
+/* Around a fork, so that the child does not find the view locked. */
+void view_freeze(void);
+void view_thaw(void);
+
 /* Returns false if the interface has no Ethernet address. */
 bool interface_mac(const char *name, uint8_t mac[6]);

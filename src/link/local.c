@@ -96,14 +96,18 @@ static void commit(struct link *link, const struct packet *packet)
 	touch(local, peer);
 }
 
-static bool holding(struct link *link, uint32_t src_qp, uint32_t dest_qp)
+static bool holding(struct link *link, uint32_t src_qp, uint32_t dest_qp, bool awaits_response)
 {
-	struct peer *peer =
-		container_of(link, struct local_link, link)->peers.by_slot[qpn_slot(dest_qp)];
+	struct peers *peers = &container_of(link, struct local_link, link)->peers;
+	struct peer *peer = peers->by_slot[qpn_slot(dest_qp)];
 
-	return peer && (ring_holds(&peer->out[RING_REQUESTS], src_qp) ||
-			ring_peek(&peer->in[RING_RESPONSES]) ||
-			!list_empty(&peer->out[RING_REQUESTS].waiters));
+	if (!peer)
+		return false;
+	if (!ring_holds(&peer->out[RING_REQUESTS], src_qp))
+		return awaits_response && ring_peek(&peer->in[RING_RESPONSES]);
+	/* It may have had no descriptor or memory for the rings when we first called. */
+	peer_notify(peers, peer);
+	return true;
 }
 
 void local_init(struct local_link *local, struct board *board, uint32_t slot,
@@ -282,8 +286,7 @@ static void prod(struct local_link *local, struct peer *peer, nanos waited)
 
 		peer->stalled = true;
 		list_take_all(&waiters, &peer->out[RING_REQUESTS].waiters);
-		while (!list_empty(&waiters))
-			local->sink->room(local->sink, &waiters);
+		local->sink->room(local->sink, &waiters);
 	}
 }
 
@@ -349,7 +352,8 @@ nanos local_deadline(const struct local_link *local)
 	nanos deadline = NEVER;
 
 	list_for_each(peer, &local->peers.active, struct peer, active_node)
-		if (!list_empty(&peer->out[RING_REQUESTS].waiters) && !peer->stalled)
+		if (!list_empty(&peer->out[RING_REQUESTS].waiters) && !peer->stalled &&
+		    peer->waiting_since)
 			deadline = MIN(deadline, peer->waiting_since + STALL_LIMIT);
 	return deadline;
 }

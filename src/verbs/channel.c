@@ -37,8 +37,8 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 	if (load_acquire(&channel->refcnt))
 		return verb_result(
 			refuse(EBUSY, "destroy_comp_channel refused: a CQ still uses it"));
-	event_queue_destroy(&to_channel(channel)->events);
-	free(to_channel(channel));
+	if (event_queue_destroy(&to_channel(channel)->events))
+		free(to_channel(channel));
 	return 0;
 }
 
@@ -68,8 +68,6 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 		return -1;
 	*result =
 		(struct ibv_async_event){ .element.qp = event->object, .event_type = event->type };
-	if (!event->object && event->type != IBV_EVENT_DEVICE_FATAL)
-		result->element.port_num = 1;
 	return 0;
 }
 

@@ -13,13 +13,6 @@ static struct {
 	void *zeros[16];
 } device;
 
-static const enum ibv_event_type device_events[DEVICE_EVENTS] = {
-	[DEVICE_EVENT_FATAL] = IBV_EVENT_DEVICE_FATAL,
-	[DEVICE_EVENT_PORT_ACTIVE] = IBV_EVENT_PORT_ACTIVE,
-	[DEVICE_EVENT_PORT_ERR] = IBV_EVENT_PORT_ERR,
-	[DEVICE_EVENT_GID_CHANGE] = IBV_EVENT_GID_CHANGE,
-};
-
 static void describe_device(void)
 {
 	struct ibv_device *ibv = &device.ibv;
@@ -81,13 +74,11 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *ibv)
 	return htobe64(view.guid);
 }
 
-static void on_device_event(struct card_listener *listener, enum ibv_event_type type)
+static void on_failure(struct card_listener *listener)
 {
 	struct context *context = container_of(listener, struct context, listener);
 
-	for (int i = 0; i < DEVICE_EVENTS; i++)
-		if (device_events[i] == type)
-			event_raise(&context->async, &context->events[i]);
+	event_raise(&context->async, &context->fatal);
 }
 
 static void describe_context(struct context *context, struct ibv_device *ibv)
@@ -110,17 +101,17 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 	for (size_t i = 0; i < ARRAY_SIZE(fillers); i++)
 		fillers[i](verbs);
 
-	context->listener.event = on_device_event;
+	context->listener.failed = on_failure;
 	for (int kind = 0; kind < OBJECT_KINDS; kind++)
 		list_init(&context->objects[kind]);
-	for (int i = 0; i < DEVICE_EVENTS; i++)
-		event_init(&context->events[i], device_events[i], NULL);
+	event_init(&context->fatal, IBV_EVENT_DEVICE_FATAL, NULL);
 }
 
-static void close_descriptors(struct context *context)
+/* Returns whether the context may be freed. */
+static bool close_descriptors(struct context *context)
 {
-	event_queue_destroy(&context->async);
 	fd_close(context->verbs.context.cmd_fd);
+	return event_queue_destroy(&context->async);
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
@@ -155,8 +146,8 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 	card_close(&context->listener);
 	objects_destroy_all(context);
-	close_descriptors(context);
-	free(context);
+	if (close_descriptors(context))
+		free(context);
 	return 0;
 }
 

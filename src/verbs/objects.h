@@ -28,18 +28,10 @@ struct object {
 	int (*destroy)(struct object *object);
 };
 
-enum device_event {
-	DEVICE_EVENT_FATAL,
-	DEVICE_EVENT_PORT_ACTIVE,
-	DEVICE_EVENT_PORT_ERR,
-	DEVICE_EVENT_GID_CHANGE,
-	DEVICE_EVENTS,
-};
-
 struct context {
 	struct card_listener listener;
 	struct event_queue async;
-	struct event events[DEVICE_EVENTS];
+	struct event fatal;
 	struct lock lock;
 	struct list objects[OBJECT_KINDS];
 	bool closing;

@@ -16,8 +16,9 @@ struct link {
 	/* A reservation that is not committed is simply forgotten. */
 	void (*reserve)(struct link *link, const struct packet *packet, struct room *room);
 	void (*commit)(struct link *link, const struct packet *packet);
-	/* Whether a living peer has yet to look at a request of this QP. May be NULL. */
-	bool (*holding)(struct link *link, uint32_t src_qp, uint32_t dest_qp);
+	/* Whether a living peer has yet to look at a request of this QP, or may be in the midst of
+	 * answering. May be NULL. */
+	bool (*holding)(struct link *link, uint32_t src_qp, uint32_t dest_qp, bool awaits_response);
 
 	/* The most payload in one packet, a multiple of every MTU; 0 for the path's MTU. */
 	uint32_t segment;

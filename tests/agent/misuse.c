@@ -95,6 +95,15 @@ TEST(malformed_rdma_cm_commands_are_refused_and_counted)
 	assert_ok(close(fd));
 }
 
+TEST(a_file_that_takes_a_channels_number_is_a_file)
+{
+	int fd = open("/dev/infiniband/rdma_cm", O_RDWR), ends[2];
+	char byte;
+
+	assert_true(!pipe(ends) && dup2(ends[1], fd) == fd);
+	assert_true(write(fd, "x", 1) == 1 && read(ends[0], &byte, 1) == 1 && byte == 'x');
+}
+
 TEST(the_newer_commands_bind_resolve_query_join_and_write_events)
 {
 	int fd = open("/dev/infiniband/rdma_cm", O_RDWR);

@@ -85,6 +85,12 @@ foreground_agent() {
 }
 
 
+explains() {
+    ! OPTIONS=--explain run_on a ibv_rc_pingpong -r 99999 2>"$WORK/client" &&
+        shows client '^urnic: create_qp refused: max_recv_wr is 99999, past the limit of 32768$'
+}
+
+check '--explain gives the cause and the numbers' explains
 check 'port 4791 in use' port_in_use
 check "the exit status is the program's" keeps_status
 check 'env and --name' prints 'mine0' through_env

@@ -259,6 +259,27 @@ TEST(silence_ends_a_request_and_a_disconnection)
 	assert_string_equal(client->events, "PDT");
 }
 
+TEST(a_listener_that_never_decides_is_given_up_on)
+{
+	victim = -1;
+	begin(CM_REQ);
+	run_for(60 * SECOND);
+	assert_string_equal(client->events, "");
+	expect_end("U", "R", 1);
+}
+
+TEST(a_qp_may_connect_again_during_time_wait)
+{
+	victim = -1;
+	connect_after(0);
+	run_until(server->events[0]);
+	assert_ok(cm_disconnect(client->connections) | cm_disconnect(server->connections));
+	run_until(strchr(server->events, 'D'));
+	request(1, CM_REQ);
+	run_for(50 * MILLISECOND);
+	assert_int_equal(server->requests, 2);
+}
+
 TEST(data_establishes_a_connection_whose_rtu_is_lost)
 {
 	victim = 2;

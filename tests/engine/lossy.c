@@ -4,6 +4,7 @@
 #include "check.h"
 #include "engine/engine.h"
 #include "engine/qp.h"
+#include "engine/window.h"
 
 #define MEMORY 65536
 #define DEPTH 16
@@ -302,6 +303,24 @@ TEST(more_reads_than_the_responder_has_room_for_are_invalid)
 		deliver(server, handmade(OP_READ, 2 * i, 0));
 	engine_transmit(&server->engine);
 	assert_true(last == 9 && flights[8].packet.syndrome == NAK_INVALID_REQUEST);
+}
+
+TEST(a_needless_repeat_does_not_use_up_the_depth)
+{
+	begin(1, 0, 7);
+	server->qp.attr.max_dest_rd_atomic = 1;
+	answer_to(handmade(OP_FETCH_ADD, 0, 0));
+	deliver(server, handmade(OP_FETCH_ADD, 0, 0));
+	assert_int_equal(answer_to(handmade(OP_FETCH_ADD, 1, 0)).swap_add, 1);
+	assert_int_equal(server->qp.state, IBV_QPS_RTS);
+}
+
+TEST(a_slowly_paced_message_does_not_time_out)
+{
+	begin(1, 0, 0);
+	pacer_set(&asker->qp, 10, 0);
+	post(1, WQE_WRITE, 0, 1024);
+	assert_ok(next_completion(asker).status);
 }
 
 TEST(a_response_of_the_wrong_kind_fails_the_request)

@@ -35,7 +35,8 @@ def junk(source: str, target: str) -> None:
     around = IP(src=source, dst=target, id=7, flags="DF") / UDP(sport=50000, dport=4791)
     stray = bytes(around / BTH(opcode=4, dqpn=0x11) / b"data")[28:]
     no_mad = bytes(around / BTH(opcode=100, dqpn=1) / bytes.fromhex("8001000000000001") / bytes(256))[28:]
-    for payload in (b"", bytes(19), no_mad, stray[:12] + b"dada" + stray[16:], stray):
+    other_partition = bytes(around / BTH(opcode=100, dqpn=1, pkey=0x8001) / bytes(8))[28:]
+    for payload in (b"", bytes(19), no_mad, other_partition, stray[:12] + b"dada" + stray[16:], stray):
         sender.sendto(payload, (target, 4791))
 
 

@@ -50,7 +50,7 @@ junk_is_counted() {
     local before
     before=$(counter b rx_foreign_packets)
     /usr/bin/python3 "$TESTS/link/packets.py" junk 198.51.100.1 198.51.100.2 &&
-        pingpong ibv_rc_pingpong -c -n 10 &&
+        pingpong ibv_rc_pingpong -c -n 10 && run_on b ibv_devinfo -v | grep 'bad_pkey_cntr:.*0x1$' &&
         (($(counter b port_rcv_errors) == 3 && $(counter b rx_icrc_errors) == 1 && $(counter b rx_foreign_packets) == before + 1))
 }
 

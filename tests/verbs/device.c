@@ -121,6 +121,32 @@ TEST(the_counters_show_traffic_and_the_link_that_it_took)
 	assert_true(packets >= (on_udp() ? 256 : 8));
 }
 
+TEST(the_port_counts_wrong_qkeys)
+{
+	struct ibv_port_attr before, after;
+
+	rig.init.qp_type = IBV_QPT_UD;
+	open_pair();
+	assert_ok(ibv_query_port(rig.context, 1, &before) | post_recv(b.qp, 1, span(&b, 0, GRH)));
+	for (uint32_t qkey = QKEY - 1; qkey <= QKEY; qkey++)
+		assert_ok(post(a.qp,
+			       (struct ibv_send_wr){ .opcode = IBV_WR_SEND,
+						     .wr.ud = { make_ah(), b.qp->qp_num, qkey } }));
+	done(b.cq);
+	assert_true(!ibv_query_port(rig.context, 1, &after) &&
+		    after.qkey_viol_cntr > before.qkey_viol_cntr);
+}
+
+TEST(a_modification_may_name_the_state_that_it_expects)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS, .cur_qp_state = IBV_QPS_SQD };
+
+	open_pair();
+	assert_int_equal(ibv_modify_qp(a.qp, &attr, IBV_QP_STATE | IBV_QP_CUR_STATE), EINVAL);
+	attr.cur_qp_state = IBV_QPS_RTS;
+	assert_ok(ibv_modify_qp(a.qp, &attr, IBV_QP_STATE | IBV_QP_CUR_STATE));
+}
+
 TEST(registration_needs_no_locked_memory)
 {
 	assert_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 0, 0 }));

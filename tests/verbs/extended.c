@@ -111,6 +111,41 @@ TEST(an_extended_cq_stamps_its_completions)
 	ibv_end_poll(cq);
 }
 
+TEST(a_cq_that_ignores_overruns_drops_the_excess)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = 1,
+					    .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
+					    .flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN |
+						     IBV_CREATE_CQ_ATTR_SINGLE_THREADED };
+
+	b.cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(rig.context, &attr));
+	open_pair();
+	for (int i = 0; i < 3; i++) {
+		assert_ok(post_recv(b.qp, i, span(&b, 0, 8)));
+		post_op(IBV_WR_SEND, 0, 8);
+		done(a.cq);
+	}
+	assert_true(done(b.cq).wr_id == 0 && state_of(b.qp) == IBV_QPS_RTS &&
+		    !readable(rig.context->async_fd, 0));
+}
+
+TEST(a_qp_can_refuse_its_own_multicasts)
+{
+	union ibv_gid group = { .raw = { [10] = 0xff, 0xff, 239, 7, 7, 8 } };
+
+	rig.init.qp_type = IBV_QPT_UD;
+	rig.init.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+	rig.init.create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+	open_pair();
+	assert_ok(ibv_attach_mcast(a.qp, &group, 0) | ibv_attach_mcast(b.qp, &group, 0));
+	assert_ok(post_recv(a.qp, 1, span(&a, 0, GRH)) | post_recv(b.qp, 1, span(&b, 0, GRH)));
+	rig.attr.ah_attr.grh.dgid = group;
+	assert_ok(post(a.qp, (struct ibv_send_wr){ .opcode = IBV_WR_SEND,
+						   .wr.ud = { make_ah(), 0xffffff, QKEY } }));
+	done(b.cq);
+	assert_true(stays_empty(a.cq));
+}
+
 static void *counting_alloc(struct ibv_pd *pd, void *live, size_t size, size_t alignment,
 			    uint64_t resource)
 {

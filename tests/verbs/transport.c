@@ -66,6 +66,25 @@ TEST(a_silent_peer_uses_up_the_retries)
 	expect(a.cq, IBV_WC_WR_FLUSH_ERR);
 }
 
+TEST(another_qps_traffic_does_not_put_off_a_timeout)
+{
+	struct ibv_wc wc = { 0 };
+
+	rig.attr.timeout = 10;
+	open_pair();
+	struct ibv_qp *lonely = a.qp;
+	assert_ok(ibv_destroy_qp(b.qp));
+	rig.attr.timeout = 18;
+	open_pair();
+	assert_ok(post(lonely, request(IBV_WR_SEND, NULL, 0)));
+	post_op(IBV_WR_RDMA_WRITE, 0, BUFFER_SIZE);
+	for (double began = seconds(); wc.qp_num != lonely->qp_num; wc = next_wc(a.cq)) {
+		assert_true(seconds() - began < 20);
+		post_op(IBV_WR_RDMA_WRITE, 0, BUFFER_SIZE);
+	}
+	assert_int_equal(wc.status, IBV_WC_RETRY_EXC_ERR);
+}
+
 TEST(a_request_is_retried_until_the_peer_is_ready)
 {
 	open_pair();
