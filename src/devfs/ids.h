@@ -42,6 +42,10 @@ struct cm_channel {
 	struct event_queue events;
 	struct list ids;
 	uint32_t users; /* the open descriptor, and each thread in a command */
+	bool has_waited;
+	/* The thread that took a DISCONNECTED after a wait, until it asks for the next event; or 0.
+	 */
+	pthread_t returning;
 };
 
 enum id_state {

@@ -10,6 +10,7 @@
 #include "devfs/notices.h"
 
 #define MAX_CHANNEL_FD (1 << 20)
+#define READER_NAPS 20
 #define NO_ID UINT16_MAX
 
 /* Indexed by descriptor. Changed under ids_lock(); every write() of the program reads it without.
@@ -93,9 +94,24 @@ static void put_channel(void *argument)
 	free(channel);
 }
 
+static bool awaits_reader(const struct cm_channel *channel)
+{
+	return channel && channel->returning && !pthread_equal(channel->returning, pthread_self());
+}
+
 int rdma_cm_close(int fd)
 {
 	ids_lock();
+	/*
+	 * rping closes its channel while its event thread is on the way back to wait there, and
+	 * fails if it gets in first. A card's slow teardown hides that.
+	 */
+	for (int naps = 0; naps < READER_NAPS && awaits_reader(find_channel(fd)); naps++) {
+		ids_unlock();
+		sys_sleep(MILLISECOND);
+		ids_lock();
+	}
+
 	struct cm_channel *channel = find_channel(fd);
 	if (channel)
 		store_relaxed(&channels[fd], NULL);
@@ -120,6 +136,7 @@ static int command_get_event(struct command *command)
 {
 	struct rdma_ucm_event_resp response;
 
+	command->channel->returning = 0;
 	while (!id_take_event(command->channel, &response)) {
 		ids_unlock();
 		pthread_setcancelstate(command->cancel_state, NULL);
@@ -128,7 +145,10 @@ static int command_get_event(struct command *command)
 		ids_lock();
 		if (err)
 			return err;
+		command->channel->has_waited = true;
 	}
+	if (response.event == UCM_DISCONNECTED && command->channel->has_waited)
+		command->channel->returning = pthread_self();
 	return command_respond(command, command->get_event.response, &response, sizeof(response));
 }
 

@@ -22,7 +22,8 @@ capture() {
     done
     use ipv4
     perftest ib_atomic_bw -n 5 --tclass 106 && OPTIONS+=' --cm-dscp 48' pair cm rping -s -C 1 -- rping -c -C 1 -a "$ADDRESS" &&
-        until_true marked after && kill "$dumpcap"
+        until_true marked after || return
+    kill "$dumpcap"
     wait "$dumpcap"
     ethtool -K eth0 tx-udp-segmentation on && on b ethtool -K eth0 tx-udp-segmentation on
 }
