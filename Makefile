@@ -3,8 +3,9 @@ BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
+MAKEFLAGS += --no-print-directory
 
-compile = cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS) >/dev/null && cmake --build $(BUILD) -j $(JOBS) -- --no-print-directory
+compile = cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS) >/dev/null && cmake --build $(BUILD) -j $(JOBS)
 ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
 .PHONY: all demo test test-interop test-asan test-tsan bench lint format install clean
@@ -29,11 +30,11 @@ test-interop:
 	@$(ctest) -j 2 -L interop
 
 test-asan:
-	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=address,undefined'
+	@$(MAKE) test BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=address,undefined'
 
 # Only our own tests: other people's programs have races of their own.
 test-tsan:
-	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-tsan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=thread' \
+	@$(MAKE) test BUILD=$(BUILD)-tsan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=thread' \
 		CTEST_FLAGS="-L 'unit|behaviour' $(CTEST_FLAGS)"
 
 bench:
