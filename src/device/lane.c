@@ -108,9 +108,11 @@ void lane_remove_sockets(struct lane *lane, const struct in6_addr *group)
 
 void lane_set_attention(struct lane *lane, enum attention attention)
 {
-	/* Pollers leave the sockets alone while no QP uses them, but strays must still be counted.
+	/*
+	 * A watched socket costs its sender a callback for each packet. Pollers leave the sockets
+	 * alone while no QP uses them, but strays must still be counted.
 	 */
-	bool watch = attention != ATTENTION_POLLED || !lane->network_qps;
+	bool watch = attention >= ATTENTION_DROWSY || !lane->network_qps;
 
 	uint32_t before = load_relaxed(&lane->record->attention);
 
@@ -219,8 +221,10 @@ void lane_drain(struct lane *lane)
 void lane_count_network(struct lane *lane, int change)
 {
 	lane->network_qps += (uint32_t)change;
-	if (change && !lane->dead && load_relaxed(&lane->record->attention) == ATTENTION_POLLED)
-		lane_set_attention(lane, ATTENTION_POLLED);
+	uint32_t attention = load_relaxed(&lane->record->attention);
+
+	if (change && !lane->dead && attention < ATTENTION_DROWSY)
+		lane_set_attention(lane, attention);
 }
 
 void lane_kick(struct lane *lane)
