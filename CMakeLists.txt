@@ -55,10 +55,11 @@ set_source_files_properties(src/shim/loader.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-lto")
 
 # ThreadSanitizer calls the sigaction hook before it is ready for instrumented code, and has
-# nothing to say about the copies, which stand for DMA.
+# nothing to say about the copies, which stand for DMA: what orders them is a packet. Inlining
+# keeps them from its memcpy.
 if(URNIC_SANITIZE MATCHES thread)
   set_source_files_properties(src/shim/signals.c src/base/guard.c src/base/copy.c src/base/crc.c
-                              PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+                              PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-minline-all-stringops")
 endif()
 
 sources_of(command_sources cli)

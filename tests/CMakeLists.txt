@@ -65,7 +65,7 @@ set_target_properties(verbs_device PROPERTIES BUILD_RPATH "$ORIGIN/plugins")
 program(interop/invalidate ${RDMACM} ${IBVERBS} ${CMAKE_DL_LIBS})
 
 script(cli/launcher behaviour)
-script(link/udp behaviour)
+script(link/udp programs)
 foreach(where local ipv4 ipv6)
   script(programs/perftest programs ${where})
 endforeach()

@@ -6,8 +6,7 @@ TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 # shellcheck source=scripts/hosts.sh
 source "$TESTS/../scripts/hosts.sh"
 failures=0
-# Copies to and from regions are a card's DMA. A packet orders them, which the tool cannot see.
-export TSAN_OPTIONS=ignore_interceptors_accesses=1:die_after_fork=0
+export TSAN_OPTIONS=die_after_fork=0
 
 # In CI nothing may be skipped.
 skip() {
