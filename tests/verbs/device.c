@@ -78,6 +78,22 @@ TEST(dlopen_and_dlvsym_find_the_device)
 /* Only this program's RUNPATH leads to the plugin. Sanitizers hook dlopen() and lose that
  * themselves. */
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+TEST(the_port_speed_agrees_with_its_width_and_rate)
+{
+	/* Newer than the headers. */
+	int (*query)(struct ibv_context *, uint32_t, uint64_t *) =
+		dlsym(RTLD_DEFAULT, "ibv_query_port_speed");
+	struct ibv_port_attr port;
+	uint64_t speed = 0;
+
+	assert_non_null(query);
+	assert_ok(ibv_query_port(rig.context, 1, &port) | query(rig.context, 1, &speed));
+	/* Four lanes of 25 Gb/s, in units of 100 Mb/s. */
+	assert_true(port.active_width == 2 && port.active_speed == 32);
+	assert_int_equal(speed, 1000);
+	assert_int_equal(query(rig.context, 2, &speed), EINVAL);
+}
+
 TEST(dlopen_keeps_the_callers_runpath)
 {
 	assert_non_null(dlopen("libplugin.so", RTLD_NOW));
