@@ -8,6 +8,9 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define COLD __attribute__((cold, noinline))
+/* A hot function takes in all that it calls, but for what is marked as off its usual way. */
+#define FLATTEN __attribute__((flatten))
+#define NOINLINE __attribute__((noinline))
 #define PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define EXPORT __attribute__((visibility("default")))
 /* The library is preloaded, so its thread variables need no call into the loader. */

@@ -57,8 +57,47 @@ static void pass_on(int signal, siginfo_t *info, void *context)
 		action.sa_handler(signal);
 }
 
+#if defined(__x86_64__)
+/* It uses no stack, so after a fault the handler can let another function return in its place. */
+__attribute__((naked, noinline, used)) bool guard_copy_words(void *to __attribute__((unused)),
+							     const void *from
+							     __attribute__((unused)),
+							     size_t length __attribute__((unused)))
+{
+	__asm__("	xor %ecx, %ecx\n"
+		"1:	mov (%rsi,%rcx), %rax\n"
+		"	mov %rax, (%rdi,%rcx)\n"
+		"	add $8, %rcx\n"
+		"	cmp %rdx, %rcx\n"
+		"	jb 1b\n"
+		"	mov $1, %eax\n"
+		"	ret\n");
+}
+
+#define COPY_WORDS_SIZE 24
+
+static bool copy_words_failed(void)
+{
+	return false;
+}
+
+static bool leave_copy_words(ucontext_t *context)
+{
+	greg_t *at = &context->uc_mcontext.gregs[REG_RIP];
+	bool inside = (uintptr_t)*at - (uintptr_t)guard_copy_words < COPY_WORDS_SIZE;
+
+	if (inside)
+		*at = (greg_t)copy_words_failed;
+	return inside;
+}
+#else
+#define leave_copy_words(context) false
+#endif
+
 static void on_fault(int signal, siginfo_t *info, void *context)
 {
+	if (info->si_code > 0 && leave_copy_words(context))
+		return;
 	if (!escape || info->si_code <= 0) {
 		pass_on(signal, info, context);
 		return;
@@ -116,7 +155,7 @@ static inline void set_escape(escape_route *to)
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
-bool guard_copy(void *to, const void *from, size_t length, enum copy_mode mode)
+bool guard_copy_any(void *to, const void *from, size_t length, enum copy_mode mode)
 {
 	escape_route here;
 

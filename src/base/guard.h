@@ -18,7 +18,21 @@ void guard_install(void);
 bool guard_sigaction(int signal, const struct sigaction *action, struct sigaction *old);
 
 /* These return false at a fault. */
-bool guard_copy(void *to, const void *from, size_t length, enum copy_mode mode);
+bool guard_copy_any(void *to, const void *from, size_t length, enum copy_mode mode);
+
+#if defined(__x86_64__)
+/* Whole words in order, and at least one. The handler knows its code, so it needs no setjmp. */
+bool guard_copy_words(void *to, const void *from, size_t length);
+#endif
+
+static inline bool guard_copy(void *to, const void *from, size_t length, enum copy_mode mode)
+{
+#if defined(__x86_64__)
+	if (length - 1 < CACHE_LINE && length % 8 == 0 && mode != COPY_SUMMING)
+		return guard_copy_words(to, from, length);
+#endif
+	return guard_copy_any(to, from, length, mode);
+}
 /* Atomically replaces *word by update(*word, argument). */
 bool guard_update(uint64_t *word, uint64_t (*update)(uint64_t old, const void *argument),
 		  const void *argument, uint64_t *old);

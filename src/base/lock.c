@@ -4,7 +4,7 @@
 
 #define SPINS 2000
 
-void lock_wait(struct lock *lock)
+NOINLINE void lock_wait(struct lock *lock)
 {
 	nanos nap = MICROSECOND;
 

@@ -138,7 +138,7 @@ static void announce(struct event_queue *queue)
 	atomic_add(&queue->announcers, -1);
 }
 
-void events_announce_now(void)
+NOINLINE void events_announce_now(void)
 {
 	while (events_unannounced)
 		announce(unannounced[--events_unannounced]);

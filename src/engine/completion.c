@@ -109,7 +109,7 @@ void requester_stop(struct qp *qp)
 	window_track(qp);
 }
 
-void qp_flush(struct qp *qp)
+NOINLINE void qp_flush(struct qp *qp)
 {
 	while (!wq_empty(&qp->sq))
 		complete_send(qp, IBV_WC_WR_FLUSH_ERR);

@@ -4,6 +4,7 @@
 #include "engine/completer.h"
 #include "engine/completion.h"
 #include "engine/datagram.h"
+#include "engine/express.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/responder.h"
@@ -134,13 +135,13 @@ void engine_doorbell(struct qp *qp)
 		qp_flush(qp);
 		return;
 	}
-	if (!list_linked(&qp->req.sender.node))
+	if (!list_linked(&qp->req.sender.node) && !express_send(qp))
 		requester_run(&qp->req.sender);
 	if (qp->resp.received_at)
 		reply_with_send(qp);
 }
 
-void engine_transmit(struct engine *engine)
+NOINLINE void engine_transmit(struct engine *engine)
 {
 	struct list turn;
 

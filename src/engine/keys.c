@@ -87,9 +87,10 @@ static inline char *translate(const struct region *region, uint64_t iova, uint64
 	return (char *)(uintptr_t)(region->pages[at >> region->page_shift] + offset);
 }
 
-static inline bool transfer(const struct access *access, char *buffer, bool writing,
-			    enum copy_mode mode)
+/* The access comes by value, so that the usual case need not build it in memory. */
+bool key_transfer(struct access copy, char *buffer, bool writing, enum copy_mode mode)
 {
+	const struct access *access = &copy;
 	struct region *region = get_region(access);
 	bool ok = region;
 
@@ -112,16 +113,6 @@ bool key_check(const struct access *access)
 
 	put_region(region);
 	return region;
-}
-
-bool key_read(const struct access *access, void *to, enum copy_mode mode)
-{
-	return transfer(access, to, false, mode);
-}
-
-bool key_write(const struct access *access, const void *from, enum copy_mode mode)
-{
-	return transfer(access, (char *)from, true, mode);
 }
 
 bool key_update(const struct access *access, uint64_t (*update)(uint64_t old, const void *argument),

@@ -65,8 +65,7 @@ struct access {
 
 /* Each returns false if the key refuses the access, or the memory is gone. */
 bool key_check(const struct access *access);
-bool key_read(const struct access *access, void *to, enum copy_mode mode);
-bool key_write(const struct access *access, const void *from, enum copy_mode mode);
+bool key_transfer(struct access access, char *buffer, bool writing, enum copy_mode mode);
 bool key_update(const struct access *access, uint64_t (*update)(uint64_t old, const void *argument),
 		const void *argument, uint64_t *old);
 
@@ -74,4 +73,32 @@ static inline bool region_covers(const struct region *region, uint64_t iova, uin
 {
 	return iova >= region->iova && length <= region->length &&
 	       iova - region->iova <= region->length - length;
+}
+
+/* The usual case: the memory of a plain region that permits the access. Otherwise NULL. */
+static inline void *key_plain_memory(const struct access *access)
+{
+	const struct region *region = load_acquire(key_place(access->by->table, access->key));
+
+	if (unlikely(!region || region->kind != REGION_PLAIN || region->key != access->key ||
+		     region->pd != access->by->pd || access->right & ~region->access ||
+		     !region_covers(region, access->iova, access->length)))
+		return NULL;
+	return (void *)(region->base + (access->iova - region->iova));
+}
+
+static inline bool key_read(const struct access *access, void *to, enum copy_mode mode)
+{
+	const void *memory = key_plain_memory(access);
+
+	return likely(memory && guard_copy(to, memory, access->length, mode)) ||
+	       key_transfer(*access, to, false, mode);
+}
+
+static inline bool key_write(const struct access *access, const void *from, enum copy_mode mode)
+{
+	void *memory = key_plain_memory(access);
+
+	return likely(memory && guard_copy(memory, from, access->length, mode)) ||
+	       key_transfer(*access, (char *)from, true, mode);
 }

@@ -247,7 +247,7 @@ static enum step step(struct qp *qp, struct send_wqe *wqe)
 	return wqe_awaits_response(wqe) ? send_awaited(qp, wqe) : send_data(qp, wqe);
 }
 
-bool requester_run(struct sender *sender)
+NOINLINE bool requester_run(struct sender *sender)
 {
 	struct qp *qp = container_of(sender, struct qp, req.sender);
 	struct requester *req = &qp->req;

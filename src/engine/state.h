@@ -222,12 +222,17 @@ static inline bool sender_reserve(struct sender *sender, struct link *link,
 	return false;
 }
 
-static inline void engine_commit(struct engine *engine, struct link *link,
-				 const struct packet *packet)
+static inline void engine_count_sent(struct engine *engine, const struct packet *packet)
 {
 	count(engine->counters, COUNT_XMIT_PACKETS);
 	count_by(engine->counters, COUNT_XMIT_BYTES,
 		 opcodes[packet->opcode].header_size + packet->length);
+}
+
+static inline void engine_commit(struct engine *engine, struct link *link,
+				 const struct packet *packet)
+{
+	engine_count_sent(engine, packet);
 	link->commit(link, packet);
 }
 

@@ -5,7 +5,8 @@
 /* How long a receipt may go unread, in the hope that an answer brings it for free. */
 #define HOLD (2500)
 #define PATIENT_HOLD (40 * MICROSECOND)
-#define IMPATIENCE (10 * MILLISECOND)
+#define MIN_IMPATIENCE (100 * MICROSECOND)
+#define MAX_IMPATIENCE (20 * MILLISECOND)
 #define KICK_DELAY (5 * MICROSECOND)
 #define BYTES_PER_NANOSECOND 4
 /* A peer that takes nothing for this long loses its datagrams, so that others get theirs. */
@@ -69,6 +70,30 @@ static void reserve(struct link *link, const struct packet *packet, struct room 
 			  packet, room);
 }
 
+static void note_request(struct peer *peer, bool awaits_response)
+{
+	peer->answers = peer->has_asked && !awaits_response;
+	peer->has_asked = false;
+}
+
+static FLATTEN bool send_small(struct link *link, const struct packet *packet)
+{
+	struct local_link *local = container_of(link, struct local_link, link);
+	struct peer *peer = local->peers.by_slot[qpn_slot(packet->dest_qp)];
+
+	if (unlikely(!peer))
+		return false;
+	if (ring_idle(&peer->out[RING_REQUESTS]))
+		peer->waiting_since = 0;
+	if (!ring_send_small(&peer->out[RING_REQUESTS], packet,
+			     ring_receipt(&peer->in[RING_REQUESTS])))
+		return false;
+	note_request(peer, false);
+	peer_used(&local->peers, peer);
+	peer_notify(&local->peers, peer);
+	return true;
+}
+
 static void commit(struct link *link, const struct packet *packet)
 {
 	struct local_link *local = container_of(link, struct local_link, link);
@@ -85,10 +110,8 @@ static void commit(struct link *link, const struct packet *packet)
 		peer->waiting_since = 0;
 	ring_commit(&peer->out[role], packet, ring_receipt(&peer->in[RING_REQUESTS]));
 
-	if (role == RING_REQUESTS) {
-		peer->answers = peer->has_asked && !(packet_traits(packet) & (IS_READ | IS_ATOMIC));
-		peer->has_asked = false;
-	}
+	if (role == RING_REQUESTS)
+		note_request(peer, packet_traits(packet) & (IS_READ | IS_ATOMIC));
 	/* A sleeping peer can start on the first part of a long message while we write the rest. */
 	if (packet->length >= BULK)
 		peer_notify(&local->peers, peer);
@@ -113,7 +136,8 @@ static bool holding(struct link *link, uint32_t src_qp, uint32_t dest_qp, bool a
 void local_init(struct local_link *local, struct board *board, uint32_t slot,
 		struct link_sink *sink)
 {
-	local->link = (struct link){ reserve, commit, holding, .segment = RING_SEGMENT };
+	local->link =
+		(struct link){ reserve, commit, holding, send_small, .segment = RING_SEGMENT };
 	local->sink = sink;
 	local->record = &board->slots[slot];
 	local->counters = &local->record->counters;
@@ -269,10 +293,15 @@ unsigned int local_poll(struct local_link *local, bool thorough)
 	return work;
 }
 
+/* A peer that has only lost its core for a moment is soon forgiven; one that keeps failing is not.
+ */
 static void stop_being_patient(struct local_link *local, nanos now)
 {
+	bool again = now < local->impatient_until + 4 * MIN_IMPATIENCE;
+
+	local->impatience = again ? MIN(2 * local->impatience, MAX_IMPATIENCE) : MIN_IMPATIENCE;
 	local->patient = false;
-	local->impatient_until = now + IMPATIENCE;
+	local->impatient_until = now + local->impatience;
 }
 
 static void prod(struct local_link *local, struct peer *peer, nanos waited)

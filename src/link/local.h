@@ -12,7 +12,7 @@ struct local_link {
 	/* While set, a completion waits longer for the peer's answer: see local_expect_answers().
 	 */
 	bool patient;
-	nanos impatient_until;
+	nanos impatient_until, impatience;
 	struct peers peers;
 	uint8_t nowhere[RING_SEGMENT];
 };

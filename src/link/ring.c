@@ -66,19 +66,13 @@ uint8_t *ring_reserve(struct ring_producer *producer, const struct packet *packe
 	return producer->ring->data + producer->reserved_at + prefix;
 }
 
-void ring_commit(struct ring_producer *producer, const struct packet *packet, uint32_t receipt)
+/* `small` is the payload, unless that ends at `data_end` of the data area. */
+static inline __attribute__((always_inline)) void
+write_slot(struct ring_producer *producer, const struct packet *packet, unsigned int traits,
+	   uint32_t receipt, const uint8_t *small, uint32_t data_end)
 {
 	struct ring_slot *slot = &producer->ring->slots[producer->head % RING_SLOTS];
-	unsigned int traits = packet_traits(packet);
-	uint32_t data_end = 0;
 
-	if (producer->reserved_size) {
-		if (traits & HAS_DETH)
-			memcpy(producer->ring->data + producer->reserved_at, packet->route,
-			       sizeof(struct route));
-		data_end = producer->data_head = producer->reserved_at + producer->reserved_size;
-		producer->data_users++;
-	}
 	producer->records[producer->head % RING_SLOTS] = (struct ring_record){
 		.psn = packet->psn,
 		.data_end = data_end,
@@ -105,14 +99,13 @@ void ring_commit(struct ring_producer *producer, const struct packet *packet, ui
 	slot->imm = packet->imm;
 	slot->key = packet->rkey;
 	if (!data_end && slot_capacity(traits) == sizeof(slot->wide_payload)) {
-		memcpy(slot->wide_payload, producer->small_payload, sizeof(slot->wide_payload));
+		memcpy(slot->wide_payload, small, sizeof(slot->wide_payload));
 	} else {
 		slot->va = packet->va;
 		slot->dma_length = packet->dma_length;
 		slot->data_offset = producer->reserved_at;
 		if (traits & HAS_RETH) {
-			memcpy(slot->narrow_payload, producer->small_payload,
-			       sizeof(slot->narrow_payload));
+			memcpy(slot->narrow_payload, small, sizeof(slot->narrow_payload));
 		} else {
 			slot->swap_add = packet->swap_add;
 			slot->compare = packet->compare;
@@ -124,6 +117,32 @@ void ring_commit(struct ring_producer *producer, const struct packet *packet, ui
 	if (producer->head - producer->tail > 1)
 		prefetch_for_writing(
 			&producer->ring->slots[(producer->head + PREFETCH_AHEAD) % RING_SLOTS]);
+}
+
+void ring_commit(struct ring_producer *producer, const struct packet *packet, uint32_t receipt)
+{
+	unsigned int traits = packet_traits(packet);
+	uint32_t data_end = 0;
+
+	if (producer->reserved_size) {
+		if (traits & HAS_DETH)
+			memcpy(producer->ring->data + producer->reserved_at, packet->route,
+			       sizeof(struct route));
+		data_end = producer->data_head = producer->reserved_at + producer->reserved_size;
+		producer->data_users++;
+	}
+	write_slot(producer, packet, traits, receipt, producer->small_payload, data_end);
+}
+
+bool ring_send_small(struct ring_producer *producer, const struct packet *packet, uint32_t receipt)
+{
+	unsigned int traits = packet_traits(packet) & HAS_RETH;
+
+	if (producer->head - producer->tail == RING_SLOTS ||
+	    (int)packet->length > slot_capacity(traits))
+		return false;
+	write_slot(producer, packet, traits, receipt, packet->payload, 0);
+	return true;
 }
 
 static void report(const struct ring_record *record, struct link_sink *sink, uint32_t own_slot)

@@ -88,6 +88,9 @@ uint8_t *ring_reserve(struct ring_producer *producer, const struct packet *packe
 		      uint32_t data_limit);
 void ring_commit(struct ring_producer *producer, const struct packet *packet, uint32_t receipt);
 
+/* As link.send_small(). Returns false if the ring is full, or the payload needs the data area. */
+bool ring_send_small(struct ring_producer *producer, const struct packet *packet, uint32_t receipt);
+
 /* How many more packets a receipt covers. */
 static inline uint32_t ring_receipt_news(const struct ring_producer *producer, uint32_t receipt)
 {

@@ -99,7 +99,7 @@ static COLD int transmit_singly(struct udp_batch *batch)
 	return err;
 }
 
-void udp_send_batch(struct udp_link *udp)
+NOINLINE void udp_send_batch(struct udp_link *udp)
 {
 	struct udp_batch *batch = &udp->batch;
 	bool segmented = batch->packets > 1;

@@ -95,7 +95,7 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 	return err;
 }
 
-static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+static FLATTEN int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	return post_chain(to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2);
 }

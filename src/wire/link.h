@@ -5,6 +5,8 @@
 #include "base/list.h"
 #include "wire/packet.h"
 
+#define SMALL_PAYLOAD 32
+
 /* A link's answer to reserve(). */
 struct room {
 	uint8_t *payload; /* where to put the payload; NULL if the link is full */
@@ -20,6 +22,11 @@ struct link {
 	 * answering. May be NULL. */
 	bool (*holding)(struct link *link, uint32_t src_qp, uint32_t dest_qp, bool awaits_response);
 
+	/*
+	 * Reserves, commits and flushes a whole SEND or WRITE, whose payload lies in a buffer of
+	 * SMALL_PAYLOAD bytes. May decline, and may be NULL.
+	 */
+	bool (*send_small)(struct link *link, const struct packet *packet);
 	/* The most payload in one packet, a multiple of every MTU; 0 for the path's MTU. */
 	uint32_t segment;
 	/*
