@@ -48,6 +48,7 @@ ROWS = [
     Row("emulated: write_bw 64 KiB", "Gb/s", "guest_urnic_bw", "Soft-RoCE", "guest_rxe_bw", ">= 5"),
     Row("10,000 QPs, 8 B", "M/s", "many_qps_rate", "one QP", "one_qp_rate", ">= 0.5"),
     Row("slower of two threads, 8 B", "M/s", "two_threads_rate", "one thread", "one_thread_rate", ">= 0.9"),
+    Row("slower of two threads, 8 B", "M/s", "two_threads_rate", "two processes", "two_processes_rate", ">= 0.9"),
     Row("an idle QP", "KiB", "idle_qp_kib", target="<= 8"),
     Row("32 processes all-to-all", "Gb/s", "all_to_all_bw"),
     Row("their shared memory", "MiB", "all_to_all_mib", target="<= 256"),

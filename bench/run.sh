@@ -145,6 +145,8 @@ round_costs() {
     cost qps 10000 many_qps_rate idle_qp_kib
     cost threads 1 one_thread_rate
     cost threads 2 two_threads_rate
+    # The same work with nothing of ours in common: what remains is the machine's.
+    record two_processes_rate "$({ run_on a "$BUILD/bench/costs" threads 1 & run_on a "$BUILD/bench/costs" threads 1; } | sort -g | head -n 1)"
     cost all-to-all 32 all_to_all_bw all_to_all_mib
     cost idle 2 idle_percent
     cost register 1 register_ms

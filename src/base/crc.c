@@ -1,6 +1,8 @@
 #include "base/crc.h"
 
+#include <endian.h>
 #include <isa-l/crc.h>
+#include <pthread.h>
 #include <string.h>
 
 uint32_t crc_multiply(uint32_t a, uint32_t b)
@@ -24,10 +26,46 @@ uint32_t crc_power(uint32_t base, size_t exponent)
 	return result;
 }
 
-static uint32_t extend_with_isal(uint32_t crc, const uint8_t *bytes, size_t length, uint8_t *copy)
+/* For a few words, tables are quicker than any call. */
+#define SHORT_MAX 64
+
+static uint32_t tables[4][256];
+static bool have_tables;
+
+static void make_tables(void)
+{
+	for (uint32_t place = 0; place < 4; place++)
+		for (uint32_t byte = 0; byte < 256; byte++)
+			tables[place][byte] = crc_multiply(byte << 8 * place, CRC_POLYNOMIAL);
+	store_release(&have_tables, true);
+}
+
+static inline uint32_t extend_words(uint32_t crc, const uint8_t *bytes, size_t length)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	if (unlikely(!load_acquire(&have_tables)))
+		pthread_once(&once, make_tables);
+	crc = ~crc;
+	for (size_t at = 0; at < length; at += 4) {
+		uint32_t word;
+
+		memcpy(&word, bytes + at, 4);
+		word = le32toh(word) ^ crc;
+		crc = (tables[0][word & 0xff] ^ tables[1][word >> 8 & 0xff]) ^
+		      (tables[2][word >> 16 & 0xff] ^ tables[3][word >> 24]);
+	}
+	return ~crc;
+}
+
+static inline uint32_t extend_plainly(uint32_t crc, const uint8_t *bytes, size_t length,
+				      uint8_t *copy)
 {
 	/* From the copy, which the program cannot change under us. */
-	return crc32_gzip_refl(crc, copy ? memcpy(copy, bytes, length) : bytes, length);
+	if (copy)
+		bytes = memcpy(copy, bytes, length);
+	return length <= SHORT_MAX && length % 4 == 0 ? extend_words(crc, bytes, length)
+						      : crc32_gzip_refl(crc, bytes, length);
 }
 
 #if defined(__x86_64__)
@@ -89,7 +127,7 @@ WIDE uint32_t fold_all(uint32_t crc, const uint8_t *bytes, size_t length, uint8_
 		memcpy(rest + 16, bytes + at, length - at);
 	if (at < length && copy)
 		memcpy(copy + at, rest + 16, length - at);
-	return crc32_gzip_refl(UINT32_MAX, rest, 16 + length - at);
+	return extend_plainly(UINT32_MAX, rest, 16 + length - at, NULL);
 }
 
 __attribute__((target("avx2,pclmul,vpclmulqdq"))) static uint32_t
@@ -103,11 +141,11 @@ uint32_t crc_extend(uint32_t crc, const uint8_t *bytes, size_t length, uint8_t *
 	if (length >= WIDE_MIN && __builtin_cpu_supports("vpclmulqdq") &&
 	    __builtin_cpu_supports("avx2") && !__builtin_cpu_supports("avx512vl"))
 		return extend_wide(crc, bytes, length, copy);
-	return extend_with_isal(crc, bytes, length, copy);
+	return extend_plainly(crc, bytes, length, copy);
 }
 #else
 uint32_t crc_extend(uint32_t crc, const uint8_t *bytes, size_t length, uint8_t *copy)
 {
-	return extend_with_isal(crc, bytes, length, copy);
+	return extend_plainly(crc, bytes, length, copy);
 }
 #endif

@@ -141,7 +141,7 @@ static struct link *address_datagram(const struct qp *qp, const struct send_wqe 
 	return qp->engine->links[to->route.link];
 }
 
-static enum step send_data(struct qp *qp, struct send_wqe *wqe)
+static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *req = &qp->req;
 	struct packet packet = qp_packet(qp, 0, req->psn);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/counters.h"
+#include "wire/icrc.h"
 #include "wire/link.h"
 
 #define UDP_BUFFER_SIZE 65536
@@ -12,6 +13,7 @@
 struct udp_sender {
 	int fd;
 	uint16_t port;
+	uint8_t hop_limit; /* as set on the socket, which spares each call a control message */
 };
 
 /* Packets that leave in one system call: for one lane of one host, and all but the last of one
@@ -20,6 +22,7 @@ struct udp_batch {
 	struct route route;
 	uint32_t dest_slot;
 	struct udp_sender *sender;
+	struct icrc_flow flow;
 	uint32_t packets, bytes, stride;
 	uint8_t buffer[UDP_BUFFER_SIZE] OWN_LINE;
 };

@@ -45,7 +45,8 @@ static uint32_t read_controls(struct msghdr *message, struct route *route)
 }
 
 static bool take_packet(struct udp_link *udp, const uint8_t *bytes, uint32_t size,
-			const struct route *route, struct envelope *envelope)
+			const struct route *route, struct envelope *envelope,
+			struct icrc_flow *flow)
 {
 	struct packet packet;
 	const char *problem = transport_parse(&packet, bytes, size);
@@ -53,7 +54,7 @@ static bool take_packet(struct udp_link *udp, const uint8_t *bytes, uint32_t siz
 	if (unlikely(problem))
 		return drop(udp->counters, COUNT_RCV_ERRORS, "dropped a packet from %s: %s",
 			    gid_text(&route->sgid), problem);
-	if (unlikely(!icrc_check_blind(bytes, size, route, envelope)))
+	if (unlikely(!icrc_check_blind(flow, bytes, size, route, envelope)))
 		return drop(udp->counters, COUNT_BAD_ICRC, "dropped %s from %s: its ICRC is wrong",
 			    packet_name(&packet), gid_text(&route->sgid));
 	packet.route = route;
@@ -77,12 +78,13 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 	struct envelope envelope = { .source_port = ntohs(from.v4.sin_port),
 				     .ip_flags = IPV4_DONT_FRAGMENT };
 	uint32_t stride = read_controls(&message, &route) ?: (uint32_t)size;
+	struct icrc_flow flow = { 0 };
 	unsigned int packets = 0;
 	uint32_t at = 0;
 
 	do {
 		take_packet(udp, udp->received + at, MIN(stride, (uint32_t)size - at), &route,
-			    &envelope);
+			    &envelope, &flow);
 		envelope.ip_id++;
 		packets++;
 		at += stride;

@@ -12,7 +12,7 @@
 #define MAX_BATCH_PACKETS 64
 #define MAX_BATCH_BYTES (65535 - MAX_NETWORK_SIZE - 14)
 #define MIN_WINDOW_BYTES (32 * 1024)
-#define MAX_WINDOW_BYTES (1024 * 1024)
+#define MAX_WINDOW_BYTES (2 * 1024 * 1024)
 #define DEFAULT_HOP_LIMIT 64
 #define FULL_SOCKET_WAIT (2 * MILLISECOND)
 
@@ -27,8 +27,10 @@ static void *add_control(struct msghdr *message, int level, int type, size_t siz
 	return CMSG_DATA(header);
 }
 
-static void describe_route(struct msghdr *message, const struct route *route)
+static void describe_route(struct msghdr *message, const struct route *route,
+			   struct udp_sender *sender)
 {
+	uint8_t hop_limit = route->hop_limit ?: DEFAULT_HOP_LIMIT;
 	bool ipv4 = gid_is_ipv4(&route->dgid);
 	int level = ipv4 ? SOL_IP : SOL_IPV6;
 
@@ -44,8 +46,12 @@ static void describe_route(struct msghdr *message, const struct route *route)
 	if (route->traffic_class)
 		*(int *)add_control(message, level, ipv4 ? IP_TOS : IPV6_TCLASS, sizeof(int)) =
 			route->traffic_class;
-	*(int *)add_control(message, level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, sizeof(int)) =
-		route->hop_limit ?: DEFAULT_HOP_LIMIT;
+	if (!sender->hop_limit &&
+	    !sys_set_option(sender->fd, level, ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, hop_limit))
+		sender->hop_limit = hop_limit;
+	if (hop_limit != sender->hop_limit || gid_is_multicast(&route->dgid))
+		*(int *)add_control(message, level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, sizeof(int)) =
+			hop_limit;
 }
 
 /* With a `stride`, the kernel cuts the bytes into packets of that size. Returns 0 or an errno. */
@@ -65,7 +71,7 @@ static int transmit(const struct udp_batch *batch, const uint8_t *bytes, uint32_
 	};
 	int fd = batch->sender->fd;
 
-	describe_route(&message, &batch->route);
+	describe_route(&message, &batch->route, batch->sender);
 	if (stride)
 		*(uint16_t *)add_control(&message, SOL_UDP, UDP_SEGMENT, sizeof(uint16_t)) =
 			(uint16_t)stride;
@@ -147,6 +153,7 @@ static void begin_batch(struct udp_link *udp, const struct packet *packet, uint3
 	batch->route = *packet->route;
 	batch->dest_slot = qpn_slot(packet->dest_qp);
 	batch->stride = size;
+	batch->flow.size = 0;
 	batch->sender = &udp->senders[ipv4][batch->dest_slot % UDP_FLOWS];
 	if (unlikely(batch->sender->fd < 0) && !udp->closed) {
 		batch->sender->fd = udp_socket_sender(ipv4, &batch->sender->port);
@@ -170,8 +177,9 @@ static void reserve(struct link *link, const struct packet *packet, struct room 
 	uint32_t headers = opcodes[packet->opcode].header_size;
 
 	transport_build(bytes, packet);
-	copy_sum = (struct copy_sum){ icrc_begin(bytes, size, headers, &batch->route, &envelope),
-				      headers };
+	copy_sum = (struct copy_sum){
+		icrc_begin(&batch->flow, bytes, size, headers, &batch->route, &envelope), headers
+	};
 	room->payload = bytes + headers;
 	room->mode = COPY_SUMMING;
 }

@@ -22,21 +22,56 @@ static void mask_variant_fields(uint8_t *at, size_t size, bool roce_v1)
 	}
 	if (!roce_v1)
 		put16(at + size - 2, 0xffff);
-	at[size + 4] = 0xff;
 }
 
-uint32_t icrc_begin(const uint8_t *bytes, size_t size, size_t begun, const struct route *route,
-		    const struct envelope *envelope)
+static void learn_flow(struct icrc_flow *flow, size_t size, const struct route *route,
+		       const struct envelope *envelope)
 {
-	uint8_t head[LRH_SIZE + MAX_NETWORK_SIZE + MAX_HEADER_SIZE];
+	uint8_t head[LRH_SIZE + MAX_NETWORK_SIZE];
 	uint8_t *network = head + LRH_SIZE;
 	size_t headers = network_build(network, route, envelope, size);
 
 	memset(head, 0xff, LRH_SIZE);
-	memcpy(network + headers, bytes, begun);
 	mask_variant_fields(network, headers, envelope->roce_v1);
+	*flow = (struct icrc_flow){ (uint32_t)size, envelope->ip_id, envelope->ip_flags,
+				    crc_extend(0, head, LRH_SIZE + headers, NULL) };
+}
 
-	return crc_extend(0, head, LRH_SIZE + headers + begun, NULL);
+/* A CRC is linear, so a change of IPv4's id changes it by an amount that depends on nothing else.
+ */
+static uint32_t id_effect(uint8_t change)
+{
+	static uint32_t effects[256];
+	uint32_t effect = load_relaxed(&effects[change]);
+
+	if (unlikely(!effect) && change) {
+		effect = crc_multiply(
+			(uint32_t)change << 8,
+			crc_power(CRC_ONE >> 1,
+				  8 * (size_t)(IPV4_SIZE - IPV4_ID_OFFSET + UDP_SIZE)));
+		store_relaxed(&effects[change], effect);
+	}
+	return effect;
+}
+
+uint32_t icrc_begin(struct icrc_flow *flow, const uint8_t *bytes, size_t size, size_t begun,
+		    const struct route *route, const struct envelope *envelope)
+{
+	uint32_t start[2];
+
+	if (flow->size != size || flow->ip_flags != envelope->ip_flags ||
+	    (flow->ip_id ^ envelope->ip_id) > UINT8_MAX)
+		learn_flow(flow, size, route, envelope);
+
+	uint32_t crc = flow->crc ^ (gid_is_ipv4(&route->dgid)
+					    ? id_effect((uint8_t)(flow->ip_id ^ envelope->ip_id))
+					    : 0);
+
+	/* The BTH's fifth byte holds the congestion bits. */
+	memcpy(start, bytes, sizeof(start));
+	start[1] |= htole32(0xff);
+	crc = crc_extend(crc, (const uint8_t *)start, sizeof(start), NULL);
+	return crc_extend(crc, bytes + sizeof(start), begun - sizeof(start), NULL);
 }
 
 static uint32_t extend(uint32_t crc, const uint8_t *bytes, size_t size, size_t begun)
@@ -56,23 +91,24 @@ void icrc_finish(uint8_t *bytes, size_t size, size_t begun, uint32_t crc)
 void icrc_seal(uint8_t *bytes, size_t size, const struct route *route,
 	       const struct envelope *envelope)
 {
-	icrc_finish(bytes, size, BTH_SIZE, icrc_begin(bytes, size, BTH_SIZE, route, envelope));
+	icrc_finish(bytes, size, BTH_SIZE,
+		    icrc_begin(&(struct icrc_flow){ 0 }, bytes, size, BTH_SIZE, route, envelope));
 }
 
-static uint32_t mismatch(const uint8_t *bytes, size_t size, const struct route *route,
-			 const struct envelope *envelope)
+static uint32_t mismatch(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
+			 const struct route *route, const struct envelope *envelope)
 {
 	uint32_t icrc;
 
 	memcpy(&icrc, bytes + size - ICRC_SIZE, ICRC_SIZE);
-	return le32toh(icrc) ^
-	       extend(icrc_begin(bytes, size, BTH_SIZE, route, envelope), bytes, size, BTH_SIZE);
+	return le32toh(icrc) ^ extend(icrc_begin(flow, bytes, size, BTH_SIZE, route, envelope),
+				      bytes, size, BTH_SIZE);
 }
 
 bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
 		const struct envelope *envelope)
 {
-	return !mismatch(bytes, size, route, envelope);
+	return !mismatch(&(struct icrc_flow){ 0 }, bytes, size, route, envelope);
 }
 
 /* x to the power of -8 * bytes: multiplying by it runs the CRC backwards over that many zeros. */
@@ -89,10 +125,10 @@ static uint32_t rewind_factor(size_t bytes)
 	return cached_factor;
 }
 
-bool icrc_check_blind(const uint8_t *bytes, size_t size, const struct route *route,
-		      struct envelope *envelope)
+bool icrc_check_blind(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
+		      const struct route *route, struct envelope *envelope)
 {
-	uint32_t difference = mismatch(bytes, size, route, envelope);
+	uint32_t difference = mismatch(flow, bytes, size, route, envelope);
 
 	if (likely(!difference))
 		return true;

@@ -6,12 +6,19 @@
 void icrc_seal(uint8_t *bytes, size_t size, const struct route *route,
 	       const struct envelope *envelope);
 
+/* What packets of one route and source port have in common. Zeroed, it knows nothing yet. */
+struct icrc_flow {
+	uint32_t size;
+	uint16_t ip_id, ip_flags;
+	uint32_t crc; /* of the network headers of such a packet */
+};
+
 /*
  * The same in steps. The first covers `begun` bytes of transport headers. The caller may extend
  * that with crc_extend(), and the second covers what is left.
  */
-uint32_t icrc_begin(const uint8_t *bytes, size_t size, size_t begun, const struct route *route,
-		    const struct envelope *envelope);
+uint32_t icrc_begin(struct icrc_flow *flow, const uint8_t *bytes, size_t size, size_t begun,
+		    const struct route *route, const struct envelope *envelope);
 void icrc_finish(uint8_t *bytes, size_t size, size_t begun, uint32_t crc);
 
 bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
@@ -21,5 +28,5 @@ bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
  * For a packet from a UDP socket, which hides IPv4's id and flags. Takes the envelope's as a
  * guess, and corrects them if other values explain the ICRC. That leaves 15 bits of check.
  */
-bool icrc_check_blind(const uint8_t *bytes, size_t size, const struct route *route,
-		      struct envelope *envelope);
+bool icrc_check_blind(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
+		      const struct route *route, struct envelope *envelope);

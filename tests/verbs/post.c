@@ -1,4 +1,6 @@
 /* Each kind of request, its data and its completions. */
+#include <sys/mman.h>
+
 #include "rig.h"
 
 TEST(messages_arrive_whole_at_each_mtu_and_size)
@@ -246,4 +248,41 @@ TEST(a_queue_stays_full_until_a_completion_is_polled)
 	done(a.cq);
 	for (uint32_t i = 0; i < init.cap.max_send_wr; i++)
 		assert_ok(post(a.qp, wr));
+}
+
+/* Around the sizes at which the short way through the requester and the word copy end. */
+TEST(small_messages_of_each_size_arrive_exactly)
+{
+	open_pair();
+	for (uint32_t round = 0; round < 4 * 72; round++) {
+		uint32_t length = round / 4 + 1;
+		struct ibv_sge sge = span(&a, round, length);
+		struct ibv_send_wr wr = request(
+			round & 1 ? IBV_WR_SEND_WITH_IMM : IBV_WR_RDMA_WRITE_WITH_IMM, &sge, 1);
+
+		wr.send_flags |= round & 2 ? IBV_SEND_INLINE : 0;
+		wr.imm_data = round;
+		memset(b.buffer, 0, 128);
+		assert_ok(post_recv(b.qp, 1, span(&b, 1, 100)) | post(a.qp, wr));
+
+		struct ibv_wc wc = done(b.cq);
+		assert_true(wc.imm_data == round && wc.byte_len == length);
+		assert_memory_equal(b.buffer + 1, a.buffer + round, length);
+		assert_true(!b.buffer[0] && all_zero(b.buffer + 1 + length, 32));
+		done(a.cq);
+	}
+}
+
+TEST(a_word_in_protected_memory_is_an_error_at_either_end)
+{
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	done(a.cq);
+	assert_ok(mprotect(b.buffer, 4096, PROT_READ));
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
+	reconnect();
+	assert_ok(mprotect(a.buffer, 4096, PROT_NONE));
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	expect(a.cq, IBV_WC_LOC_PROT_ERR);
 }

@@ -48,7 +48,8 @@ static void rebuild(const uint8_t *bytes, size_t size)
 	assert_int_equal(rebuilt, size);
 	assert_memory_equal(copy, bytes, size);
 	if (!frame.envelope.roce_v1) {
-		assert_true(icrc_check_blind(bytes + at, size - at, &route, &guess));
+		assert_true(icrc_check_blind(&(struct icrc_flow){ 0 }, bytes + at, size - at,
+					     &route, &guess));
 		assert_true(guess.ip_id == frame.envelope.ip_id &&
 			    guess.ip_flags == frame.envelope.ip_flags);
 	}
@@ -129,7 +130,8 @@ TEST(a_blind_check_still_catches_nearly_all_damage)
 	icrc_seal(bytes, sizeof(bytes), &route, &(struct envelope){ .ip_id = 999 });
 	for (size_t bit = 8 * (size_t)BTH_SIZE; bit < 8 * sizeof(bytes); bit++) {
 		bytes[bit / 8] ^= 1 << bit % 8;
-		missed += icrc_check_blind(bytes, sizeof(bytes), &route, &(struct envelope){ 0 });
+		missed += icrc_check_blind(&(struct icrc_flow){ 0 }, bytes, sizeof(bytes), &route,
+					   &(struct envelope){ 0 });
 		bytes[bit / 8] ^= 1 << bit % 8;
 	}
 	assert_in_range(missed, 0, 2);
