@@ -74,14 +74,18 @@ until_true() {
     done
 }
 
+mac_of() { on "$1" ip -brief link show eth0 | awk '{ print $3 }'; }
+
 listening() { [[ $(on "$1" ss -Hltn "sport = $2") ]]; }
 
 # command_for HOST PROGRAM...: sets `words` to a command that runs it on urnic there, in bounded time
-# and with no capability. OPTIONS holds urnic's.
+# and with no capability but the one that --raw needs. OPTIONS holds urnic's.
 command_for() {
     words=()
     [[ $1 == a ]] || words=(nsenter -t "${host_pid[$1]}" -n)
-    [[ -z ${URNIC_ISOLATED-} ]] || words+=(setpriv --bounding-set=-all --inh-caps=-all)
+    local kept=''
+    [[ ${OPTIONS-} != *--raw* || ${WITHOUT_NET_RAW-} ]] || kept=,+net_raw
+    [[ -z ${URNIC_ISOLATED-} ]] || words+=(setpriv "--bounding-set=-all$kept" --inh-caps=-all)
     shift
     words+=(timeout -k 2 "$LIMIT")
     # A sanitizer's runtime must come first, and other people's leaks are not our business.
@@ -104,9 +108,9 @@ start_on() {
     children+=($!)
 }
 
-# counter HOST NAME
+# counter HOST NAME [DEVICE]
 counter() {
-    run_on "$1" sh -c "cat /sys/class/infiniband/*/ports/1/*counters/$2"
+    run_on "$1" sh -c "cat /sys/class/infiniband/*${3:-0}/ports/1/*counters/$2"
 }
 
 # Keeps a host's agent, and so its counters, for the rest of the script.

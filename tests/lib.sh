@@ -73,6 +73,56 @@ pingpong() {
         shows client ' iters in ' && shows server ' iters in ' && lacks server 'invalid data'
 }
 
+# rping_verifies SIZE
+rping_verifies() {
+    pair cm rping -s -V -C 20 -S "$1" -a "$ADDRESS" -- rping -c -V -v -C 20 -S "$1" -a "$ADDRESS" &&
+        shows client 'rdma-ping-19' && lacks client 'mismatch'
+}
+
+# completes PROGRAM PATTERN SERVER-ARG...
+completes() {
+    pair cm "$1" "${@:3}" -b "$ADDRESS" -- "$1" "${@:3}" -s "$ADDRESS" && shows client "$2" && shows server "$2"
+}
+
+# multicast GROUP RECEIVER SENDER [SENDER-ARG]...
+multicast() {
+    start_on "$SERVER_HOST" "$WORK/server" stdbuf -oL mckey -m "$1" -b "$2" -C 20
+    local receiver=$!
+    until_true shows server 'receiving data' && run_on a mckey -m "$1" -b "$3" -C 20 -s "${@:4}" >"$WORK/client" &&
+        wait "$receiver" && shows server 'return status 0'
+}
+
+# prints PATTERN COMMAND...
+prints() { "${@:2}" >"$WORK/client" 2>&1 && shows client "$1"; }
+
+# fails STATUS PATTERN ARG...: urnic ends with that status, and one line on stderr.
+fails() {
+    "$URNIC" "${@:3}" >"$WORK/server" 2>"$WORK/client"
+    (($? == $1)) && [[ ! -s $WORK/server && $(wc -l <"$WORK/client") == 1 ]] && shows client "^urnic: .*$2"
+}
+
+# sniff COMMAND...: records what crosses host a's eth0 meanwhile in $WORK/capture.
+sniff() {
+    HOME=$WORK timeout 200 dumpcap -q -i eth0 -B 64 -w - >"$WORK/capture" 2>"$WORK/dumpcap" &
+    local dumpcap=$! status=0
+    until_true marked before && "$@" && until_true marked after || status=1
+    kill "$dumpcap"
+    wait "$dumpcap"
+    return "$status"
+}
+
+# Whether a marker has reached the capture file.
+marked() {
+    echo "marker-$1" >/dev/udp/198.51.100.2/9
+    grep -qa "marker-$1" "$WORK/capture"
+}
+
+# decoded FILTER FIELD [TSHARK-ARG]...: the field's values in $WORK/capture, each once.
+decoded() {
+    HOME=$WORK tshark -r "$WORK/capture" --disable-protocol rpcordma -Y "$1" -T fields -e "$2" "${@:3}" 2>/dev/null |
+        sort -u | sort -n | xargs
+}
+
 # Occupies every core until stop_hogs.
 start_hogs() {
     hogs=()

@@ -1,12 +1,11 @@
 #!/bin/bash
-# run_on_link.sh local|udp PROGRAM: runs a behaviour test with its traffic on that link.
+# run_on_link.sh local|udp|infiniband PROGRAM: runs a behaviour test with its traffic on that link.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-if [[ $1 == udp ]]; then
-    begin "$@"
-    OPTIONS='--netdev lo'
-else
-    begin_anywhere "$@"
-fi
+if [[ $1 == local ]]; then begin_anywhere "$@"; else begin "$@"; fi
+case $1 in
+    udp) OPTIONS='--netdev lo' ;;
+    infiniband) OPTIONS='--link-layer infiniband --devices 2' ;;
+esac
 TEST_LINK=$1 LIMIT=240 LEAKS=1 run_on a "${@:2}"

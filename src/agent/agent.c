@@ -9,8 +9,10 @@
 
 #include "agent/clients.h"
 #include "agent/endpoints.h"
+#include "agent/orders.h"
 #include "agent/slots.h"
 #include "agent/trees.h"
+#include "agent/umads.h"
 #include "base/log.h"
 
 #define IDLE_EXIT (3 * SECOND)
@@ -128,6 +130,7 @@ static int set_up(int listener)
 		return errno;
 	clients_init(board_fd);
 	endpoints_init();
+	orders_init();
 	return watch_signals() ?: watch_add(&watch, listener, on_connection);
 }
 
@@ -136,7 +139,8 @@ static void serve(bool on_demand)
 	nanos last_needed = sys_now();
 
 	while (!stopping) {
-		nanos due = endpoints_run();
+		nanos umads_due = umads_run(), endpoints_due = endpoints_run();
+		nanos due = MIN(umads_due, endpoints_due);
 		bool needed = !on_demand || clients_exist();
 		nanos now = sys_now();
 

@@ -5,11 +5,13 @@
 #include <stdlib.h>
 
 #include "agent/endpoints.h"
+#include "agent/orders.h"
 #include "agent/ports.h"
 #include "agent/slots.h"
 #include "agent/trees.h"
+#include "agent/umads.h"
 
-static struct list clients = LIST_INIT(clients);
+struct list clients = LIST_INIT(clients);
 static int board_fd;
 
 /* A request's descriptors, and its reply's. Both lists are closed once the reply is sent. */
@@ -28,8 +30,29 @@ bool clients_exist(void)
 	return !list_empty(&clients);
 }
 
+static struct port *port_of(const struct client *client, uint32_t ifindex)
+{
+	for (uint32_t i = 0; i < client->port_count; i++)
+		if (client->ports[i]->ifindex == ifindex)
+			return client->ports[i];
+	return NULL;
+}
+
+bool client_may_use(const struct client *client, const struct route *route)
+{
+	const struct message_hello *hello = &client->hello;
+
+	if (link_is_local(route->link))
+		return !hello->infiniband == !(route->flags & ROUTE_INFINIBAND);
+	return route->link <= LINK_ETHERNET && port_of(client, route->ifindex) &&
+	       route->vlan == MAX(hello->vlan, 0) && (hello->raw || !(route->flags & ROUTE_V1));
+}
+
 static void close_lane(struct client *client, uint16_t slot)
 {
+	for (uint32_t i = 0; i < client->lane_count; i++)
+		if (client->slots[i] == slot)
+			client->slots[i] = client->slots[--client->lane_count];
 	for (uint32_t i = 0; i < client->port_count; i++)
 		port_take_back(client->ports[i], slot);
 	slot_close(slot);
@@ -38,9 +61,12 @@ static void close_lane(struct client *client, uint16_t slot)
 static void remove_client(struct client *client)
 {
 	endpoints_abandon(client);
+	umads_abandon(client);
 	outbox_close(&client->outbox);
+	fd_close(client->orders_fd);
+	client->orders_fd = -1;
 	while (client->lane_count)
-		close_lane(client, client->slots[--client->lane_count]);
+		close_lane(client, client->slots[0]);
 	while (client->port_count)
 		port_put(client->ports[--client->port_count]);
 	watch_close(&client->socket);
@@ -70,7 +96,7 @@ static int hello(struct client *client, struct call *call)
 
 	request->failed_netdev = MAX_NETDEVS;
 	if (client->wake_fd >= 0 || client->port_count || !fds->count || fds->count > 2 ||
-	    request->netdev_count > MAX_NETDEVS)
+	    request->netdev_count > MAX_NETDEVS || request->devices > MAX_DEVICES)
 		return EINVAL;
 	for (uint32_t i = 0; i < request->netdev_count; i++) {
 		client->ports[i] = port_get(request->ifindex[i]);
@@ -84,18 +110,25 @@ static int hello(struct client *client, struct call *call)
 		watch_add(&client->death, fds->fds[--fds->count], on_death);
 	client->wake_fd = fds->fds[--fds->count];
 	fcntl(client->wake_fd, F_SETFL, O_NONBLOCK);
-	client->cm_dscp = request->cm_dscp;
+	client->hello = *request;
 	return reply_with_copy(call, board_fd);
 }
 
 static int open_lane(struct client *client, struct call *call)
 {
-	uint16_t slot = client->lane_count < MAX_LANES ? slot_open(client) : 0;
+	if (call->message.lane.device >= client->hello.devices)
+		return EINVAL;
+
+	uint16_t slot =
+		client->lane_count < MAX_LANES ? slot_open(client, call->message.lane.device) : 0;
 
 	if (!slot)
 		return ENOMEM;
 	for (uint32_t i = 0; i < client->port_count; i++) {
-		int err = reply_with_copy(call, port_lend(client->ports[i], slot));
+		/* With --raw the lane has sockets of its own. This one keeps its packets from ours.
+		 */
+		int fd = port_lend(client->ports[i], slot, client->hello.raw);
+		int err = fd >= 0 && client->hello.raw ? 0 : reply_with_copy(call, fd);
 
 		if (err) {
 			close_lane(client, slot);
@@ -119,6 +152,8 @@ static int lane_request(struct client *client, struct call *call)
 		return slot_join(request->slot, &request->group);
 	if (call->message.type == MESSAGE_PAIRED)
 		slot_paired(request);
+	else if (call->message.type == MESSAGE_CLOSE_LANE)
+		close_lane(client, (uint16_t)request->slot);
 	else
 		slot_leave(request->slot, &request->group);
 	return 0;
@@ -136,7 +171,8 @@ static int sysfs(struct client *client, struct call *call)
 static int counters(struct client *client, struct call *call)
 {
 	(void)client;
-	slots_sum_counters(&call->message.counters);
+	call->message.port.down = device_is_down(call->message.port.device);
+	slots_sum_counters(call->message.port.device, &call->message.port.counters);
 	return 0;
 }
 
@@ -153,6 +189,38 @@ static int cm_command(struct client *client, struct call *call)
 	return endpoint_command(client, &call->message.cm);
 }
 
+static int mad_command(struct client *client, struct call *call)
+{
+	return umad_command(client, &call->message.mad, &call->received);
+}
+
+static int lend_frames(struct client *client, struct call *call)
+{
+	struct port *port = port_of(client, call->message.lane.ifindex);
+
+	return port ? port_take_frames(port, &call->received) : EPERM;
+}
+
+static int open_orders(struct client *client, struct call *call)
+{
+	int fd = orders_open(client);
+
+	fd_list_add(&call->reply, fd);
+	return fd < 0 ? errno : 0;
+}
+
+static int order(struct client *client, struct call *call)
+{
+	(void)client;
+	return orders_pass_on(&call->message.order, &call->received);
+}
+
+static int process(struct client *client, struct call *call)
+{
+	(void)client;
+	return orders_next_process(&call->message.process);
+}
+
 static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
 	[MESSAGE_HELLO] = hello,
 	[MESSAGE_OPEN_LANE] = open_lane,
@@ -164,6 +232,12 @@ static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *
 	[MESSAGE_COUNTERS] = counters,
 	[MESSAGE_OPEN_NOTICES] = open_notices,
 	[MESSAGE_CM] = cm_command,
+	[MESSAGE_MAD] = mad_command,
+	[MESSAGE_CLOSE_LANE] = lane_request,
+	[MESSAGE_LEND_FRAMES] = lend_frames,
+	[MESSAGE_OPEN_ORDERS] = open_orders,
+	[MESSAGE_ORDER] = order,
+	[MESSAGE_PROCESS] = process,
 };
 
 static int answer(struct client *client, struct call *call)
@@ -191,7 +265,7 @@ static void on_request(struct watch *watch)
 		};
 		message_send(watch->fd, &call.message, NULL);
 	} else if (err == EPROTO) {
-		count(agent_counters(), COUNT_BAD_COMMAND);
+		count(device_counters(0), COUNT_BAD_COMMAND);
 	} else if (err == EAGAIN) {
 		return;
 	}
@@ -203,13 +277,15 @@ static void on_request(struct watch *watch)
 
 void client_add(int fd)
 {
+	static uint32_t last_number;
 	struct client *client = same_user(fd) ? calloc(1, sizeof(*client)) : NULL;
 
 	if (!client) {
 		fd_close(fd);
 		return;
 	}
-	client->wake_fd = client->death.fd = -1;
+	client->number = ++last_number;
+	client->wake_fd = client->orders_fd = client->death.fd = -1;
 	outbox_init(&client->outbox);
 	list_init(&client->endpoints);
 	list_append(&clients, &client->node);

@@ -9,12 +9,15 @@
 #include "agent/early.h"
 #include "agent/ports.h"
 #include "agent/qp1.h"
+#include "base/log.h"
 
 struct endpoint {
 	struct table_entry by_handle;
 	struct list client_node;
 	struct client *client; /* NULL once abandoned */
 	struct binding binding;
+	uint8_t device;
+	int8_t priority; /* of its messages' tags; -1 for the connection's own */
 	uint32_t backlog, unread;
 	uint32_t listener; /* of a request that the program has not read yet */
 	struct port *port; /* held open until the connection has said its last */
@@ -51,8 +54,9 @@ static struct endpoint *create(struct client *client)
 	list_append(&client->endpoints, &endpoint->client_node);
 	client->endpoint_count++;
 	endpoint->client = client;
-	endpoint->connection.has_dscp = client->cm_dscp >= 0;
-	endpoint->connection.dscp = (uint8_t)client->cm_dscp;
+	endpoint->priority = (int8_t)client->hello.cm_pcp;
+	endpoint->connection.has_dscp = client->hello.cm_dscp >= 0;
+	endpoint->connection.dscp = (uint8_t)client->hello.cm_dscp;
 	return endpoint;
 }
 
@@ -85,18 +89,9 @@ static void release(struct cm_connection *connection)
 	free(endpoint);
 }
 
-/* Whether the client has opened the interface that the route takes, if it takes one. */
-static bool may_use(const struct client *client, const struct route *route)
-{
-	for (uint32_t i = 0; i < client->port_count; i++)
-		if (client->ports[i]->ifindex == route->ifindex)
-			return true;
-	return route->link == LINK_LOCAL;
-}
-
 static void hold_port(struct endpoint *endpoint, const struct route *route)
 {
-	if (route->link == LINK_UDP)
+	if (!link_is_local(route->link))
 		endpoint->port = port_get(route->ifindex);
 }
 
@@ -154,7 +149,7 @@ static struct endpoint *find_listener(const struct route *from, const struct cm_
 	struct endpoint *listener =
 		binding ? container_of(binding, struct endpoint, binding) : NULL;
 
-	return listener && may_use(listener->client, from) ? listener : NULL;
+	return listener && client_may_use(listener->client, from) ? listener : NULL;
 }
 
 static bool has_listener(const struct route *from, const struct cm_message *request)
@@ -173,16 +168,24 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 		return NULL;
 	*reason = listener ? check_request(from, request, &to) : CM_REJ_INVALID_SERVICE_ID;
 	if (*reason)
-		return NULL;
+		return refuse(NULL,
+			      "rejected a connection request from %s for port %u: %s (reason %u)",
+			      gid_text(&from->sgid), (uint16_t)request->service_id,
+			      listener ? "its transport, addresses or MTU are wrong"
+				       : "no program listens there on that interface",
+			      *reason);
 
 	/* As in the kernel, a request past the backlog gets no answer, and so is tried again. */
 	struct endpoint *endpoint =
 		listener->unread < listener->backlog ? create(listener->client) : NULL;
 	if (!endpoint) {
-		count(agent_counters(), COUNT_CM_OVERFLOW);
+		(void)drop(device_counters(listener->device), COUNT_CM_OVERFLOW,
+			   "dropped a connection request for port %u: the backlog of %u is full",
+			   to.port, listener->backlog);
 		return NULL;
 	}
 	listener->unread++;
+	endpoint->device = listener->device;
 	endpoint->listener = handle_of(listener);
 	hold_port(endpoint, from);
 	tell(endpoint,
@@ -193,10 +196,47 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 	return &endpoint->connection;
 }
 
+static struct endpoint *find_by_id(uint32_t id)
+{
+	table_for_each(connection, &cm.by_local_id, id, struct cm_connection, by_local_id)
+		return container_of(connection, struct endpoint, connection);
+	return NULL;
+}
+
 static void on_send(struct cm *own, const struct route *route, const struct cm_message *message)
 {
+	const struct endpoint *sender = find_by_id(message->local_id);
+	struct route way = *route;
+	uint8_t mad[MAD_SIZE];
+
 	(void)own;
-	qp1_send(route, message);
+	way.device = sender ? sender->device : 0;
+	if (sender && sender->priority >= 0) {
+		way.sl = (uint8_t)sender->priority;
+		way.flags |= ROUTE_SL_IS_PRIORITY;
+	}
+	mad_build(mad, message);
+	qp1_send_bytes(&way, mad);
+}
+
+static bool on_receive(const struct route *from, const struct cm_message *message)
+{
+	bool is_request = message->kind == CM_REQ || message->kind == CM_SIDR_REQ;
+	const struct endpoint *receiver =
+		is_request ? find_listener(from, message, &(struct ip_endpoint){ 0 })
+			   : find_by_id(message->remote_id);
+	uint32_t device = receiver ? receiver->device : 0;
+
+	if (device_is_down(device))
+		return drop(device_counters(device), COUNT_FOREIGN,
+			    "QP1: dropped a message from %s: the port is down",
+			    gid_text(&from->sgid));
+	count_datagram(device, COUNT_RCV_PACKETS, COUNT_RCV_BYTES);
+	cm.now = sys_now();
+	return cm_receive(&cm, from, message) ||
+	       drop(device_counters(device), COUNT_FOREIGN,
+		    "QP1: dropped a message from %s: it is for no connection",
+		    gid_text(&from->sgid));
 }
 
 void endpoints_init(void)
@@ -204,7 +244,7 @@ void endpoints_init(void)
 	static const struct cm_ops ops = { on_send, on_request, on_event, release };
 
 	cm_init(&cm, &ops, sys_random());
-	qp1_init(&cm);
+	qp1_init(on_receive);
 }
 
 static int bind_new(struct client *client, struct message_cm *command)
@@ -231,8 +271,7 @@ static int start_listening(struct endpoint *endpoint, uint32_t backlog)
 
 static int start_connecting(struct endpoint *endpoint, const struct cm_message *request)
 {
-	if (endpoint->binding.listening || request->path.link > LINK_UDP ||
-	    !may_use(endpoint->client, &request->path))
+	if (endpoint->binding.listening || !client_may_use(endpoint->client, &request->path))
 		return EINVAL;
 
 	int err = cm_connect(&cm, &endpoint->connection, request);
@@ -267,7 +306,7 @@ static int carry_out(struct endpoint *endpoint, const struct message_cm *command
 		abandon(endpoint);
 		return 0;
 	default:
-		count(agent_counters(), COUNT_BAD_COMMAND);
+		count(device_counters(0), COUNT_BAD_COMMAND);
 		return EINVAL;
 	}
 }
@@ -279,9 +318,11 @@ int endpoint_command(struct client *client, struct message_cm *command)
 	cm.now = sys_now();
 	if (command->what == CM_COMMAND_BIND)
 		return bind_new(client, command);
-	if (endpoint)
+	if (endpoint) {
+		endpoint->device = command->device % MAX_DEVICES;
 		return carry_out(endpoint, command);
-	count(agent_counters(), COUNT_BAD_COMMAND);
+	}
+	count(device_counters(0), COUNT_BAD_COMMAND);
 	return EINVAL;
 }
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "host/interfaces.h"
+#include "host/routes.h"
 #include "link/udp_socket.h"
 
 #define DATAGRAMS_PER_TURN 32
@@ -11,11 +13,77 @@ static struct list ports = LIST_INIT(ports);
 static struct link_sink sink;
 static struct udp_link udp;
 
-struct udp_link *ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet))
+static struct ethernet_link ethernet;
+
+/* Plain RoCE v2 for QP1 always takes the UDP socket, since some programs may have no --raw. */
+static bool needs_frames(const struct route *route)
 {
+	return route->flags & ROUTE_V1 || route->vlan;
+}
+
+static bool is_own_address(const struct in6_addr *gid, uint32_t ifindex)
+{
+	return !gid_is_loopback(gid) && route_is_local(&(struct view){ 0 }, gid, ifindex);
+}
+
+static bool take_framed(struct link_sink *own, const struct packet *packet)
+{
+	(void)own;
+	return needs_frames(packet->route) && sink.packet(&sink, packet);
+}
+
+void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet))
+{
+	static struct link_sink frame_sink = { .packet = take_framed };
 	sink.packet = take;
-	udp_init(&udp, &sink, agent_counters(), 0);
-	return &udp;
+	udp_init(&udp, &sink, device_counters(0), 0);
+	ethernet_init(&ethernet, &frame_sink, device_counters(0), ANY_VLAN);
+	ethernet.is_own_address = is_own_address;
+}
+
+void ports_send(const struct packet *packet)
+{
+	bool framed = packet->route->flags & (ROUTE_V1 | ROUTE_TAGGED);
+	struct link *link = framed ? &ethernet.link : &udp.link;
+	struct room room;
+
+	ethernet.fd = -1;
+	list_for_each(port, &ports, struct port, node) {
+		if (port->ifindex == packet->route->ifindex) {
+			ethernet.fd = port->frames_sender;
+			ethernet.interfaces[0] = port->interface;
+		}
+	}
+	link->reserve(link, packet, &room);
+	memcpy(room.payload, packet->payload, packet->length);
+	link->commit(link, packet);
+	udp_flush(&udp);
+	ethernet_flush(&ethernet);
+}
+
+static void receive_frames(struct watch *watch)
+{
+	struct port *port = container_of(watch, struct port, frames);
+
+	port->users++;
+	for (int i = 0; i < DATAGRAMS_PER_TURN && ethernet_receive_roce(&ethernet, watch->fd); i++)
+		;
+	port_put(port);
+}
+
+int port_take_frames(struct port *port, struct fd_list *fds)
+{
+	char name[IF_NAMESIZE];
+
+	if (fds->count != 2 || !if_indextoname(port->ifindex, name) ||
+	    !interface_mac(name, port->interface.mac))
+		return EINVAL;
+	if (port->frames.fd >= 0)
+		return 0;
+	port->interface.ifindex = port->ifindex;
+	port->frames_sender = fds->fds[0];
+	fds->count = 0;
+	return watch_add(&port->frames, fds->fds[1], receive_frames);
 }
 
 static void receive(struct watch *watch)
@@ -32,6 +100,8 @@ static void receive(struct watch *watch)
 static void close_port(struct port *port)
 {
 	watch_close(&port->own);
+	watch_close(&port->frames);
+	fd_close(port->frames_sender);
 	while (port->count > 1)
 		fd_close(port->fds[--port->count]);
 	list_remove(&port->node);
@@ -57,6 +127,7 @@ struct port *port_get(uint32_t ifindex)
 	port->ifindex = ifindex;
 	port->users = port->count = 1;
 	port->fds[0] = fd;
+	port->frames.fd = port->frames_sender = -1;
 	list_append(&ports, &port->node);
 
 	int err = watch_add(&port->own, fd, receive)
@@ -73,7 +144,7 @@ void port_put(struct port *port)
 		close_port(port);
 }
 
-int port_lend(struct port *port, uint16_t slot)
+int port_lend(struct port *port, uint16_t slot, bool deaf)
 {
 	uint32_t i = 1;
 
@@ -89,10 +160,11 @@ int port_lend(struct port *port, uint16_t slot)
 	}
 	/* What its last borrower left unread. */
 	while (recv(port->fds[i], NULL, 0, MSG_DONTWAIT) >= 0)
-		count(agent_counters(), COUNT_FOREIGN);
+		count(device_counters(0), COUNT_FOREIGN);
 
 	port->slots[i] = slot;
-	if (!udp_socket_steer(port->fds[0], port->slots, port->count))
+	if (!udp_socket_deafen(port->fds[i], deaf) &&
+	    !udp_socket_steer(port->fds[0], port->slots, port->count))
 		return port->fds[i];
 	port->slots[i] = 0;
 	return -1;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "agent/state.h"
+#include "link/ethernet.h"
 #include "link/udp.h"
 
 struct port {
@@ -12,18 +13,27 @@ struct port {
 	uint32_t ifindex;
 	uint32_t users;
 	struct watch own; /* the first socket, which gets whatever is for no lane */
+	/* Once a client has lent them: QP1's packet sockets. */
+	struct watch frames;
+	int frames_sender;
+	struct ethernet_interface interface;
 	uint32_t count;
 	int fds[MAX_NETWORK_LANES + 1];
 	uint16_t slots[MAX_NETWORK_LANES + 1]; /* 0 for a socket that is not lent */
 };
 
-/* `take` gets each packet that is for no lane. Returns the link that sends the agent's own. */
-struct udp_link *ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet));
+/* `take` gets each packet that is for no lane. */
+void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet));
+void ports_send(const struct packet *packet);
 
 /* Returns NULL with errno. */
 struct port *port_get(uint32_t ifindex);
 void port_put(struct port *port);
 
 /* Returns a socket, which stays the port's, that gets the slot's packets; or -1 with errno. */
-int port_lend(struct port *port, uint16_t slot);
+int port_lend(struct port *port, uint16_t slot, bool deaf);
 void port_take_back(struct port *port, uint16_t slot);
+
+/* Takes a sending and a receiving packet socket out of `fds`, unless it has some. Returns 0 or an
+ * errno. */
+int port_take_frames(struct port *port, struct fd_list *fds);

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "agent/ports.h"
+#include "agent/umads.h"
 #include "base/log.h"
+#include "wire/management.h"
 
 struct looped {
 	struct list node;
@@ -11,32 +13,45 @@ struct looped {
 	uint8_t mad[MAD_SIZE];
 };
 
-static struct cm *receiver;
-static struct udp_link *udp;
+static bool (*receiver)(const struct route *from, const struct cm_message *message);
 static struct list looped_back = LIST_INIT(looped_back);
 static uint32_t next_psn;
 
-static void count_traffic(enum counter packets, enum counter bytes)
+void count_datagram(uint32_t device, enum counter packets, enum counter bytes)
 {
-	count(agent_counters(), packets);
-	count_by(agent_counters(), bytes,
+	count(device_counters(device), packets);
+	count_by(device_counters(device), bytes,
 		 opcodes[SERVICE_UD | OP_SEND_ONLY].header_size + MAD_SIZE);
+}
+
+static struct packet datagram(const struct route *route, const uint8_t mad[MAD_SIZE], uint32_t psn)
+{
+	return (struct packet){ .route = route,
+				.payload = mad,
+				.length = MAD_SIZE,
+				.opcode = SERVICE_UD | OP_SEND_ONLY,
+				.migrated = true,
+				.pkey = DEFAULT_PKEY,
+				.dest_qp = QPN_MANAGEMENT,
+				.psn = psn & PSN_MASK,
+				.src_qp = QPN_MANAGEMENT,
+				.qkey = QKEY_MANAGEMENT };
 }
 
 static bool take_mad(const struct route *from, const uint8_t *bytes, size_t size)
 {
 	struct cm_message message;
+
+	if (size == MAD_SIZE && bytes[0] == 1 && bytes[MAD_CLASS] != CLASS_CM &&
+	    !link_is_local(from->link) && !device_is_down(0))
+		return umads_receive(from, bytes);
+
 	const char *problem = mad_parse(&message, bytes, size);
 
 	if (problem)
-		return drop(agent_counters(), COUNT_RCV_ERRORS,
+		return drop(device_counters(0), COUNT_RCV_ERRORS,
 			    "QP1: dropped a datagram from %s: %s", gid_text(&from->sgid), problem);
-	count_traffic(COUNT_RCV_PACKETS, COUNT_RCV_BYTES);
-	receiver->now = sys_now();
-	return cm_receive(receiver, from, &message) ||
-	       drop(agent_counters(), COUNT_FOREIGN,
-		    "QP1: dropped a message from %s: it is for no connection",
-		    gid_text(&from->sgid));
+	return receiver(from, &message);
 }
 
 static bool take_packet(struct link_sink *sink, const struct packet *packet)
@@ -44,57 +59,45 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	(void)sink;
 	if (packet->dest_qp != QPN_MANAGEMENT || packet->opcode != (SERVICE_UD | OP_SEND_ONLY) ||
 	    gid_is_multicast(&packet->route->dgid))
-		return drop(agent_counters(), COUNT_FOREIGN, "dropped %s: there is no QP %#x",
+		return drop(device_counters(0), COUNT_FOREIGN, "dropped %s: there is no QP %#x",
 			    packet_name(packet), packet->dest_qp);
 	if (!pkey_matches(packet->pkey))
-		return drop(agent_counters(), COUNT_BAD_PKEY,
+		return drop(device_counters(0), COUNT_BAD_PKEY,
 			    "QP1: dropped a datagram with P_Key %#x", packet->pkey);
 	if (packet->qkey != QKEY_MANAGEMENT)
-		return drop(agent_counters(), COUNT_BAD_QKEY,
+		return drop(device_counters(0), COUNT_BAD_QKEY,
 			    "QP1: dropped a datagram with Q_Key %#x", packet->qkey);
 	return take_mad(packet->route, packet->payload, packet->length);
 }
 
-void qp1_init(struct cm *cm)
+void qp1_init(bool (*take)(const struct route *from, const struct cm_message *message))
 {
-	receiver = cm;
-	udp = ports_init(take_packet);
+	receiver = take;
+	ports_init(take_packet);
 }
 
-static void send_to_network(const struct route *route, const struct cm_message *message)
+void qp1_send_bytes(const struct route *route, const uint8_t mad[MAD_SIZE])
 {
-	struct packet packet = {
-		.route = route,
-		.length = MAD_SIZE,
-		.opcode = SERVICE_UD | OP_SEND_ONLY,
-		.migrated = true,
-		.pkey = DEFAULT_PKEY,
-		.dest_qp = QPN_MANAGEMENT,
-		.psn = next_psn++ & PSN_MASK,
-		.src_qp = QPN_MANAGEMENT,
-		.qkey = QKEY_MANAGEMENT,
-	};
-	struct room room;
+	if (device_is_down(route->device)) {
+		(void)drop(device_counters(route->device), COUNT_XMIT_DISCARDS,
+			   "QP1: dropped a datagram for %s: the port is down",
+			   gid_text(&route->dgid));
+		return;
+	}
+	count_datagram(route->device, COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
+	if (!link_is_local(route->link)) {
+		struct packet packet = datagram(route, mad, next_psn++);
 
-	udp->link.reserve(&udp->link, &packet, &room);
-	mad_build(room.payload, message);
-	udp->link.commit(&udp->link, &packet);
-	udp_flush(udp);
-}
-
-void qp1_send(const struct route *route, const struct cm_message *message)
-{
-	count_traffic(COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
-	if (route->link == LINK_UDP) {
-		send_to_network(route, message);
+		ports_send(&packet);
 		return;
 	}
 
 	/* Without memory it is lost, and sent again like any other. */
 	struct looped *looped = malloc(sizeof(*looped));
+
 	if (looped) {
 		looped->route = *route;
-		mad_build(looped->mad, message);
+		memcpy(looped->mad, mad, MAD_SIZE);
 		list_append(&looped_back, &looped->node);
 	}
 }

@@ -23,7 +23,6 @@ static struct slot {
 
 struct board *board;
 static uint32_t last_opened;
-static struct counters closed_counters;
 
 int slots_init(void)
 {
@@ -43,7 +42,7 @@ struct client *slot_owner(uint32_t slot)
 }
 
 /* Slots go round, so that each rests as long as it can: that is its QP numbers' time-wait. */
-uint16_t slot_open(struct client *owner)
+uint16_t slot_open(struct client *owner, uint32_t device)
 {
 	for (uint32_t tried = 0; tried < USABLE_SLOTS; tried++) {
 		last_opened = last_opened % USABLE_SLOTS + 1;
@@ -54,6 +53,8 @@ uint16_t slot_open(struct client *owner)
 
 		slots[last_opened].owner = owner;
 		memset(&record->callers, 0, sizeof(record->callers));
+		record->device = (uint8_t)device;
+		record->lid = owner->hello.infiniband ? device_lid(device) : 0;
 		record->attention = record->cpu = record->called = record->kicked = 0;
 		store_release(&record->generation, record->generation | 1);
 		return (uint16_t)last_opened;
@@ -101,7 +102,7 @@ void slot_close(uint16_t slot)
 
 	slots[slot].owner = NULL;
 	store_release(&record->generation, (record->generation | 1) + 1);
-	counters_add(&closed_counters, &record->counters);
+	counters_add(device_counters(record->device), &record->counters);
 	memset(&record->counters, 0, sizeof(record->counters));
 	slot_leave(slot, NULL);
 	list_for_each_safe(end, &slots[slot].pairs, struct pair_end, node) {
@@ -230,10 +231,17 @@ void slot_leave(uint32_t slot, const struct in6_addr *gid)
 				   ~(1ULL << slot % 64));
 }
 
-void slots_sum_counters(struct counters *sum)
+struct counters *device_counters(uint32_t device)
 {
-	*sum = closed_counters;
+	static struct counters counters[MAX_DEVICES];
+
+	return &counters[device % MAX_DEVICES];
+}
+
+void slots_sum_counters(uint32_t device, struct counters *sum)
+{
+	*sum = *device_counters(device);
 	for (uint32_t slot = 0; slot < MAX_SLOTS; slot++)
-		if (!slot || slots[slot].owner)
+		if (slots[slot].owner && board->slots[slot].device == device)
 			counters_add(sum, &board->slots[slot].counters);
 }

@@ -7,7 +7,7 @@
 int slots_init(void);
 
 /* Returns 0 if there is none left. */
-uint16_t slot_open(struct client *owner);
+uint16_t slot_open(struct client *owner, uint32_t device);
 /* Tells its peers, and keeps its counters. */
 void slot_close(uint16_t slot);
 
@@ -23,4 +23,4 @@ void slot_paired(const struct message_lane *request);
 int slot_join(uint32_t slot, const struct in6_addr *gid);
 void slot_leave(uint32_t slot, const struct in6_addr *gid);
 
-void slots_sum_counters(struct counters *sum);
+void slots_sum_counters(uint32_t device, struct counters *sum);

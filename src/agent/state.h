@@ -8,7 +8,10 @@ struct client {
 	struct list node;
 	struct watch socket, death;
 	int wake_fd; /* -1 until it has said hello */
-	int cm_dscp;
+	int orders_fd;
+	uint32_t number; /* unlike a pid, never used again */
+	struct message_hello hello;
+	uint32_t umad_count;
 	uint32_t port_count;
 	struct port *ports[MAX_NETDEVS];
 	uint32_t lane_count;
@@ -19,9 +22,15 @@ struct client {
 };
 
 extern struct board *board;
+extern struct list clients; /* in the order of their numbers */
 
-/* Slot 0 is the agent's own. */
-static inline struct counters *agent_counters(void)
+/* What the agent has counted for a device, and what its closed lanes had. */
+struct counters *device_counters(uint32_t device);
+
+static inline bool device_is_down(uint32_t device)
 {
-	return &board->slots[0].counters;
+	return device < MAX_DEVICES && board->down >> device & 1;
 }
+
+/* Whether the client has opened the way that the route takes. */
+bool client_may_use(const struct client *client, const struct route *route);

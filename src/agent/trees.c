@@ -16,7 +16,7 @@
 static char home[64];
 static struct tree {
 	struct view view;
-	struct counters counters; /* as last written */
+	struct message_port ports[MAX_DEVICES]; /* as last written */
 } trees[MAX_TREES];
 static uint32_t built;
 
@@ -64,18 +64,33 @@ static bool is_sound(struct view *view)
 	for (int i = 0; i < MAX_GIDS; i++)
 		if (!is_file_name(view->gids[i].ifname, IF_NAMESIZE))
 			return false;
-	return is_file_name(view->name, sizeof(view->name));
+	return is_file_name(view->name, sizeof(view->name)) && view->devices <= MAX_DEVICES;
 }
 
 static bool same_view(const struct view *a, const struct view *b)
 {
-	return !strcmp(a->name, b->name) && a->active == b->active && a->guid == b->guid &&
+	return !strcmp(a->name, b->name) && a->devices == b->devices &&
+	       a->infiniband == b->infiniband && a->guid == b->guid &&
 	       !memcmp(a->gids, b->gids, sizeof(a->gids));
+}
+
+static int update_ports(struct tree *tree, int fd, bool is_new)
+{
+	int err = 0;
+
+	for (uint32_t device = 0; device < tree->view.devices && !err; device++) {
+		struct message_port port = { device, !tree->view.active || device_is_down(device) };
+
+		slots_sum_counters(device, &port.counters);
+		if (is_new || memcmp(&port, &tree->ports[device], sizeof(port)) != 0)
+			err = sysfs_write_port(fd, &tree->view, device, !port.down, &port.counters);
+		tree->ports[device] = port;
+	}
+	return err;
 }
 
 int tree_for(struct view *view)
 {
-	struct counters counters;
 	char path[sizeof(home) + 16];
 	uint32_t index = 0;
 
@@ -100,10 +115,10 @@ int tree_for(struct view *view)
 	int fd = sys_open(path, O_RDONLY | O_DIRECTORY);
 	int err = fd < 0 ? errno : is_new ? sysfs_build(fd, view) : 0;
 
-	slots_sum_counters(&counters);
-	if (!err && (is_new || memcmp(&counters, &tree->counters, sizeof(counters)) != 0))
-		err = sysfs_write_counters(fd, view, &counters);
-	*tree = err ? (struct tree){ 0 } : (struct tree){ *view, counters };
+	tree->view = *view;
+	err = err ?: update_ports(tree, fd, is_new);
+	if (err)
+		*tree = (struct tree){ 0 };
 	if (err)
 		fd_close(fd);
 	return err ? minus_one_with(err) : fd;

@@ -64,6 +64,24 @@ static inline void count(struct counters *counters, enum counter counter)
 	count_by(counters, counter, 1);
 }
 
+static inline const char *counter_path(enum counter counter)
+{
+	static const char *const paths[COUNTERS] = {
+#define X(name, path) path,
+		FOR_EACH_COUNTER(X)
+#undef X
+	};
+
+	return paths[counter];
+}
+
+/* InfiniBand counts data in words of 4 bytes. */
+static inline uint64_t counter_shown(const struct counters *counters, enum counter counter)
+{
+	return counters->value[counter] /
+	       (counter == COUNT_XMIT_BYTES || counter == COUNT_RCV_BYTES ? 4 : 1);
+}
+
 static inline void counters_add(struct counters *sum, const struct counters *part)
 {
 	for (int i = 0; i < COUNTERS; i++)

@@ -36,6 +36,13 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_DEVICE_MEMORY (1 << 20)
 #define MAX_GIDS 32
 #define MAX_NETDEVS 4
+#define MAX_DEVICES 8
+#define MAX_FLOWS 4096
+#define MAX_TSO 65536
+#define MAX_TSO_HEADER 256
+#define MAX_UMADS 64
+#define MAX_MAD_AGENTS 32 /* per open umadN */
+#define MAX_MAD_REQUESTS 1024
 #define MAX_NETWORK_LANES 512 /* per interface: each is two steps of the steering filter */
 #define MAX_CM_IDS 65536
 #define MAX_BACKLOG 1024

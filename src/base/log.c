@@ -11,9 +11,11 @@
 #define WINDOW (5 * SECOND)
 
 bool explaining;
+static void (*diverted)(const char *line);
 
 /* Bypasses stdio, whose lock and buffers belong to the program. */
-static void write_line(const char *format, va_list args, const char *suffix)
+static void write_line(const char *format, va_list args, const char *suffix,
+		       void (*take)(const char *line))
 {
 	static const char prefix[] = "urnic: ";
 	char line[512];
@@ -28,7 +30,12 @@ static void write_line(const char *format, va_list args, const char *suffix)
 		if ((unsigned char)line[length] < ' ' || line[length] == 0x7f)
 			line[length] = '?';
 	length += snprintf(line + length, sizeof(line) - length, "%s\n", suffix);
-	sys_write(STDERR_FILENO, line, length);
+	if (take) {
+		line[length - 1] = '\0';
+		take(line + sizeof(prefix) - 1);
+	} else {
+		sys_write(STDERR_FILENO, line, length);
+	}
 	errno = saved_errno;
 }
 
@@ -37,7 +44,7 @@ void log_line(const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	write_line(format, args, "");
+	write_line(format, args, "", NULL);
 	va_end(args);
 }
 
@@ -56,6 +63,12 @@ void log_limited(struct log_site *site, const char *format, ...)
 
 	va_start(args, format);
 	write_line(format, args,
-		   lines == LINES_PER_WINDOW ? " (more like this are hidden for 5 s)" : "");
+		   lines == LINES_PER_WINDOW ? " (more like this are hidden for 5 s)" : "",
+		   diverted);
 	va_end(args);
+}
+
+void log_divert_limited(void (*take)(const char *line))
+{
+	diverted = take;
 }

@@ -15,6 +15,10 @@ struct log_site {
 
 void log_limited(struct log_site *site, const char *format, ...) PRINTF(2) __attribute__((cold));
 
+/* Such lines go to `take` from now on, without prefix and newline. For the agent, which has no
+ * stderr. */
+void log_divert_limited(void (*take)(const char *line));
+
 /* For a problem that the user must hear of, and that may repeat. */
 #define complain(...)                             \
 	({                                        \

@@ -82,7 +82,7 @@ static bool is_fresh(const char *path)
 	bool fresh = tree.session && tree.session == session_number() &&
 		     sys_now() - tree.built_at < FRESH_FOR;
 	lock_release(&tree.lock);
-	return fresh && !strstr(path, "counters");
+	return fresh && !strstr(path, "counters") && !strstr(path, "state");
 }
 
 const char *files_locate(const char *path, char buffer[FILES_PATH_SIZE])
@@ -112,9 +112,9 @@ void files_disguise(char *path)
 	lock_release(&tree.lock);
 }
 
-void files_read_counters(struct counters *counters)
+struct message_port files_read_port(uint32_t device)
 {
-	struct message message = { .type = MESSAGE_COUNTERS };
+	struct message message = { .type = MESSAGE_COUNTERS, .port.device = device };
 
-	*counters = session_call(&message, NULL) ? (struct counters){ 0 } : message.counters;
+	return session_call(&message, NULL) ? (struct message_port){ 0 } : message.port;
 }

@@ -9,6 +9,7 @@
 #include "base/sys.h"
 #include "client/spawn.h"
 #include "host/interfaces.h"
+#include "link/packet_socket.h"
 
 #define START_LIMIT (10 * SECOND)
 #define RESPAWN_PERIOD (500 * MILLISECOND)
@@ -80,15 +81,21 @@ static int report_refusal(const struct settings *settings, const struct message 
 
 static int greet(int fd, int wake_fd, const struct settings *settings)
 {
-	struct message message = { .type = MESSAGE_HELLO,
-				   .hello = { PROTOCOL_VERSION, settings->netdev_count,
-					      .cm_dscp = settings->cm_dscp } };
+	struct message message = {
+		.type = MESSAGE_HELLO,
+		.hello = { PROTOCOL_VERSION, settings->netdev_count, .cm_dscp = settings->cm_dscp,
+			   .cm_pcp = settings->cm_pcp, .vlan = settings->vlan,
+			   .devices = (uint8_t)settings->devices,
+			   .infiniband = settings->infiniband, .raw = settings->raw,
+			   .explain = settings->explain }
+	};
 	/* The socket alone would miss our death while a child still holds it. */
 	int pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
 	struct fd_list fds = { 1, { wake_fd } };
 
 	for (uint32_t i = 0; i < settings->netdev_count; i++)
 		message.hello.ifindex[i] = if_nametoindex(settings->netdevs[i]);
+	memcpy(message.hello.name, settings->name, sizeof(settings->name));
 	fd_list_add(&fds, pidfd);
 	int err = message_send(fd, &message, &fds) ?: message_receive(fd, &message, &fds, 0);
 	fd_close(pidfd);
@@ -106,6 +113,23 @@ static int greet(int fd, int wake_fd, const struct settings *settings)
 	return 0;
 }
 
+static int lend_frames(int fd, const char *netdev)
+{
+	struct message message = { .type = MESSAGE_LEND_FRAMES,
+				   .lane.ifindex = if_nametoindex(netdev) };
+	struct fd_list fds = { 0 };
+
+	fd_list_add(&fds, packet_socket_sender());
+	fd_list_add(&fds, packet_socket_roce(message.lane.ifindex, 0));
+
+	int err = fds.count < 2 ? errno : message_send(fd, &message, &fds) ?: message_receive(fd, &message, NULL, 0) ?: message.status;
+
+	fd_list_close(&fds);
+	if (err && err != ECONNRESET)
+		complain("cannot open a packet socket on %s: %s", netdev, strerrordesc_np(err));
+	return err;
+}
+
 /* Returns ECONNRESET if there is no agent yet, or it was just leaving. */
 static int try_to_begin(const struct settings *settings)
 {
@@ -116,8 +140,12 @@ static int try_to_begin(const struct settings *settings)
 
 	int wake_fd = move_high(fd_private(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)));
 	int err = wake_fd < 0 ? EMFILE : greet(fd, wake_fd, settings);
+	bool greeted = !err;
 
+	for (uint32_t i = 0; settings->raw && i < settings->netdev_count && !err; i++)
+		err = lend_frames(fd, settings->netdevs[i]);
 	if (err) {
+		fd_close(greeted ? current.board_fd : -1);
 		fd_close(wake_fd);
 		fd_close(fd);
 		return err;
@@ -189,8 +217,13 @@ static int begin(struct session *claim)
 
 int session_call(struct message *message, struct fd_list *received)
 {
+	return session_call_with(message, NULL, received);
+}
+
+int session_call_with(struct message *message, const struct fd_list *sent, struct fd_list *received)
+{
 	pthread_mutex_lock(&mutex);
-	int err = number ? message_send(current.socket, message, NULL)
+	int err = number ? message_send(current.socket, message, sent)
 				   ?: message_receive(current.socket, message, received, 0)
 			 : ECONNRESET;
 	/* A late reply would be taken for the next one's, so the session is over. */
@@ -201,6 +234,14 @@ int session_call(struct message *message, struct fd_list *received)
 	}
 	pthread_mutex_unlock(&mutex);
 	return err ?: message->status;
+}
+
+bool session_agent_runs(void)
+{
+	int fd = find_agent();
+
+	fd_close(fd);
+	return fd >= 0;
 }
 
 int session_begin(void)

@@ -14,9 +14,14 @@ struct session {
  * errno after a line on stderr.
  */
 int session_begin(void);
+bool session_agent_runs(void);
 
 /* Sends a request, and overwrites it with the reply. Returns 0 or an errno. Never allocates. */
 int session_call(struct message *message, struct fd_list *received);
+
+/* The same, with descriptors, which stay the caller's. */
+int session_call_with(struct message *message, const struct fd_list *sent,
+		      struct fd_list *received);
 
 /* Also begins it. The caller may use the descriptors, and is from now on the only one to end it. */
 int session_claim(struct session *session);

@@ -6,18 +6,16 @@
 
 static struct route reverse(const struct route *from)
 {
-	struct route back = *from;
+	struct route back = route_reverse(from);
 
-	back.sgid = from->dgid;
-	back.dgid = from->sgid;
-	back.hop_limit = 0;
+	back.hop_limit = DEFAULT_HOP_LIMIT;
 	back.traffic_class &= ~ECN_MASK;
 	return back;
 }
 
 static bool is_from_peer(const struct cm_connection *connection, const struct route *from)
 {
-	return connection->route.link == from->link &&
+	return link_is_local(connection->route.link) == link_is_local(from->link) &&
 	       gid_equal(&connection->route.dgid, &from->sgid);
 }
 

@@ -18,7 +18,12 @@ static size_t message_size(uint32_t type)
 		[MESSAGE_LEAVE] = sizeof(struct message_lane),
 		[MESSAGE_CM] = sizeof(struct message_cm),
 		[MESSAGE_SYSFS] = sizeof(struct view),
-		[MESSAGE_COUNTERS] = sizeof(struct counters),
+		[MESSAGE_COUNTERS] = sizeof(struct message_port),
+		[MESSAGE_MAD] = sizeof(struct message_mad),
+		[MESSAGE_CLOSE_LANE] = sizeof(struct message_lane),
+		[MESSAGE_LEND_FRAMES] = sizeof(struct message_lane),
+		[MESSAGE_ORDER] = sizeof(struct order),
+		[MESSAGE_PROCESS] = sizeof(struct process_facts),
 	};
 
 	return HEADER_SIZE + (type < MESSAGE_TYPES ? bodies[type] : 0);

@@ -7,11 +7,12 @@
 #include <sys/un.h>
 
 #include "base/counters.h"
+#include "control/orders.h"
 #include "control/view.h"
 #include "wire/mad.h"
 
 /* Changes with any message, the board or the rings. */
-#define PROTOCOL_VERSION 0x75720001
+#define PROTOCOL_VERSION 0x75720002
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 /* Another user may have taken a name, so there are several to try. */
 #define AGENT_NAMES 8
@@ -33,6 +34,17 @@ enum message_type {
 	/* Replies with the socket on which the connection manager's notices come. */
 	MESSAGE_OPEN_NOTICES,
 	MESSAGE_CM,
+	MESSAGE_MAD,
+	MESSAGE_CLOSE_LANE,
+	/* With two packet sockets, for QP1 on the interface: the agent may have no right to open
+	 * any. */
+	MESSAGE_LEND_FRAMES,
+	/* Replies with the socket on which orders come. */
+	MESSAGE_OPEN_ORDERS,
+	/* The agent passes it on to the processes, with the socket for their reports, if there is
+	 * one. */
+	MESSAGE_ORDER,
+	MESSAGE_PROCESS,
 	MESSAGE_TYPES,
 };
 
@@ -41,7 +53,9 @@ struct message_hello {
 	uint32_t netdev_count;
 	uint32_t ifindex[MAX_NETDEVS];
 	uint32_t failed_netdev; /* in a reply with an error */
-	int32_t cm_dscp;
+	int32_t cm_dscp, cm_pcp, vlan;
+	uint8_t devices, infiniband, raw, explain;
+	char name[NAME_PREFIX_MAX + 1];
 };
 
 struct message_lane {
@@ -49,6 +63,8 @@ struct message_lane {
 	uint32_t peer_slot;
 	uint32_t generation; /* the peer's */
 	uint32_t create;
+	uint32_t device;
+	uint32_t ifindex;
 	struct in6_addr group;
 };
 
@@ -86,9 +102,46 @@ struct message_cm {
 	uint32_t handle;
 	uint32_t listener;
 	uint32_t backlog;
+	uint32_t device; /* the id's, as far as it has one */
 	struct cm_address address;
 	struct route from;
 	struct cm_message message;
+};
+
+enum mad_what {
+	MAD_OPEN, /* with the socket on which its datagrams are to come */
+	MAD_REGISTER,
+	MAD_UNREGISTER,
+	MAD_SEND,
+};
+
+/* The requests that a registered agent serves. */
+struct mad_interest {
+	uint64_t methods[2];
+	uint32_t oui;
+	uint32_t qpn;
+	uint8_t class, version;
+};
+
+struct message_mad {
+	uint32_t what; /* enum mad_what */
+	uint32_t agent;
+	uint64_t file;
+	uint32_t timeout_ms, retries;
+	uint32_t qpn, qkey;
+	uint8_t with_pkey;
+	struct route route;
+	union {
+		struct view view;
+		struct mad_interest interest;
+		uint8_t bytes[MAD_SIZE];
+	};
+};
+
+struct message_port {
+	uint32_t device;
+	uint32_t down;
+	struct counters counters;
 };
 
 struct message {
@@ -99,7 +152,10 @@ struct message {
 		struct message_lane lane;
 		struct message_cm cm;
 		struct view view;
-		struct counters counters;
+		struct message_mad mad;
+		struct message_port port;
+		struct order order;
+		struct process_facts process;
 	};
 };
 

@@ -60,6 +60,39 @@ static const char *parse_cm_dscp(struct settings *settings, const char *value)
 	return parse_number(value, 0, 63, &settings->cm_dscp) ? NULL : "a number from 0 to 63";
 }
 
+static const char *parse_devices(struct settings *settings, const char *value)
+{
+	return parse_number(value, 1, MAX_DEVICES, &settings->devices) ? NULL
+								       : "a number from 1 to 8";
+}
+
+static const char *parse_link_layer(struct settings *settings, const char *value)
+{
+	settings->infiniband = !strcasecmp(value, "infiniband");
+	return settings->infiniband || !strcasecmp(value, "ethernet") ? NULL
+								      : "ethernet or infiniband";
+}
+
+static const char *parse_raw(struct settings *settings, const char *value)
+{
+	return parse_switch(&settings->raw, value);
+}
+
+static const char *parse_vlan(struct settings *settings, const char *value)
+{
+	return parse_number(value, 0, 4094, &settings->vlan) ? NULL : "a number from 0 to 4094";
+}
+
+static const char *parse_cm_pcp(struct settings *settings, const char *value)
+{
+	return parse_number(value, 0, 7, &settings->cm_pcp) ? NULL : "a number from 0 to 7";
+}
+
+static const char *parse_cm_roce(struct settings *settings, const char *value)
+{
+	return parse_number(value, 1, 2, &settings->cm_roce) ? NULL : "1 or 2";
+}
+
 static const char *parse_explain(struct settings *settings, const char *value)
 {
 	return parse_switch(&settings->explain, value);
@@ -70,6 +103,17 @@ const struct setting all_settings[] = {
 	  parse_netdevs },
 	{ "name", "URNIC_NAME", "PREFIX", "call the device PREFIX0, not urnic0", false,
 	  parse_name },
+	{ "devices", "URNIC_DEVICES", "N", "offer N devices, as virtual functions", false,
+	  parse_devices },
+	{ "link-layer", "URNIC_LINK_LAYER", "KIND", "ethernet, or infiniband on this host alone",
+	  false, parse_link_layer },
+	{ "raw", "URNIC_RAW", NULL, "send whole frames: RoCE v1, VLANs, raw packet QPs", false,
+	  parse_raw },
+	{ "vlan", "URNIC_VLAN", "ID", "tag RoCE frames (with --raw)", false, parse_vlan },
+	{ "cm-roce", "URNIC_CM_ROCE", "N", "connect by RoCE v1 (with --raw) or v2", false,
+	  parse_cm_roce },
+	{ "cm-pcp", "URNIC_CM_PCP", "N", "tag connection management with this priority", false,
+	  parse_cm_pcp },
 	{ "cm-dscp", "URNIC_CM_DSCP", "N", "send connection management with this DSCP", false,
 	  parse_cm_dscp },
 	{ "explain", "URNIC_EXPLAIN", NULL, "say why each verb, request or packet is refused",
@@ -77,9 +121,26 @@ const struct setting all_settings[] = {
 	{ 0 },
 };
 
+static const char *find_conflict(const struct settings *settings)
+{
+	if (settings->infiniband && settings->netdev_count)
+		return "--link-layer infiniband stays on this host, so it cannot go with --netdev; drop one of them";
+	if (settings->raw && !settings->netdev_count)
+		return "--raw needs an interface; add --netdev IF";
+	if (settings->vlan >= 0 && !settings->raw)
+		return "--vlan needs whole frames; add --raw, or give --netdev a VLAN interface";
+	if (settings->cm_roce == 1 && !settings->raw)
+		return "RoCE v1 needs whole frames; add --raw";
+	return settings->cm_pcp >= 0 && settings->vlan < 0
+		       ? "--cm-pcp needs a tag to carry it; add --vlan ID"
+		       : NULL;
+}
+
 bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 {
-	*settings = (struct settings){ .name = "urnic", .cm_dscp = -1 };
+	*settings = (struct settings){
+		.name = "urnic", .cm_dscp = -1, .devices = 1, .vlan = -1, .cm_pcp = -1, .cm_roce = 2
+	};
 	for (const struct setting *setting = all_settings; setting->option; setting++) {
 		const char *value = getenv(setting->variable);
 		const char *wanted = value && *value ? setting->parse(settings, value) : NULL;
@@ -90,7 +151,8 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 			return false;
 		}
 	}
-	return true;
+	snprintf(problem, PROBLEM_SIZE, "%s", find_conflict(settings) ?: "");
+	return !*problem;
 }
 
 static struct settings own_settings;

@@ -13,6 +13,12 @@ struct settings {
 	uint32_t netdev_count;
 	char netdevs[MAX_NETDEVS][IF_NAMESIZE];
 	int cm_dscp; /* -1 for the connection's own class */
+	int devices;
+	bool infiniband;
+	bool raw;
+	int vlan;   /* -1 for no tag */
+	int cm_pcp; /* -1 for the connection's own priority */
+	int cm_roce;
 	bool explain;
 };
 

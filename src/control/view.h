@@ -1,12 +1,17 @@
 /* The device as one process sees it: its settings, applied to the host's interfaces. */
 #pragma once
 
-#include "base/gid.h"
+#include <endian.h>
+#include <infiniband/verbs.h>
+
+#include "base/identity.h"
+#include "base/route.h"
 #include "control/settings.h"
 
 struct gid_entry {
 	struct in6_addr gid;
 	uint32_t ifindex; /* 0 for an empty entry */
+	uint32_t type;	  /* enum ibv_gid_type */
 	char ifname[IF_NAMESIZE];
 };
 
@@ -15,11 +20,53 @@ struct view {
 	uint8_t active;	   /* not bool: the agent gets this struct from a client */
 	uint8_t networked; /* the GIDs' interfaces are open for RoCE */
 	uint8_t mtu;	   /* enum ibv_mtu */
+	uint8_t infiniband, raw;
+	uint8_t devices;
+	uint8_t device; /* 0, until view_select() */
+	int32_t vlan;
 	uint64_t guid;
 	struct gid_entry gids[MAX_GIDS];
 };
 
-/* Returns the index, or -1. */
+static inline uint64_t device_guid(uint64_t first, uint32_t device)
+{
+	return first ^ (uint64_t)device << 32;
+}
+
+static inline struct in6_addr infiniband_gid(uint64_t guid)
+{
+	return gid_from_bytes((uint64_t[]){ htobe64(SUBNET_PREFIX), htobe64(guid) });
+}
+
+/* Makes it the view of another device. On Ethernet, all have the host's addresses. */
+static inline void view_select(struct view *view, uint32_t device)
+{
+	view->guid = device_guid(device_guid(view->guid, view->device), device);
+	view->device = (uint8_t)device;
+	if (view->infiniband)
+		view->gids[0].gid = infiniband_gid(view->guid);
+}
+
+static inline enum ibv_gid_type route_gid_type(const struct route *route)
+{
+	return route->flags & ROUTE_INFINIBAND ? IBV_GID_TYPE_IB
+	       : route->flags & ROUTE_V1       ? IBV_GID_TYPE_ROCE_V1
+					       : IBV_GID_TYPE_ROCE_V2;
+}
+
+/* These return the index, or -1. */
+
+static inline int view_find_gid_of(const struct view *view, const struct in6_addr *gid,
+				   enum ibv_gid_type type)
+{
+	for (int i = 0; i < MAX_GIDS; i++)
+		if (view->gids[i].ifindex && view->gids[i].type == type &&
+		    gid_equal(&view->gids[i].gid, gid))
+			return i;
+	return -1;
+}
+
+/* Of any type. */
 static inline int view_find_gid(const struct view *view, const struct in6_addr *gid)
 {
 	for (int i = 0; i < MAX_GIDS; i++)
@@ -35,4 +82,24 @@ static inline int view_find_family(const struct view *view, const struct in6_add
 		if (view->gids[i].ifindex && gid_is_ipv4(&view->gids[i].gid) == gid_is_ipv4(other))
 			return i;
 	return -1;
+}
+
+/* The entry with the same address as that at `index`, and of this type if there is one. */
+static inline int view_retype(const struct view *view, int index, enum ibv_gid_type type)
+{
+	int other = index < 0 ? -1 : view_find_gid_of(view, &view->gids[index].gid, type);
+
+	return other < 0 ? index : other;
+}
+
+/* The connection manager deals the addresses of each IP version out to the devices in turn. */
+static inline uint8_t view_device_of(const struct view *view, int index)
+{
+	const struct gid_entry *entry = &view->gids[index];
+	uint32_t earlier = 0;
+
+	for (const struct gid_entry *other = view->gids; other < entry; other++)
+		earlier += other->ifindex && other->type == entry->type &&
+			   gid_is_ipv4(&other->gid) == gid_is_ipv4(&entry->gid);
+	return (uint8_t)(earlier % view->devices);
 }

@@ -32,6 +32,26 @@ static int local_gid_index(const struct view *view, const struct in6_addr *addre
 	return index;
 }
 
+/* Gives the id the GID at `index`, or its twin of this type, and with it a device. */
+static void take_gid(struct cm_id *id, struct view *view, int index, enum ibv_gid_type type)
+{
+	id->gid_index = view_retype(view, index, type);
+	id->route.device = view_device_of(view, id->gid_index);
+	view_select(view, id->route.device);
+	id->route.sgid = view->gids[id->gid_index].gid;
+}
+
+static enum ibv_gid_type own_type(void)
+{
+	return settings_get()->cm_roce == 1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
+}
+
+static int route_from(struct cm_id *id, struct view *view, int index, enum ibv_gid_type type)
+{
+	take_gid(id, view, index, type);
+	return route_resolve(view, (unsigned int)id->gid_index, &id->route);
+}
+
 static int take_port(struct cm_id *id, const struct ip_endpoint *endpoint)
 {
 	struct message message = { .cm.address = id->source };
@@ -82,29 +102,34 @@ int id_bind(struct cm_id *id, const union socket_address *address)
 	int index = local_gid_index(&view, &endpoint.address);
 
 	err = index < 0 ? ENODEV : take_port(id, &endpoint);
-	if (!err) {
-		id->gid_index = index;
-		id->route.sgid = view.gids[index].gid;
-	}
+	if (!err)
+		take_gid(id, &view, index, own_type());
 	return err;
 }
 
 /* On this host only the QP number counts, so the route may use GIDs other than the addresses. */
-static int route_locally(struct cm_id *id, const struct view *view, const struct in6_addr *peer)
+static int route_locally(struct cm_id *id, struct view *view, const struct in6_addr *peer,
+			 enum ibv_gid_type type)
 {
-	id->gid_index = local_gid_index(view, &id->source.endpoint.address);
-	if (id->gid_index < 0)
+	int index = local_gid_index(view, &id->source.endpoint.address);
+
+	if (index < 0)
 		return ENODEV;
 
-	const struct in6_addr *own = &view->gids[id->gid_index].gid;
+	const struct in6_addr *own = &view->gids[index].gid;
 
 	id->route.dgid = view_find_gid(view, peer) >= 0 && gid_is_ipv4(peer) == gid_is_ipv4(own)
 				 ? *peer
 				 : *own;
-	return route_resolve(view, (unsigned int)id->gid_index, &id->route);
+	/* With no IP over InfiniBand, every address of the host names the first device. */
+	if (view->infiniband) {
+		id->route.dlid = device_lid(0);
+		id->route.flags = ROUTE_NO_GRH;
+	}
+	return route_from(id, view, index, type);
 }
 
-static int route_outward(struct cm_id *id, const struct view *view)
+static int route_outward(struct cm_id *id, struct view *view)
 {
 	struct in6_addr *source = &id->source.endpoint.address;
 	const struct in6_addr *peer = &id->destination.address;
@@ -120,10 +145,9 @@ static int route_outward(struct cm_id *id, const struct view *view)
 	if (gid_is_wildcard(source))
 		*source = way.source;
 
-	id->gid_index = view_find_gid(view, source);
 	id->route.dgid = *peer;
-	if (id->gid_index >= 0)
-		return route_resolve(view, (unsigned int)id->gid_index, &id->route);
+	if (view_find_gid(view, source) >= 0)
+		return route_from(id, view, view_find_gid(view, source), own_type());
 	complain("%s is reached from %s, which is on no interface that --netdev has opened",
 		 gid_text(peer), gid_text(source));
 	return ENODEV;
@@ -141,11 +165,13 @@ static int find_route(struct cm_id *id)
 	if (gid_is_wildcard(peer))
 		*peer = gid_is_ipv4(peer) ? gid_from_ipv4((uint8_t[]){ 127, 0, 0, 1 })
 					  : in6addr_loopback;
+	if (gid_is_multicast(peer) && view.infiniband)
+		return route_locally(id, &view, peer, own_type());
 	if (gid_is_multicast(peer) || !route_is_local(&view, peer, id->scope))
 		return route_outward(id, &view);
 	if (gid_is_wildcard(source))
 		*source = *peer;
-	return route_locally(id, &view, peer);
+	return route_locally(id, &view, peer, own_type());
 }
 
 int id_resolve(struct cm_id *id, const union socket_address *source,
@@ -198,9 +224,11 @@ bool id_route_back(struct cm_id *id, const struct route *from, const struct rout
 				    .hop_limit = DEFAULT_HOP_LIMIT,
 				    .sl = path->sl };
 	if (from->link == LINK_LOCAL)
-		return !route_locally(id, &view, &from->sgid);
-	id->gid_index = view_find_gid(&view, &from->dgid);
-	return id->gid_index >= 0 && !route_resolve(&view, (unsigned int)id->gid_index, &id->route);
+		return !route_locally(id, &view, &from->sgid, route_gid_type(from));
+
+	int index = view_find_gid(&view, &from->dgid);
+
+	return index >= 0 && !route_from(id, &view, index, route_gid_type(from));
 }
 
 struct ib_uverbs_ah_attr id_address_vector(const struct cm_id *id)
@@ -211,7 +239,8 @@ struct ib_uverbs_ah_attr id_address_vector(const struct cm_id *id)
 			 .hop_limit = id->route.hop_limit,
 			 .traffic_class = id->route.traffic_class },
 		.sl = id->route.sl,
-		.is_global = 1,
+		.dlid = id->route.dlid,
+		.is_global = !(id->route.flags & ROUTE_NO_GRH),
 		.port_num = 1,
 	};
 

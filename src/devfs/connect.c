@@ -1,13 +1,12 @@
 /* The commands that make and end connections. */
 #include <infiniband/verbs.h>
 
+#include "base/identity.h"
 #include "devfs/addresses.h"
 #include "devfs/command.h"
-#include "host/identity.h"
 #include "host/interfaces.h"
 
 #define MAX_RETRIES 7
-#define PERMISSIVE_LID 0xffff
 
 int command_listen(struct command *command)
 {
@@ -46,7 +45,7 @@ static int make_offer(const struct cm_id *id, enum cm_kind kind,
 	struct view view;
 
 	view_get(&view, false);
-	message->guid = view.guid;
+	message->guid = device_guid(view.guid, id->route.device);
 	message->qpn = param->qp_num & QPN_MASK;
 	message->qkey = id_is_datagram(id) ? id->qkey : 0;
 	message->psn = id->agreed.own_psn;
@@ -77,7 +76,7 @@ int command_connect(struct command *command)
 		return err;
 	cm_set_endpoints(request, id->source.space, &id->source.endpoint, &id->destination);
 	request->path = id->route;
-	request->local_lid = request->remote_lid = PERMISSIVE_LID;
+	request->local_lid = request->remote_lid = id->route.dlid ?: PERMISSIVE_LID;
 	request->mtu = id->mtu;
 	request->rate = IBV_RATE_100_GBPS;
 	request->ack_timeout = id->ack_timeout;

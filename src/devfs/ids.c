@@ -156,6 +156,7 @@ int id_call(const struct cm_id *id, enum cm_what what, struct message *message)
 {
 	message->type = MESSAGE_CM;
 	message->cm.what = what;
+	message->cm.device = id->route.device;
 	message->cm.handle = (uint32_t)id->by_handle.key;
 	if (!message->cm.handle && what != CM_COMMAND_BIND)
 		return ENODEV;

@@ -12,7 +12,6 @@
 #include "control/protocol.h"
 
 #define UDP_QKEY 0x01234567
-#define DEFAULT_HOP_LIMIT 64
 
 /* librdmacm's numbers. Its header cannot be included beside the kernel's. */
 enum ucm_event {

@@ -15,7 +15,7 @@ static __be64 guid_of(const struct cm_id *id)
 	struct view view;
 
 	view_get(&view, false);
-	return id->gid_index < 0 ? 0 : htobe64(view.guid);
+	return id->gid_index < 0 ? 0 : htobe64(device_guid(view.guid, id->route.device));
 }
 
 static bool has_peer(const struct cm_id *id)
@@ -58,10 +58,13 @@ int command_query_route(struct command *command)
 	const struct cm_id *id = command->id;
 	struct rdma_ucm_query_route_resp response = { .node_guid = guid_of(id),
 						      .num_paths = has_path(id),
-						      .port_num = id->gid_index >= 0 };
+						      .port_num = id->gid_index >= 0,
+						      .ibdev_index = id->route.device };
 	struct ib_user_path_rec *path = &response.ib_route[0];
 
 	*path = (struct ib_user_path_rec){
+		.dlid = htobe16(id->route.dlid),
+		.slid = htobe16(id->route.dlid),
 		.flow_label = htobe32(id->route.flow_label),
 		.reversible = 1,
 		.mtu = id->mtu,
@@ -96,6 +99,8 @@ static int query_path(struct command *command)
 
 	memcpy(record + 8, &id->route.dgid, sizeof(struct in6_addr));
 	memcpy(record + 24, &id->route.sgid, sizeof(struct in6_addr));
+	put16(record + 40, id->route.dlid);
+	put16(record + 42, id->route.dlid);
 	put32(record + 44, id->route.flow_label << 8 | id->route.hop_limit);
 	record[48] = id->route.traffic_class;
 	record[49] = 1 << 7 | 1;
@@ -112,7 +117,8 @@ int command_query(struct command *command)
 	const struct cm_id *id = command->id;
 	struct rdma_ucm_query_addr_resp response = { .node_guid = guid_of(id),
 						     .port_num = id->gid_index >= 0,
-						     .pkey = DEFAULT_PKEY };
+						     .pkey = DEFAULT_PKEY,
+						     .ibdev_index = id->route.device };
 
 	switch (command->query.option) {
 	case RDMA_USER_CM_QUERY_ADDR:

@@ -175,6 +175,8 @@ static int join(struct command *command, uint64_t response, uint64_t uid,
 		*param = (struct rdma_ucm_ud_param){ .qp_num = QPN_MULTICAST,
 						     .qkey = id->qkey,
 						     .ah_attr = id_address_vector(id) };
+		param->ah_attr.is_global = 1;
+		param->ah_attr.dlid = settings_get()->infiniband ? MULTICAST_LID : 0;
 		param->ah_attr.grh.hop_limit = DEFAULT_HOP_LIMIT;
 		param->ah_attr.grh.traffic_class = id->tos;
 		memcpy(param->ah_attr.grh.dgid, &group, sizeof(group));

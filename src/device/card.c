@@ -4,9 +4,12 @@
 
 #include "base/log.h"
 #include "client/session.h"
+#include "device/orders.h"
 #include "device/progress.h"
+#include "device/wiring.h"
 #include "engine/completion.h"
 #include "engine/qp.h"
+#include "host/interfaces.h"
 
 #define MIN_SPREAD 4
 #define MAX_SPREAD 16
@@ -25,6 +28,8 @@ static struct {
 	struct progress progress;
 	struct list listeners;
 
+	struct view view; /* as the listeners know it */
+	uint32_t down;
 	uint8_t epoch;
 } card = { .mutex = PTHREAD_MUTEX_INITIALIZER, .listeners = LIST_INIT(card.listeners) };
 
@@ -58,11 +63,12 @@ static void agent_lost(void)
 	store_release(&card.live, 0);
 	card.board = NULL;
 	fd_close(card.progress.epoll_fd);
+	fd_close(card.progress.orders_fd);
 	session_end();
 	if (had_qps) {
 		complain("the agent has died, so this process's QPs have failed");
 		list_for_each(listener, &card.listeners, struct card_listener, node)
-			listener->failed(listener);
+			listener->notify(listener, CARD_LOST_AGENT);
 	}
 	pthread_mutex_unlock(&card.mutex);
 	events_announce();
@@ -115,6 +121,40 @@ static __attribute__((destructor)) void send_last_acks(void)
 	}
 }
 
+static int power_up(void)
+{
+	struct fd_list orders = { 0 };
+	int err =
+		session_claim(&card.session)
+			?: session_call(&(struct message){ .type = MESSAGE_OPEN_ORDERS }, &orders);
+
+	if (err) {
+		/* So that the next try looks for a living agent. */
+		if (err == ECONNRESET)
+			session_end();
+		return err;
+	}
+
+	struct board *board = sys_map(card.session.board_fd, sizeof(*board));
+
+	card.progress = (struct progress){ .lanes = card.lanes,
+					   .lane_mask = &card.live,
+					   .orders_fd = orders.fds[0],
+					   .take_orders = orders_take,
+					   .agent_lost = agent_lost };
+	err = board ? progress_start(&card.progress, card.session.wake_fd, card.session.socket)
+		    : errno;
+	if (err) {
+		fd_list_close(&orders);
+		sys_unmap(board, sizeof(*board));
+		return err;
+	}
+	card.board = board;
+	card.down = load_acquire(&board->down);
+	view_get(&card.view, false);
+	return 0;
+}
+
 int card_open(struct card_listener *listener)
 {
 	static const struct fork_hooks hooks = { before_fork, in_parent, in_child };
@@ -125,9 +165,11 @@ int card_open(struct card_listener *listener)
 	session_on_fork(FORK_CARD, &hooks);
 	session_on_drain(card_drain);
 	pthread_mutex_lock(&card.mutex);
-	list_append(&card.listeners, &listener->node);
+	err = card.board ? 0 : power_up();
+	if (!err)
+		list_append(&card.listeners, &listener->node);
 	pthread_mutex_unlock(&card.mutex);
-	return 0;
+	return err;
 }
 
 void card_close(struct card_listener *listener)
@@ -137,92 +179,149 @@ void card_close(struct card_listener *listener)
 	pthread_mutex_unlock(&card.mutex);
 }
 
-static int power_up(void)
+static void close_lane(struct lane *lane)
 {
-	int err = session_claim(&card.session);
-
-	if (err)
-		return err;
-
-	struct board *board = sys_map(card.session.board_fd, sizeof(*board));
-
-	card.progress = (struct progress){ .lanes = card.lanes,
-					   .lane_mask = &card.live,
-					   .agent_lost = agent_lost };
-	err = board ? progress_start(&card.progress, card.session.wake_fd, card.session.socket)
-		    : errno;
-	if (err) {
-		sys_unmap(board, sizeof(*board));
-		return err;
-	}
-	card.board = board;
-
-	return 0;
+	session_call(
+		&(struct message){ .type = MESSAGE_CLOSE_LANE, .lane.slot = lane->engine.slot },
+		NULL);
 }
 
-static int open_lane(uint32_t index)
+static struct lane *open_lane(uint32_t device)
 {
-	struct message message = { .type = MESSAGE_OPEN_LANE };
+	struct message message = { .type = MESSAGE_OPEN_LANE, .lane.device = device };
 	struct lane *lane = sys_pages(sizeof(*lane));
 	struct fd_list sockets;
 	int err = lane ? session_call(&message, &sockets) : ENOMEM;
 
+	if (!err) {
+		lane->index = (uint32_t)__builtin_ctz(~card.live);
+		lane->device = device;
+		lane->wake_fd = card.session.wake_fd;
+		lane->epoll_fd = card.progress.epoll_fd;
+		err = lane_init(lane, card.board, message.lane.slot, &sockets);
+		if (err) {
+			lane_abandon(lane, false);
+			close_lane(lane);
+		}
+	}
 	if (err) {
 		sys_unmap(lane, sizeof(*lane));
-		return refuse(err, "create_qp refused: the agent has no lane for this process: %s",
-			      strerrordesc_np(err));
+		return null_with(
+			refuse(err, "create_qp refused: this process cannot have another lane: %s",
+			       strerrordesc_np(err)));
 	}
-	lane->index = index;
-	lane->wake_fd = card.session.wake_fd;
-	lane->epoll_fd = card.progress.epoll_fd;
-	lane_init(lane, card.board, message.lane.slot, &sockets);
-	store_release(&card.lanes[index], lane);
-	store_release(&card.live, card.live | 1U << index);
-	return 0;
+	lane_set_down(lane, card.down >> device & 1);
+	store_release(&card.lanes[lane->index], lane);
+	store_release(&card.live, card.live | 1U << lane->index);
+	return lane;
 }
 
-static uint32_t load_of(uint32_t index)
+/* The lane with the fewest QPs, or NULL if all are full. */
+static struct lane *emptiest(lane_set candidates)
 {
-	return card.live >> index & 1 ? card.lanes[index]->qp_count : 0;
-}
+	struct lane *best = NULL;
 
-/* Returns the index of the lane with the fewest QPs, or -1 if all are full. */
-static int emptiest(lane_set candidates)
-{
-	int best = -1;
-
-	for (int i = 0; i < MAX_LANES; i++)
-		if (candidates >> i & 1 && load_of(i) < (best < 0 ? QPS_PER_LANE : load_of(best)))
-			best = i;
+	for_each_lane(lane, candidates)
+		if (lane->qp_count < (best ? best->qp_count : QPS_PER_LANE))
+			best = lane;
 	return best;
 }
 
-static struct lane *choose_lane(lane_set preferred)
+/* How many lanes one device's CQs spread over. */
+static int spread(void)
 {
-	int index = emptiest(preferred & card.live);
+	static long cores;
 
-	if (index < 0) {
-		static long cores;
-
-		cores = cores ?: sysconf(_SC_NPROCESSORS_CONF);
-		index = emptiest((1U << CLAMP(2 * cores, MIN_SPREAD, MAX_SPREAD)) - 1);
-	}
-	if (index < 0)
-		index = emptiest(ALL_LANES);
-
-	int err = index < 0 ? ENOMEM : card.live >> index & 1 ? 0 : open_lane((uint32_t)index);
-
-	/* More lanes are only faster: if the host has none left, ours will do. */
-	if (err && (index = emptiest(card.live)) < 0)
-		return null_with(err);
-	return card.lanes[index];
+	cores = cores ?: sysconf(_SC_NPROCESSORS_CONF);
+	return (int)MIN(CLAMP(2 * cores, MIN_SPREAD, MAX_SPREAD),
+			MAX_LANES / settings_get()->devices);
 }
 
-struct lane *card_add_qp(struct qp *qp, lane_set preferred)
+static struct lane *choose_lane(uint32_t device, lane_set preferred, bool raw)
+{
+	lane_set own = 0, with_raw = 0;
+
+	for_each_lane(lane, ALL_LANES) {
+		own |= (lane_set)(lane->device == device) << lane->index;
+		with_raw |= (lane_set)lane->has_raw_qps << lane->index;
+	}
+
+	/* Flow rules rank against each other within a lane, so raw packet QPs stay together. */
+	struct lane *lane = emptiest(own & (raw && own & with_raw ? with_raw : preferred));
+
+	if (lane)
+		return lane;
+	lane = emptiest(own);
+	if (lane && (!lane->qp_count || __builtin_popcount(own) >= spread()))
+		return lane;
+	/* More lanes are only faster: if the host has none left, ours will do. */
+	return (card.live == ALL_LANES ? null_with(ENOMEM) : open_lane(device)) ?: lane;
+}
+
+uint32_t card_fail(uint32_t devices)
+{
+	uint32_t contexts = 0;
+
+	pthread_mutex_lock(&card.mutex);
+	for_each_lane(lane, ALL_LANES) {
+		if (devices >> lane->device & 1) {
+			fail_lane(lane);
+			store_release(&card.live, card.live & ~(1U << lane->index));
+			close_lane(lane);
+		}
+	}
+	list_for_each(listener, &card.listeners, struct card_listener, node) {
+		if (devices >> listener->device & 1) {
+			explain("the device fails, as `urnic fault` asks");
+			listener->notify(listener, CARD_FAILED);
+			contexts++;
+		}
+	}
+	pthread_mutex_unlock(&card.mutex);
+	events_announce();
+	return contexts;
+}
+
+void card_survey(uint32_t down)
+{
+	struct view view;
+
+	view_get(&view, true);
+	pthread_mutex_lock(&card.mutex);
+
+	uint32_t was_inactive = card.view.active ? card.down : UINT32_MAX,
+		 inactive = view.active ? down : UINT32_MAX;
+	bool new_gids = view.networked && memcmp(view.gids, card.view.gids, sizeof(view.gids)) != 0;
+
+	card.view = view;
+	card.down = down;
+	for_each_lane(lane, ALL_LANES) {
+		lane_lock(lane);
+		lane_set_down(lane, down >> lane->device & 1);
+		lane_unlock(lane);
+	}
+	list_for_each(listener, &card.listeners, struct card_listener, node) {
+		if ((was_inactive ^ inactive) >> listener->device & 1)
+			listener->notify(listener, inactive >> listener->device & 1 ? CARD_PORT_DOWN
+										    : CARD_PORT_UP);
+		if (new_gids)
+			listener->notify(listener, CARD_GIDS_CHANGED);
+	}
+	pthread_mutex_unlock(&card.mutex);
+	events_announce();
+}
+
+struct lane *card_lane(uint32_t index)
+{
+	return load_acquire(&card.live) >> index & 1 ? load_acquire(&card.lanes[index]) : NULL;
+}
+
+struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred)
 {
 	pthread_mutex_lock(&card.mutex);
 	int err = card.board ? 0 : power_up();
-	struct lane *lane = err ? null_with(err) : choose_lane(preferred);
+	struct lane *lane =
+		err ? null_with(err) : choose_lane(device, preferred, qp->service == SERVICE_RAW);
 
 	if (lane) {
 		lane_lock(lane);
@@ -230,6 +329,7 @@ struct lane *card_add_qp(struct qp *qp, lane_set preferred)
 		 * number. */
 		while (lane->engine.qps[++lane->next_qp_index % QPS_PER_LANE])
 			;
+		lane->has_raw_qps |= qp->service == SERVICE_RAW;
 		qp->epoch = card.epoch++;
 		qp_attach(&lane->engine, qp, lane->next_qp_index % QPS_PER_LANE);
 		store_relaxed(&lane->qp_count, lane->qp_count + 1);

@@ -8,10 +8,20 @@
  */
 typedef uint32_t lane_set;
 
-/* Told when the whole device fails. Called under the card's mutex. */
+enum card_event {
+	CARD_LOST_AGENT, /* the QPs have failed, but new ones will work */
+	CARD_FAILED,
+	CARD_PORT_DOWN,
+	CARD_PORT_UP,
+	CARD_GIDS_CHANGED,
+	CARD_EVENTS,
+};
+
+/* Told what happens to one device. Called under the card's mutex. */
 struct card_listener {
 	struct list node;
-	void (*failed)(struct card_listener *listener);
+	uint32_t device;
+	void (*notify)(struct card_listener *listener, enum card_event event);
 };
 
 /* Makes sure of the agent. Returns 0, or an errno after a line on stderr. */
@@ -22,12 +32,21 @@ void card_close(struct card_listener *listener);
  * Gives a QP its lane and number. It joins a lane of `preferred` if it can, so that a CQ's QPs
  * run together. Returns NULL with errno on failure.
  */
-struct lane *card_add_qp(struct qp *qp, lane_set preferred);
+struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred);
 void card_remove_qp(struct lane *lane, struct qp *qp);
 
 /* Polls these lanes. If they are idle, and `may_help`, also another that no other thread uses. */
 void card_poll(lane_set lanes, bool may_help);
 void card_hand_over(lane_set lanes);
+
+/* NULL if there is no living lane at that index. */
+struct lane *card_lane(uint32_t index);
+
+/* Looks at the interfaces afresh. `down` has a bit for each port that is held down. */
+void card_survey(uint32_t down);
+
+/* Fails these devices for the contexts that are open. Returns how many those are. */
+uint32_t card_fail(uint32_t devices);
 
 /* Takes all that has arrived, on every lane. */
 void card_drain(void);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "client/session.h"
+#include "device/wiring.h"
 #include "link/udp_socket.h"
 
 /* A NULL `qp` or `group` stands for any. */
@@ -24,7 +25,7 @@ static int tell_agent(const struct lane *lane, enum message_type type, const str
 
 static void leave(struct lane *lane, const struct in6_addr *group)
 {
-	lane_remove_sockets(lane, group);
+	lane_remove_sockets(lane, SOCKET_UDP, group);
 	tell_agent(lane, MESSAGE_LEAVE, group);
 }
 
@@ -36,7 +37,11 @@ static int join(struct lane *lane, const struct in6_addr *group)
 	for (uint32_t i = 0; i < settings->netdev_count && !err; i++) {
 		int fd = udp_socket_group(group, if_nametoindex(settings->netdevs[i]));
 
-		err = fd < 0 ? errno : lane_add_socket(lane, fd, group);
+		err = fd < 0 ? errno
+			     : lane_add_socket(lane,
+					       (struct lane_socket){ fd, SOCKET_UDP, *group });
+		if (!err && settings->raw)
+			udp_socket_deafen(fd, true);
 	}
 	if (!err)
 		return 0;

@@ -5,8 +5,6 @@
 #include <sys/epoll.h>
 
 #include "base/log.h"
-#include "client/session.h"
-#include "link/udp_socket.h"
 
 #define RUNS_PER_CLOCK 8
 #define DATAGRAMS_PER_RUN 16
@@ -17,66 +15,7 @@
 
 THREAD_LOCAL char this_thread;
 
-static bool obtain_pair(uint32_t slot, uint32_t peer_slot, bool create, struct pair_grant *grant)
-{
-	struct message message = {
-		.type = MESSAGE_PAIR,
-		.lane = { .slot = slot, .peer_slot = peer_slot, .create = create }
-	};
-	struct fd_list fds = { 0 };
-	int err = session_call(&message, &fds);
-
-	if (!err) {
-		grant->pair = sys_map(fds.fds[0], sizeof(struct pair));
-		err = grant->pair ? 0 : errno;
-	}
-	if (!err) {
-		grant->wake_fd = fds.count > 1 ? fds.fds[--fds.count] : -1;
-		grant->generation = message.lane.generation;
-		message.type = MESSAGE_PAIRED;
-		session_call(&message, NULL);
-	} else if (err != ENOENT && err != ECONNRESET) {
-		complain("cannot share memory with another process: %s", strerrordesc_np(err));
-	}
-	fd_list_close(&fds);
-	return !err;
-}
-
-void lane_init(struct lane *lane, struct board *board, uint32_t slot, const struct fd_list *sockets)
-{
-	struct engine *engine = &lane->engine;
-
-	lane->record = &board->slots[slot];
-	lane->user = &this_thread;
-	lane->dormant = true;
-	engine_init(engine, slot, &lane->record->counters);
-	local_init(&lane->local, board, slot, &engine->sink);
-	lane->local.peers.obtain = obtain_pair;
-	udp_init(&lane->udp, &engine->sink, engine->counters,
-		 sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
-	multicast_init(&lane->multicast, &lane->local, &lane->udp.link);
-	engine->links[LINK_LOCAL] = &lane->local.link;
-	engine->links[LINK_UDP] = &lane->udp.link;
-	engine->links[LINK_MULTICAST] = &lane->multicast.link;
-
-	for (uint32_t i = 0; i < sockets->count; i++)
-		lane_add_socket(lane, sockets->fds[i], &in6addr_any);
-	lane_set_attention(lane, ATTENTION_ARMED);
-}
-
-void lane_abandon(struct lane *lane, bool inherited)
-{
-	store_relaxed(&lane->dead, true);
-	lane->dormant = false;
-	lane->engine.counters = &lane->unreported;
-	local_close(&lane->local, &lane->unreported);
-	udp_close(&lane->udp, &lane->unreported, !inherited);
-	while (lane->socket_count && !inherited)
-		fd_close(lane->sockets[--lane->socket_count].fd);
-	lane->socket_count = 0;
-}
-
-static int watch_socket(const struct lane *lane, int operation, int fd)
+int lane_watch_socket(const struct lane *lane, int operation, int fd)
 {
 	struct epoll_event event = { .events = lane->sockets_watched ? EPOLLIN : 0,
 				     .data.u32 = lane->index };
@@ -84,26 +23,12 @@ static int watch_socket(const struct lane *lane, int operation, int fd)
 	return epoll_ctl(lane->epoll_fd, operation, fd, &event) ? errno : 0;
 }
 
-int lane_add_socket(struct lane *lane, int fd, const struct in6_addr *group)
+void lane_close_socket(struct lane *lane, uint32_t place)
 {
-	int err = lane->socket_count == MAX_LANE_SOCKETS ? ENOMEM
-							 : watch_socket(lane, EPOLL_CTL_ADD, fd);
-
-	if (err)
-		fd_close(fd);
-	else
-		lane->sockets[lane->socket_count++] = (struct lane_socket){ fd, *group };
-	return err;
-}
-
-void lane_remove_sockets(struct lane *lane, const struct in6_addr *group)
-{
-	for (uint32_t i = lane->socket_count; i--;) {
-		if (gid_equal(&lane->sockets[i].group, group)) {
-			fd_close(lane->sockets[i].fd);
-			lane->sockets[i] = lane->sockets[--lane->socket_count];
-		}
-	}
+	/* The agent holds a lent socket open, so closing it would not end the watch. */
+	lane_watch_socket(lane, EPOLL_CTL_DEL, lane->sockets[place].fd);
+	fd_close(lane->sockets[place].fd);
+	lane->sockets[place] = lane->sockets[--lane->socket_count];
 }
 
 void lane_set_attention(struct lane *lane, enum attention attention)
@@ -124,7 +49,22 @@ void lane_set_attention(struct lane *lane, enum attention attention)
 		return;
 	lane->sockets_watched = watch;
 	for (uint32_t i = 0; i < lane->socket_count; i++)
-		watch_socket(lane, EPOLL_CTL_MOD, lane->sockets[i].fd);
+		lane_watch_socket(lane, EPOLL_CTL_MOD, lane->sockets[i].fd);
+}
+
+static unsigned int receive(struct lane *lane, const struct lane_socket *socket)
+{
+	if (likely(socket->kind == SOCKET_UDP))
+		return udp_receive(&lane->udp, socket->fd);
+	return (socket->kind == SOCKET_ROCE_FRAMES
+			? ethernet_receive_roce
+			: ethernet_receive_frames)(&lane->ethernet, socket->fd);
+}
+
+static void flush_network(struct lane *lane)
+{
+	udp_flush(&lane->udp);
+	ethernet_flush(&lane->ethernet);
 }
 
 /* A lone packet is handed on at once; a stream is read in runs, so that one ACK covers many. */
@@ -134,12 +74,12 @@ static unsigned int poll_sockets(struct lane *lane, unsigned int datagrams)
 
 	for (uint32_t i = 0; i < lane->socket_count; i++) {
 		for (unsigned int n = 0, got = 1; n < datagrams && got; n++) {
-			got = udp_receive(&lane->udp, lane->sockets[i].fd);
+			got = receive(lane, &lane->sockets[i]);
 			packets += got;
 			/* The sender's window should not close while we read. */
 			if (got > 1) {
 				engine_transmit(&lane->engine);
-				udp_flush(&lane->udp);
+				flush_network(lane);
 			}
 		}
 	}
@@ -156,7 +96,7 @@ static void transmit(struct lane *lane)
 {
 	if (engine_has_work(&lane->engine))
 		engine_transmit(&lane->engine);
-	udp_flush(&lane->udp);
+	flush_network(lane);
 	local_flush(&lane->local);
 }
 
@@ -232,7 +172,7 @@ void lane_kick(struct lane *lane)
 	bool timed = !list_empty(&lane->engine.timers.fresh);
 
 	if (lane->dead || (!timed && !engine_has_work(&lane->engine) && !lane->udp.batch.packets &&
-			   list_empty(&lane->local.peers.dirty)))
+			   !lane->ethernet.count && list_empty(&lane->local.peers.dirty)))
 		return;
 	transmit(lane);
 	lane->activity++;

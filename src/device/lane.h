@@ -7,13 +7,23 @@
 #include "client/events.h"
 #include "control/protocol.h"
 #include "engine/engine.h"
+#include "engine/steering.h"
+#include "link/dead_end.h"
+#include "link/ethernet.h"
 #include "link/multicast.h"
 #include "link/udp.h"
 
-#define MAX_LANE_SOCKETS (MAX_NETDEVS + MAX_GROUP_QPS)
+#define MAX_LANE_SOCKETS (MAX_NETDEVS + MAX_GROUP_QPS + 1)
+
+enum socket_kind {
+	SOCKET_UDP,
+	SOCKET_ROCE_FRAMES,
+	SOCKET_RAW_FRAMES,
+};
 
 struct lane_socket {
 	int fd;
+	enum socket_kind kind;
 	struct in6_addr group; /* zeros for the RoCE port itself */
 };
 
@@ -32,6 +42,7 @@ struct lane {
 	struct lock lock;
 	bool dead;    /* lost with the agent, or inherited through fork */
 	bool dormant; /* the progress thread will not come by unless woken */
+	bool down;
 	bool sockets_watched;
 	bool streaming; /* the last look at the sockets found packets */
 	uint32_t activity;
@@ -49,7 +60,8 @@ struct lane {
 	struct lane_socket sockets[MAX_LANE_SOCKETS];
 
 	/* Under the card's mutex. */
-	uint32_t index, qp_count, next_qp_index;
+	uint32_t index, device, qp_count, next_qp_index;
+	bool has_raw_qps;
 
 	const void *user OWN_LINE; /* the thread that last used the lane */
 	struct lane_watch watch OWN_LINE;
@@ -58,18 +70,15 @@ struct lane {
 	struct local_link local;
 	struct udp_link udp;
 	struct multicast_link multicast;
+	struct ethernet_link ethernet;
+	struct dead_end dead_end;
+	struct link uncut[LINK_KINDS]; /* while the port is down */
+	struct link_sink uncut_sink;
 	struct engine engine;
 };
 
 /* Its address tells threads apart. */
 extern THREAD_LOCAL char this_thread;
-
-/* `lane` is zeroed, but for its index and descriptors. Takes over `sockets`. */
-void lane_init(struct lane *lane, struct board *board, uint32_t slot,
-	       const struct fd_list *sockets);
-
-/* Cuts the lane off from all that it shares. The caller holds the lock. */
-void lane_abandon(struct lane *lane, bool inherited);
 
 static inline void lane_lock(struct lane *lane)
 {
@@ -108,15 +117,15 @@ static inline bool lane_uses_network(const struct lane *lane, const struct qp *q
 {
 	if (qp->service == SERVICE_UD)
 		return lane->socket_count && qp->state != IBV_QPS_RESET;
-	return qp->link == &lane->udp.link;
+	return qp->link && (qp->link->window || qp->service == SERVICE_RAW);
 }
 
 /* The number of such QPs has changed. */
 void lane_count_network(struct lane *lane, int change);
 
-/* Takes over `fd`. Returns 0 or an errno. */
-int lane_add_socket(struct lane *lane, int fd, const struct in6_addr *group);
-void lane_remove_sockets(struct lane *lane, const struct in6_addr *group);
+/* An epoll_ctl() for the progress thread. Returns 0 or an errno. */
+int lane_watch_socket(const struct lane *lane, int operation, int fd);
+void lane_close_socket(struct lane *lane, uint32_t place);
 
 /* These take the lock themselves. */
 

@@ -25,6 +25,7 @@
 
 #define SOURCE_WAKE MAX_LANES
 #define SOURCE_AGENT (MAX_LANES + 1)
+#define SOURCE_ORDERS (MAX_LANES + 2)
 
 #define for_each_lane(lane, progress)                                                         \
 	for (uint32_t left_ = load_acquire((progress)->lane_mask); left_; left_ &= left_ - 1) \
@@ -121,6 +122,8 @@ static void sleep_for(struct progress *progress, nanos timeout)
 
 		if (source == SOURCE_AGENT)
 			progress->lost = true;
+		else if (source == SOURCE_ORDERS)
+			progress->take_orders(progress->orders_fd);
 		else if (source < MAX_LANES && load_acquire(progress->lane_mask) >> source & 1)
 			progress->lanes[source]->watch.due = true;
 	}
@@ -273,9 +276,11 @@ int progress_start(struct progress *progress, int wake_fd, int agent_socket)
 	/* Edge-triggered, so that the eventfd never has to be read. */
 	struct epoll_event wake = { .events = EPOLLIN | EPOLLET, .data.u32 = SOURCE_WAKE };
 	struct epoll_event hang_up = { .events = EPOLLRDHUP, .data.u32 = SOURCE_AGENT };
+	struct epoll_event orders = { .events = EPOLLIN, .data.u32 = SOURCE_ORDERS };
 	int fd = progress->epoll_fd = fd_private(epoll_create1(EPOLL_CLOEXEC));
 	bool ready = fd >= 0 && !epoll_ctl(fd, EPOLL_CTL_ADD, wake_fd, &wake) &&
-		     !epoll_ctl(fd, EPOLL_CTL_ADD, agent_socket, &hang_up);
+		     !epoll_ctl(fd, EPOLL_CTL_ADD, agent_socket, &hang_up) &&
+		     !epoll_ctl(fd, EPOLL_CTL_ADD, progress->orders_fd, &orders);
 	int err = ready ? thread_start("urnic", progress_main, progress) : errno;
 
 	if (err)

@@ -7,7 +7,8 @@
 struct progress {
 	struct lane *const *lanes; /* MAX_LANES of them; an entry is published with release */
 	const uint32_t *lane_mask;
-	int epoll_fd;
+	int epoll_fd, orders_fd;
+	void (*take_orders)(int fd);
 	void (*agent_lost)(void);
 
 	/* The thread's own. */

@@ -220,6 +220,7 @@ static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
 	}
 	/* The peer is alive, so the count of transport retries starts again. */
 	req->retries = req->probes = 0;
+	req->rnr_waits++;
 	req->rnr_waiting = req->one_at_a_time = true;
 	timer_start(&qp->engine->timers, &req->timer, rnr_delay(timer_code));
 }
@@ -307,6 +308,7 @@ static void take_response(struct qp *qp, const struct packet *packet, uint32_t p
 		fail_send(qp, status);
 		return;
 	}
+	req->bytes_read += packet->length;
 	req->done_psn += qp_packets(qp, packet->length);
 	if (before(req->acked_psn, req->done_psn))
 		req->acked_psn = req->done_psn;

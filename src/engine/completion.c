@@ -17,6 +17,7 @@ static const uint8_t wc_opcodes[WQE_OPS] = {
 	[WQE_BIND] = IBV_WC_BIND_MW,
 	[WQE_INVALIDATE] = IBV_WC_LOCAL_INV,
 	[WQE_REGISTER] = IBV_WC_DRIVER1,
+	[WQE_TSO] = IBV_WC_TSO,
 };
 
 static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)

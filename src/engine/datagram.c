@@ -6,6 +6,7 @@
 #include "wire/transport.h"
 
 /* ConnectX reports the kind of packet in a receive's service level, and UCX relies on it. */
+#define SL_ROCE_V1 0
 #define SL_ROCE_V2_IPV6 1
 #define SL_ROCE_V2_IPV4 2
 
@@ -17,6 +18,12 @@ static bool admit(struct qp *qp, const struct packet *packet)
 		return drop(counters, COUNT_RCV_ERRORS,
 			    "QP %#x: dropped a datagram with opcode %#x", qp_number(qp),
 			    packet->opcode);
+	if (unlikely(packet->route->dlid != qp->engine->lid) &&
+	    (packet->dest_qp != QPN_MULTICAST || !packet->route->dlid || !qp->engine->lid))
+		return drop(
+			counters, COUNT_FOREIGN,
+			"QP %#x: dropped a datagram from QP %#x: it is for LID %u, and ours is %u",
+			qp_number(qp), packet->src_qp, packet->route->dlid, qp->engine->lid);
 	if (unlikely(packet->qkey != qp->attr.qkey))
 		return drop(
 			counters, COUNT_BAD_QKEY,
@@ -29,8 +36,19 @@ static bool admit(struct qp *qp, const struct packet *packet)
 	return true;
 }
 
+static uint8_t service_level(const struct route *route)
+{
+	if (route->flags & ROUTE_INFINIBAND)
+		return route->sl;
+	return route->flags & ROUTE_V1	   ? SL_ROCE_V1
+	       : gid_is_ipv4(&route->dgid) ? SL_ROCE_V2_IPV4
+					   : SL_ROCE_V2_IPV6;
+}
+
 void datagram_receive(struct qp *qp, const struct packet *packet)
 {
+	const struct route *route = packet->route;
+	bool has_grh = !(route->flags & ROUTE_NO_GRH);
 	uint8_t grh[GRH_SIZE];
 
 	if (!admit(qp, packet))
@@ -38,7 +56,7 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 
 	network_build_grh(grh, packet->route, transport_size(packet));
 	enum ibv_wc_status status =
-		fill_recv(qp, 0, grh, GRH_SIZE, COPY_PLAIN)
+		fill_recv(qp, 0, grh, has_grh ? GRH_SIZE : 0, COPY_PLAIN)
 			?: fill_recv(qp, GRH_SIZE, packet->payload, packet->length, COPY_ORDERED);
 	if (unlikely(status)) {
 		fail_recv(qp, status);
@@ -50,13 +68,17 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 		.wc.opcode = IBV_WC_RECV,
 		.wc.byte_len = GRH_SIZE + packet->length,
 		.wc.src_qp = packet->src_qp,
-		.wc.wc_flags = IBV_WC_GRH,
-		.wc.sl = gid_is_ipv4(&packet->route->dgid) ? SL_ROCE_V2_IPV4 : SL_ROCE_V2_IPV6,
+		.wc.wc_flags = has_grh ? IBV_WC_GRH : 0,
+		.wc.slid = route->flags & ROUTE_INFINIBAND ? device_lid(route->device) : 0,
+		.wc.sl = service_level(route),
+		.vlan_tag = route_vlan_tag(route),
 	};
 	if (packet_traits(packet) & HAS_IMM) {
 		cqe.wc.wc_flags |= IBV_WC_WITH_IMM;
 		cqe.wc.imm_data = htobe32(packet->imm);
 	}
+	qp->resp.bytes += packet->length;
+	qp->resp.msn++;
 	complete_recv(qp, &cqe, packet->solicited);
 }
 

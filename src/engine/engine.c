@@ -8,6 +8,7 @@
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/responder.h"
+#include "engine/steering.h"
 #include "engine/transitions.h"
 #include "engine/window.h"
 
@@ -22,8 +23,8 @@ static bool from_peer(const struct qp *qp, const struct packet *packet)
 
 	if (!route)
 		return qp->route.link == LINK_LOCAL && packet->src_qp == qp->dest_qp;
-	return route->link == qp->route.link && gid_equal(&route->sgid, &qp->route.dgid) &&
-	       gid_equal(&route->dgid, &qp->route.sgid);
+	return route->link == qp->route.link && !((route->flags ^ qp->route.flags) & ROUTE_V1) &&
+	       gid_equal(&route->sgid, &qp->route.dgid) && gid_equal(&route->dgid, &qp->route.sgid);
 }
 
 static bool admit(struct engine *engine, const struct qp *qp, const struct packet *packet)
@@ -36,17 +37,19 @@ static bool admit(struct engine *engine, const struct qp *qp, const struct packe
 	if (unlikely(!qp_receives(qp)))
 		return drop(engine->counters, COUNT_FOREIGN, "QP %#x: dropped %s: the QP is in %s",
 			    qp_number(qp), name, qp_state_name(qp->state));
-	if (unlikely((packet->opcode & SERVICE_MASK) != qp->service) &&
+	if (unlikely((packet->opcode & SERVICE_MASK) != qp->service ||
+		     qp->service == SERVICE_RAW) &&
 	    (packet->opcode != OPCODE_CNP || qp->service != SERVICE_RC))
 		return drop(engine->counters, COUNT_FOREIGN,
 			    "QP %#x: dropped %s: the QP is of another type", qp_number(qp), name);
 	if (qp->service != SERVICE_UD && unlikely(!from_peer(qp, packet)))
 		return drop(engine->counters, COUNT_FOREIGN,
-			    "QP %#x: dropped %s from %s: it is connected to QP %#x at %s",
+			    "QP %#x: dropped %s from %s: it is connected to QP %#x at %s%s",
 			    qp_number(qp), name,
 			    packet->route ? gid_text(&packet->route->sgid)
 					  : "another QP of this host",
-			    qp->dest_qp, gid_text(&qp->route.dgid));
+			    qp->dest_qp, gid_text(&qp->route.dgid),
+			    qp->route.flags & ROUTE_V1 ? ", with a GRH" : "");
 	return true;
 }
 
@@ -75,9 +78,7 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	struct engine *engine = container_of(sink, struct engine, sink);
 	struct qp *qp = find_qp(engine, packet->dest_qp);
 
-	count(engine->counters, COUNT_RCV_PACKETS);
-	count_by(engine->counters, COUNT_RCV_BYTES,
-		 opcodes[packet->opcode].header_size + packet->length);
+	engine_count_received(engine, packet);
 	if (unlikely(!pkey_matches(packet->pkey)))
 		return drop(engine->counters, COUNT_BAD_PKEY, "dropped %s: its P_Key is %#x",
 			    packet_name(packet), packet->pkey);
@@ -119,9 +120,15 @@ static void take_room(struct link_sink *sink, struct list *waiters)
 		;
 }
 
+static void take_frame(struct link_sink *sink, const struct packet *packet)
+{
+	steering_receive(container_of(sink, struct engine, sink), packet);
+}
+
 void engine_init(struct engine *engine, uint32_t slot, struct counters *counters)
 {
-	engine->sink = (struct link_sink){ take_packet, take_delivery, take_room };
+	engine->sink = (struct link_sink){ take_packet, take_delivery, take_room, take_frame };
+	list_init(&engine->rules);
 	engine->slot = slot;
 	engine->counters = counters;
 	list_init(&engine->ready);

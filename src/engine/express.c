@@ -66,6 +66,7 @@ bool express_send(struct qp *qp)
 		return false;
 
 	engine_count_sent(qp->engine, &packet);
+	req->bytes += wqe->length;
 	wqe->first_psn = req->psn++;
 	wqe->end_psn = req->sent_psn = req->psn;
 	req->started = ++req->next;

@@ -128,8 +128,10 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	}
 
 	store_attributes(&qp->attr, attr, mask);
-	if (qp->service == SERVICE_UD)
+	if (qp->service == SERVICE_UD || qp->service == SERVICE_RAW)
 		qp->attr.path_mtu = port_mtu;
+	if (qp->service == SERVICE_RAW)
+		qp->link = qp->engine->links[LINK_FRAMES];
 	qp->mtu_shift = MTU_SHIFT(qp->attr.path_mtu);
 	if (mask & IBV_QP_AV) {
 		qp->route = *route;

@@ -125,6 +125,7 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	}
 	engine_commit(qp->engine, qp->link, &packet);
 
+	resp->bytes_read += length;
 	reply->begun = true;
 	reply->va += length;
 	reply->length -= length;

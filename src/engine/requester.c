@@ -6,8 +6,8 @@
 #include "engine/completer.h"
 #include "engine/scatter.h"
 #include "engine/window.h"
-
-#define QKEY_FROM_QP 0x80000000U
+#include "wire/bytes.h"
+#include "wire/offload.h"
 
 enum step {
 	STEP_SENT,
@@ -96,6 +96,8 @@ static void sent(struct qp *qp, const struct send_wqe *wqe, const struct packet 
 
 	if (unlikely(req->pacer.kbps))
 		pacer_charge(qp, packet->length + opcodes[packet->opcode].header_size);
+	req->bytes += packet->length;
+	req->retransmissions += !first_try;
 	req->psn += packets;
 	if (before(req->sent_psn, req->psn))
 		req->sent_psn = req->psn;
@@ -225,6 +227,53 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 	return STEP_SENT;
 }
 
+static enum ibv_wc_status fill_frame(const struct qp *qp, const struct send_wqe *wqe,
+				     const struct packet *packet, struct room room)
+{
+	uint32_t header_size = packet->length - wqe->length;
+	uint8_t *frame = room.payload;
+
+	if (packet->length < ETHERNET_SIZE || wqe->length > MAX_TSO)
+		return refuse(IBV_WC_LOC_LEN_ERR, "QP %#x: a frame cannot have %u bytes",
+			      qp_number(qp), packet->length);
+	if (header_size)
+		memcpy(frame, wqe->tso.header, header_size);
+	room.payload += header_size;
+	if (!fill(qp, wqe, 0, wqe->length, &room))
+		return IBV_WC_LOC_PROT_ERR;
+	if (packet->mss && offload_header_size(frame, packet->length) != header_size)
+		return refuse(IBV_WC_LOC_QP_OP_ERR,
+			      "QP %#x: the TSO header is not exactly that of a TCP or UDP frame",
+			      qp_number(qp));
+
+	uint32_t longest =
+		packet->mss ? header_size + MIN(packet->mss, wqe->length) : packet->length;
+	uint32_t allowed = qp->link->segment + (get16(frame + 12) == ETHER_TAG ? VLAN_SIZE : 0);
+
+	return longest <= allowed ? IBV_WC_SUCCESS
+				  : refuse(IBV_WC_LOC_LEN_ERR,
+					   "QP %#x: a frame of %u bytes exceeds the interface's %u",
+					   qp_number(qp), longest, allowed);
+}
+
+static enum step send_frame(struct qp *qp, struct send_wqe *wqe)
+{
+	struct packet packet = qp_packet(qp, OPCODE_RAW, 0);
+	struct room room;
+
+	packet.length = wqe->length + (wqe->op == WQE_TSO ? wqe->tso.header_size : 0);
+	packet.mss = wqe->op == WQE_TSO ? wqe->tso.mss : 0;
+	packet.checksum = wqe->flags & WQE_CHECKSUM;
+	if (!sender_reserve(&qp->req.sender, qp->link, &packet, &room))
+		return STEP_LINK_FULL;
+	wqe->status = fill_frame(qp, wqe, &packet, room);
+	if (unlikely(wqe->status))
+		return STEP_WAIT;
+	engine_commit(qp->engine, qp->link, &packet);
+	sent(qp, wqe, &packet, wqe->end_psn - wqe->first_psn);
+	return STEP_SENT;
+}
+
 static enum step step(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *req = &qp->req;
@@ -244,6 +293,8 @@ static enum step step(struct qp *qp, struct send_wqe *wqe)
 	}
 	if (unlikely(req->pacer.kbps) && !pacer_allows(qp))
 		return STEP_WAIT;
+	if (unlikely(qp->service == SERVICE_RAW))
+		return send_frame(qp, wqe);
 	return wqe_awaits_response(wqe) ? send_awaited(qp, wqe) : send_data(qp, wqe);
 }
 

@@ -79,7 +79,9 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 	unsigned int traits = packet_traits(packet);
 	struct cqe cqe = { .wc.opcode = opcode,
 			   .wc.byte_len = qp->resp.offset,
-			   .wc.src_qp = qp->dest_qp };
+			   .wc.src_qp = qp->dest_qp,
+			   .wc.slid = qp->route.dlid,
+			   .vlan_tag = route_vlan_tag(packet->route ?: &qp->route) };
 
 	if (traits & HAS_IMM) {
 		cqe.wc.wc_flags = IBV_WC_WITH_IMM;
@@ -270,6 +272,7 @@ static void accept_request(struct qp *qp, const struct packet *packet)
 	resp->psn = (packet->psn +
 		     qp_packets(qp, traits & IS_READ ? packet->dma_length : packet->length)) &
 		    PSN_MASK;
+	resp->bytes += packet->length;
 	resp->message = traits & (IS_SEND | IS_WRITE);
 	if (traits & IS_LAST) {
 		end_message(resp);

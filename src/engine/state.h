@@ -51,6 +51,7 @@ struct requester {
 	bool excused;	    /* has had the free timeout of a lossless link */
 	bool draining;
 	bool in_flight; /* counted in engine.senders_in_flight */
+	uint64_t bytes, bytes_read, retransmissions, rnr_waits; /* for `urnic stat` */
 	struct timer timer;
 	struct window window;
 	struct pacer pacer;
@@ -106,6 +107,7 @@ struct responder {
 	struct recv_wqe *recv; /* taken, not yet completed */
 
 	uint8_t first_reply, reply_count, next_saved;
+	uint64_t bytes, bytes_read; /* for `urnic stat` */
 	nanos received_at, notified_at;
 	struct timer ack_timer;
 };
@@ -117,6 +119,7 @@ struct qp {
 	uint8_t state;	 /* enum ibv_qp_state; read without the lock only as a hint */
 	uint8_t epoch;
 	uint8_t mtu_shift;
+	bool strips_vlan;
 	uint32_t dest_qp;
 	struct link *link; /* of a connected QP */
 	struct cq *send_cq, *recv_cq;
@@ -146,6 +149,8 @@ struct engine {
 	uint32_t senders_in_flight;
 	uint32_t one_sided; /* counts the requests executed without a completion */
 	uint32_t slot;
+	uint16_t lid;		 /* 0 on Ethernet */
+	struct list rules;	 /* of struct steering_rule */
 	struct list attachments; /* of struct attachment */
 	struct qp *qps[QPS_PER_LANE];
 };
@@ -220,6 +225,13 @@ static inline bool sender_reserve(struct sender *sender, struct link *link,
 		return true;
 	list_move(room->waiters, &sender->node);
 	return false;
+}
+
+static inline void engine_count_received(struct engine *engine, const struct packet *packet)
+{
+	count(engine->counters, COUNT_RCV_PACKETS);
+	count_by(engine->counters, COUNT_RCV_BYTES,
+		 opcodes[packet->opcode].header_size + packet->length);
 }
 
 static inline void engine_count_sent(struct engine *engine, const struct packet *packet)

@@ -90,6 +90,9 @@ static const char *attribute_name(unsigned int mask)
 
 static unsigned int attributes_of(const struct qp *qp)
 {
+	if (qp->service == SERVICE_RAW)
+		return IBV_QP_PORT | IBV_QP_CUR_STATE | IBV_QP_RATE_LIMIT |
+		       IBV_QP_EN_SQD_ASYNC_NOTIFY;
 	if (qp->service == SERVICE_UD)
 		return ~(unsigned int)CONNECTED_ONLY;
 	return ~(unsigned int)(DATAGRAM_ONLY | (qp->service == SERVICE_UC ? RELIABLE_ONLY : 0));

@@ -44,14 +44,20 @@ static bool has_flags(const char *name, int flags)
 	return ask_interface(name, SIOCGIFFLAGS, &answer) && (answer.ifr_flags & flags) == flags;
 }
 
-static uint8_t largest_mtu(const char *name)
+uint32_t interface_mtu(const char *name)
 {
 	struct ifreq answer;
+
+	return ask_interface(name, SIOCGIFMTU, &answer) ? (uint32_t)answer.ifr_mtu : 0;
+}
+
+static uint8_t largest_mtu(const char *name)
+{
+	uint32_t room = interface_mtu(name);
 	uint8_t mtu = IBV_MTU_4096;
 
-	if (ask_interface(name, SIOCGIFMTU, &answer))
-		while (mtu > IBV_MTU_256 && (128 << mtu) + ROCE_OVERHEAD > answer.ifr_mtu)
-			mtu--;
+	while (room && mtu > IBV_MTU_256 && (128U << mtu) + ROCE_OVERHEAD > room)
+		mtu--;
 	return mtu;
 }
 
@@ -66,6 +72,7 @@ static bool read_address(const struct ifaddrs *address, struct gid_entry *entry)
 	memcpy(entry->ifname, address->ifa_name,
 	       MIN(strcspn(address->ifa_name, ":"), IF_NAMESIZE - 1));
 	entry->ifindex = if_nametoindex(entry->ifname);
+	entry->type = IBV_GID_TYPE_ROCE_V2;
 	return entry->ifindex;
 }
 
@@ -130,10 +137,25 @@ static void list_addresses(const struct settings *settings, struct listing *list
 	       listing->ranks[listing->count - 1] >= RANK_LOOPBACK)
 		listing->count--;
 	if (!listing->count && !settings->netdev_count)
-		insert_ranked(
-			listing,
-			&(struct gid_entry){ gid_from_ipv4((uint8_t[]){ 127, 0, 0, 1 }), 1, "lo" },
-			0);
+		insert_ranked(listing,
+			      &(struct gid_entry){ gid_from_ipv4((uint8_t[]){ 127, 0, 0, 1 }), 1,
+						   IBV_GID_TYPE_ROCE_V2, "lo" },
+			      0);
+	/* RoCE v1 comes after, so that each v2 GID has the same index as without it. */
+	if (settings->raw)
+		listing->count = MIN(listing->count, MAX_GIDS / 2);
+	for (uint32_t i = 0, count = settings->raw ? listing->count : 0; i < count; i++) {
+		listing->entries[listing->count] = listing->entries[i];
+		listing->entries[listing->count++].type = IBV_GID_TYPE_ROCE_V1;
+	}
+}
+
+static bool may_send_frames(void)
+{
+	int fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+
+	fd_close(fd);
+	return fd >= 0 || errno == EMFILE;
 }
 
 bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE])
@@ -159,6 +181,15 @@ bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE
 				problem, PROBLEM_SIZE,
 				"interface %s has no IP address; give it one with `ip address add`",
 				name);
+		else if (settings->raw && !interface_mac(name, (uint8_t[MAC_SIZE]){ 0 }))
+			snprintf(
+				problem, PROBLEM_SIZE,
+				"--raw needs an Ethernet interface, and %s is none; a veth pair will do",
+				name);
+		else if (settings->raw && !may_send_frames())
+			snprintf(
+				problem, PROBLEM_SIZE,
+				"--raw needs CAP_NET_RAW; run inside `unshare -Urn` with a veth pair, in a default Docker container, or as root");
 		else
 			continue;
 		return false;
@@ -189,7 +220,7 @@ static uint64_t make_guid(const char *ifname)
 
 static bool same_entry(const struct gid_entry *a, const struct gid_entry *b)
 {
-	return a->ifindex == b->ifindex && gid_equal(&a->gid, &b->gid);
+	return a->ifindex == b->ifindex && a->type == b->type && gid_equal(&a->gid, &b->gid);
 }
 
 static void merge_gids(struct view *view, struct listing *listing)
@@ -218,8 +249,18 @@ void interfaces_survey(const struct settings *settings, struct view *view)
 {
 	struct listing listing;
 
-	list_addresses(settings, &listing);
-	merge_gids(view, &listing);
+	if (settings->infiniband) {
+		view->guid = make_guid("");
+		view->gids[0] =
+			(struct gid_entry){ infiniband_gid(view->guid), 1, IBV_GID_TYPE_IB };
+	} else {
+		list_addresses(settings, &listing);
+		merge_gids(view, &listing);
+	}
+	view->infiniband = settings->infiniband;
+	view->raw = settings->raw;
+	view->devices = (uint8_t)settings->devices;
+	view->vlan = settings->vlan;
 	memcpy(view->name, settings->name, sizeof(view->name));
 	view->guid = view->guid ?: make_guid(view->gids[0].ifname);
 	view->networked = settings->netdev_count > 0;
@@ -261,12 +302,14 @@ void view_get(struct view *view, bool refresh)
 	lock_release(&own_view_lock);
 }
 
-bool view_get_gid(unsigned int index, struct gid_entry *entry)
+bool view_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry)
 {
 	if (index >= MAX_GIDS)
 		return false;
 	lock_take(&own_view_lock);
 	*entry = own_view.gids[index];
+	if (own_view.infiniband && !index)
+		entry->gid = infiniband_gid(device_guid(own_view.guid, device));
 	lock_release(&own_view_lock);
 	return true;
 }

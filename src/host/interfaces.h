@@ -12,11 +12,14 @@ void interfaces_survey(const struct settings *settings, struct view *view);
 
 /* Copies this process's view; `refresh` asks the kernel first. The settings must be valid. */
 void view_get(struct view *view, bool refresh);
-bool view_get_gid(unsigned int index, struct gid_entry *entry);
+bool view_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry);
 
 /* Around a fork, so that the child does not find the view locked. */
 void view_freeze(void);
 void view_thaw(void);
+
+/* 0 if there is no such interface. */
+uint32_t interface_mtu(const char *name);
 
 /* Returns false if the interface has no Ethernet address. */
 bool interface_mac(const char *name, uint8_t mac[6]);

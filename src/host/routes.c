@@ -4,6 +4,10 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "host/interfaces.h"
+
+#define NEIGHBOUR_WAIT (1500 * MILLISECOND)
+#define DISCARD_PORT 9
 
 #define USABLE_NEIGHBOUR \
 	(NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_PROBE | NUD_STALE | NUD_DELAY)
@@ -119,7 +123,7 @@ uint32_t route_default_interface(void)
 	return route_lookup(&far, 0, &route) ? 0 : route.ifindex;
 }
 
-bool neighbour_lookup(const struct in6_addr *address, uint32_t ifindex, uint8_t mac[6])
+static bool neighbour_lookup(const struct in6_addr *address, uint32_t ifindex, uint8_t mac[6])
 {
 	union netlink_message message;
 
@@ -136,6 +140,41 @@ bool neighbour_lookup(const struct in6_addr *address, uint32_t ifindex, uint8_t 
 	return true;
 }
 
+/* Only a packet makes the kernel ask, unless one has CAP_NET_ADMIN. */
+static void provoke_lookup(const struct in6_addr *address, uint32_t ifindex)
+{
+	union socket_address to;
+	socklen_t size = gid_to_socket(address, DISCARD_PORT, ifindex, &to);
+	int fd = socket(to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	sys_set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)ifindex);
+	sys_sendmsg(fd, &(struct msghdr){ .msg_name = &to, .msg_namelen = size }, 0);
+	fd_close(fd);
+}
+
+int neighbour_resolve(const struct in6_addr *destination, uint32_t ifindex, uint8_t mac[MAC_SIZE])
+{
+	struct host_route way;
+	int err = route_lookup(destination, ifindex, &way);
+
+	if (err)
+		return refuse(err, "address refused: there is no route to %s",
+			      gid_text(destination));
+	for (nanos began = sys_now(), nap = 0; !neighbour_lookup(&way.next_hop, ifindex, mac);
+	     sys_sleep(nap)) {
+		if (sys_now() - began > NEIGHBOUR_WAIT) {
+			complain(
+				"%s does not answer for its MAC address; if it is only on the VLAN, add it with `ip neigh add`",
+				gid_text(&way.next_hop));
+			return EHOSTUNREACH;
+		}
+		if (!nap)
+			provoke_lookup(&way.next_hop, ifindex);
+		nap = MIN(2 * nap + 100 * MICROSECOND, 50 * MILLISECOND);
+	}
+	return 0;
+}
+
 bool route_is_local(const struct view *view, const struct in6_addr *gid, uint32_t ifindex)
 {
 	struct host_route route;
@@ -143,6 +182,34 @@ bool route_is_local(const struct view *view, const struct in6_addr *gid, uint32_
 	if (gid_is_loopback(gid) || view_find_gid(view, gid) >= 0)
 		return true;
 	return !route_lookup(gid, IN6_IS_ADDR_LINKLOCAL(gid) ? ifindex : 0, &route) && route.local;
+}
+
+static int resolve_infiniband(const struct view *view, struct route *route)
+{
+	bool to_group = route->dlid >= MULTICAST_LID && route->dlid != PERMISSIVE_LID;
+
+	route->flags |= ROUTE_INFINIBAND;
+	route->link = to_group ? LINK_MULTICAST : LINK_LOCAL;
+	if (to_group != (!(route->flags & ROUTE_NO_GRH) && gid_is_multicast(&route->dgid)))
+		return refuse(
+			EINVAL,
+			"address refused: a group needs both a multicast LID and a multicast GID; dlid is %#x",
+			route->dlid);
+	if (route->flags & ROUTE_NO_GRH)
+		route->dgid = infiniband_gid(
+			device_guid(device_guid(view->guid, view->device), route->dlid - 1U));
+	return 0;
+}
+
+static int resolve_ethernet(const struct gid_entry *source, struct route *route)
+{
+	uint8_t own[MAC_SIZE];
+	int err = neighbour_resolve(&route->dgid, route->ifindex, route->peer_mac);
+	bool loops_back = !err && interface_mac(source->ifname, own) &&
+			  !memcmp(own, route->peer_mac, MAC_SIZE);
+
+	route->link = loops_back ? LINK_LOCAL : LINK_ETHERNET;
+	return err;
 }
 
 int route_resolve(const struct view *view, unsigned int gid_index, struct route *route)
@@ -156,6 +223,17 @@ int route_resolve(const struct view *view, unsigned int gid_index, struct route 
 
 	route->sgid = source->gid;
 	route->ifindex = view->networked ? source->ifindex : 0;
+	route->device = view->device;
+	if (source->type != IBV_GID_TYPE_ROCE_V2)
+		route->flags |= ROUTE_V1;
+	if (view->infiniband)
+		return resolve_infiniband(view, route);
+	route->dlid = 0;
+	route->hop_limit = route->hop_limit ?: DEFAULT_HOP_LIMIT;
+	if (view->vlan >= 0) {
+		route->flags |= ROUTE_TAGGED;
+		route->vlan = (uint16_t)view->vlan;
+	}
 	if (gid_is_wildcard(&route->dgid))
 		return refuse(EINVAL, "address refused: its dgid is empty");
 	if (gid_is_multicast(&route->dgid)) {
@@ -186,6 +264,8 @@ int route_resolve(const struct view *view, unsigned int gid_index, struct route 
 			gid_text(&route->dgid));
 		return ENETUNREACH;
 	}
+	if (view->raw)
+		return resolve_ethernet(source, route);
 	route->link = LINK_UDP;
 	return 0;
 }

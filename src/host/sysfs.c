@@ -8,16 +8,18 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/identity.h"
 #include "base/sys.h"
-#include "host/identity.h"
 
+#define INFINIBAND_MAJOR 231
 #define PATH_SIZE 256
-#define PARENT "devices/virtual/urnic/function0"
+#define PARENT "devices/virtual/urnic/function%u"
 
 /* Writes below one directory, and remembers the first error. */
 struct writer {
 	int root_fd;
 	int err;
+	uint32_t device;
 	char directory[PATH_SIZE];
 };
 
@@ -87,30 +89,31 @@ static void put_groups(struct writer *writer, const char *name, const uint8_t *b
 static void add_to_class(struct writer *writer, const char *class, const char *name)
 {
 	enter(writer, "sys/class/%s", class);
-	put_link(writer, name, formatted(PATH_SIZE, "../../" PARENT "/%s/%s", class, name));
-	enter(writer, "sys/" PARENT "/%s/%s", class, name);
+	put_link(writer, name,
+		 formatted(PATH_SIZE, "../../" PARENT "/%s/%s", writer->device, class, name));
+	enter(writer, "sys/" PARENT "/%s/%s", writer->device, class, name);
 	put_link(writer, "device", "../..");
 	put_link(writer, "subsystem", formatted(PATH_SIZE, "../../../../../../class/%s", class));
 }
 
 static void enter_port(struct writer *writer, const struct view *view)
 {
-	enter(writer, "sys/" PARENT "/infiniband/%s0/ports/1", view->name);
+	enter(writer, "sys/" PARENT "/infiniband/%s%u/ports/1", writer->device, view->name,
+	      writer->device);
 }
 
 static void put_port(struct writer *writer, const struct view *view)
 {
 	enter_port(writer, view);
-	put(writer, "cap_mask", "0x%08x", PORT_CAPABILITIES);
-	put_text(writer, "lid", "0x0");
+	put(writer, "cap_mask", "0x%08x",
+	    view->infiniband ? INFINIBAND_CAPABILITIES : PORT_CAPABILITIES);
+	put(writer, "lid", "0x%x", view->infiniband ? device_lid(writer->device) : 0);
 	put_text(writer, "lid_mask_count", "0");
-	put_text(writer, "link_layer", "Ethernet");
-	put_text(writer, "phys_state", view->active ? "5: LinkUp" : "3: Disabled");
+	put_text(writer, "link_layer", view->infiniband ? "InfiniBand" : "Ethernet");
 	put_text(writer, "pkeys/0", "0xffff");
 	put_text(writer, "rate", PORT_RATE_TEXT);
-	put_text(writer, "sm_lid", "0x0");
+	put(writer, "sm_lid", "0x%x", view->infiniband ? SM_LID : 0);
 	put_text(writer, "sm_sl", "0");
-	put_text(writer, "state", view->active ? "4: ACTIVE" : "1: DOWN");
 	for (int i = 0; i < MAX_GIDS; i++) {
 		const struct gid_entry *entry = &view->gids[i];
 
@@ -118,8 +121,10 @@ static void put_port(struct writer *writer, const struct view *view)
 			   sizeof(entry->gid));
 		if (!entry->ifindex)
 			continue;
-		put_text(writer, formatted(32, "gid_attrs/types/%d", i), "RoCE v2");
-		put_text(writer, formatted(32, "gid_attrs/ndevs/%d", i), entry->ifname);
+		put_text(writer, formatted(32, "gid_attrs/types/%d", i),
+			 entry->type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+		if (!view->infiniband)
+			put_text(writer, formatted(32, "gid_attrs/ndevs/%d", i), entry->ifname);
 	}
 }
 
@@ -132,16 +137,16 @@ static void put_device(struct writer *writer, const struct view *view, const cha
 	put_text(writer, "fw_ver", FIRMWARE_VERSION);
 	put_text(writer, "hca_type", "urnic");
 	put_text(writer, "hw_rev", "0");
-	put_text(writer, "node_desc", "urnic");
+	put_text(writer, "node_desc", NODE_DESCRIPTION_TEXT);
 	put_groups(writer, "node_guid", (const uint8_t *)&guid, sizeof(guid));
 	put_groups(writer, "sys_image_guid", (const uint8_t *)&guid, sizeof(guid));
 	put_text(writer, "node_type", "1: CA");
 	put(writer, "uevent", "NAME=%s", name);
 	put_port(writer, view);
 
-	enter(writer, "sys/" PARENT);
+	enter(writer, "sys/" PARENT, writer->device);
 	put_text(writer, "numa_node", "-1");
-	if (view->gids[0].ifindex)
+	if (view->gids[0].ifname[0])
 		put_link(writer, formatted(32, "net/%s", view->gids[0].ifname),
 			 formatted(64, "/sys/class/net/%s", view->gids[0].ifname));
 }
@@ -157,40 +162,51 @@ static void put_node(struct writer *writer, const char *name, int major, int min
 	put_link(writer, name, "/dev/null");
 }
 
+static void put_function(struct writer *writer, const struct view *view)
+{
+	const char *name = formatted(64, "%s%u", view->name, writer->device);
+	const char *verbs = formatted(16, "uverbs%u", writer->device),
+		   *mad = formatted(16, "umad%u", writer->device);
+
+	put_device(writer, view, name);
+	add_to_class(writer, "infiniband_verbs", verbs);
+	put_text(writer, "ibdev", name);
+	put_node(writer, verbs, INFINIBAND_MAJOR, 192 + (int)writer->device, 1);
+	add_to_class(writer, "infiniband_mad", mad);
+	put_text(writer, "ibdev", name);
+	put_text(writer, "port", "1");
+	put_node(writer, mad, INFINIBAND_MAJOR, (int)writer->device, 5);
+}
+
 int sysfs_build(int root_fd, const struct view *view)
 {
 	struct writer writer = { .root_fd = root_fd };
-	const char *name = formatted(64, "%s0", view->name);
+	struct view selected = *view;
 
-	put_device(&writer, view, name);
-
-	add_to_class(&writer, "infiniband_verbs", "uverbs0");
-	put_text(&writer, "ibdev", name);
-	put_node(&writer, "uverbs0", 231, 192, 1);
+	for (; writer.device < view->devices; writer.device++) {
+		view_select(&selected, writer.device);
+		put_function(&writer, &selected);
+	}
+	writer.device = 0;
 	enter(&writer, "sys/class/infiniband_verbs");
 	put_text(&writer, "abi_version", "6");
-
+	enter(&writer, "sys/class/infiniband_mad");
+	put_text(&writer, "abi_version", "5");
 	add_to_class(&writer, "misc", "rdma_cm");
 	put_node(&writer, "rdma_cm", RDMA_CM_MAJOR, RDMA_CM_MINOR, 4);
 	return writer.err;
 }
 
-int sysfs_write_counters(int root_fd, const struct view *view, const struct counters *counters)
+int sysfs_write_port(int root_fd, const struct view *view, uint32_t device, bool active,
+		     const struct counters *counters)
 {
-	static const char *const paths[COUNTERS] = {
-#define X(name, path) path,
-		FOR_EACH_COUNTER(X)
-#undef X
-	};
-	struct writer writer = { .root_fd = root_fd };
+	struct writer writer = { .root_fd = root_fd, .device = device };
 
 	enter_port(&writer, view);
-	for (int i = 0; i < COUNTERS; i++) {
-		/* InfiniBand counts data in words of 4 bytes. */
-		bool in_words = i == COUNT_XMIT_BYTES || i == COUNT_RCV_BYTES;
-
-		put(&writer, paths[i], "%" PRIu64, counters->value[i] / (in_words ? 4 : 1));
-	}
+	put_text(&writer, "phys_state", active ? "5: LinkUp" : "3: Disabled");
+	put_text(&writer, "state", active ? "4: ACTIVE" : "1: DOWN");
+	for (int i = 0; i < COUNTERS; i++)
+		put(&writer, counter_path(i), "%" PRIu64, counter_shown(counters, i));
 	return writer.err;
 }
 

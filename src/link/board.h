@@ -27,6 +27,9 @@ struct board_slot {
 	uint32_t attention;  /* enum attention */
 	uint32_t cpu;	     /* where the lane's program last waited, plus 1 */
 
+	uint16_t lid; /* 0 on Ethernet; written by the agent, as is the device */
+	uint8_t device;
+
 	/* Set by peers whose rings the lane is not watching, and cleared by the lane. */
 	uint32_t called OWN_LINE;
 	uint32_t kicked;
@@ -44,6 +47,7 @@ struct board_group {
 
 struct board {
 	struct board_slot slots[MAX_SLOTS];
+	uint32_t down;	      /* a bit for each device whose port `urnic fault` has taken down */
 	uint32_t group_count; /* no entry past this was ever used */
 	struct board_group groups[MAX_GROUPS];
 };

@@ -11,9 +11,6 @@
 
 #define MAX_BATCH_PACKETS 64
 #define MAX_BATCH_BYTES (65535 - MAX_NETWORK_SIZE - 14)
-#define MIN_WINDOW_BYTES (32 * 1024)
-#define MAX_WINDOW_BYTES (2 * 1024 * 1024)
-#define DEFAULT_HOP_LIMIT 64
 #define FULL_SOCKET_WAIT (2 * MILLISECOND)
 
 static void *add_control(struct msghdr *message, int level, int type, size_t size)
@@ -199,10 +196,8 @@ static void commit(struct link *link, const struct packet *packet)
 void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *counters,
 	      uint32_t capacity)
 {
-	/* The kernel charges a socket up to twice a packet's size. */
-	udp->link =
-		(struct link){ reserve, commit,
-			       .window = CLAMP(capacity / 2, MIN_WINDOW_BYTES, MAX_WINDOW_BYTES) };
+
+	udp->link = (struct link){ reserve, commit, .window = network_window(capacity) };
 	udp->sink = sink;
 	udp->counters = counters;
 	for (int i = 0; i < 2 * UDP_FLOWS; i++)

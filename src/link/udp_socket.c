@@ -131,16 +131,27 @@ int udp_socket_group(const struct in6_addr *group, uint32_t ifindex)
 	return fd;
 }
 
-int udp_socket_sender(bool ipv4, uint16_t *port)
+int udp_socket_deafen(int fd, bool deaf)
 {
 	struct sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
 	struct sock_fprog filter = { 1, &drop_all };
+
+	/* Or a card would merge the frames before the packet socket saw them. */
+	sys_set_option(fd, SOL_UDP, UDP_GRO, !deaf);
+	if (deaf)
+		return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
+	sys_set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0);
+	return 0;
+}
+
+int udp_socket_sender(bool ipv4, uint16_t *port)
+{
 	int family = ipv4 ? AF_INET : AF_INET6;
 	int fd = open_socket(family);
 
 	if (fd < 0)
 		return -1;
-	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
+	udp_socket_deafen(fd, true);
 	sys_set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_SIZE);
 	/* The ICRC covers IPv4's id. Unconnected and with DF set, the socket numbers each batch
 	 * from 0. */

@@ -19,6 +19,9 @@ int udp_socket_steer(int fd, const uint16_t *slots, uint32_t count);
 /* Receives one multicast group's packets from one interface. */
 int udp_socket_group(const struct in6_addr *group, uint32_t ifindex);
 
+/* A deaf socket holds its port or its group, while a packet socket takes the frames. */
+int udp_socket_deafen(int fd, bool deaf);
+
 /* Sends, and receives nothing. */
 int udp_socket_sender(bool ipv4, uint16_t *port);
 

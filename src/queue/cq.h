@@ -7,6 +7,7 @@ struct cqe {
 	struct ibv_wc wc;
 	uint32_t *retired; /* polling this entry sets *retired to `position`; may be NULL */
 	uint32_t position;
+	uint16_t vlan_tag;
 	nanos timestamp;
 };
 

@@ -20,6 +20,8 @@ enum wqe_op {
 	WQE_BIND,
 	WQE_INVALIDATE,
 	WQE_REGISTER,
+	/* Only for a raw packet QP. */
+	WQE_TSO,
 
 	WQE_OPS,
 };
@@ -29,6 +31,7 @@ enum wqe_flag {
 	WQE_SIGNALLED = IBV_SEND_SIGNALED,
 	WQE_SOLICITED = IBV_SEND_SOLICITED,
 	WQE_INLINE = IBV_SEND_INLINE, /* the bytes themselves take the place of `sge` */
+	WQE_CHECKSUM = IBV_SEND_IP_CSUM,
 	WQE_MASKED = 1 << 7,
 };
 
@@ -57,6 +60,12 @@ struct wqe_datagram {
 	uint32_t qpn, qkey;
 };
 
+/* The header is a copy, at the end of the entry. */
+struct wqe_tso {
+	const uint8_t *header;
+	uint16_t header_size, mss;
+};
+
 struct send_wqe {
 	uint64_t wr_id;
 	uint8_t op;    /* enum wqe_op */
@@ -70,6 +79,7 @@ struct send_wqe {
 		struct wqe_remote remote;
 		struct wqe_bind bind;
 		struct wqe_datagram datagram;
+		struct wqe_tso tso;
 	};
 	struct ibv_sge sge[];
 };
@@ -93,5 +103,5 @@ static inline bool wqe_is_atomic(const struct send_wqe *wqe)
 
 static inline bool wqe_is_local(const struct send_wqe *wqe)
 {
-	return wqe->op >= WQE_BIND;
+	return wqe->op >= WQE_BIND && wqe->op <= WQE_REGISTER;
 }

@@ -1,13 +1,17 @@
 /* The hooks on descriptors. */
 #include <linux/netlink.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include "base/identity.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "client/session.h"
 #include "devfs/rdma_cm.h"
-#include "host/identity.h"
+#include "devfs/umad.h"
 #include "shim/next.h"
 
 /* What programs built against older glibc call. */
@@ -24,8 +28,22 @@ EXPORT int socket(int domain, int type, int protocol)
 
 EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 {
+	if (unlikely(umad_owns(fd)))
+		return umad_write(fd, buffer, size);
 	return unlikely(rdma_cm_owns(fd)) ? rdma_cm_write(fd, buffer, size)
 					  : NEXT(write)(fd, buffer, size);
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+	va_list rest;
+
+	va_start(rest, request);
+	void *argument = va_arg(rest, void *);
+	va_end(rest);
+	if (unlikely(_IOC_TYPE(request) == RDMA_IOCTL_MAGIC) && umad_owns(fd))
+		return umad_ioctl(fd, (unsigned int)request, argument);
+	return NEXT(ioctl)(fd, request, argument);
 }
 
 EXPORT int close(int fd)
@@ -33,6 +51,8 @@ EXPORT int close(int fd)
 	/* A program that closes every descriptor finds ours as it would without us: not open. */
 	if (unlikely(fd_is_private(fd)))
 		return minus_one_with(EBADF);
+	if (unlikely(umad_owns(fd)) && !session_is_borrowed())
+		umad_release(fd);
 	return unlikely(rdma_cm_owns(fd)) && !session_is_borrowed() ? rdma_cm_close(fd)
 								    : NEXT(close)(fd);
 }

@@ -12,6 +12,7 @@
 
 #include "client/files.h"
 #include "devfs/rdma_cm.h"
+#include "devfs/umad.h"
 #include "host/sysfs.h"
 #include "shim/next.h"
 
@@ -29,9 +30,16 @@ int __fxstatat64(int version, int dir, const char *path, struct stat64 *result, 
 ssize_t __readlink_chk(const char *path, char *buffer, size_t size, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
-static bool is_rdma_cm(const char *path)
+static bool is_node(const char *path)
 {
-	return unlikely(sysfs_covers(path)) && !strcmp(path, RDMA_CM_PATH);
+	return unlikely(sysfs_covers(path)) &&
+	       (!strcmp(path, RDMA_CM_PATH) || umad_device_of(path) >= 0);
+}
+
+static int open_node(const char *path, int flags)
+{
+	return umad_device_of(path) >= 0 ? umad_open(umad_device_of(path), flags)
+					 : rdma_cm_open(flags);
 }
 
 /* The buffer lasts to the end of the hook. */
@@ -56,19 +64,19 @@ static bool is_rdma_cm(const char *path)
 				      ? va_arg(rest, mode_t)                      \
 				      : 0;                                        \
 		va_end(rest);                                                     \
-		if (is_rdma_cm(path))                                             \
-			return rdma_cm_open(flags);                               \
+		if (is_node(path))                                                \
+			return open_node(path, flags);                            \
 		path = REAL(path);                                                \
 		return NEXT(name)(__VA_ARGS__, mode);                             \
 	}
 
-#define FORTIFIED_OPEN_HOOK(name, parameters, ...)  \
-	EXPORT int name parameters                  \
-	{                                           \
-		if (is_rdma_cm(path))               \
-			return rdma_cm_open(flags); \
-		path = REAL(path);                  \
-		return NEXT(name)(__VA_ARGS__);     \
+#define FORTIFIED_OPEN_HOOK(name, parameters, ...)     \
+	EXPORT int name parameters                     \
+	{                                              \
+		if (is_node(path))                     \
+			return open_node(path, flags); \
+		path = REAL(path);                     \
+		return NEXT(name)(__VA_ARGS__);        \
 	}
 
 #define REALPATH_HOOK(name, parameters, ...)                    \

@@ -6,9 +6,9 @@
 
 #define MAX_SL 15
 #define REPLY_HOP_LIMIT 0xff
-#define NO_VLAN 0xffff
+#define UNTAGGED 0xffff
 
-int ah_resolve(const struct ibv_ah_attr *attr, struct route *route)
+int ah_resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, struct route *route)
 {
 	struct view view;
 
@@ -17,7 +17,8 @@ int ah_resolve(const struct ibv_ah_attr *attr, struct route *route)
 			EINVAL,
 			"address refused: its port_num is %u and its sl %u; they must be 1, and at most 15",
 			attr->port_num, attr->sl);
-	if (!attr->is_global)
+	context_view(context, &view, false);
+	if (!attr->is_global && !view.infiniband)
 		return refuse(
 			EINVAL,
 			"address refused: RoCE needs a GRH; set is_global, and grh.dgid to the peer's GID");
@@ -27,10 +28,12 @@ int ah_resolve(const struct ibv_ah_attr *attr, struct route *route)
 		.flow_label = attr->grh.flow_label & IB_GRH_FLOWLABEL_MASK,
 		.traffic_class = attr->grh.traffic_class,
 		.hop_limit = attr->grh.hop_limit,
-		.sl = attr->sl,
 	};
-	view_get(&view, false);
-	return route_resolve(&view, attr->grh.sgid_index, route);
+	if (!attr->is_global)
+		*route = (struct route){ .flags = ROUTE_NO_GRH };
+	route->sl = attr->sl;
+	route->dlid = attr->dlid;
+	return route_resolve(&view, attr->is_global ? attr->grh.sgid_index : 0, route);
 }
 
 static int destroy_ah(struct object *object)
@@ -45,7 +48,7 @@ static int destroy_ah(struct object *object)
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct route route;
-	int err = ah_resolve(attr, &route);
+	int err = ah_resolve(pd->context, attr, &route);
 	struct ah *ah =
 		err ? null_with(err) : OBJECT_NEW(pd->context, OBJECT_AH, struct ah, destroy_ah);
 
@@ -63,13 +66,14 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 }
 
 /* A datagram may have come to a group, or to an address of this host that the table lacks. */
-static int reply_gid_index(const struct route *received)
+static int reply_gid_index(struct ibv_context *context, const struct route *received)
 {
 	struct view view;
 
-	view_get(&view, false);
+	context_view(context, &view, false);
 	int index = view_find_gid(&view, &received->dgid);
-	return index >= 0 ? index : view_find_family(&view, &received->sgid);
+	return view_retype(&view, index >= 0 ? index : view_find_family(&view, &received->sgid),
+			   route_gid_type(received));
 }
 
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -77,8 +81,8 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, st
 {
 	struct route received;
 
-	(void)context;
 	*attr = (struct ibv_ah_attr){ .dlid = wc->slid,
+				      .sl = wc->slid ? wc->sl : 0,
 				      .src_path_bits = wc->dlid_path_bits,
 				      .port_num = port_num };
 	if (!(wc->wc_flags & IBV_WC_GRH))
@@ -87,7 +91,7 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, st
 		return minus_one_with(refuse(EPROTONOSUPPORT,
 					     "init_ah_from_wc refused: the 40 bytes are no GRH"));
 
-	int index = reply_gid_index(&received);
+	int index = reply_gid_index(context, &received);
 	if (index < 0)
 		return minus_one_with(refuse(ENOENT, "init_ah_from_wc refused: no GID can reach %s",
 					     gid_text(&received.sgid)));
@@ -117,25 +121,17 @@ EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc
 EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
 				       uint8_t mac[ETHERNET_LL_SIZE], uint16_t *vid)
 {
-	struct host_route way;
 	struct gid_entry source;
 	struct route route;
-	int err = ah_resolve(attr, &route);
-
-	(void)context;
+	int err = ah_resolve(context, attr, &route);
 	if (err)
 		return -verb_result(err);
 	if (vid)
-		*vid = NO_VLAN;
+		*vid = route.flags & ROUTE_TAGGED ? route.vlan : UNTAGGED;
 	memset(mac, 0, ETHERNET_LL_SIZE);
-	view_get_gid(attr->grh.sgid_index, &source);
-	if (route.link == LINK_LOCAL)
+	if (route.link != LINK_LOCAL)
+		return -verb_result(neighbour_resolve(&route.dgid, route.ifindex, mac));
+	if (view_get_gid(device_of(context), attr->grh.sgid_index, &source))
 		interface_mac(source.ifname, mac);
-	else if (route_lookup(&route.dgid, route.ifindex, &way) ||
-		 !neighbour_lookup(&way.next_hop, route.ifindex, mac))
-		return -verb_result(
-			refuse(EHOSTUNREACH,
-			       "resolve_eth_l2_from_gid refused: %s is not in the neighbour table",
-			       gid_text(&route.dgid)));
 	return 0;
 }

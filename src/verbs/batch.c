@@ -39,7 +39,7 @@ static struct send_wqe *begin(struct ibv_qp_ex *ex, enum wqe_op op)
 	if (batch->err)
 		return NULL;
 	note(qp, send_begin(qp, batch->count++, op, ex->wr_id, ex->wr_flags, &batch->wqe));
-	batch->needs_data = op < WQE_ATOMIC_WRITE;
+	batch->needs_data = op < WQE_ATOMIC_WRITE || op == WQE_TSO;
 	batch->needs_address = qp->engine.service == SERVICE_UD;
 	return batch->wqe;
 }
@@ -242,10 +242,10 @@ static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn
 
 static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)
 {
-	(void)header;
-	(void)header_size;
-	(void)mss;
-	note(of_ex(ex), deny_send(of_ex(ex), EOPNOTSUPP, "TSO is not supported"));
+	struct send_wqe *wqe = begin(ex, WQE_TSO);
+
+	if (wqe)
+		note(of_ex(ex), send_set_tso(of_ex(ex), wqe, header, header_size, mss));
 }
 
 static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)

@@ -68,6 +68,8 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 		return -1;
 	*result =
 		(struct ibv_async_event){ .element.qp = event->object, .event_type = event->type };
+	if (!event->object && event->type != IBV_EVENT_DEVICE_FATAL)
+		result->element.port_num = 1;
 	return 0;
 }
 

@@ -61,7 +61,8 @@ static int check_create(struct ibv_context *context, const struct ibv_cq_init_at
 {
 	if (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
 		return refuse(EINVAL, "create_cq refused: unknown comp_mask");
-	if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS) ||
+	if (attr->wc_flags &
+		    ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS | IBV_WC_EX_WITH_CVLAN) ||
 	    (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && attr->flags & ~KNOWN_FLAGS))
 		return refuse(EOPNOTSUPP,
 			      "create_cq refused: one of its wc_flags or flags is not supported");

@@ -8,21 +8,25 @@
 #include "verbs/ops.h"
 
 /* libmlx5 and libefa read past the public struct to see whether a device is theirs. */
-static struct {
+static struct device {
 	struct ibv_device ibv;
 	void *zeros[16];
-} device;
+} devices[MAX_DEVICES];
 
-static void describe_device(void)
+static void describe_devices(void)
 {
-	struct ibv_device *ibv = &device.ibv;
+	for (int i = 0; i < settings_get()->devices; i++) {
+		struct ibv_device *ibv = &devices[i].ibv;
 
-	ibv->node_type = IBV_NODE_CA;
-	ibv->transport_type = IBV_TRANSPORT_IB;
-	snprintf(ibv->name, sizeof(ibv->name), "%s0", settings_get()->name);
-	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs0");
-	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs0");
-	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", ibv->name);
+		ibv->node_type = IBV_NODE_CA;
+		ibv->transport_type = IBV_TRANSPORT_IB;
+		snprintf(ibv->name, sizeof(ibv->name), "%s%d", settings_get()->name, i);
+		snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%d", i);
+		snprintf(ibv->dev_path, sizeof(ibv->dev_path),
+			 "/sys/class/infiniband_verbs/uverbs%d", i);
+		snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s%d",
+			 settings_get()->name, i);
+	}
 }
 
 EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
@@ -34,13 +38,15 @@ EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 	if (!settings_get())
 		return null_with(EINVAL);
 
-	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
+	struct ibv_device **list = calloc(MAX_DEVICES + 1, sizeof(struct ibv_device *));
+
 	if (!list)
 		return NULL;
-	pthread_once(&once, describe_device);
-	list[0] = &device.ibv;
+	pthread_once(&once, describe_devices);
+	for (int i = 0; i < settings_get()->devices; i++)
+		list[i] = &devices[i].ibv;
 	if (num_devices)
-		*num_devices = 1;
+		*num_devices = settings_get()->devices;
 	return list;
 }
 
@@ -49,19 +55,22 @@ EXPORT void ibv_free_device_list(struct ibv_device **list)
 	free(list);
 }
 
-EXPORT bool urnicdv_is_supported(struct ibv_device *candidate)
+EXPORT int ibv_get_device_index(struct ibv_device *ibv)
 {
-	return candidate == &device.ibv;
+	for (int i = 0; i < MAX_DEVICES; i++)
+		if (ibv == &devices[i].ibv)
+			return i;
+	return -1;
+}
+
+EXPORT bool urnicdv_is_supported(struct ibv_device *device)
+{
+	return ibv_get_device_index(device) >= 0;
 }
 
 EXPORT const char *ibv_get_device_name(struct ibv_device *ibv)
 {
 	return ibv ? ibv->name : NULL;
-}
-
-EXPORT int ibv_get_device_index(struct ibv_device *ibv)
-{
-	return urnicdv_is_supported(ibv) ? 0 : -1;
 }
 
 EXPORT __be64 ibv_get_device_guid(struct ibv_device *ibv)
@@ -71,21 +80,39 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *ibv)
 	if (!urnicdv_is_supported(ibv))
 		return 0;
 	view_get(&view, false);
-	return htobe64(view.guid);
+	return htobe64(device_guid(view.guid, (uint32_t)ibv_get_device_index(ibv)));
 }
 
-static void on_failure(struct card_listener *listener)
+static int post_to_failed_device(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+				 struct ibv_recv_wr **bad_wr)
+{
+	(void)srq;
+	*bad_wr = wr;
+	return refuse(EIO, "post_srq_recv refused: the device has failed");
+}
+
+static void on_card_event(struct card_listener *listener, enum card_event event)
 {
 	struct context *context = container_of(listener, struct context, listener);
 
-	event_raise(&context->async, &context->fatal);
+	if (event == CARD_FAILED) {
+		store_relaxed(&context->failed, true);
+		store_relaxed(&context->verbs.context.ops.post_srq_recv, post_to_failed_device);
+	}
+	event_raise(&context->async, &context->events[event]);
 }
 
 static void describe_context(struct context *context, struct ibv_device *ibv)
 {
 	static void (*const fillers[])(struct verbs_context * verbs) = {
-		query_set_ops, domain_set_ops, mr_set_ops, mw_set_ops,	   dm_set_ops,	 cq_set_ops,
-		poll_set_ops,  srq_set_ops,    qp_set_ops, modify_set_ops, post_set_ops,
+		query_set_ops, domain_set_ops, mr_set_ops,   mw_set_ops,
+		dm_set_ops,    cq_set_ops,     poll_set_ops, srq_set_ops,
+		qp_set_ops,    modify_set_ops, post_set_ops, flow_set_ops,
+	};
+	static const enum ibv_event_type types[CARD_EVENTS] = {
+		[CARD_LOST_AGENT] = IBV_EVENT_DEVICE_FATAL, [CARD_FAILED] = IBV_EVENT_DEVICE_FATAL,
+		[CARD_PORT_DOWN] = IBV_EVENT_PORT_ERR,	    [CARD_PORT_UP] = IBV_EVENT_PORT_ACTIVE,
+		[CARD_GIDS_CHANGED] = IBV_EVENT_GID_CHANGE,
 	};
 	struct verbs_context *verbs = &context->verbs;
 
@@ -101,10 +128,12 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 	for (size_t i = 0; i < ARRAY_SIZE(fillers); i++)
 		fillers[i](verbs);
 
-	context->listener.failed = on_failure;
+	context->listener.device = (uint32_t)ibv_get_device_index(ibv);
+	context->listener.notify = on_card_event;
 	for (int kind = 0; kind < OBJECT_KINDS; kind++)
 		list_init(&context->objects[kind]);
-	event_init(&context->fatal, IBV_EVENT_DEVICE_FATAL, NULL);
+	for (int i = 0; i < CARD_EVENTS; i++)
+		event_init(&context->events[i], types[i], NULL);
 }
 
 /* Returns whether the context may be freed. */
@@ -127,6 +156,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 	int err = context ? event_queue_init(&context->async) : ENOMEM;
 
 	if (!err) {
+		view_get(&view, true);
 		describe_context(context, ibv);
 		err = card_open(&context->listener);
 		if (err)
@@ -136,7 +166,6 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 		free(context);
 		return null_with(err);
 	}
-	view_get(&view, true);
 	return &context->verbs.context;
 }
 

@@ -2,10 +2,11 @@
 #include <infiniband/urnicdv.h>
 #include <stdlib.h>
 
+#include "base/identity.h"
+#include "device/wiring.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
 #include "engine/window.h"
-#include "host/identity.h"
 #include "host/interfaces.h"
 #include "verbs/ah.h"
 #include "verbs/ops.h"
@@ -72,7 +73,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 
 	/* Outside the lock, since it asks the kernel; but a wrong mask is the error to report
 	 * first. */
-	int address_err = mask & IBV_QP_AV ? ah_resolve(&attr->ah_attr, &route) : 0;
+	int address_err = mask & IBV_QP_AV ? ah_resolve(ibv->context, &attr->ah_attr, &route) : 0;
 
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC && provide_depth(qp, attr->max_dest_rd_atomic))
 		return verb_result(ENOMEM);
@@ -84,6 +85,10 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 	if (!err) {
 		bool used_network = lane_uses_network(lane, &qp->engine);
 
+		if (mask & IBV_QP_AV)
+			lane_choose_link(lane, &route,
+					 mask & IBV_QP_DEST_QPN ? attr->dest_qp_num
+								: qp->engine.dest_qp);
 		qp_modify(&qp->engine, attr, mask, &route, view.mtu);
 		lane_count_network(lane, lane_uses_network(lane, &qp->engine) - used_network);
 		lane_kick(lane);

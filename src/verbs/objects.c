@@ -6,6 +6,7 @@ static const struct {
 	const char *name;
 	uint32_t limit;
 } kinds[OBJECT_KINDS] = {
+	[OBJECT_FLOW] = { "flow rule", MAX_FLOWS },
 	[OBJECT_QP] = { "QP", MAX_QP },
 	[OBJECT_MW] = { "memory window", MAX_MR },
 	[OBJECT_AH] = { "address handle", MAX_AH },
@@ -32,6 +33,11 @@ static uint32_t counts[OBJECT_KINDS];
 void *object_new(struct ibv_context *context, enum object_kind kind, size_t size, size_t offset,
 		 int (*destroy)(struct object *object))
 {
+	if (load_relaxed(&to_context(context)->failed))
+		return refuse_null(
+			EIO, "new %s refused: the device has failed; close it, and open it again",
+			kinds[kind].name);
+
 	/* Whole lines, so that two threads' objects never share one. */
 	size_t rounded = align_up(size, CACHE_LINE);
 	char *whole = atomic_add(&counts[kind], 1) <= kinds[kind].limit
@@ -102,7 +108,8 @@ void objects_destroy_all(struct context *context)
 
 bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind, size_t size)
 {
-	*buffer = (struct buffer){ .memory = IBV_ALLOCATOR_USE_DEFAULT, .resource = kind };
+	*buffer = (struct buffer){ .memory = IBV_ALLOCATOR_USE_DEFAULT,
+				   .resource = kind - OBJECT_QP };
 	size = align_up(MAX(size, 1), CACHE_LINE);
 	if (pd && pd->parent.alloc)
 		buffer->memory = pd->parent.alloc(&pd->ibv, pd->parent.pd_context, size, CACHE_LINE,

@@ -3,9 +3,11 @@
 
 #include "base/log.h"
 #include "device/card.h"
+#include "host/interfaces.h"
 
 /* In the order in which closing a context destroys them. */
 enum object_kind {
+	OBJECT_FLOW,
 	OBJECT_QP,
 	OBJECT_MW,
 	OBJECT_AH,
@@ -31,7 +33,8 @@ struct object {
 struct context {
 	struct card_listener listener;
 	struct event_queue async;
-	struct event fatal;
+	struct event events[CARD_EVENTS];
+	bool failed; /* by `urnic fault`: it takes no new objects */
 	struct lock lock;
 	struct list objects[OBJECT_KINDS];
 	bool closing;
@@ -149,6 +152,8 @@ struct verbs_qp {
 	void *newer_ops[8];
 	struct lane *lane;
 	uint32_t max_inline;
+	uint16_t max_tso_header;
+	uint8_t send_flags;   /* those that the QP's type has */
 	uint16_t ops;	      /* a bit for each enum wqe_op that the QP's type has */
 	uint8_t always_flags; /* WQE_SIGNALLED for sq_sig_all */
 	bool locks_batches;   /* has ibv_wr_*(), and no thread domain */
@@ -168,6 +173,18 @@ struct verbs_qp {
 static inline struct context *to_context(struct ibv_context *context)
 {
 	return container_of(context, struct context, verbs.context);
+}
+
+static inline uint32_t device_of(struct ibv_context *context)
+{
+	return to_context(context)->listener.device;
+}
+
+/* The host as this context's device sees it. `refresh` asks the kernel first. */
+static inline void context_view(struct ibv_context *context, struct view *view, bool refresh)
+{
+	view_get(view, refresh);
+	view_select(view, device_of(context));
 }
 
 #define to_pd(handle) container_of(handle, struct pd, ibv)

@@ -14,6 +14,7 @@ void srq_set_ops(struct verbs_context *verbs);
 void qp_set_ops(struct verbs_context *verbs);
 void modify_set_ops(struct verbs_context *verbs);
 void post_set_ops(struct verbs_context *verbs);
+void flow_set_ops(struct verbs_context *verbs);
 
 /* The same, for the tables in extended CQs and QPs. */
 void poll_set_cq_ops(struct ibv_cq_ex *cq);

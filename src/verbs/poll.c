@@ -97,6 +97,7 @@ READER(unsigned int, wc_flags, wc.wc_flags)
 READER(uint32_t, slid, wc.slid)
 READER(uint8_t, sl, wc.sl)
 READER(uint8_t, dlid_path_bits, wc.dlid_path_bits)
+READER(uint16_t, cvlan, vlan_tag)
 READER(uint64_t, completion_ts, timestamp)
 
 static uint64_t read_wallclock(struct ibv_cq_ex *ex)
@@ -118,6 +119,7 @@ void poll_set_cq_ops(struct ibv_cq_ex *cq)
 	cq->read_wc_flags = read_wc_flags;
 	cq->read_slid = read_slid;
 	cq->read_sl = read_sl;
+	cq->read_cvlan = read_cvlan;
 	cq->read_dlid_path_bits = read_dlid_path_bits;
 	cq->read_completion_ts = read_completion_ts;
 	cq->read_completion_wallclock_ns = read_wallclock;

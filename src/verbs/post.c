@@ -16,6 +16,7 @@ static const uint8_t wqe_ops[] = {
 	[IBV_WR_LOCAL_INV] = 1 + WQE_INVALIDATE,
 	[IBV_WR_BIND_MW] = 1 + WQE_BIND,
 	[IBV_WR_SEND_WITH_INV] = 1 + WQE_SEND_INV,
+	[IBV_WR_TSO] = 1 + WQE_TSO,
 };
 
 static inline int set_data(const struct verbs_qp *qp, struct send_wqe *wqe,
@@ -47,6 +48,9 @@ static inline int fill_send(const struct verbs_qp *qp, struct send_wqe *wqe,
 					 wr->wr.ud.remote_qkey)
 			       ?: set_data(qp, wqe, wr);
 
+	if (unlikely(wqe->op == WQE_TSO))
+		return send_set_tso(qp, wqe, wr->tso.hdr, wr->tso.hdr_sz, wr->tso.mss)
+			       ?: set_data(qp, wqe, wr);
 	if (wqe->op == WQE_COMPARE_SWAP)
 		send_set_atomic(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
 				wr->wr.atomic.swap, wr->wr.atomic.compare_add);

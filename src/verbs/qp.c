@@ -7,14 +7,15 @@
 #include "verbs/recv.h"
 #include "verbs/send.h"
 
-#define KNOWN_MASK \
-	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+#define KNOWN_MASK                                                                               \
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | \
+	 IBV_QP_INIT_ATTR_MAX_TSO_HEADER)
 
 #define UD_OPS (1 << WQE_SEND | 1 << WQE_SEND_IMM)
 #define UC_OPS                                                                                \
 	(UD_OPS | 1 << WQE_WRITE | 1 << WQE_WRITE_IMM | 1 << WQE_BIND | 1 << WQE_INVALIDATE | \
 	 1 << WQE_REGISTER)
-#define RC_OPS ((1 << WQE_OPS) - 1)
+#define RC_OPS ((1 << WQE_TSO) - 1)
 
 static const struct {
 	enum service service;
@@ -23,6 +24,7 @@ static const struct {
 	[IBV_QPT_RC] = { SERVICE_RC, RC_OPS },
 	[IBV_QPT_UC] = { SERVICE_UC, UC_OPS },
 	[IBV_QPT_UD] = { SERVICE_UD, UD_OPS },
+	[IBV_QPT_RAW_PACKET] = { SERVICE_RAW, 1 << WQE_SEND | 1 << WQE_TSO },
 };
 
 static uint32_t attachment_count;
@@ -56,15 +58,34 @@ static int check_capacity(const struct ibv_qp_cap *cap, bool shared)
 	return 0;
 }
 
+static uint32_t create_flags(const struct ibv_qp_init_attr_ex *attr)
+{
+	return attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? attr->create_flags : 0;
+}
+
+static uint16_t max_tso_header(const struct ibv_qp_init_attr_ex *attr)
+{
+	return attr->comp_mask & IBV_QP_INIT_ATTR_MAX_TSO_HEADER ? attr->max_tso_header : 0;
+}
+
 static int check_extensions(const struct ibv_qp_init_attr_ex *attr)
 {
+	bool raw = attr->qp_type == IBV_QPT_RAW_PACKET;
 	uint64_t offered = 0;
 
 	if (attr->comp_mask & ~KNOWN_MASK)
 		return refuse(EOPNOTSUPP, "create_qp refused: comp_mask %#x is not supported",
 			      attr->comp_mask & ~KNOWN_MASK);
-	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
-	    attr->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
+	if (raw && !settings_get()->raw)
+		return refuse(EOPNOTSUPP,
+			      "create_qp refused: a raw packet QP needs --netdev IF --raw");
+	if (max_tso_header(attr) > (raw ? MAX_TSO_HEADER : 0))
+		return refuse(
+			raw ? EINVAL : EOPNOTSUPP,
+			"create_qp refused: only a raw packet QP has TSO, with headers of up to %d bytes",
+			MAX_TSO_HEADER);
+	if (create_flags(attr) &
+	    ~(raw ? IBV_QP_CREATE_CVLAN_STRIPPING : IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
 		return refuse(EOPNOTSUPP, "create_qp refused: create_flags %#x are not supported",
 			      attr->create_flags);
 	for (int op = 0; op < WQE_OPS; op++)
@@ -106,7 +127,8 @@ static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_e
 	sq->max_sge = MAX(cap->max_send_sge, 1);
 	qp->max_inline = (uint32_t)MAX(align_up(cap->max_inline_data, sizeof(struct ibv_sge)),
 				       sq->max_sge * sizeof(struct ibv_sge));
-	sq->stride = (uint32_t)sizeof(struct send_wqe) + qp->max_inline;
+	sq->stride = (uint32_t)(sizeof(struct send_wqe) + qp->max_inline +
+				align_up(qp->max_tso_header, sizeof(uint64_t)));
 	if (!attr->srq)
 		recv_queue_shape(rq, cap->max_recv_wr, cap->max_recv_sge);
 
@@ -140,8 +162,11 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 				   0 };
 	qp->ops = types[attr->qp_type].ops;
 	qp->always_flags = attr->sq_sig_all ? WQE_SIGNALLED : 0;
-	qp->block_own_multicast =
-		attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags;
+	qp->send_flags = WQE_FENCE | WQE_SIGNALLED | WQE_SOLICITED | WQE_INLINE |
+			 (attr->qp_type == IBV_QPT_RAW_PACKET ? WQE_CHECKSUM : 0);
+	qp->max_tso_header = max_tso_header(attr);
+	qp->block_own_multicast = create_flags(attr) & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+	engine->strips_vlan = create_flags(attr) & IBV_QP_CREATE_CVLAN_STRIPPING;
 	qp->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	if (qp->extended) {
 		qp->send_ops_flags = attr->send_ops_flags;
@@ -172,9 +197,9 @@ static bool join_lane(struct verbs_qp *qp)
 	lane_set preferred = load_relaxed(&to_cq(qp->ibv.recv_cq)->lanes)
 				     ?: load_relaxed(&to_cq(qp->ibv.send_cq)->lanes);
 
-	qp->lane = qp->engine.who.table
-			   ? card_add_qp(&qp->engine, td && td->lanes ? td->lanes : preferred)
-			   : null_with(ENOMEM);
+	qp->lane = qp->engine.who.table ? card_add_qp(&qp->engine, device_of(qp->ibv.context),
+						      td && td->lanes ? td->lanes : preferred)
+					: null_with(ENOMEM);
 	if (!qp->lane)
 		return false;
 	qp->ibv.qp_num = qp_number(&qp->engine);
@@ -216,6 +241,8 @@ static int destroy_qp(struct object *object)
 		return refuse(EBUSY,
 			      "QP %#x: destroy_qp refused: it is attached to a multicast group",
 			      qp->ibv.qp_num);
+	if (object_check_unused(object))
+		return EBUSY;
 	card_remove_qp(qp->lane, &qp->engine);
 	for (int i = 0; i < QP_EVENTS; i++)
 		object_retire_event(object, &object->context->async, &qp->events[i]);
@@ -226,7 +253,7 @@ static int destroy_qp(struct object *object)
 	return 0;
 }
 
-static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
 	int err = check_create(context, attr);
 	struct verbs_qp *qp =
@@ -243,6 +270,22 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 	for_each_dependency(&qp->ibv, object_use);
 	attr->cap = qp_capacity(qp);
 	return &qp->ibv;
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	/* A raw packet QP that only sends needs no receive CQ. */
+	bool only_sends = attr->qp_type == IBV_QPT_RAW_PACKET && !attr->recv_cq &&
+			  !attr->cap.max_recv_wr && !attr->srq;
+
+	if (only_sends)
+		attr->recv_cq = attr->send_cq;
+
+	struct ibv_qp *qp = create_qp(context, attr);
+
+	if (only_sends)
+		attr->recv_cq = NULL;
+	return qp;
 }
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
@@ -273,6 +316,10 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16
 	struct in6_addr group = gid_from_bytes(gid);
 
 	(void)lid;
+	if (ibv->qp_type == IBV_QPT_RAW_PACKET)
+		return verb_result(refuse(
+			EOPNOTSUPP,
+			"attach_mcast refused: a raw packet QP joins a group by ibv_create_flow()"));
 	if (ibv->qp_type != IBV_QPT_UD || !gid_is_multicast(&group))
 		return verb_result(
 			refuse(EINVAL,

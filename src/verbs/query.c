@@ -1,8 +1,8 @@
 /* Queries of the device, its port, and the GID and P_Key tables. */
 #include <stdio.h>
 
+#include "base/identity.h"
 #include "client/files.h"
-#include "host/identity.h"
 #include "host/interfaces.h"
 #include "verbs/ops.h"
 
@@ -48,6 +48,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
 				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
 				    IBV_DEVICE_MEM_MGT_EXTENSIONS,
+		.max_raw_ethy_qp = settings_get()->raw ? MAX_QP : 0,
 		.max_sge = MAX_SGE,
 		.max_sge_rd = MAX_SGE,
 		.max_cq = MAX_CQ,
@@ -70,6 +71,8 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.local_ca_ack_delay = ACK_DELAY_EXPONENT,
 		.phys_port_cnt = 1,
 	};
+	if (settings_get()->raw)
+		attr->device_cap_flags |= IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
 	return 0;
 }
 
@@ -92,6 +95,12 @@ static int query_device_ex(struct ibv_context *context,
 		return refuse(EINVAL,
 			      "query_device_ex refused: unknown comp_mask, or too small a struct");
 	ibv_query_device(context, &all.orig_attr);
+	if (settings_get()->raw) {
+		all.tso_caps = (struct ibv_tso_caps){ MAX_TSO, 1 << IBV_QPT_RAW_PACKET };
+		all.raw_packet_caps =
+			IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | IBV_RAW_PACKET_CAP_IP_CSUM;
+		all.packet_pacing_caps.supported_qpts |= 1 << IBV_QPT_RAW_PACKET;
+	}
 	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
 	copy_out(attr, size, &all, sizeof(all));
 	return 0;
@@ -100,32 +109,37 @@ static int query_device_ex(struct ibv_context *context,
 static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
 		      size_t size)
 {
-	struct counters counters;
 	struct view view;
-
-	(void)context;
 	if (check_port(port_num))
 		return verb_result(EINVAL);
 	view_get(&view, true);
-	files_read_counters(&counters);
-
+	struct message_port port = files_read_port(device_of(context));
+	bool active = view.active && !port.down;
 	struct ibv_port_attr all = {
-		.state = view.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+		.state = active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = view.mtu,
 		.gid_tbl_len = MAX_GIDS,
 		.port_cap_flags = PORT_CAPABILITIES,
 		.max_msg_sz = MAX_MESSAGE,
-		.bad_pkey_cntr = (uint32_t)counters.value[COUNT_BAD_PKEY],
-		.qkey_viol_cntr = (uint32_t)counters.value[COUNT_BAD_QKEY],
+		.bad_pkey_cntr = (uint32_t)port.counters.value[COUNT_BAD_PKEY],
+		.qkey_viol_cntr = (uint32_t)port.counters.value[COUNT_BAD_QKEY],
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,
 		.active_width = PORT_WIDTH_4X,
 		.active_speed = PORT_SPEED_EDR,
-		.phys_state = view.active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED,
+		.phys_state = active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};
+
+	if (view.infiniband) {
+		all.port_cap_flags = INFINIBAND_CAPABILITIES;
+		all.lid = device_lid(device_of(context));
+		all.sm_lid = SM_LID;
+		all.link_layer = IBV_LINK_LAYER_INFINIBAND;
+		all.flags = 0;
+	}
 	copy_out(attr, size, &all, sizeof(all));
 	return 0;
 }
@@ -146,19 +160,22 @@ int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_
 }
 
 /* Returns ENODATA for an empty entry. */
-static int read_gid(uint32_t port_num, uint32_t index, struct ibv_gid_entry *result)
+static int read_gid(struct ibv_context *context, uint32_t port_num, uint32_t index,
+		    struct ibv_gid_entry *result)
 {
 	struct gid_entry entry;
 
 	if (check_port(port_num))
 		return EINVAL;
-	if (!view_get_gid(index, &entry))
+	if (!view_get_gid(device_of(context), index, &entry))
 		return refuse(EINVAL, "query refused: GID index %u is past the table's %d entries",
 			      index, MAX_GIDS);
-	*result = (struct ibv_gid_entry){ .gid_index = index,
-					  .port_num = port_num,
-					  .gid_type = IBV_GID_TYPE_ROCE_V2,
-					  .ndev_ifindex = entry.ifindex };
+	*result =
+		(struct ibv_gid_entry){ .gid_index = index,
+					.port_num = port_num,
+					.gid_type = entry.type,
+					.ndev_ifindex =
+						entry.type == IBV_GID_TYPE_IB ? 0 : entry.ifindex };
 	memcpy(&result->gid, &entry.gid, sizeof(result->gid));
 	return entry.ifindex ? 0 : ENODATA;
 }
@@ -168,8 +185,7 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int inde
 {
 	struct ibv_gid_entry entry;
 
-	(void)context;
-	if (read_gid(port_num, (uint32_t)index, &entry) == EINVAL)
+	if (read_gid(context, port_num, (uint32_t)index, &entry) == EINVAL)
 		return minus_one_with(EINVAL);
 	*gid = entry.gid;
 	return 0;
@@ -181,12 +197,10 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, uns
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index, int *type)
 {
 	struct ibv_gid_entry entry;
-	int err = read_gid(port_num, index, &entry);
-
-	(void)context;
+	int err = read_gid(context, port_num, index, &entry);
 	if (err == EINVAL)
 		return minus_one_with(err);
-	*type = err ? 0 : SYSFS_GID_TYPE_ROCE_V2;
+	*type = err || entry.gid_type != IBV_GID_TYPE_ROCE_V2 ? 0 : SYSFS_GID_TYPE_ROCE_V2;
 	return 0;
 }
 
@@ -195,12 +209,11 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uin
 {
 	struct ibv_gid_entry found;
 
-	(void)context;
 	if (flags || size < sizeof(found))
 		return verb_result(refuse(
 			EINVAL, "query_gid_ex refused: unknown flags, or too small a struct"));
 
-	int err = read_gid(port_num, index, &found);
+	int err = read_gid(context, port_num, index, &found);
 	if (!err)
 		copy_out(entry, size, &found, sizeof(found));
 	return verb_result(err);
@@ -211,13 +224,11 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 {
 	struct ibv_gid_entry found;
 	size_t count = 0;
-
-	(void)context;
 	if (flags || size < sizeof(found))
 		return -refuse(EINVAL,
 			       "query_gid_table refused: unknown flags, or too small a struct");
 	for (uint32_t index = 0; index < MAX_GIDS; index++) {
-		if (read_gid(1, index, &found))
+		if (read_gid(context, 1, index, &found))
 			continue;
 		if (count == room)
 			return -refuse(EINVAL,

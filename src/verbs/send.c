@@ -17,6 +17,7 @@ const struct send_op send_ops[WQE_OPS] = {
 	[WQE_BIND] = { "BIND_MW", IBV_QP_EX_WITH_BIND_MW },
 	[WQE_INVALIDATE] = { "LOCAL_INV", IBV_QP_EX_WITH_LOCAL_INV },
 	[WQE_REGISTER] = { "fast registration", 0 },
+	[WQE_TSO] = { "TSO", IBV_QP_EX_WITH_TSO },
 };
 
 int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ibv_ah *ah,
@@ -31,6 +32,19 @@ int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ib
 	if (unlikely(to_pd(ah->pd)->protection != qp->engine.who.pd))
 		wqe->status = refuse(IBV_WC_LOC_QP_OP_ERR,
 				     "QP %#x: the address handle is of another PD", qp->ibv.qp_num);
+	return 0;
+}
+
+int send_set_tso(const struct verbs_qp *qp, struct send_wqe *wqe, const void *header, uint16_t size,
+		 uint16_t mss)
+{
+	if (!header || !size || size > qp->max_tso_header || !mss)
+		return deny_send(
+			qp, EINVAL,
+			"TSO needs an mss, and a header of at most max_tso_header, which is %u",
+			qp->max_tso_header);
+	wqe->tso = (struct wqe_tso){ memcpy((char *)wqe->sge + qp->max_inline, header, size), size,
+				     mss };
 	return 0;
 }
 

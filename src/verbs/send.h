@@ -34,7 +34,7 @@ static inline int send_begin(struct verbs_qp *qp, uint32_t ahead, enum wqe_op op
 
 	if (unlikely(!(qp->ops >> op & 1)))
 		return deny_send(qp, EINVAL, "a QP of this type has no %s", send_ops[op].name);
-	if (unlikely(flags & ~(WQE_FENCE | WQE_SIGNALLED | WQE_SOLICITED | WQE_INLINE)))
+	if (unlikely(flags & ~(unsigned int)qp->send_flags))
 		return deny_send(qp, EINVAL, "send_flags %#x are not supported", flags);
 	if (unlikely(!wqe))
 		return deny_send(
@@ -105,6 +105,9 @@ static inline void send_set_atomic(struct send_wqe *wqe, uint32_t rkey, uint64_t
 
 int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ibv_ah *ah,
 		      uint32_t qpn, uint32_t qkey);
+
+int send_set_tso(const struct verbs_qp *qp, struct send_wqe *wqe, const void *header, uint16_t size,
+		 uint16_t mss);
 
 /* `type` is the kind of window that this way of binding is for. */
 int send_set_bind(const struct verbs_qp *qp, struct send_wqe *wqe, const struct ibv_mw *mw,

@@ -18,6 +18,34 @@ static uint16_t ethertype(const struct frame *frame, const struct route *route)
 	return gid_is_ipv4(&route->dgid) ? ETHER_IPV4 : ETHER_IPV6;
 }
 
+static void group_mac(uint8_t mac[MAC_SIZE], const struct in6_addr *group)
+{
+	memcpy(mac + 2, group->s6_addr + 12, 4);
+	if (gid_is_ipv4(group))
+		put32(mac, 0x01005e00 | (mac[3] & 0x7f));
+	else
+		put16(mac, 0x3333);
+}
+
+struct frame frame_for(const struct packet *packet)
+{
+	const struct route *route = packet->route;
+	/* One source port for each pair of QPs, so that switches keep its packets on one path. */
+	uint32_t entropy = route->flow_label ?: packet->src_qp ^ packet->dest_qp;
+	struct frame frame = { .tagged = route->flags & ROUTE_TAGGED,
+			       .vlan_tag = route_vlan_tag(route),
+			       .envelope = { .roce_v1 = route->flags & ROUTE_V1,
+					     .source_port =
+						     (uint16_t)(0xc000 | (entropy ^ entropy >> 14)),
+					     .ip_flags = IPV4_DONT_FRAGMENT } };
+
+	if (gid_is_multicast(&route->dgid))
+		group_mac(frame.dmac, &route->dgid);
+	else
+		memcpy(frame.dmac, route->peer_mac, MAC_SIZE);
+	return frame;
+}
+
 size_t frame_overhead(const struct frame *frame, const struct route *route)
 {
 	return ethernet_size(frame) + network_size(route, &frame->envelope);
@@ -70,6 +98,12 @@ const char *frame_parse(struct frame *frame, struct route *route, struct packet 
 		return problem;
 	if (type != ethertype(frame, route))
 		return "its EtherType does not fit its contents";
+
+	route->flags = (frame->envelope.roce_v1 ? ROUTE_V1 : 0) |
+		       (frame->tagged ? ROUTE_TAGGED | ROUTE_SL_IS_PRIORITY : 0);
+	route->vlan = frame->vlan_tag & VLAN_ID_MASK;
+	route->sl = frame->vlan_tag >> VLAN_PRIORITY_SHIFT;
+	memcpy(route->peer_mac, frame->smac, MAC_SIZE);
 
 	const uint8_t *transport = bytes + frame_overhead(frame, route);
 

@@ -4,7 +4,6 @@
 #include "base/limits.h"
 #include "wire/network.h"
 
-#define MAC_SIZE 6
 #define ETHERNET_SIZE 14
 #define VLAN_SIZE 4
 #define ETHER_IPV4 0x0800
@@ -21,6 +20,9 @@ struct frame {
 	uint16_t vlan_tag; /* priority and id */
 	struct envelope envelope;
 };
+
+/* The frame that a packet's route calls for, but for its source address. */
+struct frame frame_for(const struct packet *packet);
 
 /* Where the BTH starts. */
 size_t frame_overhead(const struct frame *frame, const struct route *route);

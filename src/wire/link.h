@@ -34,7 +34,14 @@ struct link {
 	 * link that cannot: it pushes back when full, and reports delivery in place of ACKs.
 	 */
 	uint32_t window;
+	struct dead_end *dead_end; /* while the link is cut */
 };
+
+/* For sockets of this capacity. The kernel charges a socket up to twice a packet's size. */
+static inline uint32_t network_window(uint32_t capacity)
+{
+	return CLAMP(capacity / 2, 32 * 1024, 2 * 1024 * 1024);
+}
 
 /* What a link calls. */
 struct link_sink {
@@ -44,4 +51,6 @@ struct link_sink {
 	void (*delivered)(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,
 			  uint32_t length);
 	void (*room)(struct link_sink *sink, struct list *waiters);
+	/* Takes any Ethernet frame, for raw packet QPs. */
+	void (*frame)(struct link_sink *sink, const struct packet *packet);
 };

@@ -2,9 +2,7 @@
 
 #include "wire/bytes.h"
 
-#define MAD_HEADER_SIZE 24
 #define MAD_BASE_VERSION 1
-#define CLASS_CM 7
 #define CLASS_CM_VERSION 2
 #define METHOD_SEND 3
 #define REQ_LOCAL_GID 56

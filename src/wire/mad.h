@@ -4,6 +4,8 @@
 #include "wire/packet.h"
 
 #define MAD_SIZE 256
+#define MAD_HEADER_SIZE 24
+#define CLASS_CM 7
 #define QPN_MANAGEMENT 1
 #define QKEY_MANAGEMENT 0x80010000U
 #define CM_PRIVATE_MAX 224

@@ -140,7 +140,9 @@ void network_build_grh(uint8_t grh[GRH_SIZE], const struct route *route, size_t 
 {
 	static const struct envelope plain = { .ip_flags = IPV4_DONT_FRAGMENT };
 
-	if (gid_is_ipv4(&route->dgid)) {
+	if (route->flags & ROUTE_V1) {
+		build_ipv6(grh, route, NEXT_HEADER_BTH, carried);
+	} else if (gid_is_ipv4(&route->dgid)) {
 		memset(grh, 0, GRH_SIZE - IPV4_SIZE);
 		build_ipv4(grh + GRH_SIZE - IPV4_SIZE, route, &plain, UDP_SIZE + carried);
 	} else {
@@ -158,5 +160,7 @@ bool network_parse_grh(struct route *route, const uint8_t grh[GRH_SIZE])
 		parse_ipv4(route, ipv4);
 	else
 		return false;
+	if (grh[0] >> 4 == 6 && grh[6] == NEXT_HEADER_BTH)
+		route->flags = ROUTE_V1;
 	return true;
 }

@@ -38,5 +38,6 @@ const struct opcode_info opcodes[256] = {
 	ROW(RC, ATOMIC_WRITE, IS_ATOMIC_WRITE | ONLY | HAS_RETH),
 	ROW(UD, SEND_ONLY, IS_SEND | ONLY | HAS_DETH),
 	ROW(UD, SEND_ONLY_IMM, IS_SEND | ONLY | HAS_DETH | HAS_IMM),
+	[OPCODE_RAW] = { "a raw frame", 0, 0 },
 	[OPCODE_CNP] = { "CNP", IS_CNP | ONLY, BTH_SIZE },
 };

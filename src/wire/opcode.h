@@ -8,6 +8,7 @@ enum service {
 	SERVICE_RC = 0x00,
 	SERVICE_UC = 0x20,
 	SERVICE_UD = 0x60,
+	SERVICE_RAW = 0xe0, /* our own: such a packet is any Ethernet frame, and has no BTH */
 };
 #define SERVICE_MASK 0xe0
 
@@ -40,6 +41,7 @@ enum operation {
 
 /* A congestion notification belongs to no service. */
 #define OPCODE_CNP 0x81
+#define OPCODE_RAW (SERVICE_RAW | OP_SEND_ONLY)
 
 enum opcode_trait {
 	/* The headers that follow the BTH, in their order. */

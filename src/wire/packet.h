@@ -10,6 +10,7 @@
 #define QPN_MASK 0xffffffU
 #define QPN_MULTICAST 0xffffffU
 #define DEFAULT_PKEY 0xffff
+#define QKEY_FROM_QP 0x80000000U
 #define GRH_SIZE 40
 #define CNP_PAYLOAD_SIZE 16
 
@@ -38,7 +39,10 @@ struct packet {
 	uint32_t length; /* of the payload, without padding */
 
 	uint8_t opcode;
-	bool solicited;
+	union {
+		bool solicited;
+		bool checksum; /* of a raw frame: the link is to fill its checksums in */
+	};
 	bool ack_request;
 	bool migrated;
 	bool becn;
@@ -51,7 +55,10 @@ struct packet {
 	union { /* no opcode has two of these */
 		uint32_t qkey, msn, rkey;
 	};
-	uint32_t imm; /* the immediate, or the key to invalidate */
+	union {
+		uint32_t imm; /* the immediate, or the key to invalidate */
+		uint32_t mss; /* of a raw frame: if not 0, the link is to cut it into segments */
+	};
 	uint32_t dma_length;
 
 	/*

@@ -7,14 +7,6 @@ begin "$@"
 two_hosts 1500
 use local
 
-# fails STATUS PATTERN ARG...: urnic ends with that status, and one line on stderr.
-fails() {
-    "$URNIC" "${@:3}" >"$WORK/server" 2>"$WORK/client"
-    (($? == $1)) && [[ ! -s $WORK/server && $(wc -l <"$WORK/client") == 1 ]] && shows client "^urnic: .*$2"
-}
-
-prints() { "${@:2}" >"$WORK/client" 2>&1 && shows client "$1"; }
-
 check '--help' prints 'netdev IF' "$URNIC" --help
 check '--version' prints '^urnic [0-9.]+$' "$URNIC" --version
 check 'an unknown command' fails 2 "unknown command 'walk'" walk

@@ -1,5 +1,5 @@
 #!/bin/bash
-# soft_roce.sh ipv4|ipv6: urnic against the Linux kernel's Soft-RoCE, in a QEMU guest.
+# soft_roce.sh ipv4|ipv6|vlan: urnic against the Linux kernel's Soft-RoCE, in a QEMU guest.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 need qemu-system-x86_64 busybox cpio depmod nft ib_send_lat
@@ -9,12 +9,12 @@ begin "$@"
 
 ip tuntap add eth0 mode tap || skip "this user cannot open /dev/net/tun"
 give_addresses a 1
-use "$1"
+use "${1/vlan/ipv4}"
 SHARE=$WORK/share
 mkdir "$SHARE"
 cp "$BUILD/tests/interop_invalidate" "$SHARE"
 "$TESTS/interop/rxe-guest" --tap eth0 --cpus 1 --share "$SHARE" --timeout 580 -- \
-    bash -c "$(<"$TESTS/interop/guest.sh")" guest "$SHARE" >"$WORK/guest" 2>&1 &
+    bash -c "$(<"$TESTS/interop/guest.sh")" guest "$SHARE" "$1" "$(mac_of a)" >"$WORK/guest" 2>&1 &
 children+=($!)
 PATIENCE=120 until_true test -e "$SHARE/ready" || { cat "$WORK/guest"; exit 1; }
 hold_agent a
@@ -92,14 +92,18 @@ perftest_both_ways() {
     both_ways "$RESULT_ROW" "$@" -F -n 50 -x ^ -p "$PORT" -- "$@" -F -n 50 -x ^ -p "$PORT" %
 }
 
-transfers() {
+cm_transfers() {
     check "rping$1" both_ways rdma-ping-19 rping -s -V -C 20 -S 9001 -a @ -- rping -c -V -v -C 20 -S 9001 -a @
     check "ucmatose$1" both_ways 'return status 0' ucmatose -c 2 -S 2501 -b @ -- ucmatose -c 2 -S 2501 -s @
     # One datagram each way: they are not sent again, so losses are kept to the connection manager.
     [[ -z $1 ]] || nft insert rule inet lossy in @th,64,8 '{ 100, 101 }' @th,104,24 != 1 accept
     [[ -z $1 ]] || nft insert rule inet lossy out @th,64,8 '{ 100, 101 }' @th,104,24 != 1 accept
     check "udaddy$1" both_ways 'return status 0' udaddy -S 333 -b @ -- udaddy -S 333 -s @
+    }
+
+transfers() {
     local verb
+    cm_transfers "$1"
     for verb in send write read; do
         check "${verb}_bw$1" perftest_both_ways "ib_${verb}_bw" -s 10001 -t 8
     done
@@ -141,6 +145,15 @@ masked_atomic_is_refused() {
     far "$SHARE/interop_invalidate" -s "$ADDRESS"
     { as_client "$SHARE/interop_invalidate" -m "$ADDRESS" && shows client 'masked: remote invalid request' && far_ends; } || far_gives_up
 }
+
+# Nothing but RoCE is tagged here, so only programs that need no TCP can run.
+if [[ $1 == vlan ]]; then
+    ip neighbour replace 198.51.100.2 lladdr "$(<"$SHARE/mac")" dev eth0
+    OPTIONS+=' --raw --vlan 100'
+    cm_transfers ', tagged'
+    : >"$SHARE/stop"
+    finish
+fi
 
 check rc_pingpong pingpong_both_ways ibv_rc_pingpong -s 5001
 transfers ''

@@ -8,34 +8,21 @@ begin "$@"
 two_hosts 1500
 use ipv4
 hold_agent b
-export HOME=$WORK
 
-# Without offload the capture shows the frames that a wire would carry.
-capture() {
-    ethtool -K eth0 tx-udp-segmentation off && on b ethtool -K eth0 tx-udp-segmentation off || return
-    timeout 120 dumpcap -q -i eth0 -B 64 -f 'udp port 4791 or udp port 9' -w - >"$WORK/capture" 2>"$WORK/dumpcap" &
-    local dumpcap=$! verb
-    until_true marked before || return
+each_kind_of_traffic() {
+    local verb
     for verb in send write read; do
         use ipv4 && perftest "ib_${verb}_bw" -s 20001 -n 5 --tclass 106 &&
             use ipv6 && perftest "ib_${verb}_bw" -s 20001 -n 5 --tclass 106 || return
     done
     use ipv4
-    perftest ib_atomic_bw -n 5 --tclass 106 && OPTIONS+=' --cm-dscp 48' pair cm rping -s -C 1 -- rping -c -C 1 -a "$ADDRESS" &&
-        until_true marked after || return
-    kill "$dumpcap"
-    wait "$dumpcap"
-    ethtool -K eth0 tx-udp-segmentation on && on b ethtool -K eth0 tx-udp-segmentation on
+    perftest ib_atomic_bw -n 5 --tclass 106 && OPTIONS+=' --cm-dscp 48' pair cm rping -s -C 1 -- rping -c -C 1 -a "$ADDRESS"
 }
 
-# Whether a marker has reached the capture file.
-marked() {
-    echo "marker-$1" >/dev/udp/198.51.100.2/9
-    grep -qa "marker-$1" "$WORK/capture"
-}
-
-decoded() {
-    tshark -r "$WORK/capture" --disable-protocol rpcordma -Y "$1" -T fields -e "$2" 2>/dev/null | sort -un | xargs
+# Without offload the capture shows the frames that a wire would carry.
+capture() {
+    ethtool -K eth0 tx-udp-segmentation off && on b ethtool -K eth0 tx-udp-segmentation off && sniff each_kind_of_traffic &&
+        ethtool -K eth0 tx-udp-segmentation on && on b ethtool -K eth0 tx-udp-segmentation on
 }
 
 tshark_agrees() {

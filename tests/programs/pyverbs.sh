@@ -12,13 +12,16 @@ gunzip -q "$WORK"/tests/*.gz
 rm -f "$WORK"/tests/test_{mlx5,efa,cuda}*
 
 suite_passes() {
-    LIMIT=400 run_on a /usr/bin/python3 "$WORK/tests/run_tests.py" -v --dev urnic0 >"$WORK/client" 2>&1 || return
+    LIMIT=400 run_on a /usr/bin/python3 "$WORK/tests/run_tests.py" -v --dev urnic0 "${@:2}" >"$WORK/client" 2>&1 || return
+    cp "$WORK/client" "$WORK/kept"
     local ran skipped
     ran=$(sed -nE 's/^Ran ([0-9]+) tests.*/\1/p' "$WORK/client")
     skipped=$(sed -nE 's/^OK \(skipped=([0-9]+)\)/\1/p' "$WORK/client")
-    ((ran - skipped >= 130))
+    ((ran - skipped >= $1))
 }
 
-check "rdma-core's suite" suite_passes
+OPTIONS='--netdev eth0 --raw' check 'its raw packet QPs and flows' suite_passes 14 -k raw_qp -k flow_traffic
+check 'none of those is skipped but for RSS' sh -c "! grep -v -e rss -e RSS '$WORK/kept' | grep -F '... skipped'"
+check "rdma-core's suite" suite_passes 130
 grep -E "\.\.\. skipped|^(Ran|OK|FAIL|ERROR|[a-zA-Z_.]*Error)" "$WORK/client"
 finish

@@ -6,16 +6,6 @@ need rping ib_send_lat nft
 begin "$@"
 two_hosts 1500
 
-rping_verifies() {
-    pair cm rping -s -V -C 20 -S "$1" -a "$ADDRESS" -- rping -c -V -v -C 20 -S "$1" -a "$ADDRESS" &&
-        shows client 'rdma-ping-19' && lacks client 'mismatch'
-}
-
-# completes PROGRAM PATTERN SERVER-ARG...
-completes() {
-    pair cm "$1" "${@:3}" -b "$ADDRESS" -- "$1" "${@:3}" -s "$ADDRESS" && shows client "$2" && shows server "$2"
-}
-
 synchronous() {
     pair cm rdma_server -s "$ADDRESS" -- rdma_client -s "$ADDRESS" && shows client 'end 0' && shows server 'end 0'
 }
@@ -39,13 +29,6 @@ for where in local local6 ipv4 ipv6; do
         check "$where: ${verb}_bw -R" perftest_over_cm "ib_${verb}_bw"
     done
 done
-
-multicast() {
-    start_on "$SERVER_HOST" "$WORK/server" stdbuf -oL mckey -m "$1" -b "$2" -C 20
-    local receiver=$!
-    until_true shows server 'receiving data' && run_on a mckey -m "$1" -b "$3" -C 20 -s "${@:4}" >"$WORK/client" &&
-        wait "$receiver" && shows server 'return status 0'
-}
 
 use local
 check 'local: mckey' multicast 239.1.2.3 198.51.100.1 198.51.100.1

@@ -71,6 +71,8 @@ void rig_open(void)
 		.rnr_retry = 7,
 	};
 	assert_ok(ibv_query_gid(rig.context, 1, gid, &rig.attr.ah_attr.grh.dgid));
+	assert_ok(ibv_query_port(rig.context, 1, &rig.port));
+	rig.attr.ah_attr.dlid = rig.port.lid;
 	open_end(&a);
 	open_end(&b);
 	fill(a.buffer, BUFFER_SIZE, 1);
@@ -108,6 +110,8 @@ int mask_for(enum ibv_qp_type type, enum ibv_qp_state state)
 {
 	int mask = IBV_QP_STATE;
 
+	if (type == IBV_QPT_RAW_PACKET)
+		return mask | (state == IBV_QPS_INIT ? IBV_QP_PORT : 0);
 	if (state == IBV_QPS_INIT)
 		mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 			(type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);

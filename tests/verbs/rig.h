@@ -31,6 +31,7 @@ struct end {
 extern struct rig {
 	struct ibv_context *context;
 	struct ibv_device_attr device;
+	struct ibv_port_attr port;
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 	struct ibv_qp_init_attr_ex init;

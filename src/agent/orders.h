@@ -1,0 +1,15 @@
+/* Orders to the processes: those of `urnic stat` and `urnic fault`, and the agent's own. */
+#pragma once
+#include "agent/state.h"
+
+/* Returns the client's end of its socket, or -1 with errno. */
+int orders_open(struct client *client);
+
+/* Carries out a MESSAGE_ORDER. `fds` may hold the socket for reports. Returns 0 or an errno. */
+int orders_pass_on(struct order *order, const struct fd_list *fds);
+
+/* Answers a MESSAGE_PROCESS. Returns ENOENT after the last. */
+int orders_next_process(struct process_facts *facts);
+
+/* Makes explain() speak through the clients that want reasons, and watches the interfaces. */
+void orders_init(void);

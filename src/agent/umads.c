@@ -1,0 +1,408 @@
+#include "agent/umads.h"
+
+#include <stdlib.h>
+
+#include "agent/qp1.h"
+#include "agent/slots.h"
+#include "base/log.h"
+#include "base/timer.h"
+#include "wire/bytes.h"
+#include "wire/management.h"
+
+#include <rdma/ib_user_mad.h>
+
+struct registration {
+	struct mad_interest interest;
+	uint32_t tag; /* the upper half of its requests' transaction ids; 0 if the entry is free */
+};
+
+struct umad {
+	struct list node;
+	struct watch socket;
+	struct client *client;
+	uint64_t name;
+	struct view view;
+	uint8_t device;
+	bool with_pkey;
+	struct registration agents[MAX_MAD_AGENTS];
+	struct list requests;
+	uint32_t request_count;
+};
+
+struct request {
+	struct list node;
+	struct umad *umad;
+	struct timer timer;
+	struct message_mad send;
+};
+
+static struct list umads = LIST_INIT(umads);
+static struct timers timers = { LIST_INIT(timers.fresh), LIST_INIT(timers.running), NEVER };
+
+static void end_request(struct request *request)
+{
+	request->umad->request_count--;
+	list_remove(&request->node);
+	timer_stop(&request->timer);
+	free(request);
+}
+
+static void close_umad(struct umad *umad)
+{
+	list_for_each_safe(request, &umad->requests, struct request, node)
+		end_request(request);
+	watch_close(&umad->socket);
+	list_remove(&umad->node);
+	umad->client->umad_count--;
+	free(umad);
+}
+
+/* A program never writes to the socket itself, so input is its end. */
+static void on_hang_up(struct watch *watch)
+{
+	close_umad(container_of(watch, struct umad, socket));
+}
+
+static void hand_over(const struct umad *umad, struct ib_user_mad_hdr *header, const uint8_t *mad,
+		      size_t size)
+{
+	struct iovec parts[] = { { header, umad->with_pkey ? sizeof(*header)
+							   : sizeof(struct ib_user_mad_hdr_old) },
+				 { (void *)mad, size } };
+
+	header->length = (uint32_t)(parts[0].iov_len + size);
+	if (sys_sendmsg(umad->socket.fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
+			MSG_DONTWAIT) < 0)
+		(void)drop(device_counters(umad->device), COUNT_OUT_OF_BUFFER,
+			   "dropped a management datagram: its program does not read them");
+}
+
+static void deliver(const struct umad *umad, uint32_t agent, const struct route *from,
+		    const uint8_t *mad)
+{
+	struct ib_user_mad_hdr header = { .id = agent,
+					  .qpn = htobe32(!class_is_subnet(mad[MAD_CLASS])),
+					  .sl = from->sl,
+					  .grh_present = !(from->flags & ROUTE_NO_GRH) };
+
+	if (from->flags & ROUTE_INFINIBAND)
+		header.lid =
+			htobe16(mad[MAD_CLASS] == CLASS_SUBNET_DIRECTED ? PERMISSIVE_LID
+									: device_lid(from->device));
+	if (header.grh_present) {
+		header.gid_index = (uint8_t)MAX(
+			view_find_gid_of(&umad->view, &from->dgid, route_gid_type(from)), 0);
+		header.hop_limit = UINT8_MAX;
+		header.traffic_class = from->traffic_class;
+		header.flow_label = htobe32(from->flow_label);
+		memcpy(header.gid, &from->sgid, sizeof(header.gid));
+	}
+	hand_over(umad, &header, mad, MAD_SIZE);
+}
+
+static bool serves(const struct mad_interest *interest, const uint8_t *mad)
+{
+	uint8_t method = mad[MAD_METHOD];
+
+	return interest->class == mad[MAD_CLASS] && interest->version == mad[MAD_CLASS_VERSION] &&
+	       interest->methods[method / 64] >> method % 64 & 1 &&
+	       (!class_has_oui(interest->class) || interest->oui == get24(mad + MAD_OUI));
+}
+
+static bool offer_request(const struct umad *umad, const struct route *from, const uint8_t *mad)
+{
+	for (uint32_t i = 0; i < MAX_MAD_AGENTS; i++) {
+		if (umad->agents[i].tag && serves(&umad->agents[i].interest, mad)) {
+			deliver(umad, i, from, mad);
+			return true;
+		}
+	}
+	return false;
+}
+
+static struct request *find_request(struct umad *umad, const uint8_t *mad)
+{
+	list_for_each(request, &umad->requests, struct request, node)
+		if (get64(request->send.bytes + MAD_TRANSACTION) == get64(mad + MAD_TRANSACTION) &&
+		    request->send.bytes[MAD_CLASS] == mad[MAD_CLASS])
+			return request;
+	return NULL;
+}
+
+static bool offer_response(struct umad *umad, const struct route *from, const uint8_t *mad)
+{
+	struct request *request = find_request(umad, mad);
+
+	if (!request || link_is_local(request->send.route.link) != link_is_local(from->link) ||
+	    (!link_is_local(from->link) && !gid_equal(&request->send.route.dgid, &from->sgid)))
+		return false;
+	deliver(umad, request->send.agent, from, mad);
+	end_request(request);
+	return true;
+}
+
+/* Each device sees only its own traffic, and a program only that of the interfaces that it opened.
+ */
+static bool offer(uint32_t device, const struct route *from, const uint8_t *mad)
+{
+	count_datagram(device, COUNT_RCV_PACKETS, COUNT_RCV_BYTES);
+	list_for_each(umad, &umads, struct umad, node)
+		if (umad->device == device && client_may_use(umad->client, from) &&
+		    (mad_is_response(mad) ? offer_response(umad, from, mad)
+					  : offer_request(umad, from, mad)))
+			return true;
+	return false;
+}
+
+/* What no program serves, the port answers. Returns false if it needs no answer. */
+static bool answer(uint32_t device, uint64_t guid, const struct route *from, uint8_t *mad)
+{
+	struct port_facts facts = { guid, device_lid(device), !device_is_down(device),
+				    link_is_local(from->link) };
+
+	slots_sum_counters(device, &facts.counters);
+
+	struct counters before = facts.counters;
+
+	if (!management_answer(mad, &facts))
+		return drop(
+			device_counters(device), COUNT_FOREIGN,
+			"dropped a management datagram of class %#x and method %#x: nobody awaits it",
+			mad[MAD_CLASS], mad[MAD_METHOD]);
+	for (int i = 0; i < COUNTERS; i++)
+		count_by(device_counters(device), i, facts.counters.value[i] - before.value[i]);
+	return true;
+}
+
+bool umads_receive(const struct route *from, const uint8_t mad[MAD_SIZE])
+{
+	struct route back = route_reverse(from);
+	uint8_t response[MAD_SIZE];
+
+	if (class_is_subnet(mad[MAD_CLASS]))
+		return drop(device_counters(0), COUNT_FOREIGN,
+			    "QP1: dropped a subnet datagram: RoCE has no QP0");
+	if (offer(0, from, mad))
+		return true;
+	back.hop_limit = 0;
+	if (answer(0, 0, from, memcpy(response, mad, MAD_SIZE)))
+		qp1_send_bytes(&back, response);
+	return true;
+}
+
+/* The device that a datagram for this host reaches, or -1. There is no switch to go through. */
+static int find_target(const struct umad *umad, const struct message_mad *send)
+{
+	const struct route *route = &send->route;
+
+	if (send->bytes[MAD_CLASS] == CLASS_SUBNET_DIRECTED)
+		return send->bytes[MAD_HOP_COUNT] ? -1 : umad->device;
+	if (!(route->flags & ROUTE_INFINIBAND))
+		return umad->device;
+	return route->dlid >= device_lid(0) && route->dlid < device_lid(umad->client->hello.devices)
+		       ? route->dlid - device_lid(0)
+		       : -1;
+}
+
+static void send_on_host(const struct umad *umad, const struct message_mad *send)
+{
+	int target = find_target(umad, send);
+	struct route back = route_reverse(&send->route);
+	uint8_t mad[MAD_SIZE];
+
+	if (target < 0 || (target != umad->device &&
+			   (device_is_down(umad->device) || device_is_down((uint32_t)target)))) {
+		(void)drop(device_counters(umad->device), COUNT_XMIT_DISCARDS,
+			   "dropped a management datagram for LID %u: no active port lies that way",
+			   send->route.dlid);
+		return;
+	}
+	count_datagram(umad->device, COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
+	memcpy(mad, send->bytes, MAD_SIZE);
+	if (offer((uint32_t)target, &send->route, mad) ||
+	    !answer((uint32_t)target, device_guid(umad->view.guid, (uint32_t)target), &send->route,
+		    mad))
+		return;
+	count_datagram((uint32_t)target, COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
+	offer(umad->device, &back, mad);
+}
+
+/* `send` is a copy, since the response may come at once and end the request. */
+static void transmit(const struct umad *umad, struct message_mad send)
+{
+	bool subnet = class_is_subnet(send.bytes[MAD_CLASS]);
+
+	if (send.qpn != (subnet ? QPN_SUBNET : QPN_MANAGEMENT) ||
+	    (!subnet && send.qkey != QKEY_MANAGEMENT && !(send.qkey & QKEY_FROM_QP)))
+		(void)drop(
+			device_counters(umad->device), COUNT_BAD_QKEY,
+			"dropped a management datagram for QP %#x with Q_Key %#x: its class belongs to QP%d",
+			send.qpn, send.qkey, !subnet);
+	else if (link_is_local(send.route.link))
+		send_on_host(umad, &send);
+	else
+		qp1_send_bytes(&send.route, send.bytes);
+}
+
+static void on_timeout(struct timer *timer)
+{
+	struct request *request = container_of(timer, struct request, timer);
+	struct message_mad *send = &request->send;
+
+	if (send->retries--) {
+		timer_start(&timers, timer, send->timeout_ms * MILLISECOND);
+		transmit(request->umad, *send);
+		return;
+	}
+	hand_over(request->umad,
+		  &(struct ib_user_mad_hdr){ send->agent, ETIMEDOUT, send->timeout_ms,
+					     .qpn = htobe32(send->qpn), .qkey = htobe32(send->qkey),
+					     .lid = htobe16(send->route.dlid) },
+		  send->bytes, MAD_HEADER_SIZE);
+	end_request(request);
+}
+
+static int await_response(struct umad *umad, const struct message_mad *send)
+{
+	if (find_request(umad, send->bytes))
+		return EINVAL;
+
+	struct request *request =
+		umad->request_count < MAX_MAD_REQUESTS ? malloc(sizeof(*request)) : NULL;
+
+	if (!request)
+		return ENOMEM;
+	*request = (struct request){ .umad = umad, .send = *send };
+	list_append(&umad->requests, &request->node);
+	umad->request_count++;
+	timer_init(&request->timer, on_timeout);
+	timer_start(&timers, &request->timer, send->timeout_ms * MILLISECOND);
+	return 0;
+}
+
+static int send_datagram(struct umad *umad, struct registration *agent, struct message_mad *send)
+{
+	bool is_request = !mad_is_response(send->bytes);
+
+	send->route.device = umad->device;
+	if (!client_may_use(umad->client, &send->route) ||
+	    class_is_subnet(send->bytes[MAD_CLASS]) != (agent->interest.qpn == QPN_SUBNET))
+		return EINVAL;
+	if (is_request)
+		put32(send->bytes + MAD_TRANSACTION, agent->tag);
+
+	int err = is_request && send->timeout_ms ? await_response(umad, send) : 0;
+
+	if (!err)
+		transmit(umad, *send);
+	return err;
+}
+
+static bool overlap(const struct mad_interest *a, const struct mad_interest *b)
+{
+	return a->class == b->class && a->version == b->version &&
+	       (!class_has_oui(a->class) || a->oui == b->oui) &&
+	       (a->methods[0] & b->methods[0] || a->methods[1] & b->methods[1]);
+}
+
+static bool may_register(const struct umad *umad, const struct mad_interest *interest)
+{
+	bool is_server = interest->methods[0] || interest->methods[1];
+
+	if (interest->qpn > QPN_MANAGEMENT ||
+	    (interest->qpn == QPN_SUBNET && !umad->client->hello.infiniband))
+		return false;
+	if (interest->class && class_is_subnet(interest->class) != (interest->qpn == QPN_SUBNET))
+		return false;
+	if (is_server && interest->class == CLASS_CM)
+		return false;
+	list_for_each(other, &umads, struct umad, node)
+		for (int i = 0; i < MAX_MAD_AGENTS; i++)
+			if (other->device == umad->device &&
+			    other->client->hello.infiniband == umad->client->hello.infiniband &&
+			    other->agents[i].tag && overlap(&other->agents[i].interest, interest))
+				return false;
+	return true;
+}
+
+static int add_agent(struct umad *umad, struct message_mad *command)
+{
+	static uint32_t last_tag;
+
+	if (!may_register(umad, &command->interest))
+		return EINVAL;
+	for (command->agent = 0; command->agent < MAX_MAD_AGENTS; command->agent++) {
+		if (!umad->agents[command->agent].tag) {
+			last_tag = last_tag % UINT32_MAX + 1;
+			umad->agents[command->agent] =
+				(struct registration){ command->interest, last_tag };
+			umad->with_pkey = command->with_pkey;
+			return 0;
+		}
+	}
+	return ENOMEM;
+}
+
+static int remove_agent(struct umad *umad, uint32_t agent)
+{
+	list_for_each_safe(request, &umad->requests, struct request, node)
+		if (request->send.agent == agent)
+			end_request(request);
+	umad->agents[agent].tag = 0;
+	return 0;
+}
+
+static int open_umad(struct client *client, const struct message_mad *command, struct fd_list *fds)
+{
+	if (fds->count != 1 || command->route.device >= client->hello.devices)
+		return EINVAL;
+
+	struct umad *umad = client->umad_count < MAX_UMADS ? malloc(sizeof(*umad)) : NULL;
+
+	if (!umad)
+		return ENOMEM;
+	*umad = (struct umad){ .client = client,
+			       .name = command->file,
+			       .view = command->view,
+			       .device = command->route.device };
+	client->umad_count++;
+	list_init(&umad->requests);
+	list_append(&umads, &umad->node);
+
+	int err = watch_add(&umad->socket, fds->fds[--fds->count], on_hang_up);
+
+	if (err)
+		close_umad(umad);
+	return err;
+}
+
+int umad_command(struct client *client, struct message_mad *command, struct fd_list *fds)
+{
+	if (command->what == MAD_OPEN)
+		return open_umad(client, command, fds);
+	list_for_each(umad, &umads, struct umad, node) {
+		if (umad->name != command->file)
+			continue;
+		if (command->what == MAD_REGISTER)
+			return add_agent(umad, command);
+		if (command->agent >= MAX_MAD_AGENTS || !umad->agents[command->agent].tag)
+			return EINVAL;
+		return command->what == MAD_SEND
+			       ? send_datagram(umad, &umad->agents[command->agent], command)
+			       : remove_agent(umad, command->agent);
+	}
+	return ENODEV;
+}
+
+void umads_abandon(const struct client *client)
+{
+	list_for_each_safe(umad, &umads, struct umad, node)
+		if (umad->client == client)
+			close_umad(umad);
+}
+
+nanos umads_run(void)
+{
+	timers_run(&timers, sys_now());
+	return timers.next;
+}

@@ -1,0 +1,52 @@
+/* What the agent tells a running process to do, and what the process reports back. */
+#pragma once
+#include "base/route.h"
+#include "control/settings.h"
+
+enum order_what {
+	ORDER_SURVEY, /* a port or an interface may have changed */
+	ORDER_FAIL_QP,
+	ORDER_FAIL_DEVICE,
+	ORDER_REPORT,
+	ORDER_EXPLAIN, /* a line of the agent's own */
+	/* The agent carries these out itself, and orders a survey. */
+	ORDER_PORT_DOWN,
+	ORDER_PORT_UP,
+};
+
+struct order {
+	uint32_t what;	  /* enum order_what */
+	uint32_t process; /* the agent's number for it; 0 in a request for all */
+	uint32_t devices; /* a bit for each; in a survey, those that are down */
+	uint32_t qpn;
+	char line[400];
+};
+
+/* A process that has a device open, as the agent knows it. */
+struct process_facts {
+	uint32_t process; /* in a request, the one after which to go on */
+	int32_t pid;	  /* 0 in a PID namespace that the agent cannot see */
+	uint8_t devices, infiniband;
+	char command[16];
+	char name[NAME_PREFIX_MAX + 1];
+};
+
+/* What one QP has done since it was last reset. Bytes are payload, repeats included. */
+struct qp_facts {
+	uint32_t qpn, dest_qp;
+	uint8_t service, state, device;
+	uint8_t connected, shared_receives;
+	struct route route;
+	uint32_t send_used, send_depth, recv_used, recv_depth;
+	uint64_t bytes_sent, bytes_received;
+	uint64_t retransmissions, rnr_waits;
+};
+
+#define QPS_PER_REPORT 64
+
+/* Sent up to its last QP. One with none is the process's last. */
+struct report {
+	uint32_t process;
+	uint32_t affected; /* in the last: how many QPs or contexts the order has failed */
+	struct qp_facts qps[QPS_PER_REPORT];
+};

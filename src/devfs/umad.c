@@ -1,0 +1,271 @@
+#include "devfs/umad.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/guard.h"
+#include "base/log.h"
+#include "base/sys.h"
+#include "client/session.h"
+#include "host/interfaces.h"
+#include "host/routes.h"
+#include "wire/bytes.h"
+#include "wire/management.h"
+
+#include <rdma/ib_user_mad.h>
+
+#define PATH_STEM "/dev/infiniband/umad"
+
+/* An entry is taken by swapping its inode in, and is read by the thread that uses the descriptor.
+ */
+static struct umad_file {
+	uint64_t inode; /* of the program's end, and also the agent's name for it; 0 if free */
+	int fd;
+	/* We keep the agent's end open too, or its death would make readers spin on end of file. */
+	int agent_end;
+	pid_t pid;
+	uint8_t device;
+	bool with_pkey, used;
+} files[MAX_UMADS];
+
+static uint32_t files_used; /* no entry past this was ever taken */
+
+static uint64_t inode_of(int fd)
+{
+	struct stat status;
+
+	return !syscall(SYS_fstat, fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+static struct umad_file *find_file(int fd)
+{
+	for (uint32_t i = 0; i < load_acquire(&files_used); i++)
+		if (load_relaxed(&files[i].fd) == fd && load_relaxed(&files[i].inode) &&
+		    load_relaxed(&files[i].inode) == inode_of(fd))
+			return &files[i];
+	return NULL;
+}
+
+bool umad_owns(int fd)
+{
+	return find_file(fd);
+}
+
+int umad_device_of(const char *path)
+{
+	const char *number = path + sizeof(PATH_STEM) - 1;
+
+	if (strncmp(path, PATH_STEM, sizeof(PATH_STEM) - 1) != 0 || !settings_get())
+		return -1;
+	return *number >= '0' && *number < '0' + settings_get()->devices && !number[1]
+		       ? *number - '0'
+		       : -1;
+}
+
+static struct umad_file *take_entry(uint64_t inode)
+{
+	for (uint32_t i = 0; i < MAX_UMADS; i++) {
+		uint64_t free = 0;
+		uint32_t used = i;
+
+		if (!__atomic_compare_exchange_n(&files[i].inode, &free, inode, false,
+						 __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
+			continue;
+		while (used <= i &&
+		       !__atomic_compare_exchange_n(&files_used, &used, i + 1, false,
+						    __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
+			;
+		return &files[i];
+	}
+	return null_with(refuse(EMFILE, "umad: open refused: the process has %d open", MAX_UMADS));
+}
+
+static int call(const struct umad_file *file, enum mad_what what, struct message *message,
+		const struct fd_list *fds)
+{
+	message->type = MESSAGE_MAD;
+	message->mad.what = what;
+	message->mad.file = file->inode;
+
+	int err = session_begin() ?: session_call_with(message, fds, NULL);
+
+	return err == ECONNRESET ? ENODEV : err;
+}
+
+int umad_open(int device, int flags)
+{
+	struct message message = { 0 };
+	int ends[2], err = session_begin();
+
+	if (err)
+		return minus_one_with(err);
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | (flags & O_NONBLOCK), 0, ends))
+		return -1;
+	guard_install();
+	view_get(&message.mad.view, false);
+	message.mad.route.device = (uint8_t)device;
+
+	struct umad_file *file = take_entry(inode_of(ends[0]));
+
+	err = file ? call(file, MAD_OPEN, &message, &(struct fd_list){ 1, { ends[1] } }) : EMFILE;
+	if (err) {
+		if (file)
+			store_release(&file->inode, 0);
+		fd_close(ends[0]);
+		fd_close(ends[1]);
+		return minus_one_with(err);
+	}
+	file->agent_end = fd_private(ends[1]);
+	file->pid = getpid();
+	file->device = (uint8_t)device;
+	file->with_pkey = file->used = false;
+	store_relaxed(&file->fd, ends[0]);
+	return ends[0];
+}
+
+void umad_release(int fd)
+{
+	struct umad_file *file = find_file(fd);
+
+	/* A forked child has closed it already. */
+	if (file && file->pid == getpid())
+		fd_close(file->agent_end);
+	if (file)
+		store_release(&file->inode, 0);
+}
+
+static int find_route(const struct umad_file *file, const struct ib_user_mad_hdr *header,
+		      struct route *route)
+{
+	struct view view;
+
+	view_get(&view, false);
+	view_select(&view, file->device);
+	*route = (struct route){ .dgid = gid_from_bytes(header->gid),
+				 .flow_label = be32toh(header->flow_label),
+				 .traffic_class = header->traffic_class,
+				 .hop_limit = header->hop_limit,
+				 .sl = header->sl,
+				 .flags = header->grh_present ? 0 : ROUTE_NO_GRH,
+				 .dlid = be16toh(header->lid) };
+	if (!view.infiniband && !header->grh_present)
+		return refuse(EINVAL, "umad: send refused: RoCE needs a GRH");
+	return route_resolve(&view, header->grh_present ? header->gid_index : 0, route);
+}
+
+static int send_datagram(const struct umad_file *file, const char *buffer, size_t size)
+{
+	size_t header_size = file->with_pkey ? sizeof(struct ib_user_mad_hdr)
+					     : sizeof(struct ib_user_mad_hdr_old);
+	struct ib_user_mad_hdr header = { 0 };
+	struct message message = { 0 };
+	struct message_mad *send = &message.mad;
+
+	if (size < header_size + MAD_HEADER_SIZE)
+		return refuse(EINVAL, "umad: send refused: %zu bytes hold no datagram", size);
+	if (size > header_size + MAD_SIZE)
+		return refuse(
+			EOPNOTSUPP,
+			"umad: send refused: datagrams of several packets (RMPP) are not supported");
+	if (!guard_copy(&header, buffer, header_size, COPY_PLAIN) ||
+	    !guard_copy(send->bytes, buffer + header_size, size - header_size, COPY_PLAIN))
+		return EFAULT;
+	if (header.pkey_index)
+		return refuse(EINVAL, "umad: send refused: the P_Key table has only index 0");
+	send->agent = header.id;
+	send->timeout_ms = header.timeout_ms;
+	send->retries = header.retries;
+	send->qpn = be32toh(header.qpn);
+	send->qkey = be32toh(header.qkey);
+	return find_route(file, &header, &send->route) ?: call(file, MAD_SEND, &message, NULL);
+}
+
+ssize_t umad_write(int fd, const void *buffer, size_t size)
+{
+	const struct umad_file *file = find_file(fd);
+	int err = file ? send_datagram(file, buffer, size) : EBADF;
+
+	return err ? minus_one_with(err) : (ssize_t)size;
+}
+
+static int read_registration(unsigned long request, void *argument, struct mad_interest *interest)
+{
+	struct ib_user_mad_reg_req old;
+	struct ib_user_mad_reg_req2 new;
+
+	if (request == IB_USER_MAD_REGISTER_AGENT) {
+		if (!guard_copy(&old, argument, sizeof(old), COPY_PLAIN))
+			return EFAULT;
+		*interest = (struct mad_interest){ .oui = get24(old.oui),
+						   .qpn = old.qpn,
+						   .class = old.mgmt_class,
+						   .version = old.mgmt_class_version };
+		memcpy(interest->methods, old.method_mask, sizeof(interest->methods));
+		return 0;
+	}
+	if (!guard_copy(&new, argument, sizeof(new), COPY_PLAIN))
+		return EFAULT;
+	*interest = (struct mad_interest){ { new.method_mask[0], new.method_mask[1] },
+					   new.oui,
+					   new.qpn,
+					   new.mgmt_class,
+					   new.mgmt_class_version };
+	return new.flags & ~IB_USER_MAD_REG_FLAGS_CAP || new.oui >> 24
+		       ? refuse(EINVAL,
+				"umad: registration refused: its flags or its OUI are invalid")
+		       : 0;
+}
+
+static int register_agent(struct umad_file *file, unsigned long request, void *argument)
+{
+	struct message message = { .mad.with_pkey = file->with_pkey ||
+						    (!file->used &&
+						     request == IB_USER_MAD_REGISTER_AGENT2) };
+	int err = read_registration(request, argument, &message.mad.interest)
+			  ?: call(file, MAD_REGISTER, &message, NULL);
+
+	if (err)
+		return refuse(
+			err, "umad: registration for class %#x on QP%u refused: %s",
+			message.mad.interest.class, message.mad.interest.qpn,
+			err == EINVAL
+				? "the port has no such QP or class, or a method has a server already"
+				: strerrordesc_np(err));
+	file->with_pkey = message.mad.with_pkey;
+	file->used = true;
+	return guard_copy(argument, &message.mad.agent, sizeof(message.mad.agent), COPY_PLAIN)
+		       ? 0
+		       : EFAULT;
+}
+
+static int control(struct umad_file *file, unsigned long request, void *argument)
+{
+	struct message message = { 0 };
+
+	switch (request) {
+	case IB_USER_MAD_REGISTER_AGENT:
+	case IB_USER_MAD_REGISTER_AGENT2:
+		return register_agent(file, request, argument);
+	case IB_USER_MAD_UNREGISTER_AGENT:
+		return guard_copy(&message.mad.agent, argument, sizeof(message.mad.agent),
+				  COPY_PLAIN)
+			       ? call(file, MAD_UNREGISTER, &message, NULL)
+			       : EFAULT;
+	case IB_USER_MAD_ENABLE_PKEY:
+		file->with_pkey |= !file->used;
+		return file->used ? refuse(EINVAL,
+					   "umad: the header cannot change after a registration")
+				  : 0;
+	default:
+		return ENOTTY;
+	}
+}
+
+int umad_ioctl(int fd, unsigned long request, void *argument)
+{
+	struct umad_file *file = find_file(fd);
+	int err = file ? control(file, request, argument) : EBADF;
+
+	return err ? minus_one_with(err) : 0;
+}

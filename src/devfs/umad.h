@@ -1,0 +1,20 @@
+/*
+ * What the kernel offers behind /dev/infiniband/umadN, for the shim. The descriptor is a socket
+ * from the agent, so read() and poll() need no hook. Each function sets errno on failure.
+ */
+#pragma once
+#include <sys/types.h>
+
+#include "base/base.h"
+
+/* The N of such a path, or -1. */
+int umad_device_of(const char *path);
+int umad_open(int device, int flags);
+
+bool umad_owns(int fd);
+
+/* For a descriptor that it owns. */
+ssize_t umad_write(int fd, const void *buffer, size_t size);
+int umad_ioctl(int fd, unsigned long request, void *argument);
+/* The caller then closes the descriptor. */
+void umad_release(int fd);

@@ -1,0 +1,121 @@
+#include "device/orders.h"
+
+#include <poll.h>
+
+#include "base/log.h"
+#include "device/card.h"
+#include "engine/completion.h"
+
+#define READER_PATIENCE (200 * MILLISECOND)
+
+static bool send_report(int fd, const struct report *report, uint32_t count)
+{
+	struct iovec data = { (void *)report,
+			      offsetof(struct report, qps) + count * sizeof(report->qps[0]) };
+
+	do {
+		if (sys_sendmsg(fd, &(struct msghdr){ .msg_iov = &data, .msg_iovlen = 1 },
+				MSG_DONTWAIT) >= 0)
+			return true;
+	} while (errno == EAGAIN && sys_wait(fd, POLLOUT, READER_PATIENCE));
+	return false;
+}
+
+static void describe(struct qp_facts *facts, const struct lane *lane, const struct qp *qp)
+{
+	const struct work_queue *rq = qp->srq ? &qp->srq->queue : &qp->rq;
+
+	if (qp->srq)
+		lock_take(&qp->srq->lock);
+	*facts = (struct qp_facts){
+		qp_number(qp),
+		qp->dest_qp,
+		qp->service,
+		qp->state,
+		(uint8_t)lane->device,
+		qp->link && qp->service != SERVICE_RAW,
+		qp->srq != NULL,
+		qp->route,
+		qp->sq.head - load_relaxed(&qp->sq.retired),
+		qp->sq.depth,
+		rq->head - rq->tail,
+		rq->depth,
+		qp->req.bytes + qp->resp.bytes_read,
+		qp->resp.bytes + qp->req.bytes_read,
+		qp->req.retransmissions,
+		qp->req.rnr_waits,
+	};
+	if (qp->srq)
+		lock_release(&qp->srq->lock);
+}
+
+/* The lane is not held while the reader is waited for. */
+static bool report_lane(struct lane *lane, struct report *report, int fd)
+{
+	for (uint32_t index = 0; index < QPS_PER_LANE;) {
+		uint32_t count = 0;
+
+		lane_lock(lane);
+		for (; index < QPS_PER_LANE && count < QPS_PER_REPORT; index++)
+			if (lane->engine.qps[index])
+				describe(&report->qps[count++], lane, lane->engine.qps[index]);
+		lane_unlock(lane);
+		if (count && !send_report(fd, report, count))
+			return false;
+	}
+	return true;
+}
+
+static bool fail_qp(struct lane *lane, uint32_t qpn)
+{
+	lane_lock(lane);
+
+	struct qp *qp =
+		qpn_slot(qpn) == lane->engine.slot ? lane->engine.qps[qpn_index(qpn)] : NULL;
+
+	if (qp && qp->state != IBV_QPS_ERR) {
+		explain("QP %#x: moves to ERR, as `urnic fault` asks", qpn);
+		lane_drain(lane);
+		qp->raise(qp, IBV_EVENT_QP_FATAL);
+		qp_enter_error(qp);
+		lane_kick(lane);
+	}
+	lane_unlock(lane);
+	return qp;
+}
+
+static void carry_out(struct order *order, int report_fd)
+{
+	static struct report report;
+
+	report.process = order->process;
+	report.affected = 0;
+	order->line[sizeof(order->line) - 1] = '\0';
+	if (order->what == ORDER_SURVEY)
+		card_survey(order->devices);
+	else if (order->what == ORDER_FAIL_DEVICE)
+		report.affected = card_fail(order->devices);
+	else if (order->what == ORDER_EXPLAIN)
+		log_line("agent: %s", order->line);
+	for (uint32_t index = 0; index < MAX_LANES; index++) {
+		struct lane *lane = card_lane(index);
+
+		if (lane && order->what == ORDER_FAIL_QP)
+			report.affected += fail_qp(lane, order->qpn);
+		if (lane && order->what == ORDER_REPORT && !report_lane(lane, &report, report_fd))
+			return;
+	}
+	if (report_fd >= 0)
+		send_report(report_fd, &report, 0);
+}
+
+void orders_take(int fd)
+{
+	struct message message;
+	struct fd_list fds;
+
+	while (!message_receive(fd, &message, &fds, MSG_DONTWAIT)) {
+		carry_out(&message.order, fds.count ? fds.fds[0] : -1);
+		fd_list_close(&fds);
+	}
+}

@@ -1,0 +1,5 @@
+/* Carrying out the agent's orders, on the progress thread. */
+#pragma once
+
+/* Takes all that have come on the socket. */
+void orders_take(int fd);

@@ -1,0 +1,223 @@
+#include "device/wiring.h"
+
+#include <sys/epoll.h>
+
+#include "base/log.h"
+#include "client/session.h"
+#include "host/interfaces.h"
+#include "link/udp_socket.h"
+
+static bool obtain_pair(uint32_t slot, uint32_t peer_slot, bool create, struct pair_grant *grant)
+{
+	struct message message = {
+		.type = MESSAGE_PAIR,
+		.lane = { .slot = slot, .peer_slot = peer_slot, .create = create }
+	};
+	struct fd_list fds = { 0 };
+	int err = session_call(&message, &fds);
+
+	if (!err) {
+		grant->pair = sys_map(fds.fds[0], sizeof(struct pair));
+		err = grant->pair ? 0 : errno;
+	}
+	if (!err) {
+		grant->wake_fd = fds.count > 1 ? fds.fds[--fds.count] : -1;
+		grant->generation = message.lane.generation;
+		message.type = MESSAGE_PAIRED;
+		session_call(&message, NULL);
+	} else if (err != ENOENT && err != ECONNRESET) {
+		complain("cannot share memory with another process: %s", strerrordesc_np(err));
+	}
+	fd_list_close(&fds);
+	return !err;
+}
+
+static bool is_own_address(const struct in6_addr *gid, uint32_t ifindex)
+{
+	struct gid_entry entry;
+
+	for (unsigned int index = 0; view_get_gid(0, index, &entry); index++)
+		if (entry.ifindex == ifindex && gid_equal(&entry.gid, gid))
+			return true;
+	return false;
+}
+
+static int open_ethernet(struct lane *lane, const struct settings *settings)
+{
+	struct ethernet_link *ethernet = &lane->ethernet;
+
+	ethernet->is_own_address = is_own_address;
+	ethernet->fd = packet_socket_sender();
+	if (ethernet->fd < 0)
+		return errno;
+	for (uint32_t i = 0; i < settings->netdev_count; i++) {
+		struct ethernet_interface *interface = &ethernet->interfaces[i];
+
+		interface->ifindex = if_nametoindex(settings->netdevs[i]);
+		interface->mtu = interface_mtu(settings->netdevs[i]);
+		interface_mac(settings->netdevs[i], interface->mac);
+
+		int fd = interface->ifindex
+				 ? packet_socket_roce(interface->ifindex, lane->engine.slot)
+				 : minus_one_with(ENODEV);
+		int err = fd < 0 ? errno
+				 : lane_add_socket(lane,
+						   (struct lane_socket){ fd, SOCKET_ROCE_FRAMES });
+
+		if (err)
+			return err;
+		ethernet->link.window = network_window(udp_socket_capacity(fd));
+	}
+	ethernet->home = ethernet->interfaces[lane->device % settings->netdev_count];
+	ethernet->frames.segment = ethernet->home.mtu + ETHERNET_SIZE;
+	return 0;
+}
+
+static void join_links(struct lane *lane, const struct settings *settings)
+{
+	struct link **links = lane->engine.links;
+
+	links[LINK_LOCAL] = &lane->local.link;
+	links[LINK_NOWHERE] = &lane->dead_end.link;
+	links[LINK_UDP] = &lane->udp.link;
+	links[LINK_ETHERNET] = &lane->ethernet.link;
+	links[LINK_MULTICAST] = &lane->multicast.link;
+	links[LINK_FRAMES] = &lane->ethernet.frames;
+	multicast_init(&lane->multicast, &lane->local,
+		       links[settings->raw ? LINK_ETHERNET : LINK_UDP]);
+}
+
+int lane_init(struct lane *lane, struct board *board, uint32_t slot, const struct fd_list *sockets)
+{
+	const struct settings *settings = settings_get();
+	struct engine *engine = &lane->engine;
+	int err = 0;
+
+	lane->record = &board->slots[slot];
+	lane->user = &this_thread;
+	lane->dormant = true;
+	engine_init(engine, slot, &lane->record->counters);
+	engine->lid = lane->record->lid;
+	local_init(&lane->local, board, slot, &engine->sink);
+	lane->local.peers.obtain = obtain_pair;
+	udp_init(&lane->udp, &engine->sink, engine->counters,
+		 sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
+	ethernet_init(&lane->ethernet, &engine->sink, engine->counters, settings->vlan);
+	dead_end_init(&lane->dead_end, engine->counters);
+	for (uint32_t i = 0; i < sockets->count; i++)
+		err = lane_add_socket(lane, (struct lane_socket){ sockets->fds[i], SOCKET_UDP })
+			      ?: err;
+	if (!err && settings->raw)
+		err = open_ethernet(lane, settings);
+	join_links(lane, settings);
+	lane_set_attention(lane, ATTENTION_ARMED);
+	return err;
+}
+
+void lane_abandon(struct lane *lane, bool inherited)
+{
+	store_relaxed(&lane->dead, true);
+	lane->dormant = false;
+	lane->engine.counters = lane->ethernet.counters = lane->dead_end.counters =
+		&lane->unreported;
+	local_close(&lane->local, &lane->unreported);
+	udp_close(&lane->udp, &lane->unreported, !inherited);
+	if (!inherited)
+		fd_close(lane->ethernet.fd);
+	lane->ethernet.fd = -1;
+	while (lane->socket_count && !inherited)
+		lane_close_socket(lane, lane->socket_count - 1);
+	lane->socket_count = 0;
+}
+
+static bool drop_while_down(struct link_sink *sink, const struct packet *packet)
+{
+	return drop(container_of(sink, struct engine, sink)->counters, COUNT_FOREIGN,
+		    "dropped %s for QP %#x: the port is down", packet_name(packet),
+		    packet->dest_qp);
+}
+
+static void ignore_frame(struct link_sink *sink, const struct packet *packet)
+{
+	(void)sink;
+	(void)packet;
+}
+
+void lane_set_down(struct lane *lane, bool down)
+{
+	struct engine *engine = &lane->engine;
+
+	if (lane->down == down)
+		return;
+	lane->down = down;
+	if (down)
+		lane->uncut_sink = engine->sink;
+	engine->sink.packet = down ? drop_while_down : lane->uncut_sink.packet;
+	engine->sink.frame = down ? ignore_frame : lane->uncut_sink.frame;
+	for (int kind = 0; kind < LINK_KINDS; kind++) {
+		if (down) {
+			lane->uncut[kind] = *engine->links[kind];
+			link_cut(engine->links[kind], &lane->dead_end);
+		} else {
+			*engine->links[kind] = lane->uncut[kind];
+		}
+	}
+}
+
+void lane_choose_link(const struct lane *lane, struct route *route, uint32_t dest_qp)
+{
+	const struct board_slot *peer =
+		&lane->local.peers.board->slots[qpn_slot(dest_qp & QPN_MASK)];
+
+	if (route->link != LINK_LOCAL)
+		return;
+	if (slot_in_use(peer) && (peer->lid != route->dlid || !peer->lid != !lane->engine.lid))
+		route->link = LINK_NOWHERE;
+}
+
+int lane_add_socket(struct lane *lane, struct lane_socket socket)
+{
+	int err = lane->socket_count == MAX_LANE_SOCKETS
+			  ? ENOMEM
+			  : lane_watch_socket(lane, EPOLL_CTL_ADD, socket.fd);
+
+	if (err)
+		fd_close(socket.fd);
+	else
+		lane->sockets[lane->socket_count++] = socket;
+	return err;
+}
+
+void lane_remove_sockets(struct lane *lane, enum socket_kind kind, const struct in6_addr *group)
+{
+	for (uint32_t i = lane->socket_count; i--;)
+		if (lane->sockets[i].kind == kind && gid_equal(&lane->sockets[i].group, group))
+			lane_close_socket(lane, i);
+}
+
+int lane_add_rule(struct lane *lane, struct steering_rule *rule)
+{
+	const struct ethernet_interface *home = &lane->ethernet.home;
+	int err = lane->dead ? EIO : 0;
+
+	if (!err && list_empty(&lane->engine.rules)) {
+		int fd = packet_socket_frames(home->ifindex, home->mac);
+
+		err = fd < 0 ? errno
+			     : lane_add_socket(lane, (struct lane_socket){ fd, SOCKET_RAW_FRAMES });
+	}
+	if (err)
+		return refuse(err, "create_flow refused: cannot listen on the interface: %s",
+			      strerrordesc_np(err));
+	lane_drain(lane);
+	steering_add(&lane->engine, rule);
+	return 0;
+}
+
+void lane_remove_rule(struct lane *lane, struct steering_rule *rule)
+{
+	lane_drain(lane);
+	list_remove(&rule->node);
+	if (list_empty(&lane->engine.rules))
+		lane_remove_sockets(lane, SOCKET_RAW_FRAMES, &in6addr_any);
+}

@@ -1,0 +1,183 @@
+/* Flow rules, which steer frames to raw packet QPs. */
+#include "device/wiring.h"
+#include "verbs/ops.h"
+
+struct flow {
+	struct ibv_flow ibv;
+	struct object object;
+	struct verbs_qp *qp;
+	struct steering_rule rule;
+};
+
+#define deny_flow(err, format, ...) refuse(err, "create_flow refused: " format, ##__VA_ARGS__)
+
+/* Takes a filter's member into the key's. */
+#define MATCH(rule, field, spec, member)                                                \
+	(memcpy(&(rule)->value.field, &(spec)->val.member, sizeof((spec)->val.member)), \
+	 memcpy(&(rule)->mask.field, &(spec)->mask.member, sizeof((spec)->mask.member)))
+#define REQUIRE(rule, field, wanted) ((rule)->value.field = (wanted), (rule)->mask.field = 0xff)
+
+static void match_ethernet(struct steering_rule *rule, const struct ibv_flow_spec *spec)
+{
+	MATCH(rule, dmac, &spec->eth, dst_mac);
+	MATCH(rule, smac, &spec->eth, src_mac);
+	MATCH(rule, ethertype, &spec->eth, ether_type);
+	MATCH(rule, vlan_tag, &spec->eth, vlan_tag);
+	if (rule->mask.vlan_tag)
+		REQUIRE(rule, tagged, 1);
+}
+
+static void match_ipv4(struct steering_rule *rule, const struct ibv_flow_spec *spec)
+{
+	REQUIRE(rule, ip_version, 4);
+	MATCH(rule, source, &spec->ipv4, src_ip);
+	MATCH(rule, destination, &spec->ipv4, dst_ip);
+}
+
+static void match_ipv4_extended(struct steering_rule *rule, const struct ibv_flow_spec *spec)
+{
+	REQUIRE(rule, ip_version, 4);
+	MATCH(rule, source, &spec->ipv4_ext, src_ip);
+	MATCH(rule, destination, &spec->ipv4_ext, dst_ip);
+	MATCH(rule, traffic_class, &spec->ipv4_ext, tos);
+	MATCH(rule, hop_limit, &spec->ipv4_ext, ttl);
+	MATCH(rule, ip_flags, &spec->ipv4_ext, flags);
+	if (!rule->mask.has_ports)
+		MATCH(rule, protocol, &spec->ipv4_ext, proto);
+}
+
+static void match_ipv6(struct steering_rule *rule, const struct ibv_flow_spec *spec)
+{
+	REQUIRE(rule, ip_version, 6);
+	MATCH(rule, source, &spec->ipv6, src_ip);
+	MATCH(rule, destination, &spec->ipv6, dst_ip);
+	MATCH(rule, flow_label, &spec->ipv6, flow_label);
+	MATCH(rule, traffic_class, &spec->ipv6, traffic_class);
+	MATCH(rule, hop_limit, &spec->ipv6, hop_limit);
+	if (!rule->mask.has_ports)
+		MATCH(rule, protocol, &spec->ipv6, next_hdr);
+}
+
+static void match_ports(struct steering_rule *rule, const struct ibv_flow_spec *spec)
+{
+	REQUIRE(rule, has_ports, 1);
+	REQUIRE(rule, protocol, spec->hdr.type == IBV_FLOW_SPEC_TCP ? IPPROTO_TCP : IPPROTO_UDP);
+	MATCH(rule, source_port, &spec->tcp_udp, src_port);
+	MATCH(rule, destination_port, &spec->tcp_udp, dst_port);
+}
+
+static void make_dropping(struct steering_rule *rule, const struct ibv_flow_spec *spec)
+{
+	(void)spec;
+	rule->drops = true;
+}
+
+static const struct spec_kind {
+	enum ibv_flow_spec_type type;
+	uint16_t size;
+	uint8_t layer;
+	void (*apply)(struct steering_rule *rule, const struct ibv_flow_spec *spec);
+} spec_kinds[] = {
+	{ IBV_FLOW_SPEC_ETH, sizeof(struct ibv_flow_spec_eth), 2, match_ethernet },
+	{ IBV_FLOW_SPEC_IPV4, sizeof(struct ibv_flow_spec_ipv4), 3, match_ipv4 },
+	{ IBV_FLOW_SPEC_IPV4_EXT, sizeof(struct ibv_flow_spec_ipv4_ext), 3, match_ipv4_extended },
+	{ IBV_FLOW_SPEC_IPV6, sizeof(struct ibv_flow_spec_ipv6), 3, match_ipv6 },
+	{ IBV_FLOW_SPEC_TCP, sizeof(struct ibv_flow_spec_tcp_udp), 4, match_ports },
+	{ IBV_FLOW_SPEC_UDP, sizeof(struct ibv_flow_spec_tcp_udp), 4, match_ports },
+	{ IBV_FLOW_SPEC_ACTION_DROP, sizeof(struct ibv_flow_spec_action_drop), 0, make_dropping },
+};
+
+/* The specifications follow the attributes, each as long as its type. */
+static int read_specs(struct steering_rule *rule, const struct ibv_flow_attr *attr)
+{
+	const char *at = (const char *)(attr + 1);
+	unsigned int layers = 0;
+
+	for (int i = 0; i < attr->num_of_specs; i++) {
+		const struct spec_kind *kind = spec_kinds;
+		struct ibv_flow_spec spec;
+
+		memcpy(&spec.hdr, at, sizeof(spec.hdr));
+		while (kind->type != spec.hdr.type)
+			if (++kind == spec_kinds + ARRAY_SIZE(spec_kinds))
+				return deny_flow(EOPNOTSUPP,
+						 "specifications of type %#x are not supported",
+						 spec.hdr.type);
+		if (spec.hdr.size != kind->size || layers >> kind->layer & 1)
+			return deny_flow(EINVAL,
+					 "specification %d has the wrong size, or repeats a layer",
+					 i);
+		layers |= 1U << kind->layer;
+		memcpy(&spec, at, kind->size);
+		kind->apply(rule, &spec);
+		at += kind->size;
+	}
+	for (size_t i = 0; i < sizeof(rule->value); i++)
+		((uint8_t *)&rule->value)[i] &= ((uint8_t *)&rule->mask)[i];
+	return 0;
+}
+
+static int read_rule(struct steering_rule *rule, const struct ibv_qp *qp,
+		     const struct ibv_flow_attr *attr)
+{
+	if (qp->qp_type != IBV_QPT_RAW_PACKET || attr->flags & IBV_FLOW_ATTR_FLAGS_EGRESS)
+		return deny_flow(EOPNOTSUPP, "only what a raw packet QP receives can be steered");
+	if (attr->comp_mask || attr->flags & ~IBV_FLOW_ATTR_FLAGS_DONT_TRAP ||
+	    (unsigned int)attr->type > IBV_FLOW_ATTR_SNIFFER)
+		return deny_flow(EINVAL, "its comp_mask, flags or type are unknown");
+	if (attr->port != 1)
+		return deny_flow(EINVAL, "there is no port %u, only port 1", attr->port);
+	rule->type = (uint8_t)attr->type;
+	rule->priority = attr->priority;
+	rule->passes_on = attr->flags || attr->type == IBV_FLOW_ATTR_SNIFFER;
+	if (attr->type == IBV_FLOW_ATTR_MC_DEFAULT)
+		rule->value.dmac[0] = rule->mask.dmac[0] = 1;
+	return attr->type == IBV_FLOW_ATTR_NORMAL ? read_specs(rule, attr) : 0;
+}
+
+static int destroy_flow(struct object *object)
+{
+	struct flow *flow = container_of(object, struct flow, object);
+
+	lane_lock(flow->qp->lane);
+	lane_remove_rule(flow->qp->lane, &flow->rule);
+	lane_unlock(flow->qp->lane);
+	object_release(&flow->qp->object);
+	object_free(object, flow);
+	return 0;
+}
+
+static struct ibv_flow *create_flow(struct ibv_qp *ibv, struct ibv_flow_attr *attr)
+{
+	struct verbs_qp *qp = to_qp(ibv);
+	struct steering_rule rule = { .qp = &qp->engine };
+	int err = read_rule(&rule, ibv, attr);
+	struct flow *flow = err ? null_with(err)
+				: OBJECT_NEW(ibv->context, OBJECT_FLOW, struct flow, destroy_flow);
+
+	if (!flow)
+		return NULL;
+	flow->ibv = (struct ibv_flow){ .context = ibv->context, .handle = object_handle() };
+	flow->qp = qp;
+	flow->rule = rule;
+	lane_lock(qp->lane);
+	err = lane_add_rule(qp->lane, &flow->rule);
+	lane_unlock(qp->lane);
+	if (err) {
+		object_free(&flow->object, flow);
+		return null_with(err);
+	}
+	object_use(&qp->object);
+	return &flow->ibv;
+}
+
+static int destroy_flow_verb(struct ibv_flow *flow)
+{
+	return destroy_flow(&container_of(flow, struct flow, ibv)->object);
+}
+
+void flow_set_ops(struct verbs_context *verbs)
+{
+	verbs->ibv_create_flow = create_flow;
+	verbs->ibv_destroy_flow = destroy_flow_verb;
+}

@@ -1,0 +1,191 @@
+#include "wire/management.h"
+
+#include <infiniband/verbs.h>
+
+#include "base/identity.h"
+#include "wire/bytes.h"
+
+/* Both classes have their attribute here. */
+#define DATA 64
+#define SUBNET_DATA_SIZE 64
+
+#define STATUS_BAD_VERSION 0x04
+#define STATUS_UNSUPPORTED 0x0c
+#define STATUS_BAD_VALUE 0x1c
+#define STATUS_RETURNING 0x8000
+
+enum attribute {
+	CLASS_PORT_INFO = 0x01,
+	NODE_DESCRIPTION = 0x10,
+	NODE_INFO = 0x11,
+	PORT_COUNTERS = 0x12,
+	GUID_INFO = 0x14,
+	PORT_INFO = 0x15,
+	PKEY_TABLE = 0x16,
+	PORT_COUNTERS_EXTENDED = 0x1d,
+};
+
+#define HAS_EXTENDED_COUNTERS 0x200
+#define RESPONSE_TIME 18
+
+static void describe_node(uint8_t *data, const struct port_facts *facts)
+{
+	data[0] = data[1] = 1;
+	data[2] = IBV_NODE_CA;
+	data[3] = 1;
+	for (int at = 4; at <= 20; at += 8)
+		put64(data + at, facts->guid);
+	put16(data + 28, 1);
+	put16(data + 30, VENDOR_PART_ID);
+	data[36] = 1;
+	put24(data + 37, VENDOR_ID);
+}
+
+static void describe_port(uint8_t *data, const struct port_facts *facts)
+{
+	/* EDR is an extended speed, which a port reports beside QDR. */
+	enum {
+		SPEED_QDR = 4,
+		SPEED_EXTENDED_EDR = 2,
+		ONE_LANE = 1,
+		POLLING = 2
+	};
+
+	put64(data + 8, SUBNET_PREFIX);
+	put16(data + 16, facts->lid);
+	put16(data + 18, SM_LID);
+	put32(data + 20, INFINIBAND_CAPABILITIES);
+	data[28] = 1;
+	data[29] = data[30] = data[31] = PORT_WIDTH_4X;
+	data[32] = SPEED_QDR << 4 | (facts->active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
+	data[33] = (facts->active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED) << 4 | POLLING;
+	data[35] = SPEED_QDR << 4 | SPEED_QDR;
+	data[36] = IBV_MTU_4096 << 4;
+	data[37] = data[43] = ONE_LANE << 4;
+	data[41] = IBV_MTU_4096;
+	put16(data + 46, (uint32_t)MIN(facts->counters.value[COUNT_BAD_PKEY], UINT16_MAX));
+	put16(data + 48, (uint32_t)MIN(facts->counters.value[COUNT_BAD_QKEY], UINT16_MAX));
+	data[50] = 1;
+	data[51] = data[52] = RESPONSE_TIME;
+	data[62] = SPEED_EXTENDED_EDR << 4 | SPEED_EXTENDED_EDR;
+	data[63] = SPEED_EXTENDED_EDR;
+}
+
+static uint16_t answer_subnet(uint8_t *mad, const struct port_facts *facts)
+{
+	uint16_t attribute = get16(mad + MAD_ATTRIBUTE);
+	/* PortInfo's upper bits only ask for the extended speeds. */
+	uint32_t modifier = get32(mad + MAD_MODIFIER) & 0xffff;
+	uint8_t *data = mad + DATA;
+
+	if (mad[MAD_METHOD] != METHOD_GET)
+		return STATUS_UNSUPPORTED;
+	memset(data, 0, SUBNET_DATA_SIZE);
+	switch (attribute) {
+	case NODE_DESCRIPTION:
+		memcpy(data, NODE_DESCRIPTION_TEXT, sizeof(NODE_DESCRIPTION_TEXT));
+		return 0;
+	case NODE_INFO:
+		describe_node(data, facts);
+		return 0;
+	case PORT_INFO:
+		describe_port(data, facts);
+		return modifier > 1 ? STATUS_BAD_VALUE : 0;
+	case GUID_INFO:
+		put64(data, facts->guid);
+		return modifier ? STATUS_BAD_VALUE : 0;
+	case PKEY_TABLE:
+		put16(data, DEFAULT_PKEY);
+		return modifier ? STATUS_BAD_VALUE : 0;
+	default:
+		return STATUS_UNSUPPORTED;
+	}
+}
+
+/* Where a counter lies in an attribute, and the bit of CounterSelect that clears it. */
+struct counter_field {
+	uint8_t at, size, select, counter;
+};
+
+static const struct counter_field narrow_fields[] = {
+	{ 8, 2, 3, COUNT_RCV_ERRORS },	  { 14, 2, 6, COUNT_XMIT_DISCARDS },
+	{ 17, 1, 8, COUNT_BAD_PKEY },	  { 24, 4, 12, COUNT_XMIT_BYTES },
+	{ 28, 4, 13, COUNT_RCV_BYTES },	  { 32, 4, 14, COUNT_XMIT_PACKETS },
+	{ 36, 4, 15, COUNT_RCV_PACKETS }, { 0 },
+};
+
+static const struct counter_field wide_fields[] = {
+	{ 8, 8, 0, COUNT_XMIT_BYTES },
+	{ 16, 8, 1, COUNT_RCV_BYTES },
+	{ 24, 8, 2, COUNT_XMIT_PACKETS },
+	{ 32, 8, 3, COUNT_RCV_PACKETS },
+	{ 56, 8, 6, COUNT_MULTICAST_XMIT },
+	{ 64, 8, 7, COUNT_MULTICAST_RCV },
+	{ 0 },
+};
+
+/* A counter that is too large for its field sticks at the top. */
+static void put_counters(uint8_t *data, const struct counter_field *field,
+			 struct counters *counters, uint16_t clear)
+{
+	for (; field->size; field++) {
+		if (clear >> field->select & 1)
+			counters->value[field->counter] = 0;
+
+		uint64_t value = MIN(counter_shown(counters, field->counter),
+				     UINT64_MAX >> (64 - 8 * field->size));
+
+		for (int i = field->size; i--; value >>= 8)
+			data[field->at + i] = (uint8_t)value;
+	}
+}
+
+static void put_unicast(uint8_t *data, const uint64_t *value)
+{
+	put64(data + 40, value[COUNT_XMIT_PACKETS] -
+				 MIN(value[COUNT_MULTICAST_XMIT], value[COUNT_XMIT_PACKETS]));
+	put64(data + 48,
+	      value[COUNT_RCV_PACKETS] - MIN(value[COUNT_MULTICAST_RCV], value[COUNT_RCV_PACKETS]));
+}
+
+static uint16_t answer_performance(uint8_t *mad, struct port_facts *facts)
+{
+	uint16_t attribute = get16(mad + MAD_ATTRIBUTE);
+	bool set = mad[MAD_METHOD] == METHOD_SET, wide = attribute == PORT_COUNTERS_EXTENDED;
+	uint8_t *data = mad + DATA;
+
+	if (attribute == CLASS_PORT_INFO && !set) {
+		memset(data, 0, MAD_SIZE - DATA);
+		data[0] = data[1] = 1;
+		put16(data + 2, HAS_EXTENDED_COUNTERS);
+		data[7] = RESPONSE_TIME;
+		return 0;
+	}
+	if ((attribute != PORT_COUNTERS && !wide) || (set && !facts->may_set))
+		return STATUS_UNSUPPORTED;
+	if (data[1] > 1)
+		return STATUS_BAD_VALUE;
+	memset(data + 4, 0, MAD_SIZE - DATA - 4);
+	put_counters(data, wide ? wide_fields : narrow_fields, &facts->counters,
+		     set ? get16(data + 2) : 0);
+	if (wide)
+		put_unicast(data, facts->counters.value);
+	return 0;
+}
+
+bool management_answer(uint8_t mad[MAD_SIZE], struct port_facts *facts)
+{
+	uint8_t class = mad[MAD_CLASS];
+	uint16_t status = STATUS_UNSUPPORTED;
+
+	if (mad[MAD_METHOD] != METHOD_GET && mad[MAD_METHOD] != METHOD_SET)
+		return false;
+	if (management_serves(class) && mad[MAD_CLASS_VERSION] != 1)
+		status = STATUS_BAD_VERSION;
+	else if (management_serves(class))
+		status = class == CLASS_PERFORMANCE ? answer_performance(mad, facts)
+						    : answer_subnet(mad, facts);
+	mad[MAD_METHOD] = METHOD_GET | METHOD_RESPONSE;
+	put16(mad + MAD_STATUS, status | (class == CLASS_SUBNET_DIRECTED ? STATUS_RETURNING : 0));
+	return true;
+}

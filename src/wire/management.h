@@ -1,0 +1,62 @@
+/* Management datagrams other than the connection manager's: their header, and a port's answers. */
+#pragma once
+#include "base/counters.h"
+#include "wire/mad.h"
+
+#define QPN_SUBNET 0
+
+/* Where the fields of the common header lie. */
+#define MAD_CLASS 1
+#define MAD_CLASS_VERSION 2
+#define MAD_METHOD 3
+#define MAD_STATUS 4
+#define MAD_TRANSACTION 8
+#define MAD_ATTRIBUTE 16
+#define MAD_MODIFIER 20
+#define MAD_HOP_COUNT 7 /* of a directed route */
+#define MAD_OUI 37	/* of the vendors' second range of classes */
+
+#define CLASS_SUBNET 0x01
+#define CLASS_PERFORMANCE 0x04
+#define CLASS_SUBNET_DIRECTED 0x81
+
+#define METHOD_GET 0x01
+#define METHOD_SET 0x02
+#define METHOD_TRAP_REPRESS 0x07
+#define METHOD_RESPONSE 0x80
+
+static inline bool class_is_subnet(uint8_t class)
+{
+	return class == CLASS_SUBNET || class == CLASS_SUBNET_DIRECTED;
+}
+
+static inline bool class_has_oui(uint8_t class)
+{
+	return class >= 0x30 && class <= 0x4f;
+}
+
+static inline bool mad_is_response(const uint8_t *mad)
+{
+	return mad[MAD_METHOD] & METHOD_RESPONSE || mad[MAD_METHOD] == METHOD_TRAP_REPRESS;
+}
+
+/* What a port knows of itself. */
+struct port_facts {
+	uint64_t guid;
+	uint16_t lid;
+	bool active;
+	bool may_set; /* the asker may clear counters */
+	struct counters counters;
+};
+
+/*
+ * Turns a Get or a Set into its response, in place; one that the port does not know gets a status
+ * that says so. A Set clears counters in `facts`. Returns false for any other method.
+ */
+bool management_answer(uint8_t mad[MAD_SIZE], struct port_facts *facts);
+
+/* Whether the port itself answers this class, rather than a program. */
+static inline bool management_serves(uint8_t class)
+{
+	return class_is_subnet(class) || class == CLASS_PERFORMANCE;
+}

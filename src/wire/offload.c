@@ -1,0 +1,108 @@
+#include "wire/offload.h"
+
+#include "wire/bytes.h"
+
+#define IPV4_MORE_FRAGMENTS 1
+#define TCP_FIN_AND_PSH 0x09
+#define TCP_CWR 0x80
+
+struct parsed {
+	struct flow_key key;
+	struct frame_layout at;
+};
+
+static struct parsed parse(const uint8_t *bytes, size_t size)
+{
+	struct parsed frame;
+
+	flow_describe(&frame.key, &frame.at, bytes, size);
+	return frame;
+}
+
+static bool has_whole_transport(const struct parsed *frame, size_t size)
+{
+	return frame->at.transport && frame->at.end >= frame->at.payload && frame->at.end <= size &&
+	       !(frame->key.ip_flags & IPV4_MORE_FRAGMENTS);
+}
+
+static uint32_t checksum_place(const struct parsed *frame)
+{
+	return frame->at.transport + (frame->key.protocol == IPPROTO_TCP ? 16 : 6);
+}
+
+static uint16_t sum_ipv4(const uint8_t *ip)
+{
+	return checksum_fold(checksum_add(0, ip, (ip[0] & 15) * (size_t)4));
+}
+
+static uint16_t sum_transport(const struct parsed *frame, const uint8_t *bytes)
+{
+	uint32_t length = frame->at.end - frame->at.transport;
+	uint32_t sum = checksum_add(length + frame->key.protocol, frame->key.source, 16);
+
+	sum = checksum_add(sum, frame->key.destination, 16);
+	return checksum_fold(checksum_add(sum, bytes + frame->at.transport, length));
+}
+
+void offload_checksum(uint8_t *bytes, size_t size)
+{
+	struct parsed frame = parse(bytes, size);
+	uint8_t *ip = bytes + frame.at.network;
+
+	if (frame.key.ip_version == 4) {
+		put16(ip + 10, 0);
+		put16(ip + 10, sum_ipv4(ip));
+	}
+	if (!has_whole_transport(&frame, size))
+		return;
+	put16(bytes + checksum_place(&frame), 0);
+
+	uint16_t sum = sum_transport(&frame, bytes);
+	/* To UDP, 0 means that there is no checksum. */
+	put16(bytes + checksum_place(&frame),
+	      !sum && frame.key.protocol == IPPROTO_UDP ? 0xffff : sum);
+}
+
+bool offload_verify(const uint8_t *bytes, size_t size)
+{
+	struct parsed frame = parse(bytes, size);
+	bool ipv4 = frame.key.ip_version == 4;
+
+	if (!has_whole_transport(&frame, size) || (ipv4 && sum_ipv4(bytes + frame.at.network)))
+		return false;
+	if (frame.key.protocol == IPPROTO_UDP && !get16(bytes + checksum_place(&frame)))
+		return ipv4;
+	return !sum_transport(&frame, bytes);
+}
+
+uint32_t offload_header_size(const uint8_t *bytes, size_t size)
+{
+	return parse(bytes, size).at.payload;
+}
+
+size_t offload_segment(uint8_t *segment, const uint8_t *whole, size_t size, uint32_t offset,
+		       uint32_t mss)
+{
+	struct parsed frame = parse(whole, size);
+	uint32_t left = (uint32_t)size - frame.at.payload - offset;
+	uint32_t end = frame.at.payload + MIN(left, mss);
+	uint8_t *ip = segment + frame.at.network, *transport = segment + frame.at.transport;
+
+	memcpy(segment, whole, frame.at.payload);
+	memcpy(segment + frame.at.payload, whole + frame.at.payload + offset,
+	       end - frame.at.payload);
+	if (frame.key.ip_version == 4) {
+		put16(ip + 2, end - frame.at.network);
+		put16(ip + 4, get16(ip + 4) + offset / mss);
+	} else {
+		put16(ip + 4, end - frame.at.network - IPV6_SIZE);
+	}
+	if (frame.key.protocol == IPPROTO_UDP) {
+		put16(transport + 4, end - frame.at.transport);
+	} else {
+		put32(transport + 4, get32(transport + 4) + offset);
+		transport[13] &= ~((offset ? TCP_CWR : 0) | (left > mss ? TCP_FIN_AND_PSH : 0));
+	}
+	offload_checksum(segment, end);
+	return end;
+}

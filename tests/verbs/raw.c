@@ -1,0 +1,333 @@
+/* Raw packet QPs and flow rules. Frames that one QP sends also reach the host's others. */
+#include <arpa/inet.h>
+#include <netinet/ether.h>
+
+#include "rig.h"
+
+#define SLOT 2048
+#define MSS 1400
+#define STREAM 60000
+
+static const uint8_t group_mac[6] = { 1, 0, 0x5e, 1, 1, 1 }, far_mac[6] = { 2, 0, 0, 0, 0, 9 };
+
+struct shape {
+	const uint8_t *dmac;
+	uint16_t vlan, port;
+	bool ipv6, tcp;
+	uint16_t payload;
+};
+
+static void put16(uint8_t *at, uint32_t value)
+{
+	memcpy(at, &(uint16_t){ htons((uint16_t)value) }, 2);
+}
+
+/* Writes headers with no checksums in front of a's pattern. Returns their size. */
+static uint32_t build(struct shape shape)
+{
+	uint32_t ip = shape.vlan ? 18 : 14, l4 = ip + (shape.ipv6 ? 40 : 20),
+		 end = l4 + (shape.tcp ? 20 : 8);
+	uint8_t *frame = memset(a.buffer, 0, end), protocol = shape.tcp ? IPPROTO_TCP : IPPROTO_UDP;
+
+	memcpy(frame, shape.dmac ?: far_mac, 6);
+	frame[6] = 2;
+	put16(frame + 12, 0x8100);
+	put16(frame + 14, shape.vlan);
+	put16(frame + ip - 2, shape.ipv6 ? 0x86dd : 0x800);
+	if (shape.ipv6) {
+		memcpy(frame + ip, (uint8_t[]){ 0x60, 0, 0, 0, 0, 0, protocol, 64 }, 8);
+		put16(frame + ip + 4, end - l4 + shape.payload);
+		inet_pton(AF_INET6, "2001:db8::7", frame + ip + 8);
+		inet_pton(AF_INET6, "2001:db8::9", frame + ip + 24);
+	} else {
+		memcpy(frame + ip, (uint8_t[]){ 0x45, 0, 0,   0,  0,   50, 0x40, 0,  64,  protocol,
+						0,    0, 198, 51, 100, 7,  198,	 51, 100, 9 },
+		       20);
+		put16(frame + ip + 2, end - ip + shape.payload);
+	}
+	put16(frame + l4, shape.port ?: 2000);
+	put16(frame + l4 + 2, 99);
+	if (shape.tcp)
+		memcpy(frame + l4 + 4,
+		       (uint8_t[]){ 0xff, 0xff, 0xf0, 0, 0, 0, 0, 1, 0x50, 0x99, 0xff, 0xff }, 12);
+	else
+		put16(frame + l4 + 4, 8U + shape.payload);
+	return end;
+}
+
+static void open_raw(struct end *end)
+{
+	rig.init.qp_type = IBV_QPT_RAW_PACKET;
+	create_qp(end);
+	bring_up(end->qp, 0, IBV_QPS_RTS);
+	for (uint32_t i = 0; end != &a && i < DEPTH; i++)
+		assert_ok(post_recv(end->qp, i, span(&b, (size_t)SLOT * i, SLOT)));
+}
+
+static void open_raw_pair(void)
+{
+	open_raw(&a);
+	open_raw(&b);
+}
+
+static struct ibv_wc send_frame(uint32_t length, unsigned int flags)
+{
+	struct ibv_sge sge = span(&a, 0, length);
+	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, 0);
+
+	wr.send_flags |= flags;
+	assert_ok(post(a.qp, wr));
+	return next_wc(a.cq);
+}
+
+static uint32_t send_shape(struct shape shape)
+{
+	uint32_t length = build(shape) + shape.payload;
+
+	assert_ok(send_frame(length, 0).status);
+	return length;
+}
+
+static struct ibv_flow *add_rule(struct ibv_qp *qp, struct ibv_flow_attr attr, const void *spec,
+				 size_t size)
+{
+	struct {
+		struct ibv_flow_attr attr;
+		uint8_t specs[200];
+	} rule = { attr };
+
+	rule.attr.port = 1;
+	rule.attr.num_of_specs = attr.num_of_specs ?: !!size;
+	memcpy(rule.specs, spec ?: "", size);
+	return ibv_create_flow(qp, &rule.attr);
+}
+
+#define RULE(qp, spec, ...) \
+	add_rule(qp, (struct ibv_flow_attr){ 0, __VA_ARGS__ }, &(spec), sizeof(spec))
+
+/* Every test frame has it, and no frame of the kernel's. */
+static const struct ibv_flow_spec_eth ours = { IBV_FLOW_SPEC_ETH,
+					       sizeof(ours),
+					       { .src_mac = { 2 } },
+					       { .src_mac = { 255, 255, 255, 255, 255, 255 } } };
+
+/* The rule lets the second frame through, and not the first. */
+static void expect_steering(const void *spec, size_t size, struct shape other, struct shape wanted)
+{
+	struct ibv_flow *flow = add_rule(b.qp, (struct ibv_flow_attr){ 0 }, spec, size);
+
+	assert_non_null(flow);
+	send_shape(other);
+	wanted.payload = 33;
+
+	uint32_t length = send_shape(wanted);
+	struct ibv_wc wc = done(b.cq);
+
+	assert_int_equal(wc.byte_len, length);
+	assert_memory_equal(b.buffer + SLOT * wc.wr_id, a.buffer, length);
+	assert_int_equal(ibv_destroy_qp(b.qp), EBUSY);
+	assert_ok(ibv_destroy_flow(flow));
+	send_shape(wanted);
+	assert_true(stays_empty(b.cq));
+}
+
+TEST(rules_steer_by_each_layer)
+{
+	struct ibv_flow_spec_eth mac = {
+		IBV_FLOW_SPEC_ETH, sizeof(mac), { { 1, 0, 0x5e } }, { { 255, 255, 255 } }
+	};
+	struct ibv_flow_spec_eth vlan = { IBV_FLOW_SPEC_ETH,
+					  sizeof(vlan),
+					  { .vlan_tag = htons(7) },
+					  { .vlan_tag = htons(0xfff) } };
+	struct ibv_flow_spec_ipv4 ipv4 = {
+		IBV_FLOW_SPEC_IPV4, sizeof(ipv4), { inet_addr("198.51.100.7") }, { UINT32_MAX }
+	};
+	struct ibv_flow_spec_ipv6 ipv6 = {
+		IBV_FLOW_SPEC_IPV6, sizeof(ipv6), { .next_hdr = IPPROTO_TCP }, { .next_hdr = 255 }
+	};
+	struct ibv_flow_spec_tcp_udp udp = {
+		IBV_FLOW_SPEC_UDP, sizeof(udp), { .src_port = htons(5) }, { .src_port = 0xffff }
+	};
+	struct ibv_flow_spec_tcp_udp tcp = {
+		IBV_FLOW_SPEC_TCP, sizeof(tcp), { htons(99) }, { 0xffff }
+	};
+
+	open_raw_pair();
+	expect_steering(&mac, sizeof(mac), (struct shape){ 0 }, (struct shape){ group_mac });
+	expect_steering(&vlan, sizeof(vlan), (struct shape){ .vlan = 8 },
+			(struct shape){ .vlan = 0x6007 });
+	expect_steering(&ipv4, sizeof(ipv4), (struct shape){ .ipv6 = true },
+			(struct shape){ .vlan = 3 });
+	expect_steering(&ipv6, sizeof(ipv6), (struct shape){ .tcp = true },
+			(struct shape){ .ipv6 = true, .tcp = true });
+	expect_steering(&udp, sizeof(udp), (struct shape){ .port = 6 },
+			(struct shape){ .port = 5, .ipv6 = true });
+	expect_steering(&tcp, sizeof(tcp), (struct shape){ 0 }, (struct shape){ .tcp = true });
+}
+
+/* Whether a frame of this size is among those that have come; default rules get the kernel's too.
+ */
+static bool got(const struct end *end, uint32_t length)
+{
+	struct ibv_wc wc;
+	bool found = false;
+
+	for (double began = seconds(); seconds() - began < 0.05;)
+		found |= ibv_poll_cq(end->cq, 1, &wc) == 1 && wc.byte_len == length;
+	return found;
+}
+
+TEST(the_first_rule_traps_a_frame_unless_it_passes_it_on)
+{
+	struct end c = { .cq = ibv_create_cq(rig.context, 100, NULL, NULL, 0) };
+	struct shape shape = { .payload = 501 };
+	struct {
+		struct ibv_flow_spec_eth eth;
+		struct ibv_flow_spec_action_drop drop;
+	} dropping = { ours, { IBV_FLOW_SPEC_ACTION_DROP, sizeof(dropping.drop) } };
+
+	open_raw_pair();
+	open_raw(&c);
+	assert_non_null(RULE(c.qp, ours, .type = IBV_FLOW_ATTR_MC_DEFAULT));
+	assert_false(got(&c, send_shape(shape)));
+	assert_true(got(&c, send_shape((struct shape){ group_mac, .payload = 501 })));
+	assert_non_null(RULE(c.qp, ours, .type = IBV_FLOW_ATTR_ALL_DEFAULT));
+	assert_true(got(&c, send_shape(shape)));
+	assert_non_null(RULE(b.qp, ours, .priority = 2));
+	assert_true(!got(&c, send_shape(shape)) && got(&b, 543));
+
+	struct ibv_flow *first = RULE(c.qp, ours, .priority = 1);
+	assert_true(got(&c, send_shape(shape)) && !got(&b, 543));
+	assert_ok(ibv_destroy_flow(first));
+	first = RULE(c.qp, ours, .priority = 1, .flags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP);
+	assert_true(got(&c, send_shape(shape)) && got(&b, 543));
+	assert_ok(ibv_destroy_flow(first));
+	assert_non_null(RULE(c.qp, dropping, .num_of_specs = 2));
+	assert_true(!got(&c, send_shape(shape)) && !got(&b, 543));
+	assert_non_null(RULE(b.qp, ours, .type = IBV_FLOW_ATTR_SNIFFER));
+	assert_true(got(&b, send_shape(shape)));
+}
+
+TEST(checksums_are_filled_in_and_checked)
+{
+	open_raw_pair();
+	assert_non_null(RULE(b.qp, ours));
+	for (int i = 0; i < 4; i++) {
+		assert_ok(send_frame(build((struct shape){ .tcp = i & 1, .payload = 101 }) + 101,
+				     i & 2 ? IBV_SEND_IP_CSUM : 0)
+				  .status);
+		assert_int_equal(done(b.cq).wc_flags, i & 2 ? IBV_WC_IP_CSUM_OK : 0);
+	}
+}
+
+TEST(a_tag_is_stripped_on_request_and_reported)
+{
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(
+		rig.context,
+		&(struct ibv_cq_init_attr_ex){
+			.cqe = 16, .wc_flags = IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_BYTE_LEN });
+
+	b.cq = ibv_cq_ex_to_cq(cq);
+	rig.init.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+	rig.init.create_flags = IBV_QP_CREATE_CVLAN_STRIPPING;
+	open_raw_pair();
+	assert_non_null(RULE(b.qp, ours));
+
+	uint32_t length = send_shape((struct shape){ .vlan = 0xa007, .payload = 20 });
+
+	for (double began = seconds(); ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 });)
+		assert_true(seconds() - began < 20);
+	assert_true(ibv_wc_read_cvlan(cq) == 0xa007 && ibv_wc_read_byte_len(cq) == length - 4);
+	ibv_end_poll(cq);
+	assert_memory_equal(b.buffer + 12, a.buffer + 16, length - 16);
+}
+
+static void expect_segments(uint32_t headers, bool ipv6)
+{
+	for (uint32_t at = 0; at < STREAM; at += MSS) {
+		struct ibv_wc wc = done(b.cq);
+		const uint8_t *frame = b.buffer + SLOT * wc.wr_id, *tcp = frame + headers - 20;
+		uint32_t size = STREAM - at < MSS ? STREAM - at : MSS, sequence;
+
+		memcpy(&sequence, tcp + 4, 4);
+		assert_true(wc.byte_len == headers + size && ntohl(sequence) == 0xfffff000 + at);
+		/* CWR is only on the first, and FIN and PSH only on the last. */
+		assert_int_equal(tcp[13], 0x10 | (at ? 0 : 0x80) | (size < MSS ? 0x09 : 0));
+		assert_true(ipv6 ||
+			    (frame[19] == 50 + at / MSS && wc.wc_flags == IBV_WC_IP_CSUM_OK));
+		assert_memory_equal(frame + headers, a.buffer + 100 + at, size);
+		assert_ok(post_recv(b.qp, wc.wr_id, span(&b, SLOT * wc.wr_id, SLOT)));
+	}
+}
+
+TEST(a_large_send_is_cut_into_segments_through_both_interfaces)
+{
+	struct ibv_sge sge = span(&a, 100, STREAM);
+	struct ibv_send_wr wr = request(IBV_WR_TSO, &sge, 0);
+
+	rig.init.comp_mask |= IBV_QP_INIT_ATTR_MAX_TSO_HEADER | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	rig.init.max_tso_header = 74;
+	rig.init.send_ops_flags = IBV_QP_EX_WITH_TSO;
+	open_raw_pair();
+	assert_non_null(RULE(b.qp, ours));
+	wr.tso.hdr = a.buffer;
+	wr.tso.hdr_sz = 75;
+	wr.tso.mss = MSS;
+	assert_int_equal(post(a.qp, wr), EINVAL);
+	wr.tso.hdr_sz = (uint16_t)build((struct shape){ .tcp = true, .port = 1000 });
+	assert_ok(post(a.qp, wr));
+	assert_int_equal(done(a.cq).opcode, IBV_WC_TSO);
+	expect_segments(54, false);
+
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a.qp);
+
+	ibv_wr_start(qp);
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_send_tso(qp, a.buffer,
+			(uint16_t)build((struct shape){ .tcp = true, .ipv6 = true, .port = 1000 }),
+			MSS);
+	ibv_wr_set_sge(qp, sge.lkey, sge.addr, sge.length);
+	assert_ok(ibv_wr_complete(qp));
+	done(a.cq);
+	expect_segments(74, true);
+
+	wr.tso.hdr_sz = 60;
+	assert_ok(post(a.qp, wr));
+	expect(a.cq, IBV_WC_LOC_QP_OP_ERR);
+}
+
+TEST(a_qp_may_only_send_and_a_frame_to_our_own_mac_loops_back)
+{
+	struct ether_addr own = *ether_aton(getenv("TEST_MAC") ?: "0:0:0:0:0:0");
+
+	open_raw(&b);
+	a.qp = ibv_create_qp(rig.pd, &(struct ibv_qp_init_attr){ .send_cq = a.cq,
+								 .cap = { 4, 0, 1 },
+								 .qp_type = IBV_QPT_RAW_PACKET });
+	assert_non_null(a.qp);
+	bring_up(a.qp, 0, IBV_QPS_RTS);
+	assert_non_null(RULE(b.qp, ours));
+
+	uint32_t length =
+		send_shape((struct shape){ own.ether_addr_octet, .port = 3000, .payload = 1472 });
+
+	assert_true(done(b.cq).byte_len == length && stays_empty(b.cq));
+}
+
+TEST(what_a_card_would_refuse_is_refused)
+{
+	struct ibv_flow_spec_gre tunnel = { IBV_FLOW_SPEC_GRE, sizeof(tunnel) };
+	struct ibv_flow_spec_eth cut = { IBV_FLOW_SPEC_ETH, 8 };
+
+	create_qp(&a);
+	assert_fails(RULE(a.qp, ours), EOPNOTSUPP);
+	open_raw_pair();
+	assert_fails(RULE(b.qp, tunnel), EOPNOTSUPP);
+	assert_fails(RULE(b.qp, cut), EINVAL);
+	assert_int_equal(post(a.qp, request(IBV_WR_RDMA_WRITE, NULL, 0)), EINVAL);
+	build((struct shape){ 0 });
+	assert_int_equal(send_frame(1515, 0).status, IBV_WC_LOC_LEN_ERR);
+	bring_up(a.qp, 0, IBV_QPS_RTS);
+	assert_int_equal(send_frame(13, 0).status, IBV_WC_LOC_LEN_ERR);
+}
