@@ -102,6 +102,7 @@ round_veth() {
 round_small() {
     between b c
     bandwidth large_buffers_bw ib_write_bw $MIB 2000
+    OPTIONS+=' --fault loss=1%,seed=1' bandwidth lossy_bw ib_write_bw $MIB 500
     between f g
     LD_PRELOAD=$BUILD/bench/libsmall_buffers.so bandwidth small_buffers_bw ib_write_bw $MIB 2000
 }

@@ -3,6 +3,7 @@
 
 static struct CMUnitTest tests[256];
 static size_t count;
+const char *current_test;
 
 void register_test(const char *name, CMUnitTestFunction function)
 {

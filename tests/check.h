@@ -13,11 +13,14 @@
 /* Each TEST() registers itself, so that none can be left out of a list. */
 void register_test(const char *name, CMUnitTestFunction function);
 
+extern const char *current_test;
+
 #define TEST(name)                                                     \
 	static void name(void);                                        \
 	static void run_##name(void **state)                           \
 	{                                                              \
 		(void)state;                                           \
+		current_test = #name;                                  \
 		name();                                                \
 	}                                                              \
 	static __attribute__((constructor)) void register_##name(void) \

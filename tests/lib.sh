@@ -43,7 +43,7 @@ check() {
         echo "ok: $name ($((SECONDS - began)) s)"
     else
         echo "FAILED: $name"
-        tail -n 15 "$WORK/check" "$WORK/server" "$WORK/client" 2>/dev/null
+        tail -n 15 "$WORK/check" "$WORK/server" "$WORK/client" 2>/dev/null | cut -c -300
         failures=$((failures + 1))
     fi
 }
@@ -90,6 +90,32 @@ multicast() {
     local receiver=$!
     until_true shows server 'receiving data' && run_on a mckey -m "$1" -b "$3" -C 20 -s "${@:4}" >"$WORK/client" &&
         wait "$receiver" && shows server 'return status 0'
+}
+
+sees_the_kill() {
+    # shellcheck disable=SC2016 # the inner shell expands it
+    start_on "$SERVER_HOST" "$WORK/server" sh -c 'echo $$ >"$0"; exec rping -s -a "$1"' "$WORK/pid" "$ADDRESS"
+    run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
+    local caller=$!
+    until_true shows client 'rdma-ping-3' && kill -9 "$(<"$WORK/pid")"
+    wait "$caller"
+    shows client 'DISCONNECT EVENT'
+}
+
+# ucx TRANSPORTS ARG...
+ucx() {
+    next_port
+    UCX_TLS=$1 pair "$PORT" ucx_perftest -p "$PORT" -- ucx_perftest "$TCP_ADDRESS" -p "$PORT" -n 300 -w 10 "${@:2}" &&
+        shows client '^Final: +300 ' && lacks client 'ERROR'
+}
+
+# Debian's Open MPI avoids UCX unless told.
+MPI=(mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ucx --mca btl self --mca pml_ucx_tls any
+    --mca pml_ucx_devices any -x 'UCX_TLS=rc_verbs,ud_verbs,self')
+
+# mpi RANKS: runs $WORK/collectives.
+mpi() {
+    run_on a "${MPI[@]}" -np "$1" "$WORK/collectives" >"$WORK/client" 2>&1 && shows client "^$1 ranks agree up to 4194304 bytes"
 }
 
 # prints PATTERN COMMAND...

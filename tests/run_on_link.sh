@@ -1,5 +1,6 @@
 #!/bin/bash
-# run_on_link.sh local|udp|infiniband PROGRAM: runs a behaviour test with its traffic on that link.
+# run_on_link.sh local|udp|infiniband|alone PROGRAM: runs a behaviour test with its traffic on that link.
+# "alone" is the local link, with an agent that serves nobody else.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -8,4 +9,4 @@ case $1 in
     udp) OPTIONS='--netdev lo' ;;
     infiniband) OPTIONS='--link-layer infiniband --devices 2' ;;
 esac
-TEST_LINK=$1 LIMIT=240 LEAKS=1 run_on a "${@:2}"
+TEST_URNIC=$URNIC TEST_LINK=$1 LIMIT=240 LEAKS=1 run_on a "${@:2}"

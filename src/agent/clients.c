@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "agent/cm_taps.h"
 #include "agent/endpoints.h"
 #include "agent/orders.h"
 #include "agent/ports.h"
@@ -62,6 +63,7 @@ static void remove_client(struct client *client)
 {
 	endpoints_abandon(client);
 	umads_abandon(client);
+	cm_taps_put(client->taps);
 	outbox_close(&client->outbox);
 	fd_close(client->orders_fd);
 	client->orders_fd = -1;
@@ -221,6 +223,17 @@ static int process(struct client *client, struct call *call)
 	return orders_next_process(&call->message.process);
 }
 
+static int tap(struct client *client, struct call *call)
+{
+	struct fd_list *fds = &call->received;
+
+	if (client->taps || fds->count > 1)
+		return EINVAL;
+	client->taps =
+		cm_taps_open(&call->message.faults, fds->count ? fds->fds[--fds->count] : -1);
+	return client->taps ? 0 : errno;
+}
+
 static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
 	[MESSAGE_HELLO] = hello,
 	[MESSAGE_OPEN_LANE] = open_lane,
@@ -238,6 +251,7 @@ static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *
 	[MESSAGE_OPEN_ORDERS] = open_orders,
 	[MESSAGE_ORDER] = order,
 	[MESSAGE_PROCESS] = process,
+	[MESSAGE_TAP] = tap,
 };
 
 static int answer(struct client *client, struct call *call)

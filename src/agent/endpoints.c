@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "agent/bindings.h"
+#include "agent/cm_taps.h"
 #include "agent/early.h"
 #include "agent/ports.h"
 #include "agent/qp1.h"
@@ -16,6 +17,7 @@ struct endpoint {
 	struct list client_node;
 	struct client *client; /* NULL once abandoned */
 	struct binding binding;
+	struct cm_taps *taps;
 	uint8_t device;
 	int8_t priority; /* of its messages' tags; -1 for the connection's own */
 	uint32_t backlog, unread;
@@ -54,6 +56,7 @@ static struct endpoint *create(struct client *client)
 	list_append(&client->endpoints, &endpoint->client_node);
 	client->endpoint_count++;
 	endpoint->client = client;
+	endpoint->taps = cm_taps_use(client->taps);
 	endpoint->priority = (int8_t)client->hello.cm_pcp;
 	endpoint->connection.has_dscp = client->hello.cm_dscp >= 0;
 	endpoint->connection.dscp = (uint8_t)client->hello.cm_dscp;
@@ -84,6 +87,7 @@ static void release(struct cm_connection *connection)
 {
 	struct endpoint *endpoint = container_of(connection, struct endpoint, connection);
 
+	cm_taps_put(endpoint->taps);
 	if (endpoint->port)
 		port_put(endpoint->port);
 	free(endpoint);
@@ -152,9 +156,30 @@ static struct endpoint *find_listener(const struct route *from, const struct cm_
 	return listener && client_may_use(listener->client, from) ? listener : NULL;
 }
 
+static struct endpoint *find_by_id(uint32_t id)
+{
+	table_for_each(connection, &cm.by_local_id, id, struct cm_connection, by_local_id)
+		return container_of(connection, struct endpoint, connection);
+	return NULL;
+}
+
+static void record_arrival(const struct endpoint *receiver, const struct route *from,
+			   const struct cm_message *message)
+{
+	const struct endpoint *sender =
+		link_is_local(from->link) ? find_by_id(message->local_id) : NULL;
+
+	if (receiver)
+		cm_taps_record(receiver->taps, sender ? sender->taps : NULL, from, message);
+}
+
+/* For a request that came early, and so arrives only now. */
 static bool has_listener(const struct route *from, const struct cm_message *request)
 {
-	return find_listener(from, request, &(struct ip_endpoint){ 0 });
+	const struct endpoint *listener = find_listener(from, request, &(struct ip_endpoint){ 0 });
+
+	record_arrival(listener, from, request);
+	return listener;
 }
 
 static struct cm_connection *on_request(struct cm *own, const struct route *from,
@@ -196,18 +221,10 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 	return &endpoint->connection;
 }
 
-static struct endpoint *find_by_id(uint32_t id)
-{
-	table_for_each(connection, &cm.by_local_id, id, struct cm_connection, by_local_id)
-		return container_of(connection, struct endpoint, connection);
-	return NULL;
-}
-
 static void on_send(struct cm *own, const struct route *route, const struct cm_message *message)
 {
 	const struct endpoint *sender = find_by_id(message->local_id);
 	struct route way = *route;
-	uint8_t mad[MAD_SIZE];
 
 	(void)own;
 	way.device = sender ? sender->device : 0;
@@ -215,8 +232,7 @@ static void on_send(struct cm *own, const struct route *route, const struct cm_m
 		way.sl = (uint8_t)sender->priority;
 		way.flags |= ROUTE_SL_IS_PRIORITY;
 	}
-	mad_build(mad, message);
-	qp1_send_bytes(&way, mad);
+	cm_taps_send(sender ? sender->taps : NULL, &way, message);
 }
 
 static bool on_receive(const struct route *from, const struct cm_message *message)
@@ -232,6 +248,7 @@ static bool on_receive(const struct route *from, const struct cm_message *messag
 			    "QP1: dropped a message from %s: the port is down",
 			    gid_text(&from->sgid));
 	count_datagram(device, COUNT_RCV_PACKETS, COUNT_RCV_BYTES);
+	record_arrival(receiver, from, message);
 	cm.now = sys_now();
 	return cm_receive(&cm, from, message) ||
 	       drop(device_counters(device), COUNT_FOREIGN,
@@ -335,13 +352,14 @@ void endpoints_abandon(struct client *client)
 
 nanos endpoints_run(void)
 {
-	nanos next_early;
+	nanos next_early, next_held;
 
 	do {
 		qp1_loop_back();
 		cm.now = sys_now();
 		timers_run(&cm.timers, cm.now);
 		next_early = early_offer(&cm, has_listener);
+		next_held = cm_taps_run();
 	} while (qp1_loop_back() || !list_empty(&cm.timers.fresh));
-	return MIN(cm.timers.next, next_early);
+	return MIN(cm.timers.next, MIN(next_early, next_held));
 }

@@ -41,7 +41,7 @@ void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet
 	ethernet.is_own_address = is_own_address;
 }
 
-void ports_send(const struct packet *packet)
+void ports_send(const struct packet *packet, const uint8_t *payload)
 {
 	bool framed = packet->route->flags & (ROUTE_V1 | ROUTE_TAGGED);
 	struct link *link = framed ? &ethernet.link : &udp.link;
@@ -55,8 +55,10 @@ void ports_send(const struct packet *packet)
 		}
 	}
 	link->reserve(link, packet, &room);
-	memcpy(room.payload, packet->payload, packet->length);
+	memcpy(room.payload, payload, packet->length);
 	link->commit(link, packet);
+	if (packet->opcode == OPCODE_DAMAGED)
+		link->damage(link);
 	udp_flush(&udp);
 	ethernet_flush(&ethernet);
 }

@@ -24,7 +24,7 @@ struct port {
 
 /* `take` gets each packet that is for no lane. */
 void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet));
-void ports_send(const struct packet *packet);
+void ports_send(const struct packet *packet, const uint8_t *payload);
 
 /* Returns NULL with errno. */
 struct port *port_get(uint32_t ifindex);

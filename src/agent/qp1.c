@@ -24,7 +24,7 @@ void count_datagram(uint32_t device, enum counter packets, enum counter bytes)
 		 opcodes[SERVICE_UD | OP_SEND_ONLY].header_size + MAD_SIZE);
 }
 
-static struct packet datagram(const struct route *route, const uint8_t mad[MAD_SIZE], uint32_t psn)
+struct packet qp1_packet(const struct route *route, const uint8_t mad[MAD_SIZE])
 {
 	return (struct packet){ .route = route,
 				.payload = mad,
@@ -33,7 +33,7 @@ static struct packet datagram(const struct route *route, const uint8_t mad[MAD_S
 				.migrated = true,
 				.pkey = DEFAULT_PKEY,
 				.dest_qp = QPN_MANAGEMENT,
-				.psn = psn & PSN_MASK,
+				.psn = next_psn++ & PSN_MASK,
 				.src_qp = QPN_MANAGEMENT,
 				.qkey = QKEY_MANAGEMENT };
 }
@@ -76,8 +76,10 @@ void qp1_init(bool (*take)(const struct route *from, const struct cm_message *me
 	ports_init(take_packet);
 }
 
-void qp1_send_bytes(const struct route *route, const uint8_t mad[MAD_SIZE])
+static void send_packet(const struct packet *packet, const uint8_t mad[MAD_SIZE])
 {
+	const struct route *route = packet->route;
+
 	if (device_is_down(route->device)) {
 		(void)drop(device_counters(route->device), COUNT_XMIT_DISCARDS,
 			   "QP1: dropped a datagram for %s: the port is down",
@@ -86,9 +88,12 @@ void qp1_send_bytes(const struct route *route, const uint8_t mad[MAD_SIZE])
 	}
 	count_datagram(route->device, COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
 	if (!link_is_local(route->link)) {
-		struct packet packet = datagram(route, mad, next_psn++);
-
-		ports_send(&packet);
+		ports_send(packet, mad);
+		return;
+	}
+	if (packet->opcode == OPCODE_DAMAGED) {
+		(void)drop(device_counters(route->device), COUNT_BAD_ICRC,
+			   "QP1: dropped a datagram: its ICRC is wrong");
 		return;
 	}
 
@@ -101,6 +106,30 @@ void qp1_send_bytes(const struct route *route, const uint8_t mad[MAD_SIZE])
 		list_append(&looped_back, &looped->node);
 	}
 }
+
+void qp1_send_bytes(const struct route *route, const uint8_t mad[MAD_SIZE])
+{
+	struct packet packet = qp1_packet(route, mad);
+
+	send_packet(&packet, mad);
+}
+
+static uint8_t reserved[MAD_SIZE];
+
+static void reserve(struct link *link, const struct packet *packet, struct room *room)
+{
+	(void)link;
+	(void)packet;
+	*room = (struct room){ reserved };
+}
+
+static void commit(struct link *link, const struct packet *packet)
+{
+	(void)link;
+	send_packet(packet, reserved);
+}
+
+struct link qp1_link = { .reserve = reserve, .commit = commit };
 
 bool qp1_loop_back(void)
 {

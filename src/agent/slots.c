@@ -53,6 +53,8 @@ uint16_t slot_open(struct client *owner, uint32_t device)
 
 		slots[last_opened].owner = owner;
 		memset(&record->callers, 0, sizeof(record->callers));
+		record->tapped = false;
+		record->capture = 0;
 		record->device = (uint8_t)device;
 		record->lid = owner->hello.infiniband ? device_lid(device) : 0;
 		record->attention = record->cpu = record->called = record->kicked = 0;

@@ -10,7 +10,7 @@
 #define LINES_PER_WINDOW 10
 #define WINDOW (5 * SECOND)
 
-bool explaining;
+bool explaining, checking;
 static void (*diverted)(const char *line);
 
 /* Bypasses stdio, whose lock and buffers belong to the program. */
@@ -18,7 +18,7 @@ static void write_line(const char *format, va_list args, const char *suffix,
 		       void (*take)(const char *line))
 {
 	static const char prefix[] = "urnic: ";
-	char line[512];
+	char line[640];
 	size_t room = sizeof(line) - strlen(suffix) - 1;
 	size_t length = sizeof(prefix) - 1;
 	int saved_errno = errno;

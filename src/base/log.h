@@ -26,7 +26,10 @@ void log_divert_limited(void (*take)(const char *line));
 		log_limited(&site_, __VA_ARGS__); \
 	})
 
-extern bool explaining;
+extern bool explaining, checking;
+
+/* A bug of the program's that --check has found. */
+#define finding(...) complain("check: " __VA_ARGS__)
 
 /* Gives the reason for a refusal, an error or a drop, if the user asked for reasons. */
 #define explain(...) (unlikely(explaining) ? complain(__VA_ARGS__) : (void)0)

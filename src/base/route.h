@@ -4,6 +4,8 @@
 
 enum link_kind {
 	LINK_LOCAL,
+	LINK_EXACT,   /* shared memory with the packets, ACKs and timers of a wire, for faults and
+			 capture */
 	LINK_NOWHERE, /* to this host, but not to the port that the peer is at */
 	LINK_UDP,
 	LINK_ETHERNET,

@@ -1,79 +1,16 @@
-#include "cli/launch.h"
-
+/* `urnic run` and `urnic env`. */
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "cli/commands.h"
+#include "cli/options.h"
 #include "cli/program.h"
 #include "client/session.h"
 #include "client/spawn.h"
 #include "host/interfaces.h"
 
-#define EXIT_USAGE 2
 #define ASAN_PRELOAD_OPTION "verify_asan_link_order=0"
-
-void print_options(FILE *to)
-{
-	for (const struct setting *setting = all_settings; setting->option; setting++)
-		fprintf(to, "  --%s %-*s %s\n", setting->option, 16 - (int)strlen(setting->option),
-			setting->argument ?: "", setting->help);
-}
-
-static void set_joined(const char *variable, const char *first, const char *separator,
-		       const char *second)
-{
-	char *value;
-
-	if (asprintf(&value, "%s%s%s", first, *first && *second ? separator : "", second) < 0)
-		return;
-	setenv(variable, value, 1);
-	free(value);
-}
-
-static const struct setting *find_setting(const char *word)
-{
-	size_t length = strcspn(word, "=");
-
-	for (const struct setting *setting = all_settings; setting->option; setting++)
-		if (!strncmp(word, "--", 2) && strlen(setting->option) == length - 2 &&
-		    !strncmp(word + 2, setting->option, length - 2))
-			return setting;
-	return NULL;
-}
-
-/* Turns options into variables. Returns the words that follow them, or NULL after a line on stderr.
- */
-static char **take_options(char **words)
-{
-	uint32_t seen = 0;
-
-	for (; *words && **words == '-'; words++) {
-		if (!strcmp(*words, "--"))
-			return words + 1;
-
-		const struct setting *setting = find_setting(*words);
-		const char *equals = strchr(*words, '=');
-
-		if (!setting || (equals && !setting->argument)) {
-			log_line("unknown option '%s'; `urnic --help` lists the options", *words);
-			return NULL;
-		}
-
-		const char *value = !setting->argument ? "1" : equals ? equals + 1 : *++words;
-		uint32_t bit = 1U << (setting - all_settings);
-
-		if (!value || !*value || !strcmp(value, "--")) {
-			log_line("--%s needs a value: --%s %s", setting->option, setting->option,
-				 setting->argument);
-			return NULL;
-		}
-		set_joined(setting->variable,
-			   setting->repeats && seen & bit ? getenv(setting->variable) ?: "" : "",
-			   ",", value);
-		seen |= bit;
-	}
-	return words;
-}
 
 /* A list variable keeps what it has, and gains `item` once. */
 static void add_item(const char *variable, const char *item)
@@ -106,6 +43,18 @@ static bool preload_library(void)
 	return true;
 }
 
+/* So that every process of the run has the same seed and file, wherever it starts. */
+static void settle(const struct settings *settings)
+{
+	char text[PATH_MAX];
+
+	snprintf(text, sizeof(text), "seed=%llu", (unsigned long long)settings->faults.seed);
+	if (settings->faults.count && !settings->faults.has_seed)
+		set_joined("URNIC_FAULT", getenv("URNIC_FAULT") ?: "", ",", text);
+	if (*settings->capture && realpath(settings->capture, text))
+		setenv("URNIC_CAPTURE", text, 1);
+}
+
 /* Finds now what the program would otherwise trip over later. Returns an exit status. */
 static int prepare(void)
 {
@@ -113,14 +62,16 @@ static int prepare(void)
 
 	if (!settings)
 		return EXIT_USAGE;
-	if (!preload_library() || (settings->netdev_count && session_begin()))
+	if (!preload_library() ||
+	    ((settings->netdev_count || *settings->capture) && session_begin()))
 		return EXIT_OURS;
+	settle(settings);
 	return EXIT_SUCCESS;
 }
 
 int command_run(char **arguments)
 {
-	char **program = take_options(arguments);
+	char **program = options_take(arguments);
 
 	if (!program)
 		return EXIT_USAGE;
@@ -148,7 +99,7 @@ static void print_export(const char *variable)
 
 int command_env(char **arguments)
 {
-	char **rest = take_options(arguments);
+	char **rest = options_take(arguments);
 
 	if (rest && *rest)
 		log_line(

@@ -4,9 +4,8 @@
 
 #include "agent/agent.h"
 #include "base/log.h"
-#include "cli/launch.h"
-
-#define EXIT_USAGE 2
+#include "cli/commands.h"
+#include "cli/options.h"
 
 static int help(char **arguments)
 {
@@ -15,11 +14,16 @@ static int help(char **arguments)
 	     "\n"
 	     "usage: urnic run [OPTION]... [--] PROGRAM [ARG]...   run a verbs program on urnic\n"
 	     "       urnic env [OPTION]...     print shell exports with the same effect\n"
+	     "       urnic stat [--json] [--watch]   show devices, processes and QPs\n"
+	     "       urnic fault port-down|port-up [--device NAME]\n"
+	     "       urnic fault qp QPN | fatal [--device NAME] [--pid PID]\n"
+	     "                                 cause a fault in programs that are running\n"
+	     "       urnic doctor [OPTION]...  check this host, and run a short transfer\n"
 	     "       urnic agent               run the per-host agent in the foreground\n"
 	     "       urnic --help | --version\n"
 	     "\n"
 	     "options:");
-	print_options(stdout);
+	options_print(stdout);
 	puts("\n"
 	     "Without --netdev, nothing leaves this host. Each option has a variable, such as\n"
 	     "URNIC_NETDEV. The agent starts by itself when a program needs it.\n"
@@ -51,8 +55,9 @@ static const struct {
 	const char *name;
 	int (*run)(char **arguments);
 } commands[] = {
-	{ "run", command_run },	  { "env", command_env }, { "agent", command_agent },
-	{ "help", help },	  { "--help", help },	  { "-h", help },
+	{ "run", command_run },	  { "env", command_env },     { "agent", command_agent },
+	{ "stat", command_stat }, { "fault", command_fault }, { "doctor", command_doctor },
+	{ "help", help },	  { "--help", help },	      { "-h", help },
 	{ "--version", version },
 };
 

@@ -9,6 +9,7 @@
 #include "base/sys.h"
 #include "client/spawn.h"
 #include "host/interfaces.h"
+#include "link/capture.h"
 #include "link/packet_socket.h"
 
 #define START_LIMIT (10 * SECOND)
@@ -23,6 +24,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct session current;
 
 static uint32_t number, last_number;
+static struct capture capture = { .fd = -1 };
 static bool claimed;
 static pid_t own_pid;
 static void (*drain_hook)(void);
@@ -130,6 +132,22 @@ static int lend_frames(int fd, const char *netdev)
 	return err;
 }
 
+static int share_taps(int fd, const struct settings *settings)
+{
+	struct message message = { .type = MESSAGE_TAP, .faults = settings->faults };
+	struct fd_list fds = { 0 };
+
+	fd_list_add(&fds, capture.fd);
+	if (!fds.count && !fault_rules_touch_packets(&settings->faults))
+		return 0;
+	return message_send(fd, &message, &fds) ?: message_receive(fd, &message, NULL, 0) ?: message.status;
+}
+
+struct capture *session_capture(void)
+{
+	return capture.fd >= 0 ? &capture : NULL;
+}
+
 /* Returns ECONNRESET if there is no agent yet, or it was just leaving. */
 static int try_to_begin(const struct settings *settings)
 {
@@ -141,6 +159,8 @@ static int try_to_begin(const struct settings *settings)
 	int wake_fd = move_high(fd_private(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)));
 	int err = wake_fd < 0 ? EMFILE : greet(fd, wake_fd, settings);
 	bool greeted = !err;
+
+	err = err ?: share_taps(fd, settings);
 
 	for (uint32_t i = 0; settings->raw && i < settings->netdev_count && !err; i++)
 		err = lend_frames(fd, settings->netdevs[i]);
@@ -160,6 +180,13 @@ static int begin_locked(const struct settings *settings)
 	nanos began = sys_now(), spawned = 0;
 	int err;
 
+	if (*settings->capture && capture.fd < 0) {
+		int fd = capture_open(settings->capture);
+
+		if (fd < 0)
+			return EIO;
+		capture_init(&capture, move_high(fd));
+	}
 	while ((err = try_to_begin(settings)) == ECONNRESET) {
 		nanos now = sys_now();
 
@@ -316,6 +343,7 @@ static void after_fork_in_child(void)
 {
 	fd_close_all_private();
 	own_pid = getpid();
+	capture.fd = -1;
 	number = 0;
 	claimed = false;
 	finish_fork(true);

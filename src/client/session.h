@@ -32,6 +32,9 @@ void session_end(void);
 void session_on_drain(void (*drain)(void));
 void session_drain(void);
 
+/* The file of --capture, once a session has begun; or NULL. */
+struct capture *session_capture(void);
+
 /* Whether this is a child of vfork(), which must leave its parent's memory alone. */
 bool session_is_borrowed(void);
 
@@ -49,6 +52,7 @@ struct fork_hooks {
 enum fork_stage {
 	FORK_DEVFS,
 	FORK_CARD,
+	FORK_CHECK,
 	FORK_KEYS,
 	FORK_EVENTS,
 	FORK_FILES,

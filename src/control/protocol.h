@@ -45,6 +45,8 @@ enum message_type {
 	 * one. */
 	MESSAGE_ORDER,
 	MESSAGE_PROCESS,
+	/* The rules for this process's CM traffic, with its capture file if it has one. */
+	MESSAGE_TAP,
 	MESSAGE_TYPES,
 };
 
@@ -155,6 +157,7 @@ struct message {
 		struct message_mad mad;
 		struct message_port port;
 		struct order order;
+		struct fault_rules faults;
 		struct process_facts process;
 	};
 };

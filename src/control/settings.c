@@ -5,7 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <inttypes.h>
+
 #include "base/log.h"
+#include "base/sys.h"
 
 static bool parse_number(const char *text, long low, long high, int *result)
 {
@@ -98,6 +101,18 @@ static const char *parse_explain(struct settings *settings, const char *value)
 	return parse_switch(&settings->explain, value);
 }
 
+static const char *parse_check(struct settings *settings, const char *value)
+{
+	return parse_switch(&settings->check, value);
+}
+
+static const char *parse_capture(struct settings *settings, const char *value)
+{
+	return snprintf(settings->capture, sizeof(settings->capture), "%s", value) < PATH_MAX
+		       ? NULL
+		       : "a shorter path";
+}
+
 const struct setting all_settings[] = {
 	{ "netdev", "URNIC_NETDEV", "IF", "speak RoCE v2 on this interface (repeatable)", true,
 	  parse_netdevs },
@@ -116,6 +131,11 @@ const struct setting all_settings[] = {
 	  parse_cm_pcp },
 	{ "cm-dscp", "URNIC_CM_DSCP", "N", "send connection management with this DSCP", false,
 	  parse_cm_dscp },
+	{ "fault", "URNIC_FAULT", "RULES", "inject faults, as in loss=1%,delay=2ms,seed=7", true },
+	{ "capture", "URNIC_CAPTURE", "FILE", "add every packet to a pcapng file", false,
+	  parse_capture },
+	{ "check", "URNIC_CHECK", NULL, "report bugs that a card would let pass", false,
+	  parse_check },
 	{ "explain", "URNIC_EXPLAIN", NULL, "say why each verb, request or packet is refused",
 	  false, parse_explain },
 	{ 0 },
@@ -143,7 +163,12 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 	};
 	for (const struct setting *setting = all_settings; setting->option; setting++) {
 		const char *value = getenv(setting->variable);
-		const char *wanted = value && *value ? setting->parse(settings, value) : NULL;
+		if (!value || !*value)
+			continue;
+		if (!setting->parse && !fault_rules_parse(&settings->faults, value, problem))
+			return false;
+
+		const char *wanted = setting->parse ? setting->parse(settings, value) : NULL;
 
 		if (wanted) {
 			snprintf(problem, PROBLEM_SIZE, "--%s (%s) cannot be '%.60s': give %s",
@@ -163,10 +188,17 @@ static void read_own_settings(void)
 	char problem[PROBLEM_SIZE];
 
 	own_settings_valid = settings_read(&own_settings, problem);
-	if (own_settings_valid)
-		explaining = own_settings.explain;
-	else
+	if (!own_settings_valid) {
 		log_line("%s", problem);
+		return;
+	}
+	explaining = own_settings.explain;
+	checking = own_settings.check;
+	if (own_settings.faults.count && !own_settings.faults.has_seed) {
+		own_settings.faults.seed = sys_random() >> 32;
+		log_line("--fault drew seed=%" PRIu64 "; add that to repeat this run",
+			 own_settings.faults.seed);
+	}
 }
 
 const struct settings *settings_get(void)

@@ -3,10 +3,13 @@
 
 #include <net/if.h>
 
+#include <linux/limits.h>
+
 #include "base/limits.h"
+#include "fault/rules.h"
 
 #define NAME_PREFIX_MAX 32
-#define PROBLEM_SIZE 256
+#define PROBLEM_SIZE FAULT_PROBLEM_SIZE
 
 struct settings {
 	char name[NAME_PREFIX_MAX + 1];
@@ -19,7 +22,9 @@ struct settings {
 	int vlan;   /* -1 for no tag */
 	int cm_pcp; /* -1 for the connection's own priority */
 	int cm_roce;
-	bool explain;
+	struct fault_rules faults;
+	char capture[PATH_MAX]; /* empty for none */
+	bool explain, check;
 };
 
 struct setting {
@@ -27,7 +32,8 @@ struct setting {
 	const char *argument; /* NULL for a switch, whose variable is 1 or 0 */
 	const char *help;
 	bool repeats; /* the variable holds a list, with commas */
-	/* Returns NULL, or what the value should have been. */
+	/* Returns NULL, or what the value should have been. NULL for --fault, which has more to
+	 * say. */
 	const char *(*parse)(struct settings *settings, const char *value);
 };
 

@@ -44,6 +44,9 @@ static void fail_lane(struct lane *lane)
 {
 	lane_lock(lane);
 	lane_drain(lane);
+	if (lane->network_qps)
+		engine_hurry(&lane->engine);
+	lane_kick(lane);
 	lane_abandon(lane, false);
 	for (uint32_t i = 0; i < QPS_PER_LANE; i++)
 		if (lane->engine.qps[i])
@@ -103,6 +106,8 @@ static void in_child(void)
 /* A receiver may exit the moment that it has its message. Its ACK must still go out. */
 static __attribute__((destructor)) void send_last_acks(void)
 {
+	if (explaining && load_relaxed(&card.board) && !session_is_borrowed())
+		orders_await(card.progress.orders_fd);
 	if (!load_acquire(&card.live) || session_is_borrowed())
 		return;
 	for_each_lane(lane, ALL_LANES) {
@@ -112,6 +117,8 @@ static __attribute__((destructor)) void send_last_acks(void)
 			if (lock_grab(&lane->lock)) {
 				if (lane->network_qps)
 					engine_hurry(&lane->engine);
+				if (lane->taps.pool)
+					taps_release(&lane->taps);
 				lane_kick(lane);
 				lane_unlock(lane);
 				break;

@@ -11,6 +11,7 @@
 #include "link/dead_end.h"
 #include "link/ethernet.h"
 #include "link/multicast.h"
+#include "link/tap.h"
 #include "link/udp.h"
 
 #define MAX_LANE_SOCKETS (MAX_NETDEVS + MAX_GROUP_QPS + 1)
@@ -73,7 +74,9 @@ struct lane {
 	struct ethernet_link ethernet;
 	struct dead_end dead_end;
 	struct link uncut[LINK_KINDS]; /* while the port is down */
-	struct link_sink uncut_sink;
+	struct link_sink uncut_sink, untapped_sink;
+	struct tap tap_of[LINK_KINDS];
+	struct taps taps; /* in use if it has a pool */
 	struct engine engine;
 };
 

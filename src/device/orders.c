@@ -7,6 +7,9 @@
 #include "engine/completion.h"
 
 #define READER_PATIENCE (200 * MILLISECOND)
+#define EXIT_NAPS 500
+
+static bool taking;
 
 static bool send_report(int fd, const struct report *report, uint32_t count)
 {
@@ -114,8 +117,18 @@ void orders_take(int fd)
 	struct message message;
 	struct fd_list fds;
 
+	store_fenced(&taking, true);
 	while (!message_receive(fd, &message, &fds, MSG_DONTWAIT)) {
 		carry_out(&message.order, fds.count ? fds.fds[0] : -1);
 		fd_list_close(&fds);
 	}
+	store_fenced(&taking, false);
+}
+
+void orders_await(int fd)
+{
+	for (int naps = 0;
+	     naps < EXIT_NAPS && (sys_wait(fd, POLLIN, 0) == POLLIN || load_acquire(&taking));
+	     naps++)
+		sys_sleep(MILLISECOND);
 }

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "client/session.h"
+#include "device/tapping.h"
 #include "host/interfaces.h"
 #include "link/udp_socket.h"
 
@@ -78,6 +79,7 @@ static void join_links(struct lane *lane, const struct settings *settings)
 	struct link **links = lane->engine.links;
 
 	links[LINK_LOCAL] = &lane->local.link;
+	links[LINK_EXACT] = &lane->local.exact;
 	links[LINK_NOWHERE] = &lane->dead_end.link;
 	links[LINK_UDP] = &lane->udp.link;
 	links[LINK_ETHERNET] = &lane->ethernet.link;
@@ -111,7 +113,7 @@ int lane_init(struct lane *lane, struct board *board, uint32_t slot, const struc
 		err = open_ethernet(lane, settings);
 	join_links(lane, settings);
 	lane_set_attention(lane, ATTENTION_ARMED);
-	return err;
+	return err ?: lane_tap(lane);
 }
 
 void lane_abandon(struct lane *lane, bool inherited)
@@ -120,6 +122,8 @@ void lane_abandon(struct lane *lane, bool inherited)
 	lane->dormant = false;
 	lane->engine.counters = lane->ethernet.counters = lane->dead_end.counters =
 		&lane->unreported;
+	lane->taps.counters = &lane->unreported;
+	lane->taps.capture = NULL;
 	local_close(&lane->local, &lane->unreported);
 	udp_close(&lane->udp, &lane->unreported, !inherited);
 	if (!inherited)
@@ -169,10 +173,12 @@ void lane_choose_link(const struct lane *lane, struct route *route, uint32_t des
 	const struct board_slot *peer =
 		&lane->local.peers.board->slots[qpn_slot(dest_qp & QPN_MASK)];
 
-	if (route->link != LINK_LOCAL)
+	if (route->link != LINK_LOCAL || lane->dead)
 		return;
 	if (slot_in_use(peer) && (peer->lid != route->dlid || !peer->lid != !lane->engine.lid))
 		route->link = LINK_NOWHERE;
+	else if (peer->tapped || lane->record->tapped)
+		route->link = LINK_EXACT;
 }
 
 int lane_add_socket(struct lane *lane, struct lane_socket socket)

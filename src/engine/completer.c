@@ -113,6 +113,7 @@ void completer_timeout(struct timer *timer)
 		resend_lost(qp);
 	} else {
 		count(qp->engine->counters, COUNT_ACK_TIMEOUT);
+		req->timed_out = true;
 		retry(qp,
 		      "does not answer (is that the right QP number, is it in RTR or RTS, and does its rq_psn match our sq_psn?)");
 	}
@@ -127,7 +128,8 @@ static void note_progress(struct qp *qp, uint32_t packets)
 		window_track(qp);
 	}
 	req->retries = req->rnr_retries = req->probes = 0;
-	req->recovering = req->rnr_waiting = req->one_at_a_time = req->excused = false;
+	req->recovering = req->timed_out = req->rnr_waiting = req->one_at_a_time = req->excused =
+		false;
 	completer_wait(qp);
 }
 
@@ -220,6 +222,7 @@ static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
 	}
 	/* The peer is alive, so the count of transport retries starts again. */
 	req->retries = req->probes = 0;
+	req->timed_out = false;
 	req->rnr_waits++;
 	req->rnr_waiting = req->one_at_a_time = true;
 	timer_start(&qp->engine->timers, &req->timer, rnr_delay(timer_code));

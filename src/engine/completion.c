@@ -112,6 +112,12 @@ void requester_stop(struct qp *qp)
 
 NOINLINE void qp_flush(struct qp *qp)
 {
+	uint32_t receives = qp->state == IBV_QPS_ERR ? qp->rq.head - qp->rq.tail : 0;
+
+	if (!wq_empty(&qp->sq) || receives)
+		explain("QP %#x: flushes %u sends and %u receives with IBV_WC_WR_FLUSH_ERR: it is in %s",
+			qp_number(qp), qp->sq.head - qp->sq.tail, receives,
+			qp->state == IBV_QPS_ERR ? "ERR" : "SQE");
 	while (!wq_empty(&qp->sq))
 		complete_send(qp, IBV_WC_WR_FLUSH_ERR);
 	requester_stop(qp);

@@ -78,7 +78,7 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 		cqe.wc.imm_data = htobe32(packet->imm);
 	}
 	qp->resp.bytes += packet->length;
-	qp->resp.msn++;
+	qp_note_arrival(qp);
 	complete_recv(qp, &cqe, packet->solicited);
 }
 

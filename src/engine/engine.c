@@ -22,7 +22,7 @@ static bool from_peer(const struct qp *qp, const struct packet *packet)
 	const struct route *route = packet->route;
 
 	if (!route)
-		return qp->route.link == LINK_LOCAL && packet->src_qp == qp->dest_qp;
+		return qp->route.link <= LINK_EXACT && packet->src_qp == qp->dest_qp;
 	return route->link == qp->route.link && !((route->flags ^ qp->route.flags) & ROUTE_V1) &&
 	       gid_equal(&route->sgid, &qp->route.dgid) && gid_equal(&route->dgid, &qp->route.sgid);
 }
@@ -79,6 +79,9 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	struct qp *qp = find_qp(engine, packet->dest_qp);
 
 	engine_count_received(engine, packet);
+	if (unlikely(packet->opcode == OPCODE_DAMAGED))
+		return drop(engine->counters, COUNT_BAD_ICRC,
+			    "dropped a packet for QP %#x: its ICRC is wrong", packet->dest_qp);
 	if (unlikely(!pkey_matches(packet->pkey)))
 		return drop(engine->counters, COUNT_BAD_PKEY, "dropped %s: its P_Key is %#x",
 			    packet_name(packet), packet->pkey);
@@ -99,7 +102,8 @@ static void take_delivery(struct link_sink *sink, uint32_t qpn, uint8_t epoch, u
 {
 	struct qp *qp = find_qp(container_of(sink, struct engine, sink), qpn);
 
-	if (qp && qp->epoch == epoch)
+	/* On LINK_EXACT only an ACK counts. */
+	if (qp && qp->epoch == epoch && qp->route.link == LINK_LOCAL)
 		completer_delivered(qp, psn, length);
 }
 

@@ -28,8 +28,14 @@ static COLD bool deny_range(const struct region *region, const struct access *ac
 		    region->iova);
 }
 
-static COLD bool deny_fault(const struct access *access)
+static COLD bool deny_fault(const struct region *region, const struct access *access)
 {
+	/* A card would have gone on with the pages that it had pinned. */
+	if (checking && !(region->access & IBV_ACCESS_ON_DEMAND))
+		finding("memory region %#x, from %s: unmapped or protected while a %s of QP %#x uses its %" PRIu64
+			" bytes at %#" PRIx64,
+			access->key, region->origin ?: "a work request", access->what,
+			access->by->qpn, access->length, access->iova);
 	return deny(access, "covers memory that is unmapped or protected");
 }
 
@@ -101,7 +107,7 @@ bool key_transfer(struct access copy, char *buffer, bool writing, enum copy_mode
 		ok = writing ? guard_copy(memory, buffer + done, piece, mode)
 			     : guard_copy(buffer + done, memory, piece, mode);
 		if (unlikely(!ok))
-			deny_fault(access);
+			deny_fault(region, access);
 	}
 	put_region(region);
 	return ok;
@@ -127,7 +133,7 @@ bool key_update(const struct access *access, uint64_t (*update)(uint64_t old, co
 	void *word = translate(region, access->iova, &length);
 	bool ok = (uintptr_t)word % sizeof(*old)
 			  ? deny(access, "maps it to a misaligned address")
-			  : guard_update(word, update, argument, old) || deny_fault(access);
+			  : guard_update(word, update, argument, old) || deny_fault(region, access);
 
 	put_region(region);
 	return ok;

@@ -33,6 +33,7 @@ struct region {
 	uint32_t qpn;	       /* the QP that a type 2 window serves */
 	uint32_t max_pages;
 	uint64_t *pages;
+	const char *origin; /* for --check; may be NULL */
 };
 
 /*

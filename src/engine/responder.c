@@ -339,8 +339,11 @@ static COLD void out_of_order(struct qp *qp, const struct packet *packet)
 	unsigned int traits = packet_traits(packet);
 
 	if (((packet->psn - resp->psn) & PSN_MASK) < PSN_WINDOW) {
-		if (resp->nak_sent)
+		if (resp->nak_sent) {
+			explain("QP %#x: dropped %s with PSN %#x: it has sent a NAK, and waits for PSN %#x",
+				qp_number(qp), packet_name(packet), packet->psn, resp->psn);
 			return;
+		}
 		count(qp->engine->counters, COUNT_OUT_OF_SEQUENCE);
 		explain("QP %#x: dropped %s with PSN %#x: it expects PSN %#x", qp_number(qp),
 			packet_name(packet), packet->psn, resp->psn);
@@ -384,7 +387,10 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 	if (qp->service == SERVICE_UC) {
 		/* Nothing is repeated: a gap costs the message that it falls in, and no more. */
 		if (packet->psn != resp->psn)
-			count(qp->engine->counters, COUNT_OUT_OF_SEQUENCE);
+			(void)drop(
+				qp->engine->counters, COUNT_OUT_OF_SEQUENCE,
+				"QP %#x: lost packets before %s with PSN %#x: it expected PSN %#x",
+				qp_number(qp), packet_name(packet), packet->psn, resp->psn);
 		if (packet->psn != resp->psn || packet_traits(packet) & IS_FIRST)
 			end_message(resp);
 		resp->psn = (packet->psn + qp_packets(qp, packet->length)) & PSN_MASK;
@@ -399,6 +405,8 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 		if (qp->state == IBV_QPS_RTR)
 			qp->raise(qp, IBV_EVENT_COMM_EST);
 	}
+
+	qp_note_arrival(qp);
 
 	uint8_t syndrome = check_sequence(qp, packet) ?: check_enabled(qp, packet) ?: check_length(qp, packet) ?: execute(qp, packet);
 

@@ -46,6 +46,7 @@ struct requester {
 	uint8_t retries, rnr_retries; /* used since the last progress */
 	uint8_t probes;		      /* early retries since the last timeout or progress */
 	bool recovering;	      /* has gone back, and seen no progress since */
+	bool timed_out;		      /* since the last progress: early retries have not helped */
 	bool rnr_waiting;
 	bool one_at_a_time; /* after an RNR NAK, later messages would only be thrown away */
 	bool excused;	    /* has had the free timeout of a lossless link */
@@ -121,6 +122,7 @@ struct qp {
 	uint8_t mtu_shift;
 	bool strips_vlan;
 	uint32_t dest_qp;
+	uint32_t arrivals; /* requests and datagrams taken; --check reads it without the lock */
 	struct link *link; /* of a connected QP */
 	struct cq *send_cq, *recv_cq;
 	struct srq *srq;
@@ -170,6 +172,11 @@ static inline struct reply *reply_at(const struct qp *qp, uint32_t place)
 static inline struct saved_atomic *saved_at(const struct qp *qp, uint32_t age)
 {
 	return &qp->resources[(qp->resp.next_saved - age) & (qp->resource_count - 1)].saved;
+}
+
+static inline void qp_note_arrival(struct qp *qp)
+{
+	store_relaxed(&qp->arrivals, qp->arrivals + 1);
 }
 
 static inline bool qp_receives(const struct qp *qp)

@@ -51,7 +51,7 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 		return;
 	}
 	qp->resp.bytes += length;
-	qp->resp.msn++;
+	qp_note_arrival(qp);
 	/* The flag is defined for IPv4 alone. */
 	complete_recv(qp,
 		      &(struct cqe){ .wc.opcode = IBV_WC_RECV,

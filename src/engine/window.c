@@ -74,7 +74,7 @@ nanos window_probe_delay(const struct qp *qp)
 {
 	const struct window *window = &qp->req.window;
 
-	if (!window->has_lost || qp->req.retries || qp->req.probes == MAX_PROBES ||
+	if (!window->has_lost || qp->req.timed_out || qp->req.probes == MAX_PROBES ||
 	    !qp->attr.retry_cnt)
 		return NEVER;
 	return MAX(2 * window->round_trip, MIN_PROBE_DELAY) << qp->req.probes;

@@ -150,7 +150,7 @@ static void list_addresses(const struct settings *settings, struct listing *list
 	}
 }
 
-static bool may_send_frames(void)
+bool may_send_frames(void)
 {
 	int fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
 

@@ -18,6 +18,9 @@ bool view_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry);
 void view_freeze(void);
 void view_thaw(void);
 
+/* Whether this process has CAP_NET_RAW. */
+bool may_send_frames(void);
+
 /* 0 if there is no such interface. */
 uint32_t interface_mtu(const char *name);
 

@@ -29,6 +29,9 @@ struct board_slot {
 
 	uint16_t lid; /* 0 on Ethernet; written by the agent, as is the device */
 	uint8_t device;
+	/* Written by the lane before it has a QP. */
+	bool tapped;	  /* connections to it take LINK_EXACT */
+	uint64_t capture; /* the id of the file that it records to, or 0 */
 
 	/* Set by peers whose rings the lane is not watching, and cleared by the lane. */
 	uint32_t called OWN_LINE;

@@ -125,11 +125,24 @@ static void commit_raw(struct link *link, const struct packet *packet)
 					packet->length, offset, packet->mss));
 }
 
+static void damage(struct link *link)
+{
+	struct ethernet_link *ethernet = container_of(link, struct ethernet_link, link);
+
+	ethernet->batch[ethernet->bytes - 1] ^= 1;
+}
+
+static void damage_raw(struct link *link)
+{
+	damage(&container_of(link, struct ethernet_link, frames)->link);
+}
+
 void ethernet_init(struct ethernet_link *ethernet, struct link_sink *sink,
 		   struct counters *counters, int vlan)
 {
-	ethernet->link = (struct link){ .reserve = reserve, .commit = commit };
-	ethernet->frames = (struct link){ .reserve = reserve_raw, .commit = commit_raw };
+	ethernet->link = (struct link){ .reserve = reserve, .commit = commit, .damage = damage };
+	ethernet->frames =
+		(struct link){ .reserve = reserve_raw, .commit = commit_raw, .damage = damage_raw };
 	ethernet->sink = sink;
 	ethernet->counters = counters;
 	ethernet->vlan = vlan;

@@ -12,6 +12,7 @@
 /* A peer that takes nothing for this long loses its datagrams, so that others get theirs. */
 #define STALL_LIMIT (500 * MILLISECOND)
 #define BULK 4096
+#define EXACT_WINDOW (128 * 1024)
 
 static void touch(struct local_link *local, struct peer *peer)
 {
@@ -133,11 +134,34 @@ static bool holding(struct link *link, uint32_t src_qp, uint32_t dest_qp, bool a
 	return true;
 }
 
+static struct link *plain(struct link *exact)
+{
+	return &container_of(exact, struct local_link, exact)->link;
+}
+
+static void reserve_exact(struct link *link, const struct packet *packet, struct room *room)
+{
+	reserve(plain(link), packet, room);
+}
+
+static void commit_exact(struct link *link, const struct packet *packet)
+{
+	commit(plain(link), packet);
+}
+
+static bool holding_exact(struct link *link, uint32_t src_qp, uint32_t dest_qp,
+			  bool awaits_response)
+{
+	return holding(plain(link), src_qp, dest_qp, awaits_response);
+}
+
 void local_init(struct local_link *local, struct board *board, uint32_t slot,
 		struct link_sink *sink)
 {
 	local->link =
 		(struct link){ reserve, commit, holding, send_small, .segment = RING_SEGMENT };
+	local->exact =
+		(struct link){ reserve_exact, commit_exact, holding_exact, .window = EXACT_WINDOW };
 	local->sink = sink;
 	local->record = &board->slots[slot];
 	local->counters = &local->record->counters;

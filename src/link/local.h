@@ -5,6 +5,7 @@
 
 struct local_link {
 	struct link link;
+	struct link exact; /* the same rings, for LINK_EXACT */
 	struct link_sink *sink;
 	struct counters *counters;
 	struct board_slot *record;

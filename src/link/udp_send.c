@@ -112,7 +112,8 @@ NOINLINE void udp_send_batch(struct udp_link *udp)
 						   segmented ? batch->stride : 0);
 
 	if (unlikely(err) && segmented &&
-	    (err == EIO || err == EINVAL || err == ENOPROTOOPT || err == EOPNOTSUPP)) {
+	    (err == EIO || err == EMSGSIZE || err == EINVAL || err == ENOPROTOOPT ||
+	     err == EOPNOTSUPP)) {
 		err = transmit_singly(batch);
 		udp->without_gso = !err;
 	}
@@ -193,11 +194,19 @@ static void commit(struct link *link, const struct packet *packet)
 	batch->bytes += size;
 }
 
+static void damage(struct link *link)
+{
+	struct udp_batch *batch = &container_of(link, struct udp_link, link)->batch;
+
+	batch->buffer[batch->bytes - 1] ^= 1;
+}
+
 void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *counters,
 	      uint32_t capacity)
 {
 
-	udp->link = (struct link){ reserve, commit, .window = network_window(capacity) };
+	udp->link = (struct link){ reserve, commit, .window = network_window(capacity),
+				   .damage = damage };
 	udp->sink = sink;
 	udp->counters = counters;
 	for (int i = 0; i < 2 * UDP_FLOWS; i++)

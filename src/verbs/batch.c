@@ -282,7 +282,7 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	int err = qp->batch.err ?: send_check_state(qp);
 	if (!err) {
 		qp->engine.sq.head += qp->batch.count;
-		lane_doorbell(qp->lane, &qp->engine);
+		send_ring(qp);
 	}
 	lane_unlock(qp->lane);
 	wr_abort(ex);

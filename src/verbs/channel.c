@@ -21,12 +21,15 @@ static struct event *take_event(struct event_queue *queue, const lane_set *lanes
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
+	if (verb_result(injected_failure(TARGET_CREATE_COMP_CHANNEL)))
+		return NULL;
+
 	struct channel *channel = calloc(1, sizeof(*channel));
 	int err = channel ? event_queue_init(&channel->events) : ENOMEM;
 
 	if (err) {
 		free(channel);
-		return null_with(err);
+		return refuse_null(err, "create_comp_channel failed: %s", strerrordesc_np(err));
 	}
 	channel->ibv = (struct ibv_comp_channel){ context, channel->events.fd, 0 };
 	return &channel->ibv;

@@ -14,9 +14,11 @@ static void notify(struct cq *ring, enum cq_event event)
 {
 	struct verbs_cq *cq = container_of(ring, struct verbs_cq, ring);
 
-	if (event == CQ_EVENT_OVERRUN)
+	if (event == CQ_EVENT_OVERRUN) {
+		explain("a CQ has overrun: a completion came while all of its %u entries were waiting to be polled",
+			ring->capacity);
 		event_raise(&cq->object.context->async, &cq->overrun);
-	else if (channel_of(cq))
+	} else if (channel_of(cq))
 		event_raise(&channel_of(cq)->events, &cq->completion);
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "host/interfaces.h"
+#include "verbs/check_objects.h"
 #include "verbs/ops.h"
 
 /* libmlx5 and libefa read past the public struct to see whether a device is theirs. */
@@ -152,6 +153,10 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 			ENODEV,
 			"open_device refused: the device is not from ibv_get_device_list()");
 
+	failures_init();
+	if (verb_result(injected_failure(TARGET_OPEN_DEVICE)))
+		return NULL;
+
 	struct context *context = calloc(1, sizeof(*context));
 	int err = context ? event_queue_init(&context->async) : ENOMEM;
 
@@ -164,8 +169,10 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 	}
 	if (err) {
 		free(context);
-		return null_with(err);
+		return null_with(refuse(err, "open_device failed: %s", strerrordesc_np(err)));
 	}
+	if (checking)
+		check_context_opened(context);
 	return &context->verbs.context;
 }
 
@@ -173,6 +180,8 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
 	struct context *context = to_context(ibv);
 
+	if (checking)
+		check_context_closing(context);
 	card_close(&context->listener);
 	objects_destroy_all(context);
 	if (close_descriptors(context))

@@ -9,6 +9,7 @@
 #include "engine/window.h"
 #include "host/interfaces.h"
 #include "verbs/ah.h"
+#include "verbs/check_sends.h"
 #include "verbs/ops.h"
 
 static int check_rate(uint32_t kbps)
@@ -71,6 +72,11 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 	struct route route = { 0 };
 	struct view view;
 
+	int injected = injected_failure(TARGET_MODIFY_QP);
+
+	if (injected)
+		return verb_result(injected);
+
 	/* Outside the lock, since it asks the kernel; but a wrong mask is the error to report
 	 * first. */
 	int address_err = mask & IBV_QP_AV ? ah_resolve(ibv->context, &attr->ah_attr, &route) : 0;
@@ -92,6 +98,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 		qp_modify(&qp->engine, attr, mask, &route, view.mtu);
 		lane_count_network(lane, lane_uses_network(lane, &qp->engine) - used_network);
 		lane_kick(lane);
+		if (checking)
+			check_modified(qp);
 		ibv->state = qp->engine.state;
 	}
 	lane_unlock(lane);

@@ -7,6 +7,7 @@
 
 #include "device/regions.h"
 #include "host/memory_map.h"
+#include "verbs/check_objects.h"
 #include "verbs/ops.h"
 
 #undef ibv_reg_mr
@@ -76,6 +77,7 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 		return NULL;
 	mr->region = *region;
 	mr->region.pd = to_pd(pd)->protection;
+	mr->region.origin = mr->object.origin;
 
 	int err = region_add(&mr->region);
 	if (err) {
@@ -146,7 +148,11 @@ EXPORT struct ibv_mr *urnicdv_alloc_fast_mr(struct ibv_pd *pd, uint32_t max_page
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return verb_result(destroy_mr(&to_mr(mr)->object));
+	int err = injected_failure(TARGET_DEREG_MR);
+
+	if (checking && !err)
+		check_unused(to_mr(mr));
+	return verb_result(err ?: destroy_mr(&to_mr(mr)->object));
 }
 
 static int check_rereg(const struct mr *mr, int flags, const struct ibv_pd *pd, int access)
@@ -171,7 +177,8 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	struct region changed = { .access = mr->region.access,
 				  .iova = mr->region.iova,
 				  .length = mr->region.length,
-				  .base = mr->region.base };
+				  .base = mr->region.base,
+				  .origin = mr->region.origin };
 
 	if (verb_result(check_rereg(mr, flags, pd, access)))
 		return IBV_REREG_MR_ERR_INPUT;

@@ -1,22 +1,27 @@
 #include "verbs/objects.h"
 
+#include <stdio.h>
+
+#include "verbs/check_objects.h"
+
 #include <stdlib.h>
 
 static const struct {
-	const char *name;
+	const char *name, *verb;
 	uint32_t limit;
+	enum fault_target target; /* 0 if --fault cannot aim at its creation */
 } kinds[OBJECT_KINDS] = {
-	[OBJECT_FLOW] = { "flow rule", MAX_FLOWS },
-	[OBJECT_QP] = { "QP", MAX_QP },
-	[OBJECT_MW] = { "memory window", MAX_MR },
-	[OBJECT_AH] = { "address handle", MAX_AH },
-	[OBJECT_SRQ] = { "SRQ", MAX_SRQ },
-	[OBJECT_MR] = { "memory region", MAX_MR },
-	[OBJECT_CQ] = { "CQ", MAX_CQ },
-	[OBJECT_DM] = { "device memory block", MAX_MR },
-	[OBJECT_PARENT_DOMAIN] = { "parent domain", MAX_PD },
-	[OBJECT_TD] = { "thread domain", MAX_PD },
-	[OBJECT_PD] = { "PD", MAX_PD },
+	[OBJECT_FLOW] = { "flow rule", "ibv_create_flow", MAX_FLOWS, TARGET_CREATE_FLOW },
+	[OBJECT_QP] = { "QP", "ibv_create_qp", MAX_QP, TARGET_CREATE_QP },
+	[OBJECT_MW] = { "memory window", "ibv_alloc_mw", MAX_MR, TARGET_ALLOC_MW },
+	[OBJECT_AH] = { "address handle", "ibv_create_ah", MAX_AH, TARGET_CREATE_AH },
+	[OBJECT_SRQ] = { "SRQ", "ibv_create_srq", MAX_SRQ, TARGET_CREATE_SRQ },
+	[OBJECT_MR] = { "memory region", "ibv_reg_mr", MAX_MR, TARGET_REG_MR },
+	[OBJECT_CQ] = { "CQ", "ibv_create_cq", MAX_CQ, TARGET_CREATE_CQ },
+	[OBJECT_DM] = { "device memory block", "ibv_alloc_dm", MAX_MR, TARGET_ALLOC_DM },
+	[OBJECT_PARENT_DOMAIN] = { "parent domain", "ibv_alloc_parent_domain", MAX_PD },
+	[OBJECT_TD] = { "thread domain", "ibv_alloc_td", MAX_PD },
+	[OBJECT_PD] = { "PD", "ibv_alloc_pd", MAX_PD, TARGET_ALLOC_PD },
 };
 
 const enum ibv_event_type qp_event_types[QP_EVENTS] = {
@@ -33,6 +38,10 @@ static uint32_t counts[OBJECT_KINDS];
 void *object_new(struct ibv_context *context, enum object_kind kind, size_t size, size_t offset,
 		 int (*destroy)(struct object *object))
 {
+	int err = kinds[kind].target ? injected_failure(kinds[kind].target) : 0;
+
+	if (err)
+		return null_with(err);
 	if (load_relaxed(&to_context(context)->failed))
 		return refuse_null(
 			EIO, "new %s refused: the device has failed; close it, and open it again",
@@ -56,6 +65,10 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 
 	*object =
 		(struct object){ .context = to_context(context), .kind = kind, .destroy = destroy };
+	if (checking) {
+		object->origin = check_origin(kinds[kind].verb);
+		object->creator = getpid();
+	}
 	lock_take(&object->context->lock);
 	list_append(&object->context->objects[kind], &object->node);
 	lock_release(&object->context->lock);
@@ -70,8 +83,24 @@ void object_free(struct object *object, void *whole)
 	list_remove(&object->node);
 	lock_release(&object->context->lock);
 	atomic_add(&counts[object->kind], -1);
+	free(object->origin);
 	free(whole);
 	errno = saved_errno;
+}
+
+const char *object_format(const struct object *object, char text[OBJECT_TEXT_SIZE])
+{
+	char number[16] = "";
+
+	if (object->kind == OBJECT_QP)
+		snprintf(number, sizeof(number), " %#x",
+			 container_of(object, struct verbs_qp, object)->ibv.qp_num);
+	else if (object->kind == OBJECT_MR)
+		snprintf(number, sizeof(number), " %#x",
+			 container_of(object, struct mr, object)->ibv.lkey);
+	snprintf(text, OBJECT_TEXT_SIZE, "%s%s, from %s", kinds[object->kind].name, number,
+		 object->origin ?: kinds[object->kind].verb);
+	return text;
 }
 
 int object_check_unused(const struct object *object)
@@ -92,6 +121,8 @@ uint32_t object_handle(void)
 
 void object_retire_event(struct object *object, struct event_queue *queue, struct event *event)
 {
+	if (checking && !object->context->closing)
+		check_acknowledged(object, event);
 	if (object->context->closing)
 		event_withdraw(queue, event);
 	else

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "device/card.h"
 #include "host/interfaces.h"
+#include "verbs/failures.h"
 
 /* In the order in which closing a context destroys them. */
 enum object_kind {
@@ -28,6 +29,9 @@ struct object {
 	enum object_kind kind;
 	uint32_t users; /* objects that depend on this one; atomic */
 	int (*destroy)(struct object *object);
+	/* For --check. */
+	char *origin;
+	pid_t creator;
 };
 
 struct context {
@@ -37,6 +41,7 @@ struct context {
 	bool failed; /* by `urnic fault`: it takes no new objects */
 	struct lock lock;
 	struct list objects[OBJECT_KINDS];
+	struct list checked_node;
 	bool closing;
 	/* Newer libibverbs have more operations in front. Theirs read as absent. */
 	void *newer_ops[32];
@@ -166,6 +171,7 @@ struct verbs_qp {
 	uint32_t groups;
 	struct object object;
 	struct buffer buffer;
+	struct send_watch *watch;   /* for --check */
 	struct resource *resources; /* for a responder deeper than its built-in ones */
 	struct event events[QP_EVENTS];
 };
@@ -221,6 +227,11 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 
 /* `whole` is what object_new() returned. Keeps errno. */
 void object_free(struct object *object, void *whole);
+
+/* What it is, and the call that created it. The text lasts to the end of the enclosing block. */
+#define OBJECT_TEXT_SIZE 320
+#define OBJECT_TEXT(object) object_format(object, (char[OBJECT_TEXT_SIZE]){ 0 })
+const char *object_format(const struct object *object, char text[OBJECT_TEXT_SIZE]);
 
 /* Returns EBUSY while another object depends on this one. */
 int object_check_unused(const struct object *object);

@@ -1,6 +1,7 @@
 /* Polling and arming CQs. A poll that finds nothing runs the engines that could bring something. */
 #include <infiniband/urnicdv.h>
 
+#include "verbs/check_sends.h"
 #include "verbs/ops.h"
 
 /* A CQ that never runs dry must not keep its lanes from running. */
@@ -11,6 +12,12 @@
 /* Returns 0 with the pop lock held, if there is something to pop; else ENOENT or EOVERFLOW. */
 static inline int begin_poll(struct verbs_cq *cq)
 {
+	int err = injected_failure(TARGET_POLL_CQ);
+
+	if (err)
+		return err;
+	if (unlikely(checking))
+		check_before_poll();
 	if (cq_count(&cq->ring)) {
 		uint32_t full_polls = load_relaxed(&cq->full_polls) + 1;
 
@@ -45,6 +52,8 @@ static int poll_cq(struct ibv_cq *ibv, int num_entries, struct ibv_wc *wc)
 		wc[count] = cqe->wc;
 		cq_pop(&cq->ring, cqe);
 	}
+	if (unlikely(checking))
+		check_after_poll(cq);
 	end_poll(cq);
 	return count;
 }
@@ -59,6 +68,8 @@ static int next_poll(struct ibv_cq_ex *ex)
 	/* A copy, so that the program can post into the place that this completion frees. */
 	cq->current = *cqe;
 	cq_pop(&cq->ring, cqe);
+	if (unlikely(checking))
+		check_after_poll(cq);
 	ex->wr_id = cq->current.wc.wr_id;
 	ex->status = cq->current.wc.status;
 	return 0;
@@ -129,6 +140,10 @@ EXPORT int urnicdv_req_notify_cq(struct ibv_cq *ibv, int solicited_only, bool *w
 {
 	struct verbs_cq *cq = to_cq(ibv);
 
+	int err = injected_failure(TARGET_REQ_NOTIFY_CQ);
+
+	if (err)
+		return verb_result(err);
 	*waiting = cq_arm(&cq->ring, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
 	card_hand_over(load_relaxed(&cq->lanes));
 	return 0;

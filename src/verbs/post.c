@@ -89,7 +89,7 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 	while (wr && !err && !(err = post_one(qp, wr, binds)))
 		wr = wr->next;
 	if (wr != first)
-		lane_doorbell(qp->lane, &qp->engine);
+		send_ring(qp);
 	lane_unlock(qp->lane);
 	if (qp->locks_batches)
 		lock_release(&qp->batch.lock);
@@ -129,7 +129,7 @@ static int check_recv_state(const struct verbs_qp *qp)
 	if (unlikely(qp->engine.state == IBV_QPS_RESET || qp->engine.srq))
 		return refuse(EINVAL, "QP %#x: post_recv refused: the QP %s", qp->ibv.qp_num,
 			      qp->engine.srq ? "uses an SRQ" : "is in RESET");
-	return 0;
+	return injected_failure(TARGET_POST_RECV);
 }
 
 static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)

@@ -243,6 +243,8 @@ static int destroy_qp(struct object *object)
 			      qp->ibv.qp_num);
 	if (object_check_unused(object))
 		return EBUSY;
+	if (checking)
+		check_unwatch(qp);
 	card_remove_qp(qp->lane, &qp->engine);
 	for (int i = 0; i < QP_EVENTS; i++)
 		object_retire_event(object, &object->context->async, &qp->events[i]);
@@ -262,7 +264,8 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 	if (!qp)
 		return NULL;
 	describe(qp, attr);
-	if (!allocate_queues(qp, attr) || !join_lane(qp)) {
+	if (!allocate_queues(qp, attr) || (checking && !check_watch(qp)) || !join_lane(qp)) {
+		free(qp->watch);
 		buffer_free(&qp->buffer);
 		object_free(&qp->object, qp);
 		return NULL;
@@ -302,7 +305,7 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
-	return verb_result(destroy_qp(&to_qp(qp)->object));
+	return verb_result(injected_failure(TARGET_DESTROY_QP) ?: destroy_qp(&to_qp(qp)->object));
 }
 
 EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
@@ -315,7 +318,11 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16
 	struct verbs_qp *qp = to_qp(ibv);
 	struct in6_addr group = gid_from_bytes(gid);
 
+	int err = injected_failure(TARGET_ATTACH_MCAST);
+
 	(void)lid;
+	if (err)
+		return verb_result(err);
 	if (ibv->qp_type == IBV_QPT_RAW_PACKET)
 		return verb_result(refuse(
 			EOPNOTSUPP,
@@ -330,7 +337,9 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16
 		atomic_add(&attachment_count, 1) <= MAX_GROUPS * MAX_GROUP_QPS
 			? malloc(sizeof(*attachment))
 			: NULL;
-	int err = ENOMEM;
+	err = attachment
+		      ? 0
+		      : refuse(ENOMEM, "attach_mcast refused: no memory, or too many attachments");
 
 	if (attachment) {
 		*attachment = (struct attachment){ .group = group,

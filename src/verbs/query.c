@@ -110,8 +110,10 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		      size_t size)
 {
 	struct view view;
-	if (check_port(port_num))
-		return verb_result(EINVAL);
+	int err = check_port(port_num) ?: injected_failure(TARGET_QUERY_PORT);
+
+	if (err)
+		return verb_result(err);
 	view_get(&view, true);
 	struct message_port port = files_read_port(device_of(context));
 	bool active = view.active && !port.down;

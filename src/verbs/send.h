@@ -2,7 +2,7 @@
  * errno. */
 #pragma once
 
-#include "verbs/objects.h"
+#include "verbs/check_sends.h"
 
 struct send_op {
 	const char *name;
@@ -22,7 +22,15 @@ static inline int send_check_state(const struct verbs_qp *qp)
 				 "the device has failed, or the QP is the parent process's");
 	if (unlikely(load_relaxed(&qp->engine.state) < IBV_QPS_RTS))
 		return deny_send(qp, EINVAL, "the QP has not reached RTS");
-	return 0;
+	return injected_failure(TARGET_POST_SEND);
+}
+
+/* Hands the engine what lies up to the queue's head. */
+static inline void send_ring(struct verbs_qp *qp)
+{
+	if (unlikely(checking))
+		check_posted(qp);
+	lane_doorbell(qp->lane, &qp->engine);
 }
 
 /* Starts the WQE that lies `ahead` of the queue's head. */

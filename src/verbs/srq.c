@@ -142,8 +142,14 @@ static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv
 {
 	struct srq *ring = &to_srq(ibv)->ring;
 
+	int err = injected_failure(TARGET_POST_SRQ_RECV);
+
+	if (err) {
+		*bad_wr = wr;
+		return err;
+	}
 	lock_take(&ring->lock);
-	int err = post_recv_chain(&ring->queue, wr, bad_wr);
+	err = post_recv_chain(&ring->queue, wr, bad_wr);
 	lock_release(&ring->lock);
 	return err;
 }

@@ -34,6 +34,8 @@ struct link {
 	 * link that cannot: it pushes back when full, and reports delivery in place of ACKs.
 	 */
 	uint32_t window;
+	/* Gives the packet that was just committed a wrong ICRC. NULL if the link has none. */
+	void (*damage)(struct link *link);
 	struct dead_end *dead_end; /* while the link is cut */
 };
 

@@ -41,6 +41,8 @@ enum operation {
 
 /* A congestion notification belongs to no service. */
 #define OPCODE_CNP 0x81
+/* Stands for a packet with a wrong ICRC, on a link that has none. */
+#define OPCODE_DAMAGED 0xff
 #define OPCODE_RAW (SERVICE_RAW | OP_SEND_ONLY)
 
 enum opcode_trait {

@@ -48,10 +48,10 @@ done
 against() {
     next_port
     OPTIONS=$1 start_on b "$WORK/server" ibv_rc_pingpong -g 0 -c -n 20 -s 70001 -p "$PORT"
-    local server=$! status=0
+    local pid=$! status=0
     until_true listening b "$PORT" && run_on a ibv_rc_pingpong -g 0 -c -n 20 -s 70001 -p "$PORT" 198.51.100.2 >"$WORK/client" 2>&1 || status=1
-    ((status == 0)) || kill "$server"
-    wait "$server" && ((status == 0)) && lacks server 'invalid data'
+    ((status == 0)) || kill "$pid"
+    wait "$pid" && ((status == 0)) && lacks server 'invalid data'
 }
 
 another_vlan_is_dropped() {

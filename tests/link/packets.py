@@ -1,4 +1,4 @@
-"""RoCE v2 packets by other means than ours: `check CAPTURE` or `junk FROM TO`."""
+"""RoCE v2 packets by other means than ours: `icrcs CAPTURE`, `check CAPTURE` or `junk FROM TO`."""
 import socket
 import struct
 import sys
@@ -20,11 +20,17 @@ def ipv6_icrc(packet: bytes) -> bytes:
     return struct.pack("<I", zlib.crc32(b"\xff" * 8 + masked))
 
 
-def check(path: str) -> None:
+def icrcs(path: str) -> list:
     frames = [frame for frame in rdpcap(path) if BTH in frame]
     for frame in frames:
         wanted = frame[BTH].compute_icrc(None) if IP in frame else ipv6_icrc(frame[IPv6].original)
         assert frame.original[-4:] == wanted, frame.summary()
+    assert len(frames) > 200
+    return frames
+
+
+def check(path: str) -> None:
+    frames = icrcs(path)
     assert sum(IPv6 in frame for frame in frames) > 200
     assert sum(IP in frame and frame[IP].id > 0 for frame in frames) > 200, "no batches were sent"
 
@@ -41,4 +47,4 @@ def junk(source: str, target: str) -> None:
 
 
 if __name__ == "__main__":
-    {"check": check, "junk": junk}[sys.argv[1]](*sys.argv[2:])
+    {"icrcs": icrcs, "check": check, "junk": junk}[sys.argv[1]](*sys.argv[2:])

@@ -27,16 +27,16 @@ own_frames_stay_off_the_wire() { [[ -z $(decoded "eth.dst == $A && udp.srcport =
 
 bandwidth() {
     start_on b "$WORK/server" raw_ethernet_bw --server -F -B "$B" -E "$A" -s 1000 -D 3
-    local server=$!
-    run_on a raw_ethernet_bw --client -F -B "$A" -E "$B" -s 1000 -D 4 >"$WORK/client" 2>&1 && wait "$server" &&
+    local pid=$!
+    run_on a raw_ethernet_bw --client -F -B "$A" -E "$B" -s 1000 -D 4 >"$WORK/client" 2>&1 && wait "$pid" &&
         shows client '^ *1000 +[1-9][0-9]{3,} ' && shows server '^ *1000 +[1-9][0-9]{2,} '
 }
 
 latency() {
     start_on b "$WORK/server" stdbuf -oL raw_ethernet_lat --server -F -B "$B" -E "$A" -n 200
-    local server=$!
+    local pid=$!
     until_true shows server '#bytes' && sleep 0.5 && run_on a raw_ethernet_lat --client -F -B "$A" -E "$B" -n 200 >"$WORK/client" 2>&1 &&
-        wait "$server" && shows client "$RESULT_ROW"
+        wait "$pid" && shows client "$RESULT_ROW"
 }
 
 check behaviour sniff behaviour

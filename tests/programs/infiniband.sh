@@ -14,8 +14,8 @@ both_devices_move() {
     "$@" && (($(counter a port_rcv_packets 0) > before[0] + 100 && $(counter a port_rcv_packets 1) > before[1] + 100))
 }
 
-# ucx SERVER-DEVICES CLIENT-DEVICES ARG...
-ucx() {
+# ucx_between SERVER-DEVICES CLIENT-DEVICES ARG...
+ucx_between() {
     next_port
     UCX_TLS=rc_v pair "$PORT" env "UCX_NET_DEVICES=$1" ucx_perftest -p "$PORT" -- \
         env "UCX_NET_DEVICES=$2" ucx_perftest 127.0.0.1 -p "$PORT" -n 300 -w 10 "${@:3}" && shows client '^Final: +300 '
@@ -29,8 +29,8 @@ second_address_is_the_second_device() {
 
 OPTIONS='--devices 2'
 check 'each device has its GUID' prints '^2$' run_on a sh -c 'cat /sys/class/infiniband/*/node_guid | sort -u | wc -l'
-check 'UCX from one device to the other' both_devices_move ucx urnic0:1 urnic1:1 -t tag_lat
-check 'UCX on two rails' both_devices_move ucx all all -t tag_bw -s 1048576
+check 'UCX from one device to the other' both_devices_move ucx_between urnic0:1 urnic1:1 -t tag_lat
+check 'UCX on two rails' both_devices_move ucx_between all all -t tag_bw -s 1048576
 check 'the connection manager deals addresses out to the devices' second_address_is_the_second_device
 
 by_lid() {
@@ -56,9 +56,9 @@ counters_clear() {
 
 ibping_answers() {
     start_on a "$WORK/server" ibping -S -C urnic1
-    local server=$!
+    local pid=$!
     until_true prints '^Pong from .*Lid 2' run_on a ibping -c 1 2 && prints '50 received, 0% packet loss' run_on a ibping -f -c 50 2 &&
-        prints ' 0 received' run_on a ibping -t 50 -f -c 1 1 && kill "$server"
+        prints ' 0 received' run_on a ibping -t 50 -f -c 1 1 && kill "$pid"
 }
 
 OPTIONS='--devices 2 --link-layer infiniband'
@@ -67,7 +67,7 @@ for program in rc uc ud srq; do
 done
 check 'perftest' perftest ib_read_bw -n 100
 check 'qperf without the connection manager' qperf_runs
-check UCX both_devices_move ucx urnic0:1 urnic1:1 -t tag_lat
+check UCX both_devices_move ucx_between urnic0:1 urnic1:1 -t tag_lat
 check rping rping_verifies 9001
 check udaddy completes udaddy 'return status 0' -C 20
 check mckey multicast 239.1.2.3 198.51.100.1 198.51.100.1

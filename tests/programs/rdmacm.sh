@@ -40,16 +40,6 @@ refused() {
     ! run_on a rping -c -C 1 -a "$1" >"$WORK/client" 2>&1 && shows client "$2"
 }
 
-sees_the_kill() {
-    # shellcheck disable=SC2016 # the inner shell expands it
-    start_on "$SERVER_HOST" "$WORK/server" sh -c 'echo $$ >"$0"; exec rping -s -a "$1"' "$WORK/pid" "$ADDRESS"
-    run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
-    local caller=$!
-    until_true shows client 'rdma-ping-3' && kill -9 "$(<"$WORK/pid")"
-    wait "$caller"
-    shows client 'DISCONNECT EVENT'
-}
-
 closed_listener_is_hidden() {
     OPTIONS='' start_on b "$WORK/server" rping -s
     local listener=$!

@@ -20,12 +20,6 @@ through_device() {
     ((after - before >= $1))
 }
 
-ucx() {
-    next_port
-    UCX_TLS=$1 pair "$PORT" ucx_perftest -p "$PORT" -- ucx_perftest "$TCP_ADDRESS" -p "$PORT" -n 300 -w 10 "${@:2}" &&
-        shows client '^Final: +300 ' && lacks client 'ERROR'
-}
-
 libfabric() {
     next_port
     pair "$PORT" fi_pingpong -p verbs -c -e "$1" -B "$PORT" -- fi_pingpong -p verbs -c -e "$1" -P "$PORT" "$TCP_ADDRESS" &&
@@ -67,14 +61,6 @@ done
 check ibstat reports ibstat 'State: Active'
 check ibstatus reports ibstatus 'state:.*ACTIVE'
 
-# Debian's Open MPI avoids UCX unless told.
-MPI=(mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ucx --mca btl self --mca pml_ucx_tls any
-    --mca pml_ucx_devices any -x 'UCX_TLS=rc_verbs,ud_verbs,self')
-
-mpi() {
-    run_on a "${MPI[@]}" -np 4 "$WORK/collectives" >"$WORK/client" 2>&1 && shows client '^4 ranks agree up to 4194304 bytes'
-}
-
 # Two ranks enter host b. They reach mpirun over the veth, as they would reach a daemon.
 mpi_on_two_hosts() {
     command_for b "$WORK/collectives"
@@ -86,7 +72,7 @@ mpi_on_two_hosts() {
 }
 
 mpicc -O2 -o "$WORK/collectives" "$TESTS/programs/collectives.c"
-check 'Open MPI, 4 ranks on one host' through_device 1000 mpi
+check 'Open MPI, 4 ranks on one host' through_device 1000 mpi 4
 use ipv4
 check 'Open MPI, ranks on two hosts' through_device 1000 mpi_on_two_hosts
 check 'ucx between two hosts' through_device 100 ucx rc_v -t tag_lat -s 70000

@@ -1,0 +1,128 @@
+/* `urnic fault`: faults for programs that are running. */
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "cli/census.h"
+#include "cli/commands.h"
+#include "wire/packet.h"
+
+#define FORMS "port-down|port-up [--device NAME], qp QPN, or fatal [--device NAME] [--pid PID]"
+
+struct request {
+	struct order order;
+	long pid;
+	const char *device;
+};
+
+static bool read_number(const char *text, long high, long *value)
+{
+	char *end;
+
+	*value = text && isdigit((unsigned char)*text)
+			 ? strtol(text, &end, strncmp(text, "0x", 2) ? 10 : 16)
+			 : 0;
+	return *value > 0 && *value <= high && !*end;
+}
+
+/* Returns NULL, or the word that is wrong. */
+static const char *read_request(struct request *request, char **words)
+{
+	static const char *const names[] = { [ORDER_FAIL_QP] = "qp",
+					     [ORDER_FAIL_DEVICE] = "fatal",
+					     [ORDER_PORT_DOWN] = "port-down",
+					     [ORDER_PORT_UP] = "port-up" };
+	struct order *order = &request->order;
+	long qpn;
+
+	while (!names[order->what] || strcmp(*words, names[order->what]) != 0)
+		if (++order->what == ARRAY_SIZE(names))
+			return *words;
+	if (order->what == ORDER_FAIL_QP) {
+		if (!read_number(words[1], QPN_MASK, &qpn))
+			return words[1] ?: words[0];
+		order->qpn = (uint32_t)qpn;
+		return words[2];
+	}
+	for (words++; *words; words += 2) {
+		if (!strcmp(*words, "--device") && words[1])
+			request->device = words[1];
+		else if (strcmp(*words, "--pid") != 0 || order->what != ORDER_FAIL_DEVICE ||
+			 !words[1])
+			return *words;
+		else if (!read_number(words[1], INT32_MAX, &request->pid))
+			return words[1];
+	}
+	return NULL;
+}
+
+/* A bit for the device that some process knows by this name, or 0. */
+static uint32_t find_device(const struct census *census, const char *name)
+{
+	char known[NAME_PREFIX_MAX + 16];
+
+	for (uint32_t i = 0; i <= census->process_count; i++) {
+		for (uint32_t device = 0; device < census->device_count; device++) {
+			snprintf(known, sizeof(known), "%s%u",
+				 i < census->process_count ? census->processes[i].facts.name
+							   : "urnic",
+				 device);
+			if (!strcmp(known, name))
+				return 1U << device;
+		}
+	}
+	return 0;
+}
+
+static bool carry_out(struct census *census, struct request *request)
+{
+	uint32_t affected = 0, silent = 0;
+
+	if (!census->device_count) {
+		log_line("no program is using urnic here, for this user and network namespace");
+		return false;
+	}
+	request->order.devices = request->device ? find_device(census, request->device)
+						 : (1U << census->device_count) - 1;
+	if (!request->order.devices) {
+		log_line("there is no device '%s'; `urnic stat` lists them", request->device);
+		return false;
+	}
+	if (!census_order(census, request->order, (pid_t)request->pid))
+		return false;
+	for (const struct process_entry *entry = census->processes;
+	     entry < census->processes + census->process_count; entry++) {
+		affected += entry->affected;
+		silent += entry->asked && !entry->answered;
+	}
+	if (affected || request->order.what >= ORDER_PORT_DOWN)
+		return true;
+	if (silent)
+		log_line(
+			"nothing has failed yet, but %u processes did not answer; a stopped one takes the fault when it goes on",
+			silent);
+	else if (request->order.what == ORDER_FAIL_QP)
+		log_line("there is no QP %#x; `urnic stat` lists them", request->order.qpn);
+	else
+		log_line("no such process has the device open; `urnic stat` lists those that do");
+	return false;
+}
+
+int command_fault(char **arguments)
+{
+	struct request request = { 0 };
+	const char *wrong = *arguments ? read_request(&request, arguments) : NULL;
+	struct census census;
+
+	if (!*arguments || wrong) {
+		log_line("`urnic fault` %s%s%s: give " FORMS,
+			 wrong ? "cannot take '" : "needs a fault", wrong ?: "", wrong ? "'" : "");
+		return EXIT_USAGE;
+	}
+
+	bool ok = census_take(&census) && carry_out(&census, &request);
+
+	census_free(&census);
+	return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

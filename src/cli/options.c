@@ -1,0 +1,67 @@
+#include "cli/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "control/settings.h"
+
+void options_print(FILE *to)
+{
+	for (const struct setting *setting = all_settings; setting->option; setting++)
+		fprintf(to, "  --%s %-*s %s\n", setting->option, 16 - (int)strlen(setting->option),
+			setting->argument ?: "", setting->help);
+}
+
+void set_joined(const char *variable, const char *first, const char *separator, const char *second)
+{
+	char *value;
+
+	if (asprintf(&value, "%s%s%s", first, *first && *second ? separator : "", second) < 0)
+		return;
+	setenv(variable, value, 1);
+	free(value);
+}
+
+static const struct setting *find_setting(const char *word)
+{
+	size_t length = strcspn(word, "=");
+
+	for (const struct setting *setting = all_settings; setting->option; setting++)
+		if (!strncmp(word, "--", 2) && strlen(setting->option) == length - 2 &&
+		    !strncmp(word + 2, setting->option, length - 2))
+			return setting;
+	return NULL;
+}
+
+char **options_take(char **words)
+{
+	uint32_t seen = 0;
+
+	for (; *words && **words == '-'; words++) {
+		if (!strcmp(*words, "--"))
+			return words + 1;
+
+		const struct setting *setting = find_setting(*words);
+		const char *equals = strchr(*words, '=');
+
+		if (!setting || (equals && !setting->argument)) {
+			log_line("unknown option '%s'; `urnic --help` lists the options", *words);
+			return NULL;
+		}
+
+		const char *value = !setting->argument ? "1" : equals ? equals + 1 : *++words;
+		uint32_t bit = 1U << (setting - all_settings);
+
+		if (!value || !*value || !strcmp(value, "--")) {
+			log_line("--%s needs a value: --%s %s", setting->option, setting->option,
+				 setting->argument);
+			return NULL;
+		}
+		set_joined(setting->variable,
+			   setting->repeats && seen & bit ? getenv(setting->variable) ?: "" : "",
+			   ",", value);
+		seen |= bit;
+	}
+	return words;
+}

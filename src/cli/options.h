@@ -1,0 +1,11 @@
+/* The options that `run`, `env` and `doctor` share. */
+#pragma once
+#include <stdio.h>
+
+/* Turns options into variables. Returns the words that follow them, or NULL after a line on stderr.
+ */
+char **options_take(char **words);
+void options_print(FILE *to);
+
+/* Sets a variable to two texts, with the separator between them if neither is empty. */
+void set_joined(const char *variable, const char *first, const char *separator, const char *second);

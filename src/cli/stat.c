@@ -1,0 +1,218 @@
+/* `urnic stat`: the devices, processes and QPs, as a table or as JSON. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "cli/census.h"
+#include "cli/commands.h"
+#include "engine/transitions.h"
+
+#define WATCH_PERIOD SECOND
+
+static const char *type_name(const struct qp_facts *qp)
+{
+	return qp->service == SERVICE_RC   ? "RC"
+	       : qp->service == SERVICE_UC ? "UC"
+	       : qp->service == SERVICE_UD ? "UD"
+					   : "raw";
+}
+
+static const char *link_name(const struct qp_facts *qp)
+{
+	return qp->route.link == LINK_NOWHERE  ? "none"
+	       : link_is_local(qp->route.link) ? "local"
+	       : qp->route.link == LINK_UDP    ? "udp"
+					       : "ethernet";
+}
+
+static const char *device_prefix(const struct census *census)
+{
+	return census->process_count ? census->processes[0].facts.name : "urnic";
+}
+
+/* A program chooses its own name, and must not reach the terminal or the JSON's structure with it.
+ */
+static void print_escaped(const char *text, bool json)
+{
+	for (; *text; text++) {
+		unsigned char byte = (unsigned char)*text;
+
+		if (byte < ' ' || byte > '~' || byte == '\\' || byte == '"')
+			printf(json ? "\\u%04x" : "\\x%02x", byte);
+		else
+			putchar(byte);
+	}
+}
+
+static void print_json_qp(const struct qp_facts *qp)
+{
+	printf("{\"qpn\":%u,\"device\":%u,\"type\":\"%s\",\"state\":\"%s\",\"peer\":", qp->qpn,
+	       qp->device, type_name(qp), qp_state_name(qp->state));
+	if (qp->connected)
+		printf("{\"qpn\":%u,\"gid\":\"%s\",\"link\":\"%s\"}", qp->dest_qp,
+		       gid_text(&qp->route.dgid), link_name(qp));
+	else
+		printf("null");
+	printf(",\"send_queue\":{\"used\":%u,\"depth\":%u},\"recv_queue\":{\"used\":%u,\"depth\":%u,\"shared\":%s}",
+	       qp->send_used, qp->send_depth, qp->recv_used, qp->recv_depth,
+	       qp->shared_receives ? "true" : "false");
+	printf(",\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64
+	       ",\"retransmissions\":%" PRIu64 ",\"rnr_waits\":%" PRIu64 "}",
+	       qp->bytes_sent, qp->bytes_received, qp->retransmissions, qp->rnr_waits);
+}
+
+static void print_json(const struct census *census)
+{
+	printf("{\"devices\":[");
+	for (uint32_t device = 0; device < census->device_count; device++) {
+		printf("%s{\"index\":%u,\"name\":\"", device ? "," : "", device);
+		print_escaped(device_prefix(census), true);
+		printf("%u\",\"held_down\":%s,\"counters\":{", device,
+		       census->devices[device].down ? "true" : "false");
+		for (int i = 0; i < COUNTERS; i++)
+			printf("%s\"%s\":%" PRIu64, i ? "," : "", strchr(counter_path(i), '/') + 1,
+			       counter_shown(&census->devices[device].counters, i));
+		printf("}}");
+	}
+	printf("],\"processes\":[");
+	for (uint32_t i = 0; i < census->process_count; i++) {
+		const struct process_entry *entry = &census->processes[i];
+
+		printf("%s{\"pid\":%d,\"command\":\"", i ? "," : "", entry->facts.pid);
+		print_escaped(entry->facts.command, true);
+		printf("\",\"answered\":%s,\"qps\":[", entry->answered ? "true" : "false");
+		for (uint32_t q = 0; q < entry->qp_count; q++) {
+			fputs(q ? "," : "", stdout);
+			print_json_qp(&entry->qps[q]);
+		}
+		printf("]}");
+	}
+	puts("]}");
+}
+
+/* A column of bytes; with a `period`, their growth in it as bits a second. */
+static void print_amount(uint64_t bytes, uint64_t earlier, nanos period)
+{
+	double value = period ? (double)(bytes - MIN(earlier, bytes)) * 8 * SECOND / (double)period
+			      : (double)bytes;
+	int step = 0;
+
+	for (; value >= 999.5 && step < 5; step++)
+		value /= 1000;
+	printf(" %5.3g %s%-*s", value, (const char *[]){ "", "k", "M", "G", "T", "P" }[step],
+	       4 - !!step, period ? "b/s" : "B");
+}
+
+static void print_devices(const struct census *census, const struct census *earlier, nanos period)
+{
+	printf("DEVICE   PORT       %-10s %-10s DROPPED\n", " SENT", " RECEIVED");
+	for (uint32_t device = 0; device < census->device_count; device++) {
+		const uint64_t *now = census->devices[device].counters.value,
+			       *then = earlier->devices[device].counters.value;
+
+		print_escaped(device_prefix(census), false);
+		printf("%-*u %-9s", MAX(8 - (int)strlen(device_prefix(census)), 1), device,
+		       census->devices[device].down ? "held down" : "up");
+		print_amount(now[COUNT_XMIT_BYTES], then[COUNT_XMIT_BYTES], period);
+		print_amount(now[COUNT_RCV_BYTES], then[COUNT_RCV_BYTES], period);
+		printf("  %" PRIu64 "\n", now[COUNT_XMIT_DISCARDS] + now[COUNT_RCV_ERRORS] +
+						  now[COUNT_BAD_PKEY] + now[COUNT_BAD_QKEY] +
+						  now[COUNT_BAD_ICRC] + now[COUNT_FOREIGN]);
+	}
+}
+
+static int by_number(const void *a, const void *b)
+{
+	return (int)((const struct qp_facts *)a)->qpn - (int)((const struct qp_facts *)b)->qpn;
+}
+
+static const struct qp_facts *find_qp(const struct census *census, uint32_t process,
+				      const struct qp_facts *qp)
+{
+	for (uint32_t i = 0; i < census->process_count; i++)
+		if (census->processes[i].facts.process == process && census->processes[i].qp_count)
+			return bsearch(qp, census->processes[i].qps, census->processes[i].qp_count,
+				       sizeof(*qp), by_number);
+	return NULL;
+}
+
+static void print_qp(const struct qp_facts *qp, const struct qp_facts *earlier, nanos period)
+{
+	printf("  %#-8x %3u %-4s %-5s %5u/%-5u %5u/%-5u%c", qp->qpn, qp->device, type_name(qp),
+	       qp_state_name(qp->state), qp->send_used, qp->send_depth, qp->recv_used,
+	       qp->recv_depth, qp->shared_receives ? 's' : ' ');
+	print_amount(qp->bytes_sent, earlier ? earlier->bytes_sent : 0, period);
+	print_amount(qp->bytes_received, earlier ? earlier->bytes_received : 0, period);
+	printf(" %7" PRIu64 " %6" PRIu64, qp->retransmissions, qp->rnr_waits);
+	if (qp->connected)
+		printf("  %-8s %#x at %s", link_name(qp), qp->dest_qp, gid_text(&qp->route.dgid));
+	putchar('\n');
+}
+
+/* `earlier` is empty at first. */
+static void print_table(const struct census *census, const struct census *earlier)
+{
+	nanos period = earlier->device_count ? census->taken_at - earlier->taken_at : 0;
+
+	if (!census->device_count) {
+		puts("No program is using urnic, for this user and network namespace.");
+		return;
+	}
+	print_devices(census, earlier, period);
+	for (const struct process_entry *entry = census->processes;
+	     entry < census->processes + census->process_count; entry++) {
+		printf("\nprocess %d (", entry->facts.pid);
+		print_escaped(entry->facts.command, false);
+		puts(!entry->answered  ? "): does not answer; is it stopped?"
+		     : entry->qp_count ? ")"
+				       : "): no QPs");
+		if (entry->qp_count)
+			puts("  QP       DEV TYPE STATE    SENDS     RECEIVES     SENT      RECEIVED   RESENT    RNR  LINK     PEER");
+		for (const struct qp_facts *qp = entry->qps; qp < entry->qps + entry->qp_count;
+		     qp++)
+			print_qp(qp, find_qp(earlier, entry->facts.process, qp), period);
+	}
+}
+
+static bool take(struct census *census)
+{
+	if (!census_take(census) || !census_order(census, (struct order){ ORDER_REPORT }, 0))
+		return false;
+	for (uint32_t i = 0; i < census->process_count; i++)
+		if (census->processes[i].qp_count)
+			qsort(census->processes[i].qps, census->processes[i].qp_count,
+			      sizeof(struct qp_facts), by_number);
+	return true;
+}
+
+int command_stat(char **arguments)
+{
+	struct census census, earlier = { 0 };
+	bool json = false, watch = false, ok;
+
+	for (; *arguments; arguments++) {
+		if (strcmp(*arguments, "--json") != 0 && strcmp(*arguments, "--watch") != 0) {
+			log_line("`urnic stat` takes --json and --watch, but not '%s'", *arguments);
+			return EXIT_USAGE;
+		}
+		*(!strcmp(*arguments, "--json") ? &json : &watch) = true;
+	}
+	while ((ok = take(&census))) {
+		if (watch && !json)
+			fputs(isatty(STDOUT_FILENO) ? "\033[H\033[2J" : "\n", stdout);
+		if (json)
+			print_json(&census);
+		else
+			print_table(&census, &earlier);
+		if (!watch || fflush(stdout))
+			break;
+		census_free(&earlier);
+		earlier = census;
+		sys_sleep(WATCH_PERIOD);
+	}
+	census_free(&earlier);
+	census_free(&census);
+	return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,6 @@
+/* --fault and --capture on a lane: taps in front of its links, and a record of what it receives. */
+#pragma once
+#include "device/lane.h"
+
+/* Does nothing unless the settings ask for it. Returns 0 or an errno. */
+int lane_tap(struct lane *lane);

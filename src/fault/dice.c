@@ -1,0 +1,54 @@
+#include "fault/dice.h"
+
+#include "wire/bytes.h"
+#include "wire/management.h"
+
+enum fault_target fault_kind_of(const struct packet *packet)
+{
+	unsigned int traits = packet_traits(packet);
+
+	if (packet->opcode == OPCODE_RAW)
+		return TARGET_FRAME;
+	if (packet->src_qp == QPN_MANAGEMENT && packet->length == MAD_SIZE) {
+		uint16_t kind = get16(packet->payload + MAD_ATTRIBUTE);
+
+		return kind >= CM_REQ && kind <= CM_DREP ? TARGET_CM_REQ + (kind - CM_REQ)
+							 : TARGET_CM;
+	}
+	if (packet->opcode == OP_ACK)
+		return (packet->syndrome & AETH_KIND_MASK) == AETH_ACK ? TARGET_ACK : TARGET_NAK;
+	if (traits & IS_READ)
+		return traits & IS_RESPONSE ? TARGET_READ_RESPONSE : TARGET_READ;
+	if (traits & (IS_ATOMIC | IS_ATOMIC_WRITE))
+		return traits & IS_RESPONSE ? TARGET_ATOMIC_RESPONSE : TARGET_ATOMIC;
+	return traits & IS_CNP ? TARGET_CNP : traits & IS_WRITE ? TARGET_WRITE : TARGET_SEND;
+}
+
+static bool aims_at(const struct fault_rule *rule, enum fault_target kind)
+{
+	if (kind >= FIRST_VERB_TARGET)
+		return rule->target == kind;
+	return rule->target == kind || rule->target == TARGET_ANY_PACKET ||
+	       (rule->target == TARGET_CM && kind > TARGET_CM);
+}
+
+struct fate dice_throw(struct dice *dice, const struct fault_rules *rules, enum fault_target kind)
+{
+	uint64_t seed = rules->seed, place = atomic_add(&dice->of_kind[kind], 1);
+	struct fate fate = { 0 };
+
+	seed = next_random(&seed);
+	for (uint64_t i = 0; i < MIN(rules->count, MAX_FAULT_RULES); i++) {
+		const struct fault_rule *rule = &rules->rules[i];
+		uint64_t state = seed ^ (i << 48 | (uint64_t)kind << 32 | place);
+
+		if (!aims_at(rule, kind) ||
+		    !(rule->nth ? atomic_add(&dice->of_rule[i], 1) == rule->nth
+				: next_random(&state) >> 32 < rule->chance))
+			continue;
+		fate.actions |= 1U << rule->action % FAULT_ACTIONS;
+		fate.err = fate.err ?: rule->err;
+		fate.delay += rule->delay;
+	}
+	return fate;
+}

@@ -1,0 +1,29 @@
+/*
+ * Which rules strike. A choice follows from the seed, the rule, and how many packets or calls of
+ * the same kind came before: QP numbers, PSNs and timing differ between runs, and play no part.
+ */
+#pragma once
+#include "fault/rules.h"
+#include "wire/packet.h"
+
+/* Zeroed at first. Any thread may throw. */
+struct dice {
+	uint32_t of_kind[FAULT_TARGETS];
+	uint32_t of_rule[MAX_FAULT_RULES];
+};
+
+struct fate {
+	uint8_t actions; /* a bit for each enum fault_action */
+	int err;
+	nanos delay;
+};
+
+struct fate dice_throw(struct dice *dice, const struct fault_rules *rules, enum fault_target kind);
+
+/* The narrowest target that a packet, with its payload, belongs to. */
+enum fault_target fault_kind_of(const struct packet *packet);
+
+static inline bool fate_has(const struct fate *fate, enum fault_action action)
+{
+	return fate->actions >> action & 1;
+}

@@ -1,0 +1,188 @@
+#include "fault/rules.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_TOKEN 80
+#define MAX_DELAY (60 * SECOND)
+#define MAX_ERRNO 133
+
+#define WHEN "a share such as 1% or 0.1%, or a place such as 3rd"
+#define LISTED(constant, name) " " name
+
+static const char *const action_names[FAULT_ACTIONS] = { "loss",    "reorder", "duplicate",
+							 "corrupt", "delay",   "fail" };
+
+const char *fault_target_name(enum fault_target target)
+{
+	static const char *const names[FAULT_TARGETS] = { "packet",
+#define X(constant, name) name,
+							  FOR_EACH_PACKET_TARGET(X)
+								  FOR_EACH_VERB_TARGET(X)
+#undef X
+	};
+
+	return names[target];
+}
+
+/* Ends the text at the separator. Returns what followed, or NULL. */
+static char *split(char *text, char separator)
+{
+	char *at = strchr(text, separator);
+
+	if (at)
+		*at++ = '\0';
+	return at;
+}
+
+/* In millionths. strtod() would follow the program's locale. Returns the rest, or NULL. */
+static const char *read_decimal(const char *text, uint64_t *millionths)
+{
+	size_t whole = strspn(text, "0123456789");
+	const char *at = text + whole;
+
+	if (!whole || whole > 9)
+		return NULL;
+	*millionths = strtoull(text, NULL, 10) * 1000000;
+	if (*at == '.')
+		for (uint64_t unit = 100000; *++at >= '0' && *at <= '9' && unit; unit /= 10)
+			*millionths += (uint64_t)(*at - '0') * unit;
+	return at;
+}
+
+static bool read_when(struct fault_rule *rule, const char *text)
+{
+	uint64_t value;
+	const char *unit = read_decimal(text, &value);
+
+	if (unit && !strcmp(unit, "%") && value <= 100000000) {
+		rule->chance = value * ALWAYS / 100000000;
+		return true;
+	}
+	if (!unit || !value || value % 1000000 || strlen(unit) != 2 ||
+	    !strstr("st,nd,rd,th", unit) || strchr(unit, ','))
+		return false;
+	rule->nth = (uint32_t)(value / 1000000);
+	return true;
+}
+
+static bool read_delay(struct fault_rule *rule, const char *text)
+{
+	uint64_t value;
+	const char *unit = read_decimal(text, &value);
+	nanos scale = !unit		    ? 0
+		      : !strcmp(unit, "us") ? MICROSECOND
+		      : !strcmp(unit, "ms") ? MILLISECOND
+		      : !strcmp(unit, "s")  ? SECOND
+					    : 0;
+
+	if (!scale || value > MAX_DELAY / scale * 1000000)
+		return false;
+	rule->delay = value * (scale / 1000) / 1000;
+	return true;
+}
+
+static bool read_errno(struct fault_rule *rule, const char *text)
+{
+	for (int err = 1; err <= MAX_ERRNO; err++)
+		if (strerrorname_np(err) && !strcmp(strerrorname_np(err), text))
+			rule->err = (uint16_t)err;
+	return rule->err;
+}
+
+/* The rest return NULL, or the forms that would have been valid. */
+
+static const char *read_target(struct fault_rule *rule, const char *name)
+{
+	bool verb = rule->action == FAULT_FAIL;
+
+	if (!name && !verb)
+		return NULL;
+	if (name && verb && !strncmp(name, "ibv_", 4))
+		name += 4;
+	for (rule->target = verb ? FIRST_VERB_TARGET : 1;
+	     name && rule->target < (verb ? FAULT_TARGETS : FIRST_VERB_TARGET); rule->target++)
+		if (!strcmp(name, fault_target_name(rule->target)))
+			return NULL;
+	return verb ? "after @, a verb:" FOR_EACH_VERB_TARGET(LISTED)
+		    : "after @, a kind of packet:" FOR_EACH_PACKET_TARGET(LISTED);
+}
+
+static const char *read_value(struct fault_rule *rule, char *value)
+{
+	if (rule->action < FAULT_DELAY)
+		return read_when(rule, value) ? NULL : WHEN;
+
+	const char *when = split(value, ':');
+
+	if (rule->action == FAULT_DELAY && !read_delay(rule, value))
+		return "a time of up to 60s, such as 50us or 2ms";
+	if (rule->action == FAULT_FAIL && !read_errno(rule, value))
+		return "an errno's name, as in fail=ENOMEM@reg_mr";
+	return !when || read_when(rule, when) ? NULL : "after the colon, " WHEN;
+}
+
+static const char *read_seed(struct fault_rules *rules, const char *value)
+{
+	int saved_errno = errno;
+
+	errno = 0;
+	rules->seed = strtoull(value, NULL, 10);
+	rules->has_seed = *value && !value[strspn(value, "0123456789")] && !errno;
+	errno = saved_errno;
+	return rules->has_seed ? NULL : "a whole number, as in seed=7";
+}
+
+static const char *read_token(struct fault_rules *rules, char *token)
+{
+	struct fault_rule rule = { .chance = ALWAYS };
+	char *value = split(token, '=');
+
+	if (value && !strcmp(token, "seed"))
+		return read_seed(rules, value);
+	while (rule.action < FAULT_ACTIONS && strcmp(token, action_names[rule.action]) != 0)
+		rule.action++;
+	if (!value || rule.action == FAULT_ACTIONS)
+		return "loss|reorder|duplicate|corrupt=WHEN[@KIND], delay=TIME[:WHEN][@KIND], fail=ERRNO[:WHEN]@VERB or seed=N, where WHEN is " WHEN;
+	if (rules->count == MAX_FAULT_RULES)
+		return "at most 16 rules";
+
+	const char *target = split(value, '@');
+	const char *wanted = read_value(&rule, value) ?: read_target(&rule, target);
+
+	if (!wanted)
+		rules->rules[rules->count++] = rule;
+	return wanted;
+}
+
+bool fault_rules_parse(struct fault_rules *rules, const char *text,
+		       char problem[FAULT_PROBLEM_SIZE])
+{
+	memset(rules, 0, sizeof(*rules));
+	for (;;) {
+		int length = (int)strcspn(text, ",");
+		char token[MAX_TOKEN + 1] = "";
+		const char *wanted = read_token(
+			rules, memcpy(token, text, length <= MAX_TOKEN ? (size_t)length : 0));
+
+		if (wanted) {
+			snprintf(problem, FAULT_PROBLEM_SIZE,
+				 "--fault (URNIC_FAULT) cannot have '%.*s': give %s",
+				 MIN(length, MAX_TOKEN), text, wanted);
+			return false;
+		}
+		if (!text[length])
+			return true;
+		text += length + 1;
+	}
+}
+
+bool fault_rules_touch_packets(const struct fault_rules *rules)
+{
+	for (uint32_t i = 0; i < MIN(rules->count, MAX_FAULT_RULES); i++)
+		if (rules->rules[i].action != FAULT_FAIL)
+			return true;
+	return false;
+}

@@ -1,0 +1,146 @@
+/* Each finding of --check, with the object and the call that it names. */
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "verbs/rerun.h"
+
+#define PLACE "\\(\\) at [^ ]+\\+0x[0-9a-f]+"
+
+#define BUG(name, pattern)                                      \
+	static void make_##name(void);                          \
+	TEST(name)                                              \
+	{                                                       \
+		if (rerun_with("URNIC_CHECK=1"))                \
+			make_##name();                          \
+		else                                            \
+			expect_line("^urnic: check: " pattern); \
+	}                                                       \
+	static void make_##name(void)
+
+BUG(a_buffer_changed_before_its_completion,
+    "QP 0x[0-9a-f]+, from ibv_create_qp" PLACE
+    ": the buffer of request 0x1, 5000 bytes at 0x[0-9a-f]+, was changed before its completion")
+{
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 5000);
+	a.buffer[4999]++;
+	done(a.cq);
+}
+
+BUG(a_buffer_changed_between_polls, "QP .* was changed before its completion")
+{
+	open_pair();
+	post_op(IBV_WR_SEND, 0, 8);
+	assert_true(stays_empty(a.cq));
+	a.buffer[0]++;
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)));
+	done(a.cq);
+}
+
+BUG(a_buffer_unmapped_before_its_completion, "QP .* was unmapped before its completion")
+{
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	mprotect(a.buffer, 4096, PROT_NONE);
+	done(a.cq);
+}
+
+BUG(a_receive_into_unmapped_memory, "memory region 0x[0-9a-f]+, from ibv_reg_mr" PLACE
+				    ": unmapped or protected while a receive of QP")
+{
+	open_pair();
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)) | mprotect(b.buffer, 4096, PROT_NONE));
+	post_op(IBV_WR_SEND, 0, 8);
+	expect(b.cq, IBV_WC_LOC_PROT_ERR);
+}
+
+BUG(a_region_deregistered_under_a_send,
+    "memory region 0x[0-9a-f]+, from ibv_reg_mr" PLACE
+    ": deregistered while request 0x1 of QP 0x[0-9a-f]+ still uses it")
+{
+	rig.attr.min_rnr_timer = 0;
+	open_pair();
+	post_op(IBV_WR_SEND, 0, 8);
+	assert_ok(ibv_dereg_mr(a.mr));
+}
+
+BUG(a_region_deregistered_under_a_receive, "memory region .*: deregistered while receive 0x7 of QP")
+{
+	open_pair();
+	assert_ok(post_recv(b.qp, 7, span(&b, 0, 8)) | ibv_dereg_mr(b.mr));
+}
+
+BUG(a_send_queue_of_unsignalled_requests,
+    "QP .*: all 64 entries of its send queue hold unsignalled requests")
+{
+	open_pair();
+	for (int i = 0; i < DEPTH; i++)
+		assert_ok(post(a.qp, (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_WRITE }));
+}
+
+static void take_event(void)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	open_pair();
+	assert_ok(ibv_req_notify_cq(a.cq, 0));
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	assert_ok(ibv_get_cq_event(rig.channel, &cq, &context));
+}
+
+BUG(an_event_never_acknowledged,
+    "CQ, from ibv_create_cq" PLACE ": 1 completion events were never acknowledged$")
+{
+	take_event();
+}
+
+static void *acknowledge_late(void *cq)
+{
+	sleep(4);
+	ibv_ack_cq_events(cq, 1);
+	return NULL;
+}
+
+BUG(a_destruction_that_waits_for_an_acknowledgement,
+    "CQ, .* never acknowledged, so its destruction waits for ever")
+{
+	pthread_t thread;
+
+	take_event();
+	assert_ok(pthread_create(&thread, NULL, acknowledge_late, a.cq) | ibv_destroy_qp(a.qp));
+	assert_ok(ibv_destroy_cq(a.cq));
+	pthread_join(thread, NULL);
+}
+
+BUG(an_object_leaked_at_exit, "PD, from ibv_alloc_pd" PLACE ": leaked at exit")
+{
+	assert_non_null(ibv_alloc_pd(ibv_open_device(rig.context->device)));
+}
+
+TEST(a_correct_program_hears_nothing)
+{
+	if (!rerun_with("URNIC_CHECK=1")) {
+		assert_null(strstr(printed, "urnic:"));
+		return;
+	}
+	open_pair();
+	for (int i = 0; i < 3 * DEPTH; i++) {
+		struct ibv_sge sge = span(&a, 0, 100);
+		struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &sge, 0);
+
+		/* Inline data is the program's again at once. */
+		wr.send_flags = IBV_SEND_INLINE;
+		assert_ok(post(a.qp, wr));
+		a.buffer[0]++;
+		post_op(i % 2 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, 0, 100);
+		done(a.cq);
+		a.buffer[1]++;
+		if (i == DEPTH)
+			reconnect();
+	}
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)) | move_to(b.qp, IBV_QPS_ERR) |
+		  ibv_dereg_mr(b.mr) | ibv_dereg_mr(a.mr));
+	assert_ok(ibv_destroy_qp(a.qp) | ibv_destroy_qp(b.qp) | ibv_destroy_cq(a.cq) |
+		  ibv_destroy_cq(b.cq) | ibv_dealloc_pd(rig.pd));
+}

@@ -1,0 +1,150 @@
+/* `urnic fault` and `urnic stat`, aimed at this process. */
+#include <stdio.h>
+#include <sys/prctl.h>
+
+#include "verbs/rerun.h"
+
+static void expect_port(enum ibv_event_type type, enum ibv_port_state state)
+{
+	struct ibv_async_event event;
+	struct ibv_port_attr port;
+
+	assert_true(readable(rig.context->async_fd, 10000));
+	assert_ok(ibv_get_async_event(rig.context, &event) | ibv_query_port(rig.context, 1, &port));
+	assert_true(event.event_type == type && event.element.port_num == 1 && port.state == state);
+	assert_int_equal(read_counter("state"), state);
+	ibv_ack_async_event(&event);
+}
+
+TEST(a_port_that_comes_back_in_time_costs_only_retries)
+{
+	rig.attr.timeout = 18;
+	open_pair();
+	assert_ok(urnic("fault port-down"));
+	expect_port(IBV_EVENT_PORT_ERR, IBV_PORT_DOWN);
+	post_op(IBV_WR_RDMA_WRITE, 0, 100000);
+	assert_true(stays_empty(a.cq) && all_zero(b.buffer, 100000));
+	assert_ok(urnic("fault port-up --device urnic0"));
+	expect_port(IBV_EVENT_PORT_ACTIVE, IBV_PORT_ACTIVE);
+	done(a.cq);
+	assert_memory_equal(a.buffer, b.buffer, 100000);
+}
+
+TEST(a_port_that_stays_down_uses_up_the_retries)
+{
+	assert_ok(urnic("fault port-down"));
+	rig.attr.timeout = 8;
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	expect(a.cq, IBV_WC_RETRY_EXC_ERR);
+	assert_ok(urnic("fault port-up"));
+}
+
+TEST(each_function_has_its_own_port_state)
+{
+	if (!rerun_with("URNIC_DEVICES=2"))
+		return;
+
+	struct ibv_device **list = ibv_get_device_list(NULL);
+	struct ibv_context *second = ibv_open_device(list[1]);
+	struct ibv_port_attr port;
+
+	ibv_free_device_list(list);
+	open_pair();
+	assert_ok(urnic("fault port-down --device urnic1") | ibv_query_port(second, 1, &port));
+	assert_true(port.state == IBV_PORT_DOWN && readable(second->async_fd, 0) &&
+		    !readable(rig.context->async_fd, 0));
+	assert_ok(urnic("fault fatal --device urnic1 --pid %d", getpid()));
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	done(a.cq);
+	assert_ok(urnic("fault port-up") | ibv_close_device(second));
+}
+
+TEST(one_qp_moves_to_error)
+{
+	open_pair();
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)) | urnic("fault qp %#x", b.qp->qp_num));
+	expect_event(IBV_EVENT_QP_FATAL, b.qp);
+	expect(b.cq, IBV_WC_WR_FLUSH_ERR);
+	assert_true(state_of(b.qp) == IBV_QPS_ERR && state_of(a.qp) == IBV_QPS_RTS);
+	assert_int_equal(urnic("fault qp 5"), 1);
+	expect_line("^urnic: there is no QP 0x5");
+}
+
+TEST(after_a_fatal_error_posts_fail_requests_flush_and_teardown_works)
+{
+	struct ibv_srq *srq =
+		ibv_create_srq(rig.pd, &(struct ibv_srq_init_attr){ .attr = { 4, 1, 0 } });
+	struct ibv_recv_wr *bad;
+
+	open_pair();
+	post_op(IBV_WR_SEND, 0, 8);
+	assert_ok(post_recv(a.qp, 2, span(&a, 0, 8)) | urnic("fault fatal --pid %d", getpid()));
+	expect_event(IBV_EVENT_DEVICE_FATAL, NULL);
+	assert_int_equal(expect(a.cq, IBV_WC_WR_FLUSH_ERR).wr_id +
+				 expect(a.cq, IBV_WC_WR_FLUSH_ERR).wr_id,
+			 3);
+	assert_true(post(a.qp, request(IBV_WR_SEND, NULL, 0)) == EIO &&
+		    post_recv(b.qp, 1, span(&b, 0, 8)) == EIO);
+	assert_int_equal(ibv_post_srq_recv(srq, &(struct ibv_recv_wr){ 0 }, &bad), EIO);
+	assert_fails(ibv_alloc_pd(rig.context), EIO);
+	assert_ok(move_to(a.qp, IBV_QPS_ERR) | ibv_destroy_qp(a.qp) | ibv_destroy_qp(b.qp) |
+		  ibv_destroy_srq(srq));
+	assert_ok(ibv_destroy_cq(a.cq) | ibv_destroy_cq(b.cq) | ibv_dereg_mr(a.mr) |
+		  ibv_dereg_mr(b.mr) | ibv_dealloc_pd(rig.pd));
+
+	after_each(NULL);
+	rig_open();
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	done(a.cq);
+}
+
+TEST(a_wrong_fault_is_refused_with_the_valid_forms)
+{
+	static const char *const wrong[] = { "",
+					     "explode",
+					     "qp",
+					     "qp x",
+					     "qp 1 2",
+					     "port-up --pid 1",
+					     "fatal --pid 0",
+					     "fatal --device" };
+
+	for (size_t i = 0; i < COUNT(wrong); i++) {
+		assert_int_equal(urnic("fault %s", wrong[i]), 2);
+		expect_line("^urnic: .*give port-down\\|port-up");
+	}
+	assert_int_equal(urnic("fault port-down --device mlx5_0"), 1);
+	assert_int_equal(urnic("fault fatal --pid 1"), 1);
+}
+
+TEST(stat_shows_each_qp_and_escapes_the_programs_name)
+{
+	char pattern[300];
+
+	prctl(PR_SET_NAME, "a\"b\033[2J\n\xff");
+	rig.attr.min_rnr_timer = 20;
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 5000);
+	done(a.cq);
+	assert_ok(post(a.qp, request(IBV_WR_SEND, NULL, 0)) | post_recv(a.qp, 1, span(&a, 0, 8)));
+	for (unsigned long naks = read_counter("hw_counters/rnr_nak_retry_err");
+	     read_counter("hw_counters/rnr_nak_retry_err") < naks + 2;)
+		assert_true(stays_empty(a.cq));
+	assert_ok(urnic("stat --json | python3 -m json.tool --compact"));
+	snprintf(
+		pattern, sizeof(pattern),
+		"\"qpn\":%u,\"device\":0,\"type\":\"RC\",\"state\":\"RTS\",\"peer\":.\"qpn\":%u,[^}]*\"link\":\"local\"}",
+		a.qp->qp_num, b.qp->qp_num);
+	expect_line(pattern);
+	expect_line(
+		"\"send_queue\":.\"used\":1,\"depth\":64},\"recv_queue\":.\"used\":1,\"depth\":64,\"shared\":false},\"bytes_sent\":5000,\"bytes_received\":0,\"retransmissions\":[1-9][0-9]*,\"rnr_waits\":[1-9]");
+	expect_line("\"bytes_sent\":0,\"bytes_received\":5000");
+	assert_ok(urnic("stat"));
+	expect_line("^process [0-9]+ \\(a\\\\x22b\\\\x1b\\[2J\\\\x0a\\\\xff\\)$");
+	expect_line(
+		" RC +RTS +1/64 +1/64 +5 kB +0 B +[1-9][0-9]* +[1-9][0-9]* +local +0x[0-9a-f]+ at ");
+	urnic("stat --watch | head -n 14");
+	expect_line("^urnic0 +up .*b/s .*b/s");
+}
