@@ -1,14 +1,19 @@
-# A thin layer over CMake. README.md describes the targets.
+# A thin layer over CMake. README.md and docs/testing.md describe the targets.
 BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
+SOAK_SEEDS ?= 100000
+SOAK_SECONDS ?= 600
+SOAK_KILLS ?= 500
 MAKEFLAGS += --no-print-directory
 
 compile = cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS) >/dev/null && cmake --build $(BUILD) -j $(JOBS)
-ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS)
+# Many tests only wait, so more of them run than there are cores.
+ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS) -j 3
 
-.PHONY: all demo test test-interop test-asan test-tsan bench lint format install clean
+.PHONY: all demo test test-interop test-asan test-tsan fuzz soak coverage bench lint format \
+	install deb cross-arm64 clean
 .NOTPARALLEL:
 
 all:
@@ -22,12 +27,12 @@ demo:
 test:
 	@scripts/need build test
 	@$(call compile,-DURNIC_TESTS=ON)
-	@$(ctest) -j 2 -LE interop
+	@$(ctest) -LE interop
 
 test-interop:
 	@scripts/need build test interop
 	@$(call compile,-DURNIC_TESTS=ON)
-	@$(ctest) -j 2 -L interop
+	@$(ctest) -L interop
 
 test-asan:
 	@$(MAKE) test BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=address,undefined'
@@ -36,6 +41,24 @@ test-asan:
 test-tsan:
 	@$(MAKE) test BUILD=$(BUILD)-tsan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=thread' \
 		CTEST_FLAGS="-L 'unit|behaviour' $(CTEST_FLAGS)"
+
+fuzz:
+	@scripts/need build test fuzz
+	@$(MAKE) all BUILD=$(BUILD)-fuzz CMAKE_FLAGS='$(CMAKE_FLAGS) -DCMAKE_C_COMPILER=clang -DURNIC_FUZZ=ON'
+	@BUILD=$(abspath $(BUILD))-fuzz tests/fuzz/run.sh $(ONLY)
+
+soak:
+	@scripts/need build test
+	@$(call compile,-DURNIC_TESTS=ON)
+	$(BUILD)/tests/sim 1 $(SOAK_SEEDS)
+	@BUILD=$(abspath $(BUILD)) KILL_ROUNDS=$(SOAK_KILLS) tests/survival/kills.sh
+	@FUZZ_SECONDS=$(SOAK_SECONDS) $(MAKE) fuzz
+
+coverage:
+	@find $(BUILD)-coverage -name '*.gcda' -delete 2>/dev/null || true
+	@$(MAKE) test BUILD=$(BUILD)-coverage CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_COVERAGE=ON' \
+		CTEST_FLAGS="-E 'programs/(perftest|rdmacm|tools)|cli/'"
+	@scripts/coverage $(BUILD)-coverage
 
 bench:
 	@scripts/need build test bench
@@ -52,5 +75,14 @@ format:
 install: all
 	cmake --install $(BUILD) --prefix '$(PREFIX)'
 
+deb:
+	@scripts/need build deb
+	@$(call compile)
+	@scripts/deb $(BUILD)
+
+cross-arm64:
+	@scripts/need build cross
+	@scripts/cross-arm64 $(BUILD)-arm64
+
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+	rm -rf $(BUILD) $(addprefix $(BUILD)-,asan tsan fuzz coverage arm64)

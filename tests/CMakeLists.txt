@@ -84,7 +84,7 @@ set_target_properties(verbs_device PROPERTIES BUILD_RPATH "$ORIGIN/plugins")
 program(interop/invalidate ${RDMACM} ${IBVERBS} ${CMAKE_DL_LIBS})
 
 script(cli/launcher behaviour)
-foreach(path fault/programs debug/programs survival/hosts survival/kills)
+foreach(path cli/installed fault/programs debug/programs survival/hosts survival/kills)
   script(${path} programs)
 endforeach()
 script(survival/strangers interop)

@@ -5,7 +5,7 @@
 #include <ucontext.h>
 
 /* Sanitizers must see the jump. Otherwise the compiler's own costs a third of libc's. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__x86_64__)
+#if defined(URNIC_SANITIZED) || !defined(__x86_64__)
 typedef sigjmp_buf escape_route;
 #define mark_escape(route) sigsetjmp(route, 0)
 #define take_escape(route) siglongjmp(route, 1)

@@ -53,7 +53,7 @@ TEST(without_descriptors_verbs_fail_and_traffic_waits)
 
 TEST(without_memory_verbs_fail)
 {
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if !defined(URNIC_SANITIZED)
 	if (!rerun_with("URNIC_EXPLAIN=1"))
 		return;
 

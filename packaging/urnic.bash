@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Completion for urnic(1).
+
+_urnic_offer() { mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWORD]}"); }
+
+# For run, env and doctor. Returns 1 once the words are the program's, and sets `at` to its place.
+_urnic_options() {
+    local valued='--netdev --name --devices --link-layer --vlan --cm-roce --cm-pcp --cm-dscp --fault --capture'
+    for ((at = 2; at < COMP_CWORD; at++)); do
+        if [[ ${COMP_WORDS[at]} == -- ]]; then
+            at=$((at + 1))
+            return 1
+        fi
+        [[ ${COMP_WORDS[at]} == -* ]] || return 1
+        [[ " $valued " == *" ${COMP_WORDS[at]} "* ]] || continue
+        # Bash splits a value at = : and @.
+        at=$((at + 1))
+        while [[ ${COMP_WORDS[at + 1]-} == [=:@] || ${COMP_WORDS[at]-} == [=:@] ]]; do at=$((at + 1)); done
+    done
+    if ((at == COMP_CWORD)); then
+        [[ ${COMP_WORDS[1]} != run || ${COMP_WORDS[at]} == -* ]] || return 1
+        _urnic_offer -W "$valued --raw --check --explain"
+        return 0
+    fi
+    case ${COMP_WORDS[COMP_CWORD - 1]} in
+        --netdev) _urnic_offer -W "$(ls /sys/class/net)" ;;
+        --link-layer) _urnic_offer -W 'ethernet infiniband' ;;
+        --cm-roce) _urnic_offer -W '1 2' ;;
+        --capture) _urnic_offer -f ;;
+        --fault) _urnic_offer -W 'loss reorder duplicate corrupt delay fail seed' ;;
+    esac
+    return 0
+}
+
+_urnic() {
+    local at
+    COMPREPLY=()
+    case $COMP_CWORD:${COMP_WORDS[1]} in
+        1:*) _urnic_offer -W 'run env stat fault doctor agent --help --version' ;;
+        *:stat) _urnic_offer -W '--json --watch' ;;
+        2:fault) _urnic_offer -W 'port-down port-up qp fatal' ;;
+        *:fault) _urnic_offer -W '--device --pid' ;;
+        *:env | *:doctor) _urnic_options || true ;;
+        *:run) _urnic_options || if ((at == COMP_CWORD)); then _urnic_offer -c; else _urnic_offer -f; fi ;;
+    esac
+}
+
+complete -F _urnic urnic

@@ -1,0 +1,58 @@
+#!/bin/bash
+# An installation that has been moved: its files, the examples, and whole jobs under `urnic env`.
+# shellcheck source=tests/lib.sh
+source "$(dirname "$0")/../lib.sh"
+need cmake pkg-config man mpirun git
+begin "$@"
+two_hosts 1500
+use local
+cmake --install "$BUILD" --prefix "$WORK/first" >/dev/null && mv "$WORK/first" "$WORK/moved" || exit
+PREFIX=$WORK/moved
+URNIC=$PREFIX/bin/urnic
+
+hello() {
+    cc "$TESTS/../examples/hello.c" -o "$WORK/hello" -lrdmacm -libverbs &&
+        OPTIONS=--check pair cm "$WORK/hello" -- "$WORK/hello" 127.0.0.1 &&
+        shows server '^received "hello over RDMA": success' && lacks server urnic: && lacks client urnic:
+}
+
+by_pkg_config() {
+    local flags
+    read -ra flags < <(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --cflags --libs urnic)
+    cc "$TESTS/../examples/masked_add.c" -o "$WORK/example" "${flags[@]}" -Wl,--allow-shlib-undefined &&
+        prints 'counters: 0 8' run_on a "$WORK/example"
+}
+
+# offers WORD...: what bash would offer for the last word.
+offers() (
+    # shellcheck source=packaging/urnic.bash
+    source "$PREFIX/share/bash-completion/completions/urnic"
+    COMP_WORDS=(urnic "$@") COMP_CWORD=$#
+    _urnic
+    echo "${COMPREPLY[*]}"
+)
+
+each_option_is_documented() {
+    local option
+    MANWIDTH=200 man --warnings -l "$PREFIX/share/man/man1/urnic.1" >"$WORK/server" 2>"$WORK/client" && [[ ! -s $WORK/client ]] || return
+    for option in $("$URNIC" --help | grep -oE '^  --[a-z-]+'); do
+        shows server "$option" && [[ $(offers run "$option") == "$option" ]] && grep -q -- "| \`$option" "$TESTS/../docs/usage.md" || return
+    done
+    [[ $(offers run --fault loss = 1% --link-layer i) == infiniband && $(offers run --raw -- ibv_devin) == ibv_devinfo* ]]
+}
+
+a_whole_job() (
+    eval "$("$URNIC" env)"
+    cd "$WORK" && git init -q job && cp "$TESTS/programs/collectives.c" job && git -C job add . &&
+        make -sC job CC=mpicc collectives && [[ $(python3 -c 'import os; print(*os.listdir("/sys/class/infiniband"))') == urnic0 ]] &&
+        timeout 120 "${MPI[@]}" -x LD_PRELOAD -np 2 job/collectives | grep '^2 ranks agree' &&
+        (($(</sys/class/infiniband/urnic0/ports/1/counters/port_rcv_packets) > 100))
+)
+
+check perftest perftest ib_write_bw -n 100
+check 'examples/hello.c' hello
+check 'pkg-config' by_pkg_config
+check 'the man page, the manual and the completion have each option' each_option_is_documented
+# A sanitizer's runtime would have to be preloaded into all of it.
+[[ ${SANITIZER_RUNTIME-} ]] || check 'a whole job under urnic env, with mpirun -x' a_whole_job
+finish

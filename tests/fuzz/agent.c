@@ -1,0 +1,104 @@
+/* Messages from two clients to a live agent. It must run in a network namespace of its own. */
+#include <sys/eventfd.h>
+
+#include "agent/clients.h"
+#include "agent/endpoints.h"
+#include "agent/slots.h"
+#include "agent/trees.h"
+#include "agent/umads.h"
+#include "fuzz.h"
+
+#define WITH_DESCRIPTOR 0x40
+#define SECOND_CLIENT 0x20
+#define AS_IT_IS 0x80
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	(void)argc;
+	(void)argv;
+	require(getenv("URNIC_ISOLATED"));
+	clients_init(slots_init());
+	endpoints_init();
+	atexit(trees_remove_all);
+	return 0;
+}
+
+static void serve(void)
+{
+	watch_dispatch(0);
+	watch_dispatch(0);
+	umads_run();
+	endpoints_run();
+}
+
+static int connect_client(uint8_t flavour)
+{
+	struct message hello = { .hello = { PROTOCOL_VERSION,
+					    flavour & 1,
+					    { 1 },
+					    .devices = 2,
+					    .infiniband = flavour >> 1 & 1 } };
+	struct fd_list fds = { 1, { eventfd(0, 0) } };
+	int ends[2];
+
+	require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
+	client_add(ends[0]);
+	message_send(ends[1], &hello, &fds);
+	fd_list_close(&fds);
+	serve();
+	message_receive(ends[1], &hello, NULL, 0);
+	return ends[1];
+}
+
+/* Small values in a message stand for the last slot and handle, which the agent chose. */
+static void fill_in(struct message *message, const struct message *last_lane, uint32_t handle)
+{
+	if (message->type == MESSAGE_CM && message->cm.handle < 4)
+		message->cm.handle = handle - message->cm.handle;
+	if (message->type >= MESSAGE_PAIR && message->type <= MESSAGE_LEAVE &&
+	    message->lane.slot < 4) {
+		message->lane.slot = last_lane->lane.slot - message->lane.slot;
+		message->lane.peer_slot = last_lane->lane.slot - message->lane.peer_slot;
+	}
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	int sockets[] = { connect_client(size ? *data : 0), connect_client(size ? *data >> 2 : 0) },
+	    spare[2];
+	struct message last_lane = { 0 }, message;
+	uint32_t handle = 0;
+
+	require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, spare));
+	for (struct record record = { 0 }; next_record(&data, &size, &record);) {
+		int fd = sockets[!!(record.kind & SECOND_CLIENT)];
+
+		read_record(&message.hello, sizeof(message) - offsetof(struct message, hello),
+			    &record);
+		message.type = record.kind % 32 % MESSAGE_TYPES;
+		fill_in(&message, &last_lane, handle);
+		if (record.kind & AS_IT_IS)
+			send(fd, record.bytes, record.size, MSG_NOSIGNAL);
+		else
+			message_send(fd, &message,
+				     &(struct fd_list){ !!(record.kind & WITH_DESCRIPTOR),
+							{ spare[0] } });
+		serve();
+		if (message_receive(fd, &message, NULL, 0) || message.status)
+			continue;
+		if (message.type == MESSAGE_OPEN_LANE)
+			last_lane = message;
+		if (message.type == MESSAGE_CM && message.cm.what == CM_COMMAND_BIND)
+			handle = message.cm.handle;
+	}
+	for (int i = 0; i < 2; i++) {
+		close(sockets[i]);
+		close(spare[i]);
+	}
+	for (int turns = 0; clients_exist(); turns++) {
+		require(turns < 1000);
+		serve();
+	}
+	board->down = 0;
+	return 0;
+}

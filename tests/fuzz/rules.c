@@ -1,0 +1,26 @@
+/* The text of --fault. */
+#include "fault/dice.h"
+#include "fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	char *text = strndup((const char *)data, size), problem[FAULT_PROBLEM_SIZE] = "";
+	struct fault_rules rules;
+	struct dice dice = { 0 };
+
+	if (fault_rules_parse(&rules, text, problem)) {
+		for (uint32_t i = 0; i < rules.count; i++) {
+			const struct fault_rule *rule = &rules.rules[i];
+
+			require(rule->chance <= ALWAYS && rule->delay <= 60 * SECOND &&
+				rule->target < FAULT_TARGETS);
+			require((rule->action == FAULT_FAIL) ==
+				(rule->target >= FIRST_VERB_TARGET && rule->err));
+			dice_throw(&dice, &rules, rule->target ?: TARGET_ACK);
+		}
+	} else {
+		require(strstr(problem, "': give ") && strlen(problem) < sizeof(problem) - 1);
+	}
+	free(text);
+	return 0;
+}
