@@ -1,0 +1,9 @@
+# The program is build/tests/sim, so this folder needs a binary directory of another name.
+add_executable(sim connect.c hosts.c main.c memory.c model.c network.c requests.c workload.c world.c)
+target_link_libraries(sim PRIVATE core)
+# It has one thread, so ThreadSanitizer only slows it down.
+if(URNIC_SANITIZE MATCHES thread)
+  test(sim/quick unit sim 1 100)
+else()
+  test(sim/quick unit sim 1 2000)
+endif()

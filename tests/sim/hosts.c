@@ -1,0 +1,267 @@
+#include "hosts.h"
+
+#include "connect.h"
+#include "engine/qp.h"
+#include "engine/transitions.h"
+#include "model.h"
+
+#define RELIABLE_ONLY                                                                     \
+	(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC | \
+	 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define CONNECTED_ONLY \
+	(IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
+
+struct cluster cluster;
+struct receive receives[MAX_RECEIVES];
+
+static struct memory memories[MAX_HOSTS];
+
+void end_modify(struct end *end, enum ibv_qp_state state, unsigned int mask)
+{
+	if (!is_reliable(end))
+		mask &= ~RELIABLE_ONLY;
+	mask &= is_datagram(end) ? ~CONNECTED_ONLY : ~IBV_QP_QKEY;
+	mask |= IBV_QP_STATE;
+	end->attr.qp_state = state;
+	trace("QP %#x moves to %s", qp_number(&end->qp), qp_state_name(state));
+
+	int err = qp_check_modify(&end->qp, &end->attr, mask);
+
+	require_of(end, !err, "%s to %s: expected success, saw error %d",
+		   qp_state_name(end->qp.state), qp_state_name(state), err);
+	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC &&
+	    end->attr.max_dest_rd_atomic > end->qp.resource_count)
+		qp_deepen(&end->qp, end->resources);
+	qp_modify(&end->qp, &end->attr, mask, &end->route, end->attr.path_mtu);
+}
+
+void end_wake(struct end *end)
+{
+	if (end->wake_at == NEVER)
+		end->wake_at = world.now + any_scale(100, end->longest_pause);
+}
+
+static struct end *find_end(const struct host *host, uint32_t qpn)
+{
+	struct qp *qp =
+		qpn_slot(qpn) == host->engine.slot ? host->engine.qps[qpn_index(qpn)] : NULL;
+
+	return qp ? container_of(qp, struct end, qp) : NULL;
+}
+
+static void poll_completions(struct host *host)
+{
+	for (const struct cqe *cqe; (cqe = cq_peek(&host->cq));) {
+		struct ibv_wc wc = cqe->wc;
+		struct end *end = find_end(host, wc.qp_num);
+
+		cq_pop(&host->cq, cqe);
+		require(end, "a completion for QP %#x, which does not exist", wc.qp_num);
+		model_completion(end, &wc);
+		end_wake(end);
+		end_wake(end->peer);
+	}
+}
+
+static bool take_packet(struct link_sink *sink, const struct packet *packet)
+{
+	struct host *host = container_of(sink, struct host, sink);
+
+	if (packet->dest_qp == QPN_MANAGEMENT) {
+		connect_receive(host, packet);
+	} else {
+		struct end *end = packet->dest_qp == QPN_MULTICAST
+					  ? &cluster.ends[packet->route->dgid.s6_addr[14]]
+					  : find_end(host, packet->dest_qp);
+
+		require(end, "a packet for QP %#x, which does not exist", packet->dest_qp);
+		model_packet(end, packet);
+		host->engine.sink.packet(&host->engine.sink, packet);
+		end_wake(end);
+	}
+	poll_completions(host);
+	return false;
+}
+
+static void take_room(struct link_sink *sink, struct list *waiters)
+{
+	struct engine *engine = &container_of(sink, struct host, sink)->engine;
+
+	engine->sink.room(&engine->sink, waiters);
+}
+
+void hosts_run(void)
+{
+	for_each_host(host) {
+		host->engine.now = host->cm.now = world.now;
+		poll_completions(host);
+	}
+	while (network_deliver() && !one_in(8))
+		;
+	network_make_room();
+	for_each_host(host) {
+		timers_run(&host->cm.timers, world.now);
+		timers_run(&host->engine.timers, world.now);
+		engine_transmit(&host->engine);
+		poll_completions(host);
+	}
+}
+
+static nanos timers_next(const struct timers *timers)
+{
+	if (timers_due(timers, world.now))
+		return world.now;
+	return list_empty(&timers->running) ? NEVER : timers->next;
+}
+
+nanos hosts_next(void)
+{
+	nanos next = network_next();
+
+	for_each_host(host) {
+		if (engine_has_work(&host->engine) || cq_count(&host->cq))
+			return world.now;
+		next = MIN(next, timers_next(&host->engine.timers));
+		next = MIN(next, timers_next(&host->cm.timers));
+	}
+	return next;
+}
+
+static void on_qp_event(struct qp *qp, enum ibv_event_type event)
+{
+	struct end *end = container_of(qp, struct end, qp);
+
+	model_event(end, event);
+	end_wake(end);
+}
+
+static void on_cq_event(struct cq *cq, enum cq_event event)
+{
+	(void)cq;
+	fail("a CQ that is roomy and unarmed raised event %d", event);
+}
+
+static void open_queue(struct work_queue *queue, char *entries, uint32_t stride)
+{
+	*queue = (struct work_queue){ .entries = entries,
+				      .stride = stride,
+				      .depth = MAX_DEPTH >> between(0, 5),
+				      .max_sge = MAX_PIECES };
+}
+
+static void open_inbox(struct inbox *inbox, struct work_queue *queue)
+{
+	inbox->queue = queue;
+	open_queue(queue, inbox->entries, RECV_STRIDE);
+}
+
+static void open_host(struct host *host, uint8_t index)
+{
+	host->memory = &memories[index];
+	memory_begin(host->memory);
+	engine_init(&host->engine, index + 1, &totals.counters);
+	host->sink = (struct link_sink){ .packet = take_packet, .room = take_room };
+	network_plug(&host->port, index, &host->sink);
+	host->engine.links[LINK_UDP] = &host->port.link;
+	host->cq = (struct cq){ .entries = host->cqes,
+				.capacity = CQ_SIZE - 1,
+				.notify = on_cq_event };
+	host->srq.pd = host->memory;
+	open_inbox(&host->shared_inbox, &host->srq.queue);
+}
+
+static void choose_attributes(struct ibv_qp_attr *attr)
+{
+	attr->port_num = 1;
+	attr->qp_access_flags =
+		IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+	attr->qkey = between(1, INT32_MAX);
+	attr->path_mtu = one_in(2) ? IBV_MTU_256 : between(IBV_MTU_256, IBV_MTU_4096);
+	attr->rq_psn = one_in(3) ? between(0, PSN_MASK) : PSN_MASK - between(0, 100);
+	attr->max_dest_rd_atomic = (uint8_t)any_scale(1, 24);
+	attr->min_rnr_timer = (uint8_t)between(1, 16);
+	attr->timeout = (uint8_t)between(10, MAX_TIMEOUT);
+	attr->retry_cnt = (uint8_t)(one_in(6) ? between(0, 6) : 7);
+	attr->rnr_retry = (uint8_t)(one_in(12) ? between(0, 6) : 7);
+	attr->en_sqd_async_notify = 1;
+}
+
+static void open_end(struct end *end, enum service service)
+{
+	struct host *host = end->host;
+	uint8_t index = (uint8_t)(end - cluster.ends);
+
+	end->route = (struct route){ .sgid = host->port.address,
+				     .dgid = end->peer->host->port.address,
+				     .hop_limit = 64,
+				     .link = LINK_UDP };
+	end->qp = (struct qp){ .who = { .table = &host->memory->keys, .pd = host->memory },
+			       .service = service,
+			       .send_cq = &host->cq,
+			       .recv_cq = &host->cq,
+			       .raise = on_qp_event };
+	open_queue(&end->qp.sq, end->sends, SEND_STRIDE);
+	if (one_in(3)) {
+		end->inbox = &host->shared_inbox;
+		end->qp.srq = &host->srq;
+		end->qp.srq_copy = (struct recv_wqe *)end->srq_copy;
+	} else {
+		end->inbox = &end->own_inbox;
+		open_inbox(end->inbox, &end->qp.rq);
+	}
+	qp_attach(&host->engine, &end->qp, index);
+	choose_attributes(&end->attr);
+	end_modify(end, IBV_QPS_INIT,
+		   IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY);
+	if (service == SERVICE_UD) {
+		end->membership.group = network_group(&host->port, index);
+		end->membership.qp = &end->qp;
+		list_append(&host->engine.attachments, &end->membership.node);
+	}
+}
+
+static void open_pair(struct end *client, struct end *server)
+{
+	static const enum service services[] = { SERVICE_RC, SERVICE_RC, SERVICE_RC,
+						 SERVICE_RC, SERVICE_UC, SERVICE_UD };
+	enum service service = ANY_OF(services);
+	uint32_t first = between(0, cluster.host_count - 1);
+	uint32_t second = between(0, cluster.host_count - 2);
+
+	client->host = &cluster.hosts[first];
+	server->host = &cluster.hosts[second + (second >= first)];
+	client->peer = server;
+	server->peer = client;
+	client->is_client = true;
+	open_end(client, service);
+	open_end(server, service);
+}
+
+void hosts_begin(void)
+{
+	memset(&cluster, 0, sizeof(cluster));
+	cluster.host_count = between(2, MAX_HOSTS);
+	cluster.end_count = 2 * between(2, MAX_ENDS / 2);
+	cluster.max_send = (uint32_t)any_scale(300, 9000);
+	for (uint32_t i = 0; i < cluster.host_count; i++)
+		open_host(&cluster.hosts[i], (uint8_t)i);
+	for (uint32_t i = 0; i < cluster.end_count; i += 2)
+		open_pair(&cluster.ends[i], &cluster.ends[i + 1]);
+}
+
+void hosts_end(void)
+{
+	for_each_end(end) {
+		if (is_datagram(end))
+			list_remove(&end->membership.node);
+		qp_detach(&end->qp);
+	}
+	for_each_host(host) {
+		const struct engine *engine = &host->engine;
+
+		require(!engine->senders_in_flight && !engine->paced_qps,
+			"an engine without QPs counts %u in flight and %u paced",
+			engine->senders_in_flight, engine->paced_qps);
+		memory_check(host->memory);
+	}
+}

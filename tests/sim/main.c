@@ -1,0 +1,165 @@
+/*
+ * The deterministic simulator: real engines and cms under a virtual clock and a hostile network,
+ * against a model. Each seed is a storm with work, a calm with more work, and a stormy teardown.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "connect.h"
+#include "model.h"
+#include "workload.h"
+
+/* How long all may take once the faults have stopped. */
+#define WORK_BOUND (10 * SECOND)
+#define TEARDOWN_BOUND (10 * SECOND)
+#define MAX_STEPS 2000000
+#define STEP_TIME 20
+
+static nanos next_event(void)
+{
+	nanos next = hosts_next();
+
+	for_each_end(end) {
+		next = MIN(next, end->wake_at);
+		next = MIN(next, connect_next(end));
+	}
+	return world.now < cluster.settled_at ? MIN(next, cluster.settled_at) : next;
+}
+
+static void step(nanos to)
+{
+	bool settles = world.now < cluster.settled_at && to >= cluster.settled_at;
+
+	world.now = to;
+	hosts_run();
+	for_each_end(end) {
+		if (settles)
+			end_wake(end);
+		connect_act(end);
+		workload_act(end);
+	}
+}
+
+static const struct end *first_behind(bool (*is_done)(const struct end *end))
+{
+	for_each_end(end)
+		if (!is_done(end))
+			return end;
+	return NULL;
+}
+
+static void run_until(bool (*is_done)(const struct end *end), nanos deadline, const char *what)
+{
+	for (uint32_t steps = 0;; steps++) {
+		const struct end *behind = first_behind(is_done);
+
+		if (!behind && network_next() == NEVER)
+			return;
+
+		nanos next = next_event();
+
+		if (next > deadline || steps == MAX_STEPS) {
+			require(behind, "%s is over, but the network never falls silent", what);
+			fail("QP %#x: %s makes no progress: phase %d, %u requests posted, %u completed",
+			     qp_number(&behind->qp), what, behind->phase, behind->posted,
+			     behind->completed);
+		}
+		step(MAX(next, world.now + STEP_TIME));
+	}
+}
+
+static bool is_gone(const struct end *end)
+{
+	return end->released && workload_done(end) && !cq_count(&end->host->cq);
+}
+
+static bool is_at_rest(const struct end *end)
+{
+	return workload_done(end) && !cq_count(&end->host->cq);
+}
+
+static void brew_first_storm(void)
+{
+	if (one_in(12))
+		return;
+	cluster.long_storm = one_in(12);
+	network_storm(cluster.long_storm ? 60 * SECOND : any_scale(2 * MILLISECOND, SECOND));
+	/* A request's last try may fall in the storm, and its timeout after it. */
+	cluster.settled_at = network_calm_at() + 2 * cm_duration(MAX_TIMEOUT);
+}
+
+static void simulate(uint64_t seed)
+{
+	world_begin(seed);
+	network_begin();
+	hosts_begin();
+	connect_begin();
+	workload_begin();
+
+	brew_first_storm();
+	run_until(is_at_rest, MAX(world.now, cluster.settled_at) + WORK_BOUND, "the work");
+	for_each_end(end)
+		model_check_work(end);
+
+	/* Nothing is left to send, so the model needs no more from the first storm. */
+	network_storm(any_scale(MILLISECOND, 500 * MILLISECOND));
+	connect_tear_down();
+	run_until(is_gone, network_calm_at() + TEARDOWN_BOUND, "the teardown");
+	for_each_end(end)
+		model_check_end(end);
+	hosts_end();
+}
+
+static void print_summary(uint64_t first, uint64_t seeds)
+{
+	const uint64_t *counted = totals.counters.value;
+	const struct {
+		const char *name;
+		uint64_t value;
+	} figures[] = {
+		{ "connections", totals.connections },
+		{ "requests", totals.requests },
+		{ "atomics", totals.atomics },
+		{ "refused", totals.refused },
+		{ "out of retries", totals.exhausted },
+		{ "flushed", totals.flushed },
+		{ "packets", totals.packets },
+		{ "lost", totals.lost },
+		{ "corrupted", totals.corrupted },
+		{ "repeated", totals.repeated },
+		{ "delayed", totals.delayed },
+		{ "retries", counted[COUNT_ACK_TIMEOUT] + counted[COUNT_EARLY_RETRY] +
+				     counted[COUNT_SEQUENCE_NAK] + counted[COUNT_IMPLIED_NAK] },
+		{ "RNR NAKs", counted[COUNT_RNR_NAK] },
+		{ "CNPs", counted[COUNT_CNP_HANDLED] },
+	};
+
+	printf("sim: %" PRIu64 " seeds from %" PRIu64 " passed", seeds, first);
+	for (size_t i = 0; i < ARRAY_SIZE(figures); i++)
+		printf("%s %" PRIu64 " %s", i ? "," : ":", figures[i].value, figures[i].name);
+	putchar('\n');
+}
+
+static bool parse_number(const char *text, uint64_t *number)
+{
+	char *rest;
+
+	*number = strtoull(text, &rest, 10);
+	return *text >= '0' && *text <= '9' && !*rest;
+}
+
+int main(int argc, char **argv)
+{
+	uint64_t first, seeds;
+
+	if (argc != 3 || !parse_number(argv[1], &first) || !parse_number(argv[2], &seeds)) {
+		fprintf(stderr, "usage: [SIM_TRACE=1] %s FIRST_SEED COUNT\n", argv[0]);
+		return 2;
+	}
+	world_init(argv[0]);
+	for (uint64_t i = 0; i < seeds; i++)
+		simulate(first + i);
+	print_summary(first, seeds);
+	return 0;
+}
