@@ -120,7 +120,13 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	if (!sender_reserve(&resp->sender, qp->link, &packet, &room))
 		return false;
 	if (length && unlikely(!key_read(&access, room.payload, room.mode))) {
-		abandon_read(qp, reply);
+		if (!reply->repeated) {
+			abandon_read(qp, reply);
+			return true;
+		}
+		/* A stray repeat may outlast its region, and must not break the connection. */
+		resp->first_reply++;
+		resp->reply_count--;
 		return true;
 	}
 	engine_commit(qp->engine, qp->link, &packet);

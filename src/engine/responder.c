@@ -372,8 +372,11 @@ static void drop_needless_repeat(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;
 
-	if (packet_traits(packet) & (IS_READ | IS_ATOMIC | IS_ATOMIC_WRITE) &&
-	    resp->reply_count >= qp->attr.max_dest_rd_atomic && reply_at(qp, 0)->repeated) {
+	if (!(packet_traits(packet) & (IS_READ | IS_ATOMIC | IS_ATOMIC_WRITE)))
+		return;
+	/* Late copies of old requests can queue more repeats than the depth. */
+	while (resp->reply_count >= MAX(qp->attr.max_dest_rd_atomic, 1) &&
+	       reply_at(qp, 0)->repeated) {
 		resp->first_reply++;
 		resp->reply_count--;
 	}

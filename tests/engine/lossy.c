@@ -315,6 +315,32 @@ TEST(a_needless_repeat_does_not_use_up_the_depth)
 	assert_int_equal(server->qp.state, IBV_QPS_RTS);
 }
 
+TEST(nor_do_several_needless_repeats)
+{
+	begin(1, 0, 7);
+	server->qp.attr.max_dest_rd_atomic = 1;
+	for (uint32_t psn = 0; psn < 2; psn++)
+		answer_to(handmade(OP_FETCH_ADD, psn, 0));
+	for (uint32_t psn = 0; psn < 2; psn++)
+		deliver(server, handmade(OP_FETCH_ADD, psn, 0));
+	assert_int_equal(answer_to(handmade(OP_FETCH_ADD, 2, 0)).swap_add, 2);
+}
+
+TEST(a_lost_retransmission_does_not_wait_for_the_timeout)
+{
+	struct packet nak = handmade(OP_ACK, 0, 0);
+
+	begin(1, 100, 7);
+	asker->qp.req.window.has_lost = true;
+	post(1, WQE_WRITE, 0, 8);
+	nak.syndrome = NAK_SEQUENCE;
+	deliver(asker, nak);
+	step();
+	fault_percent = 0;
+	assert_ok(next_completion(asker).status);
+	assert_ok(asker->counters.value[COUNT_ACK_TIMEOUT]);
+}
+
 TEST(a_slowly_paced_message_does_not_time_out)
 {
 	begin(1, 0, 0);
