@@ -162,7 +162,8 @@ int port_lend(struct port *port, uint16_t slot, bool deaf)
 	}
 	/* What its last borrower left unread. */
 	while (recv(port->fds[i], NULL, 0, MSG_DONTWAIT) >= 0)
-		count(device_counters(0), COUNT_FOREIGN);
+		(void)drop(device_counters(0), COUNT_FOREIGN,
+			   "dropped a packet that came for a process that has ended");
 
 	port->slots[i] = slot;
 	if (!udp_socket_deafen(port->fds[i], deaf) &&

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/mman.h>
 
+#define HIGH_FD 300
 #define MAX_TRACKED_FD (1 << 20)
 
 static uint64_t private_fds[MAX_TRACKED_FD / 64];
@@ -127,6 +128,16 @@ int fd_private(int fd)
 		;
 	atomic_or(&private_fds[word], 1ULL << fd % 64);
 	return fd;
+}
+
+int fd_move_high(int fd)
+{
+	int high = fcntl(fd, F_DUPFD_CLOEXEC, HIGH_FD);
+
+	if (high < 0)
+		return fd;
+	fd_close(fd);
+	return fd_private(high);
 }
 
 bool fd_is_private(int fd)

@@ -81,6 +81,10 @@ uint64_t sys_random(void);
  */
 int fd_private(int fd);
 bool fd_is_private(int fd);
+
+/* Moves a private descriptor out of the way of shells, which redirect low ones without asking whose
+ * they are. */
+int fd_move_high(int fd);
 /* Closes any descriptor of ours, private or not. Ignores -1 and keeps errno. */
 void fd_close(int fd);
 void fd_close_all_private(void);

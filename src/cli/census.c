@@ -25,7 +25,7 @@ bool census_take(struct census *census)
 	/* Under `urnic env` they would make this command open ports and files of its own. */
 	for (const struct setting *setting = all_settings; setting->option; setting++)
 		unsetenv(setting->variable);
-	if (!session_agent_runs())
+	if (!agent_runs())
 		return true;
 	if (session_begin())
 		return false;

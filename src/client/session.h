@@ -1,20 +1,13 @@
 /* This process's connection to the agent. */
 #pragma once
 
-#include "control/protocol.h"
-
-struct session {
-	int socket; /* hangs up when the agent dies */
-	int board_fd;
-	int wake_fd; /* how peers wake this process's progress thread */
-};
+#include "client/greeting.h"
 
 /*
  * Connects, and starts the agent if need be. Does nothing if already connected. Returns 0, or an
  * errno after a line on stderr.
  */
 int session_begin(void);
-bool session_agent_runs(void);
 
 /* Sends a request, and overwrites it with the reply. Returns 0 or an errno. Never allocates. */
 int session_call(struct message *message, struct fd_list *received);

@@ -158,10 +158,17 @@ int id_call(const struct cm_id *id, enum cm_what what, struct message *message)
 	message->cm.what = what;
 	message->cm.device = id->route.device;
 	message->cm.handle = (uint32_t)id->by_handle.key;
-	if (!message->cm.handle && what != CM_COMMAND_BIND)
-		return ENODEV;
+	int err = message->cm.handle || what == CM_COMMAND_BIND ? session_call(message, NULL)
+								: ECONNRESET;
 
-	int err = session_call(message, NULL);
+	if (err && what >= CM_COMMAND_LISTEN && what <= CM_COMMAND_DISCONNECT)
+		explain("rdma_cm: %s refused: %s",
+			(const char *[]){ "listen", "connect", "accept", "reject", "notify",
+					  "disconnect" }[what - CM_COMMAND_LISTEN],
+			err == ECONNRESET
+				? "the id was lost with the agent, or is the parent process's"
+			: err == EINVAL ? "the connection is not in a state for that"
+					: strerrordesc_np(err));
 	return err == ECONNRESET ? ENODEV : err;
 }
 

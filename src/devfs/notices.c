@@ -115,6 +115,13 @@ static void take_answer(struct cm_id *id, const struct cm_message *answer)
 	struct id_event *event =
 		id_raise(id, rejected ? UCM_REJECTED : UCM_CONNECT_RESPONSE, answer->reason);
 
+	if (rejected)
+		explain("rdma_cm: %s rejects the connection with reason %u%s",
+			gid_text(&id->destination.address), answer->reason,
+			answer->reason == CM_REJ_INVALID_SERVICE_ID
+				? ": nothing listens on that port"
+			: answer->reason == CM_REJ_CONSUMER ? ": its program said no"
+							    : "");
 	if (event)
 		describe_offer(event, answer);
 	if (!rejected)

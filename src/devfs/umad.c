@@ -186,7 +186,11 @@ ssize_t umad_write(int fd, const void *buffer, size_t size)
 	const struct umad_file *file = find_file(fd);
 	int err = file ? send_datagram(file, buffer, size) : EBADF;
 
-	return err ? minus_one_with(err) : (ssize_t)size;
+	return err ? minus_one_with(refuse(
+			     err, "umad: send failed: %s",
+			     err == EINVAL ? "its agent, its address or its transaction id is wrong"
+					   : strerrordesc_np(err)))
+		   : (ssize_t)size;
 }
 
 static int read_registration(unsigned long request, void *argument, struct mad_interest *interest)

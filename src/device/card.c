@@ -5,14 +5,13 @@
 #include "base/log.h"
 #include "client/session.h"
 #include "device/orders.h"
+#include "device/placement.h"
 #include "device/progress.h"
 #include "device/wiring.h"
 #include "engine/completion.h"
 #include "engine/qp.h"
 #include "host/interfaces.h"
 
-#define MIN_SPREAD 4
-#define MAX_SPREAD 16
 #define EXIT_LOCK_TRIES 2000
 
 /*
@@ -223,46 +222,19 @@ static struct lane *open_lane(uint32_t device)
 	return lane;
 }
 
-/* The lane with the fewest QPs, or NULL if all are full. */
-static struct lane *emptiest(lane_set candidates)
-{
-	struct lane *best = NULL;
-
-	for_each_lane(lane, candidates)
-		if (lane->qp_count < (best ? best->qp_count : QPS_PER_LANE))
-			best = lane;
-	return best;
-}
-
-/* How many lanes one device's CQs spread over. */
-static int spread(void)
-{
-	static long cores;
-
-	cores = cores ?: sysconf(_SC_NPROCESSORS_CONF);
-	return (int)MIN(CLAMP(2 * cores, MIN_SPREAD, MAX_SPREAD),
-			MAX_LANES / settings_get()->devices);
-}
-
 static struct lane *choose_lane(uint32_t device, lane_set preferred, bool raw)
 {
-	lane_set own = 0, with_raw = 0;
+	struct placement choice = placement_choose(card.lanes, card.live, device, preferred, raw);
 
-	for_each_lane(lane, ALL_LANES) {
-		own |= (lane_set)(lane->device == device) << lane->index;
-		with_raw |= (lane_set)lane->has_raw_qps << lane->index;
-	}
-
-	/* Flow rules rank against each other within a lane, so raw packet QPs stay together. */
-	struct lane *lane = emptiest(own & (raw && own & with_raw ? with_raw : preferred));
-
-	if (lane)
-		return lane;
-	lane = emptiest(own);
-	if (lane && (!lane->qp_count || __builtin_popcount(own) >= spread()))
-		return lane;
+	if (!choice.wants_new)
+		return choice.lane;
 	/* More lanes are only faster: if the host has none left, ours will do. */
-	return (card.live == ALL_LANES ? null_with(ENOMEM) : open_lane(device)) ?: lane;
+	return (card.live == ALL_LANES
+			? null_with(
+				  refuse(ENOMEM,
+					 "create_qp refused: all of this process's lanes are full"))
+			: open_lane(device))
+		       ?: choice.lane;
 }
 
 uint32_t card_fail(uint32_t devices)
@@ -311,6 +283,9 @@ void card_survey(uint32_t down)
 		if ((was_inactive ^ inactive) >> listener->device & 1)
 			listener->notify(listener, inactive >> listener->device & 1 ? CARD_PORT_DOWN
 										    : CARD_PORT_UP);
+		if ((~was_inactive & inactive) >> listener->device & 1)
+			explain("the port is down: %s",
+				view.active ? "`urnic fault` holds it" : "so is its interface");
 		if (new_gids)
 			listener->notify(listener, CARD_GIDS_CHANGED);
 	}

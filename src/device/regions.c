@@ -37,7 +37,7 @@ struct key_table *regions_table(void)
 int region_add(struct region *region)
 {
 	if (!regions_table())
-		return ENOMEM;
+		return refuse(ENOMEM, "registration failed: no memory for the key table");
 
 	lock();
 	bool full = region_count == MAX_MR;

@@ -4,10 +4,9 @@
 #include "engine/atomic.h"
 #include "engine/binding.h"
 #include "engine/completer.h"
+#include "engine/raw_frame.h"
 #include "engine/scatter.h"
 #include "engine/window.h"
-#include "wire/bytes.h"
-#include "wire/offload.h"
 
 enum step {
 	STEP_SENT,
@@ -23,11 +22,6 @@ static const uint8_t message_ops[][4] = {
 	[WQE_WRITE] = { OP_WRITE_MIDDLE, OP_WRITE_FIRST, OP_WRITE_LAST, OP_WRITE_ONLY },
 	[WQE_WRITE_IMM] = { OP_WRITE_MIDDLE, OP_WRITE_FIRST, OP_WRITE_LAST_IMM, OP_WRITE_ONLY_IMM },
 };
-
-static struct sge_list source(const struct qp *qp, const struct send_wqe *wqe)
-{
-	return (struct sge_list){ &qp->who, "send", wqe->sge, wqe->num_sge };
-}
 
 /* Whether a WQE that has not begun may begin. */
 static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
@@ -57,7 +51,7 @@ static enum ibv_wc_status check_source(const struct qp *qp, const struct send_wq
 			      wqe->length, qp_mtu(qp));
 
 	/* Before the first packet, so that the peer never sees half of a bad message. */
-	struct sge_list list = source(qp, wqe);
+	struct sge_list list = { &qp->who, "send", wqe->sge, wqe->num_sge };
 	return wqe_awaits_response(wqe) || wqe->flags & WQE_INLINE || sge_check_readable(&list)
 		       ? IBV_WC_SUCCESS
 		       : IBV_WC_LOC_PROT_ERR;
@@ -75,17 +69,6 @@ static void start(struct qp *qp, struct send_wqe *wqe)
 	}
 	wqe->end_psn += qp_packets(qp, wqe->length);
 	wqe->status = check_source(qp, wqe);
-}
-
-static bool fill(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset, uint32_t length,
-		 const struct room *room)
-{
-	struct sge_list list = source(qp, wqe);
-
-	if (!(wqe->flags & WQE_INLINE))
-		return sge_gather(&list, offset, room->payload, length, room->mode);
-	memcpy(room->payload, (const char *)wqe->sge + offset, length);
-	return true;
 }
 
 static void sent(struct qp *qp, const struct send_wqe *wqe, const struct packet *packet,
@@ -174,7 +157,7 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 
 	if (!sender_reserve(&req->sender, link, &packet, &room))
 		return STEP_LINK_FULL;
-	if (unlikely(!fill(qp, wqe, offset, packet.length, &room))) {
+	if (unlikely(!wqe_gather(&qp->who, wqe, offset, room.payload, packet.length, room.mode))) {
 		wqe->status = IBV_WC_LOC_PROT_ERR;
 		return STEP_WAIT;
 	}
@@ -227,35 +210,6 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 	return STEP_SENT;
 }
 
-static enum ibv_wc_status fill_frame(const struct qp *qp, const struct send_wqe *wqe,
-				     const struct packet *packet, struct room room)
-{
-	uint32_t header_size = packet->length - wqe->length;
-	uint8_t *frame = room.payload;
-
-	if (packet->length < ETHERNET_SIZE || wqe->length > MAX_TSO)
-		return refuse(IBV_WC_LOC_LEN_ERR, "QP %#x: a frame cannot have %u bytes",
-			      qp_number(qp), packet->length);
-	if (header_size)
-		memcpy(frame, wqe->tso.header, header_size);
-	room.payload += header_size;
-	if (!fill(qp, wqe, 0, wqe->length, &room))
-		return IBV_WC_LOC_PROT_ERR;
-	if (packet->mss && offload_header_size(frame, packet->length) != header_size)
-		return refuse(IBV_WC_LOC_QP_OP_ERR,
-			      "QP %#x: the TSO header is not exactly that of a TCP or UDP frame",
-			      qp_number(qp));
-
-	uint32_t longest =
-		packet->mss ? header_size + MIN(packet->mss, wqe->length) : packet->length;
-	uint32_t allowed = qp->link->segment + (get16(frame + 12) == ETHER_TAG ? VLAN_SIZE : 0);
-
-	return longest <= allowed ? IBV_WC_SUCCESS
-				  : refuse(IBV_WC_LOC_LEN_ERR,
-					   "QP %#x: a frame of %u bytes exceeds the interface's %u",
-					   qp_number(qp), longest, allowed);
-}
-
 static enum step send_frame(struct qp *qp, struct send_wqe *wqe)
 {
 	struct packet packet = qp_packet(qp, OPCODE_RAW, 0);
@@ -266,7 +220,7 @@ static enum step send_frame(struct qp *qp, struct send_wqe *wqe)
 	packet.checksum = wqe->flags & WQE_CHECKSUM;
 	if (!sender_reserve(&qp->req.sender, qp->link, &packet, &room))
 		return STEP_LINK_FULL;
-	wqe->status = fill_frame(qp, wqe, &packet, room);
+	wqe->status = raw_frame_fill(qp, wqe, &packet, room);
 	if (unlikely(wqe->status))
 		return STEP_WAIT;
 	engine_commit(qp->engine, qp->link, &packet);

@@ -35,14 +35,18 @@ static inline bool walk(const struct sge_list *list, uint32_t right, uint32_t of
 	return true;
 }
 
-bool sge_gather(const struct sge_list *list, uint32_t offset, void *to, uint32_t length,
-		enum copy_mode mode)
-{
-	return walk(list, 0, offset, to, length, mode);
-}
-
 bool sge_scatter(const struct sge_list *list, uint32_t offset, const void *from, uint32_t length,
 		 enum copy_mode mode)
 {
 	return walk(list, IBV_ACCESS_LOCAL_WRITE, offset, (char *)from, length, mode);
+}
+
+bool wqe_gather(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset, void *to,
+		uint32_t length, enum copy_mode mode)
+{
+	if (!(wqe->flags & WQE_INLINE))
+		return walk(&(struct sge_list){ by, "send", wqe->sge, wqe->num_sge }, 0, offset, to,
+			    length, mode);
+	memcpy(to, (const char *)wqe->sge + offset, length);
+	return true;
 }

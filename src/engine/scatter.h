@@ -12,7 +12,9 @@ struct sge_list {
 
 bool sge_check_readable(const struct sge_list *list);
 /* The range lies within the list. */
-bool sge_gather(const struct sge_list *list, uint32_t offset, void *to, uint32_t length,
-		enum copy_mode mode);
 bool sge_scatter(const struct sge_list *list, uint32_t offset, const void *from, uint32_t length,
 		 enum copy_mode mode);
+
+/* From the data of a send, which may be inline. */
+bool wqe_gather(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset, void *to,
+		uint32_t length, enum copy_mode mode);

@@ -36,6 +36,8 @@ static void ring_is_full(struct local_link *local, struct peer *peer, const stru
 			 struct room *room)
 {
 	if (peer->stalled && (packet->opcode & SERVICE_MASK) == SERVICE_UD) {
+		explain("QP %#x: dropped a datagram for QP %#x: that process has taken nothing for 0.5 s",
+			packet->src_qp, packet->dest_qp);
 		local->reserved_for = NULL;
 		room->payload = local->nowhere;
 		return;
@@ -222,7 +224,9 @@ static unsigned int receive(struct local_link *local, struct peer *peer, enum ri
 		if (likely(ring_read(consumer, slot, peer->slot, &packet, &route)))
 			executed = local->sink->packet(local->sink, &packet);
 		else
-			count(local->counters, COUNT_RCV_ERRORS);
+			(void)drop(local->counters, COUNT_RCV_ERRORS,
+				   "dropped a packet from QP %#x: its ring is damaged",
+				   packet.src_qp);
 
 		bool refused = !executed && role == RING_REQUESTS &&
 			       (packet.opcode & SERVICE_MASK) == SERVICE_RC;

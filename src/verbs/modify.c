@@ -57,7 +57,8 @@ static int provide_depth(struct verbs_qp *qp, uint32_t depth)
 		return 0;
 	qp->resources = calloc(MAX_RD_ATOMIC, sizeof(struct resource));
 	if (!qp->resources)
-		return ENOMEM;
+		return refuse(ENOMEM, "QP %#x: modify_qp failed: no memory for %u READs",
+			      qp->ibv.qp_num, depth);
 	lane_lock(qp->lane);
 	qp_deepen(&qp->engine, qp->resources);
 	lane_unlock(qp->lane);

@@ -256,7 +256,10 @@ EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __b
 	(void)context;
 	if (check_port(port_num))
 		return minus_one_with(EINVAL);
-	return pkey == htobe16(DEFAULT_PKEY) ? 0 : minus_one_with(ENOENT);
+	return pkey == htobe16(DEFAULT_PKEY)
+		       ? 0
+		       : minus_one_with(refuse(
+				 ENOENT, "get_pkey_index refused: the table has only 0xffff"));
 }
 
 static int query_clock(struct ibv_context *context, struct ibv_values_ex *values)

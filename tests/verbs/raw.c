@@ -315,6 +315,18 @@ TEST(a_qp_may_only_send_and_a_frame_to_our_own_mac_loops_back)
 	assert_true(done(b.cq).byte_len == length && stays_empty(b.cq));
 }
 
+TEST(a_rate_limit_holds_frames_back)
+{
+	double began = seconds();
+
+	open_raw(&a);
+	assert_ok(ibv_modify_qp_rate_limit(a.qp,
+					   &(struct ibv_qp_rate_limit_attr){ .rate_limit = 1000 }));
+	for (int i = 0; i < 6; i++)
+		send_shape((struct shape){ .payload = 1208 });
+	assert_true(seconds() - began > 0.04);
+}
+
 TEST(what_a_card_would_refuse_is_refused)
 {
 	struct ibv_flow_spec_gre tunnel = { IBV_FLOW_SPEC_GRE, sizeof(tunnel) };
