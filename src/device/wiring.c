@@ -69,7 +69,7 @@ static int open_ethernet(struct lane *lane, const struct settings *settings)
 			return err;
 		ethernet->link.window = network_window(udp_socket_capacity(fd));
 	}
-	ethernet->home = ethernet->interfaces[lane->device % settings->netdev_count];
+	ethernet->home = ethernet->interfaces[lane->device % MAX(settings->netdev_count, 1)];
 	ethernet->frames.segment = ethernet->home.mtu + ETHERNET_SIZE;
 	return 0;
 }

@@ -16,34 +16,23 @@ enum fault_action {
 };
 
 /* X(constant, name). The connection manager's come last. */
-#define FOR_EACH_PACKET_TARGET(X)                                                                 \
-	X(SEND, "send")                                                                           \
-	X(WRITE, "write")                                                                         \
-	X(READ, "read")                                                                           \
-	X(READ_RESPONSE, "read-response")                                                         \
-	X(ATOMIC, "atomic")                                                                       \
-	X(ATOMIC_RESPONSE, "atomic-response")                                                     \
-	X(ACK, "ack")                                                                             \
-	X(NAK, "nak")                                                                             \
-	X(CNP, "cnp") X(FRAME, "frame") X(CM, "cm") X(CM_REQ, "cm-req") X(CM_MRA, "cm-mra")       \
-		X(CM_REJ, "cm-rej") X(CM_REP, "cm-rep") X(CM_RTU, "cm-rtu") X(CM_DREQ, "cm-dreq") \
-			X(CM_DREP, "cm-drep")
+/* clang-format off */
+#define FOR_EACH_PACKET_TARGET(X) \
+	X(SEND, "send") X(WRITE, "write") X(READ, "read") \
+	X(READ_RESPONSE, "read-response") X(ATOMIC, "atomic") X(ATOMIC_RESPONSE, "atomic-response") \
+	X(ACK, "ack") X(NAK, "nak") X(CNP, "cnp") \
+	X(FRAME, "frame") X(CM, "cm") X(CM_REQ, "cm-req") \
+	X(CM_MRA, "cm-mra") X(CM_REJ, "cm-rej") X(CM_REP, "cm-rep") \
+	X(CM_RTU, "cm-rtu") X(CM_DREQ, "cm-dreq") X(CM_DREP, "cm-drep")
 
-#define FOR_EACH_VERB_TARGET(X)                                                                 \
-	X(OPEN_DEVICE, "open_device")                                                           \
-	X(QUERY_PORT, "query_port")                                                             \
-	X(ALLOC_PD, "alloc_pd")                                                                 \
-	X(REG_MR, "reg_mr")                                                                     \
-	X(DEREG_MR, "dereg_mr")                                                                 \
-	X(ALLOC_MW, "alloc_mw")                                                                 \
-	X(ALLOC_DM, "alloc_dm")                                                                 \
-	X(CREATE_COMP_CHANNEL, "create_comp_channel")                                           \
-	X(CREATE_CQ, "create_cq") X(CREATE_SRQ, "create_srq") X(CREATE_QP, "create_qp")         \
-		X(MODIFY_QP, "modify_qp") X(DESTROY_QP, "destroy_qp") X(CREATE_AH, "create_ah") \
-			X(CREATE_FLOW, "create_flow") X(ATTACH_MCAST, "attach_mcast")           \
-				X(POST_SEND, "post_send") X(POST_RECV, "post_recv")             \
-					X(POST_SRQ_RECV, "post_srq_recv") X(POLL_CQ, "poll_cq") \
-						X(REQ_NOTIFY_CQ, "req_notify_cq")
+#define FOR_EACH_VERB_TARGET(X) \
+	X(OPEN_DEVICE, "open_device") X(QUERY_PORT, "query_port") X(ALLOC_PD, "alloc_pd") \
+	X(REG_MR, "reg_mr") X(DEREG_MR, "dereg_mr") X(ALLOC_MW, "alloc_mw") \
+	X(ALLOC_DM, "alloc_dm") X(CREATE_COMP_CHANNEL, "create_comp_channel") X(CREATE_CQ, "create_cq") \
+	X(CREATE_SRQ, "create_srq") X(CREATE_QP, "create_qp") X(MODIFY_QP, "modify_qp") \
+	X(DESTROY_QP, "destroy_qp") X(CREATE_AH, "create_ah") X(CREATE_FLOW, "create_flow") \
+	X(ATTACH_MCAST, "attach_mcast") X(POST_SEND, "post_send") X(POST_RECV, "post_recv") \
+	X(POST_SRQ_RECV, "post_srq_recv") X(POLL_CQ, "poll_cq") X(REQ_NOTIFY_CQ, "req_notify_cq")
 
 enum fault_target {
 	TARGET_ANY_PACKET,
@@ -51,8 +40,9 @@ enum fault_target {
 	FOR_EACH_PACKET_TARGET(X)
 	FOR_EACH_VERB_TARGET(X)
 #undef X
-		FAULT_TARGETS,
+	FAULT_TARGETS,
 };
+/* clang-format on */
 
 #define FIRST_VERB_TARGET TARGET_OPEN_DEVICE
 #define ALWAYS (1ULL << 32)
