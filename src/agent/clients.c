@@ -76,6 +76,7 @@ static void remove_client(struct client *client)
 	fd_close(client->wake_fd);
 	list_remove(&client->node);
 	free(client);
+	orders_note_clients();
 }
 
 static void on_death(struct watch *watch)
@@ -113,6 +114,7 @@ static int hello(struct client *client, struct call *call)
 	client->wake_fd = fds->fds[--fds->count];
 	fcntl(client->wake_fd, F_SETFL, O_NONBLOCK);
 	client->hello = *request;
+	orders_note_clients();
 	return reply_with_copy(call, board_fd);
 }
 

@@ -89,6 +89,13 @@ static void explain_to_clients(const char *line)
 			tell(client, &order, NULL);
 }
 
+void orders_note_clients(void)
+{
+	explaining = false;
+	list_for_each(client, &clients, struct client, node)
+		explaining |= client->hello.explain;
+}
+
 static void on_interface_change(struct watch *watch)
 {
 	while (recv(watch->fd, NULL, 0, MSG_DONTWAIT) >= 0 || errno == ENOBUFS)
@@ -105,7 +112,6 @@ void orders_init(void)
 							       RTMGRP_IPV6_IFADDR };
 	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
 
-	explaining = true;
 	log_divert_limited(explain_to_clients);
 	/* Without it, a change still shows at the next query. */
 	if (bind(fd, (const void *)&groups, sizeof(groups)) ||

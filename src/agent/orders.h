@@ -11,5 +11,8 @@ int orders_pass_on(struct order *order, const struct fd_list *fds);
 /* Answers a MESSAGE_PROCESS. Returns ENOENT after the last. */
 int orders_next_process(struct process_facts *facts);
 
+/* After a client has come or gone. Lines that nobody wants must not use up the rate limit. */
+void orders_note_clients(void);
+
 /* Makes explain() speak through the clients that want reasons, and watches the interfaces. */
 void orders_init(void);

@@ -132,7 +132,7 @@ TEST(stat_shows_each_qp_and_escapes_the_programs_name)
 	for (unsigned long naks = read_counter("hw_counters/rnr_nak_retry_err");
 	     read_counter("hw_counters/rnr_nak_retry_err") < naks + 2;)
 		assert_true(stays_empty(a.cq));
-	assert_ok(urnic("stat --json | python3 -m json.tool --compact"));
+	assert_ok(urnic("stat --json | LD_PRELOAD= python3 -m json.tool --compact"));
 	snprintf(
 		pattern, sizeof(pattern),
 		"\"qpn\":%u,\"device\":0,\"type\":\"RC\",\"state\":\"RTS\",\"peer\":.\"qpn\":%u,[^}]*\"link\":\"local\"}",
