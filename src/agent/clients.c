@@ -236,6 +236,13 @@ static int tap(struct client *client, struct call *call)
 	return client->taps ? 0 : errno;
 }
 
+static int keep_view(struct client *client, struct call *call)
+{
+	client->view = call->message.view;
+	client->view.devices = CLAMP(client->view.devices, 1, MAX_DEVICES);
+	return 0;
+}
+
 static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
 	[MESSAGE_HELLO] = hello,
 	[MESSAGE_OPEN_LANE] = open_lane,
@@ -254,6 +261,7 @@ static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *
 	[MESSAGE_ORDER] = order,
 	[MESSAGE_PROCESS] = process,
 	[MESSAGE_TAP] = tap,
+	[MESSAGE_VIEW] = keep_view,
 };
 
 static int answer(struct client *client, struct call *call)

@@ -156,6 +156,16 @@ static struct endpoint *find_listener(const struct route *from, const struct cm_
 	return listener && client_may_use(listener->client, from) ? listener : NULL;
 }
 
+/* The device at which a message reaches the endpoint. A listener may be on all of them. */
+static uint8_t device_reached(const struct endpoint *endpoint, const struct route *from)
+{
+	int index = endpoint->binding.listening
+			    ? view_find_gid(&endpoint->client->view, &from->dgid)
+			    : -1;
+
+	return index < 0 ? endpoint->device : view_device_of(&endpoint->client->view, index);
+}
+
 static struct endpoint *find_by_id(uint32_t id)
 {
 	table_for_each(connection, &cm.by_local_id, id, struct cm_connection, by_local_id)
@@ -210,7 +220,7 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 		return NULL;
 	}
 	listener->unread++;
-	endpoint->device = listener->device;
+	endpoint->device = device_reached(listener, from);
 	endpoint->listener = handle_of(listener);
 	hold_port(endpoint, from);
 	tell(endpoint,
@@ -241,7 +251,7 @@ static bool on_receive(const struct route *from, const struct cm_message *messag
 	const struct endpoint *receiver =
 		is_request ? find_listener(from, message, &(struct ip_endpoint){ 0 })
 			   : find_by_id(message->remote_id);
-	uint32_t device = receiver ? receiver->device : 0;
+	uint32_t device = receiver ? device_reached(receiver, from) : 0;
 
 	if (device_is_down(device))
 		return drop(device_counters(device), COUNT_FOREIGN,

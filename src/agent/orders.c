@@ -2,17 +2,29 @@
 
 #include <fcntl.h>
 #include <linux/rtnetlink.h>
+#include <linux/sockios.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 
 #include "base/log.h"
 
-/* A process that is stopped misses what its socket has no room for. */
+/* A stopped process reads nothing. Routine orders leave room for the faults that it is to take
+ * later. */
+#define ROUTINE_BACKLOG (64 * 1024)
+
+static bool is_backed_up(const struct client *client)
+{
+	int queued = 0;
+
+	return !ioctl(client->orders_fd, SIOCOUTQ, &queued) && queued > ROUTINE_BACKLOG;
+}
 static void tell(const struct client *client, const struct order *order, const struct fd_list *fds)
 {
 	struct message message = { .type = MESSAGE_ORDER, .order = *order };
 
 	message.order.process = client->number;
-	if (client->orders_fd >= 0)
+	if (client->orders_fd >= 0 &&
+	    ((fds && order->what != ORDER_REPORT) || !is_backed_up(client)))
 		message_send(client->orders_fd, &message, fds);
 }
 

@@ -11,6 +11,7 @@ struct client {
 	int orders_fd;
 	uint32_t number; /* unlike a pid, never used again */
 	struct message_hello hello;
+	struct view view;     /* empty unless it listens, and has several devices */
 	struct cm_taps *taps; /* may be NULL */
 	uint32_t umad_count;
 	uint32_t port_count;

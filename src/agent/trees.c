@@ -35,7 +35,7 @@ static void remove_tree(const char *path)
 }
 
 /* The name is the same for each agent of this namespace, so one clears up after a killed one. */
-static bool make_home_in(const char *directory)
+static void clear_home_in(const char *directory)
 {
 	struct stat namespace = { 0 }, old;
 
@@ -44,6 +44,11 @@ static bool make_home_in(const char *directory)
 		 (unsigned long)namespace.st_ino);
 	if (!lstat(home, &old) && S_ISDIR(old.st_mode) && old.st_uid == geteuid())
 		remove_tree(home);
+}
+
+static bool make_home_in(const char *directory)
+{
+	clear_home_in(directory);
 	if (!mkdir(home, 0700))
 		return true;
 	snprintf(home, sizeof(home), "%s/urnic-XXXXXX", directory);
@@ -128,4 +133,6 @@ void trees_remove_all(void)
 {
 	if (home[0])
 		remove_tree(home);
+	clear_home_in("/dev/shm");
+	clear_home_in("/tmp");
 }

@@ -168,6 +168,10 @@ int command_doctor(char **arguments)
 {
 	char **rest = options_take(arguments);
 
+	/* They are for a program, and there is none. */
+	unsetenv("URNIC_FAULT");
+	unsetenv("URNIC_CAPTURE");
+	unsetenv("URNIC_CHECK");
 	if (rest && *rest)
 		log_line("`urnic doctor` takes the options of `urnic run`, but not '%s'", *rest);
 	if (!rest || *rest || !settings_get())

@@ -98,17 +98,15 @@ static int begin(struct session *claim)
 	return err;
 }
 
-int session_call(struct message *message, struct fd_list *received)
-{
-	return session_call_with(message, NULL, received);
-}
-
-int session_call_with(struct message *message, const struct fd_list *sent, struct fd_list *received)
+/* `session` is NULL for any. */
+static int call(const uint32_t *session, struct message *message, const struct fd_list *sent,
+		struct fd_list *received)
 {
 	pthread_mutex_lock(&mutex);
-	int err = number ? message_send(current.socket, message, sent)
-				   ?: message_receive(current.socket, message, received, 0)
-			 : ECONNRESET;
+	int err = number && (!session || *session == number)
+			  ? message_send(current.socket, message, sent)
+				    ?: message_receive(current.socket, message, received, 0)
+			  : ECONNRESET;
 	/* A late reply would be taken for the next one's, so the session is over. */
 	if (err == EAGAIN) {
 		shutdown(current.socket, SHUT_RDWR);
@@ -117,6 +115,21 @@ int session_call_with(struct message *message, const struct fd_list *sent, struc
 	}
 	pthread_mutex_unlock(&mutex);
 	return err ?: message->status;
+}
+
+int session_call(struct message *message, struct fd_list *received)
+{
+	return call(NULL, message, NULL, received);
+}
+
+int session_call_with(struct message *message, const struct fd_list *sent, struct fd_list *received)
+{
+	return call(NULL, message, sent, received);
+}
+
+int session_call_in(uint32_t session, struct message *message, struct fd_list *received)
+{
+	return call(&session, message, NULL, received);
 }
 
 int session_begin(void)

@@ -16,6 +16,9 @@ int session_call(struct message *message, struct fd_list *received);
 int session_call_with(struct message *message, const struct fd_list *sent,
 		      struct fd_list *received);
 
+/* The same, but gives ECONNRESET unless the session is still the one with this number. */
+int session_call_in(uint32_t session, struct message *message, struct fd_list *received);
+
 /* Also begins it. The caller may use the descriptors, and is from now on the only one to end it. */
 int session_claim(struct session *session);
 /* After the agent's death, by the caller of session_claim(). */

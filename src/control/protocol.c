@@ -23,6 +23,7 @@ static size_t message_size(uint32_t type)
 		[MESSAGE_CLOSE_LANE] = sizeof(struct message_lane),
 		[MESSAGE_LEND_FRAMES] = sizeof(struct message_lane),
 		[MESSAGE_ORDER] = sizeof(struct order),
+		[MESSAGE_VIEW] = sizeof(struct view),
 		[MESSAGE_TAP] = sizeof(struct fault_rules),
 		[MESSAGE_PROCESS] = sizeof(struct process_facts),
 	};

@@ -47,6 +47,8 @@ enum message_type {
 	MESSAGE_PROCESS,
 	/* The rules for this process's CM traffic, with its capture file if it has one. */
 	MESSAGE_TAP,
+	/* Before a listen: by this view, a request's address names its device. */
+	MESSAGE_VIEW,
 	MESSAGE_TYPES,
 };
 

@@ -2,6 +2,7 @@
 #include <infiniband/verbs.h>
 
 #include "base/identity.h"
+#include "client/session.h"
 #include "devfs/addresses.h"
 #include "devfs/command.h"
 #include "host/interfaces.h"
@@ -17,6 +18,12 @@ int command_listen(struct command *command)
 		return err;
 	if (id->state != ID_BOUND && id->state != ID_LISTENING)
 		return refuse(EINVAL, "rdma_cm: listen refused: the id has a peer");
+	if (settings_get()->devices > 1) {
+		struct message message = { .type = MESSAGE_VIEW };
+
+		view_get(&message.view, false);
+		session_call(&message, NULL);
+	}
 	err = id_call(id, CM_COMMAND_LISTEN,
 		      &(struct message){ .cm.backlog = command->listen.backlog });
 	if (!err)

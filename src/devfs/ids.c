@@ -17,6 +17,7 @@ struct numbering {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct numbering ids, memberships;
 static struct table by_handle;
+uint32_t ids_session;
 
 void ids_lock(void)
 {
@@ -158,8 +159,9 @@ int id_call(const struct cm_id *id, enum cm_what what, struct message *message)
 	message->cm.what = what;
 	message->cm.device = id->route.device;
 	message->cm.handle = (uint32_t)id->by_handle.key;
-	int err = message->cm.handle || what == CM_COMMAND_BIND ? session_call(message, NULL)
-								: ECONNRESET;
+	int err = message->cm.handle || what == CM_COMMAND_BIND
+			  ? session_call_in(ids_session, message, NULL)
+			  : ECONNRESET;
 
 	if (err && what >= CM_COMMAND_LISTEN && what <= CM_COMMAND_DISCONNECT)
 		explain("rdma_cm: %s refused: %s",

@@ -125,6 +125,12 @@ void id_move(struct cm_id *id, struct cm_channel *channel);
  */
 void ids_forget_agent(void (*farewell)(struct cm_id *id));
 
+/*
+ * The session whose notices are being read. Ids speak in no other: a new agent would mistake their
+ * handles, and nobody would hear its answers.
+ */
+extern uint32_t ids_session;
+
 /* Sends a command about the id to the agent. Returns 0 or an errno. */
 int id_call(const struct cm_id *id, enum cm_what what, struct message *message);
 

@@ -5,6 +5,8 @@
 #include "client/thread.h"
 #include "devfs/addresses.h"
 
+#include <poll.h>
+
 static int notice_fd = -1;
 
 static void copy_private(uint8_t *to, uint8_t *length, const struct cm_message *message)
@@ -82,10 +84,11 @@ static void take_request(const struct message_cm *notice)
 		listener ? id_create(listener->channel, listener->source.space, 0) : NULL;
 
 	if (!id) {
-		session_call(&(struct message){ .type = MESSAGE_CM,
-						.cm = { .what = CM_COMMAND_DESTROY,
-							.handle = notice->handle } },
-			     NULL);
+		session_call_in(ids_session,
+				&(struct message){ .type = MESSAGE_CM,
+						   .cm = { .what = CM_COMMAND_DESTROY,
+							   .handle = notice->handle } },
+				NULL);
 		return;
 	}
 	id_set_handle(id, notice->handle);
@@ -186,6 +189,7 @@ static void *notices_main(void *argument)
 	ids_forget_agent(say_farewell);
 	fd_close(fd);
 	notice_fd = -1;
+	ids_session = 0;
 	ids_unlock();
 	return NULL;
 }
@@ -209,14 +213,24 @@ int notices_start(void)
 {
 	struct fd_list fds = { 0 };
 
+	/* The agent has died, and the thread has yet to tell the ids. */
+	while (notice_fd >= 0 && sys_wait(notice_fd, POLLRDHUP, 0)) {
+		ids_unlock();
+		sys_sleep(100 * MICROSECOND);
+		ids_lock();
+	}
 	if (notice_fd >= 0)
 		return 0;
 
-	int err = session_begin() ?: session_call(&(struct message){ .type = MESSAGE_OPEN_NOTICES }, &fds) ?:
-		  thread_start("urnic-cm", notices_main, (void *)(intptr_t)fds.fds[0]);
-	if (err)
+	int err = session_begin();
+
+	ids_session = session_number();
+	err = err ?: session_call_in(ids_session, &(struct message){ .type = MESSAGE_OPEN_NOTICES }, &fds) ?: thread_start("urnic-cm", notices_main, (void *)(intptr_t)fds.fds[0]);
+	if (err) {
 		fd_list_close(&fds);
-	else
+		ids_session = 0;
+	} else {
 		notice_fd = fds.fds[0];
+	}
 	return err;
 }

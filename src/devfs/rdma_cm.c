@@ -227,6 +227,14 @@ static int malformed(int err, const char *problem)
 	return refuse(err, "rdma_cm: command refused: %s", problem);
 }
 
+/* After a fork, or the agent's death, what gives an id its port needs the thread again. */
+static bool needs_agent(uint32_t number)
+{
+	return number == RDMA_USER_CM_CMD_CREATE_ID || number == RDMA_USER_CM_CMD_BIND ||
+	       number == RDMA_USER_CM_CMD_BIND_IP || number == RDMA_USER_CM_CMD_RESOLVE_ADDR ||
+	       number == RDMA_USER_CM_CMD_RESOLVE_IP || number == RDMA_USER_CM_CMD_LISTEN;
+}
+
 static int run_command(struct command *command, const char *buffer, size_t size)
 {
 	struct rdma_ucm_cmd_hdr header;
@@ -247,6 +255,10 @@ static int run_command(struct command *command, const char *buffer, size_t size)
 			COPY_PLAIN))
 		return malformed(EFAULT, "it is unmapped");
 
+	int err = needs_agent(header.cmd) ? notices_start() : 0;
+
+	if (err)
+		return err;
 	command->room = header.out;
 	if (commands[header.cmd].id_offset != NO_ID) {
 		uint32_t number;
@@ -256,9 +268,7 @@ static int run_command(struct command *command, const char *buffer, size_t size)
 		if (!command->id)
 			return malformed(ENOENT, "the channel has no such id");
 	}
-	/* After a fork, or the agent's death, a new id needs the thread again. */
-	return (header.cmd == RDMA_USER_CM_CMD_CREATE_ID ? notices_start() : 0)
-		       ?: commands[header.cmd].run(command);
+	return commands[header.cmd].run(command);
 }
 
 ssize_t rdma_cm_write(int fd, const void *buffer, size_t size)

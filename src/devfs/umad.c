@@ -24,7 +24,6 @@ static struct umad_file {
 	int fd;
 	/* We keep the agent's end open too, or its death would make readers spin on end of file. */
 	int agent_end;
-	pid_t pid;
 	uint8_t device;
 	bool with_pkey, used;
 } files[MAX_UMADS];
@@ -116,8 +115,7 @@ int umad_open(int device, int flags)
 		fd_close(ends[1]);
 		return minus_one_with(err);
 	}
-	file->agent_end = fd_private(ends[1]);
-	file->pid = getpid();
+	file->agent_end = ends[1];
 	file->device = (uint8_t)device;
 	file->with_pkey = file->used = false;
 	store_relaxed(&file->fd, ends[0]);
@@ -128,11 +126,10 @@ void umad_release(int fd)
 {
 	struct umad_file *file = find_file(fd);
 
-	/* A forked child has closed it already. */
-	if (file && file->pid == getpid())
-		fd_close(file->agent_end);
-	if (file)
-		store_release(&file->inode, 0);
+	if (!file)
+		return;
+	fd_close(file->agent_end);
+	store_release(&file->inode, 0);
 }
 
 static int find_route(const struct umad_file *file, const struct ib_user_mad_hdr *header,

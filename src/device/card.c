@@ -7,6 +7,7 @@
 #include "device/orders.h"
 #include "device/placement.h"
 #include "device/progress.h"
+#include "device/tapping.h"
 #include "device/wiring.h"
 #include "engine/completion.h"
 #include "engine/qp.h"
@@ -117,7 +118,7 @@ static __attribute__((destructor)) void send_last_acks(void)
 				if (lane->network_qps)
 					engine_hurry(&lane->engine);
 				if (lane->taps.pool)
-					taps_release(&lane->taps);
+					lane_release_held(lane);
 				lane_kick(lane);
 				lane_unlock(lane);
 				break;
@@ -277,6 +278,7 @@ void card_survey(uint32_t down)
 	for_each_lane(lane, ALL_LANES) {
 		lane_lock(lane);
 		lane_set_down(lane, down >> lane->device & 1);
+		lane_read_interfaces(lane);
 		lane_unlock(lane);
 	}
 	list_for_each(listener, &card.listeners, struct card_listener, node) {

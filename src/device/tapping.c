@@ -66,3 +66,10 @@ int lane_tap(struct lane *lane)
 	}
 	return 0;
 }
+
+void lane_release_held(struct lane *lane)
+{
+	for (nanos began = sys_now(); !taps_release(&lane->taps) && sys_now() - began < SECOND;
+	     sys_sleep(50 * MICROSECOND))
+		lane_run(lane, true);
+}

@@ -43,6 +43,22 @@ static bool is_own_address(const struct in6_addr *gid, uint32_t ifindex)
 	return false;
 }
 
+void lane_read_interfaces(struct lane *lane)
+{
+	const struct settings *settings = settings_get();
+	struct ethernet_link *ethernet = &lane->ethernet;
+
+	if (!settings->raw || !settings->netdev_count)
+		return;
+	for (uint32_t i = 0; i < settings->netdev_count; i++) {
+		ethernet->interfaces[i].mtu = interface_mtu(settings->netdevs[i]);
+		interface_mac(settings->netdevs[i], ethernet->interfaces[i].mac);
+	}
+	ethernet->home = ethernet->interfaces[lane->device % settings->netdev_count];
+	ethernet->frames.segment = lane->tap_of[LINK_FRAMES].link.segment =
+		lane->uncut[LINK_FRAMES].segment = ethernet->home.mtu + ETHERNET_SIZE;
+}
+
 static int open_ethernet(struct lane *lane, const struct settings *settings)
 {
 	struct ethernet_link *ethernet = &lane->ethernet;
@@ -55,8 +71,6 @@ static int open_ethernet(struct lane *lane, const struct settings *settings)
 		struct ethernet_interface *interface = &ethernet->interfaces[i];
 
 		interface->ifindex = if_nametoindex(settings->netdevs[i]);
-		interface->mtu = interface_mtu(settings->netdevs[i]);
-		interface_mac(settings->netdevs[i], interface->mac);
 
 		int fd = interface->ifindex
 				 ? packet_socket_roce(interface->ifindex, lane->engine.slot)
@@ -69,8 +83,7 @@ static int open_ethernet(struct lane *lane, const struct settings *settings)
 			return err;
 		ethernet->link.window = network_window(udp_socket_capacity(fd));
 	}
-	ethernet->home = ethernet->interfaces[lane->device % MAX(settings->netdev_count, 1)];
-	ethernet->frames.segment = ethernet->home.mtu + ETHERNET_SIZE;
+	lane_read_interfaces(lane);
 	return 0;
 }
 
@@ -153,7 +166,7 @@ void lane_set_down(struct lane *lane, bool down)
 
 	if (lane->down == down)
 		return;
-	lane->down = down;
+	lane->down = lane->taps.down = down;
 	if (down)
 		lane->uncut_sink = engine->sink;
 	engine->sink.packet = down ? drop_while_down : lane->uncut_sink.packet;

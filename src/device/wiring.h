@@ -14,6 +14,9 @@ void lane_abandon(struct lane *lane, bool inherited);
 /* While its port is down, a lane drops every packet in both directions. */
 void lane_set_down(struct lane *lane, bool down);
 
+/* Takes up the interfaces' present MTUs and MAC addresses. */
+void lane_read_interfaces(struct lane *lane);
+
 /* Settles which link a connected QP takes to `dest_qp`. */
 void lane_choose_link(const struct lane *lane, struct route *route, uint32_t dest_qp);
 

@@ -294,6 +294,7 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *w
 			IBV_WC_BAD_RESP_ERR,
 			"QP %#x: %s of %u bytes does not fit the request (do the path MTUs match?)",
 			qp_number(qp), packet_name(packet), packet->length);
+	qp_note_arrival(qp);
 	if (!sge_scatter(&list, offset, from, length,
 			 offset + length == wqe->length ? COPY_ORDERED : COPY_PLAIN))
 		return IBV_WC_LOC_PROT_ERR;

@@ -54,6 +54,7 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 	if (!admit(qp, packet))
 		return;
 
+	qp_note_arrival(qp);
 	network_build_grh(grh, packet->route, transport_size(packet));
 	enum ibv_wc_status status =
 		fill_recv(qp, 0, grh, has_grh ? GRH_SIZE : 0, COPY_PLAIN)
@@ -78,7 +79,6 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 		cqe.wc.imm_data = htobe32(packet->imm);
 	}
 	qp->resp.bytes += packet->length;
-	qp_note_arrival(qp);
 	complete_recv(qp, &cqe, packet->solicited);
 }
 

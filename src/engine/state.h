@@ -122,7 +122,8 @@ struct qp {
 	uint8_t mtu_shift;
 	bool strips_vlan;
 	uint32_t dest_qp;
-	uint32_t arrivals; /* requests and datagrams taken; --check reads it without the lock */
+	uint32_t arrivals; /* packets that may have written memory; --check reads it without the
+			      lock */
 	struct link *link; /* of a connected QP */
 	struct cq *send_cq, *recv_cq;
 	struct srq *srq;

@@ -38,6 +38,8 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 		return;
 	}
 
+	qp_note_arrival(qp);
+
 	uint32_t length = packet->length - stripped;
 	enum ibv_wc_status status =
 		fill_recv(qp, 0, packet->payload, ADDRESSES_SIZE, COPY_PLAIN)
@@ -51,7 +53,6 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 		return;
 	}
 	qp->resp.bytes += length;
-	qp_note_arrival(qp);
 	/* The flag is defined for IPv4 alone. */
 	complete_recv(qp,
 		      &(struct cqe){ .wc.opcode = IBV_WC_RECV,

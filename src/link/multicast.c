@@ -64,6 +64,8 @@ static void commit(struct link *link, const struct packet *packet)
 		multicast->network->reserve(multicast->network, packet, &room);
 		memcpy(room.payload, multicast->payload, packet->length);
 		multicast->network->commit(multicast->network, packet);
+		if (packet->opcode == OPCODE_DAMAGED)
+			multicast->network->damage(multicast->network);
 	}
 }
 

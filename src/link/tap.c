@@ -22,34 +22,55 @@ struct held {
 	uint8_t payload[MAX_TSO + MAX_TSO_HEADER];
 };
 
-static void pass_on(struct tap *tap, const struct packet *packet, bool damaged)
+/* Returns false if the link is full. */
+static bool pass_on(struct tap *tap, const struct packet *packet, bool damaged)
 {
 	struct link *inner = tap->inner;
 	struct packet sent = *packet;
 	struct room room;
 
+	if (tap->taps->down)
+		return !drop(tap->taps->counters, COUNT_XMIT_DISCARDS,
+			     "QP %#x: dropped %s: the port went down while a fault held it back",
+			     packet->src_qp, packet_name(packet));
 	if (damaged && !inner->damage)
 		sent = (struct packet){ packet->route, .opcode = OPCODE_DAMAGED,
 					.dest_qp = packet->dest_qp, .src_qp = packet->src_qp,
 					.mtu = packet->mtu };
 	inner->reserve(inner, &sent, &room);
-	if (!room.payload) {
-		(void)drop(tap->taps->counters, COUNT_XMIT_DISCARDS,
-			   "QP %#x: dropped %s: the link filled while a fault held it back",
-			   packet->src_qp, packet_name(packet));
-		return;
-	}
+	if (!room.payload)
+		return false;
 	memcpy(room.payload, packet->payload, sent.length);
 	inner->commit(inner, &sent);
 	if (damaged && inner->damage)
 		inner->damage(inner);
+	return true;
 }
 
-static void emit(struct tap *tap, const struct packet *packet, const struct fate *fate)
+/* Returns false if the link is full. Then `fate` is that of what is still to be sent. */
+static bool emit(struct tap *tap, const struct packet *packet, struct fate *fate)
 {
-	pass_on(tap, packet, fate_has(fate, FAULT_CORRUPT));
-	if (fate_has(fate, FAULT_DUPLICATE))
-		pass_on(tap, packet, false);
+	bool twice = fate_has(fate, FAULT_DUPLICATE);
+
+	if (!pass_on(tap, packet, fate_has(fate, FAULT_CORRUPT)))
+		return false;
+	fate->actions = 0;
+	return !twice || pass_on(tap, packet, false);
+}
+
+static void release_due(struct timer *retry)
+{
+	struct taps *taps = container_of(retry, struct taps, retry);
+
+	while (!list_empty(&taps->due)) {
+		struct held *held = list_first(&taps->due, struct held, node);
+
+		if (!emit(held->tap, &held->packet, &held->fate)) {
+			timer_start(taps->timers, retry, FULL_LINK_WAIT);
+			return;
+		}
+		list_move(&taps->spare, &held->node);
+	}
 }
 
 static void release(struct held *held)
@@ -59,36 +80,29 @@ static void release(struct held *held)
 	if (taps->overtakable == held)
 		taps->overtakable = NULL;
 	timer_stop(&held->timer);
-	emit(held->tap, &held->packet, &held->fate);
-	list_move(&taps->spare, &held->node);
+	list_move(&taps->due, &held->node);
+	release_due(&taps->retry);
 }
 
-static void release_due(struct timer *retry)
+/* Only from a timer: within a commit, it would re-enter the sender. */
+static void offer_room(struct taps *taps)
 {
-	struct taps *taps = container_of(retry, struct taps, retry);
-
-	while (!list_empty(&taps->due)) {
-		struct held *held = list_first(&taps->due, struct held, node);
-		struct room room;
-
-		held->tap->inner->reserve(held->tap->inner, &held->packet, &room);
-		if (!room.payload) {
-			timer_start(taps->timers, retry, FULL_LINK_WAIT);
-			break;
-		}
-		release(held);
-	}
 	if (taps->sink)
 		taps->sink->room(taps->sink, &taps->waiters);
+}
+
+static void on_retry(struct timer *retry)
+{
+	release_due(retry);
+	offer_room(container_of(retry, struct taps, retry));
 }
 
 static void on_due(struct timer *timer)
 {
 	struct held *held = container_of(timer, struct held, timer);
-	struct taps *taps = held->tap->taps;
 
-	list_move(&taps->due, &held->node);
-	release_due(&taps->retry);
+	release(held);
+	offer_room(held->tap->taps);
 }
 
 static struct held *hold(struct tap *tap, const struct packet *packet, const struct fate *fate,
@@ -175,7 +189,8 @@ static void commit(struct link *link, const struct packet *reserved)
 	} else if (fate_has(&fate, FAULT_REORDER) && !taps->overtakable) {
 		taps->overtakable = hold(tap, &packet, &fate, OVERTAKING_WAIT);
 	} else {
-		emit(tap, &packet, &fate);
+		if (!emit(tap, &packet, &fate))
+			release(hold(tap, &packet, &fate, 0));
 		if (taps->overtakable)
 			release(taps->overtakable);
 	}
@@ -205,23 +220,23 @@ bool taps_init(struct taps *taps)
 	list_init(&taps->held);
 	list_init(&taps->spare);
 	list_init(&taps->due);
-	timer_init(&taps->retry, release_due);
+	timer_init(&taps->retry, on_retry);
 	list_init(&taps->waiters);
 	taps->pool = sys_pages(MAX_HELD * sizeof(struct held));
 	return taps->pool;
 }
 
-void taps_release(struct taps *taps)
+bool taps_release(struct taps *taps)
 {
-	timer_stop(&taps->retry);
-	while (!list_empty(&taps->due))
-		release(list_first(&taps->due, struct held, node));
 	while (!list_empty(&taps->held))
 		release(list_first(&taps->held, struct held, node));
+	release_due(&taps->retry);
+	return list_empty(&taps->due);
 }
 
 void taps_destroy(struct taps *taps)
 {
 	taps_release(taps);
+	timer_stop(&taps->retry);
 	sys_unmap(taps->pool, MAX_HELD * sizeof(struct held));
 }

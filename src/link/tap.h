@@ -16,6 +16,7 @@ struct taps {
 	struct counters *counters;
 	struct link_sink *sink; /* told of room; may be NULL */
 
+	bool down; /* the port is */
 	struct held *pool;
 	uint32_t pool_used; /* no entry past this was ever taken */
 	struct list held, spare;
@@ -36,8 +37,8 @@ struct tap {
  */
 bool taps_init(struct taps *taps);
 
-/* Sends at once all that is held back. */
-void taps_release(struct taps *taps);
+/* Ends every delay. Returns false if some packets still wait for a link that is full. */
+bool taps_release(struct taps *taps);
 void taps_destroy(struct taps *taps);
 
 /* Returns the link to use in place of `inner`. */

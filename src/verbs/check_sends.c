@@ -42,9 +42,17 @@ static void release_lock(void)
 	lock_release(&lock);
 }
 
+/* The requests are the parent's, and the buffers now the child's own. */
+static void in_child(void)
+{
+	list_for_each_safe(watch, &busy, struct send_watch, node)
+		list_remove(&watch->node);
+	release_lock();
+}
+
 void check_sends_init(void)
 {
-	static const struct fork_hooks hooks = { take_lock, release_lock, release_lock };
+	static const struct fork_hooks hooks = { take_lock, release_lock, in_child };
 
 	session_on_fork(FORK_CHECK, &hooks);
 }

@@ -46,7 +46,7 @@ a_whole_job() (
     cd "$WORK" && git init -q job && cp "$TESTS/programs/collectives.c" job && git -C job add . &&
         make -sC job CC=mpicc collectives && [[ $(python3 -c 'import os; print(*os.listdir("/sys/class/infiniband"))') == urnic0 ]] &&
         timeout 120 "${MPI[@]}" -x LD_PRELOAD -np 2 job/collectives | grep '^2 ranks agree' &&
-        (($(</sys/class/infiniband/urnic0/ports/1/counters/port_rcv_packets) > 100))
+        (($(cat /sys/class/infiniband/urnic0/ports/1/counters/port_rcv_packets) > 100))
 )
 
 check perftest perftest ib_write_bw -n 100

@@ -139,6 +139,15 @@ TEST(a_correct_program_hears_nothing)
 		if (i == DEPTH)
 			reconnect();
 	}
+	/* It is the device that changes this one, in the queue's own order. */
+	struct ibv_sge sge = span(&a, 0, 100);
+
+	post_op(IBV_WR_RDMA_WRITE, 0, 100);
+	assert_ok(post(a.qp, request(IBV_WR_RDMA_READ, &sge, 5000)));
+	while (!all_zero(a.buffer, 100))
+		state_of(a.qp);
+	done(a.cq);
+	done(a.cq);
 	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)) | move_to(b.qp, IBV_QPS_ERR) |
 		  ibv_dereg_mr(b.mr) | ibv_dereg_mr(a.mr));
 	assert_ok(ibv_destroy_qp(a.qp) | ibv_destroy_qp(b.qp) | ibv_destroy_cq(a.cq) |

@@ -93,6 +93,41 @@ TEST(a_long_delay_pushes_back_and_loses_nothing)
 	assert_memory_equal(a.buffer, b.buffer, 300000);
 }
 
+/* The message is several rings long, so the link is often full when a fault strikes. */
+TEST(reordering_and_duplication_lose_nothing)
+{
+	if (!rerun_with("URNIC_FAULT=reorder=50%,duplicate=100%,seed=1"))
+		return;
+
+	unsigned long before = read_counter("counters/port_rcv_packets");
+
+	rig.init.qp_type = IBV_QPT_UC;
+	rig.attr.path_mtu = IBV_MTU_256;
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 256000);
+	done(a.cq);
+	for (double began = seconds(); read_counter("counters/port_rcv_packets") != before + 2000;)
+		assert_true(seconds() - began < 20);
+}
+
+TEST(a_delayed_packet_does_not_leave_through_a_port_that_is_down)
+{
+	if (!rerun_with("URNIC_FAULT=delay=3s,seed=1"))
+		return;
+
+	unsigned long before = read_counter("counters/port_xmit_discards");
+
+	rig.init.qp_type = IBV_QPT_UC;
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	assert_ok(urnic("fault port-down"));
+	for (double began = seconds();
+	     read_counter("counters/port_xmit_discards") == before && seconds() - began < 20;)
+		usleep(20000);
+	assert_ok(urnic("fault port-up"));
+	assert_int_equal(read_counter("counters/port_xmit_discards"), before + 1);
+}
+
 TEST(a_chosen_call_of_a_verb_fails_with_the_chosen_errno)
 {
 	struct ibv_wc wc;

@@ -27,11 +27,19 @@ second_address_is_the_second_device() {
     ip address add 198.51.100.11/24 dev eth0 && ADDRESS=198.51.100.11 rping_verifies 100 && (($(counter a port_rcv_packets 1) > before + 40))
 }
 
+one_rail_survives_the_other() {
+    "$URNIC" fault port-down --device urnic0 && pair cm rping -s -C 3 -- rping -c -C 3 -V -a 198.51.100.11
+    local status=$?
+    "$URNIC" fault port-up && return "$status"
+}
+
 OPTIONS='--devices 2'
 check 'each device has its GUID' prints '^2$' run_on a sh -c 'cat /sys/class/infiniband/*/node_guid | sort -u | wc -l'
 check 'UCX from one device to the other' both_devices_move ucx_between urnic0:1 urnic1:1 -t tag_lat
 check 'UCX on two rails' both_devices_move ucx_between all all -t tag_bw -s 1048576
 check 'the connection manager deals addresses out to the devices' second_address_is_the_second_device
+
+check 'a wildcard listener is reached while another device is down' one_rail_survives_the_other
 
 by_lid() {
     next_port
