@@ -8,8 +8,7 @@
 
 #include "base/log.h"
 
-/* A stopped process reads nothing. Routine orders leave room for the faults that it is to take
- * later. */
+/* A stopped process reads nothing, so routine orders leave room for its faults. */
 #define ROUTINE_BACKLOG (64 * 1024)
 
 static bool is_backed_up(const struct client *client)
@@ -18,6 +17,7 @@ static bool is_backed_up(const struct client *client)
 
 	return !ioctl(client->orders_fd, SIOCOUTQ, &queued) && queued > ROUTINE_BACKLOG;
 }
+
 static void tell(const struct client *client, const struct order *order, const struct fd_list *fds)
 {
 	struct message message = { .type = MESSAGE_ORDER, .order = *order };

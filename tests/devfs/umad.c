@@ -1,5 +1,6 @@
 /* Stock libibumad on two InfiniBand devices. */
 #include <infiniband/umad.h>
+#include <sys/wait.h>
 
 #include "verbs/rig.h"
 
@@ -70,6 +71,20 @@ TEST(an_unanswered_request_is_sent_again_and_then_times_out)
 	assert_ok(send_mad(asker, client, GET, 2, 20000, 0));
 	assert_true(receive_mad(asker, 20000) == client && !umad_status(storage) && mad[5] == 0x0c);
 	assert_ok(umad_close_port(asker) | umad_close_port(far));
+}
+
+TEST(a_child_that_closes_the_port_leaves_it_to_its_parent)
+{
+	int port = umad_open_port("urnic0", 1), client = umad_register(port, CLASS, 1, 0, NULL),
+	    status;
+	pid_t pid = fork();
+
+	if (!pid)
+		_exit(umad_close_port(port));
+	assert_true(waitpid(pid, &status, 0) == pid && !status);
+	assert_ok(send_mad(port, client, GET, 2, 20000, 0));
+	assert_true(receive_mad(port, 20000) == client && !umad_status(storage));
+	assert_ok(umad_close_port(port));
 }
 
 TEST(bad_registrations_and_sends_are_refused)

@@ -1,10 +1,18 @@
 /* What --fault does to a program's packets and verbs. */
+#include <sys/wait.h>
+
 #include "verbs/rerun.h"
 
 #define FAULT(rules) "URNIC_EXPLAIN=1 URNIC_FAULT=" rules ",seed=1"
 
-/* Sends numbered datagrams. Returns the numbers in the order of their arrival, as decimal digits.
- */
+static int send_number(uint32_t qpn, uint32_t number)
+{
+	return post(a.qp, (struct ibv_send_wr){ .opcode = IBV_WR_SEND_WITH_IMM,
+						.imm_data = number,
+						.wr.ud = { make_ah(), qpn, QKEY } });
+}
+
+/* Sends numbered datagrams. Returns their order of arrival, as decimal digits. */
 static long arrival_order(int sent, int expected)
 {
 	long order = 0;
@@ -126,6 +134,44 @@ TEST(a_delayed_packet_does_not_leave_through_a_port_that_is_down)
 		usleep(20000);
 	assert_ok(urnic("fault port-up"));
 	assert_int_equal(read_counter("counters/port_xmit_discards"), before + 1);
+}
+
+TEST(a_delayed_packet_leaves_when_its_sender_exits)
+{
+	if (!rerun_with("URNIC_FAULT=delay=60s,seed=1"))
+		return;
+	rig.init.qp_type = IBV_QPT_UD;
+	open_pair();
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, 100)));
+
+	uint32_t receiver = b.qp->qp_num;
+	pid_t pid = fork();
+
+	if (!pid) {
+		create_qp(&a);
+		bring_up(a.qp, 0, IBV_QPS_RTS);
+		exit(send_number(receiver, 7));
+	}
+	assert_int_equal(waitpid(pid, NULL, 0), pid);
+	assert_int_equal(done(b.cq).imm_data, 7);
+}
+
+TEST(a_corrupted_datagram_reaches_no_member_of_its_group)
+{
+	if (!rerun_with("URNIC_NETDEV=lo URNIC_FAULT=corrupt=1st,seed=1"))
+		return;
+
+	union ibv_gid group = { .raw = { [10] = 0xff, 0xff, 239, 7, 7, 7 } };
+
+	rig.init.qp_type = IBV_QPT_UD;
+	open_pair();
+	assert_ok(ibv_attach_mcast(b.qp, &group, 0) | post_recv(b.qp, 1, span(&b, 0, 100)) |
+		  post_recv(b.qp, 1, span(&b, 0, 100)));
+	rig.attr.ah_attr.grh.dgid = group;
+	assert_ok(send_number(0xffffff, 1));
+	assert_ok(send_number(0xffffff, 2));
+	assert_int_equal(done(b.cq).imm_data, 2);
+	assert_true(stays_empty(b.cq));
 }
 
 TEST(a_chosen_call_of_a_verb_fails_with_the_chosen_errno)

@@ -1,6 +1,8 @@
 /* `urnic fault` and `urnic stat`, aimed at this process. */
+#include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "verbs/rerun.h"
 
@@ -98,6 +100,26 @@ TEST(after_a_fatal_error_posts_fail_requests_flush_and_teardown_works)
 	open_pair();
 	post_op(IBV_WR_RDMA_WRITE, 0, 8);
 	done(a.cq);
+}
+
+TEST(a_stopped_process_takes_its_fault_when_it_resumes)
+{
+	int status;
+	pid_t pid = fork();
+
+	if (!pid) {
+		setenv("CMOCKA_TEST_ABORT", "1", 1);
+		rig_open();
+		open_pair();
+		raise(SIGSTOP);
+		expect_event(IBV_EVENT_DEVICE_FATAL, NULL);
+		_exit(0);
+	}
+	assert_true(waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status));
+	urnic("fault fatal --pid %d", pid);
+	assert_ok(kill(pid, SIGCONT));
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	assert_ok(status);
 }
 
 TEST(a_wrong_fault_is_refused_with_the_valid_forms)
