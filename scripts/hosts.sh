@@ -104,6 +104,8 @@ run_on() {
 # start_on HOST LOG PROGRAM...: in the background. $! then ends it.
 start_on() {
     command_for "$1" "${@:3}"
+    # Emptied here, or the caller could read the old log before the child has opened it.
+    : >"$2"
     "${words[@]}" >"$2" 2>&1 &
     children+=($!)
 }

@@ -92,10 +92,16 @@ multicast() {
         wait "$receiver" && shows server 'return status 0'
 }
 
+# A client in the background, as $!, whose pings show in an emptied $WORK/client.
+start_endless_rping() {
+    : >"$WORK/client"
+    run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
+}
+
 sees_the_kill() {
     # shellcheck disable=SC2016 # the inner shell expands it
     start_on "$SERVER_HOST" "$WORK/server" sh -c 'echo $$ >"$0"; exec rping -s -a "$1"' "$WORK/pid" "$ADDRESS"
-    run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
+    start_endless_rping
     local caller=$!
     until_true shows client 'rdma-ping-3' && kill -9 "$(<"$WORK/pid")"
     wait "$caller"
@@ -129,6 +135,8 @@ fails() {
 
 # sniff COMMAND...: records what crosses host a's eth0 meanwhile in $WORK/capture.
 sniff() {
+    # The last capture has the markers too.
+    : >"$WORK/capture"
     HOME=$WORK timeout 200 dumpcap -q -i eth0 -B 64 -w - >"$WORK/capture" 2>"$WORK/dumpcap" &
     local dumpcap=$! status=0
     until_true marked before && "$@" && until_true marked after || status=1

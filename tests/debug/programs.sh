@@ -44,7 +44,7 @@ readable() { HOME=$WORK tshark -r "$WORK/capture" >"$WORK/client" && shows clien
 after_a_crash() {
     # shellcheck disable=SC2016 # the inner shell expands it
     start_on a "$WORK/server" sh -c 'echo $$ >"$0"; exec rping -s' "$WORK/pid"
-    run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
+    start_endless_rping
     local caller=$!
     until_true shows client rdma-ping-9 && kill -STOP "$(<"$WORK/pid")" && "$URNIC" stat >"$WORK/stat"
     kill -9 "$(<"$WORK/pid")"

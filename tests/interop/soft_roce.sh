@@ -117,7 +117,7 @@ rejected_both_ways() {
 
 their_death_shows() {
     far rping -s -a "$ADDRESS"
-    run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
+    start_endless_rping
     local caller=$!
     until_true shows client rdma-ping-3
     kill_far
