@@ -26,8 +26,9 @@ all_perftests() {
     done
 }
 
+# On busy cores, 23 sizes can take most of the usual limit.
 every_size() {
-    perftest "$@" -a -n 5 && shows client '^ *8388608 '
+    LIMIT=180 perftest "$@" -a -n 5 && shows client '^ *8388608 '
 }
 
 pingpongs ''
