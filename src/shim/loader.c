@@ -18,7 +18,7 @@ static __attribute__((noinline)) const char *redirect(const char *file)
 	return file;
 }
 
-EXPORT void *dlopen(const char *file, int mode)
+EXPORT __attribute__((no_profile_instrument_function)) void *dlopen(const char *file, int mode)
 {
 	return NEXT(dlopen)(redirect(file), mode);
 }

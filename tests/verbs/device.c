@@ -75,9 +75,6 @@ TEST(dlopen_and_dlvsym_find_the_device)
 	ibv_free_device_list(list);
 }
 
-/* Only this program's RUNPATH leads to the plugin. Sanitizers hook dlopen() and lose that
- * themselves. */
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 TEST(the_port_speed_agrees_with_its_width_and_rate)
 {
 	/* Newer than the headers. */
@@ -94,6 +91,9 @@ TEST(the_port_speed_agrees_with_its_width_and_rate)
 	assert_int_equal(query(rig.context, 2, &speed), EINVAL);
 }
 
+/* Only this program's RUNPATH leads to the plugin. Sanitizers hook dlopen() and lose that
+ * themselves. */
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 TEST(dlopen_keeps_the_callers_runpath)
 {
 	assert_non_null(dlopen("libplugin.so", RTLD_NOW));
