@@ -6,16 +6,7 @@
 
 #define PLACE "\\(\\) at [^ ]+\\+0x[0-9a-f]+"
 
-#define BUG(name, pattern)                                      \
-	static void make_##name(void);                          \
-	TEST(name)                                              \
-	{                                                       \
-		if (rerun_with("URNIC_CHECK=1"))                \
-			make_##name();                          \
-		else                                            \
-			expect_line("^urnic: check: " pattern); \
-	}                                                       \
-	static void make_##name(void)
+#define BUG(name, pattern) TEST_PRINTS(name, "URNIC_CHECK=1", "^urnic: check: " pattern)
 
 BUG(a_buffer_changed_before_its_completion,
     "QP 0x[0-9a-f]+, from ibv_create_qp" PLACE

@@ -2,16 +2,7 @@
 #include "verbs/rerun.h"
 
 /* The body makes the mistake, in a process of its own. */
-#define MISTAKE(name, pattern)                             \
-	static void make_##name(void);                     \
-	TEST(name)                                         \
-	{                                                  \
-		if (rerun_with("URNIC_EXPLAIN=1"))         \
-			make_##name();                     \
-		else                                       \
-			expect_line("^urnic: .*" pattern); \
-	}                                                  \
-	static void make_##name(void)
+#define MISTAKE(name, pattern) TEST_PRINTS(name, "URNIC_EXPLAIN=1", "^urnic: .*" pattern)
 
 static void write_with(uint32_t rkey, uint32_t length, enum ibv_wc_status status)
 {

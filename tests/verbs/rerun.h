@@ -15,3 +15,15 @@ void expect_line(const char *pattern);
 
 /* Runs the urnic command. Returns its exit status, and `printed` holds its output. */
 int urnic(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* A test whose body reruns with this setting, and must print a line that matches. */
+#define TEST_PRINTS(name, setting, pattern)   \
+	static void make_##name(void);        \
+	TEST(name)                            \
+	{                                     \
+		if (rerun_with(setting))      \
+			make_##name();        \
+		else                          \
+			expect_line(pattern); \
+	}                                     \
+	static void make_##name(void)
