@@ -87,6 +87,22 @@ TEST(a_child_that_closes_the_port_leaves_it_to_its_parent)
 	assert_ok(umad_close_port(port));
 }
 
+TEST(guid_info_lists_the_ports_guid)
+{
+	int port = umad_open_port("urnic0", 1), client = umad_register(port, 1, 1, 0, NULL);
+	umad_port_t far;
+
+	assert_ok(umad_get_port("urnic1", 1, &far));
+	memset(storage, 0, sizeof(storage));
+	memcpy(mad, (uint8_t[]){ 1, 1, 1, GET, [17] = 0x14 }, 18);
+	umad_set_addr(storage, 2, 0, 0, 0);
+	assert_ok(umad_send(port, client, storage, 256, 20000, 0));
+	assert_true(receive_mad(port, 20000) == client && !umad_status(storage) && !mad[5]);
+	assert_true(far.port_guid && all_zero(mad + 72, 56));
+	assert_memory_equal(mad + 64, &far.port_guid, 8);
+	assert_ok(umad_release_port(&far) | umad_close_port(port));
+}
+
 TEST(bad_registrations_and_sends_are_refused)
 {
 	int port = umad_open_port("urnic0", 1), agents = 0;
