@@ -26,16 +26,7 @@ void count_datagram(uint32_t device, enum counter packets, enum counter bytes)
 
 struct packet qp1_packet(const struct route *route, const uint8_t mad[MAD_SIZE])
 {
-	return (struct packet){ .route = route,
-				.payload = mad,
-				.length = MAD_SIZE,
-				.opcode = SERVICE_UD | OP_SEND_ONLY,
-				.migrated = true,
-				.pkey = DEFAULT_PKEY,
-				.dest_qp = QPN_MANAGEMENT,
-				.psn = next_psn++ & PSN_MASK,
-				.src_qp = QPN_MANAGEMENT,
-				.qkey = QKEY_MANAGEMENT };
+	return mad_packet(route, mad, next_psn++);
 }
 
 static bool take_mad(const struct route *from, const uint8_t *bytes, size_t size)

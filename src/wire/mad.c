@@ -185,3 +185,17 @@ bool cm_get_endpoints(const struct cm_message *request, uint16_t *space, struct 
 				    (uint16_t)request->service_id };
 	return !(request->service_id >> 32) && !header[0] && (version == 4 || version == 6);
 }
+
+struct packet mad_packet(const struct route *route, const uint8_t bytes[MAD_SIZE], uint32_t psn)
+{
+	return (struct packet){ .route = route,
+				.payload = bytes,
+				.length = MAD_SIZE,
+				.opcode = SERVICE_UD | OP_SEND_ONLY,
+				.migrated = true,
+				.pkey = DEFAULT_PKEY,
+				.dest_qp = QPN_MANAGEMENT,
+				.psn = psn & PSN_MASK,
+				.src_qp = QPN_MANAGEMENT,
+				.qkey = QKEY_MANAGEMENT };
+}

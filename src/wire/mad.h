@@ -94,6 +94,9 @@ void cm_set_endpoints(struct cm_message *request, uint16_t space, const struct i
 bool cm_get_endpoints(const struct cm_message *request, uint16_t *space, struct ip_endpoint *from,
 		      struct ip_endpoint *to);
 
+/* The packet that carries a datagram from one QP1 to another. */
+struct packet mad_packet(const struct route *route, const uint8_t bytes[MAD_SIZE], uint32_t psn);
+
 static inline nanos cm_duration(unsigned int exponent)
 {
 	return (nanos)4096 << (exponent & 31);

@@ -8,18 +8,12 @@ static struct end *end_of(struct cm_connection *connection)
 static void on_send(struct cm *cm, const struct route *route, const struct cm_message *message)
 {
 	uint8_t mad[MAD_SIZE];
-	struct packet packet = { .route = route,
-				 .payload = mad,
-				 .length = MAD_SIZE,
-				 .opcode = SERVICE_UD | OP_SEND_ONLY,
-				 .pkey = DEFAULT_PKEY,
-				 .dest_qp = QPN_MANAGEMENT,
-				 .src_qp = QPN_MANAGEMENT,
-				 .qkey = QKEY_MANAGEMENT };
 
 	trace("cm sends kind %#x, id %#x to %#x, reason %u", message->kind, message->local_id,
 	      message->remote_id, message->reason);
 	mad_build(mad, message);
+
+	struct packet packet = mad_packet(route, mad, 0);
 	network_send(&container_of(cm, struct host, cm)->port, &packet);
 }
 
