@@ -171,6 +171,22 @@ struct ibv_ah *make_ah(void)
 	return ah;
 }
 
+struct ibv_qp_ex *open_extended(uint64_t ops)
+{
+	rig.init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	rig.init.send_ops_flags = ops;
+	open_pair();
+
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a.qp);
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	return qp;
+}
+
+void with_data(struct ibv_qp_ex *qp, size_t offset, uint32_t length)
+{
+	ibv_wr_set_sge(qp, a.mr->lkey, (uintptr_t)a.buffer + offset, length);
+}
+
 struct ibv_sge span(const struct end *end, size_t offset, uint32_t length)
 {
 	return (struct ibv_sge){ (uintptr_t)end->buffer + offset, length, end->mr->lkey };

@@ -58,6 +58,11 @@ void reconnect(void);
 enum ibv_qp_state state_of(struct ibv_qp *qp);
 struct ibv_ah *make_ah(void);
 
+/* open_pair() with these send_ops_flags. Returns a's QP, set to signal its requests. */
+struct ibv_qp_ex *open_extended(uint64_t ops);
+/* Gives the current ibv_wr_*() request that part of a's buffer. */
+void with_data(struct ibv_qp_ex *qp, size_t offset, uint32_t length);
+
 struct ibv_sge span(const struct end *end, size_t offset, uint32_t length);
 
 /* A signalled request of `a` for `b`'s buffer. Its wr_id is 1. */
