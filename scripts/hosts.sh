@@ -79,12 +79,12 @@ mac_of() { on "$1" ip -brief link show eth0 | awk '{ print $3 }'; }
 listening() { [[ $(on "$1" ss -Hltn "sport = $2") ]]; }
 
 # command_for HOST PROGRAM...: sets `words` to a command that runs it on urnic there, in bounded time
-# and with no capability but the one that --raw needs. OPTIONS holds urnic's.
+# and with no capability but the one that --raw needs, and any CAPABILITY. OPTIONS holds urnic's.
 command_for() {
     words=()
     [[ $1 == a ]] || words=(nsenter -t "${host_pid[$1]}" -n)
-    local kept=''
-    [[ ${OPTIONS-} != *--raw* || ${WITHOUT_NET_RAW-} ]] || kept=,+net_raw
+    local kept=${CAPABILITY:+,+$CAPABILITY}
+    [[ ${OPTIONS-} != *--raw* || ${WITHOUT_NET_RAW-} ]] || kept+=,+net_raw
     [[ -z ${URNIC_ISOLATED-} ]] || words+=(setpriv "--bounding-set=-all$kept" --inh-caps=-all)
     shift
     words+=(timeout -k 2 "$LIMIT")

@@ -1,6 +1,7 @@
 /* Each finding of --check, with the object and the call that it names. */
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "verbs/rerun.h"
 
@@ -143,4 +144,25 @@ TEST(a_correct_program_hears_nothing)
 		  ibv_dereg_mr(b.mr) | ibv_dereg_mr(a.mr));
 	assert_ok(ibv_destroy_qp(a.qp) | ibv_destroy_qp(b.qp) | ibv_destroy_cq(a.cq) |
 		  ibv_destroy_cq(b.cq) | ibv_dealloc_pd(rig.pd));
+}
+
+TEST(a_forked_child_may_change_its_copy_of_a_buffer_in_flight)
+{
+	int status;
+
+	if (!rerun_with("URNIC_CHECK=1")) {
+		assert_null(strstr(printed, "was changed"));
+		return;
+	}
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 100);
+
+	pid_t pid = fork();
+
+	if (!pid) {
+		a.buffer[0]++;
+		_exit(ibv_poll_cq(b.cq, 1, &(struct ibv_wc){ 0 }));
+	}
+	assert_true(waitpid(pid, &status, 0) == pid && !status);
+	done(a.cq);
 }

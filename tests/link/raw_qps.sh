@@ -9,7 +9,8 @@ use ipv4
 OPTIONS+=' --raw'
 A=$(mac_of a) B=$(mac_of b)
 
-behaviour() { TEST_MAC=$A LEAKS=1 run_on a "$BUILD/tests/verbs_raw"; }
+# One test changes the interface's MTU.
+behaviour() { CAPABILITY=net_admin TEST_MAC=$A LEAKS=1 run_on a "$BUILD/tests/verbs_raw"; }
 
 # The test sends 60,000 bytes from port 1000 over each IP version, in segments of 1,400.
 tshark_accepts_the_segments() {

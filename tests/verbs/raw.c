@@ -1,6 +1,8 @@
 /* Raw packet QPs and flow rules. Frames that one QP sends also reach the host's others. */
 #include <arpa/inet.h>
+#include <net/if.h>
 #include <netinet/ether.h>
+#include <sys/ioctl.h>
 
 #include "rig.h"
 
@@ -325,6 +327,31 @@ TEST(a_rate_limit_holds_frames_back)
 	for (int i = 0; i < 6; i++)
 		send_shape((struct shape){ .payload = 1208 });
 	assert_true(seconds() - began > 0.04);
+}
+
+/* Returns whether a full frame of the usual MTU then comes to end with this status. */
+static bool after_mtu_change(int mtu, enum ibv_wc_status wanted)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+	assert_ok(ioctl(fd, SIOCSIFMTU, &(struct ifreq){ .ifr_name = "eth0", .ifr_mtu = mtu }));
+	close(fd);
+	/* No event tells of it. */
+	for (double began = seconds(); seconds() - began < 20; usleep(10000)) {
+		bring_up(a.qp, 0, IBV_QPS_RTS);
+		if (send_frame(build((struct shape){ .payload = 1472 }) + 1472, 0).status == wanted)
+			return true;
+	}
+	return false;
+}
+
+TEST(the_longest_frame_follows_the_interfaces_mtu)
+{
+	open_raw(&a);
+
+	bool shrinks = after_mtu_change(1400, IBV_WC_LOC_LEN_ERR);
+
+	assert_true(after_mtu_change(1500, IBV_WC_SUCCESS) && shrinks);
 }
 
 TEST(what_a_card_would_refuse_is_refused)
