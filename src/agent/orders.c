@@ -8,29 +8,36 @@
 
 #include "base/log.h"
 
-/* A stopped process reads nothing, so routine orders leave room for its faults. */
-#define ROUTINE_BACKLOG (64 * 1024)
+/*
+ * A stopped process reads nothing, so each kind of order leaves room for those that matter more.
+ * A survey that finds no room has another ahead of it, which will see the same interfaces.
+ */
+#define CHATTER_BACKLOG (32 * 1024)
+#define SURVEY_BACKLOG (64 * 1024)
 
-static bool is_backed_up(const struct client *client)
+static bool has_room(const struct client *client, const struct order *order, bool from_user)
 {
+	int limit = order->what == ORDER_REPORT || order->what == ORDER_EXPLAIN ? CHATTER_BACKLOG
+		    : from_user							? INT32_MAX
+										: SURVEY_BACKLOG;
 	int queued = 0;
 
-	return !ioctl(client->orders_fd, SIOCOUTQ, &queued) && queued > ROUTINE_BACKLOG;
+	return ioctl(client->orders_fd, SIOCOUTQ, &queued) || queued <= limit;
 }
 
-static void tell(const struct client *client, const struct order *order, const struct fd_list *fds)
+/* Returns false if the process is too far behind to take it. */
+static bool tell(const struct client *client, const struct order *order, const struct fd_list *fds)
 {
 	struct message message = { .type = MESSAGE_ORDER, .order = *order };
 
 	message.order.process = client->number;
-	if (client->orders_fd >= 0 &&
-	    ((fds && order->what != ORDER_REPORT) || !is_backed_up(client)))
-		message_send(client->orders_fd, &message, fds);
+	return client->orders_fd < 0 || (has_room(client, order, fds) &&
+					 message_send(client->orders_fd, &message, fds) != EAGAIN);
 }
 
-static void order_survey(const struct client *client, const struct fd_list *fds)
+static bool order_survey(const struct client *client, const struct fd_list *fds)
 {
-	tell(client, &(struct order){ ORDER_SURVEY, .devices = board->down }, fds);
+	return tell(client, &(struct order){ ORDER_SURVEY, .devices = board->down }, fds);
 }
 
 int orders_open(struct client *client)
@@ -47,6 +54,7 @@ int orders_open(struct client *client)
 int orders_pass_on(struct order *order, const struct fd_list *fds)
 {
 	bool on_port = order->what == ORDER_PORT_DOWN || order->what == ORDER_PORT_UP;
+	bool all_told = true;
 
 	if (!on_port && (order->what < ORDER_FAIL_QP || order->what > ORDER_REPORT))
 		return EINVAL;
@@ -56,11 +64,12 @@ int orders_pass_on(struct order *order, const struct fd_list *fds)
 						    : board->down & ~order->devices);
 	list_for_each(client, &clients, struct client, node) {
 		if (on_port)
-			order_survey(client, fds);
+			all_told &= order_survey(client, fds);
 		else if (!order->process || order->process == client->number)
-			tell(client, order, fds);
+			all_told &= tell(client, order, fds);
 	}
-	return 0;
+	/* A missing report shows by itself. */
+	return all_told || order->what == ORDER_REPORT ? 0 : ENOBUFS;
 }
 
 static void describe(const struct client *client, struct process_facts *facts)

@@ -109,7 +109,13 @@ bool census_order(struct census *census, struct order order, pid_t pid)
 		err = session_call_with(&message, &reports, NULL);
 	fd_list_close(&reports);
 
-	bool ok = err ? failed("reach the agent", err) : collect(census, ends[0]);
+	if (err == ENOBUFS)
+		log_line(
+			"a stopped process has too many faults waiting, and misses this one; let it go on, and try again");
+	else if (err)
+		failed("reach the agent", err);
+
+	bool ok = !err && collect(census, ends[0]);
 
 	fd_close(ends[0]);
 	return ok;

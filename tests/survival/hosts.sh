@@ -42,7 +42,30 @@ interface_comes_back() {
     return "$status"
 }
 
+# As at a breakpoint, with `urnic stat --watch` open: more requests come than its socket can hold.
+stopped_process_keeps_its_faults() {
+    # shellcheck disable=SC2016 # the inner shell expands it
+    start_on a "$WORK/client" sh -c 'echo $$ >"$0"; exec stdbuf -oL ibv_asyncwatch' "$WORK/pid"
+    local watcher=$!
+    until_true shows client 'async event FD' || return
+    local pid status=0
+    pid=$(<"$WORK/pid")
+    kill -STOP "$pid"
+    until_true grep -q '^State:.T' "/proc/$pid/status" && seq 250 | xargs -P 80 -I{} "$URNIC" stat >/dev/null &&
+        ip address add 198.51.100.77/24 dev eth0 || status=1
+    "$URNIC" fault fatal --pid "$pid" 2>/dev/null
+    seq 250 | xargs -P 80 -I{} "$URNIC" fault port-up 2>"$WORK/server"
+    shows server 'too many faults waiting' || status=1
+    kill -CONT "$pid"
+    until_true shows client IBV_EVENT_DEVICE_FATAL && shows client IBV_EVENT_GID_CHANGE || status=1
+    kill "$watcher"
+    wait "$watcher"
+    ip address delete 198.51.100.77/24 dev eth0
+    return "$status"
+}
+
 check 'without GSO' without_gso
+check 'a stopped process misses no fault silently' stopped_process_keeps_its_faults
 check 'an interface goes down and comes back' interface_comes_back
 OPTIONS+=' --raw' check '... and on the ethernet link' interface_comes_back
 finish
