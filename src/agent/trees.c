@@ -34,15 +34,22 @@ static void remove_tree(const char *path)
 	nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
+static bool is_own_directory(const char *path)
+{
+	struct stat status;
+
+	return !lstat(path, &status) && S_ISDIR(status.st_mode) && status.st_uid == geteuid();
+}
+
 /* The name is the same for each agent of this namespace, so one clears up after a killed one. */
 static void clear_home_in(const char *directory)
 {
-	struct stat namespace = { 0 }, old;
+	struct stat namespace = { 0 };
 
 	stat("/proc/self/ns/net", &namespace);
 	snprintf(home, sizeof(home), "%s/urnic-%u-%lu", directory, geteuid(),
 		 (unsigned long)namespace.st_ino);
-	if (!lstat(home, &old) && S_ISDIR(old.st_mode) && old.st_uid == geteuid())
+	if (is_own_directory(home))
 		remove_tree(home);
 }
 
@@ -56,6 +63,15 @@ static bool make_home_in(const char *directory)
 		return true;
 	home[0] = '\0';
 	return false;
+}
+
+/* logind empties /dev/shm at a logout, and then anyone may take the name. */
+static bool have_home(void)
+{
+	if (is_own_directory(home))
+		return true;
+	built = 0;
+	return make_home_in("/dev/shm") || make_home_in("/tmp");
 }
 
 static bool is_file_name(char *name, size_t size)
@@ -101,7 +117,7 @@ int tree_for(struct view *view)
 
 	if (!is_sound(view))
 		return minus_one_with(EINVAL);
-	if (!home[0] && !make_home_in("/dev/shm") && !make_home_in("/tmp"))
+	if (!have_home())
 		return -1;
 	while (index < MIN(built, MAX_TREES) && !same_view(&trees[index].view, view))
 		index++;
@@ -131,7 +147,7 @@ int tree_for(struct view *view)
 
 void trees_remove_all(void)
 {
-	if (home[0])
+	if (is_own_directory(home))
 		remove_tree(home);
 	clear_home_in("/dev/shm");
 	clear_home_in("/tmp");

@@ -70,6 +70,12 @@ agent_leaves_nothing() {
     [[ $(run_on a cat /sys/class/infiniband/urnic0/node_type) == '1: CA' && -d $files ]] && until_true no_agent && [[ ! -e $files ]]
 }
 
+# As logind does to /dev/shm when a user logs out.
+files_come_back() {
+    run_on a sh -c "test -e /dev/infiniband && rm -r /dev/shm/urnic-0-$(stat -Lc %i /proc/self/ns/net) &&
+        cat /sys/class/infiniband/urnic0/node_type"
+}
+
 foreground_agent() {
     "$URNIC" agent &
     local agent=$!
@@ -90,6 +96,7 @@ check 'a copy of bin and lib works' prints 'PORT_ACTIVE' from_a_copy
 check 'GID 0 is the main address' prints 'GID\[  0\].*::ffff:198.51.100.1, RoCE v2' run_on a ibv_devinfo -v
 check 'no socket without --netdev' closed_by_default
 check 'a remote address without --netdev' remote_without_netdev
+check 'files that were removed under the agent come back' prints '1: CA' files_come_back
 check 'the agent ends when idle, and removes its files' agent_leaves_nothing
 check 'an agent in the foreground' foreground_agent
 check 'the exports match libibverbs' "$TESTS/cli/exports.sh" "$BUILD/lib/liburnic.so" "$(cc -print-file-name=libibverbs.so.1)"
