@@ -123,6 +123,7 @@ hold_agent() {
 
 # pair PORT SERVER... -- CLIENT...: runs a server on host SERVER_HOST and then its client on
 # CLIENT_HOST, both a by default, into $WORK/server and $WORK/client. PORT is the server's TCP port, or "cm".
+# The client also waits for the server to print SERVER_SAYS, if that is set.
 pair() {
     local port=$1 host=${SERVER_HOST:-a} server=() status=0
     shift
@@ -134,6 +135,7 @@ pair() {
     start_on "$host" "$WORK/server" "${server[@]}"
     local pid=$!
     [[ $port == cm ]] || until_true listening "$host" "$port"
+    [[ -z ${SERVER_SAYS-} ]] || until_true grep -q "$SERVER_SAYS" "$WORK/server"
     run_client "$port" "$@" || status=$?
     [[ $status == 0 && -z ${SERVER_STAYS-} ]] || kill "$pid" 2>/dev/null
     wait "$pid" || [[ ${SERVER_STAYS-} ]] || status=1

@@ -7,6 +7,8 @@ TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 source "$TESTS/../scripts/hosts.sh"
 failures=0
 export TSAN_OPTIONS=die_after_fork=0
+# On busy cores perftest can fail to calibrate its clock, and prints inf. No test reads the time.
+RESULT_ROW='^ *[0-9]+ +[0-9]+ +([0-9]+\.[0-9]+|inf)'
 
 # In CI nothing may be skipped.
 skip() {
@@ -81,7 +83,10 @@ rping_verifies() {
 
 # completes PROGRAM PATTERN SERVER-ARG...
 completes() {
-    pair cm "$1" "${@:3}" -b "$ADDRESS" -- "$1" "${@:3}" -s "$ADDRESS" && shows client "$2" && shows server "$2"
+    local program=("$1") SERVER_SAYS=''
+    # With several connections, an early client is half refused, and that ends these servers.
+    [[ $1 != ucmatose && $1 != udaddy ]] || program=(stdbuf -oL "$1") SERVER_SAYS='starting server'
+    pair cm "${program[@]}" "${@:3}" -b "$ADDRESS" -- "$1" "${@:3}" -s "$ADDRESS" && shows client "$2" && shows server "$2"
 }
 
 # multicast GROUP RECEIVER SENDER [SENDER-ARG]...

@@ -31,6 +31,16 @@ far() {
     mv "$SHARE/next" "$SHARE/$job.sh"
 }
 
+# The same for a server on the connection manager, which listens when this returns. An
+# early client with several connections would be half refused, and that ends the server.
+far_listener() {
+    local flag=$((job + 1)).listens
+    # shellcheck disable=SC2016 # the guest's shell expands it
+    far sh -c '(until rdma resource show cm_id | grep -q "LISTEN.* pid $$ "; do
+        kill -0 $$ || exit; sleep 0.05; done; : >"$0") & exec "$@"' "$flag" "$@"
+    PATIENCE=$LIMIT until_true test -e "$SHARE/$flag"
+}
+
 kill_far() {
     local victim=$job
     far sh -c "kill -9 \$(cat $victim.pid)"
@@ -59,7 +69,7 @@ as_client() {
 # both_ways PATTERN SERVER... -- CLIENT...: in the words, @ is the server's address, % its IPv4
 # address, and ^ the GID index of whoever runs them. The client prints PATTERN.
 both_ways() {
-    local pattern=$1 server=() client=() pid
+    local pattern=$1 server=() client=() start=far_listener pid
     shift
     while [[ $1 != -- ]]; do
         server+=("$1")
@@ -70,8 +80,9 @@ both_ways() {
     local near_server=("${server[@]/#^/$GID}") far_client=("${client[@]/#^/$THEIR_GID}")
 
     near_client=("${near_client[@]/#%/198.51.100.2}")
-    far "${far_server[@]/#@/$ADDRESS}"
-    { as_client "${near_client[@]/#@/$ADDRESS}" && shows client "$pattern" && far_ends; } || far_gives_up || return
+    [[ ${client[*]} != *%* ]] || start=far
+    { "$start" "${far_server[@]/#@/$ADDRESS}" && as_client "${near_client[@]/#@/$ADDRESS}" && shows client "$pattern" && far_ends; } ||
+        far_gives_up || return
 
     far_client=("${far_client[@]/#%/198.51.100.1}")
     start_on a "$WORK/server" "${near_server[@]/#@/$OURS}"
@@ -99,7 +110,7 @@ cm_transfers() {
     [[ -z $1 ]] || nft insert rule inet lossy in @th,64,8 '{ 100, 101 }' @th,104,24 != 1 accept
     [[ -z $1 ]] || nft insert rule inet lossy out @th,64,8 '{ 100, 101 }' @th,104,24 != 1 accept
     check "udaddy$1" both_ways 'return status 0' udaddy -S 333 -b @ -- udaddy -S 333 -s @
-    }
+}
 
 transfers() {
     local verb
