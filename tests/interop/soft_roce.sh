@@ -109,6 +109,8 @@ cm_transfers() {
     # One datagram each way: they are not sent again, so losses are kept to the connection manager.
     [[ -z $1 ]] || nft insert rule inet lossy in @th,64,8 '{ 100, 101 }' @th,104,24 != 1 accept
     [[ -z $1 ]] || nft insert rule inet lossy out @th,64,8 '{ 100, 101 }' @th,104,24 != 1 accept
+    # Linux forgets a SIDR_REP once it is sent, and by then udaddy reads no more requests.
+    [[ -z $1 ]] || nft insert rule inet lossy in @th,104,24 1 @th,352,16 0x18 accept
     check "udaddy$1" both_ways 'return status 0' udaddy -S 333 -b @ -- udaddy -S 333 -s @
 }
 
