@@ -45,6 +45,8 @@ struct cm_channel {
 	/* The thread that took a DISCONNECTED after a wait, until it asks for the next event; or 0.
 	 */
 	pthread_t returning;
+	/* The thread that took the last event, if it did not wait here and so may poll; or 0. */
+	pthread_t poller;
 };
 
 enum id_state {

@@ -11,6 +11,7 @@
 
 #define MAX_CHANNEL_FD (1 << 20)
 #define READER_NAPS 20
+#define POLLER_NAPS 100
 #define NO_ID UINT16_MAX
 
 /* Indexed by descriptor. Changed under ids_lock(); every write() of the program reads it without.
@@ -135,6 +136,7 @@ int command_respond(const struct command *command, uint64_t address, const void 
 static int command_get_event(struct command *command)
 {
 	struct rdma_ucm_event_resp response;
+	bool waited = false;
 
 	command->channel->returning = 0;
 	while (!id_take_event(command->channel, &response)) {
@@ -145,8 +147,9 @@ static int command_get_event(struct command *command)
 		ids_lock();
 		if (err)
 			return err;
-		command->channel->has_waited = true;
+		command->channel->has_waited = waited = true;
 	}
+	command->channel->poller = waited ? 0 : pthread_self();
 	if (response.event == UCM_DISCONNECTED && command->channel->has_waited)
 		command->channel->returning = pthread_self();
 	return command_respond(command, command->get_event.response, &response, sizeof(response));
@@ -235,6 +238,45 @@ static bool needs_agent(uint32_t number)
 	       number == RDMA_USER_CM_CMD_RESOLVE_IP || number == RDMA_USER_CM_CMD_LISTEN;
 }
 
+static bool awaits_poller(const struct cm_channel *channel, const struct cm_id *id)
+{
+	return id && !list_empty(&id->events) && channel->poller &&
+	       !pthread_equal(channel->poller, pthread_self()) &&
+	       !(fcntl(channel->events.fd, F_GETFL) & O_NONBLOCK);
+}
+
+/* The id whose unread events the command may take off the channel, or NULL. */
+static const struct cm_id *losing_events(const struct command *command, uint32_t number)
+{
+	if (number == RDMA_USER_CM_CMD_DESTROY_ID)
+		return id_find(command->channel, command->destroy.id);
+	if (number != RDMA_USER_CM_CMD_LEAVE_MCAST)
+		return NULL;
+
+	const struct membership *membership =
+		membership_find(command->channel, command->destroy.id);
+
+	return membership ? membership->id : NULL;
+}
+
+/*
+ * A thread that polls a blocking channel, as rping's does, waits for ever if the event that woke it
+ * is withdrawn before it reads. Our lock makes that likely on busy cores, so it goes first.
+ */
+static void let_poller_read(const struct command *command, uint32_t number)
+{
+	for (int naps = 0; awaits_poller(command->channel, losing_events(command, number));
+	     naps++) {
+		if (naps == POLLER_NAPS) {
+			command->channel->poller = 0;
+			return;
+		}
+		ids_unlock();
+		sys_sleep(MILLISECOND);
+		ids_lock();
+	}
+}
+
 static int run_command(struct command *command, const char *buffer, size_t size)
 {
 	struct rdma_ucm_cmd_hdr header;
@@ -259,6 +301,7 @@ static int run_command(struct command *command, const char *buffer, size_t size)
 
 	if (err)
 		return err;
+	let_poller_read(command, header.cmd);
 	command->room = header.out;
 	if (commands[header.cmd].id_offset != NO_ID) {
 		uint32_t number;

@@ -3,7 +3,9 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -283,6 +285,96 @@ TEST(migration_takes_unread_events_along)
 	assert_false(readable(old->fd, 0));
 	take(new, RDMA_CM_EVENT_ADDR_RESOLVED);
 	destroy(id);
+}
+
+struct poller {
+	struct rdma_event_channel *channel;
+	sem_t polled;
+	enum rdma_cm_event_type last;
+};
+
+/* Reads two events, and dawdles between each poll and its read. */
+static void *poll_then_read(void *argument)
+{
+	struct poller *poller = argument;
+	struct rdma_cm_event *event;
+
+	for (int i = 0; i < 2 && readable(poller->channel->fd, 30000); i++) {
+		if (i)
+			sem_post(&poller->polled);
+		usleep(5000);
+		if (rdma_get_cm_event(poller->channel, &event))
+			break;
+		poller->last = event->event;
+		rdma_ack_cm_event(event);
+		if (!i)
+			sem_post(&poller->polled);
+	}
+	return NULL;
+}
+
+static void withdraw_under_a_poller(bool by_leaving)
+{
+	struct rdma_cm_id *id = new_id(NULL, RDMA_PS_UDP),
+			  *spare = new_id(id->channel, RDMA_PS_UDP);
+	struct poller poller = { .channel = id->channel };
+	pthread_t thread;
+
+	sem_init(&poller.polled, 0, 0);
+	assert_ok(pthread_create(&thread, NULL, poll_then_read, &poller));
+	assert_ok(rdma_resolve_addr(id, NULL, address("127.0.0.1", 1), 1000));
+	sem_wait(&poller.polled);
+	assert_ok(by_leaving ? rdma_join_multicast(id, address("239.1.2.3", 0), NULL)
+			     : rdma_resolve_route(id, 1000));
+	sem_wait(&poller.polled);
+
+	double began = seconds();
+
+	assert_ok(by_leaving ? rdma_leave_multicast(id, address("239.1.2.3", 0))
+			     : rdma_destroy_id(id));
+
+	/* On a busy machine the poller may have been too late. The spare id then frees it. */
+	bool in_time = seconds() - began < 0.09;
+
+	assert_ok(rdma_resolve_addr(spare, NULL, address("127.0.0.1", 1), 1000));
+	pthread_join(thread, NULL);
+	if (in_time)
+		assert_int_equal(poller.last, by_leaving ? RDMA_CM_EVENT_MULTICAST_JOIN
+							 : RDMA_CM_EVENT_ROUTE_RESOLVED);
+}
+
+TEST(a_thread_that_has_polled_gets_its_event_before_a_destroy)
+{
+	withdraw_under_a_poller(false);
+}
+
+TEST(a_thread_that_has_polled_gets_its_event_before_a_leave)
+{
+	withdraw_under_a_poller(true);
+}
+
+static void *read_one_event(void *channel)
+{
+	struct rdma_cm_event *event;
+
+	if (!rdma_get_cm_event(channel, &event))
+		rdma_ack_cm_event(event);
+	return NULL;
+}
+
+TEST(a_destroy_withdraws_the_events_that_no_thread_comes_for)
+{
+	struct rdma_cm_id *id = new_id(NULL, RDMA_PS_TCP);
+	struct rdma_event_channel *channel = id->channel;
+	pthread_t thread;
+
+	assert_ok(rdma_resolve_addr(id, NULL, address("127.0.0.1", 1), 1000));
+	assert_ok(pthread_create(&thread, NULL, read_one_event, channel));
+	pthread_join(thread, NULL);
+	assert_ok(rdma_resolve_route(id, 1000));
+	assert_true(readable(channel->fd, 5000));
+	destroy(id);
+	assert_false(readable(channel->fd, 0));
 }
 
 TEST(a_datagram_service_is_resolved_or_unreachable)
