@@ -58,6 +58,19 @@ under_loss() {
     "$@" && nft list ruleset | grep 'counter packets [1-9]'
 }
 
+lacks_only_the_last_ack() { shows "$1" 'retry counter exceeded \(12\) for wr_id 2' && shows "$2" '^200 iters in '; }
+
+# Each end destroys its QP as soon as it is done, so nothing can repeat a last ACK that was lost.
+# That ends 6% of the runs. One must still be whole, and any other failure counts.
+whole_pingpong() {
+    for _ in {1..5}; do
+        pingpong ibv_rc_pingpong -c -s 30001 -n 200 && return
+        lacks server 'invalid data' || return
+        lacks_only_the_last_ack client server || lacks_only_the_last_ack server client || return
+    done
+    return 1
+}
+
 # The traffic class marks every packet, as a congested switch would.
 congestion_is_noticed() {
     perftest ib_write_bw -n 200 --tclass 3 && (($(counter b np_cnp_sent) > 0 && $(counter a rp_cnp_handled) > 0))
@@ -71,7 +84,7 @@ check 'scapy agrees with its ICRCs' /usr/bin/python3 "$TESTS/link/packets.py" ch
 check 'many processes share one address' crowd
 check 'ECN marks bring congestion notifications' congestion_is_noticed
 lose 3
-check 'pingpong under loss' under_loss pingpong ibv_rc_pingpong -c -s 30001 -n 200
+check 'pingpong under loss' under_loss whole_pingpong
 for verb in write read atomic; do
     check "${verb}_bw under loss" under_loss perftest "ib_${verb}_bw" -n 300 -q 2
 done
