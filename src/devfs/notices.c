@@ -170,8 +170,9 @@ static void *notices_main(void *argument)
 	struct message message;
 
 	while (!message_receive(fd, &message, NULL, 0)) {
-		/* Data that was sent before a disconnection arrives before it. */
-		if (message.cm.what == CM_NOTICE_DISCONNECTED)
+		/* A program may exit at either event, so data and reasons must come before it. */
+		if (message.cm.what == CM_NOTICE_DISCONNECTED ||
+		    message.cm.what == CM_NOTICE_REJECTED)
 			session_drain();
 
 		ids_lock();

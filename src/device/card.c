@@ -369,8 +369,18 @@ void card_hand_over(lane_set lanes)
 			lane_hand_over(lane);
 }
 
+static void await_explanations(void)
+{
+	pthread_mutex_lock(&card.mutex);
+	int fd = card.board ? card.progress.orders_fd : -1;
+	pthread_mutex_unlock(&card.mutex);
+	orders_await(fd);
+}
+
 void card_drain(void)
 {
+	if (explaining)
+		await_explanations();
 	for_each_lane(lane, ALL_LANES) {
 		lane_lock(lane);
 		lane_drain(lane);

@@ -7,7 +7,7 @@
 #include "engine/completion.h"
 
 #define READER_PATIENCE (200 * MILLISECOND)
-#define EXIT_NAPS 500
+#define AWAIT_NAPS 500
 
 static bool taking;
 
@@ -128,7 +128,7 @@ void orders_take(int fd)
 void orders_await(int fd)
 {
 	for (int naps = 0;
-	     naps < EXIT_NAPS && (sys_wait(fd, POLLIN, 0) == POLLIN || load_acquire(&taking));
+	     naps < AWAIT_NAPS && (sys_wait(fd, POLLIN, 0) == POLLIN || load_acquire(&taking));
 	     naps++)
 		sys_sleep(MILLISECOND);
 }

@@ -4,5 +4,5 @@
 /* Takes all that have come on the socket. */
 void orders_take(int fd);
 
-/* At exit: gives the thread a moment to print the agent's last explanations. */
+/* Gives the thread a moment to print the explanations that the agent has sent. */
 void orders_await(int fd);

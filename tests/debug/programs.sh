@@ -99,8 +99,10 @@ for transport in rc_v ud_v; do
     done
 done
 
+# The reason comes before the event, at which rping exits.
 the_agent_explains() {
-    ! OPTIONS=--explain run_on a rping -c -a 127.0.0.1 -p 9 2>"$WORK/client" && shows client '^urnic: agent: rejected .* port 9: no program listens'
+    ! OPTIONS=--explain run_on a rping -c -a 127.0.0.1 -p 9 2>"$WORK/client" &&
+        grep -m 1 reject "$WORK/client" | grep '^urnic: agent: rejected .* port 9: no program listens'
 }
 
 doctor() { ASAN_OPTIONS=detect_leaks=0 "$URNIC" doctor "$@" >"$WORK/client"; }
