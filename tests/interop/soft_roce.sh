@@ -41,8 +41,9 @@ far_listener() {
     PATIENCE=$LIMIT until_true test -e "$SHARE/$flag"
 }
 
+# kill_far [JOB]: by default, the last one.
 kill_far() {
-    local victim=$job
+    local victim=${1-$job}
     far sh -c "kill -9 \$(cat $victim.pid)"
     job=$victim far_ends || true
 }
@@ -128,12 +129,16 @@ rejected_both_ways() {
         far rping -c -a "$OURS" -p 9 && ! far_ends && shows far 'REJECTED, error 8'
 }
 
+# The server is stopped first. Soft-RoCE may NAK a SEND that reaches a dying process,
+# and rping then ends on that completion, before the DREQ comes.
 their_death_shows() {
     far rping -s -a "$ADDRESS"
     start_endless_rping
-    local caller=$!
+    local caller=$! server_job=$job
     until_true shows client rdma-ping-3
-    kill_far
+    far sh -c "kill -STOP \$(cat $server_job.pid) && sleep 0.5"
+    far_ends
+    kill_far "$server_job"
     wait "$caller"
     shows client 'DISCONNECT EVENT'
 }
