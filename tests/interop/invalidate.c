@@ -22,7 +22,11 @@ static struct ibv_wc run(struct rdma_cm_id *id, struct ibv_send_wr wr)
 	struct ibv_send_wr *bad;
 	struct ibv_wc wc;
 
-	must(!ibv_post_send(id->qp, &wr, &bad) && rdma_get_send_comp(id, &wc) == 1 && !wc.status);
+	must(!ibv_post_send(id->qp, &wr, &bad) && rdma_get_send_comp(id, &wc) == 1);
+	if (wc.status) {
+		fprintf(stderr, "opcode %d: %s\n", wr.opcode, ibv_wc_status_str(wc.status));
+		exit(1);
+	}
 	return wc;
 }
 
@@ -44,6 +48,8 @@ static void serve(struct rdma_cm_id *id, struct ibv_mr *mr)
 	/* Soft-RoCE gives the key, but under the kernel's flag and not IBV_WC_WITH_INV. */
 	must(rdma_get_recv_comp(id, &wc) == 1 && !wc.status);
 	must(wc.invalidated_rkey == shared.window_key && shared.text == 0x1122334455667788);
+	/* Lets the client go on. It may now break the QP, so this one's status is not read. */
+	must(!rdma_post_sendv(id, NULL, NULL, 0, 0));
 	must(!rdma_get_cm_event(id->channel, &event) && !shared.word);
 	puts("invalidated");
 }
@@ -68,6 +74,7 @@ static void call(struct rdma_cm_id *id, struct ibv_mr *mr, bool masked)
 	struct ibv_wc wc;
 
 	must(!rdma_connect(id, NULL) && rdma_get_recv_comp(id, &wc) == 1 && !wc.status);
+	must(!rdma_post_recvv(id, NULL, NULL, 0));
 	shared.text = 0x1122334455667788;
 	run(id, (struct ibv_send_wr){ .sg_list = &sge,
 				      .num_sge = 1,
@@ -75,6 +82,8 @@ static void call(struct rdma_cm_id *id, struct ibv_mr *mr, bool masked)
 				      .wr.rdma = { shared.address + 8, shared.window_key } });
 	run(id, (struct ibv_send_wr){ .opcode = IBV_WR_SEND_WITH_INV,
 				      .invalidate_rkey = shared.window_key });
+	/* An error before the server has seen its SEND complete could flush that SEND. */
+	must(rdma_get_recv_comp(id, &wc) == 1 && !wc.status);
 	if (masked)
 		try_masked(id, mr);
 	puts("sent");
