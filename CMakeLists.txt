@@ -57,13 +57,13 @@ target_link_libraries(core PUBLIC ${ISAL} Threads::Threads ${CMAKE_DL_LIBS})
 sources_of(library_sources verbs shim)
 add_library(library SHARED ${library_sources})
 set_target_properties(library PROPERTIES OUTPUT_NAME urnic LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/liburnic.map)
-# libibverbs stays a dependency although nothing in it is called: dlvsym() finds the rest there.
-target_link_libraries(library PRIVATE core -Wl,--push-state,--no-as-needed ${IBVERBS} -Wl,--pop-state)
+# It depends on libc alone, since a preload's dependencies take the place of the program's own.
+target_link_libraries(library PRIVATE core)
 target_link_options(library PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/liburnic.map
-                    -Wl,-z,nodelete -Wl,-z,now -Wl,-Bsymbolic-functions)
-# The dlopen hook must end in a jump, whatever the build type.
-set_source_files_properties(src/shim/loader.c PROPERTIES COMPILE_OPTIONS
-                            "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-lto")
+                    -Wl,-z,nodelete -Wl,-z,now -Wl,-Bsymbolic-functions -Wl,--as-needed -Wl,--hash-style=gnu)
+# Whatever the build type, the dlsym hooks must end in a jump, and work before a sanitizer is ready.
+set_source_files_properties(src/shim/loader.c src/shim/symbols.c PROPERTIES COMPILE_OPTIONS
+                            "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-lto")
 
 # ThreadSanitizer calls the sigaction hook before it is ready for instrumented code, and has
 # nothing to say about the copies, which stand for DMA: what orders them is a packet. Inlining

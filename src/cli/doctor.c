@@ -51,13 +51,18 @@ static void *check_libraries(void)
 		say(BROKEN, "there is no %s; bin/urnic and lib/liburnic.so belong under one prefix",
 		    path);
 	else if (!library)
-		say(BROKEN, "the library does not load (%s); install libibverbs1 and libisal2",
+		say(BROKEN, "the library does not load (%s); build it again on this system",
 		    dlerror());
 	else if (strpbrk(real, ": "))
 		say(BROKEN,
 		    "%s cannot be preloaded; move urnic to a path without spaces and colons", real);
 	else
-		say(FINE, "%s loads, with libibverbs and ISA-L", real);
+		say(FINE, "%s loads", real);
+	if (dlopen("libibverbs.so.1", RTLD_LAZY))
+		say(FINE, "libibverbs is installed");
+	else
+		say(ADVICE,
+		    "libibverbs is missing; install libibverbs1 for programs that do not bring their own");
 	if (dlopen("librdmacm.so.1", RTLD_LAZY))
 		say(FINE, "librdmacm is installed");
 	else

@@ -1,24 +1,132 @@
 /*
- * Leads dlopen("libibverbs.so") to this library. Any other call must be passed on by a jump: the
- * loader finds the caller's RUNPATH through the return address. The build makes sure of that.
+ * The hooks on dlsym() and dlvsym(). A program loads whichever libibverbs it would without us, but
+ * a lookup that would find a verb there finds ours.
+ *
+ * Any other lookup is passed on by a jump, because RTLD_NEXT and RTLD_DEFAULT find their caller by
+ * the return address. The build makes sure of that. Sanitizers come here before they are ready, so
+ * that way calls nothing that they intercept.
  */
-#include <string.h>
+#include <dlfcn.h>
 
-#include "shim/next.h"
+#include "shim/symbols.h"
 
-static __attribute__((noinline)) const char *redirect(const char *file)
+#define HOOK EXPORT __attribute__((no_profile_instrument_function))
+
+static const struct link_map *own_object(void)
 {
-	static const char stem[] = "libibverbs.so";
-	const char *slash = file ? strrchr(file, '/') : NULL;
-	Dl_info self;
+	static const struct link_map *self;
 
-	if (file && !strncmp(slash ? slash + 1 : file, stem, sizeof(stem) - 1) &&
-	    dladdr(stem, &self))
-		return self.dli_fname;
-	return file;
+	if (!load_relaxed(&self))
+		store_relaxed(&self, object_at((const void *)&self));
+	return load_relaxed(&self);
 }
 
-EXPORT __attribute__((no_profile_instrument_function)) void *dlopen(const char *file, int mode)
+/* The definition that a hook hides. libc comes before us only if we were not preloaded. */
+static NOINLINE void *hidden_function(const char *name, void **cache)
 {
-	return NEXT(dlopen)(redirect(file), mode);
+	void *found = load_relaxed(cache);
+
+	if (found)
+		return found;
+	for (const struct link_map *at = own_object()->l_next; at && !found; at = at->l_next)
+		found = object_function(at, name, NULL);
+	for (const struct link_map *at = own_object()->l_prev; at && !found; at = at->l_prev)
+		found = object_function(at, name, NULL);
+	store_relaxed(cache, found);
+	return found;
+}
+
+static void *next_dlsym, *next_dlvsym;
+#define HIDDEN(name) ((__typeof__(name) *)hidden_function(#name, &next_##name))
+
+static void *look_up(void *handle, const char *name, const char *version)
+{
+	return version ? HIDDEN(dlvsym)(handle, name, version) : HIDDEN(dlsym)(handle, name);
+}
+
+/* By the stem of its name, since Python's wheels carry copies with a hash in theirs. */
+static bool is_in_libibverbs(const void *address)
+{
+	const struct link_map *object = address ? object_at(address) : NULL;
+
+	return object && object_names(object, DT_SONAME, "libibverbs");
+}
+
+static bool comes_before_us(const struct link_map *object)
+{
+	for (const struct link_map *at = own_object()->l_prev; at; at = at->l_prev)
+		if (at == object)
+			return true;
+	return false;
+}
+
+/* Whether the lookup of a verb that we define would end in libibverbs. */
+static bool misses_us(void *handle, const char *name, const char *version, const void *caller)
+{
+	/* From before us, RTLD_NEXT leads here by itself, through any tracer on the way. */
+	if (handle == RTLD_NEXT)
+		return !comes_before_us(object_at(caller));
+
+	/* If this libibverbs is too old for the verb, another shows whether the handle has one. */
+	return is_in_libibverbs(look_up(handle, name, version)
+					?: look_up(handle, "ibv_get_device_list", NULL));
+}
+
+/*
+ * Code that links or opens liburnic.so in place of libibverbs also finds what we do not define,
+ * such as ibv_wc_status_str(). Only then do we load a libibverbs, unless there is one already.
+ */
+static void *borrow(void *handle, const char *name, const char *version, const void *caller)
+{
+	const struct link_map *object = handle;
+
+	if (handle == RTLD_DEFAULT || handle == RTLD_NEXT) {
+		object = object_at(caller);
+		handle = RTLD_DEFAULT;
+	}
+	if (!object ||
+	    (object != own_object() && !object_names(object, DT_NEEDED, "liburnic.so")) ||
+	    look_up(handle, name, version))
+		return NULL;
+
+	void *library = dlopen("libibverbs.so.1", RTLD_LAZY);
+
+	return library ? look_up(library, name, version) : NULL;
+}
+
+/* The answer to a lookup, or NULL if the loader's own is right. */
+static NOINLINE void *answer(void *handle, const char *name, const char *version,
+			     const void *caller)
+{
+	if (!begins_with(name + (*name == '_'), "ibv_") && !begins_with(name, "urnicdv_") &&
+	    !begins_with(name, "mbps_to_ibv_") && !begins_with(name, "mult_to_ibv_"))
+		return NULL;
+
+	void *found = object_function(own_object(), name, version);
+
+	if (!found)
+		found = borrow(handle, name, version, caller);
+	else if (!misses_us(handle, name, version, caller))
+		found = NULL;
+	/* A lookup that succeeds leaves no error behind. */
+	dlerror();
+	return found;
+}
+
+HOOK void *dlsym(void *handle, const char *name)
+{
+	void *found = answer(handle, name, NULL, __builtin_return_address(0));
+
+	if (found)
+		return found;
+	return HIDDEN(dlsym)(handle, name);
+}
+
+HOOK void *dlvsym(void *handle, const char *name, const char *version)
+{
+	void *found = answer(handle, name, version, __builtin_return_address(0));
+
+	if (found)
+		return found;
+	return HIDDEN(dlvsym)(handle, name, version);
 }

@@ -11,6 +11,7 @@ PATH=$NEW_RDMA_CORE/bin:$PATH
 describes() { run_on a ibv_devinfo -v >"$WORK/client" && shows client 'GID\[  0\].*RoCE v2'; }
 
 check 'its exports' "$TESTS/cli/exports.sh" "$BUILD/lib/liburnic.so" "$NEW_RDMA_CORE/lib/libibverbs.so.1"
+check 'its programs load its own libibverbs' prints "libibverbs.so.1 => $NEW_RDMA_CORE/" run_on a ldd "$NEW_RDMA_CORE/bin/rping"
 for where in local ipv4; do
     use "$where"
     check "$where: ibv_devinfo" describes

@@ -1,0 +1,111 @@
+#include "shim/symbols.h"
+
+#include <dlfcn.h>
+
+/* Marks a version that is not the symbol's default. */
+#define VERSION_HIDDEN 0x8000
+
+/* The start of a DT_GNU_HASH table. A Bloom filter, the buckets and the chains follow. */
+struct hash_header {
+	uint32_t buckets;
+	uint32_t first_symbol; /* those before it are not in the table */
+	uint32_t filter_words;
+	uint32_t filter_shift;
+};
+
+struct link_map *object_at(const void *address)
+{
+	struct link_map *object = NULL;
+	Dl_info info;
+
+	return dladdr1(address, &info, (void **)&object, RTLD_DL_LINKMAP) ? object : NULL;
+}
+
+static void *address_in(const struct link_map *object, ElfW(Addr) offset)
+{
+	return (void *)(object->l_addr + offset);
+}
+
+static const void *table_of(const struct link_map *object, int tag)
+{
+	for (const ElfW(Dyn) *entry = object->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
+		ElfW(Addr) place = entry->d_un.d_ptr;
+
+		/* The loader has relocated some entries, and not others. */
+		if (entry->d_tag == tag)
+			return address_in(object,
+					  place < object->l_addr ? place : place - object->l_addr);
+	}
+	return NULL;
+}
+
+static bool same_text(const char *a, const char *b)
+{
+	return begins_with(a, b) && begins_with(b, a);
+}
+
+static bool has_version(const struct link_map *object, uint32_t symbol, const char *version)
+{
+	const ElfW(Half) *versions = table_of(object, DT_VERSYM);
+	const char *strings = table_of(object, DT_STRTAB), *at = table_of(object, DT_VERDEF);
+
+	if (!versions || !at || versions[symbol] == VER_NDX_GLOBAL)
+		return true;
+	if (!version)
+		return !(versions[symbol] & VERSION_HIDDEN);
+	for (;;) {
+		const ElfW(Verdef) *definition = (const void *)at;
+		const ElfW(Verdaux) *label = (const void *)(at + definition->vd_aux);
+
+		if (definition->vd_ndx == (versions[symbol] & ~VERSION_HIDDEN))
+			return same_text(strings + label->vda_name, version);
+		if (!definition->vd_next)
+			return false;
+		at += definition->vd_next;
+	}
+}
+
+static uint32_t hash_of(const char *name)
+{
+	uint32_t hash = 5381;
+
+	for (; *name; name++)
+		hash = hash * 33 + (uint8_t)*name;
+	return hash;
+}
+
+void *object_function(const struct link_map *object, const char *name, const char *version)
+{
+	const struct hash_header *header = table_of(object, DT_GNU_HASH);
+	const ElfW(Sym) *symbols = table_of(object, DT_SYMTAB);
+	const char *strings = table_of(object, DT_STRTAB);
+
+	if (!header || !header->buckets || !symbols || !strings)
+		return NULL;
+
+	const ElfW(Addr) *filter = (const void *)(header + 1);
+	const uint32_t *buckets = (const void *)(filter + header->filter_words);
+	const uint32_t *chains = buckets + header->buckets;
+
+	for (uint32_t i = buckets[hash_of(name) % header->buckets]; i; i++) {
+		const ElfW(Sym) *symbol = &symbols[i];
+
+		if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
+		    same_text(strings + symbol->st_name, name) && has_version(object, i, version))
+			return address_in(object, symbol->st_value);
+		/* The lowest bit ends a chain. */
+		if (chains[i - header->first_symbol] & 1)
+			break;
+	}
+	return NULL;
+}
+
+bool object_names(const struct link_map *object, int tag, const char *stem)
+{
+	const char *strings = table_of(object, DT_STRTAB);
+
+	for (const ElfW(Dyn) *entry = object->l_ld; strings && entry->d_tag != DT_NULL; entry++)
+		if (entry->d_tag == tag && begins_with(strings + entry->d_un.d_val, stem))
+			return true;
+	return false;
+}
