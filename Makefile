@@ -3,6 +3,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
+STACKS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/urnic/stacks
 SOAK_SEEDS ?= 100000
 SOAK_SECONDS ?= 600
 SOAK_KILLS ?= 500
@@ -12,8 +13,8 @@ compile = cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS) >/dev/null && cmake --build
 # Many tests only wait, so more of them run than there are cores.
 ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS) -j 3
 
-.PHONY: all demo test test-interop test-asan test-tsan fuzz soak coverage bench lint format \
-	install deb cross-arm64 clean
+.PHONY: all demo test test-interop test-stacks test-asan test-tsan fuzz soak coverage bench lint \
+	format install deb cross-arm64 clean
 .NOTPARALLEL:
 
 all:
@@ -27,12 +28,18 @@ demo:
 test:
 	@scripts/need build test
 	@$(call compile,-DURNIC_TESTS=ON)
-	@$(ctest) -LE interop
+	@$(ctest) -LE 'interop|stacks'
 
 test-interop:
 	@scripts/need build test interop
 	@$(call compile,-DURNIC_TESTS=ON)
 	@$(ctest) -L interop
+
+test-stacks:
+	@scripts/need build test stacks
+	@scripts/stacks '$(STACKS)'
+	@$(call compile,-DURNIC_TESTS=ON)
+	@export STACKS="$$(realpath '$(STACKS)')" && $(ctest) -L stacks
 
 test-asan:
 	@$(MAKE) test BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=address,undefined'
