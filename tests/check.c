@@ -1,6 +1,8 @@
 /* The main() of every test program. An argument such as 'send_*' picks tests by name. */
 #include "check.h"
 
+#include <fnmatch.h>
+
 static struct CMUnitTest tests[256];
 static size_t count;
 const char *current_test;
@@ -12,7 +14,15 @@ void register_test(const char *name, CMUnitTestFunction function)
 
 int main(int argc, char **argv)
 {
-	if (argc > 1)
-		cmocka_set_test_filter(argv[1]);
+	const char *pattern = argc > 1 ? argv[1] : "*";
+	size_t first = 0;
+
+	while (first < count && fnmatch(pattern, tests[first].name, 0))
+		first++;
+	if (first == count) {
+		print_error("no test is called %s\n", pattern);
+		return 1;
+	}
+	cmocka_set_test_filter(pattern);
 	return _cmocka_run_group_tests(argv[0], tests, count, NULL, NULL) != 0;
 }

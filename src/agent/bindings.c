@@ -4,7 +4,6 @@
 
 #include "base/sys.h"
 
-#define FIRST_UNPRIVILEGED 1024
 #define FIRST_EPHEMERAL 32768
 #define EPHEMERAL_COUNT 28232
 
@@ -25,8 +24,11 @@ static bool covers(const struct cm_address *bound, const struct in6_addr *addres
 	       (!gid_is_ipv4(own) && !bound->one_family);
 }
 
-/* As with TCP, SO_REUSEADDR lets bindings share a port until one of them listens. */
-static bool conflicts(const struct binding *binding, bool exclusive)
+/*
+ * As with TCP, SO_REUSEADDR lets bindings share a port until one of them listens. Returns 0, or
+ * Linux's errno, which depends on whether one of the two has a wildcard.
+ */
+static int find_conflict(const struct binding *binding, bool exclusive)
 {
 	const struct cm_address *address = &binding->address;
 	uint64_t key = key_of(address->space, address->endpoint.port);
@@ -37,12 +39,15 @@ static bool conflicts(const struct binding *binding, bool exclusive)
 			continue;
 		if (covers(address, &other->address.endpoint.address) ||
 		    covers(&other->address, &address->endpoint.address))
-			return true;
+			return gid_is_wildcard(&address->endpoint.address) ||
+					       gid_is_wildcard(&other->address.endpoint.address)
+				       ? EADDRNOTAVAIL
+				       : EADDRINUSE;
 	}
-	return false;
+	return 0;
 }
 
-static bool choose_port(struct binding *binding)
+static int choose_port(struct binding *binding)
 {
 	static uint32_t next;
 
@@ -50,10 +55,10 @@ static bool choose_port(struct binding *binding)
 	for (int tried = 0; tried < EPHEMERAL_COUNT; tried++) {
 		binding->address.endpoint.port =
 			(uint16_t)(FIRST_EPHEMERAL + next++ % EPHEMERAL_COUNT);
-		if (!conflicts(binding, true))
-			return true;
+		if (!find_conflict(binding, true))
+			return 0;
 	}
-	return false;
+	return EADDRNOTAVAIL;
 }
 
 int binding_take(struct binding *binding, const struct cm_address *address)
@@ -61,10 +66,10 @@ int binding_take(struct binding *binding, const struct cm_address *address)
 	uint16_t port = address->endpoint.port;
 
 	binding->address = *address;
-	if (port && port < FIRST_UNPRIVILEGED && geteuid())
-		return EACCES;
-	if (port ? conflicts(binding, false) : !choose_port(binding))
-		return port ? EADDRINUSE : EADDRNOTAVAIL;
+	int err = port ? find_conflict(binding, false) : choose_port(binding);
+
+	if (err)
+		return err;
 	table_add(&bindings, &binding->by_port,
 		  key_of(address->space, binding->address.endpoint.port));
 	return 0;
@@ -72,10 +77,10 @@ int binding_take(struct binding *binding, const struct cm_address *address)
 
 int binding_listen(struct binding *binding)
 {
-	if (conflicts(binding, true))
-		return EADDRINUSE;
-	binding->listening = true;
-	return 0;
+	int err = find_conflict(binding, true);
+
+	binding->listening |= !err;
+	return err;
 }
 
 void binding_release(struct binding *binding)

@@ -37,6 +37,7 @@ void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet
 	static struct link_sink frame_sink = { .packet = take_framed };
 	sink.packet = take;
 	udp_init(&udp, &sink, device_counters(0), 0);
+	udp.relay_key = board->relay_key;
 	ethernet_init(&ethernet, &frame_sink, device_counters(0), ANY_VLAN);
 	ethernet.is_own_address = is_own_address;
 }
@@ -146,6 +147,17 @@ void port_put(struct port *port)
 		close_port(port);
 }
 
+/* A packet socket cannot undo a merge, since the ICRC covers each packet's IP id. */
+static void allow_merging(const struct port *port)
+{
+	bool merge = true;
+
+	for (uint32_t i = 1; i < port->count; i++)
+		merge &= !(port->slots[i] && port->deaf[i]);
+	for (uint32_t i = 0; i < port->count; i++)
+		udp_socket_merge(port->fds[i], merge);
+}
+
 int port_lend(struct port *port, uint16_t slot, bool deaf)
 {
 	uint32_t i = 1;
@@ -166,9 +178,12 @@ int port_lend(struct port *port, uint16_t slot, bool deaf)
 			   "dropped a packet that came for a process that has ended");
 
 	port->slots[i] = slot;
+	port->deaf[i] = deaf;
 	if (!udp_socket_deafen(port->fds[i], deaf) &&
-	    !udp_socket_steer(port->fds[0], port->slots, port->count))
+	    !udp_socket_steer(port->fds[0], port->slots, port->count)) {
+		allow_merging(port);
 		return port->fds[i];
+	}
 	port->slots[i] = 0;
 	return -1;
 }
@@ -178,5 +193,6 @@ void port_take_back(struct port *port, uint16_t slot)
 	for (uint32_t i = 1; i < port->count; i++)
 		if (port->slots[i] == slot)
 			port->slots[i] = 0;
+	allow_merging(port);
 	udp_socket_steer(port->fds[0], port->slots, port->count);
 }

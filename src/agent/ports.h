@@ -20,6 +20,7 @@ struct port {
 	uint32_t count;
 	int fds[MAX_NETWORK_LANES + 1];
 	uint16_t slots[MAX_NETWORK_LANES + 1]; /* 0 for a socket that is not lent */
+	bool deaf[MAX_NETWORK_LANES + 1];      /* its lane takes whole frames instead */
 };
 
 /* `take` gets each packet that is for no lane. */

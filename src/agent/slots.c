@@ -33,7 +33,10 @@ int slots_init(void)
 		list_init(&slots[slot].pairs);
 	/* Peers may still be sending to the numbers of an agent that has just ended. */
 	last_opened = (uint32_t)sys_random();
-	return board ? fd : -1;
+	if (!board)
+		return -1;
+	board->relay_key = sys_random();
+	return fd;
 }
 
 struct client *slot_owner(uint32_t slot)

@@ -146,6 +146,8 @@ static bool offer_response(struct umad *umad, const struct route *from, const ui
 static bool offer(uint32_t device, const struct route *from, const uint8_t *mad)
 {
 	count_datagram(device, COUNT_RCV_PACKETS, COUNT_RCV_BYTES);
+	if (management_comes_first(mad))
+		return false;
 	list_for_each(umad, &umads, struct umad, node)
 		if (umad->device == device && client_may_use(umad->client, from) &&
 		    (mad_is_response(mad) ? offer_response(umad, from, mad)

@@ -32,6 +32,11 @@ static inline struct in6_addr gid_from_bytes(const void *bytes)
 	return gid;
 }
 
+static inline struct in6_addr gid_loopback(bool ipv4)
+{
+	return ipv4 ? gid_from_ipv4((uint8_t[]){ 127, 0, 0, 1 }) : in6addr_loopback;
+}
+
 static inline bool gid_is_loopback(const struct in6_addr *gid)
 {
 	return gid_is_ipv4(gid) ? gid->s6_addr[12] == 127 : IN6_IS_ADDR_LOOPBACK(gid);

@@ -1,5 +1,6 @@
 /* The way to a peer. */
 #pragma once
+#include "base/base.h"
 #include "base/gid.h"
 
 enum link_kind {
@@ -66,6 +67,28 @@ static inline uint16_t route_vlan_tag(const struct route *route)
 	return (uint16_t)((by_sl ? route->sl & 7 : route->traffic_class >> 5)
 				  << VLAN_PRIORITY_SHIFT |
 			  route->vlan);
+}
+
+/*
+ * Stands for a connection's GIDs and RoCE version on shared memory, where a packet has no room for
+ * them. Both ends must have the same sum. 0 matches any: InfiniBand goes by LIDs, and a loopback
+ * address that the GID table lacks means "this host, from whichever GID".
+ */
+static inline uint16_t route_path_sum(const struct route *route)
+{
+	uint64_t words[4], sum = route->flags & ROUTE_V1;
+
+	if (route->flags & ROUTE_INFINIBAND ||
+	    gid_is_loopback(&route->dgid) != gid_is_loopback(&route->sgid))
+		return 0;
+	memcpy(words, &route->sgid, sizeof(route->sgid));
+	memcpy(words + 2, &route->dgid, sizeof(route->dgid));
+	for (int i = 0; i < 4; i += 2) {
+		uint64_t seed = next_random(&words[i]) ^ words[i + 1];
+
+		sum += next_random(&seed);
+	}
+	return (uint16_t)(sum % UINT16_MAX + 1);
 }
 
 /* The way back to whoever sent a packet. */

@@ -2,9 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/eventfd.h>
-#include <sys/stat.h>
-#include <sys/uio.h>
 
 #include "base/sys.h"
 #include "client/session.h"
@@ -26,19 +23,6 @@ static void init_waiting(struct event_queue *queue)
 	queue->readable = false;
 }
 
-/* Every eventfd lies on one device, and no file or socket does. */
-static dev_t device_of(int fd)
-{
-	struct stat status;
-
-	return syscall(SYS_fstat, fd, &status) ? 0 : status.st_dev;
-}
-
-bool event_queue_has_fd(const struct event_queue *queue)
-{
-	return device_of(queue->fd) == queue->fd_device;
-}
-
 static void before_fork(void)
 {
 	pthread_mutex_lock(&all_mutex);
@@ -53,11 +37,7 @@ static void in_parent(void)
 static void in_child(void)
 {
 	list_for_each(queue, &all_queues, struct event_queue, all_node) {
-		int fresh = eventfd(0, EFD_CLOEXEC | (fcntl(queue->fd, F_GETFL) & O_NONBLOCK));
-
-		if (event_queue_has_fd(queue))
-			dup3(fresh, queue->fd, O_CLOEXEC);
-		fd_close(fresh);
+		bell_renew(&queue->bell);
 		init_waiting(queue);
 		list_for_each_safe(event, &queue->events, struct event, node)
 			event_init(event, event->type, event->object);
@@ -70,10 +50,10 @@ int event_queue_init(struct event_queue *queue)
 {
 	static const struct fork_hooks hooks = { before_fork, in_parent, in_child };
 
-	queue->fd = eventfd(0, EFD_CLOEXEC);
-	if (queue->fd < 0)
-		return errno;
-	queue->fd_device = device_of(queue->fd);
+	int err = bell_open(&queue->bell);
+
+	if (err)
+		return err;
 	init_waiting(queue);
 	list_init(&queue->events);
 
@@ -92,9 +72,7 @@ bool event_queue_destroy(struct event_queue *queue)
 	list_remove(&queue->all_node);
 	pthread_mutex_unlock(&all_mutex);
 	pthread_mutex_lock(&queue->mutex);
-	if (event_queue_has_fd(queue))
-		fd_close(queue->fd);
-	queue->fd = -1;
+	bell_close(&queue->bell);
 	bool unused = !queue->sleepers;
 	pthread_mutex_unlock(&queue->mutex);
 	return unused;
@@ -103,14 +81,12 @@ bool event_queue_destroy(struct event_queue *queue)
 static void make_readable(struct event_queue *queue)
 {
 	queue->readable = true;
-	sys_signal(queue->fd);
+	bell_ring(&queue->bell);
 }
 
 /* Makes the descriptor tell the truth. */
 static void update_readable(struct event_queue *queue)
 {
-	uint64_t count;
-	struct iovec buffer = { &count, sizeof(count) };
 
 	if (list_empty(&queue->events) != queue->readable)
 		return;
@@ -119,10 +95,7 @@ static void update_readable(struct event_queue *queue)
 		return;
 	}
 	queue->readable = false;
-	/* The program may have read the descriptor itself, and it may be a blocking one. */
-	if (syscall(SYS_preadv2, queue->fd, &buffer, 1, -1L, -1L, RWF_NOWAIT) < 0 &&
-	    errno != EAGAIN)
-		sys_read(queue->fd, &count, sizeof(count));
+	bell_silence(&queue->bell);
 }
 
 static void announce(struct event_queue *queue)
@@ -202,7 +175,7 @@ static int sleep_on(struct event_queue *queue)
 
 int event_wait(struct event_queue *queue)
 {
-	int flags = fcntl(queue->fd, F_GETFL);
+	int flags = fcntl(queue->bell.fd, F_GETFL);
 
 	if (flags & O_NONBLOCK)
 		return flags < 0 ? EBADF : EAGAIN;

@@ -9,6 +9,7 @@
 #include <sys/types.h>
 
 #include "base/list.h"
+#include "client/bell.h"
 
 /* Lives in the object that it is about, so raising it allocates nothing. Under the queue's mutex.
  */
@@ -22,8 +23,7 @@ struct event {
 
 struct event_queue {
 	struct list all_node;
-	int fd;
-	dev_t fd_device;
+	struct bell bell;
 	pthread_mutex_t mutex; /* a leaf */
 	pthread_cond_t acknowledged;
 	sem_t arrival;
@@ -38,9 +38,6 @@ int event_queue_init(struct event_queue *queue);
 /* Returns false if a thread still waits, and so the memory must stay: programs cancel such threads
  * later. */
 bool event_queue_destroy(struct event_queue *queue);
-
-/* False once the program has closed the descriptor behind our back, and the number is a file's. */
-bool event_queue_has_fd(const struct event_queue *queue);
 
 static inline void event_init(struct event *event, int type, void *object)
 {

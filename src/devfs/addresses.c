@@ -1,8 +1,14 @@
 #include "devfs/addresses.h"
 
+#include <linux/capability.h>
+
 #include "base/sys.h"
+#include "devfs/resolver.h"
 #include "host/interfaces.h"
 #include "host/routes.h"
+#include "host/rtnetlink.h"
+
+#define FIRST_UNPRIVILEGED_PORT 1024
 
 static int read_endpoint(const union socket_address *address, struct ip_endpoint *endpoint,
 			 uint32_t *scope)
@@ -52,6 +58,16 @@ static int route_from(struct cm_id *id, struct view *view, int index, enum ibv_g
 	return route_resolve(view, (unsigned int)id->gid_index, &id->route);
 }
 
+static bool may_take_port(uint16_t port)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	return !port || port >= FIRST_UNPRIVILEGED_PORT || !geteuid() ||
+	       (!syscall(SYS_capget, &header, sets) &&
+		sets[0].effective >> CAP_NET_BIND_SERVICE & 1);
+}
+
 static int take_port(struct cm_id *id, const struct ip_endpoint *endpoint)
 {
 	struct message message = { .cm.address = id->source };
@@ -63,7 +79,7 @@ static int take_port(struct cm_id *id, const struct ip_endpoint *endpoint)
 							      v6_only, sizeof(v6_only)) > 0 &&
 						v6_only[0] == '1';
 
-	int err = id_call(id, CM_COMMAND_BIND, &message);
+	int err = may_take_port(endpoint->port) ? id_call(id, CM_COMMAND_BIND, &message) : EACCES;
 	if (err)
 		return refuse(err, "rdma_cm: bind to %s port %u refused: %s",
 			      gid_text(&endpoint->address), endpoint->port, strerrordesc_np(err));
@@ -107,20 +123,16 @@ int id_bind(struct cm_id *id, const union socket_address *address)
 	return err;
 }
 
-/* On this host only the QP number counts, so the route may use GIDs other than the addresses. */
-static int route_locally(struct cm_id *id, struct view *view, const struct in6_addr *peer,
-			 enum ibv_gid_type type)
+/* The route may use GIDs other than the addresses, since those need not be in the table. */
+static int route_locally(struct cm_id *id, struct view *view, int index,
+			 const struct in6_addr *peer, enum ibv_gid_type type)
 {
-	int index = local_gid_index(view, &id->source.endpoint.address);
-
 	if (index < 0)
 		return ENODEV;
 
 	const struct in6_addr *own = &view->gids[index].gid;
 
-	id->route.dgid = view_find_gid(view, peer) >= 0 && gid_is_ipv4(peer) == gid_is_ipv4(own)
-				 ? *peer
-				 : *own;
+	id->route.dgid = gid_is_ipv4(peer) == gid_is_ipv4(own) ? *peer : *own;
 	/* With no IP over InfiniBand, every address of the host names the first device. */
 	if (view->infiniband) {
 		id->route.dlid = device_lid(0);
@@ -135,7 +147,9 @@ static int route_outward(struct cm_id *id, struct view *view)
 	const struct in6_addr *peer = &id->destination.address;
 	int bound = view_find_gid(view, source);
 	struct host_route way = { 0 };
-	int err = route_lookup(peer, id->scope, &way);
+	/* A host with several rails has a routing table for each source address. */
+	int err = bound < 0 ? kernel_route(peer, NULL, id->scope, &way)
+			    : kernel_route(peer, source, view->gids[bound].ifindex, &way);
 
 	if (gid_is_multicast(peer) && gid_is_wildcard(source) &&
 	    view_find_gid(view, &way.source) < 0 && view_find_family(view, peer) >= 0)
@@ -163,19 +177,21 @@ static int find_route(struct cm_id *id)
 	if (gid_is_wildcard(peer) && !gid_is_wildcard(source))
 		*peer = *source;
 	if (gid_is_wildcard(peer))
-		*peer = gid_is_ipv4(peer) ? gid_from_ipv4((uint8_t[]){ 127, 0, 0, 1 })
-					  : in6addr_loopback;
-	if (gid_is_multicast(peer) && view.infiniband)
-		return route_locally(id, &view, peer, own_type());
-	if (gid_is_multicast(peer) || !route_is_local(&view, peer, id->scope))
+		*peer = gid_loopback(gid_is_ipv4(peer));
+	if (gid_is_multicast(peer) ? !view.infiniband : !route_is_local(&view, peer, id->scope))
 		return route_outward(id, &view);
-	if (gid_is_wildcard(source))
+	if (gid_is_wildcard(source) && !gid_is_multicast(peer))
 		*source = *peer;
-	return route_locally(id, &view, peer, own_type());
+
+	int index = local_gid_index(&view, source);
+	bool in_table = view_find_gid(&view, peer) >= 0;
+
+	return route_locally(id, &view, index, in_table || index < 0 ? peer : &view.gids[index].gid,
+			     own_type());
 }
 
 int id_resolve(struct cm_id *id, const union socket_address *source,
-	       const union socket_address *destination)
+	       const union socket_address *destination, uint32_t timeout_ms)
 {
 	struct ip_endpoint peer;
 	uint32_t scope = 0;
@@ -201,12 +217,29 @@ int id_resolve(struct cm_id *id, const union socket_address *source,
 	id->destination = peer;
 	id->scope = scope ?: id->scope;
 	err = find_route(id);
-	if (err)
-		*id = before;
-	else
-		id->state = ID_ADDRESS_RESOLVED;
-	id->route.hop_limit = DEFAULT_HOP_LIMIT;
-	return id_raise(id, err ? UCM_ADDR_ERROR : UCM_ADDR_RESOLVED, -err) ? 0 : ENOMEM;
+	if (!err)
+		return resolver_finish(id, &before.source, timeout_ms * MILLISECOND);
+	*id = before;
+	return resolver_fail(id, &before.source, err);
+}
+
+/*
+ * Both ends must name the same GIDs. Where our table lacks the one that the peer chose for us, a
+ * loopback address takes the place of the peer's, which turns that check off: see route_path_sum().
+ */
+static int route_back_locally(struct cm_id *id, struct view *view, const struct route *from)
+{
+	enum ibv_gid_type type = route_gid_type(from);
+	int index = view_find_gid_of(view, &from->dgid, type);
+
+	if (index >= 0)
+		return route_locally(id, view, index, &from->sgid, type);
+	index = local_gid_index(view, &id->source.endpoint.address);
+
+	struct in6_addr any_of_ours =
+		gid_loopback(index < 0 || gid_is_ipv4(&view->gids[index].gid));
+
+	return route_locally(id, view, index, &any_of_ours, type);
 }
 
 bool id_route_back(struct cm_id *id, const struct route *from, const struct route *path)
@@ -224,7 +257,7 @@ bool id_route_back(struct cm_id *id, const struct route *from, const struct rout
 				    .hop_limit = DEFAULT_HOP_LIMIT,
 				    .sl = path->sl };
 	if (from->link == LINK_LOCAL)
-		return !route_locally(id, &view, &from->sgid, route_gid_type(from));
+		return !route_back_locally(id, &view, from);
 
 	int index = view_find_gid(&view, &from->dgid);
 

@@ -9,7 +9,7 @@ int id_bind(struct cm_id *id, const union socket_address *address);
 
 /* `source` may have no family. The outcome is an event. */
 int id_resolve(struct cm_id *id, const union socket_address *source,
-	       const union socket_address *destination);
+	       const union socket_address *destination, uint32_t timeout_ms);
 
 /* Sets a new id's route from that by which its request came. Returns false if no GID fits. */
 bool id_route_back(struct cm_id *id, const struct route *from, const struct route *path);

@@ -114,8 +114,17 @@ int command_accept(struct command *command)
 	if (!param->valid && !id->uid)
 		return refuse(EINVAL, "rdma_cm: accept refused: a request needs parameters");
 
-	int err = check_connecting(id) ?: make_offer(id, id_is_datagram(id) ? CM_SIDR_REP : CM_REP, param, &call.cm.message) ?: id_call(id, CM_COMMAND_ACCEPT, &call);
+	int err = check_connecting(id);
 
+	if (err)
+		return err;
+	err = make_offer(id, id_is_datagram(id) ? CM_SIDR_REP : CM_REP, param, &call.cm.message);
+	/* As in Linux, the peer is not left waiting for an answer that cannot be sent. */
+	if (err)
+		id_call(id, CM_COMMAND_REJECT,
+			&(struct message){ .cm.message.reason = CM_REJ_CONSUMER });
+	else
+		err = id_call(id, CM_COMMAND_ACCEPT, &call);
 	if (!err && param->valid && !id->uid) {
 		id->uid = command->accept.uid;
 		id->agreed.responder_resources = MIN(param->responder_resources, MAX_RD_ATOMIC);
@@ -140,6 +149,13 @@ int command_reject(struct command *command)
 
 int command_disconnect(struct command *command)
 {
+	const struct cm_id *id = command->id;
+
+	/* Linux takes this from any id that has met its connection manager, connected or not. */
+	if ((id->state == ID_CONNECTING && id_is_datagram(id)) ||
+	    (id->state == ID_LISTENING && id->gid_index >= 0))
+		return 0;
+
 	/* A connection that was lost with the agent is already over. */
 	int err = check_connecting(command->id)
 			  ?: id_call(command->id, CM_COMMAND_DISCONNECT, &(struct message){ 0 });

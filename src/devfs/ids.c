@@ -72,6 +72,7 @@ struct cm_id *id_create(struct cm_channel *channel, uint16_t space, uint64_t uid
 	list_append(&channel->ids, &id->channel_node);
 	list_init(&id->events);
 	list_init(&id->memberships);
+	list_init(&id->resolution.node);
 	return id;
 }
 
@@ -92,6 +93,7 @@ static void destroy_one(struct cm_id *id)
 	id_call(id, CM_COMMAND_DESTROY, &(struct message){ 0 });
 	table_remove(&id->by_handle);
 	list_remove(&id->channel_node);
+	list_remove(&id->resolution.node);
 	number_free(&ids, id->number);
 }
 
@@ -163,7 +165,11 @@ int id_call(const struct cm_id *id, enum cm_what what, struct message *message)
 			  ? session_call_in(ids_session, message, NULL)
 			  : ECONNRESET;
 
-	if (err && what >= CM_COMMAND_LISTEN && what <= CM_COMMAND_DISCONNECT)
+	/* When two ends connect to each other at once, one may reject what the other has withdrawn.
+	 */
+	bool crossed = what == CM_COMMAND_REJECT && err == EINVAL && !id->uid;
+
+	if (err && !crossed && what >= CM_COMMAND_LISTEN && what <= CM_COMMAND_DISCONNECT)
 		explain("rdma_cm: %s refused: %s",
 			(const char *[]){ "listen", "connect", "accept", "reject", "notify",
 					  "disconnect" }[what - CM_COMMAND_LISTEN],

@@ -52,6 +52,7 @@ struct cm_channel {
 enum id_state {
 	ID_IDLE,
 	ID_BOUND,
+	ID_RESOLVING, /* waits for the next hop's MAC address */
 	ID_ADDRESS_RESOLVED,
 	ID_ROUTE_RESOLVED,
 	ID_LISTENING,
@@ -65,6 +66,14 @@ struct agreement {
 	uint32_t own_psn, remote_psn; /* the first that each expects */
 	uint8_t responder_resources, initiator_depth;
 	uint8_t retry_count, rnr_retry_count;
+};
+
+/* An id's wait for its next hop. */
+struct resolution {
+	struct list node;	 /* on the resolver's list while it lasts */
+	struct cm_address bound; /* the id's source before the route chose one */
+	nanos began, deadline;
+	nanos next_provocation; /* when to make the kernel ask again */
 };
 
 struct cm_id {
@@ -87,6 +96,7 @@ struct cm_id {
 	bool one_family_set, ack_timeout_set;
 	uint32_t qkey;
 	struct agreement agreed;
+	struct resolution resolution;
 };
 
 struct membership {

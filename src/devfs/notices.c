@@ -4,6 +4,7 @@
 #include "client/session.h"
 #include "client/thread.h"
 #include "devfs/addresses.h"
+#include "devfs/resolver.h"
 
 #include <poll.h>
 
@@ -199,6 +200,7 @@ static void *notices_main(void *argument)
 static void in_child(void)
 {
 	ids_forget_agent(NULL);
+	resolver_forget();
 	notice_fd = -1;
 	ids_unlock();
 }

@@ -32,7 +32,7 @@ bool rdma_cm_owns(int fd)
 
 	/* closefrom() and dup2() pass our hook by, and the number may since have gone to a file. */
 	ids_lock();
-	bool owned = find_channel(fd) && event_queue_has_fd(&find_channel(fd)->events);
+	bool owned = find_channel(fd) && bell_has_fd(&find_channel(fd)->events.bell);
 	ids_unlock();
 	return owned;
 }
@@ -45,13 +45,13 @@ static int add_channel(struct cm_channel *channel)
 	int err = channels ? notices_start() ?: event_queue_init(&channel->events) : ENOMEM;
 	if (err)
 		return err;
-	if (channel->events.fd >= MAX_CHANNEL_FD) {
+	if (channel->events.bell.fd >= MAX_CHANNEL_FD) {
 		event_queue_destroy(&channel->events);
 		return EMFILE;
 	}
 	list_init(&channel->ids);
 	channel->users = 1;
-	store_relaxed(&channels[channel->events.fd], channel);
+	store_relaxed(&channels[channel->events.bell.fd], channel);
 	return 0;
 }
 
@@ -70,8 +70,8 @@ int rdma_cm_open(int flags)
 		free(channel);
 		return minus_one_with(err);
 	}
-	fcntl(channel->events.fd, F_SETFL, flags & O_NONBLOCK);
-	return channel->events.fd;
+	fcntl(channel->events.bell.fd, F_SETFL, flags & O_NONBLOCK);
+	return channel->events.bell.fd;
 }
 
 static void put_channel(void *argument)
@@ -242,7 +242,7 @@ static bool awaits_poller(const struct cm_channel *channel, const struct cm_id *
 {
 	return id && !list_empty(&id->events) && channel->poller &&
 	       !pthread_equal(channel->poller, pthread_self()) &&
-	       !(fcntl(channel->events.fd, F_GETFL) & O_NONBLOCK);
+	       !(fcntl(channel->events.bell.fd, F_GETFL) & O_NONBLOCK);
 }
 
 /* The id whose unread events the command may take off the channel, or NULL. */

@@ -11,8 +11,11 @@ int command_create(struct command *command)
 {
 	uint16_t space = command->create.ps;
 
+	/* librdmacm tries this space at every start, so --explain says nothing of it. */
+	if (space == RDMA_PS_IB)
+		return EOPNOTSUPP;
 	if (space != RDMA_PS_TCP && space != RDMA_PS_UDP)
-		return refuse(space == RDMA_PS_IB || space == RDMA_PS_IPOIB ? EOPNOTSUPP : EINVAL,
+		return refuse(space == RDMA_PS_IPOIB ? EOPNOTSUPP : EINVAL,
 			      "rdma_cm: port space %#x is not supported", space);
 
 	struct cm_id *id = id_create(command->channel, space, command->create.uid);
@@ -54,13 +57,14 @@ int command_bind(struct command *command)
 int command_resolve_ip(struct command *command)
 {
 	return id_resolve(command->id, as_address(&command->resolve_ip.src_addr),
-			  as_address(&command->resolve_ip.dst_addr));
+			  as_address(&command->resolve_ip.dst_addr),
+			  command->resolve_ip.timeout_ms);
 }
 
 int command_resolve(struct command *command)
 {
 	return id_resolve(command->id, as_address(&command->resolve.src_addr),
-			  as_address(&command->resolve.dst_addr));
+			  as_address(&command->resolve.dst_addr), command->resolve.timeout_ms);
 }
 
 int command_resolve_route(struct command *command)
@@ -96,10 +100,9 @@ static int set_option(struct cm_id *id, uint32_t name, uint32_t value)
 		id->one_family_set = true;
 		break;
 	default:
-		if (id_is_datagram(id) || value > MAX_ACK_TIMEOUT)
-			return refuse(EINVAL,
-				      "rdma_cm: an ACK timeout is 0 to 31, for a connected id");
-		id->ack_timeout = (uint8_t)value;
+		if (id_is_datagram(id))
+			return refuse(EINVAL, "rdma_cm: only a connected id has an ACK timeout");
+		id->ack_timeout = (uint8_t)MIN(value, MAX_ACK_TIMEOUT);
 		id->ack_timeout_set = true;
 		return 0;
 	}
@@ -179,6 +182,9 @@ static int join(struct command *command, uint64_t response, uint64_t uid,
 		param->ah_attr.dlid = settings_get()->infiniband ? MULTICAST_LID : 0;
 		param->ah_attr.grh.hop_limit = DEFAULT_HOP_LIMIT;
 		param->ah_attr.grh.traffic_class = id->tos;
+		/* RoCE v1 has no IPv4 header, so Linux makes such a group a global IPv6 one. */
+		if (gid_is_ipv4(&group) && settings_get()->cm_roce == 1)
+			group.s6_addr16[0] = htons(0xff0e);
 		memcpy(param->ah_attr.grh.dgid, &group, sizeof(group));
 	}
 	if (err && membership)

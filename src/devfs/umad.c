@@ -9,6 +9,7 @@
 #include "base/sys.h"
 #include "client/session.h"
 #include "host/interfaces.h"
+#include "host/neighbours.h"
 #include "host/routes.h"
 #include "wire/bytes.h"
 #include "wire/management.h"
@@ -148,7 +149,8 @@ static int find_route(const struct umad_file *file, const struct ib_user_mad_hdr
 				 .dlid = be16toh(header->lid) };
 	if (!view.infiniband && !header->grh_present)
 		return refuse(EINVAL, "umad: send refused: RoCE needs a GRH");
-	return route_resolve(&view, header->grh_present ? header->gid_index : 0, route);
+	return route_resolve(&view, header->grh_present ? header->gid_index : 0, route)
+		       ?: route_await_neighbour(route);
 }
 
 static int send_datagram(const struct umad_file *file, const char *buffer, size_t size)

@@ -44,8 +44,6 @@ static void fail_lane(struct lane *lane)
 {
 	lane_lock(lane);
 	lane_drain(lane);
-	if (lane->network_qps)
-		engine_hurry(&lane->engine);
 	lane_kick(lane);
 	lane_abandon(lane, false);
 	for (uint32_t i = 0; i < QPS_PER_LANE; i++)
@@ -115,8 +113,6 @@ static __attribute__((destructor)) void send_last_acks(void)
 		 * holder. */
 		for (int try = 0; try < EXIT_LOCK_TRIES; try++) {
 			if (lock_grab(&lane->lock)) {
-				if (lane->network_qps)
-					engine_hurry(&lane->engine);
 				if (lane->taps.pool)
 					lane_release_held(lane);
 				lane_kick(lane);

@@ -117,6 +117,7 @@ int lane_init(struct lane *lane, struct board *board, uint32_t slot, const struc
 	lane->local.peers.obtain = obtain_pair;
 	udp_init(&lane->udp, &engine->sink, engine->counters,
 		 sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
+	lane->udp.relay_key = board->relay_key;
 	ethernet_init(&lane->ethernet, &engine->sink, engine->counters, settings->vlan);
 	dead_end_init(&lane->dead_end, engine->counters);
 	for (uint32_t i = 0; i < sockets->count; i++)

@@ -9,6 +9,9 @@
 /* A software peer needs a core before it can answer. Cards have such a floor too. */
 #define MIN_LOSSY_TIMEOUT 12
 #define MIN_TIMEOUT 8
+#define SPREAD_PER_SENDER (2 * MILLISECOND)
+/* UCX 1.16 and later READ this key for a fence. Only mlx5 cards have it. */
+#define UCX_FENCE_RKEY 0xff
 
 static nanos rnr_delay(unsigned int code)
 {
@@ -34,6 +37,18 @@ static nanos next_wait(const struct qp *qp)
 							   : timeout;
 }
 
+/*
+ * Lengthens a wait at random. QPs that lost their packets in one burst would otherwise retry in
+ * one burst, and lose them again. The more QPs there are, the wider the spread, up to the four
+ * times the timeout that InfiniBand allows.
+ */
+static nanos spread(struct engine *engine, nanos delay)
+{
+	nanos range = MIN(delay / 8 + engine->senders_in_flight * SPREAD_PER_SENDER, 3 * delay);
+
+	return delay + (range >> 16) * (uint16_t)next_random(&engine->random);
+}
+
 void completer_wait(struct qp *qp)
 {
 	nanos delay = next_wait(qp);
@@ -41,7 +56,8 @@ void completer_wait(struct qp *qp)
 	if (delay == NEVER || qp->req.done_psn == qp->req.sent_psn)
 		timer_stop(&qp->req.timer);
 	else
-		timer_start(&qp->engine->timers, &qp->req.timer, delay);
+		timer_start(&qp->engine->timers, &qp->req.timer,
+			    qp->link->window ? spread(qp->engine, delay) : delay);
 }
 
 static void resume_from_oldest(struct qp *qp)
@@ -237,6 +253,15 @@ static void refused_by_peer(struct qp *qp, enum ibv_wc_status status, const char
 	fail_send(qp, status);
 }
 
+static const char *access_error_cause(const struct qp *qp)
+{
+	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
+
+	if (wqe->op == WQE_READ && wqe->remote.rkey == UCX_FENCE_RKEY)
+		return "access error: UCX READs rkey 0xff for a fence, and no region has that key; set UCX_FENCE_MODE=weak";
+	return "access error (the rkey, its range or its access flags)";
+}
+
 static void take_nak(struct qp *qp, uint8_t syndrome)
 {
 	struct counters *counters = qp->engine->counters;
@@ -254,8 +279,7 @@ static void take_nak(struct qp *qp, uint8_t syndrome)
 			"invalid request (its receive's length, its qp_access_flags, its read depth or its MTU)");
 	} else if (syndrome == NAK_REMOTE_ACCESS) {
 		count(counters, COUNT_REQ_REMOTE_ACCESS);
-		refused_by_peer(qp, IBV_WC_REM_ACCESS_ERR,
-				"access error (the rkey, its range or its access flags)");
+		refused_by_peer(qp, IBV_WC_REM_ACCESS_ERR, access_error_cause(qp));
 	} else if (syndrome == NAK_REMOTE_OPERATION) {
 		refused_by_peer(qp, IBV_WC_REM_OP_ERR,
 				"it could not write to its receive's buffer");
@@ -274,7 +298,7 @@ static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
 	if (wqe->op != WQE_READ)
 		return wqe->op == WQE_ATOMIC_WRITE && !packet->length;
 	/* FIRST, MIDDLE and LAST are not told apart: peers differ on them after a retry. */
-	if (!packet->mtu)
+	if (!packet->mtu_shift)
 		return packet->length == MIN(left, qp_mtu(qp));
 	return packet->length == left ||
 	       (packet->length && packet->length < left && !(packet->length & (qp_mtu(qp) - 1)));

@@ -64,9 +64,8 @@ enum ibv_wc_status fill_recv(struct qp *qp, uint32_t offset, const void *from, u
 		count(qp->engine->counters, COUNT_RESP_LOCAL_LENGTH);
 		return refuse(
 			IBV_WC_LOC_LEN_ERR,
-			"QP %#x: a message of at least %u bytes does not fit the receive of %u bytes%s",
-			qp_number(qp), offset + length, wqe->length,
-			qp->service == SERVICE_UD ? " (40 of them go to the GRH)" : "");
+			"QP %#x: a message of at least %u bytes does not fit the receive of %u bytes",
+			qp_number(qp), offset + length, wqe->length);
 	}
 	if (qp->srq)
 		by.pd = qp->srq->pd;
@@ -114,7 +113,7 @@ NOINLINE void qp_flush(struct qp *qp)
 {
 	uint32_t receives = qp->state == IBV_QPS_ERR ? qp->rq.head - qp->rq.tail : 0;
 
-	if (!wq_empty(&qp->sq) || receives)
+	if (!qp->ended_by_program && (!wq_empty(&qp->sq) || receives))
 		explain("QP %#x: flushes %u sends and %u receives with IBV_WC_WR_FLUSH_ERR: it is in %s",
 			qp_number(qp), qp->sq.head - qp->sq.tail, receives,
 			qp->state == IBV_QPS_ERR ? "ERR" : "SQE");

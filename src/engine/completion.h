@@ -1,21 +1,41 @@
 /* Ending work requests: completions, and the flushes that follow an error. */
 #pragma once
 
+#include <errno.h>
+
 #include "engine/state.h"
 
 /* Completes the oldest send. */
 void complete_send(struct qp *qp, enum ibv_wc_status status);
 
-/* Makes resp.recv the receive to fill. Returns false if none is posted. */
+/*
+ * Makes the oldest receive resp.recv, the one to fill, if it has room for `length` bytes. Returns
+ * 0, ENOENT if none is posted, or EMSGSIZE.
+ */
+static inline int take_recv_for(struct qp *qp, uint32_t length)
+{
+	struct recv_wqe *wqe = qp->srq_copy;
+
+	if (qp->srq) {
+		int err = srq_take(qp->srq, wqe, length);
+
+		if (err)
+			return err;
+	} else {
+		if (wq_empty(&qp->rq))
+			return ENOENT;
+		wqe = wq_at(&qp->rq, qp->rq.tail);
+		if (wqe->length < length)
+			return EMSGSIZE;
+	}
+	qp->resp.recv = wqe;
+	return 0;
+}
+
+/* Makes sure of a receive to fill, however short. Returns false if none is posted. */
 static inline bool take_recv(struct qp *qp)
 {
-	if (qp->resp.recv)
-		return true;
-	if (qp->srq)
-		qp->resp.recv = srq_take(qp->srq, qp->srq_copy) ? qp->srq_copy : NULL;
-	else if (!wq_empty(&qp->rq))
-		qp->resp.recv = wq_at(&qp->rq, qp->rq.tail);
-	return qp->resp.recv;
+	return qp->resp.recv || !take_recv_for(qp, 0);
 }
 
 /* Copies into resp.recv. Returns the status for its completion. */

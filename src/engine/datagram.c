@@ -29,7 +29,15 @@ static bool admit(struct qp *qp, const struct packet *packet)
 			counters, COUNT_BAD_QKEY,
 			"QP %#x: dropped a datagram from QP %#x: its Q_Key is %#x, and ours is %#x",
 			qp_number(qp), packet->src_qp, packet->qkey, qp->attr.qkey);
-	if (unlikely(!take_recv(qp)))
+	int err = take_recv_for(qp, GRH_SIZE + packet->length);
+
+	/* Anyone can send a datagram, so one that is too long must not break the QP. */
+	if (unlikely(err == EMSGSIZE))
+		return drop(
+			counters, COUNT_RESP_LOCAL_LENGTH,
+			"QP %#x: dropped a datagram from QP %#x: the receive has no room for its %u bytes and the GRH's 40",
+			qp_number(qp), packet->src_qp, packet->length);
+	if (unlikely(err))
 		return drop(counters, COUNT_OUT_OF_BUFFER,
 			    "QP %#x: dropped a datagram from QP %#x: no receive is posted",
 			    qp_number(qp), packet->src_qp);

@@ -22,7 +22,8 @@ static bool from_peer(const struct qp *qp, const struct packet *packet)
 	const struct route *route = packet->route;
 
 	if (!route)
-		return qp->route.link <= LINK_EXACT && packet->src_qp == qp->dest_qp;
+		return qp->route.link <= LINK_EXACT && packet->src_qp == qp->dest_qp &&
+		       (packet->path_sum == qp->path_sum || !packet->path_sum || !qp->path_sum);
 	return route->link == qp->route.link && !((route->flags ^ qp->route.flags) & ROUTE_V1) &&
 	       gid_equal(&route->sgid, &qp->route.dgid) && gid_equal(&route->dgid, &qp->route.sgid);
 }
@@ -34,6 +35,11 @@ static bool admit(struct engine *engine, const struct qp *qp, const struct packe
 	if (unlikely(!qp))
 		return drop(engine->counters, COUNT_FOREIGN, "dropped %s: there is no QP %#x", name,
 			    packet->dest_qp);
+	/* Packets that cross a disconnection are no surprise, and so are only counted. */
+	if (unlikely(qp->ended_by_program)) {
+		count(engine->counters, COUNT_FOREIGN);
+		return false;
+	}
 	if (unlikely(!qp_receives(qp)))
 		return drop(engine->counters, COUNT_FOREIGN, "QP %#x: dropped %s: the QP is in %s",
 			    qp_number(qp), name, qp_state_name(qp->state));
@@ -43,13 +49,14 @@ static bool admit(struct engine *engine, const struct qp *qp, const struct packe
 		return drop(engine->counters, COUNT_FOREIGN,
 			    "QP %#x: dropped %s: the QP is of another type", qp_number(qp), name);
 	if (qp->service != SERVICE_UD && unlikely(!from_peer(qp, packet)))
-		return drop(engine->counters, COUNT_FOREIGN,
-			    "QP %#x: dropped %s from %s: it is connected to QP %#x at %s%s",
-			    qp_number(qp), name,
-			    packet->route ? gid_text(&packet->route->sgid)
-					  : "another QP of this host",
-			    qp->dest_qp, gid_text(&qp->route.dgid),
-			    qp->route.flags & ROUTE_V1 ? ", with a GRH" : "");
+		return drop(
+			engine->counters, COUNT_FOREIGN,
+			"QP %#x: dropped %s from %s: it is connected to QP %#x at %s, from %s%s",
+			qp_number(qp), name,
+			packet->route ? gid_text(&packet->route->sgid)
+				      : "another QP or GID of this host",
+			qp->dest_qp, gid_text(&qp->route.dgid), gid_text(&qp->route.sgid),
+			qp->route.flags & ROUTE_V1 ? ", with a GRH" : "");
 	return true;
 }
 
@@ -134,6 +141,7 @@ void engine_init(struct engine *engine, uint32_t slot, struct counters *counters
 	engine->sink = (struct link_sink){ take_packet, take_delivery, take_room, take_frame };
 	list_init(&engine->rules);
 	engine->slot = slot;
+	engine->random = slot;
 	engine->counters = counters;
 	list_init(&engine->ready);
 	list_init(&engine->attachments);
@@ -148,8 +156,6 @@ void engine_doorbell(struct qp *qp)
 	}
 	if (!list_linked(&qp->req.sender.node) && !express_send(qp))
 		requester_run(&qp->req.sender);
-	if (qp->resp.received_at)
-		reply_with_send(qp);
 }
 
 NOINLINE void engine_transmit(struct engine *engine)
@@ -159,12 +165,4 @@ NOINLINE void engine_transmit(struct engine *engine)
 	list_take_all(&turn, &engine->ready);
 	while (!list_empty(&turn))
 		run_first(&turn);
-}
-
-void engine_hurry(struct engine *engine)
-{
-	for (uint32_t i = 0; i < QPS_PER_LANE; i++)
-		if (engine->qps[i])
-			reply_hurry(engine->qps[i]);
-	engine_transmit(engine);
 }

@@ -19,6 +19,3 @@ static inline bool engine_has_work(const struct engine *engine)
 {
 	return !list_empty(&engine->ready);
 }
-
-/* Sends the ACKs that were waiting, before the process ends. */
-void engine_hurry(struct engine *engine);

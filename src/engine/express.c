@@ -16,7 +16,7 @@ static bool nothing_in_the_way(const struct qp *qp)
 
 	return qp->state == IBV_QPS_RTS && qp->service == SERVICE_RC && qp->link->send_small &&
 	       req->next + 1 == qp->sq.head && req->started == req->next &&
-	       !(req->rnr_waiting | req->one_at_a_time | req->pacer.kbps) &&
+	       !(req->rnr_waiting | req->one_at_a_time | req->pacer.kbps | qp->resp.holds_answer) &&
 	       req->psn - req->done_psn < PSN_WINDOW;
 }
 

@@ -7,6 +7,7 @@
 #include "engine/transitions.h"
 #include "engine/window.h"
 
+#define MAX_RETRY_COUNT 7
 #define MTU_SHIFT(mtu) ((uint8_t)((mtu) + 7))
 
 static void clear(struct qp *qp)
@@ -18,12 +19,13 @@ static void clear(struct qp *qp)
 	memset(qp->resources, 0, qp->resource_count * sizeof(struct resource));
 	qp->link = NULL;
 	qp->dest_qp = 0;
+	qp->ended_by_program = false;
 	qp->req.sender.run = requester_run;
 	qp->resp.sender.run = replies_run;
 	list_init(&qp->req.sender.node);
 	list_init(&qp->resp.sender.node);
 	timer_init(&qp->req.timer, completer_timeout);
-	timer_init(&qp->resp.ack_timer, replies_ack_timeout);
+	pacer_init(qp);
 	window_reset(qp);
 	wq_reset(&qp->sq);
 	wq_reset(&qp->rq);
@@ -34,7 +36,6 @@ static void clear(struct qp *qp)
 static void say_last_word(struct qp *qp)
 {
 	qp->resp.reply_count = 0;
-	reply_hurry(qp);
 	replies_run(&qp->resp.sender);
 }
 
@@ -42,7 +43,7 @@ static void reset(struct qp *qp)
 {
 	say_last_word(qp);
 	list_remove(&qp->resp.sender.node);
-	timer_stop(&qp->resp.ack_timer);
+	pacer_set_static(qp, 0);
 	pacer_set(qp, 0, 0);
 	requester_stop(qp);
 	cq_purge(qp->send_cq, qp_number(qp));
@@ -79,21 +80,31 @@ void qp_deepen(struct qp *qp, struct resource resources[MAX_RD_ATOMIC])
 	qp->resource_count = MAX_RD_ATOMIC;
 }
 
+/* Linux's drivers keep a READ depth as a power of two, and their requesters use all of it. */
+static uint8_t rounded_depth(uint8_t depth)
+{
+	return depth ? (uint8_t)round_up_pow2(depth) : 0;
+}
+
 static void store_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from,
 			     unsigned int mask)
 {
-#define STORE(attribute, field) (to->field = mask & IBV_QP_##attribute ? from->field : to->field)
+#define STORE_AS(attribute, field, value) \
+	(to->field = mask & IBV_QP_##attribute ? (value) : to->field)
+#define STORE(attribute, field) STORE_AS(attribute, field, from->field)
 	STORE(ACCESS_FLAGS, qp_access_flags);
 	STORE(PORT, port_num);
 	STORE(QKEY, qkey);
 	STORE(AV, ah_attr);
 	STORE(PATH_MTU, path_mtu);
 	STORE(TIMEOUT, timeout);
-	STORE(RETRY_CNT, retry_cnt);
-	STORE(RNR_RETRY, rnr_retry);
-	STORE(MAX_QP_RD_ATOMIC, max_rd_atomic);
-	STORE(MIN_RNR_TIMER, min_rnr_timer);
-	STORE(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic);
+	/* Linux passes larger values to the card unchecked. */
+	STORE_AS(RETRY_CNT, retry_cnt, MIN(from->retry_cnt, MAX_RETRY_COUNT));
+	STORE_AS(RNR_RETRY, rnr_retry, MIN(from->rnr_retry, MAX_RETRY_COUNT));
+	STORE_AS(MIN_RNR_TIMER, min_rnr_timer, from->min_rnr_timer & AETH_VALUE_MASK);
+	STORE_AS(MAX_QP_RD_ATOMIC, max_rd_atomic, rounded_depth(from->max_rd_atomic));
+	STORE_AS(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, rounded_depth(from->max_dest_rd_atomic));
+#undef STORE_AS
 #undef STORE
 }
 
@@ -123,6 +134,7 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	}
 	if (to == IBV_QPS_ERR) {
 		say_last_word(qp);
+		qp->ended_by_program |= qp->state != IBV_QPS_ERR;
 		qp_enter_error(qp);
 		return;
 	}
@@ -136,9 +148,14 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	if (mask & IBV_QP_AV) {
 		qp->route = *route;
 		qp->link = qp->engine->links[route->link];
+		qp->path_sum = route_path_sum(route);
+		qp->attr.ah_attr.grh.hop_limit = route->hop_limit;
+		pacer_set_static(qp, static_rate_kbps(attr->ah_attr.static_rate));
 	}
+	if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
+		req->max_awaited = attr->max_rd_atomic;
 	if (mask & IBV_QP_DEST_QPN)
-		qp->dest_qp = attr->dest_qp_num;
+		qp->dest_qp = attr->dest_qp_num & QPN_MASK;
 	/* Programs pass random 32-bit numbers, of which cards take 24. */
 	if (mask & IBV_QP_RQ_PSN)
 		qp->resp.psn = attr->rq_psn & PSN_MASK;

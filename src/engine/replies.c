@@ -1,8 +1,8 @@
 #include "engine/replies.h"
 
 #include "engine/completion.h"
+#include "engine/window.h"
 
-#define ACK_DELAY (40 * MICROSECOND)
 #define CNP_INTERVAL (50 * MICROSECOND)
 
 /* Indexed by IS_FIRST and IS_LAST as the low and the high bit. */
@@ -21,46 +21,15 @@ void reply_queue(struct qp *qp, const struct reply *reply)
 
 void reply_nak(struct qp *qp, uint8_t syndrome, uint32_t psn)
 {
-	qp->resp.ack = ACK_DUE;
+	qp->resp.ack_due = true;
 	qp->resp.ack_syndrome = syndrome;
 	qp->resp.ack_psn = psn;
 	sender_wake(qp->engine, &qp->resp.sender);
 }
 
-void reply_ack(struct qp *qp, bool may_wait)
+void reply_ack(struct qp *qp)
 {
-	struct responder *resp = &qp->resp;
-
-	resp->received_at = qp->engine->now;
-	/* Only a lone message waits: a second one shows that this is no ping-pong. */
-	if (!may_wait || !resp->answers_quickly || resp->ack != ACK_NONE) {
-		reply_nak(qp, AETH_ACK_NO_CREDITS, resp->psn - 1);
-		return;
-	}
-	resp->ack = ACK_DELAYED;
-	resp->ack_syndrome = AETH_ACK_NO_CREDITS;
-	resp->ack_psn = resp->psn - 1;
-	timer_start(&qp->engine->timers, &resp->ack_timer, ACK_DELAY);
-}
-
-void reply_hurry(struct qp *qp)
-{
-	if (qp->resp.ack == ACK_DELAYED)
-		reply_nak(qp, qp->resp.ack_syndrome, qp->resp.ack_psn);
-}
-
-void reply_with_send(struct qp *qp)
-{
-	qp->resp.answers_quickly = qp->engine->now - qp->resp.received_at < ACK_DELAY;
-	reply_hurry(qp);
-}
-
-void replies_ack_timeout(struct timer *timer)
-{
-	struct qp *qp = container_of(timer, struct qp, resp.ack_timer);
-
-	qp->resp.answers_quickly = false;
-	reply_hurry(qp);
+	reply_nak(qp, AETH_ACK_NO_CREDITS, qp->resp.psn - 1);
 }
 
 void reply_congestion(struct qp *qp)
@@ -103,6 +72,13 @@ static COLD void abandon_read(struct qp *qp, const struct reply *reply)
 	qp_enter_error(qp);
 }
 
+/* The peer now knows that its message was executed, so the program's answer to it may leave. */
+static void release_answer(struct qp *qp)
+{
+	qp->resp.holds_answer = false;
+	sender_wake(qp->engine, &qp->req.sender);
+}
+
 static bool send_reply(struct qp *qp, struct reply *reply)
 {
 	struct responder *resp = &qp->resp;
@@ -131,6 +107,11 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	}
 	engine_commit(qp->engine, qp->link, &packet);
 
+	if (unlikely(qp->req.pacer.static_kbps))
+		pacer_charge(qp, length + opcodes[opcode].header_size);
+	if (unlikely(resp->holds_answer) &&
+	    ((reply->psn - resp->message_end) & PSN_MASK) < PSN_WINDOW)
+		release_answer(qp);
 	resp->bytes_read += length;
 	reply->begun = true;
 	reply->va += length;
@@ -153,8 +134,7 @@ static bool send_ack(struct qp *qp)
 	if (!sender_reserve(&resp->sender, qp->link, &packet, &room))
 		return false;
 	engine_commit(qp->engine, qp->link, &packet);
-	resp->ack = ACK_NONE;
-	timer_stop(&resp->ack_timer);
+	resp->ack_due = false;
 	return true;
 }
 
@@ -168,8 +148,14 @@ bool replies_run(struct sender *sender)
 			sender_wake(qp->engine, sender);
 			return true;
 		}
+		if (unlikely(qp->req.pacer.static_kbps) && !pacer_allows(qp))
+			return true;
 		if (!send_reply(qp, reply_at(qp, 0)))
 			return false;
 	}
-	return resp->ack != ACK_DUE || send_ack(qp);
+	if (resp->ack_due && !send_ack(qp))
+		return false;
+	if (unlikely(resp->holds_answer))
+		release_answer(qp);
+	return true;
 }

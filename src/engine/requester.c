@@ -26,7 +26,8 @@ static const uint8_t message_ops[][4] = {
 /* Whether a WQE that has not begun may begin. */
 static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
 {
-	if (qp->state != IBV_QPS_RTS || (wqe->flags & WQE_FENCE && qp->req.awaited))
+	if (qp->state != IBV_QPS_RTS || qp->resp.holds_answer ||
+	    (wqe->flags & WQE_FENCE && qp->req.awaited))
 		return false;
 	/* An earlier request that uses the key may yet have to be sent again. */
 	return wqe->op != WQE_INVALIDATE || qp->req.next == qp->sq.tail;
@@ -197,7 +198,7 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 		atomic_describe(wqe, &packet, payload);
 
 	/* Cards keep the depth as a power of two, so 0 acts as 1. */
-	if (req->awaited >= MAX(qp->attr.max_rd_atomic, 1))
+	if (req->awaited >= MAX(req->max_awaited, 1))
 		return STEP_WAIT;
 	if (req->psn != req->done_psn && window_room(qp) < packets)
 		return STEP_WAIT;
@@ -245,6 +246,9 @@ static enum step step(struct qp *qp, struct send_wqe *wqe)
 		req->next++;
 		return STEP_SENT;
 	}
+	if (qp->service == SERVICE_UD &&
+	    unlikely(wqe->datagram.static_kbps != req->pacer.static_kbps))
+		pacer_set_static(qp, wqe->datagram.static_kbps);
 	if (unlikely(req->pacer.kbps) && !pacer_allows(qp))
 		return STEP_WAIT;
 	if (unlikely(qp->service == SERVICE_RAW))

@@ -52,18 +52,20 @@ static uint8_t check_length(const struct qp *qp, const struct packet *packet)
 
 	if (traits & HAS_RETH && unlikely(packet->dma_length > MAX_MESSAGE))
 		return invalid(qp, packet, "%u bytes exceed 2 GiB", packet->dma_length);
-	if (!packet->mtu) {
+	uint32_t their_mtu = 1U << packet->mtu_shift;
+
+	if (!packet->mtu_shift) {
 		if (likely(last ? packet->length <= mtu : packet->length == mtu))
 			return EXECUTED;
 		return invalid(qp, packet, "%u bytes do not fit the path MTU of %u", packet->length,
 			       mtu);
 	}
 	/* Refuses what would have been refused, had the packet been cut at the sender's MTU. */
-	if (likely(packet->mtu == mtu) ||
+	if (likely(their_mtu == mtu) ||
 	    (last &&
-	     (traits & IS_READ ? packet->dma_length : packet->length) <= MIN(mtu, packet->mtu)))
+	     (traits & IS_READ ? packet->dma_length : packet->length) <= MIN(mtu, their_mtu)))
 		return EXECUTED;
-	return invalid(qp, packet, "the sender's path MTU is %u, and ours is %u", packet->mtu, mtu);
+	return invalid(qp, packet, "the sender's path MTU is %u, and ours is %u", their_mtu, mtu);
 }
 
 static uint8_t not_ready(struct qp *qp, const struct packet *packet)
@@ -120,8 +122,9 @@ static uint8_t execute_send(struct qp *qp, const struct packet *packet)
 		return spoil_recv(qp, status,
 				  status == IBV_WC_LOC_LEN_ERR ? NAK_INVALID_REQUEST
 							       : NAK_REMOTE_OPERATION);
+	/* The message has arrived, so a bad key is the receiver's problem alone. */
 	if (unlikely(traits & HAS_IETH) && !key_invalidate(&qp->who, packet->imm))
-		return spoil_recv(qp, IBV_WC_MW_BIND_ERR, NAK_REMOTE_ACCESS);
+		return spoil_recv(qp, IBV_WC_MW_BIND_ERR, EXECUTED);
 
 	resp->offset += packet->length;
 	if (traits & IS_LAST)
@@ -280,12 +283,18 @@ static void accept_request(struct qp *qp, const struct packet *packet)
 	}
 	if (unlikely(resp->nak_sent)) {
 		resp->nak_sent = false;
-		resp->ack = ACK_NONE;
+		resp->ack_due = false;
 	}
-	if (!(traits & (IS_SEND | IS_WRITE)))
-		resp->ack = ACK_NONE; /* the response acknowledges all before it */
-	else if (packet->ack_request && qp->service == SERVICE_RC)
-		reply_ack(qp, traits & IS_FIRST && traits & IS_LAST);
+	if (!(traits & (IS_SEND | IS_WRITE))) {
+		resp->ack_due = false; /* the response acknowledges all before it */
+		return;
+	}
+	if (packet->ack_request && qp->service == SERVICE_RC)
+		reply_ack(qp);
+	if (unlikely(resp->reply_count) && traits & IS_LAST) {
+		resp->holds_answer = true;
+		resp->message_end = resp->psn;
+	}
 }
 
 static void repeat_atomic(struct qp *qp, const struct packet *packet)
@@ -361,8 +370,8 @@ static COLD void out_of_order(struct qp *qp, const struct packet *packet)
 			repeat_read(qp, packet);
 		else
 			repeat_atomic(qp, packet);
-	} else if (resp->ack != ACK_DUE) {
-		reply_ack(qp, false);
+	} else if (!resp->ack_due) {
+		reply_ack(qp);
 	}
 }
 

@@ -26,7 +26,8 @@ struct window {
 };
 
 struct pacer {
-	uint32_t kbps; /* 0 for no limit */
+	uint32_t kbps; /* the lower of the QP's rate limit and `static_kbps`; 0 for neither */
+	uint32_t static_kbps; /* the path's static rate, which holds for READ responses too */
 	uint32_t burst_bytes;
 	bool backlogged;
 	nanos free_at;
@@ -36,13 +37,14 @@ struct pacer {
 /* PSNs here do not wrap at 24 bits: done_psn <= psn <= sent_psn, and done_psn <= acked_psn. */
 struct requester {
 	struct sender sender;
-	uint32_t next;		      /* the WQE to send from; a retry moves it back */
-	uint32_t started;	      /* the first WQE that has no PSNs yet */
-	uint32_t psn;		      /* the next to send */
-	uint32_t sent_psn;	      /* past the highest ever sent */
-	uint32_t acked_psn;	      /* the responder has executed all before it */
-	uint32_t done_psn;	      /* all before it are executed, and their responses are here */
-	uint8_t awaited;	      /* READs and atomics in flight */
+	uint32_t next;	     /* the WQE to send from; a retry moves it back */
+	uint32_t started;    /* the first WQE that has no PSNs yet */
+	uint32_t psn;	     /* the next to send */
+	uint32_t sent_psn;   /* past the highest ever sent */
+	uint32_t acked_psn;  /* the responder has executed all before it */
+	uint32_t done_psn;   /* all before it are executed, and their responses are here */
+	uint8_t awaited;     /* READs and atomics in flight */
+	uint8_t max_awaited; /* as the program asked, since the peer may not round up as we do */
 	uint8_t retries, rnr_retries; /* used since the last progress */
 	uint8_t probes;		      /* early retries since the last timeout or progress */
 	bool recovering;	      /* has gone back, and seen no progress since */
@@ -83,12 +85,6 @@ struct resource {
 /* Enough for most QPs. A deeper one is given more: see qp_deepen(). */
 #define BUILT_IN_RESOURCES 16
 
-enum ack_state {
-	ACK_NONE,
-	ACK_DELAYED, /* waits a moment, to leave with the program's answer */
-	ACK_DUE,
-};
-
 struct responder {
 	struct sender sender;
 	uint32_t psn; /* expected next */
@@ -97,8 +93,11 @@ struct responder {
 	uint8_t epoch;	  /* the requester's */
 	bool nak_sent;	  /* silent until the expected PSN comes */
 	bool established;
-	bool answers_quickly;
-	uint8_t ack; /* enum ack_state; an ACK or NAK leaves after all replies */
+	/* A message was executed behind READs that are still being answered. Until the peer can
+	 * complete it, the requester starts nothing: the next send may be the answer to it. */
+	bool holds_answer;
+	uint32_t message_end; /* the PSN after that message */
+	bool ack_due;	      /* an ACK or NAK, which leaves after all replies */
 	uint8_t ack_syndrome;
 	uint32_t ack_psn;
 
@@ -109,8 +108,7 @@ struct responder {
 
 	uint8_t first_reply, reply_count, next_saved;
 	uint64_t bytes, bytes_read; /* for `urnic stat` */
-	nanos received_at, notified_at;
-	struct timer ack_timer;
+	nanos notified_at;	    /* of the last CNP */
 };
 
 struct qp {
@@ -121,6 +119,8 @@ struct qp {
 	uint8_t epoch;
 	uint8_t mtu_shift;
 	bool strips_vlan;
+	bool ended_by_program; /* it asked for ERR, so flushes and late packets are no surprise */
+	uint16_t path_sum;     /* route_path_sum() of its route */
 	uint32_t dest_qp;
 	uint32_t arrivals; /* packets that may have written memory; --check reads it without the
 			      lock */
@@ -148,6 +148,7 @@ struct engine {
 	struct timers timers;
 	/* Set by the owner: on every call if a link loses packets or a QP is paced. */
 	nanos now;
+	uint64_t random; /* spreads the retry timers */
 	uint32_t paced_qps;
 	uint32_t senders_in_flight;
 	uint32_t one_sided; /* counts the requests executed without a completion */
@@ -219,7 +220,8 @@ static inline struct packet qp_packet(const struct qp *qp, uint8_t opcode, uint3
 		.dest_qp = qp->dest_qp,
 		.src_qp = qp_number(qp),
 		.psn = psn & PSN_MASK,
-		.mtu = (uint16_t)qp_mtu(qp),
+		.mtu_shift = qp->mtu_shift,
+		.path_sum = qp->path_sum,
 		.epoch = qp->epoch,
 	};
 }

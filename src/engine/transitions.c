@@ -3,8 +3,6 @@
 #include "base/log.h"
 
 #define STATES (IBV_QPS_ERR + 1)
-/* Programs pass a region's flags for the QP too, and cards ignore those that do not apply. */
-#define QP_RIGHTS (2 * IBV_ACCESS_HUGETLB - 1)
 
 #define PORT (IBV_QP_PKEY_INDEX | IBV_QP_PORT)
 #define MIGRATION (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)
@@ -122,6 +120,7 @@ static int check_mask(const struct qp *qp, enum ibv_qp_state to, unsigned int ma
 	return 0;
 }
 
+/* Only what Linux checks. A card ignores access flags that it does not know. */
 static int check_values(const struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *attr,
 			unsigned int mask)
 {
@@ -129,18 +128,12 @@ static int check_values(const struct qp *qp, enum ibv_qp_state to, const struct 
 		unsigned int attribute, value, low, high;
 	} ranges[] = {
 		{ IBV_QP_CUR_STATE, attr->cur_qp_state, qp->state, qp->state },
-		{ IBV_QP_ACCESS_FLAGS, attr->qp_access_flags & ~IBV_ACCESS_OPTIONAL_RANGE, 0,
-		  QP_RIGHTS },
 		{ IBV_QP_PKEY_INDEX, attr->pkey_index, 0, 0 },
 		{ IBV_QP_PORT, attr->port_num, 1, 1 },
 		{ IBV_QP_PATH_MTU, attr->path_mtu, IBV_MTU_256, IBV_MTU_4096 },
 		{ IBV_QP_TIMEOUT, attr->timeout, 0, 31 },
-		{ IBV_QP_RETRY_CNT, attr->retry_cnt, 0, 7 },
-		{ IBV_QP_RNR_RETRY, attr->rnr_retry, 0, 7 },
 		{ IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic, 0, MAX_RD_ATOMIC },
-		{ IBV_QP_MIN_RNR_TIMER, attr->min_rnr_timer, 0, 31 },
 		{ IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic, 0, MAX_RD_ATOMIC },
-		{ IBV_QP_DEST_QPN, attr->dest_qp_num, 0, QPN_MASK },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)

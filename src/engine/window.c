@@ -13,6 +13,13 @@ static void pacer_fire(struct timer *timer)
 	struct qp *qp = container_of(timer, struct qp, req.pacer.timer);
 
 	sender_wake(qp->engine, &qp->req.sender);
+	if (qp->resp.reply_count)
+		sender_wake(qp->engine, &qp->resp.sender);
+}
+
+void pacer_init(struct qp *qp)
+{
+	timer_init(&qp->req.pacer.timer, pacer_fire);
 }
 
 void window_reset(struct qp *qp)
@@ -20,7 +27,6 @@ void window_reset(struct qp *qp)
 	qp->req.window = (struct window){ .size = INITIAL_WINDOW,
 					  .threshold = UINT32_MAX,
 					  .cut_until = qp->req.psn };
-	timer_init(&qp->req.pacer.timer, pacer_fire);
 }
 
 void window_sent(struct qp *qp, uint32_t psn)
@@ -108,12 +114,38 @@ void pacer_charge(struct qp *qp, uint32_t bytes)
 	pacer->free_at += time_for(pacer, bytes);
 }
 
+static void choose_rate(struct qp *qp)
+{
+	struct pacer *pacer = &qp->req.pacer;
+	uint32_t kbps = qp->attr.rate_limit;
+
+	if (!kbps || (pacer->static_kbps && pacer->static_kbps < kbps))
+		kbps = pacer->static_kbps;
+	qp->engine->paced_qps += (uint32_t)(kbps != 0) - (pacer->kbps != 0);
+	pacer->kbps = kbps;
+}
+
+uint32_t static_rate_kbps(uint8_t rate)
+{
+	/* Indexed by enum ibv_rate. Those that it leaves out are faster than the port. */
+	static const uint8_t half_gbps[] = { [2] = 5, 20,	 60,  10,	 40,	    80, 120,
+					     160,     [11] = 28, 112, [15] = 50, [19] = 56, 100 };
+
+	return rate < ARRAY_SIZE(half_gbps) ? half_gbps[rate] * 500000U : 0;
+}
+
+void pacer_set_static(struct qp *qp, uint32_t kbps)
+{
+	qp->req.pacer.static_kbps = kbps;
+	choose_rate(qp);
+}
+
 void pacer_set(struct qp *qp, uint32_t kbps, uint32_t burst_bytes)
 {
 	struct pacer *pacer = &qp->req.pacer;
 
-	qp->engine->paced_qps += (uint32_t)(kbps != 0) - (pacer->kbps != 0);
-	qp->attr.rate_limit = pacer->kbps = kbps;
+	qp->attr.rate_limit = kbps;
+	choose_rate(qp);
 	pacer->burst_bytes = burst_bytes;
 	pacer->free_at = 0;
 	if (timer_going(&pacer->timer)) {

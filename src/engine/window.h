@@ -32,7 +32,14 @@ void window_cut(struct qp *qp);
 /* How long to wait before an early retry; NEVER on a path that has shown no loss. */
 nanos window_probe_delay(const struct qp *qp);
 
+void pacer_init(struct qp *qp);
+
 /* Returns false, and wakes the requester later, if the rate limit allows no packet now. */
 bool pacer_allows(struct qp *qp);
 void pacer_charge(struct qp *qp, uint32_t bytes);
 void pacer_set(struct qp *qp, uint32_t kbps, uint32_t burst_bytes);
+/* The same for the path's static rate. 0 is the port's own. */
+void pacer_set_static(struct qp *qp, uint32_t kbps);
+
+/* What an address's static_rate allows; 0 if that is the port's rate or more, or no rate at all. */
+uint32_t static_rate_kbps(uint8_t rate);

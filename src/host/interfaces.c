@@ -11,9 +11,12 @@
 #include "base/lock.h"
 #include "base/sys.h"
 #include "host/routes.h"
+#include "host/rtnetlink.h"
 
 /* IPv6, UDP, the longest transport headers and the ICRC, as the kernel reckons them. */
 #define ROCE_OVERHEAD 96
+/* IFF_LOWER_UP, which libc's header lacks. */
+#define HAS_CARRIER (1 << 16)
 
 static bool ask_interface(const char *name, unsigned long question, struct ifreq *answer)
 {
@@ -42,6 +45,15 @@ static bool has_flags(const char *name, int flags)
 	struct ifreq answer;
 
 	return ask_interface(name, SIOCGIFFLAGS, &answer) && (answer.ifr_flags & flags) == flags;
+}
+
+/* IFF_RUNNING will not do: it lags by up to a second. */
+static bool has_carrier(const char *name)
+{
+	struct host_link link;
+
+	return has_flags(name, IFF_UP) &&
+	       (kernel_link(if_nametoindex(name), &link) || link.flags & HAS_CARRIER);
 }
 
 uint32_t interface_mtu(const char *name)
@@ -269,7 +281,7 @@ void interfaces_survey(const struct settings *settings, struct view *view)
 	for (uint32_t i = 0; i < settings->netdev_count; i++) {
 		uint8_t mtu = largest_mtu(settings->netdevs[i]);
 
-		view->active |= has_flags(settings->netdevs[i], IFF_UP);
+		view->active |= has_carrier(settings->netdevs[i]);
 		view->mtu = MIN(view->mtu, mtu);
 	}
 }

@@ -1,117 +1,11 @@
 #include "host/routes.h"
 
-#include <linux/rtnetlink.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "host/interfaces.h"
-
-#define NEIGHBOUR_WAIT (1500 * MILLISECOND)
-#define DISCARD_PORT 9
-
-#define USABLE_NEIGHBOUR \
-	(NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_PROBE | NUD_STALE | NUD_DELAY)
-
-/* A request, and then its reply. Both kinds of body have the same size. */
-union netlink_message {
-	struct {
-		struct nlmsghdr header;
-		union {
-			struct rtmsg route;
-			struct ndmsg neighbour;
-		};
-	};
-	char bytes[1024];
-};
-
-_Static_assert(sizeof(struct rtmsg) == sizeof(struct ndmsg), "attributes start at one offset");
-
-static void begin(union netlink_message *message, uint16_t type)
-{
-	memset(message, 0, sizeof(*message));
-	message->header = (struct nlmsghdr){ .nlmsg_len = NLMSG_LENGTH(sizeof(struct rtmsg)),
-					     .nlmsg_type = type,
-					     .nlmsg_flags = NLM_F_REQUEST };
-}
-
-static void add_attribute(union netlink_message *message, uint16_t type, const void *data,
-			  size_t size)
-{
-	struct rtattr *attribute = (void *)(message->bytes + message->header.nlmsg_len);
-
-	*attribute = (struct rtattr){ (uint16_t)RTA_LENGTH(size), type };
-	memcpy(RTA_DATA(attribute), data, size);
-	message->header.nlmsg_len += RTA_SPACE(size);
-}
-
-/* Returns the address's family. */
-static uint8_t add_address(union netlink_message *message, uint16_t type,
-			   const struct in6_addr *gid)
-{
-	size_t size = gid_is_ipv4(gid) ? 4 : 16;
-
-	add_attribute(message, type, gid->s6_addr + 16 - size, size);
-	return size == 4 ? AF_INET : AF_INET6;
-}
-
-static int ask_kernel(union netlink_message *message)
-{
-	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-	ssize_t size = fd < 0 || sys_write(fd, message, message->header.nlmsg_len) < 0
-			       ? -1
-			       : sys_read(fd, message, sizeof(*message));
-
-	fd_close(fd);
-	if (size < 0)
-		return errno;
-	if ((size_t)size < message->header.nlmsg_len)
-		return EMSGSIZE;
-	if (message->header.nlmsg_type == NLMSG_ERROR)
-		return -((const struct nlmsgerr *)NLMSG_DATA(&message->header))->error;
-	return 0;
-}
-
-static const struct rtattr *find_attribute(const union netlink_message *message, uint16_t type)
-{
-	const struct rtattr *attribute = RTM_RTA(&message->route);
-
-	for (int left = (int)RTM_PAYLOAD(&message->header); RTA_OK(attribute, left);
-	     attribute = RTA_NEXT(attribute, left))
-		if (attribute->rta_type == type)
-			return attribute;
-	return NULL;
-}
-
-static struct in6_addr address_or(const struct rtattr *attribute, const struct in6_addr *otherwise)
-{
-	if (!attribute)
-		return *otherwise;
-	return RTA_PAYLOAD(attribute) == 4 ? gid_from_ipv4(RTA_DATA(attribute))
-					   : gid_from_bytes(RTA_DATA(attribute));
-}
-
-int route_lookup(const struct in6_addr *destination, uint32_t ifindex, struct host_route *route)
-{
-	union netlink_message message;
-
-	begin(&message, RTM_GETROUTE);
-	message.route.rtm_family = add_address(&message, RTA_DST, destination);
-	message.route.rtm_dst_len = gid_is_ipv4(destination) ? 32 : 128;
-	if (ifindex)
-		add_attribute(&message, RTA_OIF, &ifindex, sizeof(ifindex));
-
-	int err = ask_kernel(&message);
-	if (err)
-		return err;
-
-	const struct rtattr *interface = find_attribute(&message, RTA_OIF);
-
-	route->local = message.route.rtm_type == RTN_LOCAL;
-	route->ifindex = interface ? *(const uint32_t *)RTA_DATA(interface) : 0;
-	route->source = address_or(find_attribute(&message, RTA_PREFSRC), &in6addr_any);
-	route->next_hop = address_or(find_attribute(&message, RTA_GATEWAY), destination);
-	return 0;
-}
+#include "host/rtnetlink.h"
 
 uint32_t route_default_interface(void)
 {
@@ -120,59 +14,7 @@ uint32_t route_default_interface(void)
 	struct in6_addr far = gid_from_ipv4((uint8_t[]){ 203, 0, 113, 1 });
 	struct host_route route;
 
-	return route_lookup(&far, 0, &route) ? 0 : route.ifindex;
-}
-
-static bool neighbour_lookup(const struct in6_addr *address, uint32_t ifindex, uint8_t mac[6])
-{
-	union netlink_message message;
-
-	begin(&message, RTM_GETNEIGH);
-	message.neighbour.ndm_family = add_address(&message, NDA_DST, address);
-	message.neighbour.ndm_ifindex = (int)ifindex;
-	if (ask_kernel(&message) || !(message.neighbour.ndm_state & USABLE_NEIGHBOUR))
-		return false;
-
-	const struct rtattr *found = find_attribute(&message, NDA_LLADDR);
-	if (!found || RTA_PAYLOAD(found) != 6)
-		return false;
-	memcpy(mac, RTA_DATA(found), 6);
-	return true;
-}
-
-/* Only a packet makes the kernel ask, unless one has CAP_NET_ADMIN. */
-static void provoke_lookup(const struct in6_addr *address, uint32_t ifindex)
-{
-	union socket_address to;
-	socklen_t size = gid_to_socket(address, DISCARD_PORT, ifindex, &to);
-	int fd = socket(to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-
-	sys_set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)ifindex);
-	sys_sendmsg(fd, &(struct msghdr){ .msg_name = &to, .msg_namelen = size }, 0);
-	fd_close(fd);
-}
-
-int neighbour_resolve(const struct in6_addr *destination, uint32_t ifindex, uint8_t mac[MAC_SIZE])
-{
-	struct host_route way;
-	int err = route_lookup(destination, ifindex, &way);
-
-	if (err)
-		return refuse(err, "address refused: there is no route to %s",
-			      gid_text(destination));
-	for (nanos began = sys_now(), nap = 0; !neighbour_lookup(&way.next_hop, ifindex, mac);
-	     sys_sleep(nap)) {
-		if (sys_now() - began > NEIGHBOUR_WAIT) {
-			complain(
-				"%s does not answer for its MAC address; if it is only on the VLAN, add it with `ip neigh add`",
-				gid_text(&way.next_hop));
-			return EHOSTUNREACH;
-		}
-		if (!nap)
-			provoke_lookup(&way.next_hop, ifindex);
-		nap = MIN(2 * nap + 100 * MICROSECOND, 50 * MILLISECOND);
-	}
-	return 0;
+	return kernel_route(&far, NULL, 0, &route) ? 0 : route.ifindex;
 }
 
 bool route_is_local(const struct view *view, const struct in6_addr *gid, uint32_t ifindex)
@@ -181,7 +23,8 @@ bool route_is_local(const struct view *view, const struct in6_addr *gid, uint32_
 
 	if (gid_is_loopback(gid) || view_find_gid(view, gid) >= 0)
 		return true;
-	return !route_lookup(gid, IN6_IS_ADDR_LINKLOCAL(gid) ? ifindex : 0, &route) && route.local;
+	return !kernel_route(gid, NULL, IN6_IS_ADDR_LINKLOCAL(gid) ? ifindex : 0, &route) &&
+	       route.local;
 }
 
 static int resolve_infiniband(const struct view *view, struct route *route)
@@ -201,15 +44,52 @@ static int resolve_infiniband(const struct view *view, struct route *route)
 	return 0;
 }
 
-static int resolve_ethernet(const struct gid_entry *source, struct route *route)
+static uint8_t default_hop_limit(const struct gid_entry *source)
 {
-	uint8_t own[MAC_SIZE];
-	int err = neighbour_resolve(&route->dgid, route->ifindex, route->peer_mac);
-	bool loops_back = !err && interface_mac(source->ifname, own) &&
-			  !memcmp(own, route->peer_mac, MAC_SIZE);
+	char path[64] = "/proc/sys/net/ipv4/ip_default_ttl", text[8];
 
-	route->link = loops_back ? LINK_LOCAL : LINK_ETHERNET;
-	return err;
+	if (!gid_is_ipv4(&source->gid))
+		snprintf(path, sizeof(path), "/proc/sys/net/ipv6/conf/%s/hop_limit",
+			 source->ifname);
+	sys_read_file(path, text, sizeof(text));
+	return (uint8_t)strtol(text, NULL, 10) ?: DEFAULT_HOP_LIMIT;
+}
+
+/* Linux takes the hop limit from the route, whatever the program gave: the pingpongs give 1. */
+static int resolve_outward(const struct gid_entry *source, struct route *route)
+{
+	struct host_route way = { 0 };
+
+	if (route->flags & ROUTE_V1 && IN6_IS_ADDR_LINKLOCAL(&route->dgid))
+		return 0;
+
+	int err = kernel_route(&route->dgid, &route->sgid, route->ifindex, &way);
+
+	route->hop_limit = way.hop_limit ?: default_hop_limit(source);
+	if (err == ENETUNREACH || err == EHOSTUNREACH)
+		return refuse(err, "address refused: there is no route from %s to %s",
+			      gid_text(&route->sgid), gid_text(&route->dgid));
+	return 0;
+}
+
+static void resolve_group(const struct view *view, const struct gid_entry *source,
+			  struct route *route)
+{
+	route->link = LINK_MULTICAST;
+	/* Members on this host get it anyway, and loopback would give them a second copy. */
+	if (gid_is_loopback(&source->gid))
+		route->ifindex = 0;
+	if (route->flags & ROUTE_V1 || gid_is_ipv4(&source->gid) == gid_is_ipv4(&route->dgid))
+		return;
+	/* An IP header has two addresses of one version, so the group borrows another GID. */
+	for (const struct gid_entry *other = view->gids; other < view->gids + MAX_GIDS; other++) {
+		if (route->ifindex && other->ifindex == route->ifindex &&
+		    gid_is_ipv4(&other->gid) == gid_is_ipv4(&route->dgid)) {
+			route->sgid = other->gid;
+			return;
+		}
+	}
+	route->ifindex = 0;
 }
 
 int route_resolve(const struct view *view, unsigned int gid_index, struct route *route)
@@ -219,7 +99,10 @@ int route_resolve(const struct view *view, unsigned int gid_index, struct route 
 			      "address refused: there is no GID at sgid_index %u", gid_index);
 
 	const struct gid_entry *source = &view->gids[gid_index];
-	bool same_family = gid_is_ipv4(&source->gid) == gid_is_ipv4(&route->dgid);
+	/* RoCE v1 has no IP header, and needs none to find a link-local GID. */
+	bool same_family =
+		gid_is_ipv4(&source->gid) == gid_is_ipv4(&route->dgid) ||
+		(source->type == IBV_GID_TYPE_ROCE_V1 && IN6_IS_ADDR_LINKLOCAL(&route->dgid));
 
 	route->sgid = source->gid;
 	route->ifindex = view->networked ? source->ifindex : 0;
@@ -237,11 +120,7 @@ int route_resolve(const struct view *view, unsigned int gid_index, struct route 
 	if (gid_is_wildcard(&route->dgid))
 		return refuse(EINVAL, "address refused: its dgid is empty");
 	if (gid_is_multicast(&route->dgid)) {
-		route->link = LINK_MULTICAST;
-		/* Members on this host get it anyway, and loopback would give them a second copy.
-		 */
-		if (!same_family || gid_is_loopback(&source->gid))
-			route->ifindex = 0;
+		resolve_group(view, source, route);
 		return 0;
 	}
 	if (!same_family)
@@ -256,6 +135,7 @@ int route_resolve(const struct view *view, unsigned int gid_index, struct route 
 	if (!over_loopback && route_is_local(view, &route->dgid, source->ifindex)) {
 		route->link = LINK_LOCAL;
 		route->ifindex = 0;
+		route->hop_limit = DEFAULT_HOP_LIMIT;
 		return 0;
 	}
 	if (!view->networked) {
@@ -264,8 +144,6 @@ int route_resolve(const struct view *view, unsigned int gid_index, struct route 
 			gid_text(&route->dgid));
 		return ENETUNREACH;
 	}
-	if (view->raw)
-		return resolve_ethernet(source, route);
-	route->link = LINK_UDP;
-	return 0;
+	route->link = view->raw ? LINK_ETHERNET : LINK_UDP;
+	return resolve_outward(source, route);
 }

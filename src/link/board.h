@@ -51,6 +51,7 @@ struct board_group {
 struct board {
 	struct board_slot slots[MAX_SLOTS];
 	uint32_t down;	      /* a bit for each device whose port `urnic fault` has taken down */
+	uint64_t relay_key;   /* see link/udp_relay.h */
 	uint32_t group_count; /* no entry past this was ever used */
 	struct board_group groups[MAX_GROUPS];
 };

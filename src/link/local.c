@@ -208,45 +208,65 @@ static unsigned int read_receipt(struct local_link *local, struct peer *peer, en
 	return reclaim(local, peer, role, load_acquire(&peer->out[role].ring->receipt));
 }
 
-static unsigned int receive(struct local_link *local, struct peer *peer, enum ring_role role)
+/* Hands a slot's packet to the engine. Returns its length. */
+static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring_role role,
+			  const struct ring_slot *slot)
 {
 	struct ring_consumer *consumer = &peer->in[role];
+	uint32_t receipt = slot->receipt;
+	struct packet packet;
+	struct route route;
+	bool executed = false;
+
+	/* The packet may answer a send of ours, which must complete first. */
+	if (ring_receipt_news(&peer->out[RING_REQUESTS], receipt))
+		reclaim(local, peer, RING_REQUESTS, receipt);
+	if (likely(ring_read(consumer, slot, peer->slot, &packet, &route)))
+		executed = local->sink->packet(local->sink, &packet);
+	else
+		(void)drop(local->counters, COUNT_RCV_ERRORS,
+			   "dropped a packet from QP %#x: its ring is damaged", packet.src_qp);
+	ring_advance(consumer, !executed && role == RING_REQUESTS &&
+				       (packet.opcode & SERVICE_MASK) == SERVICE_RC);
+	/* So that the sender can refill the ring while we empty it. */
+	if (packet.length >= BULK && !consumer->has_refused) {
+		ring_publish(consumer);
+		peer->has_news |= role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
+	}
+	peer->has_asked |= role == RING_REQUESTS;
+	return packet.length;
+}
+
+/* Takes up to a ring's worth, and returns how many. */
+static unsigned int take_responses(struct local_link *local, struct peer *peer)
+{
 	const struct ring_slot *slot;
 	unsigned int taken = 0;
-	uint32_t bytes = 0, receipt = 0;
 
-	while (taken < RING_SLOTS && bytes < RING_DATA_SIZE && (slot = ring_peek(consumer))) {
-		struct packet packet;
-		struct route route;
-		bool executed = false;
+	for (uint32_t bytes = 0; taken < RING_SLOTS && bytes < RING_DATA_SIZE &&
+				 (slot = ring_peek(&peer->in[RING_RESPONSES]));
+	     taken++)
+		bytes += take_slot(local, peer, RING_RESPONSES, slot);
+	return taken;
+}
 
-		receipt = slot->receipt;
-		if (likely(ring_read(consumer, slot, peer->slot, &packet, &route)))
-			executed = local->sink->packet(local->sink, &packet);
-		else
-			(void)drop(local->counters, COUNT_RCV_ERRORS,
-				   "dropped a packet from QP %#x: its ring is damaged",
-				   packet.src_qp);
+/* Takes up to a ring's worth of requests, and the responses. Returns how many packets. */
+static unsigned int receive(struct local_link *local, struct peer *peer)
+{
+	unsigned int taken = 0;
 
-		bool refused = !executed && role == RING_REQUESTS &&
-			       (packet.opcode & SERVICE_MASK) == SERVICE_RC;
+	for (uint32_t bytes = 0; taken < 2 * RING_SLOTS && bytes < RING_DATA_SIZE; taken++) {
+		const struct ring_slot *request = ring_peek(&peer->in[RING_REQUESTS]);
 
-		ring_advance(consumer, refused);
-		/* So that the sender can refill the ring while we empty it. */
-		if (packet.length >= BULK && !consumer->has_refused) {
-			ring_publish(consumer);
-			peer->has_news |=
-				role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
-		}
-		bytes += packet.length;
-		taken++;
+		/* No request passes a response that was sent before it, since the request may
+		 * answer a send which that response completes. */
+		taken += take_responses(local, peer);
+		if (!request)
+			break;
+		bytes += take_slot(local, peer, RING_REQUESTS, request);
 	}
-	if (!taken)
-		return 0;
-
-	peer->has_asked |= role == RING_REQUESTS;
-	touch(local, peer);
-	reclaim(local, peer, RING_REQUESTS, receipt);
+	if (taken)
+		touch(local, peer);
 	return taken;
 }
 
@@ -255,9 +275,8 @@ static COLD unsigned int bury(struct local_link *local, struct peer *peer)
 {
 	struct list waiters = LIST_INIT(waiters);
 
-	for (int role = 0; role < RING_ROLES; role++)
-		while (receive(local, peer, role))
-			;
+	while (receive(local, peer))
+		;
 	read_receipt(local, peer, RING_REQUESTS);
 	peer_forget(&local->peers, peer, &waiters);
 	local->sink->room(local->sink, &waiters);
@@ -298,8 +317,7 @@ static unsigned int poll_peer(struct local_link *local, struct peer *peer, bool 
 	if (unlikely(!peer_alive(peer)))
 		return bury(local, peer);
 
-	unsigned int work =
-		receive(local, peer, RING_RESPONSES) + receive(local, peer, RING_REQUESTS);
+	unsigned int work = receive(local, peer);
 
 	/* Each look at a receipt costs its writer a cache miss, so none is taken without need. */
 	if (!peer->answers || (thorough && !local->patient) ||

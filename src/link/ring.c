@@ -89,11 +89,11 @@ write_slot(struct ring_producer *producer, const struct packet *packet, unsigned
 	slot->opcode = packet->opcode;
 	slot->flags = (uint8_t)((packet->solicited ? FLAG_SOLICITED : 0) |
 				(packet->ack_request ? FLAG_ACK_REQUEST : 0) |
-				__builtin_ctz(packet->mtu) << FLAG_MTU_SHIFT);
+				packet->mtu_shift << FLAG_MTU_SHIFT);
 	slot->epoch = packet->epoch;
 	slot->syndrome = packet->syndrome;
-	slot->dest_qp = packet->dest_qp;
-	slot->psn = packet->psn;
+	slot->dest_qp = packet->dest_qp | (uint32_t)(packet->path_sum >> 8) << 24;
+	slot->psn = packet->psn | (uint32_t)packet->path_sum << 24;
 	slot->src_index = (uint16_t)qpn_index(packet->src_qp);
 	slot->length = (uint16_t)packet->length;
 	slot->imm = packet->imm;
@@ -217,7 +217,8 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 		.va = slot->va,
 		.swap_add = slot->swap_add,
 		.compare = slot->compare,
-		.mtu = (uint16_t)(1U << (slot->flags >> FLAG_MTU_SHIFT)),
+		.path_sum = (uint16_t)(slot->dest_qp >> 24 << 8 | slot->psn >> 24),
+		.mtu_shift = slot->flags >> FLAG_MTU_SHIFT,
 		.epoch = slot->epoch,
 	};
 

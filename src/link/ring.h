@@ -21,7 +21,7 @@ struct ring_slot {
 	uint32_t stamp;	  /* the position plus 1, written last */
 	uint32_t receipt; /* for the requests that travel the other way */
 	uint8_t opcode, flags, epoch, syndrome;
-	uint32_t dest_qp, psn;
+	uint32_t dest_qp, psn; /* their top bytes hold the packet's path_sum */
 	uint16_t src_index, length;
 	uint32_t imm;
 	uint32_t key; /* rkey, Q_Key or MSN */

@@ -36,7 +36,7 @@ static bool pass_on(struct tap *tap, const struct packet *packet, bool damaged)
 	if (damaged && !inner->damage)
 		sent = (struct packet){ packet->route, .opcode = OPCODE_DAMAGED,
 					.dest_qp = packet->dest_qp, .src_qp = packet->src_qp,
-					.mtu = packet->mtu };
+					.mtu_shift = packet->mtu_shift };
 	inner->reserve(inner, &sent, &room);
 	if (!room.payload)
 		return false;

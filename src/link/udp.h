@@ -6,8 +6,7 @@
 #include "wire/link.h"
 
 #define UDP_BUFFER_SIZE 65536
-/* A card may merge a flow's packets, and only the first is steered: so lanes get different flows.
- */
+/* Lanes get different flows, as far as these go, so that few packets need link/udp_relay.h. */
 #define UDP_FLOWS 8
 
 struct udp_sender {
@@ -31,6 +30,7 @@ struct udp_link {
 	struct link link;
 	struct link_sink *sink;
 	struct counters *counters;
+	uint64_t relay_key; /* a secret of this host's; set by the owner */
 	bool closed;
 	bool without_gso;
 	struct udp_sender senders[2][UDP_FLOWS]; /* IPv6, IPv4; opened at first use */
@@ -43,6 +43,9 @@ void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *cou
 	      uint32_t capacity);
 /* Later packets go nowhere. `close_sockets` is false in a forked child, which has none. */
 void udp_close(struct udp_link *udp, struct counters *counters, bool close_sockets);
+
+/* The socket for packets to this address and lane. Its `fd` is -1 if it cannot be opened. */
+struct udp_sender *udp_sender_for(struct udp_link *udp, const struct in6_addr *to, uint32_t slot);
 
 void udp_send_batch(struct udp_link *udp);
 

@@ -1,8 +1,11 @@
 #include <netinet/udp.h>
 
+#include "base/limits.h"
 #include "base/log.h"
 #include "base/sys.h"
-#include "link/udp.h"
+#include "link/udp_relay.h"
+#include "link/udp_socket.h"
+#include "wire/bytes.h"
 #include "wire/icrc.h"
 #include "wire/transport.h"
 
@@ -44,6 +47,13 @@ static uint32_t read_controls(struct msghdr *message, struct route *route)
 	return stride;
 }
 
+static NOINLINE bool take_multicast(struct udp_link *udp, struct packet packet, struct route route)
+{
+	udp_group_restore(&route.dgid);
+	packet.route = &route;
+	return udp->sink->packet(udp->sink, &packet);
+}
+
 static bool take_packet(struct udp_link *udp, const uint8_t *bytes, uint32_t size,
 			const struct route *route, struct envelope *envelope,
 			struct icrc_flow *flow)
@@ -57,6 +67,14 @@ static bool take_packet(struct udp_link *udp, const uint8_t *bytes, uint32_t siz
 	if (unlikely(!icrc_check_blind(flow, bytes, size, route, envelope)))
 		return drop(udp->counters, COUNT_BAD_ICRC, "dropped %s from %s: its ICRC is wrong",
 			    packet_name(&packet), gid_text(&route->sgid));
+	/* The kernel chose this socket by the datagram's first packet. */
+	if (unlikely(qpn_slot(packet.dest_qp) !=
+		     qpn_slot(get32(udp->received + BTH_DEST_QP_WORD) & QPN_MASK))) {
+		udp_relay(udp, bytes, size, route);
+		return false;
+	}
+	if (unlikely(packet.dest_qp == QPN_MULTICAST))
+		return take_multicast(udp, packet, *route);
 	packet.route = route;
 	return udp->sink->packet(udp->sink, &packet);
 }
@@ -73,6 +91,11 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 	errno = saved_errno;
 	if (size < 0)
 		return 0;
+
+	if (unlikely(size && udp->received[0] == OPCODE_RELAYED)) {
+		udp_take_relayed(udp, udp->received, (uint32_t)size);
+		return 1;
+	}
 
 	struct route route = { .sgid = gid_from_socket(&from), .link = LINK_UDP };
 	struct envelope envelope = { .source_port = ntohs(from.v4.sin_port),

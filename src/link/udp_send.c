@@ -143,21 +143,28 @@ static bool joins_batch(const struct udp_link *udp, const struct packet *packet,
 	       !memcmp(&batch->route, packet->route, sizeof(batch->route));
 }
 
+struct udp_sender *udp_sender_for(struct udp_link *udp, const struct in6_addr *to, uint32_t slot)
+{
+	struct udp_sender *sender = &udp->senders[gid_is_ipv4(to)][slot % UDP_FLOWS];
+
+	if (unlikely(sender->fd < 0) && !udp->closed) {
+		sender->fd = udp_socket_sender(gid_is_ipv4(to), &sender->port);
+		if (sender->fd < 0)
+			complain("cannot open a UDP socket: %m");
+	}
+	return sender;
+}
+
 static void begin_batch(struct udp_link *udp, const struct packet *packet, uint32_t size)
 {
 	struct udp_batch *batch = &udp->batch;
-	bool ipv4 = gid_is_ipv4(&packet->route->dgid);
 
 	batch->route = *packet->route;
+	udp_group_widen(&batch->route.dgid);
 	batch->dest_slot = qpn_slot(packet->dest_qp);
 	batch->stride = size;
 	batch->flow.size = 0;
-	batch->sender = &udp->senders[ipv4][batch->dest_slot % UDP_FLOWS];
-	if (unlikely(batch->sender->fd < 0) && !udp->closed) {
-		batch->sender->fd = udp_socket_sender(ipv4, &batch->sender->port);
-		if (batch->sender->fd < 0)
-			complain("cannot open a UDP socket: %m");
-	}
+	batch->sender = udp_sender_for(udp, &batch->route.dgid, batch->dest_slot);
 }
 
 static void reserve(struct link *link, const struct packet *packet, struct room *room)

@@ -12,7 +12,6 @@
 #define BUFFER_SIZE (4 << 20)
 #define SOURCE_PORT_MIN 0xc000
 #define BIND_TRIES 64
-#define BTH_DEST_QP_WORD 4
 
 static int open_socket(int family)
 {
@@ -114,7 +113,11 @@ int udp_socket_steer(int fd, const uint16_t *slots, uint32_t count)
 int udp_socket_group(const struct in6_addr *group, uint32_t ifindex)
 {
 	union socket_address address;
-	socklen_t size = gid_to_socket(group, ROCE_UDP_PORT, ifindex, &address);
+	struct in6_addr wide = *group;
+
+	udp_group_widen(&wide);
+
+	socklen_t size = gid_to_socket(&wide, ROCE_UDP_PORT, ifindex, &address);
 	int family = address.any.sa_family;
 	struct group_req request = { .gr_interface = ifindex };
 	int fd = open_socket(family);
@@ -131,13 +134,18 @@ int udp_socket_group(const struct in6_addr *group, uint32_t ifindex)
 	return fd;
 }
 
+void udp_socket_merge(int fd, bool merge)
+{
+	sys_set_option(fd, SOL_UDP, UDP_GRO, merge);
+}
+
 int udp_socket_deafen(int fd, bool deaf)
 {
 	struct sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
 	struct sock_fprog filter = { 1, &drop_all };
 
 	/* Or a card would merge the frames before the packet socket saw them. */
-	sys_set_option(fd, SOL_UDP, UDP_GRO, !deaf);
+	udp_socket_merge(fd, !deaf);
 	if (deaf)
 		return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
 	sys_set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0);

@@ -1,16 +1,23 @@
 #include "queue/work_queue.h"
 
+#include <errno.h>
 #include <string.h>
 
-bool srq_take(struct srq *srq, struct recv_wqe *wqe)
+int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length)
 {
 	struct work_queue *queue = &srq->queue;
 	bool low = false;
 
 	lock_take(&srq->lock);
-	bool found = !wq_empty(queue);
-	if (found) {
-		const struct recv_wqe *oldest = wq_at(queue, queue->tail++);
+	const struct recv_wqe *oldest = wq_at(queue, queue->tail);
+	int err = 0;
+
+	if (wq_empty(queue)) {
+		err = ENOENT;
+	} else if (oldest->length < length) {
+		err = EMSGSIZE;
+	} else {
+		queue->tail++;
 
 		memcpy(wqe, oldest, sizeof(*wqe) + oldest->num_sge * sizeof(struct ibv_sge));
 		store_relaxed(&queue->retired, queue->tail);
@@ -22,5 +29,5 @@ bool srq_take(struct srq *srq, struct recv_wqe *wqe)
 
 	if (low)
 		srq->limit_reached(srq);
-	return found;
+	return err;
 }

@@ -52,5 +52,8 @@ struct srq {
 	void (*limit_reached)(struct srq *srq);
 };
 
-/* Moves the oldest entry into `wqe`, and frees its place. Returns false if there is none. */
-bool srq_take(struct srq *srq, struct recv_wqe *wqe);
+/*
+ * Moves the oldest entry into `wqe`, and frees its place. Returns 0, ENOENT if there is none, or
+ * EMSGSIZE if it has no room for `length` bytes, and so stays.
+ */
+int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length);

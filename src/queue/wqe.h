@@ -58,6 +58,7 @@ struct wqe_bind {
 struct wqe_datagram {
 	struct route route;
 	uint32_t qpn, qkey;
+	uint32_t static_kbps; /* 0 for the port's own rate */
 };
 
 /* The header is a copy, at the end of the entry. */

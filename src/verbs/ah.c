@@ -1,10 +1,13 @@
 #include "verbs/ah.h"
 
+#include "engine/window.h"
 #include "host/interfaces.h"
+#include "host/neighbours.h"
 #include "host/routes.h"
+#include "wire/frame.h"
 #include "wire/network.h"
 
-#define MAX_SL 15
+#define SL_MASK 15
 #define REPLY_HOP_LIMIT 0xff
 #define UNTAGGED 0xffff
 
@@ -12,11 +15,10 @@ int ah_resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, stru
 {
 	struct view view;
 
-	if (attr->port_num != 1 || attr->sl > MAX_SL)
-		return refuse(
-			EINVAL,
-			"address refused: its port_num is %u and its sl %u; they must be 1, and at most 15",
-			attr->port_num, attr->sl);
+	if (attr->port_num != 1)
+		return refuse(EINVAL,
+			      "address refused: its port_num is %u, and there is only port 1",
+			      attr->port_num);
 	context_view(context, &view, false);
 	if (!attr->is_global && !view.infiniband)
 		return refuse(
@@ -31,9 +33,10 @@ int ah_resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, stru
 	};
 	if (!attr->is_global)
 		*route = (struct route){ .flags = ROUTE_NO_GRH };
-	route->sl = attr->sl;
+	route->sl = attr->sl & SL_MASK;
 	route->dlid = attr->dlid;
-	return route_resolve(&view, attr->is_global ? attr->grh.sgid_index : 0, route);
+	return route_resolve(&view, attr->is_global ? attr->grh.sgid_index : 0, route)
+		       ?: route_await_neighbour(route);
 }
 
 static int destroy_ah(struct object *object)
@@ -41,7 +44,7 @@ static int destroy_ah(struct object *object)
 	struct ah *ah = container_of(object, struct ah, object);
 
 	object_release(&to_pd(ah->ibv.pd)->object);
-	object_free(object, ah);
+	object_free(object);
 	return 0;
 }
 
@@ -56,13 +59,14 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		return NULL;
 	ah->ibv = (struct ibv_ah){ pd->context, pd, object_handle() };
 	ah->route = route;
+	ah->static_kbps = static_rate_kbps(attr->static_rate);
 	object_use(&to_pd(pd)->object);
 	return &ah->ibv;
 }
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return destroy_ah(&container_of(ah, struct ah, ibv)->object);
+	return object_destroy(&container_of(ah, struct ah, ibv)->object);
 }
 
 /* A datagram may have come to a group, or to an address of this host that the table lacks. */
@@ -128,10 +132,11 @@ EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_a
 		return -verb_result(err);
 	if (vid)
 		*vid = route.flags & ROUTE_TAGGED ? route.vlan : UNTAGGED;
-	memset(mac, 0, ETHERNET_LL_SIZE);
-	if (route.link != LINK_LOCAL)
-		return -verb_result(neighbour_resolve(&route.dgid, route.ifindex, mac));
-	if (view_get_gid(device_of(context), attr->grh.sgid_index, &source))
+	memcpy(mac, route.peer_mac, ETHERNET_LL_SIZE);
+	if (route.link == LINK_MULTICAST)
+		frame_group_mac(mac, &route.dgid);
+	if (route.link == LINK_LOCAL &&
+	    view_get_gid(device_of(context), attr->grh.sgid_index, &source))
 		interface_mac(source.ifname, mac);
 	return 0;
 }

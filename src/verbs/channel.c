@@ -31,7 +31,7 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 		free(channel);
 		return refuse_null(err, "create_comp_channel failed: %s", strerrordesc_np(err));
 	}
-	channel->ibv = (struct ibv_comp_channel){ context, channel->events.fd, 0 };
+	channel->ibv = (struct ibv_comp_channel){ context, channel->events.bell.fd, 0 };
 	return &channel->ibv;
 }
 
@@ -58,7 +58,8 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 
 EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 {
-	if (cq->channel)
+	atomic_add(&cq->comp_events_completed, nevents);
+	if (cq->channel && !to_context(cq->context)->closing)
 		event_acknowledge(&to_channel(cq->channel)->events, &to_cq(cq)->completion,
 				  nevents);
 }
@@ -76,19 +77,24 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 	return 0;
 }
 
-static void acknowledge(struct ibv_context *context, struct event *event)
+/* `completed` is the count that libibverbs keeps in the object's public struct. */
+static void acknowledge(struct ibv_context *context, uint32_t *completed, struct event *event)
 {
+	atomic_add(completed, 1);
 	event_acknowledge(&to_context(context)->async, event, 1);
 }
 
 EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 {
+	struct ibv_cq *cq = event->element.cq;
+	struct ibv_srq *srq = event->element.srq;
+	struct ibv_qp *qp = event->element.qp;
+
 	if (event->event_type == IBV_EVENT_CQ_ERR)
-		acknowledge(event->element.cq->context, &to_cq(event->element.cq)->overrun);
+		acknowledge(cq->context, &cq->async_events_completed, &to_cq(cq)->overrun);
 	if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
-		acknowledge(event->element.srq->context, &to_srq(event->element.srq)->limit);
+		acknowledge(srq->context, &srq->events_completed, &to_srq(srq)->limit);
 	for (int i = 0; i < QP_EVENTS; i++)
 		if (event->event_type == qp_event_types[i])
-			acknowledge(event->element.qp->context,
-				    &to_qp(event->element.qp)->events[i]);
+			acknowledge(qp->context, &qp->events_completed, &to_qp(qp)->events[i]);
 }

@@ -35,9 +35,10 @@ static int destroy_cq(struct object *object)
 		atomic_add(&cq->ibv.channel->refcnt, -1);
 	}
 	buffer_free(&cq->buffer);
+	cq->ring.tail = cq->ring.head;
 	if (cq->parent_domain)
 		object_release(&cq->parent_domain->object);
-	object_free(object, cq);
+	object_free(object);
 	return 0;
 }
 
@@ -62,7 +63,7 @@ static bool allocate_ring(struct buffer *buffer, struct pd *parent_domain, uint3
 static int check_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 {
 	if (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
-		return refuse(EINVAL, "create_cq refused: unknown comp_mask");
+		return refuse(EOPNOTSUPP, "create_cq refused: unknown comp_mask");
 	if (attr->wc_flags &
 		    ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS | IBV_WC_EX_WITH_CVLAN) ||
 	    (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && attr->flags & ~KNOWN_FLAGS))
@@ -94,7 +95,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 	cq->parent_domain =
 		attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? to_pd(attr->parent_domain) : NULL;
 	if (!allocate_ring(&cq->buffer, cq->parent_domain, capacity_for(attr->cqe))) {
-		object_free(&cq->object, cq);
+		object_free(&cq->object);
 		return NULL;
 	}
 	cq->ring = (struct cq){
@@ -141,8 +142,10 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 	struct verbs_cq *cq = to_cq(ibv);
 	struct buffer buffer;
 
-	if (check_size(cqe))
-		return verb_result(EINVAL);
+	int err = context_check_open(ibv->context) ?: check_size(cqe);
+
+	if (err)
+		return verb_result(err);
 
 	uint32_t capacity = capacity_for((uint32_t)cqe);
 
@@ -161,7 +164,7 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
-	return verb_result(destroy_cq(&to_cq(cq)->object));
+	return verb_result(object_destroy(&to_cq(cq)->object));
 }
 
 void cq_set_ops(struct verbs_context *verbs)

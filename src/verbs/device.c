@@ -122,7 +122,7 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 	/* Nothing is behind it, but programs duplicate it before they learn that they cannot share
 	 * it. */
 	verbs->context.cmd_fd = sys_open("/dev/null", O_RDWR);
-	verbs->context.async_fd = context->async.fd;
+	verbs->context.async_fd = context->async.bell.fd;
 	verbs->context.num_comp_vectors = MAX_COMP_VECTORS;
 	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
 	pthread_mutex_init(&verbs->context.mutex, NULL);
@@ -183,9 +183,9 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 	if (checking)
 		check_context_closing(context);
 	card_close(&context->listener);
-	objects_destroy_all(context);
-	if (close_descriptors(context))
-		free(context);
+	objects_close(context);
+	context->pinned = !close_descriptors(context);
+	context_free(context);
 	return 0;
 }
 

@@ -48,13 +48,16 @@ static int destroy_dm(struct object *object)
 		return err;
 	sys_unmap(dm->memory, dm->length);
 	atomic_add(&allocated, -dm->length);
-	object_free(object, dm);
+	dm->length = 0;
+	object_free(object);
 	return 0;
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
-	if (attr->comp_mask || !attr->length || attr->length > MAX_DEVICE_MEMORY ||
+	if (attr->comp_mask)
+		return refuse_null(EOPNOTSUPP, "alloc_dm refused: unknown comp_mask");
+	if (!attr->length || attr->length > MAX_DEVICE_MEMORY ||
 	    attr->log_align_req > MAX_LOG_ALIGNMENT)
 		return refuse_null(
 			EINVAL,
@@ -78,7 +81,7 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 
 static int free_dm(struct ibv_dm *dm)
 {
-	return verb_result(destroy_dm(&to_dm(dm)->object));
+	return verb_result(object_destroy(&to_dm(dm)->object));
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *handle, uint64_t offset,

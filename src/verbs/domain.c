@@ -1,6 +1,9 @@
 /* Protection, thread and parent domains. */
 #include "verbs/ops.h"
 
+/* For confidential guests, and newer than the headers that we build with. It only permits. */
+#define ALLOW_UNPROTECTED_MEMORY (1 << 2)
+
 #define to_td(handle) container_of(handle, struct td, ibv)
 
 static int destroy_pd(struct object *object)
@@ -14,7 +17,7 @@ static int destroy_pd(struct object *object)
 		object_release(&pd->protection->object);
 	if (pd->td)
 		object_release(&pd->td->object);
-	object_free(object, pd);
+	object_free(object);
 	return 0;
 }
 
@@ -38,7 +41,7 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	return verb_result(destroy_pd(&to_pd(pd)->object));
+	return verb_result(object_destroy(&to_pd(pd)->object));
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
@@ -46,9 +49,9 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 {
 	bool allocators = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
 
-	if (attr->comp_mask &
-	    ~(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT))
-		return refuse_null(EINVAL, "alloc_parent_domain refused: unknown comp_mask");
+	if (attr->comp_mask & ~(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
+				IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT | ALLOW_UNPROTECTED_MEMORY))
+		return refuse_null(EOPNOTSUPP, "alloc_parent_domain refused: unknown comp_mask");
 	if (!attr->pd || attr->pd->context != context || (attr->td && attr->td->context != context))
 		return refuse_null(
 			EINVAL, "alloc_parent_domain refused: it needs a PD of the same context");
@@ -79,14 +82,14 @@ static int destroy_td(struct object *object)
 	int err = object_check_unused(object);
 
 	if (!err)
-		object_free(object, container_of(object, struct td, object));
+		object_free(object);
 	return err;
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
 	if (attr->comp_mask)
-		return refuse_null(EINVAL, "alloc_td refused: unknown comp_mask");
+		return refuse_null(EOPNOTSUPP, "alloc_td refused: unknown comp_mask");
 
 	struct td *td = OBJECT_NEW(context, OBJECT_TD, struct td, destroy_td);
 	if (!td)
@@ -97,7 +100,7 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 
 static int dealloc_td(struct ibv_td *td)
 {
-	return verb_result(destroy_td(&to_td(td)->object));
+	return verb_result(object_destroy(&to_td(td)->object));
 }
 
 void domain_set_ops(struct verbs_context *verbs)

@@ -124,7 +124,7 @@ static int read_rule(struct steering_rule *rule, const struct ibv_qp *qp,
 		return deny_flow(EOPNOTSUPP, "only what a raw packet QP receives can be steered");
 	if (attr->comp_mask || attr->flags & ~IBV_FLOW_ATTR_FLAGS_DONT_TRAP ||
 	    (unsigned int)attr->type > IBV_FLOW_ATTR_SNIFFER)
-		return deny_flow(EINVAL, "its comp_mask, flags or type are unknown");
+		return deny_flow(EOPNOTSUPP, "its comp_mask, flags or type are unknown");
 	if (attr->port != 1)
 		return deny_flow(EINVAL, "there is no port %u, only port 1", attr->port);
 	rule->type = (uint8_t)attr->type;
@@ -143,7 +143,7 @@ static int destroy_flow(struct object *object)
 	lane_remove_rule(flow->qp->lane, &flow->rule);
 	lane_unlock(flow->qp->lane);
 	object_release(&flow->qp->object);
-	object_free(object, flow);
+	object_free(object);
 	return 0;
 }
 
@@ -164,7 +164,7 @@ static struct ibv_flow *create_flow(struct ibv_qp *ibv, struct ibv_flow_attr *at
 	err = lane_add_rule(qp->lane, &flow->rule);
 	lane_unlock(qp->lane);
 	if (err) {
-		object_free(&flow->object, flow);
+		object_free(&flow->object);
 		return null_with(err);
 	}
 	object_use(&qp->object);
@@ -173,7 +173,7 @@ static struct ibv_flow *create_flow(struct ibv_qp *ibv, struct ibv_flow_attr *at
 
 static int destroy_flow_verb(struct ibv_flow *flow)
 {
-	return destroy_flow(&container_of(flow, struct flow, ibv)->object);
+	return object_destroy(&container_of(flow, struct flow, ibv)->object);
 }
 
 void flow_set_ops(struct verbs_context *verbs)

@@ -73,7 +73,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 	struct route route = { 0 };
 	struct view view;
 
-	int injected = injected_failure(TARGET_MODIFY_QP);
+	int injected = context_check_open(ibv->context) ?: injected_failure(TARGET_MODIFY_QP);
 
 	if (injected)
 		return verb_result(injected);
@@ -102,6 +102,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 		if (checking)
 			check_modified(qp);
 		ibv->state = qp->engine.state;
+		qp->was_modified = true;
 	}
 	lane_unlock(lane);
 	return verb_result(err);
@@ -141,7 +142,7 @@ static int modify_rate_limit(struct ibv_qp *ibv, struct ibv_qp_rate_limit_attr *
 {
 	struct verbs_qp *qp = to_qp(ibv);
 	int err = attr->comp_mask
-			  ? refuse(EINVAL, "modify_qp_rate_limit refused: unknown comp_mask")
+			  ? refuse(EOPNOTSUPP, "modify_qp_rate_limit refused: unknown comp_mask")
 			  : check_rate(attr->rate_limit);
 
 	lane_lock(qp->lane);

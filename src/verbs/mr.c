@@ -36,17 +36,20 @@ static int check_range(const struct region *region)
 	bool on_demand = region->access & IBV_ACCESS_ON_DEMAND;
 	bool writable = region->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
 
-	if (!region->length || region->base + region->length < region->base ||
-	    region->iova + (region->length - 1) < region->iova)
+	/* Linux counts pages, so it takes 0 bytes that lie within one. */
+	bool has_page = region->length || region->base % (uintptr_t)getpagesize();
+
+	if (!has_page || region->base + region->length < region->base ||
+	    region->iova + (MAX(region->length, 1) - 1) < region->iova)
 		return refuse(EINVAL,
 			      "registration refused: %" PRIu64 " bytes at %#" PRIxPTR
 			      " are no range",
 			      region->length, region->base);
-	if (region->access & IBV_ACCESS_HUGETLB && (!on_demand || region->length == SIZE_MAX))
+	if (region->access & IBV_ACCESS_HUGETLB && on_demand && region->length == SIZE_MAX)
 		return refuse(
 			EINVAL,
-			"registration refused: IBV_ACCESS_HUGETLB is for explicit on-demand regions");
-	if (!on_demand && !memory_is_mapped(region->base, region->length, writable))
+			"registration refused: an implicit on-demand region cannot have IBV_ACCESS_HUGETLB");
+	if (!on_demand && !memory_is_mapped(region->base, MAX(region->length, 1), writable))
 		return refuse(EFAULT,
 			      "registration refused: not all of the %" PRIu64 " bytes at %#" PRIxPTR
 			      " are mapped and %s",
@@ -65,7 +68,7 @@ static int destroy_mr(struct object *object)
 	if (mr->dm)
 		object_release(&mr->dm->object);
 	free(mr->region.pages);
-	object_free(object, mr);
+	object_free(object);
 	return 0;
 }
 
@@ -81,7 +84,7 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 
 	int err = region_add(&mr->region);
 	if (err) {
-		object_free(&mr->object, mr);
+		object_free(&mr->object);
 		return null_with(err);
 	}
 	object_use(&to_pd(pd)->object);
@@ -150,26 +153,36 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	int err = injected_failure(TARGET_DEREG_MR);
 
-	if (checking && !err)
+	if (checking && !err && !to_mr(mr)->object.context->closing)
 		check_unused(to_mr(mr));
-	return verb_result(err ?: destroy_mr(&to_mr(mr)->object));
+	return verb_result(err ?: object_destroy(&to_mr(mr)->object));
 }
 
-static int check_rereg(const struct mr *mr, int flags, const struct ibv_pd *pd, int access)
+/* What libibverbs checks by itself, before it asks the kernel. */
+static int check_rereg_input(const struct mr *mr, int flags, const void *addr, size_t length,
+			     int access)
 {
-	if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED ||
-	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED ||
+	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)) ||
+	    (flags & IBV_REREG_MR_CHANGE_TRANSLATION && (!addr || !length)))
 		return refuse(
 			EINVAL,
 			"rereg_mr refused: its flags are unknown, or do not fit its arguments");
 	if (mr->region.kind != REGION_PLAIN || mr->dm)
 		return refuse(EINVAL, "rereg_mr refused: it is a fast or a device memory region");
-	if (flags & IBV_REREG_MR_CHANGE_PD && (!pd || pd->context != mr->ibv.context))
-		return refuse(EINVAL, "rereg_mr refused: the PD is not of the region's context");
 	return 0;
 }
 
-/* A refusal leaves the region as it was, which is what IBV_REREG_MR_ERR_INPUT promises. */
+static int check_rereg_command(const struct mr *mr, int flags, const struct ibv_pd *pd)
+{
+	if (!flags)
+		return refuse(EINVAL, "rereg_mr refused: its flags ask for no change");
+	if (flags & IBV_REREG_MR_CHANGE_PD && (!pd || pd->context != mr->ibv.context))
+		return refuse(EINVAL, "rereg_mr refused: the PD is not of the region's context");
+	return context_check_open(mr->ibv.context);
+}
+
+/* Any refusal leaves the region as it was, though only IBV_REREG_MR_ERR_INPUT promises that. */
 EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
 			int access)
 {
@@ -180,8 +193,10 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 				  .base = mr->region.base,
 				  .origin = mr->region.origin };
 
-	if (verb_result(check_rereg(mr, flags, pd, access)))
+	if (verb_result(check_rereg_input(mr, flags, addr, length, access)))
 		return IBV_REREG_MR_ERR_INPUT;
+	if (verb_result(check_rereg_command(mr, flags, pd)))
+		return IBV_REREG_MR_ERR_CMD;
 	pd = flags & IBV_REREG_MR_CHANGE_PD ? pd : ibv->pd;
 	changed.pd = to_pd(pd)->protection;
 	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
@@ -194,7 +209,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	    (changed.access ^ mr->region.access) & IBV_ACCESS_ZERO_BASED)
 		changed.iova = first_iova(changed.access, changed.base);
 	if (verb_result(mr_check_access(changed.access) ?: check_range(&changed) ?: region_change(&mr->region, &changed)))
-		return IBV_REREG_MR_ERR_INPUT;
+		return IBV_REREG_MR_ERR_CMD;
 
 	object_use(&to_pd(pd)->object);
 	object_release(&to_pd(ibv->pd)->object);

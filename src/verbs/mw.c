@@ -8,7 +8,7 @@ static int destroy_mw(struct object *object)
 
 	region_remove(&mw->region);
 	object_release(&to_pd(mw->ibv.pd)->object);
-	object_free(object, mw);
+	object_free(object);
 	return 0;
 }
 
@@ -24,7 +24,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 
 	int err = region_add(&mw->region);
 	if (err) {
-		object_free(&mw->object, mw);
+		object_free(&mw->object);
 		return null_with(err);
 	}
 	object_use(&to_pd(pd)->object);
@@ -34,7 +34,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-	return destroy_mw(&container_of(mw, struct mw, ibv)->object);
+	return object_destroy(&container_of(mw, struct mw, ibv)->object);
 }
 
 void mw_set_ops(struct verbs_context *verbs)

@@ -38,7 +38,10 @@ static uint32_t counts[OBJECT_KINDS];
 void *object_new(struct ibv_context *context, enum object_kind kind, size_t size, size_t offset,
 		 int (*destroy)(struct object *object))
 {
-	int err = kinds[kind].target ? injected_failure(kinds[kind].target) : 0;
+	int err = context_check_open(context);
+
+	if (!err && kinds[kind].target)
+		err = injected_failure(kinds[kind].target);
 
 	if (err)
 		return null_with(err);
@@ -63,8 +66,10 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 
 	struct object *object = (void *)(whole + offset);
 
-	*object =
-		(struct object){ .context = to_context(context), .kind = kind, .destroy = destroy };
+	*object = (struct object){ .context = to_context(context),
+				   .kind = kind,
+				   .offset = (uint32_t)offset,
+				   .destroy = destroy };
 	if (checking) {
 		object->origin = check_origin(kinds[kind].verb);
 		object->creator = getpid();
@@ -75,17 +80,69 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 	return whole;
 }
 
-void object_free(struct object *object, void *whole)
+static void free_memory(struct object *object)
 {
+	free(object->origin);
+	free((char *)object - object->offset);
+}
+
+void object_free(struct object *object)
+{
+	struct context *context = object->context;
 	int saved_errno = errno;
 
-	lock_take(&object->context->lock);
+	lock_take(&context->lock);
 	list_remove(&object->node);
-	lock_release(&object->context->lock);
+	if (context->closing)
+		list_append(&context->leftovers, &object->node);
+	lock_release(&context->lock);
 	atomic_add(&counts[object->kind], -1);
-	free(object->origin);
-	free(whole);
+	if (!context->closing)
+		free_memory(object);
 	errno = saved_errno;
+}
+
+/* Takes a leftover, or with NULL nothing, off a closed context. Frees what is no longer needed. */
+static void shrink_closed(struct context *context, struct object *leftover)
+{
+	/* The list only keeps them from leak checkers, which know that libibverbs' leak too. */
+	static struct list closed = LIST_INIT(closed);
+	static struct lock lock;
+
+	lock_take(&lock);
+	if (leftover)
+		list_remove(&leftover->node);
+	else
+		list_append(&closed, &context->closed_node);
+
+	bool unused = list_empty(&context->leftovers) && !context->pinned;
+
+	if (unused)
+		list_remove(&context->closed_node);
+	lock_release(&lock);
+	if (leftover)
+		free_memory(leftover);
+	if (unused)
+		free(context);
+}
+
+void context_free(struct context *context)
+{
+	shrink_closed(context, NULL);
+}
+
+int object_destroy(struct object *object)
+{
+	if (!object->context->closing)
+		return object->destroy(object);
+	shrink_closed(object->context, object);
+	return 0;
+}
+
+int context_check_open(struct ibv_context *context)
+{
+	return to_context(context)->closing ? refuse(EBADF, "verb refused: its context is closed")
+					    : 0;
 }
 
 const char *object_format(const struct object *object, char text[OBJECT_TEXT_SIZE])
@@ -129,8 +186,9 @@ void object_retire_event(struct object *object, struct event_queue *queue, struc
 		event_retire(queue, event);
 }
 
-void objects_destroy_all(struct context *context)
+void objects_close(struct context *context)
 {
+	list_init(&context->leftovers);
 	context->closing = true;
 	for (int kind = 0; kind < OBJECT_KINDS; kind++)
 		list_for_each_safe(object, &context->objects[kind], struct object, node)

@@ -27,7 +27,8 @@ struct object {
 	struct list node; /* under the context's lock */
 	struct context *context;
 	enum object_kind kind;
-	uint32_t users; /* objects that depend on this one; atomic */
+	uint32_t users;	 /* objects that depend on this one; atomic */
+	uint32_t offset; /* of this member, in what object_new() returned */
 	int (*destroy)(struct object *object);
 	/* For --check. */
 	char *origin;
@@ -42,7 +43,10 @@ struct context {
 	struct lock lock;
 	struct list objects[OBJECT_KINDS];
 	struct list checked_node;
-	bool closing;
+	bool closing;	       /* from the start of ibv_close_device() on */
+	struct list leftovers; /* objects that were still there then: see objects_close() */
+	struct list closed_node;
+	bool pinned; /* a thread still waits for an event, so the memory must stay */
 	/* Newer libibverbs have more operations in front. Theirs read as absent. */
 	void *newer_ops[32];
 	struct verbs_context verbs;
@@ -87,6 +91,7 @@ struct ah {
 	struct ibv_ah ibv;
 	struct object object;
 	struct route route;
+	uint32_t static_kbps; /* 0 for the port's own rate */
 };
 
 /* A queue's memory, which a parent domain's allocator may have supplied. */
@@ -167,6 +172,7 @@ struct verbs_qp {
 	struct batch batch;
 	uint64_t send_ops_flags;
 	bool extended;
+	bool was_modified;
 	bool block_own_multicast;
 	uint32_t groups;
 	struct object object;
@@ -225,8 +231,14 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 #define OBJECT_NEW(context, kind, type, destroy) \
 	((type *)object_new(context, kind, sizeof(type), offsetof(type, object), destroy))
 
-/* `whole` is what object_new() returned. Keeps errno. */
-void object_free(struct object *object, void *whole);
+/* Ends an object's destroy function. Keeps errno. */
+void object_free(struct object *object);
+
+/* What each destroying verb does. Returns 0 or an errno. */
+int object_destroy(struct object *object);
+
+/* Returns 0, or EBADF for a verb that comes after ibv_close_device(). */
+int context_check_open(struct ibv_context *context);
 
 /* What it is, and the call that created it. The text lasts to the end of the enclosing block. */
 #define OBJECT_TEXT_SIZE 320
@@ -252,8 +264,14 @@ uint32_t object_handle(void);
 /* Withdraws an object's event, and waits for its acknowledgements unless the context is closing. */
 void object_retire_event(struct object *object, struct event_queue *queue, struct event *event);
 
-/* Destroys all that the program left behind. */
-void objects_destroy_all(struct context *context);
+/*
+ * Destroys all that the program left behind, but for the structs: libibverbs leaves those
+ * allocated, and programs read them, or destroy them later.
+ */
+void objects_close(struct context *context);
+
+/* Frees a closed context, now or with the last of those structs. */
+void context_free(struct context *context);
 
 /* `pd` may be NULL. The memory is not cleared. Returns false with errno. */
 bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind, size_t size);

@@ -28,6 +28,8 @@ static const struct {
 };
 
 static uint32_t attachment_count;
+/* libfabric finds the inline limit by making ever larger QPs, which it never uses. */
+static bool searches_inline_limit;
 
 static void raise_event(struct qp *engine, enum ibv_event_type type)
 {
@@ -51,6 +53,8 @@ static int check_capacity(const struct ibv_qp_cap *cap, bool shared)
 		{ "max_recv_sge", shared ? 0 : cap->max_recv_sge, MAX_SGE },
 	};
 
+	if (cap->max_inline_data > MAX_INLINE && load_relaxed(&searches_inline_limit))
+		return EINVAL;
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
 		if (sizes[i].value > sizes[i].limit)
 			return refuse(EINVAL, "create_qp refused: %s is %u, past the limit of %u",
@@ -162,7 +166,7 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 				   0 };
 	qp->ops = types[attr->qp_type].ops;
 	qp->always_flags = attr->sq_sig_all ? WQE_SIGNALLED : 0;
-	qp->send_flags = WQE_FENCE | WQE_SIGNALLED | WQE_SOLICITED | WQE_INLINE |
+	qp->send_flags = WQE_FENCE | WQE_SIGNALLED | WQE_SOLICITED |
 			 (attr->qp_type == IBV_QPT_RAW_PACKET ? WQE_CHECKSUM : 0);
 	qp->max_tso_header = max_tso_header(attr);
 	qp->block_own_multicast = create_flags(attr) & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
@@ -250,8 +254,11 @@ static int destroy_qp(struct object *object)
 		object_retire_event(object, &object->context->async, &qp->events[i]);
 	buffer_free(&qp->buffer);
 	free(qp->resources);
+	qp->engine.sq.depth = 0;
+	if (qp->max_inline >= MAX_INLINE && !qp->was_modified)
+		store_relaxed(&searches_inline_limit, true);
 	for_each_dependency(&qp->ibv, object_release);
-	object_free(object, qp);
+	object_free(object);
 	return 0;
 }
 
@@ -267,7 +274,7 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 	if (!allocate_queues(qp, attr) || (checking && !check_watch(qp)) || !join_lane(qp)) {
 		free(qp->watch);
 		buffer_free(&qp->buffer);
-		object_free(&qp->object, qp);
+		object_free(&qp->object);
 		return NULL;
 	}
 	for_each_dependency(&qp->ibv, object_use);
@@ -305,7 +312,8 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
-	return verb_result(injected_failure(TARGET_DESTROY_QP) ?: destroy_qp(&to_qp(qp)->object));
+	return verb_result(injected_failure(TARGET_DESTROY_QP)
+				   ?: object_destroy(&to_qp(qp)->object));
 }
 
 EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
@@ -318,7 +326,7 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16
 	struct verbs_qp *qp = to_qp(ibv);
 	struct in6_addr group = gid_from_bytes(gid);
 
-	int err = injected_failure(TARGET_ATTACH_MCAST);
+	int err = context_check_open(ibv->context) ?: injected_failure(TARGET_ATTACH_MCAST);
 
 	(void)lid;
 	if (err)

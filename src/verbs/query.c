@@ -266,7 +266,7 @@ static int query_clock(struct ibv_context *context, struct ibv_values_ex *values
 {
 	(void)context;
 	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
-		return refuse(EINVAL, "query_rt_values refused: unknown comp_mask");
+		return refuse(EOPNOTSUPP, "query_rt_values refused: unknown comp_mask");
 	/* As on cards, the raw count of ticks goes whole into the nanoseconds. */
 	if (values->comp_mask)
 		values->raw_clock = (struct timespec){ .tv_nsec = (long)sys_now() };

@@ -26,12 +26,9 @@ int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ib
 	if (unlikely(!ah))
 		return deny_send(qp, EINVAL, "a datagram needs an address handle");
 
-	const struct route *route = &container_of(ah, struct ah, ibv)->route;
+	const struct ah *own = container_of(ah, struct ah, ibv);
 
-	wqe->datagram = (struct wqe_datagram){ *route, qpn & QPN_MASK, qkey };
-	if (unlikely(to_pd(ah->pd)->protection != qp->engine.who.pd))
-		wqe->status = refuse(IBV_WC_LOC_QP_OP_ERR,
-				     "QP %#x: the address handle is of another PD", qp->ibv.qp_num);
+	wqe->datagram = (struct wqe_datagram){ own->route, qpn & QPN_MASK, qkey, own->static_kbps };
 	return 0;
 }
 
@@ -51,16 +48,13 @@ int send_set_tso(const struct verbs_qp *qp, struct send_wqe *wqe, const void *he
 int send_set_bind(const struct verbs_qp *qp, struct send_wqe *wqe, const struct ibv_mw *mw,
 		  enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info)
 {
-	if (!mw || mw->type != type || (info->length && !info->mr) ||
-	    info->mw_access_flags & ~WINDOW_ACCESS)
-		return deny_send(
-			qp, EINVAL,
-			"this bind needs a window of type %d, a region and remote access flags",
-			type);
+	if (!mw || mw->type != type || (info->length && !info->mr))
+		return deny_send(qp, EINVAL, "this bind needs a window of type %d, and a region",
+				 type);
 	wqe->bind = (struct wqe_bind){
 		.key = (mw->rkey & ~KEY_TAG_MASK) | (rkey & KEY_TAG_MASK),
 		.region_key = info->mr ? info->mr->lkey : 0,
-		.access = info->mw_access_flags,
+		.access = info->mw_access_flags & WINDOW_ACCESS,
 		.iova = info->addr,
 		.length = info->length,
 		.window_type = (uint8_t)type,

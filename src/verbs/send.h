@@ -42,8 +42,6 @@ static inline int send_begin(struct verbs_qp *qp, uint32_t ahead, enum wqe_op op
 
 	if (unlikely(!(qp->ops >> op & 1)))
 		return deny_send(qp, EINVAL, "a QP of this type has no %s", send_ops[op].name);
-	if (unlikely(flags & ~(unsigned int)qp->send_flags))
-		return deny_send(qp, EINVAL, "send_flags %#x are not supported", flags);
 	if (unlikely(!wqe))
 		return deny_send(
 			qp, ENOMEM,
@@ -51,7 +49,8 @@ static inline int send_begin(struct verbs_qp *qp, uint32_t ahead, enum wqe_op op
 			sq->depth);
 	wqe->wr_id = wr_id;
 	wqe->op = op;
-	wqe->flags = (uint8_t)(flags & ~WQE_INLINE) | qp->always_flags;
+	/* A card ignores flags that it does not know, or that the QP's type has no use for. */
+	wqe->flags = (uint8_t)(flags & qp->send_flags) | qp->always_flags;
 	wqe->num_sge = 0;
 	wqe->status = IBV_WC_SUCCESS;
 	wqe->length = 0;
@@ -73,6 +72,9 @@ static inline int send_set_list(const struct verbs_qp *qp, struct send_wqe *wqe,
 	}
 	wqe->num_sge = (uint8_t)count;
 	wqe->length = (uint32_t)length;
+	/* An atomic uses the first 8 bytes of its list. */
+	if (unlikely(wqe_is_atomic(wqe)))
+		wqe->length = (uint32_t)(length = MIN(length, sizeof(uint64_t)));
 	/* A card finds these out only when it runs the request. */
 	if (unlikely(length > MAX_MESSAGE || (wqe_is_atomic(wqe) && length != sizeof(uint64_t))))
 		wqe->status =

@@ -18,8 +18,9 @@ static int destroy_srq(struct object *object)
 		return err;
 	object_retire_event(object, &object->context->async, &srq->limit);
 	buffer_free(&srq->buffer);
+	srq->ring.queue.depth = 0;
 	object_release(&to_pd(srq->ibv.pd)->object);
-	object_free(object, srq);
+	object_free(object);
 	return 0;
 }
 
@@ -46,7 +47,7 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 
 	recv_queue_shape(queue, init->attr.max_wr, init->attr.max_sge);
 	if (!buffer_allocate(&srq->buffer, to_pd(pd), OBJECT_SRQ, queue_size(queue))) {
-		object_free(&srq->object, srq);
+		object_free(&srq->object);
 		return NULL;
 	}
 	queue->entries = srq->buffer.memory;
@@ -107,8 +108,10 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int ma
 	struct verbs_srq *srq = to_srq(ibv);
 	struct buffer buffer = { 0 };
 
+	if (context_check_open(ibv->context))
+		return verb_result(EBADF);
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
-		return verb_result(refuse(EINVAL, "modify_srq refused: unknown mask"));
+		return verb_result(refuse(EOPNOTSUPP, "modify_srq refused: unknown mask"));
 	if (mask & IBV_SRQ_MAX_WR) {
 		if (check_depth(attr->max_wr))
 			return verb_result(EINVAL);
@@ -135,7 +138,7 @@ EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
 
 EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 {
-	return verb_result(destroy_srq(&to_srq(srq)->object));
+	return verb_result(object_destroy(&to_srq(srq)->object));
 }
 
 static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)

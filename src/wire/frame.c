@@ -18,7 +18,7 @@ static uint16_t ethertype(const struct frame *frame, const struct route *route)
 	return gid_is_ipv4(&route->dgid) ? ETHER_IPV4 : ETHER_IPV6;
 }
 
-static void group_mac(uint8_t mac[MAC_SIZE], const struct in6_addr *group)
+void frame_group_mac(uint8_t mac[MAC_SIZE], const struct in6_addr *group)
 {
 	memcpy(mac + 2, group->s6_addr + 12, 4);
 	if (gid_is_ipv4(group))
@@ -40,7 +40,7 @@ struct frame frame_for(const struct packet *packet)
 					     .ip_flags = IPV4_DONT_FRAGMENT } };
 
 	if (gid_is_multicast(&route->dgid))
-		group_mac(frame.dmac, &route->dgid);
+		frame_group_mac(frame.dmac, &route->dgid);
 	else
 		memcpy(frame.dmac, route->peer_mac, MAC_SIZE);
 	return frame;

@@ -24,6 +24,9 @@ struct frame {
 /* The frame that a packet's route calls for, but for its source address. */
 struct frame frame_for(const struct packet *packet);
 
+/* The Ethernet address of a multicast group. */
+void frame_group_mac(uint8_t mac[MAC_SIZE], const struct in6_addr *group);
+
 /* Where the BTH starts. */
 size_t frame_overhead(const struct frame *frame, const struct route *route);
 

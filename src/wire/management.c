@@ -23,6 +23,7 @@ enum attribute {
 	PORT_INFO = 0x15,
 	PKEY_TABLE = 0x16,
 	PORT_COUNTERS_EXTENDED = 0x1d,
+	SM_INFO = 0x20,
 };
 
 #define HAS_EXTENDED_COUNTERS 0x200
@@ -171,6 +172,16 @@ static uint16_t answer_performance(uint8_t *mad, struct port_facts *facts)
 	if (wide)
 		put_unicast(data, facts->counters.value);
 	return 0;
+}
+
+bool management_comes_first(const uint8_t mad[MAD_SIZE])
+{
+	if (mad[MAD_METHOD] != METHOD_GET && mad[MAD_METHOD] != METHOD_SET)
+		return false;
+	/* That one is a question for the subnet manager itself. */
+	if (class_is_subnet(mad[MAD_CLASS]))
+		return get16(mad + MAD_ATTRIBUTE) != SM_INFO;
+	return mad[MAD_CLASS] == CLASS_PERFORMANCE;
 }
 
 bool management_answer(uint8_t mad[MAD_SIZE], struct port_facts *facts)

@@ -55,8 +55,12 @@ struct port_facts {
  */
 bool management_answer(uint8_t mad[MAD_SIZE], struct port_facts *facts);
 
-/* Whether the port itself answers this class, rather than a program. */
+/* Whether the port itself answers this class. */
 static inline bool management_serves(uint8_t class)
 {
 	return class_is_subnet(class) || class == CLASS_PERFORMANCE;
 }
+
+/* Whether the port answers this request even where a program has registered for it, as a card does.
+ */
+bool management_comes_first(const uint8_t mad[MAD_SIZE]);

@@ -76,5 +76,7 @@ struct opcode_info {
 extern const struct opcode_info opcodes[256];
 
 #define BTH_SIZE 12
+/* The offset of the 32 bits that end with the destination QP. */
+#define BTH_DEST_QP_WORD 4
 #define MAX_HEADER_SIZE 40
 #define ICRC_SIZE 4

@@ -63,9 +63,11 @@ struct packet {
 
 	/*
 	 * Only the local link carries these. One of its packets may stand for several on a wire,
-	 * each of `mtu` bytes. `epoch` tells a QP's lives apart; a response echoes its request's.
+	 * each of 1 << `mtu_shift` bytes. `epoch` tells a QP's lives apart; a response echoes its
+	 * request's. `path_sum` stands for the GIDs: see route_path_sum().
 	 */
-	uint16_t mtu;
+	uint16_t path_sum;
+	uint8_t mtu_shift;
 	uint8_t epoch;
 
 	uint64_t va;

@@ -109,8 +109,7 @@ MISTAKE(a_wrong_qkey,
 	send_datagram(5, 1000);
 }
 
-MISTAKE(no_room_for_the_grh,
-	"at least 104 bytes does not fit the receive of 64 bytes \\(40 of them go to the GRH\\)")
+MISTAKE(no_room_for_the_grh, "the receive has no room for its 64 bytes and the GRH's 40")
 {
 	send_datagram(QKEY, 64);
 }
@@ -138,7 +137,33 @@ MISTAKE(a_post_after_an_error,
 	"flushes 1 sends and 0 receives with IBV_WC_WR_FLUSH_ERR: it is in ERR")
 {
 	open_pair();
+	write_with(~b.mr->rkey, 8, IBV_WC_REM_ACCESS_ERR);
+	write_with(b.mr->rkey, 8, IBV_WC_WR_FLUSH_ERR);
+}
+
+MISTAKE(the_fence_of_ucx, "UCX READs rkey 0xff for a fence.*UCX_FENCE_MODE=weak")
+{
+	struct ibv_sge sge = span(&a, 0, 1);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_READ, &sge, 0);
+
+	open_pair();
+	wr.wr.rdma.rkey = 0xff;
+	assert_ok(post(a.qp, wr));
+	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST(probes_and_an_orderly_end_need_no_word)
+{
+	if (!rerun_with("URNIC_EXPLAIN=1")) {
+		assert_null(strstr(printed, "urnic:"));
+		return;
+	}
+	open_pair();
+	assert_int_equal(ibv_query_ece(a.qp, &(struct ibv_ece){ 0 }), EOPNOTSUPP);
+	assert_fails(ibv_reg_dmabuf_mr(rig.pd, 0, 0, 0, -1, 0), EOPNOTSUPP);
+	assert_ok(post_recv(a.qp, 1, span(&a, 0, 8)));
 	assert_ok(move_to(a.qp, IBV_QPS_ERR));
+	expect(a.cq, IBV_WC_WR_FLUSH_ERR);
 	write_with(b.mr->rkey, 8, IBV_WC_WR_FLUSH_ERR);
 }
 

@@ -224,8 +224,8 @@ TEST(ports_conflict_as_in_the_kernel)
 	struct rdma_cm_id *sharer = new_id(NULL, RDMA_PS_TCP);
 
 	assert_int_equal(try_bind(RDMA_PS_TCP, "127.0.0.1", port, RDMA_OPTION_ID_REUSEADDR),
-			 EADDRINUSE);
-	assert_int_equal(try_bind(RDMA_PS_TCP, "::", port, 0), EADDRINUSE);
+			 EADDRNOTAVAIL);
+	assert_int_equal(try_bind(RDMA_PS_TCP, "::", port, 0), EADDRNOTAVAIL);
 	assert_ok(try_bind(RDMA_PS_TCP, "::", port, RDMA_OPTION_ID_AFONLY) |
 		  try_bind(RDMA_PS_UDP, "0.0.0.0", port, 0));
 	assert_int_equal(try_bind(RDMA_PS_TCP, "198.51.100.77", 0, 0), EADDRNOTAVAIL);
@@ -235,6 +235,20 @@ TEST(ports_conflict_as_in_the_kernel)
 	assert_ok(rdma_bind_addr(sharer, address("127.0.0.1", 0)));
 	assert_ok(try_bind(RDMA_PS_TCP, "127.0.0.1", port_of(sharer), RDMA_OPTION_ID_REUSEADDR));
 	assert_fails(rdma_listen(sharer, 1), EADDRINUSE);
+}
+
+TEST(a_failed_accept_rejects_the_request)
+{
+	struct rdma_cm_id *listener = listen_on("0.0.0.0", RDMA_PS_TCP, 1),
+			  *client = client_of(port_of(listener));
+
+	assert_ok(rdma_connect(client, NULL));
+
+	struct rdma_cm_id *id = take(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST).id;
+
+	assert_fails(rdma_accept(id, &(struct rdma_conn_param){ a.buffer, 197, .qp_num = 99 }),
+		     EINVAL);
+	assert_int_equal(take(client->channel, RDMA_CM_EVENT_REJECTED).status, 28);
 }
 
 TEST(the_backlog_holds_requests_back_until_there_is_room)
@@ -394,6 +408,7 @@ TEST(a_datagram_service_is_resolved_or_unreachable)
 		    ibv_create_ah(rig.pd, &found.ah_attr));
 	assert_memory_equal(private_data, a.buffer + 200, 136);
 
+	assert_ok(rdma_disconnect(client));
 	client = resolve(new_id(NULL, RDMA_PS_UDP), "127.0.0.1", 9);
 	assert_ok(rdma_connect(client, &(struct rdma_conn_param){ 0 }));
 	assert_int_equal(take(client->channel, RDMA_CM_EVENT_UNREACHABLE).status, 1);
@@ -416,7 +431,7 @@ static void send_and_die(int port)
 	struct rdma_cm_id *id = client_of(port);
 	struct ibv_sge sge = { (uintptr_t)a.buffer, 16, 0 };
 
-	assert_int_equal(try_bind(RDMA_PS_TCP, "0.0.0.0", port, 0), EADDRINUSE);
+	assert_int_equal(try_bind(RDMA_PS_TCP, "0.0.0.0", port, 0), EADDRNOTAVAIL);
 	assert_ok(rdma_connect(id, NULL));
 	take(id->channel, RDMA_CM_EVENT_ESTABLISHED);
 	assert_ok(post(id->qp, (struct ibv_send_wr){ .sg_list = &sge,

@@ -55,7 +55,7 @@ static void commit(struct link *link, const struct packet *packet)
 
 	sent_of[packet->opcode]++;
 	flight->packet = *packet;
-	flight->packet.mtu = 0;
+	flight->packet.mtu_shift = 0;
 	flight->to = link == &asker->link ? server : asker;
 	if (chance(fault_percent))
 		return;

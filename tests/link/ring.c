@@ -33,7 +33,7 @@ TEST(packets_of_any_size_pass_in_order_and_refused_ones_are_not_delivered)
 					 .psn = sent,
 					 .src_qp = 9,
 					 .epoch = 5,
-					 .mtu = 256 };
+					 .mtu_shift = 8 };
 		const struct ring_slot *slot = ring_peek(&consumer);
 
 		packet.length =

@@ -69,6 +69,14 @@ ibping_answers() {
         prints ' 0 received' run_on a ibping -t 50 -f -c 1 1 && kill "$pid"
 }
 
+beside_opensm() {
+    OSM_TMP_DIR=$WORK OSM_CACHE_DIR=$WORK start_on a "$WORK/server" opensm -f "$WORK/opensm.log" -d 2
+    local pid=$!
+    until_true grep -qs 'Entering MASTER' "$WORK/opensm.log" && prints SMINFO_MASTER run_on a sminfo &&
+        prints '^LinkState:\.+Active' run_on a smpquery portinfo 1 1 && prints 'Description:\.+urnic$' run_on a smpquery -D nodedesc 0 &&
+        kill "$pid"
+}
+
 OPTIONS='--devices 2 --link-layer infiniband'
 for program in rc uc ud srq; do
     check "${program}_pingpong without a GID" by_lid "ibv_${program}_pingpong"
@@ -88,5 +96,6 @@ check 'perfquery shows the real counters' counters_agree
 check 'perfquery -x' counters_agree -x
 check "perfquery -R clears one device's" counters_clear
 check ibping ibping_answers
+check 'the port answers while opensm runs' beside_opensm
 check 'with --netdev it is an error' fails 2 'cannot go with --netdev' run --link-layer infiniband --netdev eth0 true
 finish

@@ -51,6 +51,9 @@ hold_agent b
 check 'no listener gives REJECTED' refused 198.51.100.2 'REJECTED, error 8'
 check 'a listener without --netdev is closed to the network' closed_listener_is_hidden
 check 'no route gives ADDR_ERROR' refused 2001:db8:1::1 'ADDR_ERROR, error -101'
+check 'an absent host gives ADDR_ERROR' refused 198.51.100.8 'ADDR_ERROR, error -110'
+on b ip address add 198.51.100.9/24 dev eth0
+on b nft 'add table ip deaf; add chain ip deaf in { type filter hook input priority 0; }; add rule ip deaf in ip daddr 198.51.100.9 drop'
 check 'a silent host gives UNREACHABLE' refused 198.51.100.9 'UNREACHABLE, error -110'
 check 'a killed peer on another host gives DISCONNECTED' sees_the_kill
 lose 5

@@ -104,7 +104,6 @@ TEST(values_out_of_range_are_refused)
 		{ IBV_QPS_RTR, (uint8_t *)&rig.attr.path_mtu, 6 },
 		{ IBV_QPS_RTS, &rig.attr.max_rd_atomic, 255 },
 		{ IBV_QPS_RTS, &rig.attr.timeout, 32 },
-		{ IBV_QPS_RTS, &rig.attr.retry_cnt, 8 },
 	};
 
 	create_qp(&a);

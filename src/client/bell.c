@@ -1,0 +1,118 @@
+#include "client/bell.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include "base/sys.h"
+
+#define MAX_PIPES 64
+
+static uint32_t pipes;
+
+static bool open_pipe(struct bell *bell)
+{
+	char path[40];
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC))
+		return false;
+	/* As a reader too, we need not touch the program's end, and never get SIGPIPE. */
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", ends[1]);
+	bell->own_fd = fd_private(sys_open(path, O_RDWR | O_NONBLOCK));
+	fd_close(ends[1]);
+	if (bell->own_fd < 0) {
+		fd_close(ends[0]);
+		return false;
+	}
+	/* A user's pipes share an allowance of pages. */
+	fcntl(bell->own_fd, F_SETPIPE_SZ, 1);
+	bell->fd = ends[0];
+	return true;
+}
+
+int bell_open(struct bell *bell)
+{
+	struct stat status = { 0 };
+
+	bell->own_fd = -1;
+	if (atomic_add(&pipes, 1) > MAX_PIPES || !open_pipe(bell)) {
+		atomic_add(&pipes, -1);
+		bell->fd = eventfd(0, EFD_CLOEXEC);
+	}
+	if (bell->fd < 0)
+		return errno;
+	syscall(SYS_fstat, bell->fd, &status);
+	bell->device = status.st_dev;
+	bell->inode = status.st_ino;
+	return 0;
+}
+
+bool bell_has_fd(const struct bell *bell)
+{
+	struct stat status;
+
+	return !syscall(SYS_fstat, bell->fd, &status) && status.st_dev == bell->device &&
+	       status.st_ino == bell->inode;
+}
+
+void bell_close(struct bell *bell)
+{
+	if (bell_has_fd(bell))
+		fd_close(bell->fd);
+	if (bell->own_fd >= 0)
+		atomic_add(&pipes, -1);
+	fd_close(bell->own_fd);
+	bell->fd = bell->own_fd = -1;
+}
+
+void bell_silence(const struct bell *bell)
+{
+	uint64_t rings[32];
+	struct iovec buffer = { rings, sizeof(rings) };
+
+	if (bell->own_fd >= 0) {
+		while (sys_read(bell->own_fd, rings, sizeof(rings)) == sizeof(rings))
+			;
+		return;
+	}
+	/* The program may have read the descriptor itself, and it may be a blocking one. */
+	if (syscall(SYS_preadv2, bell->fd, &buffer, 1, -1L, -1L, RWF_NOWAIT) < 0 && errno != EAGAIN)
+		sys_read(bell->fd, rings, sizeof(rings));
+}
+
+void bell_ring(const struct bell *bell)
+{
+	uint64_t ring = 1;
+
+	if (bell->own_fd < 0) {
+		sys_signal(bell->fd);
+	} else if (sys_write(bell->own_fd, &ring, sizeof(ring)) < 0) {
+		/* The pipe is full of earlier rings. */
+		bell_silence(bell);
+		sys_signal(bell->own_fd);
+	}
+}
+
+void bell_renew(struct bell *bell)
+{
+	struct bell fresh;
+	int fd = bell->fd;
+
+	/* Our end is gone already, like every private descriptor. */
+	if (bell->own_fd >= 0)
+		atomic_add(&pipes, -1);
+	bell->own_fd = -1;
+	if (!bell_has_fd(bell) || bell_open(&fresh)) {
+		bell->fd = -1;
+		return;
+	}
+	fcntl(fresh.fd, F_SETFL, fcntl(fd, F_GETFL) & O_NONBLOCK);
+	syscall(SYS_dup3, fresh.fd, fd, O_CLOEXEC);
+	fd_close(fresh.fd);
+	*bell = fresh;
+	bell->fd = fd;
+}

@@ -1,0 +1,31 @@
+/*
+ * The descriptor that a program polls for events: readable while the bell rings.
+ *
+ * The kernel's is never writable, and sends SIGIO if asked to. So does a pipe, but that takes a
+ * second descriptor. A program with very many channels counts on one for each, and so gets eventfds
+ * for the rest.
+ */
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct bell {
+	int fd;	      /* the program's; -1 once closed */
+	int own_fd;   /* our end of the pipe, which reads too; -1 for an eventfd */
+	dev_t device; /* with `inode`, what `fd` was when we made it */
+	ino_t inode;
+};
+
+/* Returns 0 or an errno. */
+int bell_open(struct bell *bell);
+void bell_close(struct bell *bell);
+
+/* Each ring is a new edge for epoll. */
+void bell_ring(const struct bell *bell);
+void bell_silence(const struct bell *bell);
+
+/* False once the program has closed `fd` behind our back, and the number may be a file's. */
+bool bell_has_fd(const struct bell *bell);
+
+/* In a forked child: puts a silent bell of its own under the same number. */
+void bell_renew(struct bell *bell);

@@ -1,0 +1,181 @@
+#include "host/rtnetlink.h"
+
+#include <errno.h>
+#include <linux/rtnetlink.h>
+
+#include "base/sys.h"
+
+#define USABLE_NEIGHBOUR \
+	(NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_PROBE | NUD_STALE | NUD_DELAY)
+
+/* A request, and then its reply. What does not fit of a reply is lost, and never needed. */
+union netlink_message {
+	struct {
+		struct nlmsghdr header;
+		union {
+			struct rtmsg route;
+			struct ndmsg neighbour;
+			struct ifinfomsg link;
+		};
+	};
+	char bytes[1024];
+};
+
+static void begin(union netlink_message *message, uint16_t type, size_t body_size)
+{
+	memset(message, 0, sizeof(*message));
+	message->header = (struct nlmsghdr){ .nlmsg_len = NLMSG_LENGTH(body_size),
+					     .nlmsg_type = type,
+					     .nlmsg_flags = NLM_F_REQUEST };
+}
+
+static void add_attribute(union netlink_message *message, uint16_t type, const void *data,
+			  size_t size)
+{
+	struct rtattr *attribute = (void *)(message->bytes + message->header.nlmsg_len);
+
+	*attribute = (struct rtattr){ (uint16_t)RTA_LENGTH(size), type };
+	memcpy(RTA_DATA(attribute), data, size);
+	message->header.nlmsg_len += RTA_SPACE(size);
+}
+
+static uint8_t family_of(const struct in6_addr *gid)
+{
+	return gid_is_ipv4(gid) ? AF_INET : AF_INET6;
+}
+
+/* Returns the address's length in bits. */
+static uint8_t add_address(union netlink_message *message, uint16_t type,
+			   const struct in6_addr *gid)
+{
+	size_t size = gid_is_ipv4(gid) ? 4 : 16;
+
+	add_attribute(message, type, gid->s6_addr + 16 - size, size);
+	return (uint8_t)(8 * size);
+}
+
+static int ask_kernel(union netlink_message *message)
+{
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+	ssize_t size = fd < 0 || sys_write(fd, message, message->header.nlmsg_len) < 0
+			       ? -1
+			       : sys_read(fd, message, sizeof(*message));
+
+	fd_close(fd);
+	if (size < 0)
+		return errno;
+	message->header.nlmsg_len = MIN(message->header.nlmsg_len, (uint32_t)size);
+	if (message->header.nlmsg_type == NLMSG_ERROR)
+		return -((const struct nlmsgerr *)NLMSG_DATA(&message->header))->error;
+	return 0;
+}
+
+static const struct rtattr *find_in(const struct rtattr *attribute, int left, uint16_t type)
+{
+	for (; RTA_OK(attribute, left); attribute = RTA_NEXT(attribute, left))
+		if (attribute->rta_type == type)
+			return attribute;
+	return NULL;
+}
+
+static const struct rtattr *find_attribute(const union netlink_message *message, size_t body_size,
+					   uint16_t type)
+{
+	return find_in((const void *)(message->bytes + NLMSG_SPACE(body_size)),
+		       (int)NLMSG_PAYLOAD(&message->header, body_size), type);
+}
+
+static uint32_t number_in(const struct rtattr *attribute)
+{
+	return attribute ? *(const uint32_t *)RTA_DATA(attribute) : 0;
+}
+
+/* Leaves `address` alone if there is no attribute. The address follows `skipped` other bytes. */
+static void read_address(const struct rtattr *attribute, size_t skipped, struct in6_addr *address)
+{
+	if (!attribute)
+		return;
+
+	const char *bytes = (const char *)RTA_DATA(attribute) + skipped;
+
+	*address = RTA_PAYLOAD(attribute) == skipped + 4 ? gid_from_ipv4(bytes)
+							 : gid_from_bytes(bytes);
+}
+
+static bool read_mac(const struct rtattr *attribute, uint8_t mac[MAC_SIZE])
+{
+	if (!attribute || RTA_PAYLOAD(attribute) != MAC_SIZE)
+		return false;
+	memcpy(mac, RTA_DATA(attribute), MAC_SIZE);
+	return true;
+}
+
+int kernel_route(const struct in6_addr *destination, const struct in6_addr *source,
+		 uint32_t ifindex, struct host_route *route)
+{
+	union netlink_message message;
+	const size_t body = sizeof(message.route);
+
+	begin(&message, RTM_GETROUTE, body);
+	message.route.rtm_family = family_of(destination);
+	message.route.rtm_dst_len = add_address(&message, RTA_DST, destination);
+	if (source)
+		message.route.rtm_src_len = add_address(&message, RTA_SRC, source);
+	if (ifindex)
+		add_attribute(&message, RTA_OIF, &ifindex, sizeof(ifindex));
+
+	int err = ask_kernel(&message);
+
+	if (err)
+		return err;
+
+	const struct rtattr *metrics = find_attribute(&message, body, RTA_METRICS);
+
+	*route = (struct host_route){ .local = message.route.rtm_type == RTN_LOCAL,
+				      .ifindex = number_in(find_attribute(&message, body, RTA_OIF)),
+				      .next_hop = *destination };
+	if (metrics)
+		route->hop_limit = (uint8_t)number_in(
+			find_in(RTA_DATA(metrics), (int)RTA_PAYLOAD(metrics), RTAX_HOPLIMIT));
+	read_address(find_attribute(&message, body, RTA_PREFSRC), 0, &route->source);
+	read_address(find_attribute(&message, body, RTA_GATEWAY), 0, &route->next_hop);
+	/* A gateway of the other IP version. */
+	read_address(find_attribute(&message, body, RTA_VIA), sizeof(struct rtvia),
+		     &route->next_hop);
+	return 0;
+}
+
+int kernel_neighbour(const struct in6_addr *address, uint32_t ifindex, uint8_t mac[MAC_SIZE])
+{
+	union netlink_message message;
+
+	begin(&message, RTM_GETNEIGH, sizeof(message.neighbour));
+	message.neighbour.ndm_family = family_of(address);
+	message.neighbour.ndm_ifindex = (int)ifindex;
+	add_address(&message, NDA_DST, address);
+
+	int err = ask_kernel(&message);
+
+	if (err)
+		return err;
+	if (!(message.neighbour.ndm_state & USABLE_NEIGHBOUR))
+		return ENOENT;
+	read_mac(find_attribute(&message, sizeof(message.neighbour), NDA_LLADDR), mac);
+	return 0;
+}
+
+int kernel_link(uint32_t ifindex, struct host_link *link)
+{
+	union netlink_message message;
+
+	begin(&message, RTM_GETLINK, sizeof(message.link));
+	message.link.ifi_index = (int)ifindex;
+
+	int err = ask_kernel(&message);
+
+	if (err)
+		return err;
+	*link = (struct host_link){ .flags = message.link.ifi_flags };
+	read_mac(find_attribute(&message, sizeof(message.link), IFLA_ADDRESS), link->mac);
+	return 0;
+}

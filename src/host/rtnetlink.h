@@ -1,0 +1,27 @@
+/* Questions to the kernel about one route, one neighbour or one interface. */
+#pragma once
+#include "base/route.h"
+
+/* The kernel's choice of a route. */
+struct host_route {
+	bool local;	   /* the destination is this host */
+	uint8_t hop_limit; /* 0 unless the route has one of its own */
+	uint32_t ifindex;
+	struct in6_addr source;	  /* the address that the kernel would send from */
+	struct in6_addr next_hop; /* the gateway, or the destination itself */
+};
+
+/* `source` may be NULL, and `ifindex` 0, for any. Returns 0 or an errno. */
+int kernel_route(const struct in6_addr *destination, const struct in6_addr *source,
+		 uint32_t ifindex, struct host_route *route);
+
+/* Returns 0, ENOENT while the neighbour has not answered, or another errno. */
+int kernel_neighbour(const struct in6_addr *address, uint32_t ifindex, uint8_t mac[MAC_SIZE]);
+
+struct host_link {
+	uint32_t flags; /* IFF_*, with those that do not fit an ioctl's answer */
+	uint8_t mac[MAC_SIZE];
+};
+
+/* Returns 0 or an errno. */
+int kernel_link(uint32_t ifindex, struct host_link *link);
