@@ -1,5 +1,4 @@
 /* The hooks on descriptors. */
-#include <linux/netlink.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
@@ -13,25 +12,24 @@
 #include "devfs/rdma_cm.h"
 #include "devfs/umad.h"
 #include "shim/next.h"
+#include "shim/sockets.h"
 
 /* What programs built against older glibc call. */
 int __fxstat(int version, int fd, struct stat *result);
 int __fxstat64(int version, int fd, struct stat64 *result);
 
-/* Libraries then fall back on sysfs, where they find our device and not the kernel's. */
-EXPORT int socket(int domain, int type, int protocol)
-{
-	if (domain == AF_NETLINK && protocol == NETLINK_RDMA)
-		return minus_one_with(EPROTONOSUPPORT);
-	return NEXT(socket)(domain, type, protocol);
-}
-
 EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 {
 	if (unlikely(umad_owns(fd)))
 		return umad_write(fd, buffer, size);
-	return unlikely(rdma_cm_owns(fd)) ? rdma_cm_write(fd, buffer, size)
-					  : NEXT(write)(fd, buffer, size);
+	if (unlikely(rdma_cm_owns(fd)))
+		return rdma_cm_write(fd, buffer, size);
+
+	ssize_t result = NEXT(write)(fd, buffer, size);
+
+	if (is_netlink_request(fd, result))
+		return netlink_send(fd, &(struct iovec){ (void *)buffer, size }, 1);
+	return result;
 }
 
 EXPORT int ioctl(int fd, unsigned long request, ...)

@@ -1,0 +1,190 @@
+#include "netlink/devices.h"
+
+#include <stdio.h>
+#include <sys/sysmacros.h>
+
+#include "base/log.h"
+#include "client/files.h"
+#include "client/session.h"
+#include "host/interfaces.h"
+
+/* As in the sysfs tree. */
+#define INFINIBAND_MAJOR 231
+#define FIRST_UVERBS_MINOR 192
+#define UVERBS_ABI 1
+#define UMAD_ABI 5
+#define RDMA_CM_ABI 4
+
+#define DRIVER_UNKNOWN 0
+#define NETNS_EXCLUSIVE 0
+
+void reply_begin_device(struct reply *reply, uint32_t device)
+{
+	char name[NAME_PREFIX_MAX + 16];
+
+	snprintf(name, sizeof(name), "%s%u", settings_get()->name, device);
+	reply_begin(reply);
+	put_u32(reply, RDMA_NLDEV_ATTR_DEV_INDEX, device);
+	put_string(reply, RDMA_NLDEV_ATTR_DEV_NAME, name);
+}
+
+int agent_join(void)
+{
+	return agent_runs() ? session_begin() : ESRCH;
+}
+
+/* The flags of ibv_query_device(). */
+static uint64_t device_capabilities(const struct view *view)
+{
+	uint64_t flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+			 IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+			 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
+			 IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
+
+	if (view->raw)
+		flags |= IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
+	return flags;
+}
+
+static void put_device(struct reply *reply, uint32_t device)
+{
+	struct view view;
+
+	view_get(&view, false);
+	view_select(&view, device);
+	reply_begin_device(reply, device);
+	put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, 1); /* here, the number of ports */
+	put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, device_capabilities(&view));
+	put_string(reply, RDMA_NLDEV_ATTR_FW_VERSION, FIRMWARE_VERSION);
+	put_u64(reply, RDMA_NLDEV_ATTR_NODE_GUID, view.guid);
+	put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, view.guid);
+	put_u8(reply, RDMA_NLDEV_ATTR_DEV_NODE_TYPE, IBV_NODE_CA);
+	put_u8(reply, RDMA_NLDEV_ATTR_DEV_DIM, false);
+	put_string(reply, RDMA_NLDEV_ATTR_DEV_PROTOCOL, view.infiniband ? "ib" : "roce");
+}
+
+int devices_get(const struct request *request, struct reply *reply)
+{
+	uint32_t device;
+	int err = request_device(request, &device);
+
+	if (!err)
+		put_device(reply, device);
+	return err;
+}
+
+int devices_dump(const struct request *request, struct reply *reply)
+{
+	(void)request;
+	for (int device = 0; device < settings_get()->devices; device++)
+		put_device(reply, (uint32_t)device);
+	return 0;
+}
+
+/* That of the first GID, as in sysfs. An interface that has lost its addresses is still ours. */
+static void put_netdev(struct reply *reply, const struct view *view)
+{
+	const char *name = view->networked ? settings_get()->netdevs[0] : view->gids[0].ifname;
+	uint32_t index = if_nametoindex(name);
+
+	if (!index)
+		return;
+	put_u32(reply, RDMA_NLDEV_ATTR_NDEV_INDEX, index);
+	put_string(reply, RDMA_NLDEV_ATTR_NDEV_NAME, name);
+}
+
+static void put_port(struct reply *reply, uint32_t device)
+{
+	struct view view;
+
+	view_get(&view, true);
+
+	bool active = view.active && (agent_join() || !files_read_port(device).down);
+
+	reply_begin_device(reply, device);
+	put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, 1);
+	if (view.infiniband) {
+		put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, INFINIBAND_CAPABILITIES);
+		put_u64(reply, RDMA_NLDEV_ATTR_SUBNET_PREFIX, SUBNET_PREFIX);
+		put_u32(reply, RDMA_NLDEV_ATTR_LID, device_lid(device));
+		put_u32(reply, RDMA_NLDEV_ATTR_SM_LID, SM_LID);
+		put_u8(reply, RDMA_NLDEV_ATTR_LMC, 0);
+	}
+	put_u8(reply, RDMA_NLDEV_ATTR_PORT_STATE, active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
+	put_u8(reply, RDMA_NLDEV_ATTR_PORT_PHYS_STATE,
+	       active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED);
+	if (!view.infiniband)
+		put_netdev(reply, &view);
+}
+
+int devices_get_port(const struct request *request, struct reply *reply)
+{
+	uint32_t device;
+	int err = request_port(request, &device);
+
+	if (!err)
+		put_port(reply, device);
+	return err;
+}
+
+int devices_dump_ports(const struct request *request, struct reply *reply)
+{
+	uint32_t device;
+	int err = request_device(request, &device);
+
+	if (!err)
+		put_port(reply, device);
+	return err;
+}
+
+static void put_file(struct reply *reply, const char *name, dev_t number, uint64_t abi)
+{
+	reply_begin(reply);
+	put_u64(reply, RDMA_NLDEV_ATTR_CHARDEV, number);
+	put_u64(reply, RDMA_NLDEV_ATTR_CHARDEV_ABI, abi);
+	put_string(reply, RDMA_NLDEV_ATTR_CHARDEV_NAME, name);
+}
+
+int devices_get_file(const struct request *request, struct reply *reply)
+{
+	const uint16_t type = RDMA_NLDEV_ATTR_CHARDEV_TYPE;
+	uint32_t device;
+	char name[16];
+
+	if (!request_has(request, type))
+		return refuse(EINVAL, "netlink: request refused: it names no kind of device file");
+	if (request_string_is(request, type, "rdma_cm")) {
+		put_file(reply, "rdma_cm", makedev(RDMA_CM_MAJOR, RDMA_CM_MINOR), RDMA_CM_ABI);
+		return 0;
+	}
+	if (request_string_is(request, type, "uverbs")) {
+		if (request_device(request, &device))
+			return EINVAL;
+		snprintf(name, sizeof(name), "uverbs%u", device);
+		put_file(reply, name, makedev(INFINIBAND_MAJOR, FIRST_UVERBS_MINOR + device),
+			 UVERBS_ABI);
+		put_u32(reply, RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID, DRIVER_UNKNOWN);
+		return 0;
+	}
+	if (request_string_is(request, type, "umad")) {
+		if (request_port(request, &device))
+			return EINVAL;
+		snprintf(name, sizeof(name), "umad%u", device);
+		put_file(reply, name, makedev(INFINIBAND_MAJOR, device), UMAD_ABI);
+		return 0;
+	}
+	return refuse(ENOENT, "netlink: request refused: there is no such kind of device file");
+}
+
+int devices_get_system(const struct request *request, struct reply *reply)
+{
+	(void)request;
+	reply_begin(reply);
+	/* Each network namespace has devices of its own. */
+	put_u8(reply, RDMA_NLDEV_SYS_ATTR_NETNS_MODE, NETNS_EXCLUSIVE);
+	/* Any user may set a Q_Key with the top bit. */
+	put_u8(reply, NLDEV_SYS_ATTR_PRIVILEGED_QKEY_MODE, true);
+	/* No page is pinned, so fork needs no preparation. */
+	put_u8(reply, RDMA_NLDEV_SYS_ATTR_COPY_ON_FORK, true);
+	return 0;
+}

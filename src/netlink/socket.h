@@ -1,0 +1,23 @@
+/*
+ * What the kernel offers behind a NETLINK_RDMA socket, for the shim. The program gets a real
+ * socket of the protocol NETLINK_USERSOCK, so binding, polling, reading, dup() and close() are the
+ * kernel's. That protocol has nobody at the kernel's address: a request fails with ECONNREFUSED,
+ * and only then do we look at it.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/base.h"
+
+/* Returns -1 with errno on failure. */
+int netlink_open(int type);
+
+/* It costs a system call, and keeps errno. */
+bool netlink_owns(int fd);
+
+/*
+ * Answers the requests in one datagram, which the kernel has just read and so found mapped.
+ * Returns its size, or -1 with errno.
+ */
+ssize_t netlink_send(int fd, const struct iovec *parts, size_t count);
