@@ -9,6 +9,7 @@
 /* A software peer needs a core before it can answer. Cards have such a floor too. */
 #define MIN_LOSSY_TIMEOUT 12
 #define MIN_TIMEOUT 8
+#define FREE_TIMEOUTS_PER_RETRY 4
 #define SPREAD_PER_SENDER (2 * MILLISECOND)
 /* UCX 1.16 and later READ this key for a fence. Only mlx5 cards have it. */
 #define UCX_FENCE_RKEY 0xff
@@ -113,6 +114,22 @@ static bool peer_is_only_slow(struct qp *qp)
 	return true;
 }
 
+/*
+ * Other QPs that come back from timeouts show a congested network, not a dead peer. Then a few more
+ * timeouts are free, or in a large incast some QP is sure to be unlucky seven times in a row.
+ */
+static bool blames_congestion(struct qp *qp)
+{
+	struct requester *req = &qp->req;
+	bool others_recover = req->timed_out && req->seen_recoveries != qp->engine->recoveries;
+
+	req->seen_recoveries = qp->engine->recoveries;
+	if (!others_recover || req->free_timeouts >= FREE_TIMEOUTS_PER_RETRY * qp->attr.retry_cnt)
+		return false;
+	req->free_timeouts++;
+	return true;
+}
+
 void completer_timeout(struct timer *timer)
 {
 	struct qp *qp = container_of(timer, struct qp, req.timer);
@@ -126,6 +143,9 @@ void completer_timeout(struct timer *timer)
 	} else if (next_wait(qp) < ack_timeout(qp)) {
 		count(qp->engine->counters, COUNT_EARLY_RETRY);
 		req->probes++;
+		resend_lost(qp);
+	} else if (blames_congestion(qp)) {
+		count(qp->engine->counters, COUNT_EARLY_RETRY);
 		resend_lost(qp);
 	} else {
 		count(qp->engine->counters, COUNT_ACK_TIMEOUT);
@@ -142,8 +162,9 @@ static void note_progress(struct qp *qp, uint32_t packets)
 	if (qp->link->window) {
 		window_acknowledged(qp, packets);
 		window_track(qp);
+		qp->engine->recoveries += req->timed_out;
 	}
-	req->retries = req->rnr_retries = req->probes = 0;
+	req->retries = req->rnr_retries = req->probes = req->free_timeouts = 0;
 	req->recovering = req->timed_out = req->rnr_waiting = req->one_at_a_time = req->excused =
 		false;
 	completer_wait(qp);

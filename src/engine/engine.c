@@ -32,6 +32,11 @@ static bool admit(struct engine *engine, const struct qp *qp, const struct packe
 {
 	const char *name = packet_name(packet);
 
+	/* The answer to a program's last message may come after it has destroyed its QP. */
+	if (unlikely(!qp) && packet->opcode == OP_ACK) {
+		count(engine->counters, COUNT_FOREIGN);
+		return false;
+	}
 	if (unlikely(!qp))
 		return drop(engine->counters, COUNT_FOREIGN, "dropped %s: there is no QP %#x", name,
 			    packet->dest_qp);

@@ -47,6 +47,8 @@ struct requester {
 	uint8_t max_awaited; /* as the program asked, since the peer may not round up as we do */
 	uint8_t retries, rnr_retries; /* used since the last progress */
 	uint8_t probes;		      /* early retries since the last timeout or progress */
+	uint8_t free_timeouts;	      /* put down to congestion since the last progress */
+	uint32_t seen_recoveries;     /* engine.recoveries at the last timeout */
 	bool recovering;	      /* has gone back, and seen no progress since */
 	bool timed_out;		      /* since the last progress: early retries have not helped */
 	bool rnr_waiting;
@@ -148,7 +150,8 @@ struct engine {
 	struct timers timers;
 	/* Set by the owner: on every call if a link loses packets or a QP is paced. */
 	nanos now;
-	uint64_t random; /* spreads the retry timers */
+	uint64_t random;     /* spreads the retry timers */
+	uint32_t recoveries; /* counts the times that a QP made progress after a timeout */
 	uint32_t paced_qps;
 	uint32_t senders_in_flight;
 	uint32_t one_sided; /* counts the requests executed without a completion */

@@ -83,7 +83,11 @@ nanos window_probe_delay(const struct qp *qp)
 	if (!window->has_lost || qp->req.timed_out || qp->req.probes == MAX_PROBES ||
 	    !qp->attr.retry_cnt)
 		return NEVER;
-	return MAX(2 * window->round_trip, MIN_PROBE_DELAY) << qp->req.probes;
+	/* The QPs in flight share one rate of early retries, which would otherwise be the
+	 * congestion. */
+	nanos least = MIN_PROBE_DELAY * MAX(qp->engine->senders_in_flight, 1);
+
+	return MAX(2 * window->round_trip, least) << qp->req.probes;
 }
 
 static nanos time_for(const struct pacer *pacer, uint32_t bytes)

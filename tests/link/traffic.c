@@ -110,8 +110,7 @@ static void take_datagrams(size_t count)
  */
 static void send_merged(void)
 {
-	struct route route = { gid_from_bytes(&shared->home.gid),
-			       gid_from_bytes(&shared->peers[0].gid) };
+	struct route route = { gid_from_bytes(&shared->home.gid) };
 	struct envelope envelope = { .ip_flags = IPV4_DONT_FRAGMENT };
 	struct packet packet = { .length = 64,
 				 .opcode = SERVICE_UD | OP_SEND_ONLY,
@@ -122,6 +121,7 @@ static void send_merged(void)
 	union socket_address to;
 
 	meet(0);
+	route.dgid = gid_from_bytes(&shared->peers[0].gid);
 	for (; envelope.ip_id < count; envelope.ip_id++) {
 		uint8_t *bytes = b.buffer + envelope.ip_id * size;
 
