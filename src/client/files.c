@@ -8,32 +8,33 @@
 #include "base/sys.h"
 #include "client/session.h"
 #include "host/interfaces.h"
+#include "host/sysfs.h"
 
-#define ROOT_SIZE 128
 /* How long the tree's addresses and port state may be out of date. */
 #define FRESH_FOR (100 * MILLISECOND)
 
 static struct {
 	struct lock lock;
-	char root[ROOT_SIZE];
-	int fd; /* kept open only if the root must be reached through it */
+	char root[FILES_ROOT_SIZE];
+	int fd;	      /* kept open only if the root must be reached through it */
+	dev_t device; /* also read without the lock */
 	uint32_t session;
 	nanos built_at;
 } tree = { .fd = -1 };
 
 /* The agent's path for the root means nothing in another mount namespace; its descriptor does. */
-static bool name_root(int fd, char root[ROOT_SIZE])
+static bool name_root(int fd, char root[FILES_ROOT_SIZE])
 {
 	char link[32];
 	struct stat by_name, by_fd;
 
 	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	ssize_t length = readlink(link, root, ROOT_SIZE - 1);
+	ssize_t length = readlink(link, root, FILES_ROOT_SIZE - 1);
 	root[MAX(length, 0)] = '\0';
 	if (!stat(root, &by_name) && !fstat(fd, &by_fd) && by_name.st_ino == by_fd.st_ino &&
 	    by_name.st_dev == by_fd.st_dev)
 		return true;
-	snprintf(root, ROOT_SIZE, "%s", link);
+	snprintf(root, FILES_ROOT_SIZE, "%s", link);
 	return false;
 }
 
@@ -51,7 +52,7 @@ static int ask_for_tree(void)
 {
 	struct message message = { .type = MESSAGE_SYSFS };
 	struct fd_list fds = { 0 };
-	char root[ROOT_SIZE];
+	char root[FILES_ROOT_SIZE];
 	int err = session_begin();
 
 	if (err)
@@ -62,12 +63,15 @@ static int ask_for_tree(void)
 		return err ?: EPROTO;
 
 	bool named = name_root(fds.fds[0], root);
+	struct stat status;
 
+	if (!fstat(fds.fds[0], &status))
+		store_relaxed(&tree.device, status.st_dev);
 	lock_take(&tree.lock);
 	if (tree.session == session_number())
 		fd_close(tree.fd);
 	tree.fd = named ? -1 : fds.fds[0];
-	memcpy(tree.root, root, ROOT_SIZE);
+	memcpy(tree.root, root, FILES_ROOT_SIZE);
 	tree.session = session_number();
 	tree.built_at = sys_now();
 	lock_release(&tree.lock);
@@ -76,40 +80,46 @@ static int ask_for_tree(void)
 	return 0;
 }
 
-static bool is_fresh(const char *path)
+static bool is_fresh(void)
 {
 	lock_take(&tree.lock);
 	bool fresh = tree.session && tree.session == session_number() &&
 		     sys_now() - tree.built_at < FRESH_FOR;
 	lock_release(&tree.lock);
-	return fresh && !strstr(path, "counters") && !strstr(path, "state");
+	return fresh;
 }
 
-const char *files_locate(const char *path, char buffer[FILES_PATH_SIZE])
+bool files_root(char root[FILES_ROOT_SIZE], bool up_to_date)
 {
 	static const struct fork_hooks hooks = { lock_tree, unlock_tree, unlock_tree };
-	int saved_errno = errno;
 
 	session_on_fork(FORK_FILES, &hooks);
-	int err = is_fresh(path) ? 0 : ask_for_tree();
-
-	errno = saved_errno;
-	if (err)
-		return path;
-
+	if ((up_to_date || !is_fresh()) && ask_for_tree())
+		return false;
 	lock_take(&tree.lock);
-	int length = snprintf(buffer, FILES_PATH_SIZE, "%s%s", tree.root, path);
+	memcpy(root, tree.root, FILES_ROOT_SIZE);
 	lock_release(&tree.lock);
-	return length < FILES_PATH_SIZE ? buffer : path;
+	return true;
 }
 
-void files_disguise(char *path)
+dev_t files_device(void)
 {
-	lock_take(&tree.lock);
-	size_t length = strlen(tree.root);
-	if (length && !strncmp(path, tree.root, length) && path[length] == '/')
-		memmove(path, path + length, strlen(path + length) + 1);
-	lock_release(&tree.lock);
+	return load_relaxed(&tree.device);
+}
+
+/* The agent names a root DIRECTORY/urnic-SOMETHING/NUMBER. */
+bool files_disguise(char *path)
+{
+	for (char *home = strstr(path, "/urnic-"); home; home = strstr(home + 1, "/urnic-")) {
+		char *number = strchr(home + 1, '/');
+		char *shown = number ? number + 1 + strspn(number + 1, "0123456789") : NULL;
+
+		if (shown && sysfs_covers(shown)) {
+			memmove(path, shown, strlen(shown) + 1);
+			return true;
+		}
+	}
+	return false;
 }
 
 struct message_port files_read_port(uint32_t device)

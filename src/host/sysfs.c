@@ -6,12 +6,15 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "base/identity.h"
 #include "base/sys.h"
 
 #define INFINIBAND_MAJOR 231
+#define FIRST_UVERBS_MINOR 192
 #define PATH_SIZE 256
 #define PARENT "devices/virtual/urnic/function%u"
 
@@ -142,6 +145,8 @@ static void put_device(struct writer *writer, const struct view *view, const cha
 	put_groups(writer, "sys_image_guid", (const uint8_t *)&guid, sizeof(guid));
 	put_text(writer, "node_type", "1: CA");
 	put(writer, "uevent", "NAME=%s", name);
+	if (view->gids[0].ifname[0])
+		put_text(writer, "parent", view->gids[0].ifname);
 	put_port(writer, view);
 
 	enter(writer, "sys/" PARENT, writer->device);
@@ -151,8 +156,7 @@ static void put_device(struct writer *writer, const struct view *view, const cha
 			 formatted(64, "/sys/class/net/%s", view->gids[0].ifname));
 }
 
-/* Programs only check that these are character devices: the shim answers for those that they use.
- */
+/* Only root could make a real node. The shim shows the link as one, and answers for it. */
 static void put_node(struct writer *writer, const char *name, int major, int minor, int abi_version)
 {
 	put(writer, "abi_version", "%d", abi_version);
@@ -171,7 +175,7 @@ static void put_function(struct writer *writer, const struct view *view)
 	put_device(writer, view, name);
 	add_to_class(writer, "infiniband_verbs", verbs);
 	put_text(writer, "ibdev", name);
-	put_node(writer, verbs, INFINIBAND_MAJOR, 192 + (int)writer->device, 1);
+	put_node(writer, verbs, INFINIBAND_MAJOR, FIRST_UVERBS_MINOR + (int)writer->device, 1);
 	add_to_class(writer, "infiniband_mad", mad);
 	put_text(writer, "ibdev", name);
 	put_text(writer, "port", "1");
@@ -210,21 +214,56 @@ int sysfs_write_port(int root_fd, const struct view *view, uint32_t device, bool
 	return writer.err;
 }
 
+const struct sysfs_top sysfs_tops[SYSFS_TOPS] = {
+	{ "/dev", "infiniband" },
+	{ "/sys/class", "infiniband" },
+	{ "/sys/class", "infiniband_verbs" },
+	{ "/sys/class", "infiniband_mad" },
+	{ "/sys/class/misc", "rdma_cm", true },
+	{ "/sys/devices/virtual", "urnic" },
+};
+
+/* What follows the leading components `head` in a path, or NULL if it begins otherwise. */
+static const char *after(const char *path, const char *head)
+{
+	size_t length = strlen(head);
+
+	if (strncmp(path, head, length) != 0 || (path[length] && path[length] != '/'))
+		return NULL;
+	return path + length;
+}
+
 bool sysfs_covers(const char *path)
 {
-	static const char *const prefixes[] = {
-		"/sys/class/infiniband",      "/sys/class/infiniband_verbs",
-		"/sys/class/infiniband_mad",  "/sys/class/misc/rdma_cm",
-		"/sys/devices/virtual/urnic", "/dev/infiniband",
-	};
+	for (int i = 0; i < SYSFS_TOPS; i++) {
+		const char *rest = after(path, sysfs_tops[i].parent);
 
-	if (!path || path[0] != '/' || (path[1] != 's' && path[1] != 'd'))
-		return false;
-	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
-		size_t length = strlen(prefixes[i]);
-
-		if (!strncmp(path, prefixes[i], length) && (!path[length] || path[length] == '/'))
+		if (rest && *rest && after(rest + 1, sysfs_tops[i].name))
 			return true;
 	}
 	return false;
+}
+
+bool sysfs_is_above(const char *path)
+{
+	for (int i = 0; i < SYSFS_TOPS && *path; i++)
+		if (after(sysfs_tops[i].parent, path))
+			return true;
+	return false;
+}
+
+dev_t sysfs_node_number(const char *path)
+{
+	const char *name = after(path, SYSFS_NODES);
+
+	if (!name)
+		return 0;
+	if (!strcmp(name, "/rdma_cm"))
+		return makedev(RDMA_CM_MAJOR, RDMA_CM_MINOR);
+
+	unsigned int device = strtoul(name + strcspn(name, "0123456789"), NULL, 10);
+
+	if (!strncmp(name, "/uverbs", strlen("/uverbs")))
+		return makedev(INFINIBAND_MAJOR, FIRST_UVERBS_MINOR + device);
+	return strncmp(name, "/umad", strlen("/umad")) ? 0 : makedev(INFINIBAND_MAJOR, device);
 }

@@ -1,6 +1,8 @@
 /* The device's files, as a real directory tree. Its root stands for "/". */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/counters.h"
 #include "control/view.h"
 
@@ -10,5 +12,21 @@ int sysfs_build(int root_fd, const struct view *view);
 int sysfs_write_port(int root_fd, const struct view *view, uint32_t device, bool active,
 		     const struct counters *counters);
 
+#define SYSFS_NODES "/dev/infiniband"
+
+/* Where the tree replaces the host's files: each of these, and all below it. */
+#define SYSFS_TOPS 6
+extern const struct sysfs_top {
+	const char *parent;
+	const char *name;
+	bool is_link; /* or else a directory */
+} sysfs_tops[SYSFS_TOPS];
+
+/* These take absolute paths without "." and ".." or doubled slashes. */
+
 /* Whether a path lies in the part of the file system that the tree replaces. */
 bool sysfs_covers(const char *path);
+/* Whether it is a directory, other than "/", that leads there. */
+bool sysfs_is_above(const char *path);
+/* The numbers of a device node, which in the tree is a link to /dev/null; 0 for other paths. */
+dev_t sysfs_node_number(const char *path);
