@@ -11,6 +11,7 @@
 #include "base/sys.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/preload.h"
 #include "cli/trial.h"
 #include "client/session.h"
 #include "client/spawn.h"
@@ -18,6 +19,7 @@
 
 #define WANTED_BUFFER (4 << 20)
 #define MTU_FOR_4096 4192
+#define APPARMOR_LIMIT "apparmor_restrict_unprivileged_userns"
 
 enum verdict {
 	FINE,
@@ -42,7 +44,7 @@ static PRINTF(2) void say(enum verdict verdict, const char *format, ...)
 
 static void *check_libraries(void)
 {
-	char path[PATH_MAX] = "", real[PATH_MAX];
+	char path[PATH_MAX] = "", real[PATH_MAX], preload[PATH_MAX];
 	bool found =
 		installation_path("../lib/liburnic.so", path, sizeof(path)) && realpath(path, real);
 	void *library = found ? dlopen(real, RTLD_NOW) : NULL;
@@ -53,9 +55,10 @@ static void *check_libraries(void)
 	else if (!library)
 		say(BROKEN, "the library does not load (%s); build it again on this system",
 		    dlerror());
-	else if (strpbrk(real, ": "))
-		say(BROKEN,
-		    "%s cannot be preloaded; move urnic to a path without spaces and colons", real);
+	else if (!preload_path(real, preload))
+		say(BROKEN, "%s cannot be preloaded: " PRELOAD_REMEDY, real);
+	else if (strcmp(real, preload) != 0)
+		say(FINE, "%s loads, and is preloaded through the link %s", real, preload);
 	else
 		say(FINE, "%s loads", real);
 	if (dlopen("libibverbs.so.1", RTLD_LAZY))
@@ -157,6 +160,18 @@ static void check_network(const struct settings *settings)
 		say(FINE, "UDP port 4791 is free for --netdev");
 }
 
+/* Ubuntu does this since 24.04. */
+static void check_user_namespaces(void)
+{
+	char text[8];
+
+	if (sys_read_file("/proc/sys/kernel/" APPARMOR_LIMIT, text, sizeof(text)) > 0 &&
+	    *text != '0')
+		say(ADVICE,
+		    "AppArmor limits user namespaces, which `unshare -Urn` and urnic's own tests need without root; run `sysctl -w kernel." APPARMOR_LIMIT
+		    "=0`");
+}
+
 static void check_transfer(void *library)
 {
 	double gbps;
@@ -193,6 +208,7 @@ int command_doctor(char **arguments)
 	else
 		say(ADVICE,
 		    "CAP_NET_RAW is missing, which only --raw needs; `unshare -Urn` and default Docker give it");
+	check_user_namespaces();
 	if (library && !broken)
 		check_transfer(library);
 	puts(broken ? "urnic does not work here yet." : "urnic works here.");

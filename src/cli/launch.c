@@ -5,6 +5,7 @@
 #include "base/sys.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/preload.h"
 #include "cli/program.h"
 #include "client/session.h"
 #include "client/spawn.h"
@@ -23,7 +24,7 @@ static void add_item(const char *variable, const char *item)
 
 static bool preload_library(void)
 {
-	char expected[PATH_MAX] = "", library[PATH_MAX];
+	char expected[PATH_MAX] = "", library[PATH_MAX], preload[PATH_MAX];
 
 	if (!installation_path("../lib/liburnic.so", expected, sizeof(expected)) ||
 	    !realpath(expected, library)) {
@@ -31,13 +32,11 @@ static bool preload_library(void)
 			 expected);
 		return false;
 	}
-	if (strpbrk(library, ": ")) {
-		log_line(
-			"the loader cannot preload '%s'; move urnic to a path without spaces and colons",
-			library);
+	if (!preload_path(library, preload)) {
+		log_line("cannot preload '%s': " PRELOAD_REMEDY, library);
 		return false;
 	}
-	add_item("LD_PRELOAD", library);
+	add_item("LD_PRELOAD", preload);
 	/* Programs built with AddressSanitizer otherwise refuse to start behind a preload. */
 	add_item("ASAN_OPTIONS", ASAN_PRELOAD_OPTION);
 	return true;

@@ -1,13 +1,14 @@
 #!/bin/bash
-# An installation that has been moved: its files, the examples, and whole jobs under `urnic env`.
+# An installation that has been moved to a path with a space: its files, the examples, and whole jobs under `urnic env`.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 need cmake pkg-config man mpirun git
 begin "$@"
 two_hosts 1500
 use local
-cmake --install "$BUILD" --prefix "$WORK/first" >/dev/null && mv "$WORK/first" "$WORK/moved" || exit
-PREFIX=$WORK/moved
+cmake --install "$BUILD" --prefix "$WORK/first" >/dev/null && mv "$WORK/first" "$WORK/moved here" || exit
+PREFIX="$WORK/moved here"
+export XDG_CACHE_HOME=$WORK/cache
 URNIC=$PREFIX/bin/urnic
 
 hello() {
@@ -18,7 +19,8 @@ hello() {
 
 by_pkg_config() {
     local flags
-    read -ra flags < <(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --cflags --libs urnic)
+    # shellcheck disable=SC2162 # pkg-config puts a backslash before a space
+    read -a flags < <(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --cflags --libs urnic)
     cc "$TESTS/../examples/masked_add.c" -o "$WORK/example" "${flags[@]}" -Wl,--allow-shlib-undefined &&
         prints 'counters: 0 8' run_on a "$WORK/example"
 }
@@ -49,6 +51,19 @@ a_whole_job() (
         (($(cat /sys/class/infiniband/urnic0/ports/1/counters/port_rcv_packets) > 100))
 )
 
+with_a_colon() {
+    cp -r "$PREFIX" "$WORK/a:b" && URNIC=$WORK/a:b/bin/urnic prints urnic0 run_on a sh -c 'cd / && exec env ibv_devices'
+}
+
+# A directory that others may change could lead to any library.
+avoids_an_open_directory() {
+    mkdir -p "$WORK/open/urnic-links-0" && chmod 777 "$WORK/open/urnic-links-0" &&
+        XDG_CACHE_HOME=$WORK/open HOME=$WORK prints "^export LD_PRELOAD='$WORK/.cache/urnic-links-0/" "$URNIC" env
+}
+
+check 'a path with a colon' with_a_colon
+check 'the link is in a private directory' avoids_an_open_directory
+check 'doctor' prints 'arrived intact' "$URNIC" doctor
 check perftest perftest ib_write_bw -n 100
 check 'examples/hello.c' hello
 check 'pkg-config' by_pkg_config

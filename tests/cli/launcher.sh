@@ -88,6 +88,17 @@ explains() {
         shows client '^urnic: create_qp refused: max_recv_wr is 99999, past the limit of 32768$'
 }
 
+# doctor_with_apparmor VALUE
+doctor_with_apparmor() {
+    unshare -m sh -c "mount -t tmpfs none /proc/sys/kernel && echo $1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns &&
+        exec '$URNIC' doctor" >"$WORK/client"
+}
+
+names_apparmor() {
+    doctor_with_apparmor 1 && shows client '^advice AppArmor.*userns=0' && doctor_with_apparmor 0 && lacks client AppArmor
+}
+
+check "doctor names AppArmor's limit" names_apparmor
 check '--explain gives the cause and the numbers' explains
 check 'port 4791 in use' port_in_use
 check "the exit status is the program's" keeps_status
