@@ -9,14 +9,14 @@ counted_hosts
 # Valkey destroys a connection's CQ, channel and PD before its QP, which Linux refuses too.
 EXCUSED='(destruction of a (CQ|PD)|destroy_comp_channel) refused'
 
-# client PROGRAM ARG...
+# client PROGRAM ARG...: its output stays apart from its errors, which go where `check` shows them.
 client() {
-    run_on a "$1" --rdma -h "$ADDRESS" -p 6379 "${@:2}" >"$WORK/client" 2>"$WORK/errors" && is_quiet "$WORK/errors"
+    run_on a "$1" --rdma -h "$ADDRESS" -p 6379 "${@:2}" >"$WORK/client" 2>"$WORK/server" && is_quiet "$WORK/server"
 }
 
 starts() {
     LIMIT=300 start_on "$SERVER_HOST" "$WORK/valkey" valkey-server --port 0 --rdma-bind "$ADDRESS" --rdma-port 6379 \
-        --protected-mode no --dir "$WORK" --save ''
+        --protected-mode no --dir "$WORK" --dbfilename "$where.rdb" --save ''
     valkey=$!
     until_true shows valkey 'Ready to accept connections rdma'
 }
