@@ -62,7 +62,6 @@ TEST(any_spelling_of_a_path_leads_there)
 
 TEST(a_wrong_path_fails_as_in_the_kernel)
 {
-	const char *volatile nothing = NULL;
 	struct stat status;
 
 	assert_fails(stat(DEVICE "/node_type/", &status), ENOTDIR);
@@ -72,9 +71,18 @@ TEST(a_wrong_path_fails_as_in_the_kernel)
 	assert_fails(stat("/dev/infiniband/uverbs7", &status), ENOENT);
 	assert_fails(stat("/sys/class/infiniband_other", &status), ENOENT);
 	assert_fails(open(DEVICE, O_RDONLY | O_NOFOLLOW), ELOOP);
+}
+
+/* Rust probes for statx() with NULL. UndefinedBehaviorSanitizer would stop at that. */
+#ifndef URNIC_SANITIZED
+TEST(no_path_at_all_is_a_fault)
+{
+	const char *volatile nothing = NULL;
+
 	/* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker) */
 	assert_fails(access(nothing, F_OK), EFAULT);
 }
+#endif
 
 TEST(dots_and_links_lead_out_again)
 {
