@@ -31,6 +31,14 @@ bool clients_exist(void)
 	return !list_empty(&clients);
 }
 
+pid_t client_pid(const struct client *client)
+{
+	struct ucred peer = { 0 };
+
+	getsockopt(client->socket.fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
+	return peer.pid;
+}
+
 static struct port *port_of(const struct client *client, uint32_t ifindex)
 {
 	for (uint32_t i = 0; i < client->port_count; i++)
@@ -65,8 +73,7 @@ static void remove_client(struct client *client)
 	umads_abandon(client);
 	cm_taps_put(client->taps);
 	outbox_close(&client->outbox);
-	fd_close(client->orders_fd);
-	client->orders_fd = -1;
+	orders_close(client);
 	while (client->lane_count)
 		close_lane(client, client->slots[0]);
 	while (client->port_count)
@@ -243,6 +250,15 @@ static int keep_view(struct client *client, struct call *call)
 	return 0;
 }
 
+static int list_ids(struct client *client, struct call *call)
+{
+	int fd = endpoints_list();
+
+	(void)client;
+	fd_list_add(&call->reply, fd);
+	return fd < 0 ? errno : 0;
+}
+
 static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
 	[MESSAGE_HELLO] = hello,
 	[MESSAGE_OPEN_LANE] = open_lane,
@@ -262,6 +278,7 @@ static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *
 	[MESSAGE_PROCESS] = process,
 	[MESSAGE_TAP] = tap,
 	[MESSAGE_VIEW] = keep_view,
+	[MESSAGE_LIST_IDS] = list_ids,
 };
 
 static int answer(struct client *client, struct call *call)

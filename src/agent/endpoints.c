@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "agent/bindings.h"
+#include "agent/clients.h"
 #include "agent/cm_taps.h"
 #include "agent/early.h"
 #include "agent/ports.h"
@@ -24,6 +25,10 @@ struct endpoint {
 	uint32_t listener; /* of a request that the program has not read yet */
 	struct port *port; /* held open until the connection has said its last */
 	struct cm_connection connection;
+	/* For endpoints_list(). The ends of a connection are those that its request named. */
+	struct cm_address source;
+	struct ip_endpoint destination;
+	bool disconnected;
 };
 
 static struct cm cm;
@@ -121,8 +126,10 @@ static void on_event(struct cm_connection *connection, enum cm_event event,
 		[CM_EVENT_TIME_WAIT_OVER] = CM_NOTICE_TIME_WAIT_OVER,
 	};
 
-	tell(container_of(connection, struct endpoint, connection),
-	     &(struct message){ .cm.what = notices[event] }, received);
+	struct endpoint *endpoint = container_of(connection, struct endpoint, connection);
+
+	endpoint->disconnected |= event == CM_EVENT_DISCONNECTED;
+	tell(endpoint, &(struct message){ .cm.what = notices[event] }, received);
 }
 
 /* Returns 0, or the reason to reject the request. */
@@ -222,6 +229,8 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 	listener->unread++;
 	endpoint->device = device_reached(listener, from);
 	endpoint->listener = handle_of(listener);
+	cm_get_endpoints(request, &endpoint->source.space, &endpoint->destination,
+			 &endpoint->source.endpoint);
 	hold_port(endpoint, from);
 	tell(endpoint,
 	     &(struct message){ .cm = { .what = CM_NOTICE_REQUEST,
@@ -281,7 +290,8 @@ static int bind_new(struct client *client, struct message_cm *command)
 
 	if (!err) {
 		command->handle = handle_of(endpoint);
-		command->address = endpoint->binding.address;
+		command->address = endpoint->source = endpoint->binding.address;
+		endpoint->device = command->device % MAX_DEVICES;
 	} else if (endpoint) {
 		abandon(endpoint);
 	}
@@ -302,9 +312,12 @@ static int start_connecting(struct endpoint *endpoint, const struct cm_message *
 		return EINVAL;
 
 	int err = cm_connect(&cm, &endpoint->connection, request);
-	if (!err)
-		hold_port(endpoint, &request->path);
-	return err;
+	if (err)
+		return err;
+	cm_get_endpoints(request, &endpoint->source.space, &endpoint->source.endpoint,
+			 &endpoint->destination);
+	hold_port(endpoint, &request->path);
+	return 0;
 }
 
 static int carry_out(struct endpoint *endpoint, const struct message_cm *command)
@@ -351,6 +364,62 @@ int endpoint_command(struct client *client, struct message_cm *command)
 	}
 	count(device_counters(0), COUNT_BAD_COMMAND);
 	return EINVAL;
+}
+
+static enum listed_id_state listed_state(const struct endpoint *endpoint)
+{
+	if (endpoint->connection.state != CM_IDLE)
+		return endpoint->disconnected ? LISTED_ID_DISCONNECT : LISTED_ID_CONNECT;
+	return endpoint->binding.listening ? LISTED_ID_LISTEN : LISTED_ID_ADDR_BOUND;
+}
+
+static struct object_facts describe(const struct endpoint *endpoint, pid_t pid)
+{
+	struct object_facts facts = {
+		.kind = LISTED_CM_ID,
+		.pid = pid,
+		.number = handle_of(endpoint),
+		.id = { endpoint->source.endpoint, endpoint->destination,
+			endpoint->connection.local_qpn, endpoint->source.space,
+			listed_state(endpoint) },
+	};
+
+	/* An id on the wildcard is on no device until it listens, and then on all. */
+	if (!gid_is_wildcard(&facts.id.source.address) || endpoint->connection.state != CM_IDLE) {
+		facts.devices = (uint8_t)(1U << endpoint->device);
+		facts.port = 1;
+	} else if (endpoint->binding.listening) {
+		facts.devices = UINT8_MAX;
+	}
+	return facts;
+}
+
+int endpoints_list(void)
+{
+	size_t size = 0;
+
+	list_for_each(client, &clients, struct client, node)
+		size += client->endpoint_count * sizeof(struct object_facts);
+
+	int fd = sys_sealed_memfd("urnic-ids", size);
+
+	if (fd < 0 || !size)
+		return fd;
+
+	struct object_facts *all = sys_map(fd, size), *next = all;
+
+	if (!all) {
+		fd_close(fd);
+		return -1;
+	}
+	list_for_each(client, &clients, struct client, node) {
+		pid_t pid = client_pid(client);
+
+		list_for_each(endpoint, &client->endpoints, struct endpoint, client_node)
+			*next++ = describe(endpoint, pid);
+	}
+	sys_unmap(all, size);
+	return fd;
 }
 
 void endpoints_abandon(struct client *client)

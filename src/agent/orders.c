@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
+#include "agent/clients.h"
 #include "base/log.h"
 
 /*
@@ -15,13 +16,36 @@
 #define CHATTER_BACKLOG (32 * 1024)
 #define SURVEY_BACKLOG (64 * 1024)
 
+/* Who has each block of object numbers. A process beyond them shares the first. */
+static const struct client *block_owners[UINT32_MAX / NUMBERS_PER_PROCESS];
+
+/* With NULL, finds a free one. Returns NULL if there is none. */
+static const struct client **find_block(const struct client *owner)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(block_owners); i++)
+		if (block_owners[i] == owner)
+			return &block_owners[i];
+	return NULL;
+}
+
+static uint32_t first_number(const struct client *client)
+{
+	return (uint32_t)((find_block(client) ?: block_owners) - block_owners) *
+	       NUMBERS_PER_PROCESS;
+}
+
+static bool asks_for_facts(const struct order *order)
+{
+	return order->what == ORDER_REPORT || order->what == ORDER_LIST;
+}
+
 static bool has_room(const struct client *client, const struct order *order, bool from_user)
 {
-	int limit = order->what == ORDER_REPORT || order->what == ORDER_EXPLAIN ? CHATTER_BACKLOG
-		    : from_user							? INT32_MAX
-										: SURVEY_BACKLOG;
+	int limit = from_user ? INT32_MAX : SURVEY_BACKLOG;
 	int queued = 0;
 
+	if (asks_for_facts(order) || order->what == ORDER_EXPLAIN)
+		limit = CHATTER_BACKLOG;
 	return ioctl(client->orders_fd, SIOCOUTQ, &queued) || queued <= limit;
 }
 
@@ -30,9 +54,13 @@ static bool tell(const struct client *client, const struct order *order, const s
 {
 	struct message message = { .type = MESSAGE_ORDER, .order = *order };
 
+	if (client->orders_fd < 0)
+		return true;
 	message.order.process = client->number;
-	return client->orders_fd < 0 || (has_room(client, order, fds) &&
-					 message_send(client->orders_fd, &message, fds) != EAGAIN);
+	if (order->what == ORDER_LIST)
+		message.order.first_number = first_number(client);
+	return has_room(client, order, fds) &&
+	       message_send(client->orders_fd, &message, fds) != EAGAIN;
 }
 
 static bool order_survey(const struct client *client, const struct fd_list *fds)
@@ -46,9 +74,27 @@ int orders_open(struct client *client)
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends))
 		return -1;
-	fd_close(client->orders_fd);
+	orders_close(client);
 	client->orders_fd = ends[0];
+
+	const struct client **block = find_block(NULL);
+
+	if (block)
+		*block = client;
 	return ends[1];
+}
+
+void orders_close(struct client *client)
+{
+	if (client->orders_fd < 0)
+		return;
+	fd_close(client->orders_fd);
+	client->orders_fd = -1;
+
+	const struct client **block = find_block(client);
+
+	if (block)
+		*block = NULL;
 }
 
 int orders_pass_on(struct order *order, const struct fd_list *fds)
@@ -56,7 +102,7 @@ int orders_pass_on(struct order *order, const struct fd_list *fds)
 	bool on_port = order->what == ORDER_PORT_DOWN || order->what == ORDER_PORT_UP;
 	bool all_told = true;
 
-	if (!on_port && (order->what < ORDER_FAIL_QP || order->what > ORDER_REPORT))
+	if (!on_port && (order->what < ORDER_FAIL_QP || order->what > ORDER_LIST))
 		return EINVAL;
 	if (on_port)
 		store_release(&board->down, order->what == ORDER_PORT_DOWN
@@ -69,24 +115,27 @@ int orders_pass_on(struct order *order, const struct fd_list *fds)
 			all_told &= tell(client, order, fds);
 	}
 	/* A missing report shows by itself. */
-	return all_told || order->what == ORDER_REPORT ? 0 : ENOBUFS;
+	return all_told || asks_for_facts(order) ? 0 : ENOBUFS;
 }
 
 static void describe(const struct client *client, struct process_facts *facts)
 {
-	struct ucred peer = { 0 };
-	char path[32], command[sizeof(facts->command) + 1];
+	char path[32], status[64];
 
-	getsockopt(client->socket.fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
-	*facts = (struct process_facts){ client->number, peer.pid, client->hello.devices,
+	*facts = (struct process_facts){ client->number, client_pid(client), client->hello.devices,
 					 client->hello.infiniband };
 	memcpy(facts->name, client->hello.name, sizeof(facts->name) - 1);
-	snprintf(path, sizeof(path), "/proc/%d/comm", peer.pid);
+	snprintf(path, sizeof(path), "/proc/%d/stat", facts->pid);
+	sys_read_file(path, status, sizeof(status));
 
-	ssize_t length = sys_read_file(path, command, sizeof(command));
+	/* It begins "PID (COMMAND) STATE", and only numbers follow. */
+	const char *opening = strchr(status, '('), *closing = strrchr(status, ')');
 
-	if (length > 0)
-		memcpy(facts->command, command, (size_t)length - 1);
+	if (!opening || !closing)
+		return;
+	memcpy(facts->command, opening + 1,
+	       MIN((size_t)(closing - opening - 1), sizeof(facts->command) - 1));
+	facts->stopped = !strncmp(closing, ") T", 3) || !strncmp(closing, ") t", 3);
 }
 
 int orders_next_process(struct process_facts *facts)

@@ -1,9 +1,11 @@
-/* Orders to the processes: those of `urnic stat` and `urnic fault`, and the agent's own. */
+/* Orders to the processes: those of `urnic stat`, `urnic fault` and netlink, and the agent's own.
+ */
 #pragma once
 #include "agent/state.h"
 
 /* Returns the client's end of its socket, or -1 with errno. */
 int orders_open(struct client *client);
+void orders_close(struct client *client);
 
 /* Carries out a MESSAGE_ORDER. `fds` may hold the socket for reports. Returns 0 or an errno. */
 int orders_pass_on(struct order *order, const struct fd_list *fds);

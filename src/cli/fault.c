@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "cli/census.h"
 #include "cli/commands.h"
+#include "client/census.h"
 #include "wire/packet.h"
 
 #define FORMS "port-down|port-up [--device NAME], qp QPN, or fatal [--device NAME] [--pid PID]"

@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "cli/census.h"
 #include "cli/commands.h"
+#include "client/census.h"
 #include "engine/transitions.h"
 
 #define WATCH_PERIOD SECOND
@@ -83,7 +83,7 @@ static void print_json(const struct census *census)
 		printf("%s{\"pid\":%d,\"command\":\"", i ? "," : "", entry->facts.pid);
 		print_escaped(entry->facts.command, true);
 		printf("\",\"answered\":%s,\"qps\":[", entry->answered ? "true" : "false");
-		for (uint32_t q = 0; q < entry->qp_count; q++) {
+		for (uint32_t q = 0; q < entry->count; q++) {
 			fputs(q ? "," : "", stdout);
 			print_json_qp(&entry->qps[q]);
 		}
@@ -132,8 +132,8 @@ static const struct qp_facts *find_qp(const struct census *census, uint32_t proc
 				      const struct qp_facts *qp)
 {
 	for (uint32_t i = 0; i < census->process_count; i++)
-		if (census->processes[i].facts.process == process && census->processes[i].qp_count)
-			return bsearch(qp, census->processes[i].qps, census->processes[i].qp_count,
+		if (census->processes[i].facts.process == process && census->processes[i].count)
+			return bsearch(qp, census->processes[i].qps, census->processes[i].count,
 				       sizeof(*qp), by_number);
 	return NULL;
 }
@@ -165,13 +165,12 @@ static void print_table(const struct census *census, const struct census *earlie
 	     entry < census->processes + census->process_count; entry++) {
 		printf("\nprocess %d (", entry->facts.pid);
 		print_escaped(entry->facts.command, false);
-		puts(!entry->answered  ? "): does not answer; is it stopped?"
-		     : entry->qp_count ? ")"
-				       : "): no QPs");
-		if (entry->qp_count)
+		puts(!entry->answered ? "): does not answer; is it stopped?"
+		     : entry->count   ? ")"
+				      : "): no QPs");
+		if (entry->count)
 			puts("  QP       DEV TYPE STATE    SENDS     RECEIVES     SENT      RECEIVED   RESENT    RNR  LINK     PEER");
-		for (const struct qp_facts *qp = entry->qps; qp < entry->qps + entry->qp_count;
-		     qp++)
+		for (const struct qp_facts *qp = entry->qps; qp < entry->qps + entry->count; qp++)
 			print_qp(qp, find_qp(earlier, entry->facts.process, qp), period);
 	}
 }
@@ -181,8 +180,8 @@ static bool take(struct census *census)
 	if (!census_take(census) || !census_order(census, (struct order){ ORDER_REPORT }, 0))
 		return false;
 	for (uint32_t i = 0; i < census->process_count; i++)
-		if (census->processes[i].qp_count)
-			qsort(census->processes[i].qps, census->processes[i].qp_count,
+		if (census->processes[i].count)
+			qsort(census->processes[i].qps, census->processes[i].count,
 			      sizeof(struct qp_facts), by_number);
 	return true;
 }

@@ -1,13 +1,15 @@
 /* What the agent tells a running process to do, and what the process reports back. */
 #pragma once
 #include "base/route.h"
+#include "control/objects.h"
 #include "control/settings.h"
 
 enum order_what {
 	ORDER_SURVEY, /* a port or an interface may have changed */
 	ORDER_FAIL_QP,
 	ORDER_FAIL_DEVICE,
-	ORDER_REPORT,
+	ORDER_REPORT,  /* its QPs, as struct qp_facts */
+	ORDER_LIST,    /* its objects, as struct object_facts */
 	ORDER_EXPLAIN, /* a line of the agent's own */
 	/* The agent carries these out itself, and orders a survey. */
 	ORDER_PORT_DOWN,
@@ -19,6 +21,10 @@ struct order {
 	uint32_t process; /* the agent's number for it; 0 in a request for all */
 	uint32_t devices; /* a bit for each; in a survey, those that are down */
 	uint32_t qpn;
+	/* For ORDER_LIST. */
+	uint32_t kinds; /* a bit for each enum listed_kind */
+	uint32_t with_keys;
+	uint32_t first_number; /* of the process's block; the agent sets it */
 	char line[400];
 };
 
@@ -27,6 +33,7 @@ struct process_facts {
 	uint32_t process; /* in a request, the one after which to go on */
 	int32_t pid;	  /* 0 in a PID namespace that the agent cannot see */
 	uint8_t devices, infiniband;
+	uint8_t stopped; /* by a signal or a debugger */
 	char command[16];
 	char name[NAME_PREFIX_MAX + 1];
 };
@@ -42,11 +49,16 @@ struct qp_facts {
 	uint64_t retransmissions, rnr_waits;
 };
 
-#define QPS_PER_REPORT 64
+#define FACTS_PER_REPORT 64
 
-/* Sent up to its last QP. One with none is the process's last. */
+/* Sent up to its last QP or object. One with none is the process's last. */
 struct report {
 	uint32_t process;
 	uint32_t affected; /* in the last: how many QPs or contexts the order has failed */
-	struct qp_facts qps[QPS_PER_REPORT];
+	union {
+		struct qp_facts qps[FACTS_PER_REPORT];
+		struct object_facts objects[FACTS_PER_REPORT];
+	};
 };
+
+#define REPORT_HEADER_SIZE offsetof(struct report, qps)

@@ -12,7 +12,7 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the board or the rings. */
-#define PROTOCOL_VERSION 0x75720002
+#define PROTOCOL_VERSION 0x75720003
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 /* Another user may have taken a name, so there are several to try. */
 #define AGENT_NAMES 8
@@ -49,6 +49,8 @@ enum message_type {
 	MESSAGE_TAP,
 	/* Before a listen: by this view, a request's address names its device. */
 	MESSAGE_VIEW,
+	/* Replies with a memfd that holds a struct object_facts for each rdma_cm id. */
+	MESSAGE_LIST_IDS,
 	MESSAGE_TYPES,
 };
 

@@ -27,6 +27,7 @@ static struct {
 	struct session session;
 	struct progress progress;
 	struct list listeners;
+	uint32_t next_serial;
 
 	struct view view; /* as the listeners know it */
 	uint32_t down;
@@ -169,8 +170,10 @@ int card_open(struct card_listener *listener)
 	session_on_drain(card_drain);
 	pthread_mutex_lock(&card.mutex);
 	err = card.board ? 0 : power_up();
-	if (!err)
+	if (!err) {
+		listener->serial = card.next_serial++;
 		list_append(&card.listeners, &listener->node);
+	}
 	pthread_mutex_unlock(&card.mutex);
 	return err;
 }
@@ -289,6 +292,14 @@ void card_survey(uint32_t down)
 	}
 	pthread_mutex_unlock(&card.mutex);
 	events_announce();
+}
+
+void card_list(struct object_listing *listing)
+{
+	pthread_mutex_lock(&card.mutex);
+	list_for_each(listener, &card.listeners, struct card_listener, node)
+		listener->list(listener, listing);
+	pthread_mutex_unlock(&card.mutex);
 }
 
 struct lane *card_lane(uint32_t index)

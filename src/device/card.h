@@ -2,6 +2,7 @@
  * failure. */
 #pragma once
 
+#include "control/orders.h"
 #include "device/lane.h"
 
 /* A set of lanes, as a mask of their indexes. Read without a lock; changed under the card's mutex.
@@ -17,11 +18,24 @@ enum card_event {
 	CARD_EVENTS,
 };
 
+/* Every object of the kinds that are listed, and as many contexts as PDs. */
+#define LISTING_CAPACITY (2 * MAX_PD + MAX_CQ + MAX_QP + MAX_MR + MAX_SRQ)
+
+/* The answer to an ORDER_LIST, while it is gathered. */
+struct object_listing {
+	const struct order *order;
+	struct object_facts *objects; /* room for LISTING_CAPACITY */
+	uint32_t count;
+};
+
 /* Told what happens to one device. Called under the card's mutex. */
 struct card_listener {
 	struct list node;
 	uint32_t device;
+	uint32_t serial; /* set by card_open(), to tell it from this process's others */
 	void (*notify)(struct card_listener *listener, enum card_event event);
+	/* Adds itself and its objects, as far as the order asks for them. */
+	void (*list)(struct card_listener *listener, struct object_listing *listing);
 };
 
 /* Makes sure of the agent. Returns 0, or an errno after a line on stderr. */
@@ -47,6 +61,9 @@ void card_survey(uint32_t down);
 
 /* Fails these devices for the contexts that are open. Returns how many those are. */
 uint32_t card_fail(uint32_t devices);
+
+/* Lets each listener add to the listing. */
+void card_list(struct object_listing *listing);
 
 /* Takes all that has arrived, on every lane. */
 void card_drain(void);

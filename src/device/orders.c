@@ -11,10 +11,10 @@
 
 static bool taking;
 
-static bool send_report(int fd, const struct report *report, uint32_t count)
+/* `size` is that of the facts in it. */
+static bool send_report(int fd, const struct report *report, size_t size)
 {
-	struct iovec data = { (void *)report,
-			      offsetof(struct report, qps) + count * sizeof(report->qps[0]) };
+	struct iovec data = { (void *)report, REPORT_HEADER_SIZE + size };
 
 	do {
 		if (sys_sendmsg(fd, &(struct msghdr){ .msg_iov = &data, .msg_iovlen = 1 },
@@ -59,14 +59,33 @@ static bool report_lane(struct lane *lane, struct report *report, int fd)
 		uint32_t count = 0;
 
 		lane_lock(lane);
-		for (; index < QPS_PER_LANE && count < QPS_PER_REPORT; index++)
+		for (; index < QPS_PER_LANE && count < FACTS_PER_REPORT; index++)
 			if (lane->engine.qps[index])
 				describe(&report->qps[count++], lane, lane->engine.qps[index]);
 		lane_unlock(lane);
-		if (count && !send_report(fd, report, count))
+		if (count && !send_report(fd, report, count * sizeof(report->qps[0])))
 			return false;
 	}
 	return true;
+}
+
+/* All is copied first, so that no lock is held while the reader is waited for. */
+static bool report_objects(const struct order *order, struct report *report, int fd)
+{
+	const size_t each = sizeof(struct object_facts);
+	struct object_listing listing = { order, sys_pages(LISTING_CAPACITY * each) };
+	bool ok = listing.objects;
+
+	if (ok)
+		card_list(&listing);
+	for (uint32_t sent = 0; ok && sent < listing.count; sent += FACTS_PER_REPORT) {
+		size_t size = MIN(listing.count - sent, FACTS_PER_REPORT) * each;
+
+		memcpy(report->objects, listing.objects + sent, size);
+		ok = send_report(fd, report, size);
+	}
+	sys_unmap(listing.objects, LISTING_CAPACITY * each);
+	return ok;
 }
 
 static bool fail_qp(struct lane *lane, uint32_t qpn)
@@ -100,6 +119,8 @@ static void carry_out(struct order *order, int report_fd)
 		report.affected = card_fail(order->devices);
 	else if (order->what == ORDER_EXPLAIN)
 		log_line("agent: %s", order->line);
+	else if (order->what == ORDER_LIST && !report_objects(order, &report, report_fd))
+		return;
 	for (uint32_t index = 0; index < MAX_LANES; index++) {
 		struct lane *lane = card_lane(index);
 

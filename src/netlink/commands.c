@@ -4,6 +4,8 @@
 
 #include "base/log.h"
 #include "netlink/devices.h"
+#include "netlink/resources.h"
+#include "netlink/statistics.h"
 
 typedef int command(const struct request *request, struct reply *reply);
 
@@ -15,6 +17,16 @@ static const struct {
 	[RDMA_NLDEV_CMD_PORT_GET] = { devices_get_port, devices_dump_ports },
 	[RDMA_NLDEV_CMD_SYS_GET] = { devices_get_system },
 	[RDMA_NLDEV_CMD_GET_CHARDEV] = { devices_get_file },
+	[RDMA_NLDEV_CMD_RES_GET] = { resources_get_summary, resources_dump_summaries },
+	[RDMA_NLDEV_CMD_RES_PD_GET] = { resources_get, resources_dump },
+	[RDMA_NLDEV_CMD_RES_CQ_GET] = { resources_get, resources_dump },
+	[RDMA_NLDEV_CMD_RES_QP_GET] = { resources_get, resources_dump },
+	[RDMA_NLDEV_CMD_RES_CM_ID_GET] = { resources_get, resources_dump },
+	[RDMA_NLDEV_CMD_RES_MR_GET] = { resources_get, resources_dump },
+	[RDMA_NLDEV_CMD_RES_CTX_GET] = { resources_get, resources_dump },
+	[RDMA_NLDEV_CMD_RES_SRQ_GET] = { resources_get, resources_dump },
+	[RDMA_NLDEV_CMD_STAT_GET] = { statistics_get, statistics_dump },
+	[NLDEV_CMD_STAT_GET_STATUS] = { statistics_get_names },
 };
 
 static int run(const char *body, size_t size, struct reply *reply)

@@ -7,6 +7,7 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "client/session.h"
 #include "client/thread.h"
 
 #define KERNEL_PORT 0
@@ -184,13 +185,17 @@ static void unlock(void)
 /* The parent's threads go on with these. */
 static void in_child(void)
 {
-	list_for_each_safe(delivery, &deliveries, struct delivery, node)
+	list_for_each_safe(delivery, &deliveries, struct delivery, node) {
+		delivery->sender = -1;
 		discard(delivery);
+	}
 	unlock();
 }
 
 static void watch_forks(void)
 {
+	/* The session's hook closes the senders, with every other private descriptor. */
+	session_on_fork(FORK_STAGES, NULL);
 	pthread_atfork(lock, unlock, in_child);
 }
 

@@ -4,8 +4,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/log.h"
-#include "client/files.h"
-#include "client/session.h"
+#include "client/census.h"
 #include "host/interfaces.h"
 
 /* As in the sysfs tree. */
@@ -28,9 +27,14 @@ void reply_begin_device(struct reply *reply, uint32_t device)
 	put_string(reply, RDMA_NLDEV_ATTR_DEV_NAME, name);
 }
 
-int agent_join(void)
+int devices_read_port(uint32_t device, struct message_port *port)
 {
-	return agent_runs() ? session_begin() : ESRCH;
+	struct census census;
+	int err = census_take(&census) ? 0 : EIO;
+
+	*port = census.devices[device];
+	census_free(&census);
+	return err;
 }
 
 /* The flags of ibv_query_device(). */
@@ -95,11 +99,12 @@ static void put_netdev(struct reply *reply, const struct view *view)
 
 static void put_port(struct reply *reply, uint32_t device)
 {
+	struct message_port port;
 	struct view view;
 
 	view_get(&view, true);
 
-	bool active = view.active && (agent_join() || !files_read_port(device).down);
+	bool active = view.active && !devices_read_port(device, &port) && !port.down;
 
 	reply_begin_device(reply, device);
 	put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, 1);

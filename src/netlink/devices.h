@@ -8,10 +8,10 @@
 void reply_begin_device(struct reply *reply, uint32_t device);
 
 /*
- * Connects to the agent if there is one. Returns 0, ESRCH if none runs, or another errno. Without
- * an agent nothing is open or counted, so a question need not start one.
+ * A port's counters, and whether it is held down. Without an agent those are all 0, so the question
+ * starts none. Returns 0 or an errno.
  */
-int agent_join(void);
+int devices_read_port(uint32_t device, struct message_port *port);
 
 /* Commands. Each returns 0 or an errno. */
 int devices_get(const struct request *request, struct reply *reply);

@@ -101,5 +101,7 @@ ssize_t netlink_send(int fd, const struct iovec *parts, size_t count)
 	pthread_setcancelstate(cancel_state, NULL);
 
 	free(bytes);
-	return err ? minus_one_with(err) : (ssize_t)size;
+	/* Also with 0: `rdma` prints errno after failures of its own, and ours would mislead. */
+	errno = err;
+	return err ? -1 : (ssize_t)size;
 }

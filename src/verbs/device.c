@@ -6,6 +6,7 @@
 
 #include "host/interfaces.h"
 #include "verbs/check_objects.h"
+#include "verbs/listing.h"
 #include "verbs/ops.h"
 
 /* libmlx5 and libefa read past the public struct to see whether a device is theirs. */
@@ -131,6 +132,7 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 
 	context->listener.device = (uint32_t)ibv_get_device_index(ibv);
 	context->listener.notify = on_card_event;
+	context->listener.list = listing_add_context;
 	for (int kind = 0; kind < OBJECT_KINDS; kind++)
 		list_init(&context->objects[kind]);
 	for (int i = 0; i < CARD_EVENTS; i++)

@@ -5,16 +5,23 @@
 struct process_entry {
 	struct process_facts facts;
 	bool asked, answered;
+	bool newly_silent; /* it is there but gave no whole answer, for the first time in a row */
 	uint32_t affected;
-	uint32_t qp_count;
-	struct qp_facts *qps;
+	/* What it has reported. The order says which kind of facts those are. */
+	uint32_t count;
+	union {
+		void *records;
+		struct qp_facts *qps;
+		struct object_facts *objects;
+	};
 };
 
 struct census {
 	nanos taken_at;
 	uint32_t process_count;
 	struct process_entry *processes;
-	uint32_t device_count;
+	uint32_t device_count; /* 0 if no agent runs */
+	int socket;	       /* to the agent, if one runs; not the process's session */
 	struct message_port devices[MAX_DEVICES];
 };
 
@@ -23,5 +30,9 @@ bool census_take(struct census *census);
 
 /* Gives the order to the process with this pid, or with 0 to all, and collects the reports. */
 bool census_order(struct census *census, struct order order, pid_t pid);
+
+/* Sends the agent a request, and overwrites it with the reply. Returns 0 or an errno. */
+int census_call(const struct census *census, struct message *message, const struct fd_list *sent,
+		struct fd_list *received);
 
 void census_free(struct census *census);

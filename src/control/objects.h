@@ -1,0 +1,58 @@
+/* What a process says of its objects, and the agent of the rdma_cm ids, for `rdma resource`. */
+#pragma once
+
+#include "wire/mad.h"
+
+/* In the order of the kernel's summary. */
+enum listed_kind {
+	LISTED_PD,
+	LISTED_CQ,
+	LISTED_QP,
+	LISTED_CM_ID,
+	LISTED_MR,
+	LISTED_CONTEXT,
+	LISTED_SRQ,
+	LISTED_KINDS,
+};
+
+/* The kernel's numbers for those states of an id that the agent can tell apart. */
+enum listed_id_state {
+	LISTED_ID_CONNECT = 5,
+	LISTED_ID_DISCONNECT = 6,
+	LISTED_ID_ADDR_BOUND = 7,
+	LISTED_ID_LISTEN = 8,
+};
+
+/* Handles are a process's own. So each process has a block of this many numbers to list them by. */
+#define NUMBERS_PER_PROCESS 1000000
+
+struct object_facts {
+	uint8_t kind;	 /* enum listed_kind */
+	uint8_t devices; /* a bit for each; only an id that listens on a wildcard has several */
+	uint8_t port;	 /* of a QP or an id; 0 until it has one */
+	int32_t pid;
+	uint32_t number;
+	uint32_t parent; /* the number of a PD's or a CQ's context, and of any other's PD */
+	union {
+		uint32_t pd_users;
+		struct {
+			uint32_t entries, users;
+		} cq;
+		struct {
+			uint8_t type, state, migration; /* as in libibverbs */
+			uint8_t has_srq;
+			uint32_t srq;
+			uint32_t dest_qp, rq_psn, sq_psn;
+		} qp;
+		struct {
+			uint64_t length;
+			uint32_t lkey, rkey; /* 0 unless the order asks for keys */
+		} mr;
+		struct {
+			struct ip_endpoint source, destination;
+			uint32_t qpn;	/* 0 until it connects or accepts */
+			uint16_t space; /* an RDMA_PS_ value */
+			uint8_t state;	/* enum listed_id_state */
+		} id;
+	};
+};

@@ -1,0 +1,146 @@
+#include "netlink/inventory.h"
+
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "client/census.h"
+
+/* The kernel gives the first user namespace this fixed number. */
+#define HOST_USER_NAMESPACE_INODE 0xeffffffd
+
+/* The kernel's rule: CAP_NET_ADMIN on the host, not just in a user namespace. */
+static bool may_see_keys(void)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct stat namespace;
+
+	return !syscall(SYS_capget, &header, sets) && sets[0].effective >> CAP_NET_ADMIN & 1 &&
+	       !stat("/proc/self/ns/user", &namespace) &&
+	       namespace.st_ino == HOST_USER_NAMESPACE_INODE;
+}
+
+static int add(struct inventory *inventory, const struct object_facts *objects, size_t count)
+{
+	if (!count)
+		return 0;
+
+	struct object_facts *more =
+		reallocarray(inventory->objects, inventory->count + count, sizeof(*more));
+
+	if (!more)
+		return ENOMEM;
+	memcpy(more + inventory->count, objects, count * sizeof(*more));
+	inventory->objects = more;
+	inventory->count += count;
+	return 0;
+}
+
+static int ask_processes(struct inventory *inventory, struct census *census, uint32_t kinds)
+{
+	struct order order = { ORDER_LIST, .kinds = kinds, .with_keys = inventory->with_keys };
+	int err = census_order(census, order, 0) ? 0 : EIO;
+
+	for (uint32_t i = 0; i < census->process_count && !err; i++) {
+		struct process_entry *entry = &census->processes[i];
+
+		if (entry->newly_silent)
+			complain(
+				"process %d does not answer, so its objects are missing from the list; is it stopped?",
+				entry->facts.pid);
+		for (uint32_t object = 0; object < entry->count; object++)
+			entry->objects[object].pid = entry->facts.pid;
+		err = add(inventory, entry->objects, entry->count);
+	}
+	return err;
+}
+
+static int ask_agent_for_ids(struct inventory *inventory, const struct census *census)
+{
+	struct fd_list fds = { 0 };
+	int err = census_call(census, &(struct message){ .type = MESSAGE_LIST_IDS }, NULL, &fds);
+
+	if (err)
+		return err;
+
+	off_t size = lseek(fds.fds[0], 0, SEEK_END);
+
+	if (size > 0) {
+		struct object_facts *ids = sys_map(fds.fds[0], (size_t)size);
+
+		err = ids ? add(inventory, ids, (size_t)size / sizeof(*ids)) : errno;
+		sys_unmap(ids, (size_t)size);
+	}
+	fd_list_close(&fds);
+	return err;
+}
+
+/* Sorts by kind, and within the QPs by SRQ. */
+static uint64_t group_of(const struct object_facts *object, bool by_srq)
+{
+	uint64_t group = (uint64_t)object->kind << 33;
+
+	if (by_srq && object->kind == LISTED_QP && object->qp.has_srq)
+		group |= 1ULL << 32 | object->qp.srq;
+	return group;
+}
+
+static int compare(const void *left, const void *right, void *by_srq)
+{
+	const struct object_facts *a = left, *b = right;
+	uint64_t group_a = group_of(a, *(bool *)by_srq), group_b = group_of(b, *(bool *)by_srq);
+
+	if (group_a != group_b)
+		return group_a < group_b ? -1 : 1;
+	return (a->number > b->number) - (a->number < b->number);
+}
+
+int inventory_take(struct inventory *inventory, uint32_t kinds)
+{
+	const uint32_t ids = 1U << LISTED_CM_ID;
+	bool by_srq = kinds >> LISTED_SRQ & 1;
+	struct census census;
+	int err = census_take(&census) ? 0 : EIO;
+
+	*inventory = (struct inventory){ .with_keys = may_see_keys() };
+	/* A census has no devices if no agent runs, and then nothing is open. */
+	if (!err && census.device_count && kinds & ~ids)
+		err = ask_processes(inventory, &census, kinds);
+	if (!err && census.device_count && kinds & ids)
+		err = ask_agent_for_ids(inventory, &census);
+	census_free(&census);
+	if (inventory->count)
+		qsort_r(inventory->objects, inventory->count, sizeof(struct object_facts), compare,
+			&by_srq);
+	return err;
+}
+
+/* The place of the first object whose group is not below this one. */
+static size_t find_group(const struct inventory *inventory, uint64_t group)
+{
+	size_t low = 0, high = inventory->count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (group_of(&inventory->objects[middle], true) < group)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+const struct object_facts *inventory_srq_users(const struct inventory *inventory, uint32_t srq,
+					       size_t *count)
+{
+	struct object_facts user = { LISTED_QP, .qp = { .has_srq = true, .srq = srq } };
+	uint64_t group = group_of(&user, true);
+	size_t first = find_group(inventory, group);
+
+	*count = find_group(inventory, group + 1) - first;
+	return inventory->objects + first;
+}

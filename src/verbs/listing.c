@@ -1,0 +1,148 @@
+/*
+ * An object is on its context's list from before it is filled in until after it is taken apart, so
+ * one that lacks a part is left out. The context's lock keeps it, and its PD, from being freed.
+ */
+#include "verbs/listing.h"
+
+#include "engine/qp.h"
+#include "verbs/objects.h"
+
+static uint32_t number_of(const struct order *order, uint32_t handle)
+{
+	return order->first_number + handle % NUMBERS_PER_PROCESS;
+}
+
+/* A parent domain is no object of the kernel's, and stands for its PD. */
+static uint32_t number_of_pd(const struct order *order, struct ibv_pd *pd)
+{
+	return number_of(order, to_pd(pd)->protection->ibv.handle);
+}
+
+/* Each of these returns false to leave the object out. */
+
+static bool describe_pd(struct object *object, const struct order *order,
+			struct object_facts *facts)
+{
+	uint32_t handle = load_relaxed(&container_of(object, struct pd, object)->ibv.handle);
+
+	facts->number = number_of(order, handle);
+	facts->pd_users = load_relaxed(&object->users);
+	return handle;
+}
+
+static bool describe_cq(struct object *object, const struct order *order,
+			struct object_facts *facts)
+{
+	struct ibv_cq *cq = &container_of(object, struct verbs_cq, object)->ibv;
+	uint32_t handle = load_relaxed(&cq->handle);
+
+	facts->number = number_of(order, handle);
+	facts->cq.entries = (uint32_t)load_relaxed(&cq->cqe);
+	facts->cq.users = load_relaxed(&object->users);
+	return handle;
+}
+
+static bool describe_mr(struct object *object, const struct order *order,
+			struct object_facts *facts)
+{
+	struct ibv_mr *mr = &container_of(object, struct mr, object)->ibv;
+	struct ibv_pd *pd = load_relaxed(&mr->pd);
+	uint32_t handle = load_relaxed(&mr->handle);
+
+	if (!pd || !handle)
+		return false;
+	facts->number = number_of(order, handle);
+	facts->parent = number_of_pd(order, pd);
+	facts->mr.length = load_relaxed(&mr->length);
+	if (order->with_keys) {
+		facts->mr.lkey = load_relaxed(&mr->lkey);
+		facts->mr.rkey = load_relaxed(&mr->rkey);
+	}
+	return true;
+}
+
+static bool describe_srq(struct object *object, const struct order *order,
+			 struct object_facts *facts)
+{
+	struct ibv_srq *srq = &container_of(object, struct verbs_srq, object)->ibv;
+	struct ibv_pd *pd = load_relaxed(&srq->pd);
+	uint32_t handle = load_relaxed(&srq->handle);
+
+	if (!pd || !handle)
+		return false;
+	facts->number = number_of(order, handle);
+	facts->parent = number_of_pd(order, pd);
+	return true;
+}
+
+static bool describe_qp(struct object *object, const struct order *order,
+			struct object_facts *facts)
+{
+	struct verbs_qp *qp = container_of(object, struct verbs_qp, object);
+	struct lane *lane = load_relaxed(&qp->lane);
+	struct ibv_qp_attr attr;
+
+	/* The QPs of a dead lane, and a child's copies of its parent's, have no number any more. */
+	if (!lane || card_lane(lane->index) != lane)
+		return false;
+	lane_lock(lane);
+	facts->number = qp_number(&qp->engine);
+
+	bool attached = lane->engine.qps[qpn_index(facts->number)] == &qp->engine;
+
+	if (attached)
+		qp_query(&qp->engine, &attr);
+	lane_unlock(lane);
+	if (!attached)
+		return false;
+	facts->port = attr.port_num;
+	facts->parent = number_of_pd(order, qp->ibv.pd);
+	facts->qp.type = (uint8_t)qp->ibv.qp_type;
+	facts->qp.state = (uint8_t)attr.qp_state;
+	facts->qp.migration = (uint8_t)attr.path_mig_state;
+	facts->qp.has_srq = qp->ibv.srq != NULL;
+	facts->qp.srq = qp->ibv.srq ? number_of(order, qp->ibv.srq->handle) : 0;
+	facts->qp.dest_qp = attr.dest_qp_num;
+	facts->qp.rq_psn = attr.rq_psn;
+	facts->qp.sq_psn = attr.sq_psn;
+	return true;
+}
+
+static const struct {
+	enum object_kind kind;
+	bool (*describe)(struct object *object, const struct order *order,
+			 struct object_facts *facts);
+} kinds[LISTED_KINDS] = {
+	[LISTED_PD] = { OBJECT_PD, describe_pd },    [LISTED_CQ] = { OBJECT_CQ, describe_cq },
+	[LISTED_QP] = { OBJECT_QP, describe_qp },    [LISTED_MR] = { OBJECT_MR, describe_mr },
+	[LISTED_SRQ] = { OBJECT_SRQ, describe_srq },
+};
+
+static void add(struct object_listing *listing, const struct object_facts *facts)
+{
+	if (listing->count < LISTING_CAPACITY)
+		listing->objects[listing->count++] = *facts;
+}
+
+void listing_add_context(struct card_listener *listener, struct object_listing *listing)
+{
+	struct context *context = container_of(listener, struct context, listener);
+	const struct order *order = listing->order;
+	uint32_t number = number_of(order, listener->serial);
+	uint8_t devices = (uint8_t)(1U << listener->device);
+
+	if (order->kinds >> LISTED_CONTEXT & 1)
+		add(listing, &(struct object_facts){ LISTED_CONTEXT, devices, .number = number });
+	for (int kind = 0; kind < LISTED_KINDS; kind++) {
+		if (!(order->kinds >> kind & 1) || !kinds[kind].describe)
+			continue;
+		lock_take(&context->lock);
+		list_for_each(object, &context->objects[kinds[kind].kind], struct object, node) {
+			struct object_facts facts = { (uint8_t)kind, devices, .parent = number };
+
+			if (kinds[kind].describe(object, order, &facts))
+				add(listing, &facts);
+		}
+		lock_release(&context->lock);
+	}
+}
