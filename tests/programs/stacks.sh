@@ -23,7 +23,7 @@ through_device() {
 libfabric() {
     next_port
     # rxm can lose its last completion to the peer's exit (docs/compatibility.md). This keeps it from looking then.
-    local -x FI_OFI_RXM_CM_PROGRESS_INTERVAL=2000000
+    [[ $1 != rdm ]] || local -x FI_OFI_RXM_CM_PROGRESS_INTERVAL=2000000
     pair "$PORT" fi_pingpong -p verbs -c -e "$1" -B "$PORT" -- fi_pingpong -p verbs -c -e "$1" -P "$PORT" "$TCP_ADDRESS" &&
         shows client '^1k +10 +=10 '
 }

@@ -17,6 +17,8 @@ libfabric() {
     # shellcheck disable=SC2016 # the inner shell expands it
     local program=(sh -c 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"' "$STACKS/openmpi/lib/libfabric.so.1"
         fi_pingpong -p verbs -c -e "$1")
+    # rxm can lose its last completion to the peer's exit (docs/compatibility.md). This keeps it from looking then.
+    [[ $1 != rdm ]] || local -x FI_OFI_RXM_CM_PROGRESS_INTERVAL=2000000
     next_port
     pair "$PORT" "${program[@]}" -B "$PORT" -- "${program[@]}" -P "$PORT" "$TCP_ADDRESS" && shows client "^$2 +10 +=10 "
 }
