@@ -21,6 +21,8 @@ chmod +x "$WORK/enter-b"
 
 # rxm posts one receive too many after a long message that came early, and ignores the refusal.
 RXM_OVERFILLS='post_recv refused: the queue.s 128 entries are in use'
+# In MPI_Finalize a slow rank flushes its endpoints, with an empty WRITE, to ranks that have gone.
+MPICH_FLUSHES_LATE='dropped RC WRITE_ONLY|gave up on PSN'
 
 # calls MPIRUN-ARG...: all five parts pass on three ranks. mpirun stays outside urnic, since entering b takes privilege.
 calls() {
@@ -44,7 +46,8 @@ openmpi() {
 mpich() {
     local common=(-launcher rsh -launcher-exec "$WORK/enter-b" -iface eth0 -hosts "$2" -genv MPIR_CVAR_NOLOCAL 1)
 
-    check "$1: UCX" calls "${common[@]}" -genv UCX_TLS rc_verbs,ud_verbs,self -genv UCX_FENCE_MODE weak
+    EXCUSED=$MPICH_FLUSHES_LATE check "$1: UCX" \
+        calls "${common[@]}" -genv UCX_TLS rc_verbs,ud_verbs,self -genv UCX_FENCE_MODE weak
     EXCUSED=$RXM_OVERFILLS check "$1: libfabric" \
         calls "${common[@]}" -genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER verbs
 }
