@@ -22,6 +22,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_options(-std=gnu17 -Wall -Wextra -Wshadow -Wmissing-prototypes -Wno-missing-field-initializers
                     $<$<BOOL:${URNIC_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE URNIC_VERSION="${PROJECT_VERSION}")
+add_compile_definitions($<$<BOOL:${URNIC_TESTS}>:URNIC_TEST_BUILD>)
 include_directories(src include)
 if(URNIC_COVERAGE)
   add_compile_options(--coverage -O0 -fprofile-update=atomic)
@@ -79,8 +80,8 @@ set_target_properties(library PROPERTIES OUTPUT_NAME urnic LINK_DEPENDS ${PROJEC
 target_link_libraries(library PRIVATE core)
 target_link_options(library PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/liburnic.map
                     -Wl,-z,nodelete -Wl,-z,now -Wl,-Bsymbolic-functions -Wl,--as-needed -Wl,--hash-style=gnu)
-# Whatever the build type, the dlsym hooks must end in a jump, and work before a sanitizer is ready.
-set_source_files_properties(src/shim/loader.c src/shim/symbols.c PROPERTIES COMPILE_OPTIONS
+# Whatever the build type, the dlsym and syscall hooks must end in a jump, and work before a sanitizer is ready.
+set_source_files_properties(src/shim/loader.c src/shim/symbols.c src/shim/syscall.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-lto")
 
 # ThreadSanitizer calls the sigaction hook before it is ready for instrumented code, and has

@@ -1,16 +1,17 @@
 #include "agent/agent.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 
+#include "agent/callers.h"
 #include "agent/clients.h"
 #include "agent/endpoints.h"
 #include "agent/orders.h"
-#include "agent/slots.h"
 #include "agent/trees.h"
 #include "agent/umads.h"
 #include "base/log.h"
@@ -36,12 +37,38 @@ static void detach(void)
 		log_line("cannot leave the working directory: %m");
 }
 
+/* The agent serves every job, so it sheds what it can of the one that started it. */
+static void shed_inheritance(void)
+{
+	int fd = sys_open("/proc/self/oom_score_adj", O_WRONLY);
+	cpu_set_t all;
+
+	sys_write(fd, "0", 1);
+	fd_close(fd);
+	memset(&all, 0xff, sizeof(all));
+	sched_setaffinity(0, sizeof(all), &all);
+	sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 });
+	setpriority(PRIO_PROCESS, 0, 0);
+}
+
+static void raise_limits(void)
+{
+	static const int resources[] = { RLIMIT_NOFILE, RLIMIT_AS, RLIMIT_DATA, RLIMIT_FSIZE,
+					 RLIMIT_CPU };
+	struct rlimit limit;
+
+	for (size_t i = 0; i < ARRAY_SIZE(resources); i++)
+		if (!getrlimit(resources[i], &limit))
+			setrlimit(resources[i], &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+}
+
 static bool is_ours(int name)
 {
 	struct sockaddr_un address;
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	bool ours = !connect(fd, (const void *)&address, agent_address(&address, name)) &&
-		    same_user(fd);
+	bool ours =
+		!connect(fd, (const void *)&address, agent_address(&address, geteuid(), name)) &&
+		peer_is_user(fd, geteuid());
 
 	fd_close(fd);
 	return ours;
@@ -60,7 +87,8 @@ static int stand_for_election(void)
 
 		/* A rival that has just bound the name needs a moment before it listens. */
 		for (int try = 0; try < 6; try++) {
-			if (!bind(fd, (const void *)&address, agent_address(&address, name)))
+			if (!bind(fd, (const void *)&address,
+				  agent_address(&address, geteuid(), name)))
 				return listen(fd, SOMAXCONN) ? -1 : fd;
 			if (is_ours(name))
 				return minus_one_with(EEXIST);
@@ -68,29 +96,6 @@ static int stand_for_election(void)
 		}
 	}
 	return fd < 0 ? -1 : minus_one_with(EADDRINUSE);
-}
-
-static void on_connection(struct watch *watch)
-{
-	static int spare_fd = -1;
-	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
-	if (fd >= 0) {
-		client_add(fd);
-	} else if (errno == EMFILE || errno == ENFILE) {
-		/* Refuses the client, which would otherwise wait while this loop spins. */
-		fd_close(spare_fd);
-		spare_fd = -1;
-		fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-		message_send(fd,
-			     &(struct message){
-				     .status = EMFILE,
-				     .hello = { PROTOCOL_VERSION, .failed_netdev = MAX_NETDEVS } },
-			     NULL);
-		fd_close(fd);
-	}
-	if (spare_fd < 0)
-		spare_fd = fcntl(watch->fd, F_DUPFD_CLOEXEC, 0);
 }
 
 static void on_signal(struct watch *watch)
@@ -110,28 +115,31 @@ static int watch_signals(void)
 	sigaddset(&stop, SIGHUP);
 	sigprocmask(SIG_SETMASK, &stop, NULL);
 	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGTERM, SIG_DFL);
 	return watch_add(&watch, signalfd(-1, &stop, SFD_CLOEXEC), on_signal);
 }
 
-static int set_up(int listener)
+static int set_up(int listener, bool on_demand)
 {
-	static struct watch watch;
-	struct rlimit files;
-
-	if (!getrlimit(RLIMIT_NOFILE, &files)) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
-	umask(077);
-
-	int board_fd = slots_init();
-	if (board_fd < 0)
-		return errno;
-	clients_init(board_fd);
-	endpoints_init();
+	raise_limits();
+	/* A client that has changed its user still reads the sysfs trees. */
+	umask(022);
 	orders_init();
-	return watch_signals() ?: watch_add(&watch, listener, on_connection);
+	return watch_signals() ?: callers_init(listener, on_demand);
+}
+
+/* Returns when something is next due. */
+static nanos run_timers(void)
+{
+	nanos due = callers_run();
+
+	if (!ledger)
+		return due;
+
+	nanos clients_due = clients_run(), umads_due = umads_run(), endpoints_due = endpoints_run();
+
+	return MIN(clients_due, MIN(umads_due, endpoints_due));
 }
 
 static void serve(bool on_demand)
@@ -139,9 +147,8 @@ static void serve(bool on_demand)
 	nanos last_needed = sys_now();
 
 	while (!stopping) {
-		nanos umads_due = umads_run(), endpoints_due = endpoints_run();
-		nanos due = MIN(umads_due, endpoints_due);
-		bool needed = !on_demand || clients_exist();
+		nanos due = run_timers();
+		bool needed = !on_demand || !ledger || clients_exist();
 		nanos now = sys_now();
 
 		if (!needed && now - last_needed >= IDLE_EXIT)
@@ -156,11 +163,13 @@ static void serve(bool on_demand)
 
 int agent_main(bool on_demand)
 {
-	if (on_demand)
+	if (on_demand) {
 		detach();
+		shed_inheritance();
+	}
 
 	int listener = stand_for_election();
-	int err = listener < 0 ? errno : set_up(listener);
+	int err = listener < 0 ? errno : set_up(listener, on_demand);
 
 	if (err == EEXIST)
 		log_line(

@@ -83,6 +83,12 @@ int binding_listen(struct binding *binding)
 	return err;
 }
 
+void binding_restore(struct binding *binding)
+{
+	if (binding->by_port.node.next)
+		table_add(&bindings, &binding->by_port, binding->by_port.key);
+}
+
 void binding_release(struct binding *binding)
 {
 	table_remove(&binding->by_port);

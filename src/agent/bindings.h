@@ -13,6 +13,8 @@ struct binding {
 /* Chooses a port if `address` has 0. Returns 0 or an errno. */
 int binding_take(struct binding *binding, const struct cm_address *address);
 int binding_listen(struct binding *binding);
+/* For a copy of an earlier agent's binding, which may be a zeroed one. */
+void binding_restore(struct binding *binding);
 /* Harmless on a zeroed binding. */
 void binding_release(struct binding *binding);
 

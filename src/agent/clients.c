@@ -5,30 +5,53 @@
 #include <stdlib.h>
 
 #include "agent/cm_taps.h"
+#include "agent/endpoint_list.h"
 #include "agent/endpoints.h"
+#include "agent/notices.h"
 #include "agent/orders.h"
 #include "agent/ports.h"
 #include "agent/slots.h"
 #include "agent/trees.h"
 #include "agent/umads.h"
+#include "agent/vault.h"
+#include "base/log.h"
+
+#define ABSENCE_CHECK_PERIOD (20 * MILLISECOND)
+
+/* What the ledger has of a client. */
+struct client_record {
+	struct message_hello hello; /* with its number */
+	struct view view;
+};
 
 struct list clients = LIST_INIT(clients);
-static int board_fd;
+static uint32_t hold_count;
+static nanos next_absence_check = NEVER;
 
 /* A request's descriptors, and its reply's. Both lists are closed once the reply is sent. */
 struct call {
 	struct message message;
 	struct fd_list received, reply;
+	struct fd_list lent; /* a reply's that stay open */
 };
-
-void clients_init(int fd)
-{
-	board_fd = fd;
-}
 
 bool clients_exist(void)
 {
-	return !list_empty(&clients);
+	return !list_empty(&clients) || hold_count;
+}
+
+struct client *client_find(uint32_t number)
+{
+	list_for_each(client, &clients, struct client, node)
+		if (client->number == number)
+			return client;
+	return NULL;
+}
+
+static void save(const struct client *client)
+{
+	LEDGER_WRITE(client->record, RECORD_CLIENT,
+		     (&(struct client_record){ client->hello, client->view }));
 }
 
 pid_t client_pid(const struct client *client)
@@ -59,9 +82,6 @@ bool client_may_use(const struct client *client, const struct route *route)
 
 static void close_lane(struct client *client, uint16_t slot)
 {
-	for (uint32_t i = 0; i < client->lane_count; i++)
-		if (client->slots[i] == slot)
-			client->slots[i] = client->slots[--client->lane_count];
 	for (uint32_t i = 0; i < client->port_count; i++)
 		port_take_back(client->ports[i], slot);
 	slot_close(slot);
@@ -80,7 +100,7 @@ static void remove_client(struct client *client)
 		port_put(client->ports[--client->port_count]);
 	watch_close(&client->socket);
 	watch_close(&client->death);
-	fd_close(client->wake_fd);
+	ledger_erase(&client->record);
 	list_remove(&client->node);
 	free(client);
 	orders_note_clients();
@@ -91,47 +111,58 @@ static void on_death(struct watch *watch)
 	remove_client(container_of(watch, struct client, death));
 }
 
-static int reply_with_copy(struct call *call, int fd)
+static int give_board(struct client *client, struct call *call)
 {
-	int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
-
-	fd_list_add(&call->reply, copy);
-	return copy < 0 ? errno : 0;
+	(void)client;
+	fd_list_add(&call->lent, slots_memory());
+	return 0;
 }
 
-static int hello(struct client *client, struct call *call)
+static int give_vault(struct client *client, struct call *call)
 {
-	struct message_hello *request = &call->message.hello;
-	struct fd_list *fds = &call->received;
+	(void)client;
+	fd_list_add(&call->lent, vault_fd());
+	return 0;
+}
 
-	request->failed_netdev = MAX_NETDEVS;
-	if (client->wake_fd >= 0 || client->port_count || !fds->count || fds->count > 2 ||
-	    request->netdev_count > MAX_NETDEVS || request->devices > MAX_DEVICES)
-		return EINVAL;
-	for (uint32_t i = 0; i < request->netdev_count; i++) {
-		client->ports[i] = port_get(request->ifindex[i]);
-		if (!client->ports[i]) {
-			request->failed_netdev = i;
-			return errno;
-		}
-		client->port_count++;
-	}
-	if (fds->count == 2)
-		watch_add(&client->death, fds->fds[--fds->count], on_death);
-	client->wake_fd = fds->fds[--fds->count];
-	fcntl(client->wake_fd, F_SETFL, O_NONBLOCK);
-	client->hello = *request;
-	orders_note_clients();
-	return reply_with_copy(call, board_fd);
+static void end_hold(struct watch *watch)
+{
+	watch_close(watch);
+	free(watch);
+	hold_count--;
+}
+
+static int hold(struct client *client, struct call *call)
+{
+	struct watch *watch = client->death.fd < 0 ? NULL : malloc(sizeof(*watch));
+
+	(void)call;
+	if (!watch)
+		return EOPNOTSUPP;
+	hold_count++;
+
+	int err = watch_add(watch, watch_detach(&client->death), end_hold);
+
+	if (err)
+		end_hold(watch);
+	return err;
+}
+
+static bool lanes_are_scarce(const struct client *client)
+{
+	return slots_are_scarce() || (client->port_count && ports_are_scarce());
 }
 
 static int open_lane(struct client *client, struct call *call)
 {
-	if (call->message.lane.device >= client->hello.devices)
+	const struct message_lane *request = &call->message.lane;
+
+	if (request->device >= client->hello.devices)
 		return EINVAL;
 
-	uint16_t slot =
-		client->lane_count < MAX_LANES ? slot_open(client, call->message.lane.device) : 0;
+	uint16_t slot = request->optional && lanes_are_scarce(client)
+				? 0
+				: slot_open(client, request->device, request->wake_name);
 
 	if (!slot)
 		return ENOMEM;
@@ -139,14 +170,15 @@ static int open_lane(struct client *client, struct call *call)
 		/* With --raw the lane has sockets of its own. This one keeps its packets from ours.
 		 */
 		int fd = port_lend(client->ports[i], slot, client->hello.raw);
-		int err = fd >= 0 && client->hello.raw ? 0 : reply_with_copy(call, fd);
+		int err = errno;
 
-		if (err) {
+		if (fd < 0) {
 			close_lane(client, slot);
 			return err;
 		}
+		if (!client->hello.raw)
+			fd_list_add(&call->lent, fd);
 	}
-	client->slots[client->lane_count++] = slot;
 	call->message.lane.slot = slot;
 	return 0;
 }
@@ -157,13 +189,9 @@ static int lane_request(struct client *client, struct call *call)
 
 	if (slot_owner(request->slot) != client)
 		return EPERM;
-	if (call->message.type == MESSAGE_PAIR)
-		return slot_pair(request, &call->reply);
 	if (call->message.type == MESSAGE_JOIN)
 		return slot_join(request->slot, &request->group);
-	if (call->message.type == MESSAGE_PAIRED)
-		slot_paired(request);
-	else if (call->message.type == MESSAGE_CLOSE_LANE)
+	if (call->message.type == MESSAGE_CLOSE_LANE)
 		close_lane(client, (uint16_t)request->slot);
 	else
 		slot_leave(request->slot, &request->group);
@@ -183,6 +211,7 @@ static int counters(struct client *client, struct call *call)
 {
 	(void)client;
 	call->message.port.down = device_is_down(call->message.port.device);
+	call->message.port.interface_changes = orders_interface_changes();
 	slots_sum_counters(call->message.port.device, &call->message.port.counters);
 	return 0;
 }
@@ -192,7 +221,7 @@ static int open_notices(struct client *client, struct call *call)
 	int fd = outbox_open(&client->outbox);
 
 	fd_list_add(&call->reply, fd);
-	return fd < 0 ? errno : 0;
+	return fd < 0 ? errno : notices_repeat(client, call->message.cm.sequence);
 }
 
 static int cm_command(struct client *client, struct call *call)
@@ -236,17 +265,23 @@ static int tap(struct client *client, struct call *call)
 {
 	struct fd_list *fds = &call->received;
 
-	if (client->taps || fds->count > 1)
+	if (fds->count > 1)
 		return EINVAL;
+	if (client->taps)
+		return 0;
 	client->taps =
 		cm_taps_open(&call->message.faults, fds->count ? fds->fds[--fds->count] : -1);
-	return client->taps ? 0 : errno;
+	if (!client->taps)
+		return errno;
+	endpoints_tap(client);
+	return 0;
 }
 
 static int keep_view(struct client *client, struct call *call)
 {
 	client->view = call->message.view;
 	client->view.devices = CLAMP(client->view.devices, 1, MAX_DEVICES);
+	save(client);
 	return 0;
 }
 
@@ -260,10 +295,10 @@ static int list_ids(struct client *client, struct call *call)
 }
 
 static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
-	[MESSAGE_HELLO] = hello,
 	[MESSAGE_OPEN_LANE] = open_lane,
-	[MESSAGE_PAIR] = lane_request,
-	[MESSAGE_PAIRED] = lane_request,
+	[MESSAGE_BOARD] = give_board,
+	[MESSAGE_VAULT] = give_vault,
+	[MESSAGE_HOLD] = hold,
 	[MESSAGE_JOIN] = lane_request,
 	[MESSAGE_LEAVE] = lane_request,
 	[MESSAGE_SYSFS] = sysfs,
@@ -284,12 +319,13 @@ static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *
 static int answer(struct client *client, struct call *call)
 {
 	struct message *message = &call->message;
-	bool allowed =
-		handlers[message->type] && (client->wake_fd >= 0 || message->type == MESSAGE_HELLO);
+	const struct fd_list *fds = &call->reply;
 
-	message->status = allowed ? handlers[message->type](client, call) : EPROTO;
+	message->status = handlers[message->type] ? handlers[message->type](client, call) : EPROTO;
+	if (call->lent.count)
+		fds = &call->lent;
 	/* The socket does not block, and only a client that ignores its replies can fill it. */
-	return message_send(client->socket.fd, message, message->status ? NULL : &call->reply);
+	return message_send(client->socket.fd, message, message->status ? NULL : fds);
 }
 
 static void on_request(struct watch *watch)
@@ -300,12 +336,10 @@ static void on_request(struct watch *watch)
 
 	if (!err) {
 		err = answer(client, &call);
-	} else if (err == EPROTONOSUPPORT || err == EMFILE) {
-		call.message = (struct message){
-			.status = err, .hello = { PROTOCOL_VERSION, .failed_netdev = MAX_NETDEVS }
-		};
-		message_send(watch->fd, &call.message, NULL);
-	} else if (err == EPROTO) {
+	} else if (err == EMFILE) {
+		call.message.status = err;
+		err = message_send(watch->fd, &call.message, NULL);
+	} else if (err == EPROTO || err == EPROTONOSUPPORT) {
 		count(device_counters(0), COUNT_BAD_COMMAND);
 	} else if (err == EAGAIN) {
 		return;
@@ -316,20 +350,108 @@ static void on_request(struct watch *watch)
 		remove_client(client);
 }
 
-void client_add(int fd)
+/* Returns NULL with errno, and may then have set `failed_netdev`. */
+static struct client *add_client(struct message_hello *hello, record_id record)
 {
-	static uint32_t last_number;
-	struct client *client = same_user(fd) ? calloc(1, sizeof(*client)) : NULL;
+	struct client *client = record ? calloc(1, sizeof(*client)) : NULL;
+	struct list *before = &clients;
 
+	if (!client) {
+		ledger_erase(&record);
+		return null_with(ENOMEM);
+	}
+	client->record = record;
+	client->number = hello->client;
+	client->hello = *hello;
+	client->socket.fd = client->orders_fd = client->death.fd = -1;
+	outbox_init(&client->outbox);
+	list_init(&client->endpoints);
+	while (before->prev != &clients &&
+	       container_of(before->prev, struct client, node)->number > client->number)
+		before = before->prev;
+	list_append(before, &client->node);
+	orders_note_clients();
+	for (; client->port_count < hello->netdev_count; client->port_count++) {
+		client->ports[client->port_count] = port_get(hello->ifindex[client->port_count]);
+		if (!client->ports[client->port_count]) {
+			int err = errno;
+
+			hello->failed_netdev = client->port_count;
+			remove_client(client);
+			return null_with(err);
+		}
+	}
+	return client;
+}
+
+/* Returns NULL with errno. */
+static struct client *find_or_add(struct message_hello *hello)
+{
+	if (hello->client)
+		return client_find(hello->client) ?: null_with(ESTALE);
+	if (hello->netdev_count > MAX_NETDEVS || hello->devices > MAX_DEVICES)
+		return null_with(EINVAL);
+	hello->client = ++ledger->last_client;
+
+	struct client *client = add_client(hello, ledger_reserve());
+
+	if (client)
+		save(client);
+	return client;
+}
+
+void client_admit(int fd, struct message *message, struct fd_list *fds)
+{
+	message->hello.failed_netdev = MAX_NETDEVS;
+
+	struct client *client = fds->count > 1 ? null_with(EINVAL) : find_or_add(&message->hello);
+
+	message->status = client ? 0 : errno;
+	message->hello.lineage = ledger->lineage;
+	message_send(fd, message, NULL);
 	if (!client) {
 		fd_close(fd);
 		return;
 	}
-	client->number = ++last_number;
-	client->wake_fd = client->orders_fd = client->death.fd = -1;
-	outbox_init(&client->outbox);
-	list_init(&client->endpoints);
-	list_append(&clients, &client->node);
+	watch_close(&client->socket);
+	watch_close(&client->death);
+	if (fds->count)
+		watch_add(&client->death, fds->fds[--fds->count], on_death);
 	if (watch_add(&client->socket, fd, on_request))
 		remove_client(client);
+}
+
+static bool restore(record_id id, const void *data)
+{
+	struct client_record record = *(const struct client_record *)data;
+	struct client *client = add_client(&record.hello, id);
+
+	if (client) {
+		client->view = record.view;
+		client->may_repeat = true;
+		next_absence_check = 0;
+	}
+	/* A failure has erased it. */
+	return true;
+}
+
+void clients_restore(void)
+{
+	ledger_restore(RECORD_CLIENT, restore);
+}
+
+nanos clients_run(void)
+{
+	if (sys_now() < next_absence_check)
+		return next_absence_check;
+	next_absence_check = NEVER;
+	list_for_each_safe(client, &clients, struct client, node) {
+		if (client->socket.fd >= 0)
+			continue;
+		if (vault_is_held_by(client->number))
+			next_absence_check = sys_now() + ABSENCE_CHECK_PERIOD;
+		else
+			remove_client(client);
+	}
+	return next_absence_check;
 }

@@ -3,11 +3,15 @@
 
 #include "agent/state.h"
 
-void clients_init(int board_fd);
+/* Answers a hello. Takes over the socket, and the pidfd out of `fds` if it has one. */
+void client_admit(int fd, struct message *message, struct fd_list *fds);
 
-/* Takes over a connected socket. */
-void client_add(int fd);
+void clients_restore(void);
 
+/* Removes absent clients that have ended. Returns when it is next due. */
+nanos clients_run(void);
+
+/* Whether any process needs the agent. */
 bool clients_exist(void);
 
 /* 0 if the process is in a PID namespace that the agent cannot see. */

@@ -5,31 +5,12 @@
 #include <rdma/rdma_user_cm.h>
 #include <stdlib.h>
 
-#include "agent/bindings.h"
-#include "agent/clients.h"
 #include "agent/cm_taps.h"
 #include "agent/early.h"
+#include "agent/notices.h"
 #include "agent/ports.h"
 #include "agent/qp1.h"
 #include "base/log.h"
-
-struct endpoint {
-	struct table_entry by_handle;
-	struct list client_node;
-	struct client *client; /* NULL once abandoned */
-	struct binding binding;
-	struct cm_taps *taps;
-	uint8_t device;
-	int8_t priority; /* of its messages' tags; -1 for the connection's own */
-	uint32_t backlog, unread;
-	uint32_t listener; /* of a request that the program has not read yet */
-	struct port *port; /* held open until the connection has said its last */
-	struct cm_connection connection;
-	/* For endpoints_list(). The ends of a connection are those that its request named. */
-	struct cm_address source;
-	struct ip_endpoint destination;
-	bool disconnected;
-};
 
 static struct cm cm;
 static struct table endpoints;
@@ -42,25 +23,28 @@ static struct endpoint *find(const struct client *client, uint32_t handle)
 	return NULL;
 }
 
-static uint32_t handle_of(const struct endpoint *endpoint)
+static void give(struct endpoint *endpoint, struct client *client, uint32_t handle)
 {
-	return (uint32_t)endpoint->by_handle.key;
+	table_add(&endpoints, &endpoint->by_handle, handle);
+	list_append(&client->endpoints, &endpoint->client_node);
+	client->endpoint_count++;
+	endpoint->client = client;
+	endpoint->client_number = client->number;
 }
 
 static struct endpoint *create(struct client *client)
 {
-	static uint32_t last_handle;
 	struct endpoint *endpoint =
 		client->endpoint_count < MAX_CM_IDS ? calloc(1, sizeof(*endpoint)) : NULL;
 
-	if (!endpoint)
+	if (!endpoint || !(endpoint->record = ledger_reserve())) {
+		free(endpoint);
 		return NULL;
-	while (!++last_handle || find(NULL, last_handle))
+	}
+	while (!++ledger->last_handle || find(NULL, ledger->last_handle))
 		;
-	table_add(&endpoints, &endpoint->by_handle, last_handle);
-	list_append(&client->endpoints, &endpoint->client_node);
-	client->endpoint_count++;
-	endpoint->client = client;
+	list_init(&endpoint->changed_node);
+	give(endpoint, client, ledger->last_handle);
 	endpoint->taps = cm_taps_use(client->taps);
 	endpoint->priority = (int8_t)client->hello.cm_pcp;
 	endpoint->connection.has_dscp = client->hello.cm_dscp >= 0;
@@ -84,6 +68,8 @@ static void abandon(struct endpoint *endpoint)
 	list_remove(&endpoint->client_node);
 	endpoint->client->endpoint_count--;
 	endpoint->client = NULL;
+	endpoint->client_number = 0;
+	endpoint_changed(endpoint);
 	binding_release(&endpoint->binding);
 	cm_abandon(&cm, &endpoint->connection);
 }
@@ -92,6 +78,8 @@ static void release(struct cm_connection *connection)
 {
 	struct endpoint *endpoint = container_of(connection, struct endpoint, connection);
 
+	list_remove(&endpoint->changed_node);
+	ledger_erase(&endpoint->record);
 	cm_taps_put(endpoint->taps);
 	if (endpoint->port)
 		port_put(endpoint->port);
@@ -102,16 +90,6 @@ static void hold_port(struct endpoint *endpoint, const struct route *route)
 {
 	if (!link_is_local(route->link))
 		endpoint->port = port_get(route->ifindex);
-}
-
-static void tell(const struct endpoint *endpoint, struct message *message,
-		 const struct cm_message *received)
-{
-	message->type = MESSAGE_CM;
-	message->cm.handle = handle_of(endpoint);
-	if (received)
-		message->cm.message = *received;
-	outbox_send(&endpoint->client->outbox, message);
 }
 
 static void on_event(struct cm_connection *connection, enum cm_event event,
@@ -129,7 +107,7 @@ static void on_event(struct cm_connection *connection, enum cm_event event,
 	struct endpoint *endpoint = container_of(connection, struct endpoint, connection);
 
 	endpoint->disconnected |= event == CM_EVENT_DISCONNECTED;
-	tell(endpoint, &(struct message){ .cm.what = notices[event] }, received);
+	endpoint_tell(endpoint, notices[event], received);
 }
 
 /* Returns 0, or the reason to reject the request. */
@@ -232,17 +210,14 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 	cm_get_endpoints(request, &endpoint->source.space, &endpoint->destination,
 			 &endpoint->source.endpoint);
 	hold_port(endpoint, from);
-	tell(endpoint,
-	     &(struct message){ .cm = { .what = CM_NOTICE_REQUEST,
-					.listener = endpoint->listener,
-					.from = *from } },
-	     request);
+	endpoint->from = *from;
+	endpoint_tell(endpoint, CM_NOTICE_REQUEST, request);
 	return &endpoint->connection;
 }
 
 static void on_send(struct cm *own, const struct route *route, const struct cm_message *message)
 {
-	const struct endpoint *sender = find_by_id(message->local_id);
+	struct endpoint *sender = find_by_id(message->local_id);
 	struct route way = *route;
 
 	(void)own;
@@ -251,7 +226,7 @@ static void on_send(struct cm *own, const struct route *route, const struct cm_m
 		way.sl = (uint8_t)sender->priority;
 		way.flags |= ROUTE_SL_IS_PRIORITY;
 	}
-	cm_taps_send(sender ? sender->taps : NULL, &way, message);
+	endpoint_send(sender, &way, message);
 }
 
 static bool on_receive(const struct route *from, const struct cm_message *message)
@@ -269,10 +244,12 @@ static bool on_receive(const struct route *from, const struct cm_message *messag
 	count_datagram(device, COUNT_RCV_PACKETS, COUNT_RCV_BYTES);
 	record_arrival(receiver, from, message);
 	cm.now = sys_now();
-	return cm_receive(&cm, from, message) ||
-	       drop(device_counters(device), COUNT_FOREIGN,
-		    "QP1: dropped a message from %s: it is for no connection",
-		    gid_text(&from->sgid));
+	bool taken = cm_receive(&cm, from, message);
+
+	notices_commit();
+	return taken || drop(device_counters(device), COUNT_FOREIGN,
+			     "QP1: dropped a message from %s: it is for no connection",
+			     gid_text(&from->sgid));
 }
 
 void endpoints_init(void)
@@ -292,6 +269,8 @@ static int bind_new(struct client *client, struct message_cm *command)
 		command->handle = handle_of(endpoint);
 		command->address = endpoint->source = endpoint->binding.address;
 		endpoint->device = command->device % MAX_DEVICES;
+		endpoint->serial = command->serial;
+		endpoint_changed(endpoint);
 	} else if (endpoint) {
 		abandon(endpoint);
 	}
@@ -342,84 +321,102 @@ static int carry_out(struct endpoint *endpoint, const struct message_cm *command
 	case CM_COMMAND_READ:
 		mark_read(endpoint);
 		return 0;
-	case CM_COMMAND_DESTROY:
-		abandon(endpoint);
-		return 0;
 	default:
 		count(device_counters(0), COUNT_BAD_COMMAND);
 		return EINVAL;
 	}
 }
 
+/* Answers a command that the last agent carried out, but did not live to reply to. */
+static bool answer_again(struct client *client, struct message_cm *command, int *status)
+{
+	bool may_repeat = client->may_repeat && command->serial;
+
+	client->may_repeat = false;
+	if (!may_repeat)
+		return false;
+	list_for_each(endpoint, &client->endpoints, struct endpoint, client_node) {
+		if (endpoint->serial == command->serial) {
+			command->handle = handle_of(endpoint);
+			command->address = endpoint->binding.address;
+			*status = endpoint->status;
+			return true;
+		}
+	}
+	return false;
+}
+
 int endpoint_command(struct client *client, struct message_cm *command)
 {
 	struct endpoint *endpoint = find(client, command->handle);
+	int err = 0;
 
+	if (answer_again(client, command, &err))
+		return err;
 	cm.now = sys_now();
-	if (command->what == CM_COMMAND_BIND)
-		return bind_new(client, command);
-	if (endpoint) {
+	if (command->what == CM_COMMAND_BIND) {
+		err = bind_new(client, command);
+	} else if (!endpoint) {
+		count(device_counters(0), COUNT_BAD_COMMAND);
+		err = EINVAL;
+	} else if (command->what == CM_COMMAND_DESTROY) {
+		abandon(endpoint);
+	} else {
 		endpoint->device = command->device % MAX_DEVICES;
-		return carry_out(endpoint, command);
+		endpoint->serial = command->serial;
+		endpoint->status = err = carry_out(endpoint, command);
+		endpoint_changed(endpoint);
 	}
-	count(device_counters(0), COUNT_BAD_COMMAND);
-	return EINVAL;
+	notices_commit();
+	return err;
 }
 
-static enum listed_id_state listed_state(const struct endpoint *endpoint)
+static bool restore(record_id id, const void *data)
 {
-	if (endpoint->connection.state != CM_IDLE)
-		return endpoint->disconnected ? LISTED_ID_DISCONNECT : LISTED_ID_CONNECT;
-	return endpoint->binding.listening ? LISTED_ID_LISTEN : LISTED_ID_ADDR_BOUND;
+	struct endpoint *endpoint = malloc(sizeof(*endpoint));
+
+	if (!endpoint)
+		return false;
+	*endpoint = *(const struct endpoint *)data;
+
+	struct client *client = client_find(endpoint->client_number);
+
+	endpoint->record = id;
+	endpoint->client = NULL;
+	endpoint->taps = NULL;
+	endpoint->unread = 0;
+	list_init(&endpoint->changed_node);
+	if (endpoint->port)
+		endpoint->port = port_get(endpoint->connection.route.ifindex);
+	if (client) {
+		give(endpoint, client, handle_of(endpoint));
+		binding_restore(&endpoint->binding);
+	}
+	cm_restore(&cm, &endpoint->connection);
+	if (!client)
+		cm_abandon(&cm, &endpoint->connection);
+	return true;
 }
 
-static struct object_facts describe(const struct endpoint *endpoint, pid_t pid)
+void endpoints_restore(void)
 {
-	struct object_facts facts = {
-		.kind = LISTED_CM_ID,
-		.pid = pid,
-		.number = handle_of(endpoint),
-		.id = { endpoint->source.endpoint, endpoint->destination,
-			endpoint->connection.local_qpn, endpoint->source.space,
-			listed_state(endpoint) },
-	};
-
-	/* An id on the wildcard is on no device until it listens, and then on all. */
-	if (!gid_is_wildcard(&facts.id.source.address) || endpoint->connection.state != CM_IDLE) {
-		facts.devices = (uint8_t)(1U << endpoint->device);
-		facts.port = 1;
-	} else if (endpoint->binding.listening) {
-		facts.devices = UINT8_MAX;
-	}
-	return facts;
-}
-
-int endpoints_list(void)
-{
-	size_t size = 0;
-
-	list_for_each(client, &clients, struct client, node)
-		size += client->endpoint_count * sizeof(struct object_facts);
-
-	int fd = sys_sealed_memfd("urnic-ids", size);
-
-	if (fd < 0 || !size)
-		return fd;
-
-	struct object_facts *all = sys_map(fd, size), *next = all;
-
-	if (!all) {
-		fd_close(fd);
-		return -1;
-	}
+	cm.now = sys_now();
+	ledger_restore(RECORD_ENDPOINT, restore);
 	list_for_each(client, &clients, struct client, node) {
-		pid_t pid = client_pid(client);
+		list_for_each(endpoint, &client->endpoints, struct endpoint, client_node) {
+			struct endpoint *listener = find(client, endpoint->listener);
 
-		list_for_each(endpoint, &client->endpoints, struct endpoint, client_node)
-			*next++ = describe(endpoint, pid);
+			if (listener)
+				listener->unread++;
+		}
 	}
-	sys_unmap(all, size);
-	return fd;
+	notices_commit();
+}
+
+void endpoints_tap(struct client *client)
+{
+	list_for_each(endpoint, &client->endpoints, struct endpoint, client_node)
+		endpoint->taps = cm_taps_use(client->taps);
 }
 
 void endpoints_abandon(struct client *client)
@@ -427,6 +424,7 @@ void endpoints_abandon(struct client *client)
 	cm.now = sys_now();
 	list_for_each_safe(endpoint, &client->endpoints, struct endpoint, client_node)
 		abandon(endpoint);
+	notices_commit();
 }
 
 nanos endpoints_run(void)
@@ -438,6 +436,7 @@ nanos endpoints_run(void)
 		cm.now = sys_now();
 		timers_run(&cm.timers, cm.now);
 		next_early = early_offer(&cm, has_listener);
+		notices_commit();
 		next_held = cm_taps_run();
 	} while (qp1_loop_back() || !list_empty(&cm.timers.fresh));
 	return MIN(cm.timers.next, MIN(next_early, next_held));

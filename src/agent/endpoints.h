@@ -8,8 +8,10 @@ void endpoints_init(void);
 /* Carries out a MESSAGE_CM. Returns 0 or an errno. */
 int endpoint_command(struct client *client, struct message_cm *command);
 
-/* Answers a MESSAGE_LIST_IDS. Returns the memfd, or -1 with errno. */
-int endpoints_list(void);
+void endpoints_restore(void);
+
+/* Gives the client's restored endpoints its taps. */
+void endpoints_tap(struct client *client);
 
 /* Frees a dead client's ports, and tells its peers. */
 void endpoints_abandon(struct client *client);

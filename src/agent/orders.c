@@ -166,18 +166,30 @@ void orders_note_clients(void)
 		explaining |= client->hello.explain;
 }
 
+static struct watch interface_watch;
+static uint32_t interface_changes;
+
 static void on_interface_change(struct watch *watch)
 {
+	bool changed = false;
+
 	while (recv(watch->fd, NULL, 0, MSG_DONTWAIT) >= 0 || errno == ENOBUFS)
-		;
+		changed = true;
+	interface_changes += 2 * changed;
 	list_for_each(client, &clients, struct client, node)
-		if (client->port_count)
+		if (changed && client->port_count)
 			order_survey(client, NULL);
+}
+
+uint32_t orders_interface_changes(void)
+{
+	if (interface_changes)
+		on_interface_change(&interface_watch);
+	return interface_changes;
 }
 
 void orders_init(void)
 {
-	static struct watch watch;
 	struct sockaddr_nl groups = { AF_NETLINK, .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
 							       RTMGRP_IPV6_IFADDR };
 	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
@@ -185,6 +197,8 @@ void orders_init(void)
 	log_divert_limited(explain_to_clients);
 	/* Without it, a change still shows at the next query. */
 	if (bind(fd, (const void *)&groups, sizeof(groups)) ||
-	    watch_add(&watch, fd, on_interface_change))
+	    watch_add(&interface_watch, fd, on_interface_change))
 		fd_close(fd);
+	else
+		interface_changes = (uint32_t)sys_random() | 1;
 }

@@ -16,5 +16,9 @@ int orders_next_process(struct process_facts *facts);
 /* After a client has come or gone. Lines that nobody wants must not use up the rate limit. */
 void orders_note_clients(void);
 
+/* A number that changes with the host's interfaces and addresses, or 0 if they cannot be watched.
+ */
+uint32_t orders_interface_changes(void);
+
 /* Makes explain() speak through the clients that want reasons, and watches the interfaces. */
 void orders_init(void);

@@ -1,6 +1,10 @@
 #include "agent/ports.h"
 
 #include <stdlib.h>
+#include <sys/resource.h>
+
+#include "agent/slots.h"
+#include "agent/vault.h"
 
 #include "base/log.h"
 #include "host/interfaces.h"
@@ -9,7 +13,16 @@
 
 #define DATAGRAMS_PER_TURN 32
 
+/* What the ledger has of a socket. The vault has the socket itself. */
+struct socket_record {
+	uint32_t ifindex, place;
+	uint16_t slot;
+	bool deaf;
+};
+
 static struct list ports = LIST_INIT(ports);
+static struct udp_senders senders;
+static uint32_t lent_count;
 static struct link_sink sink;
 static struct udp_link udp;
 
@@ -38,6 +51,8 @@ void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet
 	sink.packet = take;
 	udp_init(&udp, &sink, device_counters(0), 0);
 	udp.relay_key = board->relay_key;
+	udp_senders_init(&senders);
+	udp.senders = &senders;
 	ethernet_init(&ethernet, &frame_sink, device_counters(0), ANY_VLAN);
 	ethernet.is_own_address = is_own_address;
 }
@@ -48,6 +63,8 @@ void ports_send(const struct packet *packet, const uint8_t *payload)
 	struct link *link = framed ? &ethernet.link : &udp.link;
 	struct room room;
 
+	if (!framed)
+		udp_senders_open(&senders, gid_is_ipv4(&packet->route->dgid));
 	ethernet.fd = -1;
 	list_for_each(port, &ports, struct port, node) {
 		if (port->ifindex == packet->route->ifindex) {
@@ -102,43 +119,100 @@ static void receive(struct watch *watch)
 
 static void close_port(struct port *port)
 {
-	watch_close(&port->own);
+	watch_detach(&port->own);
 	watch_close(&port->frames);
 	fd_close(port->frames_sender);
-	while (port->count > 1)
-		fd_close(port->fds[--port->count]);
+	while (port->count--) {
+		vault_remove(port->records[port->count]);
+		ledger_erase(&port->records[port->count]);
+		fd_close(port->fds[port->count]);
+	}
+	vault_store();
 	list_remove(&port->node);
 	free(port);
 }
 
+static void save(const struct port *port, uint32_t place)
+{
+	LEDGER_WRITE(port->records[place], RECORD_PORT_SOCKET,
+		     (&(struct socket_record){ port->ifindex, place, port->slots[place],
+					       port->deaf[place] }));
+}
+
+/* Returns 0 or an errno. */
+static int add_socket(struct port *port)
+{
+	uint32_t place = port->count;
+	record_id record = ledger_reserve();
+	int fd = record ? udp_socket_shared(port->ifindex) : minus_one_with(ENOMEM);
+	int err = fd < 0 ? errno : vault_add(record, fd);
+
+	if (err) {
+		fd_close(fd);
+		ledger_erase(&record);
+		return err;
+	}
+	port->fds[place] = fd;
+	port->records[place] = record;
+	port->count++;
+	save(port, place);
+	return 0;
+}
+
+static struct port *find_port(uint32_t ifindex)
+{
+	list_for_each(port, &ports, struct port, node)
+		if (port->ifindex == ifindex)
+			return port;
+	return NULL;
+}
+
+static struct port *new_port(uint32_t ifindex)
+{
+	struct port *port = calloc(1, sizeof(*port));
+
+	if (!port)
+		return NULL;
+	port->ifindex = ifindex;
+	port->users = 1;
+	memset(port->fds, -1, sizeof(port->fds));
+	port->own.fd = port->frames.fd = port->frames_sender = -1;
+	list_append(&ports, &port->node);
+	return port;
+}
+
+static int start_receiving(struct port *port)
+{
+	return watch_add(&port->own, port->fds[0], receive)
+		       ?: udp_socket_steer(port->fds[0], port->slots, port->count) ? errno
+										   : 0;
+}
+
 struct port *port_get(uint32_t ifindex)
 {
-	list_for_each(port, &ports, struct port, node) {
-		if (port->ifindex == ifindex) {
-			port->users++;
-			return port;
-		}
+	struct port *port = find_port(ifindex);
+
+	if (port) {
+		port->users++;
+		return port;
 	}
-
-	int fd = udp_socket_check_free(ifindex) ? -1 : udp_socket_shared(ifindex);
-	struct port *port = fd < 0 ? NULL : calloc(1, sizeof(*port));
-
-	if (!port) {
-		fd_close(fd);
+	port = udp_socket_check_free(ifindex) ? NULL : new_port(ifindex);
+	if (!port)
 		return NULL;
-	}
-	port->ifindex = ifindex;
-	port->users = port->count = 1;
-	port->fds[0] = fd;
-	port->frames.fd = port->frames_sender = -1;
-	list_append(&ports, &port->node);
 
-	int err = watch_add(&port->own, fd, receive)
-			  ?: udp_socket_steer(fd, port->slots, 1) ? errno
-								  : 0;
+	int err = add_socket(port) ?: start_receiving(port);
+
 	if (err)
 		close_port(port);
 	return err ? null_with(err) : port;
+}
+
+bool ports_are_scarce(void)
+{
+	struct rlimit files = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	return lent_count >= MIN(MAX_NETWORK_LANES / 4, files.rlim_cur / 16);
 }
 
 void port_put(struct port *port)
@@ -166,12 +240,10 @@ int port_lend(struct port *port, uint16_t slot, bool deaf)
 		i++;
 	if (i == ARRAY_SIZE(port->fds))
 		return minus_one_with(ENOMEM);
-	if (i == port->count) {
-		port->fds[i] = udp_socket_shared(port->ifindex);
-		if (port->fds[i] < 0)
-			return -1;
-		port->count++;
-	}
+	int err = i == port->count ? add_socket(port) : 0;
+
+	if (err)
+		return minus_one_with(err);
 	/* What its last borrower left unread. */
 	while (recv(port->fds[i], NULL, 0, MSG_DONTWAIT) >= 0)
 		(void)drop(device_counters(0), COUNT_FOREIGN,
@@ -182,6 +254,8 @@ int port_lend(struct port *port, uint16_t slot, bool deaf)
 	if (!udp_socket_deafen(port->fds[i], deaf) &&
 	    !udp_socket_steer(port->fds[0], port->slots, port->count)) {
 		allow_merging(port);
+		save(port, i);
+		lent_count++;
 		return port->fds[i];
 	}
 	port->slots[i] = 0;
@@ -190,9 +264,50 @@ int port_lend(struct port *port, uint16_t slot, bool deaf)
 
 void port_take_back(struct port *port, uint16_t slot)
 {
-	for (uint32_t i = 1; i < port->count; i++)
-		if (port->slots[i] == slot)
+	for (uint32_t i = 1; i < port->count; i++) {
+		if (port->slots[i] == slot) {
 			port->slots[i] = 0;
+			save(port, i);
+			lent_count--;
+		}
+	}
 	allow_merging(port);
 	udp_socket_steer(port->fds[0], port->slots, port->count);
+}
+
+static bool restore(record_id id, const void *data)
+{
+	const struct socket_record *record = data;
+	struct port *port = find_port(record->ifindex) ?: new_port(record->ifindex);
+	uint32_t place = record->place;
+
+	if (!port || (port->fds[place] = vault_claim(id)) < 0)
+		return false;
+	port->records[place] = id;
+	port->slots[place] = record->slot;
+	port->deaf[place] = record->deaf;
+	port->count = MAX(port->count, place + 1);
+	lent_count += record->slot != 0;
+	return true;
+}
+
+void ports_restore(void)
+{
+	ledger_restore(RECORD_PORT_SOCKET, restore);
+	list_for_each_safe(port, &ports, struct port, node) {
+		port->restoring = true;
+		if (start_receiving(port))
+			close_port(port);
+	}
+}
+
+void ports_end_restoring(void)
+{
+	list_for_each_safe(port, &ports, struct port, node) {
+		for (uint32_t i = 1; i < port->count; i++)
+			if (port->slots[i] && !slot_owner(port->slots[i]))
+				port_take_back(port, port->slots[i]);
+		if (port->restoring)
+			port_put(port);
+	}
 }

@@ -12,6 +12,7 @@ struct port {
 	struct list node;
 	uint32_t ifindex;
 	uint32_t users;
+	bool restoring;	  /* it came from the ledger, with one use for that */
 	struct watch own; /* the first socket, which gets whatever is for no lane */
 	/* Once a client has lent them: QP1's packet sockets. */
 	struct watch frames;
@@ -21,11 +22,19 @@ struct port {
 	int fds[MAX_NETWORK_LANES + 1];
 	uint16_t slots[MAX_NETWORK_LANES + 1]; /* 0 for a socket that is not lent */
 	bool deaf[MAX_NETWORK_LANES + 1];      /* its lane takes whole frames instead */
+	record_id records[MAX_NETWORK_LANES + 1];
 };
 
 /* `take` gets each packet that is for no lane. */
 void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet));
 void ports_send(const struct packet *packet, const uint8_t *payload);
+
+/* The restored ports stay open until the second call, while their users are restored. */
+void ports_restore(void);
+void ports_end_restoring(void);
+
+/* Whether the remaining sockets are better kept for processes that have none. */
+bool ports_are_scarce(void);
 
 /* Returns NULL with errno. */
 struct port *port_get(uint32_t ifindex);

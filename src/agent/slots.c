@@ -2,192 +2,165 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
+#include <sys/resource.h>
 
-#include "link/ring.h"
+#include "agent/vault.h"
 
 /* The last slot would hold the multicast QP number. */
 #define USABLE_SLOTS (MAX_SLOTS - 2)
 
-/* One lane's end of a pair. It holds the memory until that lane has fetched it. */
-struct pair_end {
-	struct list node;
-	uint32_t peer_slot, peer_generation;
-	int memory_fd;
-};
-
-static struct slot {
-	struct client *owner;
-	struct list pairs;
-} slots[MAX_SLOTS];
-
 struct board *board;
-static uint32_t last_opened;
+static int memory_fd;
+static struct waker waker;
+static struct client *owners[MAX_SLOTS];
+static uint32_t usable_count, open_count;
+
+static off_t size_for(uint32_t last_slot)
+{
+	return (off_t)pair_offset(last_slot + 1, 0);
+}
 
 int slots_init(void)
 {
-	int fd = sys_sealed_memfd("urnic-board", sizeof(*board));
+	struct rlimit limit = { RLIM_INFINITY };
 
-	board = fd < 0 ? NULL : sys_map(fd, sizeof(*board));
-	for (uint32_t slot = 0; slot < MAX_SLOTS; slot++)
-		list_init(&slots[slot].pairs);
-	/* Peers may still be sending to the numbers of an agent that has just ended. */
-	last_opened = (uint32_t)sys_random();
-	if (!board)
-		return -1;
-	board->relay_key = sys_random();
-	return fd;
+	memory_fd = vault_claim(VAULT_BOARD);
+
+	bool is_new = memory_fd < 0;
+
+	if (is_new)
+		memory_fd = sys_sealed_memfd("urnic-board", sizeof(*board));
+	if (memory_fd < 0)
+		return errno;
+	/* The file is sparse, but `ulimit -f` counts its length. */
+	getrlimit(RLIMIT_FSIZE, &limit);
+	for (usable_count = USABLE_SLOTS; usable_count; usable_count--)
+		if (size_for(usable_count) <= lseek(memory_fd, 0, SEEK_END) ||
+		    ((rlim_t)size_for(usable_count) <= limit.rlim_cur &&
+		     !ftruncate(memory_fd, size_for(usable_count))))
+			break;
+	board = sys_map_part(memory_fd, 0, sizeof(*board));
+
+	int err = board ? waker_open(&waker) : errno;
+
+	if (err)
+		return err;
+	if (is_new) {
+		board->relay_key = sys_random();
+		board->wake_key = (uint32_t)sys_random();
+	}
+	waker_set_key(&waker, board->wake_key);
+	return is_new ? vault_add(VAULT_BOARD, memory_fd) : 0;
+}
+
+int slots_memory(void)
+{
+	return memory_fd;
 }
 
 struct client *slot_owner(uint32_t slot)
 {
-	return slot < MAX_SLOTS ? slots[slot].owner : NULL;
+	return slot < MAX_SLOTS ? owners[slot] : NULL;
+}
+
+bool slots_are_scarce(void)
+{
+	return open_count >= usable_count / 2;
+}
+
+static void give(uint32_t slot, struct client *owner)
+{
+	owners[slot] = owner;
+	ledger->slot_owners[slot] = owner->number;
+	owner->slots[owner->lane_count++] = (uint16_t)slot;
+	open_count++;
+}
+
+/* Whether a lane has yet to read what the slot's last owner sent it. */
+static bool is_remembered(uint32_t slot)
+{
+	for (uint32_t other = 0; other < MAX_SLOTS; other++)
+		if (owners[other] && slot_set_has(&board->slots[other].paired, slot))
+			return true;
+	return false;
 }
 
 /* Slots go round, so that each rests as long as it can: that is its QP numbers' time-wait. */
-uint16_t slot_open(struct client *owner, uint32_t device)
+uint16_t slot_open(struct client *owner, uint32_t device, uint64_t wake_name)
 {
-	for (uint32_t tried = 0; tried < USABLE_SLOTS; tried++) {
-		last_opened = last_opened % USABLE_SLOTS + 1;
-		if (slots[last_opened].owner)
+	for (uint32_t tried = 0; tried < usable_count && owner->lane_count < MAX_LANES; tried++) {
+		uint32_t slot = ledger->last_slot = ledger->last_slot % usable_count + 1;
+		struct board_slot *record = &board->slots[slot];
+
+		if (owners[slot] || is_remembered(slot))
 			continue;
-
-		struct board_slot *record = &board->slots[last_opened];
-
-		slots[last_opened].owner = owner;
-		memset(&record->callers, 0, sizeof(record->callers));
+		give(slot, owner);
+		record->callers = record->paired = (struct slot_set){ 0 };
 		record->tapped = false;
 		record->capture = 0;
 		record->device = (uint8_t)device;
 		record->lid = owner->hello.infiniband ? device_lid(device) : 0;
+		record->wake_name = wake_name;
 		record->attention = record->cpu = record->called = record->kicked = 0;
 		store_release(&record->generation, record->generation | 1);
-		return (uint16_t)last_opened;
+		return (uint16_t)slot;
 	}
 	return 0;
 }
 
-static struct pair_end *find_end(uint32_t slot, uint32_t peer_slot)
+/* A peer that outlives the slot takes what is left in their pair, and then empties that itself. */
+static void end_pairs(uint32_t slot)
 {
-	list_for_each(end, &slots[slot].pairs, struct pair_end, node)
-		if (end->peer_slot == peer_slot)
-			return end;
-	return NULL;
+	for (uint32_t other = 0; other < MAX_SLOTS; other++) {
+		struct board_slot *peer = &board->slots[other];
+
+		if (owners[other] && slot_set_has(&peer->paired, slot)) {
+			slot_call(peer, slot);
+			waker_wake(&waker, peer->wake_name);
+		} else if (slot_set_has(&board->slots[slot].paired, other)) {
+			fallocate(memory_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+				  (off_t)pair_offset(slot, other), PAIR_STRIDE);
+		}
+	}
 }
 
-static void free_end(struct pair_end *end)
+static void end_slot(uint32_t slot)
 {
-	if (!end)
-		return;
-	list_remove(&end->node);
-	fd_close(end->memory_fd);
-	free(end);
-}
+	struct board_slot *record = &board->slots[slot];
 
-static bool peer_lives(const struct pair_end *end)
-{
-	return slots[end->peer_slot].owner &&
-	       board->slots[end->peer_slot].generation == end->peer_generation;
-}
-
-static void tell_of_death(uint32_t slot, uint32_t dead_slot)
-{
-	struct pair_end *end = find_end(slot, dead_slot);
-
-	/* If it has yet to fetch the pair, what the dead lane wrote there still awaits it. */
-	if (end && end->memory_fd < 0)
-		free_end(end);
-	slot_call(&board->slots[slot], dead_slot);
-	sys_signal(slots[slot].owner->wake_fd);
+	store_fenced(&record->generation, (record->generation | 1) + 1);
+	counters_add(device_counters(record->device), &record->counters);
+	memset(&record->counters, 0, sizeof(record->counters));
+	slot_leave(slot, NULL);
+	end_pairs(slot);
+	store_fenced(&ledger->slot_owners[slot], 0);
 }
 
 void slot_close(uint16_t slot)
 {
-	struct board_slot *record = &board->slots[slot];
+	struct client *owner = owners[slot];
 
-	slots[slot].owner = NULL;
-	store_release(&record->generation, (record->generation | 1) + 1);
-	counters_add(device_counters(record->device), &record->counters);
-	memset(&record->counters, 0, sizeof(record->counters));
-	slot_leave(slot, NULL);
-	list_for_each_safe(end, &slots[slot].pairs, struct pair_end, node) {
-		if (peer_lives(end))
-			tell_of_death(end->peer_slot, slot);
-		free_end(end);
-	}
+	for (uint32_t i = 0; i < owner->lane_count; i++)
+		if (owner->slots[i] == slot)
+			owner->slots[i] = owner->slots[--owner->lane_count];
+	owners[slot] = NULL;
+	open_count--;
+	end_slot(slot);
 }
 
-static struct pair_end *add_end(uint32_t slot, uint32_t peer_slot, int memory_fd)
+void slots_restore(void)
 {
-	struct pair_end *end = malloc(sizeof(*end));
-	int copy = fcntl(memory_fd, F_DUPFD_CLOEXEC, 0);
+	for (uint32_t slot = 0; slot < MAX_SLOTS; slot++) {
+		struct client *owner = slot_in_use(&board->slots[slot])
+					       ? client_find(ledger->slot_owners[slot])
+					       : NULL;
 
-	if (!end || copy < 0) {
-		fd_close(copy);
-		free(end);
-		return NULL;
+		if (owner)
+			give(slot, owner);
 	}
-	free_end(find_end(slot, peer_slot));
-	*end = (struct pair_end){ .peer_slot = peer_slot,
-				  .peer_generation = board->slots[peer_slot].generation,
-				  .memory_fd = copy };
-	list_append(&slots[slot].pairs, &end->node);
-	return end;
-}
-
-static struct pair_end *create_pair(uint32_t slot, uint32_t peer_slot)
-{
-	int fd = sys_sealed_memfd("urnic-pair", sizeof(struct pair));
-	struct pair_end *end = fd < 0 ? NULL : add_end(slot, peer_slot, fd);
-
-	if (end && slot != peer_slot && !add_end(peer_slot, slot, fd)) {
-		free_end(end);
-		end = NULL;
-	}
-	fd_close(fd);
-	return end;
-}
-
-int slot_pair(struct message_lane *request, struct fd_list *fds)
-{
-	if (request->peer_slot >= MAX_SLOTS)
-		return EINVAL;
-
-	struct pair_end *end = find_end(request->slot, request->peer_slot);
-
-	if (!end && request->create && slots[request->peer_slot].owner) {
-		end = create_pair(request->slot, request->peer_slot);
-		if (!end)
-			return errno;
-	}
-	if (!end)
-		return ENOENT;
-
-	/* A lane that could not take its pair, for want of a descriptor, asks again. */
-	bool lives = peer_lives(end);
-	int memory_fd = end->memory_fd < 0 ? -1 : fcntl(end->memory_fd, F_DUPFD_CLOEXEC, 0);
-	int wake_fd = lives ? fcntl(slots[end->peer_slot].owner->wake_fd, F_DUPFD_CLOEXEC, 0) : -1;
-
-	fd_list_add(fds, memory_fd);
-	fd_list_add(fds, wake_fd);
-	if (memory_fd < 0 || (lives && wake_fd < 0))
-		return end->memory_fd < 0 ? ENOENT : EMFILE;
-	request->generation = end->peer_generation;
-	if (!lives)
-		free_end(end);
-	return 0;
-}
-
-void slot_paired(const struct message_lane *request)
-{
-	struct pair_end *end = find_end(request->slot, request->peer_slot);
-
-	if (end && !peer_lives(end)) {
-		free_end(end);
-	} else if (end) {
-		fd_close(end->memory_fd);
-		end->memory_fd = -1;
-	}
+	for (uint32_t slot = 0; slot < MAX_SLOTS; slot++)
+		if (ledger->slot_owners[slot] && !owners[slot])
+			end_slot(slot);
 }
 
 static bool has_members(const struct board_group *group)
@@ -238,15 +211,13 @@ void slot_leave(uint32_t slot, const struct in6_addr *gid)
 
 struct counters *device_counters(uint32_t device)
 {
-	static struct counters counters[MAX_DEVICES];
-
-	return &counters[device % MAX_DEVICES];
+	return &ledger->counters[device % MAX_DEVICES];
 }
 
 void slots_sum_counters(uint32_t device, struct counters *sum)
 {
 	*sum = *device_counters(device);
 	for (uint32_t slot = 0; slot < MAX_SLOTS; slot++)
-		if (slots[slot].owner && board->slots[slot].device == device)
+		if (owners[slot] && board->slots[slot].device == device)
 			counters_add(sum, &board->slots[slot].counters);
 }

@@ -1,13 +1,16 @@
 /* The agent's state. It has one thread, and so no lock. */
 #pragma once
 
+#include "agent/ledger.h"
 #include "agent/outbox.h"
 #include "link/board.h"
 
 struct client {
 	struct list node;
-	struct watch socket, death;
-	int wake_fd; /* -1 until it has said hello */
+	struct watch socket; /* closed while it is absent: a client of the last agent's that has yet
+				to return */
+	struct watch death;
+	record_id record;
 	int orders_fd;
 	uint32_t number; /* unlike a pid, never used again */
 	struct message_hello hello;
@@ -21,6 +24,7 @@ struct client {
 	struct outbox outbox;
 	struct list endpoints;
 	uint32_t endpoint_count;
+	bool may_repeat; /* its next command may be one that the last agent carried out */
 };
 
 extern struct board *board;
@@ -33,6 +37,9 @@ static inline bool device_is_down(uint32_t device)
 {
 	return device < MAX_DEVICES && board->down >> device & 1;
 }
+
+/* NULL if there is none with this number. */
+struct client *client_find(uint32_t number);
 
 /* Whether the client has opened the way that the route takes. */
 bool client_may_use(const struct client *client, const struct route *route);

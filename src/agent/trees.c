@@ -56,10 +56,10 @@ static void clear_home_in(const char *directory)
 static bool make_home_in(const char *directory)
 {
 	clear_home_in(directory);
-	if (!mkdir(home, 0700))
+	if (!mkdir(home, 0755))
 		return true;
 	snprintf(home, sizeof(home), "%s/urnic-XXXXXX", directory);
-	if (mkdtemp(home))
+	if (mkdtemp(home) && !chmod(home, 0755))
 		return true;
 	home[0] = '\0';
 	return false;
@@ -110,15 +110,10 @@ static int update_ports(struct tree *tree, int fd, bool is_new)
 	return err;
 }
 
-int tree_for(struct view *view)
+static int open_tree(const struct view *view)
 {
 	char path[sizeof(home) + 16];
 	uint32_t index = 0;
-
-	if (!is_sound(view))
-		return minus_one_with(EINVAL);
-	if (!have_home())
-		return -1;
 	while (index < MIN(built, MAX_TREES) && !same_view(&trees[index].view, view))
 		index++;
 
@@ -129,7 +124,7 @@ int tree_for(struct view *view)
 	snprintf(path, sizeof(path), "%s/%u", home, index);
 	if (is_new) {
 		remove_tree(path);
-		mkdir(path, 0700);
+		mkdir(path, 0755);
 	}
 
 	struct tree *tree = &trees[index];
@@ -143,6 +138,22 @@ int tree_for(struct view *view)
 	if (err)
 		fd_close(fd);
 	return err ? minus_one_with(err) : fd;
+}
+
+int tree_for(struct view *view)
+{
+	if (!is_sound(view))
+		return minus_one_with(EINVAL);
+
+	int fd = have_home() ? open_tree(view) : -1;
+
+	/* A container's /dev/shm is small, and MPI fills it. */
+	if (fd < 0 && errno != EMFILE && !strncmp(home, "/dev/shm", strlen("/dev/shm"))) {
+		remove_tree(home);
+		built = 0;
+		fd = make_home_in("/tmp") ? open_tree(view) : -1;
+	}
+	return fd;
 }
 
 void trees_remove_all(void)

@@ -4,6 +4,7 @@
 
 #include "agent/qp1.h"
 #include "agent/slots.h"
+#include "agent/vault.h"
 #include "base/log.h"
 #include "base/timer.h"
 #include "wire/bytes.h"
@@ -27,6 +28,22 @@ struct umad {
 	struct registration agents[MAX_MAD_AGENTS];
 	struct list requests;
 	uint32_t request_count;
+	record_id record, agents_record;
+};
+
+/* What the ledger has of a umad, beside each request's struct message_mad. The vault has its
+ * socket. */
+struct umad_record {
+	uint64_t name;
+	uint32_t client;
+	uint8_t device;
+	struct view view;
+};
+
+struct agents_record {
+	uint64_t name;
+	bool with_pkey;
+	struct registration agents[MAX_MAD_AGENTS];
 };
 
 struct request {
@@ -34,6 +51,7 @@ struct request {
 	struct umad *umad;
 	struct timer timer;
 	struct message_mad send;
+	record_id record;
 };
 
 static struct list umads = LIST_INIT(umads);
@@ -44,6 +62,7 @@ static void end_request(struct request *request)
 	request->umad->request_count--;
 	list_remove(&request->node);
 	timer_stop(&request->timer);
+	ledger_erase(&request->record);
 	free(request);
 }
 
@@ -51,6 +70,10 @@ static void close_umad(struct umad *umad)
 {
 	list_for_each_safe(request, &umad->requests, struct request, node)
 		end_request(request);
+	vault_remove(umad->record);
+	vault_store();
+	ledger_erase(&umad->agents_record);
+	ledger_erase(&umad->record);
 	watch_close(&umad->socket);
 	list_remove(&umad->node);
 	umad->client->umad_count--;
@@ -264,17 +287,19 @@ static void on_timeout(struct timer *timer)
 	end_request(request);
 }
 
-static int await_response(struct umad *umad, const struct message_mad *send)
+static int await_response(struct umad *umad, const struct message_mad *send, record_id record)
 {
-	if (find_request(umad, send->bytes))
-		return EINVAL;
+	int err = find_request(umad, send->bytes) ? EINVAL : 0;
+	struct request *request = !err && record && umad->request_count < MAX_MAD_REQUESTS
+					  ? malloc(sizeof(*request))
+					  : NULL;
 
-	struct request *request =
-		umad->request_count < MAX_MAD_REQUESTS ? malloc(sizeof(*request)) : NULL;
-
-	if (!request)
-		return ENOMEM;
-	*request = (struct request){ .umad = umad, .send = *send };
+	if (!request) {
+		ledger_erase(&record);
+		return err ?: ENOMEM;
+	}
+	*request = (struct request){ .umad = umad, .send = *send, .record = record };
+	LEDGER_WRITE(record, RECORD_MAD_REQUEST, &request->send);
 	list_append(&umad->requests, &request->node);
 	umad->request_count++;
 	timer_init(&request->timer, on_timeout);
@@ -293,7 +318,7 @@ static int send_datagram(struct umad *umad, struct registration *agent, struct m
 	if (is_request)
 		put32(send->bytes + MAD_TRANSACTION, agent->tag);
 
-	int err = is_request && send->timeout_ms ? await_response(umad, send) : 0;
+	int err = is_request && send->timeout_ms ? await_response(umad, send, ledger_reserve()) : 0;
 
 	if (!err)
 		transmit(umad, *send);
@@ -327,18 +352,26 @@ static bool may_register(const struct umad *umad, const struct mad_interest *int
 	return true;
 }
 
+static void save_agents(const struct umad *umad)
+{
+	struct agents_record record = { umad->name, umad->with_pkey };
+
+	memcpy(record.agents, umad->agents, sizeof(record.agents));
+	LEDGER_WRITE(umad->agents_record, RECORD_MAD_AGENTS, &record);
+}
+
 static int add_agent(struct umad *umad, struct message_mad *command)
 {
-	static uint32_t last_tag;
 
 	if (!may_register(umad, &command->interest))
 		return EINVAL;
 	for (command->agent = 0; command->agent < MAX_MAD_AGENTS; command->agent++) {
 		if (!umad->agents[command->agent].tag) {
-			last_tag = last_tag % UINT32_MAX + 1;
+			ledger->last_mad_tag = ledger->last_mad_tag % UINT32_MAX + 1;
 			umad->agents[command->agent] =
-				(struct registration){ command->interest, last_tag };
+				(struct registration){ command->interest, ledger->last_mad_tag };
 			umad->with_pkey = command->with_pkey;
+			save_agents(umad);
 			return 0;
 		}
 	}
@@ -351,49 +384,125 @@ static int remove_agent(struct umad *umad, uint32_t agent)
 		if (request->send.agent == agent)
 			end_request(request);
 	umad->agents[agent].tag = 0;
+	save_agents(umad);
 	return 0;
+}
+
+static struct umad *find_umad(uint64_t name)
+{
+	list_for_each(umad, &umads, struct umad, node)
+		if (umad->name == name)
+			return umad;
+	return NULL;
+}
+
+static struct umad *new_umad(struct client *client, const struct umad_record *record)
+{
+	struct umad *umad = client->umad_count < MAX_UMADS ? malloc(sizeof(*umad)) : NULL;
+
+	if (!umad)
+		return NULL;
+	*umad = (struct umad){ .socket.fd = -1,
+			       .client = client,
+			       .name = record->name,
+			       .view = record->view,
+			       .device = record->device };
+	client->umad_count++;
+	list_init(&umad->requests);
+	list_append(&umads, &umad->node);
+	return umad;
 }
 
 static int open_umad(struct client *client, const struct message_mad *command, struct fd_list *fds)
 {
+	struct umad_record record = { command->file, client->number, command->route.device,
+				      command->view };
+
 	if (fds->count != 1 || command->route.device >= client->hello.devices)
 		return EINVAL;
+	if (find_umad(command->file))
+		return 0;
 
-	struct umad *umad = client->umad_count < MAX_UMADS ? malloc(sizeof(*umad)) : NULL;
+	struct umad *umad = new_umad(client, &record);
 
 	if (!umad)
 		return ENOMEM;
-	*umad = (struct umad){ .client = client,
-			       .name = command->file,
-			       .view = command->view,
-			       .device = command->route.device };
-	client->umad_count++;
-	list_init(&umad->requests);
-	list_append(&umads, &umad->node);
+	umad->record = ledger_reserve();
+	umad->agents_record = ledger_reserve();
 
-	int err = watch_add(&umad->socket, fds->fds[--fds->count], on_hang_up);
+	int err = umad->record && umad->agents_record
+			  ? watch_add(&umad->socket, fds->fds[--fds->count], on_hang_up)
+				    ?: vault_add(umad->record, umad->socket.fd)
+			  : ENOMEM;
 
 	if (err)
 		close_umad(umad);
+	else
+		LEDGER_WRITE(umad->record, RECORD_UMAD, &record);
 	return err;
 }
 
 int umad_command(struct client *client, struct message_mad *command, struct fd_list *fds)
 {
+	struct umad *umad = find_umad(command->file);
+
 	if (command->what == MAD_OPEN)
 		return open_umad(client, command, fds);
-	list_for_each(umad, &umads, struct umad, node) {
-		if (umad->name != command->file)
-			continue;
-		if (command->what == MAD_REGISTER)
-			return add_agent(umad, command);
-		if (command->agent >= MAX_MAD_AGENTS || !umad->agents[command->agent].tag)
-			return EINVAL;
-		return command->what == MAD_SEND
-			       ? send_datagram(umad, &umad->agents[command->agent], command)
-			       : remove_agent(umad, command->agent);
-	}
-	return ENODEV;
+	if (!umad)
+		return ENODEV;
+	if (command->what == MAD_REGISTER)
+		return add_agent(umad, command);
+	if (command->agent >= MAX_MAD_AGENTS || !umad->agents[command->agent].tag)
+		return EINVAL;
+	return command->what == MAD_SEND
+		       ? send_datagram(umad, &umad->agents[command->agent], command)
+		       : remove_agent(umad, command->agent);
+}
+
+static bool restore_umad(record_id id, const void *data)
+{
+	const struct umad_record *record = data;
+	struct client *client = client_find(record->client);
+	struct umad *umad = client ? new_umad(client, record) : NULL;
+
+	if (!umad)
+		return false;
+	umad->record = id;
+	umad->agents_record = ledger_reserve();
+	if (watch_add(&umad->socket, vault_claim(id), on_hang_up) || !umad->agents_record)
+		close_umad(umad);
+	return true;
+}
+
+static bool restore_agents(record_id id, const void *data)
+{
+	const struct agents_record *record = data;
+	struct umad *umad = find_umad(record->name);
+
+	if (!umad)
+		return false;
+	ledger_erase(&umad->agents_record);
+	umad->agents_record = id;
+	umad->with_pkey = record->with_pkey;
+	memcpy(umad->agents, record->agents, sizeof(umad->agents));
+	return true;
+}
+
+static bool restore_request(record_id id, const void *data)
+{
+	const struct message_mad *send = data;
+	struct umad *umad = find_umad(send->file);
+
+	if (umad)
+		await_response(umad, send, id);
+	return umad;
+}
+
+void umads_restore(void)
+{
+	ledger_restore(RECORD_UMAD, restore_umad);
+	ledger_restore(RECORD_MAD_AGENTS, restore_agents);
+	ledger_restore(RECORD_MAD_REQUEST, restore_request);
 }
 
 void umads_abandon(const struct client *client)

@@ -10,6 +10,7 @@ int umad_command(struct client *client, struct message_mad *command, struct fd_l
  */
 bool umads_receive(const struct route *from, const uint8_t mad[MAD_SIZE]);
 
+void umads_restore(void);
 void umads_abandon(const struct client *client);
 
 /* Sends again, or gives up. Returns when it is next due. */

@@ -26,13 +26,19 @@ void watch_writable(struct watch *watch, bool wanted)
 	control(watch, EPOLL_CTL_MOD, wanted ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
+int watch_detach(struct watch *watch)
+{
+	int fd = watch->fd;
+
+	if (fd >= 0)
+		control(watch, EPOLL_CTL_DEL, 0);
+	watch->fd = -1;
+	return fd;
+}
+
 void watch_close(struct watch *watch)
 {
-	if (watch->fd < 0)
-		return;
-	control(watch, EPOLL_CTL_DEL, 0);
-	fd_close(watch->fd);
-	watch->fd = -1;
+	fd_close(watch_detach(watch));
 }
 
 /* One at a time, so that a handler may free any other watch. */

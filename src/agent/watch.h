@@ -11,6 +11,8 @@ struct watch {
 /* Returns 0 or an errno. Watching ends with watch_close(), which ignores an fd of -1. */
 int watch_add(struct watch *watch, int fd, void (*ready)(struct watch *watch));
 void watch_close(struct watch *watch);
+/* Ends the watch, and returns its descriptor. */
+int watch_detach(struct watch *watch);
 /* Also reports when the descriptor can be written. */
 void watch_writable(struct watch *watch, bool wanted);
 

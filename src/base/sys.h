@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/base.h"
+#include "base/fd.h"
 
 static inline nanos sys_clock(clockid_t clock)
 {
@@ -68,23 +69,11 @@ void sys_sleep(nanos duration);
 void *sys_pages(size_t size);
 /* Maps a whole shared file, or returns NULL if it is not `size` bytes long. */
 void *sys_map(int fd, size_t size);
+/* The same for a part of it. Returns NULL if the file ends earlier. */
+void *sys_map_part(int fd, uint64_t offset, size_t size);
 void sys_unmap(void *pages, size_t size);
-/* Makes a memfd whose size nobody can change, so that no mapping of it can fault. */
+/* Makes a memfd that nobody can shrink, so that no mapping of it can fault. */
 int sys_sealed_memfd(const char *name, size_t size);
 
 /* Unpredictable bits. */
 uint64_t sys_random(void);
-
-/*
- * Marks a descriptor that a forked child must not keep: there it would hold a port, or a dead
- * parent's connections. Returns the descriptor, moved off 0 to 2; passes -1 through.
- */
-int fd_private(int fd);
-bool fd_is_private(int fd);
-
-/* Moves a private descriptor out of the way of shells, which redirect low ones without asking whose
- * they are. */
-int fd_move_high(int fd);
-/* Closes any descriptor of ours, private or not. Ignores -1 and keeps errno. */
-void fd_close(int fd);
-void fd_close_all_private(void);

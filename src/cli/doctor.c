@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/statvfs.h>
 
 #include "base/log.h"
 #include "base/sys.h"
@@ -18,6 +19,7 @@
 #include "host/interfaces.h"
 
 #define WANTED_BUFFER (4 << 20)
+#define SYSFS_TREE_BYTES (1 << 20)
 #define MTU_FOR_4096 4192
 #define APPARMOR_LIMIT "apparmor_restrict_unprivileged_userns"
 
@@ -71,10 +73,28 @@ static void *check_libraries(void)
 	else
 		say(ADVICE,
 		    "librdmacm is missing; install librdmacm1 for programs that use the connection manager");
-	if (access("/dev/shm", W_OK) && access("/tmp", W_OK))
-		say(BROKEN,
-		    "neither /dev/shm nor /tmp is writable, so the device has no sysfs files; mount a tmpfs on one");
 	return library;
+}
+
+static bool has_room(const char *directory)
+{
+	struct statvfs status;
+
+	/* A tmpfs without a limit reports a size of 0. */
+	return !access(directory, W_OK) && !statvfs(directory, &status) &&
+	       (!status.f_blocks || status.f_bavail * status.f_frsize >= SYSFS_TREE_BYTES);
+}
+
+static void check_room(void)
+{
+	if (has_room("/dev/shm"))
+		say(FINE, "/dev/shm has room for the device's sysfs files");
+	else if (has_room("/tmp"))
+		say(ADVICE,
+		    "/dev/shm is full or not writable, so the device's sysfs files go to /tmp; free it, or give Docker --shm-size");
+	else
+		say(BROKEN,
+		    "neither /dev/shm nor /tmp is writable and has room, so the device has no sysfs files; mount a tmpfs on one");
 }
 
 static void check_buffer(const char *name)
@@ -199,6 +219,7 @@ int command_doctor(char **arguments)
 
 	void *library = check_libraries();
 
+	check_room();
 	check_buffer("rmem_max");
 	check_buffer("wmem_max");
 	check_offloads();

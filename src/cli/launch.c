@@ -12,6 +12,7 @@
 #include "host/interfaces.h"
 
 #define ASAN_PRELOAD_OPTION "verify_asan_link_order=0"
+#define TSAN_FORK_OPTION "die_after_fork=0"
 
 /* A list variable keeps what it has, and gains `item` once. */
 static void add_item(const char *variable, const char *item)
@@ -39,6 +40,10 @@ static bool preload_library(void)
 	add_item("LD_PRELOAD", preload);
 	/* Programs built with AddressSanitizer otherwise refuse to start behind a preload. */
 	add_item("ASAN_OPTIONS", ASAN_PRELOAD_OPTION);
+	/* Our threads make every parent multi-threaded, whose child ThreadSanitizer lets start
+	 * none. */
+	if (!strstr(getenv("TSAN_OPTIONS") ?: "", "die_after_fork"))
+		add_item("TSAN_OPTIONS", TSAN_FORK_OPTION);
 	return true;
 }
 
@@ -68,6 +73,16 @@ static int prepare(void)
 	return EXIT_SUCCESS;
 }
 
+/*
+ * The program may forbid itself to start processes, as QEMU does under libvirt. So the agent is
+ * started now, and stays for as long as this process. A failure shows when the program needs it.
+ */
+static void hold_agent(void)
+{
+	if (!session_begin())
+		session_call(&(struct message){ .type = MESSAGE_HOLD }, NULL);
+}
+
 int command_run(char **arguments)
 {
 	char **program = options_take(arguments);
@@ -78,7 +93,13 @@ int command_run(char **arguments)
 		log_line("no program given; use `urnic run [OPTION]... [--] PROGRAM [ARG]...`");
 		return EXIT_USAGE;
 	}
-	return prepare() ?: program_exec(program);
+
+	int status = prepare();
+
+	if (status)
+		return status;
+	hold_agent();
+	return program_exec(program);
 }
 
 static void print_export(const char *variable)
@@ -110,6 +131,7 @@ int command_env(char **arguments)
 		return status;
 	print_export("LD_PRELOAD");
 	print_export("ASAN_OPTIONS");
+	print_export("TSAN_OPTIONS");
 	for (const struct setting *setting = all_settings; setting->option; setting++)
 		print_export(setting->variable);
 	return EXIT_SUCCESS;

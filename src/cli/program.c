@@ -38,6 +38,17 @@ static bool find_program(const char *name, char path[PATH_MAX])
 	}
 }
 
+static const char *check_loader(int fd, const Elf64_Phdr *segment)
+{
+	char loader[PATH_MAX] = "";
+
+	if (pread(fd, loader, MIN(segment->p_filesz, sizeof(loader) - 1),
+		  (off_t)segment->p_offset) > 0 &&
+	    strstr(loader, "/ld-musl-"))
+		return "is linked with musl, and urnic with glibc; use a glibc build of it";
+	return NULL;
+}
+
 /* Returns why the loader cannot preload into an ELF file, or NULL. A script is its interpreter's
  * business. */
 static const char *check_elf(int fd)
@@ -54,7 +65,7 @@ static const char *check_elf(int fd)
 		if (pread(fd, &segment, sizeof(segment),
 			  (off_t)(file.e_phoff + i * sizeof(segment))) == sizeof(segment) &&
 		    segment.p_type == PT_INTERP)
-			return NULL;
+			return check_loader(fd, &segment);
 	return "is statically linked, so urnic cannot be loaded into it; link it with the shared libibverbs";
 }
 

@@ -22,7 +22,7 @@ static bool open_pipe(struct bell *bell)
 		return false;
 	/* As a reader too, we need not touch the program's end, and never get SIGPIPE. */
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", ends[1]);
-	bell->own_fd = fd_private(sys_open(path, O_RDWR | O_NONBLOCK));
+	fd_keep(&bell->own_fd, sys_open(path, O_RDWR | O_NONBLOCK));
 	fd_close(ends[1]);
 	if (bell->own_fd < 0) {
 		fd_close(ends[0]);
@@ -30,7 +30,7 @@ static bool open_pipe(struct bell *bell)
 	}
 	/* A user's pipes share an allowance of pages. */
 	fcntl(bell->own_fd, F_SETPIPE_SZ, 1);
-	bell->fd = ends[0];
+	fd_lend(&bell->fd, ends[0]);
 	return true;
 }
 
@@ -41,8 +41,9 @@ int bell_open(struct bell *bell)
 	bell->own_fd = -1;
 	if (atomic_add(&pipes, 1) > MAX_PIPES || !open_pipe(bell)) {
 		atomic_add(&pipes, -1);
-		bell->fd = eventfd(0, EFD_CLOEXEC);
+		fd_lend(&bell->fd, eventfd(0, EFD_CLOEXEC));
 	}
+	bell->is_pipe = bell->own_fd >= 0;
 	if (bell->fd < 0)
 		return errno;
 	syscall(SYS_fstat, bell->fd, &status);
@@ -55,18 +56,18 @@ bool bell_has_fd(const struct bell *bell)
 {
 	struct stat status;
 
-	return !syscall(SYS_fstat, bell->fd, &status) && status.st_dev == bell->device &&
-	       status.st_ino == bell->inode;
+	return !syscall(SYS_fstat, load_relaxed(&bell->fd), &status) &&
+	       status.st_dev == bell->device && status.st_ino == bell->inode;
 }
 
 void bell_close(struct bell *bell)
 {
 	if (bell_has_fd(bell))
-		fd_close(bell->fd);
-	if (bell->own_fd >= 0)
-		atomic_add(&pipes, -1);
-	fd_close(bell->own_fd);
-	bell->fd = bell->own_fd = -1;
+		fd_drop(&bell->fd);
+	fd_note_closed(bell->fd);
+	atomic_add(&pipes, -bell->is_pipe);
+	bell->is_pipe = false;
+	fd_drop(&bell->own_fd);
 }
 
 void bell_silence(const struct bell *bell)
@@ -99,20 +100,17 @@ void bell_ring(const struct bell *bell)
 
 void bell_renew(struct bell *bell)
 {
-	struct bell fresh;
-	int fd = bell->fd;
+	int fd = bell_has_fd(bell) ? bell->fd : -1;
+	int flags = fcntl(fd, F_GETFL);
 
 	/* Our end is gone already, like every private descriptor. */
-	if (bell->own_fd >= 0)
-		atomic_add(&pipes, -1);
-	bell->own_fd = -1;
-	if (!bell_has_fd(bell) || bell_open(&fresh)) {
-		bell->fd = -1;
+	atomic_add(&pipes, -bell->is_pipe);
+	bell->is_pipe = false;
+	fd_note_closed(bell->fd);
+	if (fd < 0 || bell_open(bell))
 		return;
-	}
-	fcntl(fresh.fd, F_SETFL, fcntl(fd, F_GETFL) & O_NONBLOCK);
-	syscall(SYS_dup3, fresh.fd, fd, O_CLOEXEC);
-	fd_close(fresh.fd);
-	*bell = fresh;
-	bell->fd = fd;
+	fcntl(bell->fd, F_SETFL, flags & O_NONBLOCK);
+	syscall(SYS_dup3, bell->fd, fd, O_CLOEXEC);
+	fd_close(bell->fd);
+	fd_lend(&bell->fd, fd);
 }

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "client/greeting.h"
+#include "client/handshake.h"
 
 /* How long to wait for the next report. The short time is for those that are unlikely to answer. */
 #define PATIENCE (2 * SECOND)
@@ -51,16 +51,14 @@ static int connect_as_onlooker(struct census *census)
 {
 	/* The process's own would open ports and files, and need its interfaces to be up. */
 	static struct settings none;
-	struct session session;
-	int err = greet_agent(&none, -1, &session);
+	struct session session = { -1, -1 };
+	int err = shake_hands(&session, &none, -1, 0);
 
 	if (err == EMFILE)
 		failed("reach the agent", err);
 	if (err)
 		return err;
-	fd_close(session.board_fd);
-	fd_close(session.wake_fd);
-	census->socket = session.socket;
+	fd_keep(&census->socket, session.socket);
 	return 0;
 }
 

@@ -4,33 +4,39 @@
 #include <fcntl.h>
 
 #include "base/sys.h"
-#include "client/session.h"
+#include "client/fork.h"
 
 #define MAX_UNANNOUNCED 8
+#define QUEUE_MUTEXES 16
 
 THREAD_LOCAL unsigned int events_unannounced;
 static THREAD_LOCAL struct event_queue *unannounced[MAX_UNANNOUNCED];
 
-static pthread_mutex_t all_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex all_mutex = MUTEX_INIT(RANK_EVENT_QUEUES);
+static struct mutex queue_mutexes[QUEUE_MUTEXES] = { [0 ... QUEUE_MUTEXES - 1] =
+							     MUTEX_INIT(RANK_EVENTS) };
 static struct list all_queues = LIST_INIT(all_queues);
 
 static void init_waiting(struct event_queue *queue)
 {
-	pthread_mutex_init(&queue->mutex, NULL);
 	pthread_cond_init(&queue->acknowledged, NULL);
 	sem_init(&queue->arrival, 0, 0);
 	queue->sleepers = queue->announcers = 0;
 	queue->readable = false;
 }
 
-static void before_fork(void)
+static void freeze(void)
 {
-	pthread_mutex_lock(&all_mutex);
+	mutex_lock(&all_mutex);
+	for (int i = 0; i < QUEUE_MUTEXES; i++)
+		mutex_lock(&queue_mutexes[i]);
 }
 
-static void in_parent(void)
+static void thaw(void)
 {
-	pthread_mutex_unlock(&all_mutex);
+	for (int i = QUEUE_MUTEXES; i--;)
+		mutex_unlock(&queue_mutexes[i]);
+	mutex_unlock(&all_mutex);
 }
 
 /* The child gets descriptors of its own under the same numbers, and none of the parent's events. */
@@ -42,13 +48,17 @@ static void in_child(void)
 		list_for_each_safe(event, &queue->events, struct event, node)
 			event_init(event, event->type, event->object);
 		list_init(&queue->events);
+		queue->generation++;
 	}
-	pthread_mutex_unlock(&all_mutex);
 }
 
 int event_queue_init(struct event_queue *queue)
 {
-	static const struct fork_hooks hooks = { before_fork, in_parent, in_child };
+	static const struct fork_hooks hooks = { freeze, thaw, in_child };
+	static uint32_t created;
+
+	on_fork(FORK_EVENTS, &hooks);
+	queue->mutex = &queue_mutexes[atomic_add(&created, 1) % QUEUE_MUTEXES];
 
 	int err = bell_open(&queue->bell);
 
@@ -57,24 +67,27 @@ int event_queue_init(struct event_queue *queue)
 	init_waiting(queue);
 	list_init(&queue->events);
 
-	session_on_fork(FORK_EVENTS, &hooks);
-	pthread_mutex_lock(&all_mutex);
+	mutex_lock(&all_mutex);
 	list_append(&all_queues, &queue->all_node);
-	pthread_mutex_unlock(&all_mutex);
+	mutex_unlock(&all_mutex);
 	return 0;
 }
 
 bool event_queue_destroy(struct event_queue *queue)
 {
+	/* A signal handler may have interrupted this very thread on its way to announce. */
+	for (struct event_queue **own = unannounced; own < unannounced + events_unannounced; own++)
+		if (*own == queue)
+			return false;
 	while (load_acquire(&queue->announcers))
 		sys_sleep(MICROSECOND);
-	pthread_mutex_lock(&all_mutex);
+	mutex_lock(&all_mutex);
 	list_remove(&queue->all_node);
-	pthread_mutex_unlock(&all_mutex);
-	pthread_mutex_lock(&queue->mutex);
+	mutex_unlock(&all_mutex);
+	mutex_lock(queue->mutex);
 	bell_close(&queue->bell);
 	bool unused = !queue->sleepers;
-	pthread_mutex_unlock(&queue->mutex);
+	mutex_unlock(queue->mutex);
 	return unused;
 }
 
@@ -100,12 +113,12 @@ static void update_readable(struct event_queue *queue)
 
 static void announce(struct event_queue *queue)
 {
-	pthread_mutex_lock(&queue->mutex);
+	mutex_lock(queue->mutex);
 	bool wake = !list_empty(&queue->events) && queue->sleepers;
 	/* Signalled even if readable already, for edge-triggered epoll. */
 	if (!list_empty(&queue->events) && !wake)
 		make_readable(queue);
-	pthread_mutex_unlock(&queue->mutex);
+	mutex_unlock(queue->mutex);
 	if (wake)
 		sem_post(&queue->arrival);
 	atomic_add(&queue->announcers, -1);
@@ -113,8 +126,8 @@ static void announce(struct event_queue *queue)
 
 NOINLINE void events_announce_now(void)
 {
-	while (events_unannounced)
-		announce(unannounced[--events_unannounced]);
+	for (; events_unannounced; events_unannounced--)
+		announce(unannounced[events_unannounced - 1]);
 }
 
 void event_raise(struct event_queue *queue, struct event *event)
@@ -124,36 +137,40 @@ void event_raise(struct event_queue *queue, struct event *event)
 	atomic_add(&queue->announcers, 1);
 	unannounced[events_unannounced++] = queue;
 
-	pthread_mutex_lock(&queue->mutex);
+	mutex_lock(queue->mutex);
 	if (!event->pending++)
 		list_append(&queue->events, &event->node);
-	pthread_mutex_unlock(&queue->mutex);
+	mutex_unlock(queue->mutex);
 }
 
 struct event *event_try_take(struct event_queue *queue)
 {
 	struct event *event = NULL;
 
-	pthread_mutex_lock(&queue->mutex);
+	mutex_lock(queue->mutex);
 	if (!list_empty(&queue->events)) {
 		event = list_first(&queue->events, struct event, node);
 		list_remove(&event->node);
 		if (--event->pending)
 			list_append(&queue->events, &event->node);
+		/* What the parent took, the child need not acknowledge. */
+		if (event->generation != queue->generation)
+			event->unacknowledged = 0;
+		event->generation = queue->generation;
 		event->unacknowledged++;
 		update_readable(queue);
 	}
-	pthread_mutex_unlock(&queue->mutex);
+	mutex_unlock(queue->mutex);
 	return event;
 }
 
 static void stop_sleeping(struct event_queue *queue, bool will_take)
 {
-	pthread_mutex_lock(&queue->mutex);
+	mutex_lock(queue->mutex);
 	queue->sleepers--;
 	if (!will_take)
 		update_readable(queue);
-	pthread_mutex_unlock(&queue->mutex);
+	mutex_unlock(queue->mutex);
 }
 
 static void on_cancel(void *queue)
@@ -175,15 +192,15 @@ static int sleep_on(struct event_queue *queue)
 
 int event_wait(struct event_queue *queue)
 {
-	int flags = fcntl(queue->bell.fd, F_GETFL);
+	int flags = fcntl(load_relaxed(&queue->bell.fd), F_GETFL);
 
 	if (flags & O_NONBLOCK)
 		return flags < 0 ? EBADF : EAGAIN;
 
-	pthread_mutex_lock(&queue->mutex);
+	mutex_lock(queue->mutex);
 	bool empty = list_empty(&queue->events);
 	queue->sleepers += empty;
-	pthread_mutex_unlock(&queue->mutex);
+	mutex_unlock(queue->mutex);
 	if (!empty)
 		return 0;
 
@@ -194,33 +211,31 @@ int event_wait(struct event_queue *queue)
 
 void event_acknowledge(struct event_queue *queue, struct event *event, unsigned int times)
 {
-	pthread_mutex_lock(&queue->mutex);
+	if (reentered_at(RANK_EVENTS))
+		return;
+	mutex_lock(queue->mutex);
 	event->unacknowledged -= MIN(times, event->unacknowledged);
 	if (!event->unacknowledged)
 		pthread_cond_broadcast(&queue->acknowledged);
-	pthread_mutex_unlock(&queue->mutex);
+	mutex_unlock(queue->mutex);
 }
 
 void event_withdraw(struct event_queue *queue, struct event *event)
 {
-	pthread_mutex_lock(&queue->mutex);
+	mutex_lock(queue->mutex);
 	if (event->pending) {
 		event->pending = 0;
 		list_remove(&event->node);
 		update_readable(queue);
 	}
-	pthread_mutex_unlock(&queue->mutex);
+	mutex_unlock(queue->mutex);
 }
 
 void event_retire(struct event_queue *queue, struct event *event)
 {
-	int cancel_state;
-
 	event_withdraw(queue, event);
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&queue->mutex);
-	while (event->unacknowledged)
-		pthread_cond_wait(&queue->acknowledged, &queue->mutex);
-	pthread_mutex_unlock(&queue->mutex);
-	pthread_setcancelstate(cancel_state, NULL);
+	mutex_lock(queue->mutex);
+	while (event->unacknowledged && event->generation == queue->generation)
+		mutex_wait(queue->mutex, &queue->acknowledged);
+	mutex_unlock(queue->mutex);
 }

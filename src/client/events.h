@@ -9,6 +9,7 @@
 #include <sys/types.h>
 
 #include "base/list.h"
+#include "base/lock.h"
 #include "client/bell.h"
 
 /* Lives in the object that it is about, so raising it allocates nothing. Under the queue's mutex.
@@ -17,6 +18,7 @@ struct event {
 	struct list node;
 	uint32_t pending;
 	uint32_t unacknowledged;
+	uint32_t generation; /* the queue's, when it was last taken */
 	int type;
 	void *object;
 };
@@ -24,12 +26,13 @@ struct event {
 struct event_queue {
 	struct list all_node;
 	struct bell bell;
-	pthread_mutex_t mutex; /* a leaf */
+	struct mutex *mutex; /* shared with other queues, so that fork() can take them all */
 	pthread_cond_t acknowledged;
 	sem_t arrival;
 	struct list events;
 	uint32_t sleepers;
 	uint32_t announcers; /* threads that still have to announce an event */
+	uint32_t generation; /* counts the forks that led to this process */
 	bool readable;
 };
 

@@ -6,6 +6,7 @@
 
 #include "base/lock.h"
 #include "base/sys.h"
+#include "client/fork.h"
 #include "client/session.h"
 #include "host/interfaces.h"
 #include "host/sysfs.h"
@@ -16,19 +17,19 @@
 static struct {
 	struct lock lock;
 	char root[FILES_ROOT_SIZE];
-	int fd;	      /* kept open only if the root must be reached through it */
-	dev_t device; /* also read without the lock */
-	uint32_t session;
+	int fd;		     /* kept open only if the root must be reached through it */
+	dev_t device;	     /* also read without the lock */
+	uint32_t connection; /* to the agent that built it */
 	nanos built_at;
 } tree = { .fd = -1 };
 
 /* The agent's path for the root means nothing in another mount namespace; its descriptor does. */
 static bool name_root(int fd, char root[FILES_ROOT_SIZE])
 {
-	char link[32];
+	char link[40];
 	struct stat by_name, by_fd;
 
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
 	ssize_t length = readlink(link, root, FILES_ROOT_SIZE - 1);
 	root[MAX(length, 0)] = '\0';
 	if (!stat(root, &by_name) && !fstat(fd, &by_fd) && by_name.st_ino == by_fd.st_ino &&
@@ -40,12 +41,12 @@ static bool name_root(int fd, char root[FILES_ROOT_SIZE])
 
 static void lock_tree(void)
 {
-	lock_take(&tree.lock);
+	lock_take(&tree.lock, RANK_FILES);
 }
 
 static void unlock_tree(void)
 {
-	lock_release(&tree.lock);
+	lock_release(&tree.lock, RANK_FILES);
 }
 
 static int ask_for_tree(void)
@@ -57,49 +58,63 @@ static int ask_for_tree(void)
 
 	if (err)
 		return err;
-	view_get(&message.view, true);
+	view_get_current(&message.view, files_read_port(0).interface_changes);
 	err = session_call(&message, &fds);
 	if (err || !fds.count)
 		return err ?: EPROTO;
 
-	bool named = name_root(fds.fds[0], root);
+	int fd;
+
+	fd_keep(&fd, fds.fds[0]);
+
+	bool named = name_root(fd, root);
 	struct stat status;
 
-	if (!fstat(fds.fds[0], &status))
+	if (!fstat(fd, &status))
 		store_relaxed(&tree.device, status.st_dev);
-	lock_take(&tree.lock);
-	if (tree.session == session_number())
-		fd_close(tree.fd);
-	tree.fd = named ? -1 : fds.fds[0];
-	memcpy(tree.root, root, FILES_ROOT_SIZE);
-	tree.session = session_number();
-	tree.built_at = sys_now();
-	lock_release(&tree.lock);
+	lock_take(&tree.lock, RANK_FILES);
+	fd_drop(&tree.fd);
 	if (named)
-		fd_list_close(&fds);
+		fd_close(fd);
+	else
+		fd_keep(&tree.fd, fd);
+	memcpy(tree.root, root, FILES_ROOT_SIZE);
+	tree.connection = session_connection();
+	tree.built_at = sys_now();
+	lock_release(&tree.lock, RANK_FILES);
 	return 0;
 }
 
 static bool is_fresh(void)
 {
-	lock_take(&tree.lock);
-	bool fresh = tree.session && tree.session == session_number() &&
+	lock_take(&tree.lock, RANK_FILES);
+	bool fresh = tree.connection && tree.connection == session_connection() &&
 		     sys_now() - tree.built_at < FRESH_FOR;
-	lock_release(&tree.lock);
+	lock_release(&tree.lock, RANK_FILES);
 	return fresh;
 }
 
 bool files_root(char root[FILES_ROOT_SIZE], bool up_to_date)
 {
-	static const struct fork_hooks hooks = { lock_tree, unlock_tree, unlock_tree };
+	static const struct fork_hooks hooks = { lock_tree, unlock_tree };
 
-	session_on_fork(FORK_FILES, &hooks);
+	if (reentered_at(RANK_FILES))
+		return false;
+	on_fork(FORK_FILES, &hooks);
 	if ((up_to_date || !is_fresh()) && ask_for_tree())
 		return false;
-	lock_take(&tree.lock);
+	lock_take(&tree.lock, RANK_FILES);
 	memcpy(root, tree.root, FILES_ROOT_SIZE);
-	lock_release(&tree.lock);
+	lock_release(&tree.lock, RANK_FILES);
 	return true;
+}
+
+void files_forget(void)
+{
+	lock_tree();
+	fd_drop(&tree.fd);
+	tree.connection = 0;
+	unlock_tree();
 }
 
 dev_t files_device(void)
@@ -107,7 +122,7 @@ dev_t files_device(void)
 	return load_relaxed(&tree.device);
 }
 
-/* The agent names a root DIRECTORY/urnic-SOMETHING/NUMBER. */
+/* The agent names a root DIRECTORY/urnic-SOMETHING/DIGITS. */
 bool files_disguise(char *path)
 {
 	for (char *home = strstr(path, "/urnic-"); home; home = strstr(home + 1, "/urnic-")) {

@@ -13,6 +13,9 @@
  */
 bool files_root(char root[FILES_ROOT_SIZE], bool up_to_date);
 
+/* Closes what descriptor it has. The next call asks the agent again. */
+void files_forget(void);
+
 /* The file system that holds the root, or 0 if this process has never asked for it. */
 dev_t files_device(void);
 

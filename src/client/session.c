@@ -2,119 +2,258 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
 
+#include "base/lock.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "base/sys.h"
+#include "client/fork.h"
 #include "client/spawn.h"
 #include "host/interfaces.h"
-#include "link/capture.h"
 
 #define START_LIMIT (10 * SECOND)
 #define RESPAWN_PERIOD (500 * MILLISECOND)
+/* An agent may have made way for a newcomer with better limits, who is starting the next. */
+#define NEWCOMERS_TURN (20 * MILLISECOND)
+/* After a setuid(), our agent would be one that the other survivors cannot use. */
+#define OWNERS_TURN (2 * SECOND)
+/* How long a call waits for others to start the agent, if we cannot. */
+#define SANDBOX_PATIENCE (100 * MILLISECOND)
+#define TRIES_FOR_A_BETTER_AGENT 3
+/* Each try but the first means that another agent has died during the call. */
+#define CALL_TRIES 8
 
 /* Held for a whole call. It is taken inside a lane's lock, so nothing allocates under it. */
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct session current;
-
-static uint32_t number, last_number;
+static struct mutex mutex = MUTEX_INIT(RANK_SESSION);
+static struct session current = { -1, -1 };
+static uint32_t number, last_number, connection, last_serial;
 static struct capture capture = { .fd = -1 };
-static bool claimed;
-static pid_t own_pid;
-static void (*drain_hook)(void);
-static const struct fork_hooks *fork_hooks[FORK_STAGES];
 
 struct capture *session_capture(void)
 {
 	return capture.fd >= 0 ? &capture : NULL;
 }
 
-static int begin_locked(const struct settings *settings)
+/* How long to leave the starting of an agent to others. */
+static nanos spawn_delay(bool resuming, bool sandboxed)
 {
-	nanos began = sys_now(), spawned = 0;
-	int err;
+	if (!resuming)
+		return 0;
+	if (sandboxed)
+		return NEVER;
+	return current.user == geteuid() ? NEWCOMERS_TURN : OWNERS_TURN;
+}
 
-	if (*settings->capture && capture.fd < 0) {
-		int fd = capture_open(settings->capture);
+static int connect_locked(const struct settings *settings)
+{
+	bool resuming = current.client, sandboxed = spawn_may_be_fatal();
+	nanos began = sys_now(), next_spawn = spawn_delay(resuming, sandboxed);
+	nanos limit = next_spawn == NEVER ? SANDBOX_PATIENCE : START_LIMIT;
+	uint32_t headroom = sandboxed ? 0 : process_headroom();
+	int err, spawns = 0;
 
-		if (fd < 0)
-			return EIO;
-		capture_init(&capture, fd_move_high(fd));
-	}
-	while ((err = greet_agent(settings, capture.fd, &current)) == ECONNRESET) {
-		nanos now = sys_now();
+	while ((err = shake_hands(&current, settings, capture.fd,
+				  spawns < TRIES_FOR_A_BETTER_AGENT ? headroom : 0)) ==
+		       ECONNRESET ||
+	       err == ERESTART) {
+		nanos waited = sys_now() - began;
 
-		if (now - began > START_LIMIT) {
-			complain("the agent does not start; run `urnic agent` to see why");
-			return ETIMEDOUT;
+		if (err == ERESTART)
+			next_spawn = 0;
+
+		if (waited > limit) {
+			if (!resuming)
+				complain("the agent does not start; run `urnic agent` to see why");
+			return resuming ? ENODEV : ETIMEDOUT;
 		}
-		if (now - spawned > RESPAWN_PERIOD) {
+		if (waited >= next_spawn) {
 			if (!spawn_agent())
 				return ENODEV;
-			spawned = now;
+			spawns++;
+			next_spawn = waited + RESPAWN_PERIOD;
 		}
-		sys_sleep(200 * MICROSECOND + (now - began) / 8);
+		sys_sleep(200 * MICROSECOND + waited / 8);
 	}
 	if (!err)
-		store_release(&number, atomic_add(&last_number, 1));
+		atomic_add(&connection, 1);
 	return err;
 }
 
 static void end_locked(void)
 {
-	fd_close(current.socket);
-	fd_close(current.board_fd);
-	fd_close(current.wake_fd);
+	fd_drop(&current.socket);
+	fd_drop(&current.vault);
+	current.client = 0;
 	store_release(&number, 0);
-	claimed = false;
 }
 
-static int begin(struct session *claim)
+static int begin_locked(const struct settings *settings)
 {
+	/* Without the vault, nothing is lost with the agent but the connection. */
+	if (number && current.vault < 0 && sys_wait(current.socket, POLLRDHUP, 0))
+		end_locked();
+	if (number)
+		return 0;
+	if (*settings->capture && capture.fd < 0) {
+		int fd = capture_open(settings->capture);
+
+		if (fd < 0)
+			return EIO;
+		capture_init(&capture, fd);
+	}
+
+	int err = connect_locked(settings);
+
+	if (err)
+		end_locked();
+	else
+		store_release(&number, atomic_add(&last_number, 1));
+	return err;
+}
+
+/* Returns 0 or an errno, as session_call() does. */
+static int resume_locked(void)
+{
+	int err = current.vault < 0 ? ESTALE : connect_locked(settings_get());
+
+	if (err != ESTALE && err != EPROTONOSUPPORT)
+		return err ? ENODEV : 0;
+	end_locked();
+	return ECONNRESET;
+}
+
+static int call_locked(struct message *message, const struct fd_list *sent,
+		       struct fd_list *received)
+{
+	struct message reply;
+	int err = ECONNRESET;
+
+	if (message->type == MESSAGE_CM)
+		message->cm.serial = ++last_serial;
+	for (int try = 0; try < CALL_TRIES && err == ECONNRESET; try++) {
+		err = current.socket < 0 ? resume_locked() : 0;
+		if (err)
+			return err;
+		err = message_send(current.socket, message, sent)
+			      ?: message_receive(current.socket, &reply, received, 0);
+		/* After a timeout, the late reply would be taken for the next one's. */
+		if (err == EAGAIN)
+			err = ECONNRESET;
+		if (err == ECONNRESET)
+			fd_drop(&current.socket);
+	}
+	if (err && err != EMFILE)
+		return err == ECONNRESET ? ENODEV : err;
+	/* With EMFILE, only its descriptors are lost. */
+	*message = reply;
+	return err ?: reply.status;
+}
+
+/* A successor learns from this lock that we still live, even while we are stopped. */
+static void lock_vault(void)
+{
+	if (current.vault >= 0)
+		fcntl(current.vault, F_SETLK,
+		      &(struct flock){ .l_type = F_WRLCK, .l_start = current.client, .l_len = 1 });
+}
+
+static int take_vault_locked(void)
+{
+	struct fd_list fds = { 0 };
+	int err = call_locked(&(struct message){ .type = MESSAGE_VAULT }, NULL, &fds);
+
+	if (err)
+		return err;
+	fd_keep(&current.vault, fds.fds[0]);
+	lock_vault();
+	return 0;
+}
+
+static void freeze(void)
+{
+	mutex_lock(&mutex);
+	view_freeze();
+}
+
+static void thaw(void)
+{
+	/* If the vault has got another number, closing the old one has dropped the lock. */
+	lock_vault();
+	view_thaw();
+	mutex_unlock(&mutex);
+}
+
+/* The child keeps the lineage, which lets it join the same agent even as another user. */
+static void in_child(void)
+{
+	end_locked();
+}
+
+static int begin(bool keep)
+{
+	static const struct fork_hooks hooks = { freeze, thaw, in_child };
 	const struct settings *settings = settings_get();
 	char problem[PROBLEM_SIZE];
-	int cancel_state;
 
 	if (!settings)
 		return EINVAL;
+	if (reentered_at(RANK_SESSION))
+		return EDEADLK;
+	on_fork(FORK_SESSION, &hooks);
 	if (!load_relaxed(&last_number) && !interfaces_check(settings, problem)) {
 		complain("%s", problem);
 		return ENODEV;
 	}
-	session_on_fork(FORK_STAGES, NULL);
 	spawn_prepare();
+	mutex_lock(&mutex);
 
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&mutex);
-	if (number && !claimed && sys_wait(current.socket, POLLRDHUP, 0))
-		end_locked();
-	int err = number ? 0 : begin_locked(settings);
-	if (claim && !err) {
-		*claim = current;
-		claimed = true;
+	int err = begin_locked(settings);
+
+	for (int try = 0; !err && keep && current.vault < 0; try++) {
+		err = take_vault_locked();
+		/* The agent has died or made way, in the moment before we could outlive it. */
+		if (err == ECONNRESET && try < CALL_TRIES)
+			err = begin_locked(settings);
 	}
-	pthread_mutex_unlock(&mutex);
-	pthread_setcancelstate(cancel_state, NULL);
+	mutex_unlock(&mutex);
 	return err;
+}
+
+int session_begin(void)
+{
+	return begin(false);
+}
+
+int session_keep(void)
+{
+	return begin(true);
+}
+
+void session_end(void)
+{
+	mutex_lock(&mutex);
+	end_locked();
+	fd_drop(&capture.fd);
+	mutex_unlock(&mutex);
 }
 
 /* `session` is NULL for any. */
 static int call(const uint32_t *session, struct message *message, const struct fd_list *sent,
 		struct fd_list *received)
 {
-	pthread_mutex_lock(&mutex);
-	int err = number && (!session || *session == number)
-			  ? message_send(current.socket, message, sent)
-				    ?: message_receive(current.socket, message, received, 0)
-			  : ECONNRESET;
-	/* A late reply would be taken for the next one's, so the session is over. */
-	if (err == EAGAIN) {
-		shutdown(current.socket, SHUT_RDWR);
+	if (reentered_at(RANK_SESSION))
+		return EDEADLK;
+	mutex_lock(&mutex);
 
-		err = ECONNRESET;
-	}
-	pthread_mutex_unlock(&mutex);
-	return err ?: message->status;
+	bool has_nothing_to_lose = number && current.vault < 0 && !session;
+	int err = number && (!session || *session == number) ? call_locked(message, sent, received)
+							     : ECONNRESET;
+
+	for (int try = 0; has_nothing_to_lose && err == ECONNRESET && try < CALL_TRIES; try++)
+		err = begin_locked(settings_get()) ?: call_locked(message, sent, received);
+
+	mutex_unlock(&mutex);
+	return err;
 }
 
 int session_call(struct message *message, struct fd_list *received)
@@ -132,95 +271,12 @@ int session_call_in(uint32_t session, struct message *message, struct fd_list *r
 	return call(&session, message, NULL, received);
 }
 
-int session_begin(void)
-{
-	return begin(NULL);
-}
-
-int session_claim(struct session *session)
-{
-	return begin(session);
-}
-
-void session_end(void)
-{
-	pthread_mutex_lock(&mutex);
-	end_locked();
-	pthread_mutex_unlock(&mutex);
-}
-
-void session_on_drain(void (*drain)(void))
-{
-	store_release(&drain_hook, drain);
-}
-
-void session_drain(void)
-{
-	void (*drain)(void) = load_acquire(&drain_hook);
-
-	if (drain)
-		drain();
-}
-
-bool session_is_borrowed(void)
-{
-	return getpid() != own_pid;
-}
-
 uint32_t session_number(void)
 {
 	return load_acquire(&number);
 }
 
-/* The hooks that prepare() ran: one that is added during the fork must not be finished. */
-static THREAD_LOCAL const struct fork_hooks *prepared[FORK_STAGES];
-
-static void before_fork(void)
+uint32_t session_connection(void)
 {
-	for (int stage = 0; stage < FORK_STAGES; stage++) {
-		prepared[stage] = load_acquire(&fork_hooks[stage]);
-		if (prepared[stage])
-			prepared[stage]->prepare();
-	}
-	pthread_mutex_lock(&mutex);
-	view_freeze();
-}
-
-static void finish_fork(bool child)
-{
-	view_thaw();
-	pthread_mutex_unlock(&mutex);
-	for (int stage = FORK_STAGES - 1; stage >= 0; stage--)
-		if (prepared[stage])
-			(child ? prepared[stage]->child : prepared[stage]->parent)();
-}
-
-static void after_fork_in_parent(void)
-{
-	finish_fork(false);
-}
-
-static void after_fork_in_child(void)
-{
-	fd_close_all_private();
-	own_pid = getpid();
-	capture.fd = -1;
-	number = 0;
-	claimed = false;
-	finish_fork(true);
-}
-
-static void watch_forks(void)
-{
-	own_pid = getpid();
-	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-}
-
-void session_on_fork(enum fork_stage stage, const struct fork_hooks *hooks)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, watch_forks);
-	if (hooks)
-		store_release(&fork_hooks[stage], hooks);
+	return load_acquire(&number) ? load_acquire(&connection) : 0;
 }

@@ -8,11 +8,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/sys.h"
 
+#define KEEPER_PERIOD (100 * MILLISECOND)
+#define KEEPER_MAX_FD 65536
 #define STACK_SIZE ((size_t)64 * 1024)
 
 /* libc's clone(), under the name that sanitizers do not intercept. */
@@ -22,7 +26,12 @@ int raw_clone(int (*function)(void *), void *stack, int flags, void *argument,
 struct launch {
 	char stacks[2][STACK_SIZE];
 	char path[PATH_MAX];
-	int err; /* written by the children, which share our memory */
+	char *environment[2];
+	pid_t parent;
+	bool stays; /* the go-between stays as the agent's parent */
+	/* Written by the children, which share our memory. */
+	int err;
+	bool launched;
 };
 
 bool installation_path(const char *relative, char *path, size_t size)
@@ -33,7 +42,8 @@ bool installation_path(const char *relative, char *path, size_t size)
 
 	dladdr1(&marker, &info, (void **)&object, RTLD_DL_LINKMAP);
 	/* The main program's name is empty. */
-	char *own = realpath(object && *object->l_name ? object->l_name : "/proc/self/exe", NULL);
+	char *own = realpath(object && *object->l_name ? object->l_name : "/proc/thread-self/exe",
+			     NULL);
 	if (!own)
 		return false;
 	*strrchr(own, '/') = '\0';
@@ -47,14 +57,27 @@ static __attribute__((no_sanitize("address", "thread"))) int exec_agent(void *ar
 	static char *const arguments[] = { "urnic", "agent", "--on-demand", NULL };
 	struct launch *launch = argument;
 
-	/* No environment, so no preload, and nothing of the program's in a process that outlives
-	 * it. */
-	syscall(SYS_execve, launch->path, arguments, (char *const[]){ NULL });
+	syscall(SYS_execve, launch->path, arguments, launch->environment);
 	launch->err = errno;
 	return 1;
 }
 
-/* Ends at once, so that the agent is not the program's child. */
+/*
+ * Stays until the agent or the program has ended. It shares errno with a thread of the program, and
+ * so makes only calls that cannot fail.
+ */
+static __attribute__((no_sanitize("address", "thread"))) void keep_agent(pid_t parent)
+{
+	struct timespec period = { .tv_nsec = KEEPER_PERIOD };
+
+	while (syscall(SYS_getppid) == parent && !syscall(SYS_wait4, -1, NULL, WNOHANG, NULL))
+		syscall(SYS_nanosleep, &period, NULL);
+}
+
+/*
+ * Ends at once, so that the agent is not the program's child. But an orphan goes to PID 1 or to a
+ * subreaper, and if the program is one, it would wait for the agent as for a child of its own.
+ */
 static __attribute__((no_sanitize("address", "thread"))) int go_between(void *argument)
 {
 	struct launch *launch = argument;
@@ -62,30 +85,79 @@ static __attribute__((no_sanitize("address", "thread"))) int go_between(void *ar
 	if (raw_clone(exec_agent, launch->stacks[1] + STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD,
 		      launch) < 0)
 		launch->err = errno;
+	if (launch->stays && !launch->err) {
+		syscall(SYS_prctl, PR_SET_NAME, "urnic-keeper");
+		if (syscall(SYS_close_range, 0, ~0U, 0))
+			for (long fd = 0; fd < KEEPER_MAX_FD; fd++)
+				syscall(SYS_close, fd);
+		store_release(&launch->launched, true);
+		keep_agent(launch->parent);
+	}
 	return 0;
 }
 
-/* The go-between has no exit signal, so the program sees no SIGCHLD and its wait() no child. */
-static void run_go_between(struct launch *launch)
+static bool inherits_orphans(void)
+{
+	int subreaper = 0;
+
+	prctl(PR_GET_CHILD_SUBREAPER, &subreaper);
+	return subreaper || getpid() == 1;
+}
+
+/*
+ * The go-between has no exit signal, so the program sees no SIGCHLD and its wait() no child.
+ * Returns its pid if it stays, or else 0.
+ */
+static pid_t run_go_between(struct launch *launch)
 {
 	sigset_t all, saved;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	int pid = raw_clone(go_between, launch->stacks[0] + STACK_SIZE, CLONE_VM | CLONE_VFORK,
-			    launch);
+
+	pid_t pid = raw_clone(go_between, launch->stacks[0] + STACK_SIZE,
+			      CLONE_VM | (launch->stays ? 0 : CLONE_VFORK), launch);
+
 	if (pid < 0)
 		launch->err = errno;
-	else
-		syscall(SYS_wait4, pid, NULL, __WALL, NULL);
+	while (pid > 0 && !load_acquire(&launch->launched)) {
+		if (syscall(SYS_wait4, pid, NULL, __WALL | (launch->stays ? WNOHANG : 0), NULL))
+			pid = 0;
+		else
+			sys_sleep(100 * MICROSECOND);
+	}
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	return MAX(pid, 0);
+}
+
+static long count_filters(void)
+{
+	return prctl(PR_GET_SECCOMP) > 0 ? MAX(process_status("Seccomp_filters"), 1) : 0;
+}
+
+/* Filters that were there at the exec, such as a container's, have let a program be started. */
+static long filters_at_start;
+
+static __attribute__((constructor)) void note_filters(void)
+{
+	filters_at_start = count_filters();
+}
+
+bool spawn_may_be_fatal(void)
+{
+	return count_filters() > filters_at_start;
 }
 
 static char agent_path[PATH_MAX];
+/* All that the agent gets of the environment: no preload, and none of the program's secrets. */
+static char *library_path;
 
 static void find_agent(void)
 {
 	installation_path("../bin/urnic", agent_path, sizeof(agent_path));
+	if (getenv("LD_LIBRARY_PATH") &&
+	    asprintf(&library_path, "LD_LIBRARY_PATH=%s", getenv("LD_LIBRARY_PATH")) < 0)
+		library_path = NULL;
 }
 
 void spawn_prepare(void)
@@ -95,6 +167,20 @@ void spawn_prepare(void)
 	pthread_once(&once, find_agent);
 }
 
+/* Frees the launch now, or once its keeper has ended. We look for that at the next launch. */
+static void remember_keeper(pid_t keeper, struct launch *launch)
+{
+	static pid_t last_keeper;
+	static struct launch *last_launch;
+
+	if (last_keeper && syscall(SYS_wait4, last_keeper, NULL, __WALL | WNOHANG, NULL) > 0)
+		sys_unmap(last_launch, sizeof(*last_launch));
+	last_keeper = keeper;
+	last_launch = launch;
+	if (!keeper)
+		sys_unmap(launch, sizeof(*launch));
+}
+
 bool spawn_agent(void)
 {
 	struct launch *launch = sys_pages(sizeof(*launch));
@@ -102,9 +188,14 @@ bool spawn_agent(void)
 
 	if (launch) {
 		memcpy(launch->path, agent_path, sizeof(agent_path));
-		run_go_between(launch);
+		launch->environment[0] = library_path;
+		launch->parent = getpid();
+		launch->stays = inherits_orphans();
+
+		pid_t keeper = run_go_between(launch);
+
 		err = launch->err;
-		sys_unmap(launch, sizeof(*launch));
+		remember_keeper(keeper, launch);
 	}
 	if (!err)
 		return true;

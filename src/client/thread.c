@@ -1,23 +1,143 @@
 #include "client/thread.h"
 
-#include <pthread.h>
+#include <errno.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
 
-int thread_start(const char *name, void *(*function)(void *), void *argument)
+#include "base/process.h"
+#include "base/sys.h"
+
+static uint32_t thread_count;
+
+struct start {
+	const char *name;
+	void *(*function)(void *);
+	void *argument;
+};
+
+/* A card does not share a core with the thread that happened to open it. */
+static void use_every_core(void)
 {
-	sigset_t blocked, saved;
-	pthread_t thread;
+	cpu_set_t all;
 
+	memset(&all, 0xff, sizeof(all));
+	sched_setaffinity(0, sizeof(all), &all);
+}
+
+static void *thread_main(void *argument)
+{
+	struct start start = *(struct start *)argument;
+
+	atomic_add(&thread_count, 1);
+	free(argument);
+	prctl(PR_SET_NAME, start.name);
+	use_every_core();
+	start.function(start.argument);
+	atomic_add(&thread_count, -1);
+	return NULL;
+}
+
+/*
+ * A real-time thread that spins would never let ours reach its first instruction. So ours starts on
+ * the other cores, or if there are none, above it.
+ */
+static void escape_real_time(pthread_t thread)
+{
+	int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+	struct sched_param priority = { 0 };
+	cpu_set_t others;
+
+	if (policy != SCHED_FIFO && policy != SCHED_RR)
+		return;
+	memset(&others, 0xff, sizeof(others));
+	CPU_CLR(sched_getcpu(), &others);
+	if (!pthread_setaffinity_np(thread, sizeof(others), &others)) {
+		pthread_setschedparam(thread, SCHED_OTHER, &priority);
+	} else if (!sched_getparam(0, &priority)) {
+		priority.sched_priority++;
+		pthread_setschedparam(thread, policy, &priority);
+	}
+}
+
+static int create(pthread_t *thread, struct start how)
+{
+	struct start *start = malloc(sizeof(*start));
+	sigset_t blocked, saved;
+
+	if (!start)
+		return ENOMEM;
+	*start = how;
 	/* A fault that is blocked kills the process, and the guard must see ours. */
 	sigfillset(&blocked);
 	sigdelset(&blocked, SIGSEGV);
 	sigdelset(&blocked, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
-	int err = pthread_create(&thread, NULL, function, argument);
+
+	int err = pthread_create(thread, NULL, thread_main, start);
+
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (err)
-		return err;
-	pthread_setname_np(thread, name);
-	pthread_detach(thread);
-	return 0;
+		free(start);
+	else
+		escape_real_time(*thread);
+	return err;
+}
+
+int thread_start(const char *name, void *(*function)(void *), void *argument)
+{
+	pthread_t thread;
+	int err = create(&thread, (struct start){ name, function, argument });
+
+	if (!err)
+		pthread_detach(thread);
+	return err;
+}
+
+static void *run_worker(void *argument)
+{
+	struct worker *worker = argument;
+
+	worker->run(worker);
+	return NULL;
+}
+
+int worker_start(struct worker *worker)
+{
+	if (worker->running)
+		return 0;
+	worker->stopping = false;
+
+	int err = create(&worker->thread, (struct start){ worker->name, run_worker, worker });
+
+	worker->running = !err;
+	return err;
+}
+
+void worker_stop(struct worker *worker)
+{
+	if (!worker->running)
+		return;
+	store_fenced(&worker->stopping, true);
+	worker->wake(worker);
+	/* The last thread of a process runs its atexit() functions, and that may be this worker. */
+	if (!pthread_equal(worker->thread, pthread_self()))
+		pthread_join(worker->thread, NULL);
+	worker->running = false;
+}
+
+bool only_our_threads_remain(void)
+{
+	/* The main thread stays as a zombie. One of ours that is starting or ending counts as
+	 * foreign. */
+	uint32_t ours = load_acquire(&thread_count);
+
+	return process_status("Threads") == ours + 1 && ours == load_acquire(&thread_count);
+}
+
+void threads_forget(void)
+{
+	thread_count = 0;
 }

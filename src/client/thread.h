@@ -1,5 +1,28 @@
-/* Our threads inside the program. */
+/* Our threads inside the program. They take none of its signals, and never keep it from ending. */
 #pragma once
+#include <pthread.h>
 
-/* Starts a detached thread that takes none of the program's signals. Returns 0 or an errno. */
+#include "base/base.h"
+
+/* Starts a detached thread, for a job that ends by itself. Returns 0 or an errno. */
 int thread_start(const char *name, void *(*function)(void *), void *argument);
+
+/* A thread that runs until it is stopped. RANK_LIFE covers its starting and stopping. */
+struct worker {
+	const char *name;
+	void (*run)(struct worker *worker); /* returns soon after `stopping` is set */
+	void (*wake)(struct worker *worker);
+	pthread_t thread;
+	bool running;
+	bool stopping;
+};
+
+/* Each does nothing if the worker is already in that state. The first returns 0 or an errno. */
+int worker_start(struct worker *worker);
+void worker_stop(struct worker *worker);
+
+/* Whether the main thread has ended, and no thread but ours is left. */
+bool only_our_threads_remain(void);
+
+/* In a forked child. */
+void threads_forget(void);

@@ -91,5 +91,8 @@ int cm_reject(struct cm_connection *connection, const struct cm_message *answer)
 int cm_establish(struct cm_connection *connection);
 int cm_disconnect(struct cm_connection *connection);
 
+/* Takes in a copy of another cm's connection, and starts its timer anew. */
+void cm_restore(struct cm *cm, struct cm_connection *connection);
+
 /* Tells the peer what it must know. Ends, now or later, in cm_ops.release(). */
 void cm_abandon(struct cm *cm, struct cm_connection *connection);

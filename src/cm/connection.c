@@ -154,6 +154,29 @@ void connection_enter(struct cm_connection *connection, enum cm_state state)
 	}
 }
 
+static void restore_entry(struct table *table, struct table_entry *entry, bool wanted)
+{
+	if (wanted && entry->node.next)
+		table_add(table, entry, entry->key);
+	else
+		entry->node = (struct list){ 0 };
+}
+
+void cm_restore(struct cm *cm, struct cm_connection *connection)
+{
+	enum cm_state state = connection->state;
+	nanos give_up_at = connection->give_up_at;
+
+	connection->cm = cm;
+	restore_entry(&cm->by_local_id, &connection->by_local_id, state != CM_CLOSED);
+	restore_entry(&cm->by_remote_id, &connection->by_remote_id, state != CM_CLOSED);
+	restore_entry(&cm->by_remote_qpn, &connection->by_remote_qpn, state < CM_TIME_WAIT);
+	timer_init(&connection->timer, on_timer);
+	if (state != CM_CLOSED)
+		connection_enter(connection, state);
+	connection->give_up_at = MAX(connection->give_up_at, give_up_at);
+}
+
 void connection_report(struct cm_connection *connection, enum cm_event event,
 		       const struct cm_message *message)
 {

@@ -12,10 +12,9 @@ static size_t message_size(uint32_t type)
 	static const size_t bodies[MESSAGE_TYPES] = {
 		[MESSAGE_HELLO] = sizeof(struct message_hello),
 		[MESSAGE_OPEN_LANE] = sizeof(struct message_lane),
-		[MESSAGE_PAIR] = sizeof(struct message_lane),
-		[MESSAGE_PAIRED] = sizeof(struct message_lane),
 		[MESSAGE_JOIN] = sizeof(struct message_lane),
 		[MESSAGE_LEAVE] = sizeof(struct message_lane),
+		[MESSAGE_OPEN_NOTICES] = sizeof(struct message_cm),
 		[MESSAGE_CM] = sizeof(struct message_cm),
 		[MESSAGE_SYSFS] = sizeof(struct view),
 		[MESSAGE_COUNTERS] = sizeof(struct message_port),
@@ -80,15 +79,13 @@ static int check_message(const struct message *message, const struct msghdr *hea
 {
 	if (!size)
 		return ECONNRESET;
-	if (header->msg_flags & MSG_CTRUNC)
-		return EMFILE;
 	if (size >= HEADER_SIZE + sizeof(uint32_t) && message->type == MESSAGE_HELLO &&
 	    message->hello.version != PROTOCOL_VERSION)
 		return EPROTONOSUPPORT;
 	if (size < HEADER_SIZE || message->type >= MESSAGE_TYPES ||
 	    size != message_size(message->type) || header->msg_flags & MSG_TRUNC)
 		return EPROTO;
-	return 0;
+	return header->msg_flags & MSG_CTRUNC ? EMFILE : 0;
 }
 
 int message_receive(int socket, struct message *message, struct fd_list *fds, int flags)
@@ -117,19 +114,19 @@ int message_receive(int socket, struct message *message, struct fd_list *fds, in
 	return err;
 }
 
-socklen_t agent_address(struct sockaddr_un *address, int name)
+socklen_t agent_address(struct sockaddr_un *address, uid_t user, int name)
 {
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	int length = snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "urnic/%u/%d",
-			      geteuid(), name);
+			      user, name);
 
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-bool same_user(int socket)
+bool peer_is_user(int socket, uid_t user)
 {
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
-	return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
+	return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == user;
 }

@@ -12,26 +12,29 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the board or the rings. */
-#define PROTOCOL_VERSION 0x75720003
+#define PROTOCOL_VERSION 0x75720004
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 /* Another user may have taken a name, so there are several to try. */
 #define AGENT_NAMES 8
 
 enum message_type {
-	/* With the process's wake-up eventfd and, if it can, its pidfd. Replies with the board. */
+	/* With the vault, if the process resumes a session; and then, if it can, with its pidfd. */
 	MESSAGE_HELLO,
 	/* Replies with a slot, and a socket for each interface. */
 	MESSAGE_OPEN_LANE,
-	/* Replies with the pair's memory and, if the peer lives, its wake-up eventfd. */
-	MESSAGE_PAIR,
-	/* The memory is mapped, so the agent can let go of it. */
-	MESSAGE_PAIRED,
+	/* Replies with the memory that holds the board and the rings. */
+	MESSAGE_BOARD,
+	/* Replies with the vault. */
+	MESSAGE_VAULT,
+	/* The agent is to stay for as long as this process lives, whatever it executes. */
+	MESSAGE_HOLD,
 	MESSAGE_JOIN,
 	MESSAGE_LEAVE,
 	/* Replies with the root of a tree that describes this view, with fresh counters. */
 	MESSAGE_SYSFS,
 	MESSAGE_COUNTERS,
-	/* Replies with the socket on which the connection manager's notices come. */
+	/* Replies with the socket on which the connection manager's notices come, from after
+	 * `sequence`. */
 	MESSAGE_OPEN_NOTICES,
 	MESSAGE_CM,
 	MESSAGE_MAD,
@@ -55,7 +58,10 @@ enum message_type {
 };
 
 struct message_hello {
-	uint32_t version; /* first, in every version */
+	uint32_t version;  /* first, in every version */
+	uint32_t client;   /* not 0 to resume a session; the reply has the new one's */
+	uint64_t lineage;  /* see struct session */
+	uint32_t headroom; /* an agent that has less makes way for one that this process starts */
 	uint32_t netdev_count;
 	uint32_t ifindex[MAX_NETDEVS];
 	uint32_t failed_netdev; /* in a reply with an error */
@@ -66,9 +72,8 @@ struct message_hello {
 
 struct message_lane {
 	uint32_t slot;
-	uint32_t peer_slot;
-	uint32_t generation; /* the peer's */
-	uint32_t create;
+	uint32_t optional;  /* the process can do without this lane */
+	uint64_t wake_name; /* see link/wake.h */
 	uint32_t device;
 	uint32_t ifindex;
 	struct in6_addr group;
@@ -106,7 +111,9 @@ struct cm_address {
 struct message_cm {
 	uint32_t what; /* enum cm_what */
 	uint32_t handle;
+	uint32_t serial; /* of a command: one that is sent again, to a successor, has the same */
 	uint32_t listener;
+	uint64_t sequence; /* of a notice; they only grow */
 	uint32_t backlog;
 	uint32_t device; /* the id's, as far as it has one */
 	struct cm_address address;
@@ -147,6 +154,7 @@ struct message_mad {
 struct message_port {
 	uint32_t device;
 	uint32_t down;
+	uint32_t interface_changes; /* counts them; 0 if the agent cannot tell */
 	struct counters counters;
 };
 
@@ -184,7 +192,7 @@ int message_send(int socket, const struct message *message, const struct fd_list
 int message_receive(int socket, struct message *message, struct fd_list *fds, int flags);
 
 /* The agent's abstract socket, which belongs to the network namespace. Returns its size. */
-socklen_t agent_address(struct sockaddr_un *address, int name);
+socklen_t agent_address(struct sockaddr_un *address, uid_t user, int name);
 
-/* Whether the other end of a socket runs as our user. */
-bool same_user(int socket);
+/* Whether the other end of a socket runs as this user. */
+bool peer_is_user(int socket, uid_t user);

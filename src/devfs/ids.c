@@ -14,19 +14,19 @@ struct numbering {
 	uint32_t lowest_free;
 };
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex mutex = MUTEX_INIT(RANK_CM_IDS);
 static struct numbering ids, memberships;
 static struct table by_handle;
 uint32_t ids_session;
 
 void ids_lock(void)
 {
-	pthread_mutex_lock(&mutex);
+	mutex_lock(&mutex);
 }
 
 void ids_unlock(void)
 {
-	pthread_mutex_unlock(&mutex);
+	mutex_unlock(&mutex);
 	events_announce();
 }
 

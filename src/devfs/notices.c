@@ -1,14 +1,16 @@
 #include "devfs/notices.h"
 
 #include "base/sys.h"
+#include "client/component.h"
+#include "client/fork.h"
 #include "client/session.h"
-#include "client/thread.h"
 #include "devfs/addresses.h"
 #include "devfs/resolver.h"
+#include "device/card.h"
 
-#include <poll.h>
+#define RESUME_PATIENCE (2 * SECOND)
 
-static int notice_fd = -1;
+static struct component component;
 
 static void copy_private(uint8_t *to, uint8_t *length, const struct cm_message *message)
 {
@@ -165,75 +167,74 @@ static void say_farewell(struct cm_id *id)
 	id->connected = false;
 }
 
-static void *notices_main(void *argument)
+static void take(struct message *message, const struct fd_list *fds)
 {
-	int fd = (int)(intptr_t)argument;
-	struct message message;
-
-	while (!message_receive(fd, &message, NULL, 0)) {
-		/* A program may exit at either event, so data and reasons must come before it. */
-		if (message.cm.what == CM_NOTICE_DISCONNECTED ||
-		    message.cm.what == CM_NOTICE_REJECTED)
-			session_drain();
-
-		ids_lock();
-		struct cm_id *id = id_find_by_handle(message.cm.handle);
-		/* Like the kernel, we say nothing of a request that the program has not accepted.
-		 */
-		if (message.cm.what == CM_NOTICE_REQUEST)
-			take_request(&message.cm);
-		else if (id && id->uid)
-			take_notice(id, &message.cm);
-		ids_unlock();
-	}
-
+	(void)fds;
+	/* A program may exit at either event, so data and reasons must come before it. */
+	if (message->cm.what == CM_NOTICE_DISCONNECTED || message->cm.what == CM_NOTICE_REJECTED)
+		card_drain();
 	ids_lock();
-	ids_forget_agent(say_farewell);
-	fd_close(fd);
-	notice_fd = -1;
-	ids_session = 0;
+	component.sequence = message->cm.sequence;
+
+	struct cm_id *id = id_find_by_handle(message->cm.handle);
+
+	/* Like the kernel, we say nothing of a request that the program has not accepted. */
+	if (message->cm.what == CM_NOTICE_REQUEST)
+		take_request(&message->cm);
+	else if (id && id->uid)
+		take_notice(id, &message->cm);
 	ids_unlock();
-	return NULL;
 }
+
+/* If the session is another, its agent knows none of our ids. */
+static void follow_session(void)
+{
+	ids_lock();
+	if (ids_session != session_number()) {
+		ids_forget_agent(say_farewell);
+		store_release(&ids_session, session_number());
+		component.sequence = 0;
+	}
+	ids_unlock();
+}
+
+static int start(void)
+{
+	follow_session();
+	return 0;
+}
+
+static struct component component = { MESSAGE_OPEN_NOTICES, .start = start, .take = take,
+				      .resume = follow_session };
 
 /* The parent's ids stay the parent's: the child can only destroy its copies. */
 static void in_child(void)
 {
 	ids_forget_agent(NULL);
 	resolver_forget();
-	notice_fd = -1;
-	ids_unlock();
 }
 
-void notices_prepare(void)
+int notices_get(void)
 {
 	static const struct fork_hooks hooks = { ids_lock, ids_unlock, in_child };
 
-	session_on_fork(FORK_DEVFS, &hooks);
+	on_fork(FORK_DEVFS, &hooks);
+	return component_get(COMPONENT_DEVFS, &component);
 }
 
-int notices_start(void)
+void notices_put(void)
 {
-	struct fd_list fds = { 0 };
+	component_put(COMPONENT_DEVFS);
+}
 
-	/* The agent has died, and the thread has yet to tell the ids. */
-	while (notice_fd >= 0 && sys_wait(notice_fd, POLLRDHUP, 0)) {
-		ids_unlock();
-		sys_sleep(100 * MICROSECOND);
-		ids_lock();
-	}
-	if (notice_fd >= 0)
-		return 0;
+int notices_ensure(void)
+{
+	int err = component_ensure(COMPONENT_DEVFS) ?: session_keep();
 
-	int err = session_begin();
-
-	ids_session = session_number();
-	err = err ?: session_call_in(ids_session, &(struct message){ .type = MESSAGE_OPEN_NOTICES }, &fds) ?: thread_start("urnic-cm", notices_main, (void *)(intptr_t)fds.fds[0]);
-	if (err) {
-		fd_list_close(&fds);
-		ids_session = 0;
-	} else {
-		notice_fd = fds.fds[0];
-	}
+	/* After a lost session, the control thread has yet to open the new one's feed. */
+	for (nanos began = sys_now(); !err && load_acquire(&ids_session) != session_number();
+	     sys_sleep(100 * MICROSECOND))
+		if (sys_now() - began > RESUME_PATIENCE)
+			err = ENODEV;
 	return err;
 }

@@ -1,9 +1,9 @@
-/* The thread that turns what the agent says into the ids' events. */
+/* Turns what the agent says into the ids' events. Call these without ids_lock(). */
 #pragma once
 
-/* Arranges for fork. Call it before ids_lock(). */
-void notices_prepare(void);
+/* Each open device file counts as a user. The first returns 0 or an errno. */
+int notices_get(void);
+void notices_put(void);
 
-/* Starts it, and the session, unless it runs. Needs ids_lock(), and may release it meanwhile.
- * Returns 0 or an errno. */
-int notices_start(void);
+/* Makes sure that ids can reach an agent, after a fork or a lost session. Returns 0 or an errno. */
+int notices_ensure(void);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/guard.h"
+#include "base/lock.h"
 #include "base/sys.h"
 #include "client/session.h"
 #include "devfs/command.h"
@@ -30,7 +31,9 @@ bool rdma_cm_owns(int fd)
 	if (likely(!find_channel(fd)))
 		return false;
 
-	/* closefrom() and dup2() pass our hook by, and the number may since have gone to a file. */
+	if (reentered())
+		return fd_is_lent(fd);
+	/* A raw system call passes our hooks by, and the number may since have gone to a file. */
 	ids_lock();
 	bool owned = find_channel(fd) && bell_has_fd(&find_channel(fd)->events.bell);
 	ids_unlock();
@@ -42,7 +45,7 @@ static int add_channel(struct cm_channel *channel)
 	if (!channels)
 		store_release(&channels, sys_pages(MAX_CHANNEL_FD * sizeof(void *)));
 
-	int err = channels ? notices_start() ?: event_queue_init(&channel->events) : ENOMEM;
+	int err = channels ? event_queue_init(&channel->events) : ENOMEM;
 	if (err)
 		return err;
 	if (channel->events.bell.fd >= MAX_CHANNEL_FD) {
@@ -62,10 +65,16 @@ int rdma_cm_open(int flags)
 	if (!channel)
 		return -1;
 	guard_install();
-	notices_prepare();
-	ids_lock();
-	int err = add_channel(channel);
-	ids_unlock();
+
+	int err = notices_get();
+
+	if (!err) {
+		ids_lock();
+		err = add_channel(channel);
+		ids_unlock();
+		if (err)
+			notices_put();
+	}
 	if (err) {
 		free(channel);
 		return minus_one_with(err);
@@ -91,8 +100,9 @@ static void put_channel(void *argument)
 			id_destroy(id);
 	}
 	ids_unlock();
-	event_queue_destroy(&channel->events);
-	free(channel);
+	if (event_queue_destroy(&channel->events))
+		free(channel);
+	notices_put();
 }
 
 static bool awaits_reader(const struct cm_channel *channel)
@@ -102,6 +112,8 @@ static bool awaits_reader(const struct cm_channel *channel)
 
 int rdma_cm_close(int fd)
 {
+	if (reentered())
+		return 0;
 	ids_lock();
 	/*
 	 * rping closes its channel while its event thread is on the way back to wait there, and
@@ -230,7 +242,7 @@ static int malformed(int err, const char *problem)
 	return refuse(err, "rdma_cm: command refused: %s", problem);
 }
 
-/* After a fork, or the agent's death, what gives an id its port needs the thread again. */
+/* After a fork, or a lost session, what gives an id its port needs a new one. */
 static bool needs_agent(uint32_t number)
 {
 	return number == RDMA_USER_CM_CMD_CREATE_ID || number == RDMA_USER_CM_CMD_BIND ||
@@ -297,10 +309,15 @@ static int run_command(struct command *command, const char *buffer, size_t size)
 			COPY_PLAIN))
 		return malformed(EFAULT, "it is unmapped");
 
-	int err = needs_agent(header.cmd) ? notices_start() : 0;
+	if (needs_agent(header.cmd)) {
+		ids_unlock();
 
-	if (err)
-		return err;
+		int err = notices_ensure();
+
+		ids_lock();
+		if (err)
+			return err;
+	}
 	let_poller_read(command, header.cmd);
 	command->room = header.out;
 	if (commands[header.cmd].id_offset != NO_ID) {
@@ -319,6 +336,8 @@ ssize_t rdma_cm_write(int fd, const void *buffer, size_t size)
 	struct command command;
 	volatile int err = EBADF;
 
+	if (reentered())
+		return minus_one_with(EDEADLK);
 	memset(&command, 0, sizeof(command));
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &command.cancel_state);
 	ids_lock();

@@ -5,9 +5,11 @@
 #include <sys/stat.h>
 
 #include "base/guard.h"
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "client/session.h"
+#include "devfs/notices.h"
 #include "host/interfaces.h"
 #include "host/neighbours.h"
 #include "host/routes.h"
@@ -88,18 +90,16 @@ static int call(const struct umad_file *file, enum mad_what what, struct message
 	message->mad.what = what;
 	message->mad.file = file->inode;
 
-	int err = session_begin() ?: session_call_with(message, fds, NULL);
+	int err = reentered() ? EDEADLK : notices_ensure() ?: session_call_with(message, fds, NULL);
 
 	return err == ECONNRESET ? ENODEV : err;
 }
 
-int umad_open(int device, int flags)
+static int open_file(int device, int flags)
 {
 	struct message message = { 0 };
-	int ends[2], err = session_begin();
+	int ends[2], err;
 
-	if (err)
-		return minus_one_with(err);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | (flags & O_NONBLOCK), 0, ends))
 		return -1;
 	guard_install();
@@ -116,21 +116,37 @@ int umad_open(int device, int flags)
 		fd_close(ends[1]);
 		return minus_one_with(err);
 	}
-	file->agent_end = ends[1];
+	fd_keep(&file->agent_end, ends[1]);
 	file->device = (uint8_t)device;
 	file->with_pkey = file->used = false;
-	store_relaxed(&file->fd, ends[0]);
+	fd_lend(&file->fd, ends[0]);
 	return ends[0];
+}
+
+int umad_open(int device, int flags)
+{
+	int err = notices_get();
+	int fd = err ? -1 : open_file(device, flags);
+
+	if (fd >= 0)
+		return fd;
+	if (!err) {
+		err = errno;
+		notices_put();
+	}
+	return minus_one_with(err);
 }
 
 void umad_release(int fd)
 {
 	struct umad_file *file = find_file(fd);
 
-	if (!file)
+	if (!file || reentered())
 		return;
-	fd_close(file->agent_end);
+	fd_note_closed(fd);
+	fd_drop(&file->agent_end);
 	store_release(&file->inode, 0);
+	notices_put();
 }
 
 static int find_route(const struct umad_file *file, const struct ib_user_mad_hdr *header,

@@ -1,8 +1,8 @@
 #include "device/card.h"
 
-#include <sched.h>
-
 #include "base/log.h"
+#include "client/component.h"
+#include "client/fork.h"
 #include "client/session.h"
 #include "device/orders.h"
 #include "device/placement.h"
@@ -16,106 +16,205 @@
 #define EXIT_LOCK_TRIES 2000
 
 /*
- * A lane is never freed, since pollers hold no lock on the way to it. One that dies is replaced
- * in `lanes`, and stays behind for the QPs that it had.
+ * Pollers hold no lock on the way to a lane, so none is freed while a context is open. One that
+ * dies leaves `live`, and stays behind for the QPs that it had.
  */
 static struct {
-	pthread_mutex_t mutex; /* outside the lanes' locks; ibv_dereg_mr() does not take it */
-	struct lane *lanes[MAX_LANES];
-	lane_set live;
-	struct board *board; /* NULL until the progress thread runs */
-	struct session session;
+	struct mutex mutex;
+	struct lane_table table;
+	struct list all_lanes;
+	struct lane_commons commons;
+	uint32_t session; /* whose shared state `commons` has; 0 for none */
 	struct progress progress;
 	struct list listeners;
-	uint32_t next_serial;
-
 	struct view view; /* as the listeners know it */
 	uint32_t down;
+	uint32_t next_serial;
 	uint8_t epoch;
-} card = { .mutex = PTHREAD_MUTEX_INITIALIZER, .listeners = LIST_INIT(card.listeners) };
+} card = { MUTEX_INIT(RANK_CARD), .all_lanes = LIST_INIT(card.all_lanes),
+	   .commons = { .memory_fd = -1, .waker.fd = -1, .epoll_fd = -1 },
+	   .listeners = LIST_INIT(card.listeners) };
 
-#define for_each_lane(lane, set)                                                                \
-	for (lane_set left_ = (set)&load_acquire(&card.live); left_; left_ &= left_ - 1)        \
-		for (struct lane *lane = load_acquire(&card.lanes[__builtin_ctz(left_)]); lane; \
-		     lane = NULL)
+static void lock_card(void)
+{
+	mutex_lock(&card.mutex);
+}
 
-#define ALL_LANES UINT32_MAX
+static void unlock_card(void)
+{
+	mutex_unlock(&card.mutex);
+	events_announce();
+}
 
+/* Cuts the lane off from its peers, and ends its QPs. */
 static void fail_lane(struct lane *lane)
 {
 	lane_lock(lane);
 	lane_drain(lane);
 	lane_kick(lane);
-	lane_abandon(lane, false);
-	for (uint32_t i = 0; i < QPS_PER_LANE; i++)
+	lane_abandon(lane);
+	for (uint32_t i = 0; i < QPS_PER_LANE && lane->qp_count; i++)
 		if (lane->engine.qps[i])
 			qp_enter_error(lane->engine.qps[i]);
 	lane_unlock(lane);
+	store_release(&card.table.live, card.table.live & ~(1U << lane->index));
 }
 
-/* The next agent knows nothing of our QP numbers, and will give them to others. */
-static void agent_lost(void)
+static void close_slot(uint32_t slot)
 {
-	pthread_mutex_lock(&card.mutex);
+	session_call_in(card.session,
+			&(struct message){ .type = MESSAGE_CLOSE_LANE, .lane.slot = slot }, NULL);
+}
+
+/* This agent knows nothing of our QP numbers, and will give them to others. */
+static void lose_session(void)
+{
 	bool had_qps = false;
-	for_each_lane(lane, ALL_LANES) {
+
+	for_each_lane(lane, &card.table, ALL_LANES) {
 		had_qps |= lane->qp_count;
 		fail_lane(lane);
 	}
-	store_release(&card.live, 0);
-	card.board = NULL;
-	fd_close(card.progress.epoll_fd);
-	fd_close(card.progress.orders_fd);
-	session_end();
-	if (had_qps) {
-		complain("the agent has died, so this process's QPs have failed");
-		list_for_each(listener, &card.listeners, struct card_listener, node)
-			listener->notify(listener, CARD_LOST_AGENT);
-	}
-	pthread_mutex_unlock(&card.mutex);
-	events_announce();
+	card.session = 0;
+	if (!had_qps)
+		return;
+	complain(
+		"the agent has died, and the next could not take over, so this process's QPs have failed");
+	list_for_each(listener, &card.listeners, struct card_listener, node)
+		listener->notify(listener, CARD_LOST_AGENT);
 }
 
-static void before_fork(void)
+/* Makes sure that `commons` has the present session's shared state. Returns 0 or an errno. */
+static int follow_session(void)
 {
-	pthread_mutex_lock(&card.mutex);
-	for_each_lane(lane, ALL_LANES)
+	struct lane_commons *commons = &card.commons;
+	uint32_t session = session_number();
+	struct fd_list fds = { 0 };
+
+	if (card.session && card.session == session)
+		return 0;
+	lose_session();
+
+	int err = session_call_in(session, &(struct message){ .type = MESSAGE_BOARD }, &fds);
+	/* The old one stays mapped, since dead lanes point into it. */
+	struct board *board = err ? null_with(err) : sys_map_part(fds.fds[0], 0, sizeof(*board));
+
+	if (!board) {
+		err = errno;
+		fd_list_close(&fds);
+		return err;
+	}
+	fd_drop(&commons->memory_fd);
+	fd_keep(&commons->memory_fd, fds.fds[0]);
+	commons->board = board;
+	waker_set_key(&commons->waker, board->wake_key);
+	card.session = session;
+	card.down = load_acquire(&board->down);
+	return 0;
+}
+
+static void lock_lanes(void)
+{
+	for_each_lane(lane, &card.table, ALL_LANES)
 		lane_lock(lane);
 }
 
-static void in_parent(void)
+static void unlock_lanes(void)
 {
-	for_each_lane(lane, ALL_LANES)
+	for_each_lane(lane, &card.table, ALL_LANES)
 		lane_unlock(lane);
-	pthread_mutex_unlock(&card.mutex);
 }
 
 /* The parent's QPs stay the parent's. The child's contexts and regions work, with new QPs. */
-static void in_child(void)
+static void abandon_lanes(void)
 {
-	for_each_lane(lane, ALL_LANES) {
-		lane_abandon(lane, true);
-		lane->lock = (struct lock){ 0 };
+	for_each_lane(lane, &card.table, ALL_LANES) {
+		lane_abandon(lane);
+		lane->lock.waiters = 0;
 	}
-	card.live = 0;
-	card.board = NULL;
-	pthread_mutex_unlock(&card.mutex);
 }
 
-/* A receiver may exit the moment that it has its message. Its ACK must still go out. */
-static __attribute__((destructor)) void send_last_acks(void)
+static void in_child(void)
 {
-	if (explaining && load_relaxed(&card.board) && !session_is_borrowed())
-		orders_await(card.progress.orders_fd);
-	if (!load_acquire(&card.live) || session_is_borrowed())
+	card.table.live = 0;
+	card.session = 0;
+}
+
+static int start(void)
+{
+	lock_card();
+	udp_senders_init(&card.commons.senders);
+
+	int err = waker_open(&card.commons.waker)
+			  ?: progress_init(&card.progress, &card.table, &card.commons);
+
+	if (!err)
+		err = follow_session();
+	view_get(&card.view, false);
+	unlock_card();
+	return err;
+}
+
+static void stop(void)
+{
+	struct lane_commons *commons = &card.commons;
+
+	lock_card();
+	for_each_lane(lane, &card.table, ALL_LANES) {
+		lane_lock(lane);
+		lane_release_held(lane);
+		lane_unlock(lane);
+		fail_lane(lane);
+		close_slot(lane->engine.slot);
+	}
+	/* A forked child that failed to start the card still has its parent's contexts. */
+	if (list_empty(&card.listeners)) {
+		list_for_each_safe(lane, &card.all_lanes, struct lane, node)
+			lane_free(lane);
+		sys_unmap(commons->board, sizeof(*commons->board));
+		commons->board = NULL;
+	}
+	udp_senders_close(&commons->senders);
+	fd_drop(&commons->memory_fd);
+	fd_drop(&commons->waker.fd);
+	fd_drop(&commons->epoll_fd);
+	card.session = 0;
+	unlock_card();
+}
+
+static void resume(void)
+{
+	lock_card();
+
+	uint32_t down = follow_session() ? card.down : load_acquire(&card.commons.board->down);
+
+	unlock_card();
+	/* Nobody has watched the interfaces meanwhile. */
+	card_survey(down);
+}
+
+static void renumbered(void)
+{
+	progress_watch_afresh(&card.progress);
+}
+
+static struct component component = { MESSAGE_OPEN_ORDERS,  start,  stop,
+				      orders_take,	    resume, renumbered,
+				      &card.progress.worker };
+
+/* A receiver may exit the moment that it has its message, while another thread has yet to send the
+ * ACK. */
+static __attribute__((destructor)) void finish_at_exit(void)
+{
+	if (memory_is_borrowed() || reentered())
 		return;
-	for_each_lane(lane, ALL_LANES) {
-		/* Bounded: exit() may come from a signal handler that interrupted the lock's
-		 * holder. */
+	if (explaining)
+		component_await_feed(COMPONENT_CARD);
+	for_each_lane(lane, &card.table, ALL_LANES) {
+		/* Bounded, since the holder may be a thread that a debugger has stopped. */
 		for (int try = 0; try < EXIT_LOCK_TRIES; try++) {
-			if (lock_grab(&lane->lock)) {
-				if (lane->taps.pool)
-					lane_release_held(lane);
+			if (lock_try_now(&lane->lock, RANK_LANE)) {
+				lane_release_held(lane);
 				lane_kick(lane);
 				lane_unlock(lane);
 				break;
@@ -125,128 +224,98 @@ static __attribute__((destructor)) void send_last_acks(void)
 	}
 }
 
-static int power_up(void)
-{
-	struct fd_list orders = { 0 };
-	int err =
-		session_claim(&card.session)
-			?: session_call(&(struct message){ .type = MESSAGE_OPEN_ORDERS }, &orders);
-
-	if (err) {
-		/* So that the next try looks for a living agent. */
-		if (err == ECONNRESET)
-			session_end();
-		return err;
-	}
-
-	struct board *board = sys_map(card.session.board_fd, sizeof(*board));
-
-	card.progress = (struct progress){ .lanes = card.lanes,
-					   .lane_mask = &card.live,
-					   .orders_fd = orders.fds[0],
-					   .take_orders = orders_take,
-					   .agent_lost = agent_lost };
-	err = board ? progress_start(&card.progress, card.session.wake_fd, card.session.socket)
-		    : errno;
-	if (err) {
-		fd_list_close(&orders);
-		sys_unmap(board, sizeof(*board));
-		return err;
-	}
-	card.board = board;
-	card.down = load_acquire(&board->down);
-	view_get(&card.view, false);
-	return 0;
-}
-
 int card_open(struct card_listener *listener)
 {
-	static const struct fork_hooks hooks = { before_fork, in_parent, in_child };
-	int err = session_begin();
+	static const struct fork_hooks card_hooks = { lock_card, unlock_card, in_child };
+	static const struct fork_hooks lane_hooks = { lock_lanes, unlock_lanes, abandon_lanes };
+
+	on_fork(FORK_CARD, &card_hooks);
+	on_fork(FORK_LANES, &lane_hooks);
+
+	int err = component_get(COMPONENT_CARD, &component);
 
 	if (err)
 		return err;
-	session_on_fork(FORK_CARD, &hooks);
-	session_on_drain(card_drain);
-	pthread_mutex_lock(&card.mutex);
-	err = card.board ? 0 : power_up();
-	if (!err) {
-		listener->serial = card.next_serial++;
-		list_append(&card.listeners, &listener->node);
-	}
-	pthread_mutex_unlock(&card.mutex);
-	return err;
+	lock_card();
+	listener->serial = card.next_serial++;
+	list_append(&card.listeners, &listener->node);
+	unlock_card();
+	return 0;
 }
 
-void card_close(struct card_listener *listener)
+void card_stop_listening(struct card_listener *listener)
 {
-	pthread_mutex_lock(&card.mutex);
+	lock_card();
 	list_remove(&listener->node);
-	pthread_mutex_unlock(&card.mutex);
+	unlock_card();
 }
 
-static void close_lane(struct lane *lane)
+void card_close(void)
 {
-	session_call(
-		&(struct message){ .type = MESSAGE_CLOSE_LANE, .lane.slot = lane->engine.slot },
-		NULL);
+	component_put(COMPONENT_CARD);
 }
 
-static struct lane *open_lane(uint32_t device)
+void card_list(struct object_listing *listing)
 {
-	struct message message = { .type = MESSAGE_OPEN_LANE, .lane.device = device };
-	struct lane *lane = sys_pages(sizeof(*lane));
+	lock_card();
+	list_for_each(listener, &card.listeners, struct card_listener, node)
+		listener->list(listener, listing);
+	unlock_card();
+}
+
+/* The agent grants an `optional` lane only while it has plenty. Returns NULL with errno. */
+static struct lane *open_lane(uint32_t device, bool optional)
+{
+	struct message message = { .type = MESSAGE_OPEN_LANE,
+				   .lane = { .device = device,
+					     .optional = optional,
+					     .wake_name = card.commons.waker.name } };
 	struct fd_list sockets;
-	int err = lane ? session_call(&message, &sockets) : ENOMEM;
 
-	if (!err) {
-		lane->index = (uint32_t)__builtin_ctz(~card.live);
-		lane->device = device;
-		lane->wake_fd = card.session.wake_fd;
-		lane->epoll_fd = card.progress.epoll_fd;
-		err = lane_init(lane, card.board, message.lane.slot, &sockets);
-		if (err) {
-			lane_abandon(lane, false);
-			close_lane(lane);
-		}
-	}
-	if (err) {
-		sys_unmap(lane, sizeof(*lane));
-		return null_with(
-			refuse(err, "create_qp refused: this process cannot have another lane: %s",
-			       strerrordesc_np(err)));
+	if (card.table.live == ALL_LANES)
+		return null_with(ENOMEM);
+
+	int err = session_call_in(card.session, &message, &sockets);
+	struct lane *lane = err ? null_with(err)
+				: lane_new(&card.commons, (uint32_t)__builtin_ctz(~card.table.live),
+					   device, message.lane.slot, &sockets);
+
+	if (!lane) {
+		int cause = errno;
+
+		/* With EMFILE, only the reply's descriptors were lost. */
+		if (!err || (err == EMFILE && message.lane.slot))
+			close_slot(message.lane.slot);
+		return null_with(cause);
 	}
 	lane_set_down(lane, card.down >> device & 1);
-	store_release(&card.lanes[lane->index], lane);
-	store_release(&card.live, card.live | 1U << lane->index);
+	list_append(&card.all_lanes, &lane->node);
+	store_release(&card.table.lanes[lane->index], lane);
+	store_release(&card.table.live, card.table.live | 1U << lane->index);
 	return lane;
 }
 
 static struct lane *choose_lane(uint32_t device, lane_set preferred, bool raw)
 {
-	struct placement choice = placement_choose(card.lanes, card.live, device, preferred, raw);
+	struct placement choice =
+		placement_choose(card.table.lanes, card.table.live, device, preferred, raw);
+	struct lane *fresh = choice.wants_new ? open_lane(device, choice.lane) : NULL;
 
-	if (!choice.wants_new)
-		return choice.lane;
-	/* More lanes are only faster: if the host has none left, ours will do. */
-	return (card.live == ALL_LANES
-			? null_with(
-				  refuse(ENOMEM,
-					 "create_qp refused: all of this process's lanes are full"))
-			: open_lane(device))
-		       ?: choice.lane;
+	if (fresh || choice.lane)
+		return fresh ?: choice.lane;
+	return refuse(NULL, "create_qp refused: this process cannot have another lane: %s",
+		      strerrordesc_np(errno));
 }
 
 uint32_t card_fail(uint32_t devices)
 {
 	uint32_t contexts = 0;
 
-	pthread_mutex_lock(&card.mutex);
-	for_each_lane(lane, ALL_LANES) {
+	lock_card();
+	for_each_lane(lane, &card.table, ALL_LANES) {
 		if (devices >> lane->device & 1) {
 			fail_lane(lane);
-			store_release(&card.live, card.live & ~(1U << lane->index));
-			close_lane(lane);
+			close_slot(lane->engine.slot);
 		}
 	}
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
@@ -256,8 +325,7 @@ uint32_t card_fail(uint32_t devices)
 			contexts++;
 		}
 	}
-	pthread_mutex_unlock(&card.mutex);
-	events_announce();
+	unlock_card();
 	return contexts;
 }
 
@@ -266,7 +334,7 @@ void card_survey(uint32_t down)
 	struct view view;
 
 	view_get(&view, true);
-	pthread_mutex_lock(&card.mutex);
+	lock_card();
 
 	uint32_t was_inactive = card.view.active ? card.down : UINT32_MAX,
 		 inactive = view.active ? down : UINT32_MAX;
@@ -274,7 +342,7 @@ void card_survey(uint32_t down)
 
 	card.view = view;
 	card.down = down;
-	for_each_lane(lane, ALL_LANES) {
+	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
 		lane_set_down(lane, down >> lane->device & 1);
 		lane_read_interfaces(lane);
@@ -290,27 +358,24 @@ void card_survey(uint32_t down)
 		if (new_gids)
 			listener->notify(listener, CARD_GIDS_CHANGED);
 	}
-	pthread_mutex_unlock(&card.mutex);
-	events_announce();
-}
-
-void card_list(struct object_listing *listing)
-{
-	pthread_mutex_lock(&card.mutex);
-	list_for_each(listener, &card.listeners, struct card_listener, node)
-		listener->list(listener, listing);
-	pthread_mutex_unlock(&card.mutex);
+	unlock_card();
 }
 
 struct lane *card_lane(uint32_t index)
 {
-	return load_acquire(&card.live) >> index & 1 ? load_acquire(&card.lanes[index]) : NULL;
+	return load_acquire(&card.table.live) >> index & 1 ? load_acquire(&card.table.lanes[index])
+							   : NULL;
 }
 
 struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred)
 {
-	pthread_mutex_lock(&card.mutex);
-	int err = card.board ? 0 : power_up();
+	int err = component_ensure(COMPONENT_CARD) ?: session_keep();
+
+	if (err)
+		return null_with(err);
+	lock_card();
+	err = follow_session();
+
 	struct lane *lane =
 		err ? null_with(err) : choose_lane(device, preferred, qp->service == SERVICE_RAW);
 
@@ -326,13 +391,13 @@ struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred)
 		store_relaxed(&lane->qp_count, lane->qp_count + 1);
 		lane_unlock(lane);
 	}
-	pthread_mutex_unlock(&card.mutex);
+	unlock_card();
 	return lane;
 }
 
 void card_remove_qp(struct lane *lane, struct qp *qp)
 {
-	pthread_mutex_lock(&card.mutex);
+	lock_card();
 	lane_lock(lane);
 	lane_drain(lane);
 	lane_count_network(lane, -lane_uses_network(lane, qp));
@@ -340,7 +405,17 @@ void card_remove_qp(struct lane *lane, struct qp *qp)
 	lane_kick(lane);
 	store_relaxed(&lane->qp_count, lane->qp_count - 1);
 	lane_unlock(lane);
-	pthread_mutex_unlock(&card.mutex);
+	unlock_card();
+}
+
+int card_open_senders(bool ipv4)
+{
+	lock_card();
+
+	int err = udp_senders_open(&card.commons.senders, ipv4);
+
+	unlock_card();
+	return err;
 }
 
 /* One thread often drives both ends of a connection, and polls only one of them. */
@@ -351,17 +426,18 @@ static void help_another(lane_set others)
 
 	last_helped = (uint32_t)__builtin_ctz(later ?: others);
 
-	struct lane *lane = load_acquire(&card.lanes[last_helped]);
+	struct lane *lane = load_acquire(&card.table.lanes[last_helped]);
+
 	if (load_relaxed(&lane->user) == &this_thread && load_relaxed(&lane->qp_count))
 		lane_poll(lane);
 }
 
 void card_poll(lane_set lanes, bool may_help)
 {
-	lane_set others = load_acquire(&card.live) & ~lanes;
+	lane_set others = load_acquire(&card.table.live) & ~lanes;
 	bool worked = false;
 
-	for_each_lane(lane, lanes) {
+	for_each_lane(lane, &card.table, lanes) {
 		lane_claim(lane);
 		worked |= lane_poll(lane);
 	}
@@ -371,24 +447,14 @@ void card_poll(lane_set lanes, bool may_help)
 
 void card_hand_over(lane_set lanes)
 {
-	for_each_lane(lane, ALL_LANES)
+	for_each_lane(lane, &card.table, ALL_LANES)
 		if (lanes >> lane->index & 1 || load_relaxed(&lane->user) == &this_thread)
 			lane_hand_over(lane);
 }
 
-static void await_explanations(void)
-{
-	pthread_mutex_lock(&card.mutex);
-	int fd = card.board ? card.progress.orders_fd : -1;
-	pthread_mutex_unlock(&card.mutex);
-	orders_await(fd);
-}
-
 void card_drain(void)
 {
-	if (explaining)
-		await_explanations();
-	for_each_lane(lane, ALL_LANES) {
+	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
 		lane_drain(lane);
 		lane_unlock(lane);
@@ -397,7 +463,7 @@ void card_drain(void)
 
 void card_quiesce(void)
 {
-	for_each_lane(lane, ALL_LANES) {
+	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
 		lane_unlock(lane);
 	}

@@ -5,10 +5,6 @@
 #include "control/orders.h"
 #include "device/lane.h"
 
-/* A set of lanes, as a mask of their indexes. Read without a lock; changed under the card's mutex.
- */
-typedef uint32_t lane_set;
-
 enum card_event {
 	CARD_LOST_AGENT, /* the QPs have failed, but new ones will work */
 	CARD_FAILED,
@@ -40,7 +36,9 @@ struct card_listener {
 
 /* Makes sure of the agent. Returns 0, or an errno after a line on stderr. */
 int card_open(struct card_listener *listener);
-void card_close(struct card_listener *listener);
+/* Closing takes both of these, with the destruction of the context's objects between them. */
+void card_stop_listening(struct card_listener *listener);
+void card_close(void);
 
 /*
  * Gives a QP its lane and number. It joins a lane of `preferred` if it can, so that a CQ's QPs
@@ -48,6 +46,9 @@ void card_close(struct card_listener *listener);
  */
 struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred);
 void card_remove_qp(struct lane *lane, struct qp *qp);
+
+/* Opens the sockets that send to addresses of this IP version. Returns 0 or an errno. */
+int card_open_senders(bool ipv4);
 
 /* Polls these lanes. If they are idle, and `may_help`, also another that no other thread uses. */
 void card_poll(lane_set lanes, bool may_help);

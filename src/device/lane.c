@@ -20,15 +20,16 @@ int lane_watch_socket(const struct lane *lane, int operation, int fd)
 	struct epoll_event event = { .events = lane->sockets_watched ? EPOLLIN : 0,
 				     .data.u32 = lane->index };
 
-	return epoll_ctl(lane->epoll_fd, operation, fd, &event) ? errno : 0;
+	return epoll_ctl(lane->commons->epoll_fd, operation, fd, &event) ? errno : 0;
 }
 
 void lane_close_socket(struct lane *lane, uint32_t place)
 {
 	/* The agent holds a lent socket open, so closing it would not end the watch. */
 	lane_watch_socket(lane, EPOLL_CTL_DEL, lane->sockets[place].fd);
-	fd_close(lane->sockets[place].fd);
+	fd_drop(&lane->sockets[place].fd);
 	lane->sockets[place] = lane->sockets[--lane->socket_count];
+	fd_keep(&lane->sockets[place].fd, lane->sockets[place].fd);
 }
 
 void lane_set_attention(struct lane *lane, enum attention attention)
@@ -148,7 +149,7 @@ static void rouse(struct lane *lane)
 {
 	if (unlikely(lane->dormant)) {
 		lane->dormant = false;
-		sys_signal(lane->wake_fd);
+		waker_wake(&lane->commons->waker, lane->commons->waker.name);
 	}
 }
 
@@ -207,7 +208,7 @@ bool lane_poll(struct lane *lane)
 	unsigned int work = 0;
 	bool yield = false;
 
-	if (lock_try(&lane->lock)) {
+	if (lock_try(&lane->lock, RANK_LANE)) {
 		/* After arming, a program polls once more and sleeps: that poll must miss nothing.
 		 */
 		work = lane_run(lane, grace);
@@ -239,4 +240,12 @@ void lane_hand_over(struct lane *lane)
 		lane_run(lane, true);
 	}
 	lane_unlock(lane);
+}
+
+struct lane *lane_of_no_card(void)
+{
+	static struct lane lane;
+
+	store_relaxed(&lane.dead, true);
+	return &lane;
 }

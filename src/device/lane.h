@@ -28,6 +28,32 @@ struct lane_socket {
 	struct in6_addr group; /* zeros for the RoCE port itself */
 };
 
+/* What all lanes of a process have in common. It changes only under the card's mutex. */
+struct lane_commons {
+	struct board *board;
+	int memory_fd; /* the board's file */
+	struct waker waker;
+	int epoll_fd; /* the progress thread's */
+	struct udp_senders senders;
+};
+
+/* A set of lanes, as a mask of their indexes. */
+typedef uint32_t lane_set;
+
+#define ALL_LANES UINT32_MAX
+
+/* A process's lanes. Read without a lock; changed under the card's mutex, and published with
+ * release. */
+struct lane_table {
+	struct lane *lanes[MAX_LANES];
+	lane_set live;
+};
+
+#define for_each_lane(lane, table, set)                                                       \
+	for (lane_set left_ = (set)&load_acquire(&(table)->live); left_; left_ &= left_ - 1)  \
+		for (struct lane *lane = load_acquire(&(table)->lanes[__builtin_ctz(left_)]); \
+		     lane; lane = NULL)
+
 /* What the progress thread knows of a lane. Its own. */
 struct lane_watch {
 	uint32_t window_polls;
@@ -56,11 +82,12 @@ struct lane {
 	uint32_t grace; /* empty polls to go until a program that armed a CQ counts as polling */
 
 	struct board_slot *record;
-	int wake_fd, epoll_fd;
+	const struct lane_commons *commons;
 	uint32_t socket_count;
 	struct lane_socket sockets[MAX_LANE_SOCKETS];
 
 	/* Under the card's mutex. */
+	struct list node;
 	uint32_t index, device, qp_count, next_qp_index;
 	bool has_raw_qps;
 
@@ -85,12 +112,12 @@ extern THREAD_LOCAL char this_thread;
 
 static inline void lane_lock(struct lane *lane)
 {
-	lock_take(&lane->lock);
+	lock_take(&lane->lock, RANK_LANE);
 }
 
 static inline void lane_unlock(struct lane *lane)
 {
-	lock_release(&lane->lock);
+	lock_release(&lane->lock, RANK_LANE);
 	events_announce();
 }
 
@@ -99,6 +126,9 @@ static inline void lane_claim(struct lane *lane)
 	if (unlikely(load_relaxed(&lane->user) != &this_thread))
 		store_relaxed(&lane->user, &this_thread);
 }
+
+/* A dead lane that is never freed. */
+struct lane *lane_of_no_card(void);
 
 /* These need the lock. */
 

@@ -7,9 +7,6 @@
 #include "engine/completion.h"
 
 #define READER_PATIENCE (200 * MILLISECOND)
-#define AWAIT_NAPS 500
-
-static bool taking;
 
 /* `size` is that of the facts in it. */
 static bool send_report(int fd, const struct report *report, size_t size)
@@ -29,7 +26,7 @@ static void describe(struct qp_facts *facts, const struct lane *lane, const stru
 	const struct work_queue *rq = qp->srq ? &qp->srq->queue : &qp->rq;
 
 	if (qp->srq)
-		lock_take(&qp->srq->lock);
+		lock_take(&qp->srq->lock, RANK_SRQ);
 	*facts = (struct qp_facts){
 		qp_number(qp),
 		qp->dest_qp,
@@ -49,7 +46,7 @@ static void describe(struct qp_facts *facts, const struct lane *lane, const stru
 		qp->req.rnr_waits,
 	};
 	if (qp->srq)
-		lock_release(&qp->srq->lock);
+		lock_release(&qp->srq->lock, RANK_SRQ);
 }
 
 /* The lane is not held while the reader is waited for. */
@@ -133,23 +130,7 @@ static void carry_out(struct order *order, int report_fd)
 		send_report(report_fd, &report, 0);
 }
 
-void orders_take(int fd)
+void orders_take(struct message *message, const struct fd_list *fds)
 {
-	struct message message;
-	struct fd_list fds;
-
-	store_fenced(&taking, true);
-	while (!message_receive(fd, &message, &fds, MSG_DONTWAIT)) {
-		carry_out(&message.order, fds.count ? fds.fds[0] : -1);
-		fd_list_close(&fds);
-	}
-	store_fenced(&taking, false);
-}
-
-void orders_await(int fd)
-{
-	for (int naps = 0;
-	     naps < AWAIT_NAPS && (sys_wait(fd, POLLIN, 0) == POLLIN || load_acquire(&taking));
-	     naps++)
-		sys_sleep(MILLISECOND);
+	carry_out(&message->order, fds->count ? fds->fds[0] : -1);
 }

@@ -1,8 +1,7 @@
-/* Carrying out the agent's orders, on the progress thread. */
+/* Carrying out the agent's orders, on the control thread. */
 #pragma once
 
-/* Takes all that have come on the socket. */
-void orders_take(int fd);
+#include "control/protocol.h"
 
-/* Gives the thread a moment to print the explanations that the agent has sent. */
-void orders_await(int fd);
+/* `fds` may hold the socket for the report. */
+void orders_take(struct message *message, const struct fd_list *fds);

@@ -24,12 +24,6 @@
 #define BATCHING_PAUSE 1500
 
 #define SOURCE_WAKE MAX_LANES
-#define SOURCE_AGENT (MAX_LANES + 1)
-#define SOURCE_ORDERS (MAX_LANES + 2)
-
-#define for_each_lane(lane, progress)                                                         \
-	for (uint32_t left_ = load_acquire((progress)->lane_mask); left_; left_ &= left_ - 1) \
-		for (struct lane *lane = (progress)->lanes[__builtin_ctz(left_)]; lane; lane = NULL)
 
 static void judge(struct lane *lane, nanos now)
 {
@@ -38,7 +32,7 @@ static void judge(struct lane *lane, nanos now)
 	bool called = load_relaxed(&lane->record->kicked) && atomic_swap(&lane->record->kicked, 0);
 	/* A program that is inside the lane, or whose last poll was empty, has probably only been
 	 * preempted. */
-	bool kicked = called && !load_relaxed(&lane->lock.held) && !load_relaxed(&lane->idle_polls);
+	bool kicked = called && !lock_is_held(&lane->lock) && !load_relaxed(&lane->idle_polls);
 	bool brisk = polls - watch->window_polls >= POLLS_TO_ATTEND;
 
 	watch->due |= called && !kicked;
@@ -84,9 +78,9 @@ static struct round serve_all(struct progress *progress, nanos now, enum attenti
 {
 	struct round round = { 0 };
 
-	for_each_lane(lane, progress) {
+	for_each_lane(lane, progress->table, ALL_LANES) {
 		judge(lane, now);
-		if ((!needs_us(lane) && !lane->watch.due) || !lock_try(&lane->lock))
+		if ((!needs_us(lane) && !lane->watch.due) || !lock_try(&lane->lock, RANK_LANE))
 			continue;
 
 		uint64_t sent = lane->record->counters.value[COUNT_XMIT_PACKETS];
@@ -111,27 +105,28 @@ static void sleep_for(struct progress *progress, nanos timeout)
 	int milliseconds = timeout == NEVER ? -1 : (int)MIN(timeout / MILLISECOND, INT32_MAX);
 
 	/* epoll_wait() counts only milliseconds. */
-	if (timeout && !milliseconds && !sys_wait(progress->epoll_fd, POLLIN, timeout))
+	if (timeout && !milliseconds && !sys_wait(progress->commons->epoll_fd, POLLIN, timeout))
 		return;
 
-	int count = epoll_wait(progress->epoll_fd, events, ARRAY_SIZE(events), milliseconds);
+	int count =
+		epoll_wait(progress->commons->epoll_fd, events, ARRAY_SIZE(events), milliseconds);
 
-	progress->lost |= count < 0 && errno != EINTR;
+	/* The program has closed the descriptor by a raw system call. Timers, at least, go on. */
+	if (count < 0 && errno != EINTR)
+		sys_sleep(NAP);
 	for (int i = 0; i < count; i++) {
 		uint32_t source = events[i].data.u32;
 
-		if (source == SOURCE_AGENT)
-			progress->lost = true;
-		else if (source == SOURCE_ORDERS)
-			progress->take_orders(progress->orders_fd);
-		else if (source < MAX_LANES && load_acquire(progress->lane_mask) >> source & 1)
-			progress->lanes[source]->watch.due = true;
+		if (source == SOURCE_WAKE)
+			waker_take(&progress->commons->waker);
+		else if (source < MAX_LANES && load_acquire(&progress->table->live) >> source & 1)
+			progress->table->lanes[source]->watch.due = true;
 	}
 }
 
 static void note_core(struct progress *progress)
 {
-	for_each_lane(lane, progress)
+	for_each_lane(lane, progress->table, ALL_LANES)
 		if (needs_us(lane))
 			local_note_core(&lane->local, (uint32_t)sched_getcpu());
 }
@@ -143,7 +138,7 @@ static bool spin(struct progress *progress)
 	bool paid = false, was_busy = false;
 
 	note_core(progress);
-	while (now - last_work < SPIN && !progress->lost) {
+	while (now - last_work < SPIN && !load_relaxed(&progress->worker.stopping)) {
 		struct round round = serve_all(progress, now, ATTENTION_SERVED);
 
 		if (round.program_busy)
@@ -212,7 +207,7 @@ static bool lock_soon(struct lane *lane)
 
 	atomic_add(&lane->lock.waiters, 1);
 	for (int try = 0; try < LOCK_TRIES && !taken; try++) {
-		taken = !load_relaxed(&lane->lock.held) && lock_grab(&lane->lock);
+		taken = lock_try_now(&lane->lock, RANK_LANE);
 		cpu_relax();
 	}
 	atomic_add(&lane->lock.waiters, -1);
@@ -224,7 +219,7 @@ static nanos prepare_to_sleep(struct progress *progress, bool *blocked)
 {
 	nanos timeout = NEVER;
 
-	for_each_lane(lane, progress) {
+	for_each_lane(lane, progress->table, ALL_LANES) {
 		nanos allowed = NAP;
 
 		if (needs_us(lane) || lane->watch.due ||
@@ -246,15 +241,15 @@ static nanos prepare_to_sleep(struct progress *progress, bool *blocked)
 	return timeout;
 }
 
-static void *progress_main(void *argument)
+static void run(struct worker *worker)
 {
-	struct progress *progress = argument;
+	struct progress *progress = container_of(worker, struct progress, worker);
 
 	prctl(PR_SET_TIMERSLACK, MICROSECOND);
-	while (!progress->lost) {
+	while (!load_acquire(&worker->stopping)) {
 		bool blocked = false;
 
-		for_each_lane(lane, progress)
+		for_each_lane(lane, progress->table, ALL_LANES)
 			lane->watch.stranded -= lane->watch.stranded > 0;
 
 		struct round round = serve_all(progress, sys_now(), ATTENTION_DROWSY);
@@ -265,25 +260,36 @@ static void *progress_main(void *argument)
 		/* The lock's holder may be the thread that we preempted. */
 		if (blocked)
 			sys_sleep(BUSY_LOCK_NAP);
-		sleep_for(progress, blocked ? 0 : timeout);
+		/* A spin may have taken the datagram that asks us to stop. */
+		sleep_for(progress, blocked || load_acquire(&worker->stopping) ? 0 : timeout);
 	}
-	progress->agent_lost();
-	return NULL;
 }
 
-int progress_start(struct progress *progress, int wake_fd, int agent_socket)
+static void wake(struct worker *worker)
 {
-	/* Edge-triggered, so that the eventfd never has to be read. */
-	struct epoll_event wake = { .events = EPOLLIN | EPOLLET, .data.u32 = SOURCE_WAKE };
-	struct epoll_event hang_up = { .events = EPOLLRDHUP, .data.u32 = SOURCE_AGENT };
-	struct epoll_event orders = { .events = EPOLLIN, .data.u32 = SOURCE_ORDERS };
-	int fd = progress->epoll_fd = fd_private(epoll_create1(EPOLL_CLOEXEC));
-	bool ready = fd >= 0 && !epoll_ctl(fd, EPOLL_CTL_ADD, wake_fd, &wake) &&
-		     !epoll_ctl(fd, EPOLL_CTL_ADD, agent_socket, &hang_up) &&
-		     !epoll_ctl(fd, EPOLL_CTL_ADD, progress->orders_fd, &orders);
-	int err = ready ? thread_start("urnic", progress_main, progress) : errno;
+	const struct waker *waker = &container_of(worker, struct progress, worker)->commons->waker;
 
-	if (err)
-		fd_close(fd);
-	return err;
+	waker_wake(waker, waker->name);
+}
+
+int progress_watch_afresh(struct progress *progress)
+{
+	struct lane_commons *commons = progress->commons;
+	struct epoll_event woken = { .events = EPOLLIN, .data.u32 = SOURCE_WAKE };
+
+	fd_drop(&commons->epoll_fd);
+	if (!fd_keep(&commons->epoll_fd, epoll_create1(EPOLL_CLOEXEC)) ||
+	    epoll_ctl(commons->epoll_fd, EPOLL_CTL_ADD, commons->waker.fd, &woken))
+		return errno;
+	for_each_lane(lane, progress->table, ALL_LANES)
+		for (uint32_t i = 0; i < lane->socket_count; i++)
+			lane_watch_socket(lane, EPOLL_CTL_ADD, lane->sockets[i].fd);
+	return 0;
+}
+
+int progress_init(struct progress *progress, const struct lane_table *table,
+		  struct lane_commons *commons)
+{
+	*progress = (struct progress){ { "urnic", run, wake }, table, commons };
+	return progress_watch_afresh(progress);
 }

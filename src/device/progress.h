@@ -1,20 +1,19 @@
 /* The progress thread: runs the lanes that no thread of the program is polling. */
 #pragma once
 
+#include "client/thread.h"
 #include "device/lane.h"
 
-/* What the thread is given. It runs until the agent dies, calls `agent_lost`, and ends. */
 struct progress {
-	struct lane *const *lanes; /* MAX_LANES of them; an entry is published with release */
-	const uint32_t *lane_mask;
-	int epoll_fd, orders_fd;
-	void (*take_orders)(int fd);
-	void (*agent_lost)(void);
-
-	/* The thread's own. */
-	uint32_t spin_misses, spin_skips;
-	bool lost;
+	struct worker worker;
+	const struct lane_table *table;
+	struct lane_commons *commons;
+	uint32_t spin_misses, spin_skips; /* the thread's own */
 };
 
-/* Returns 0 or an errno. */
-int progress_start(struct progress *progress, int wake_fd, int agent_socket);
+/* Readies `worker` to be started. Returns 0 or an errno. */
+int progress_init(struct progress *progress, const struct lane_table *table,
+		  struct lane_commons *commons);
+
+/* Builds the thread's set of descriptors again, while it is stopped and the lanes are locked. */
+int progress_watch_afresh(struct progress *progress);

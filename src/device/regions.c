@@ -1,12 +1,12 @@
 #include "device/regions.h"
 
 #include "base/log.h"
-#include "client/session.h"
+#include "client/fork.h"
 #include "device/card.h"
 #include "engine/binding.h"
 
 /* Taken by ibv_dereg_mr(), so nothing allocates under it. */
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex mutex = MUTEX_INIT(RANK_KEYS);
 static struct key_table *table;
 static uint32_t region_count;
 /* Keeps the place of a region that is being changed. No key or PD matches it. */
@@ -14,19 +14,19 @@ static struct region placeholder;
 
 static void lock(void)
 {
-	pthread_mutex_lock(&mutex);
+	mutex_lock(&mutex);
 }
 
 static void unlock(void)
 {
-	pthread_mutex_unlock(&mutex);
+	mutex_unlock(&mutex);
 }
 
 struct key_table *regions_table(void)
 {
-	static const struct fork_hooks hooks = { lock, unlock, unlock };
+	static const struct fork_hooks hooks = { lock, unlock };
 
-	session_on_fork(FORK_KEYS, &hooks);
+	on_fork(FORK_KEYS, &hooks);
 	guard_install();
 	lock();
 	struct key_table *result = table = table ?: sys_pages(sizeof(*table));
@@ -72,9 +72,9 @@ static int withdraw(struct region *region, struct region **place)
 
 static struct region **place_of(struct region *region)
 {
-	lock_take(&region->lock);
+	lock_take(&region->lock, RANK_REGION);
 	struct region **place = key_place(table, region->key);
-	lock_release(&region->lock);
+	lock_release(&region->lock, RANK_REGION);
 	return place;
 }
 

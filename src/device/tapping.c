@@ -69,7 +69,8 @@ int lane_tap(struct lane *lane)
 
 void lane_release_held(struct lane *lane)
 {
-	for (nanos began = sys_now(); !taps_release(&lane->taps) && sys_now() - began < SECOND;
+	for (nanos began = sys_now();
+	     lane->taps.pool && !taps_release(&lane->taps) && sys_now() - began < SECOND;
 	     sys_sleep(50 * MICROSECOND))
 		lane_run(lane, true);
 }

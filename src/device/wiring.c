@@ -8,31 +8,6 @@
 #include "host/interfaces.h"
 #include "link/udp_socket.h"
 
-static bool obtain_pair(uint32_t slot, uint32_t peer_slot, bool create, struct pair_grant *grant)
-{
-	struct message message = {
-		.type = MESSAGE_PAIR,
-		.lane = { .slot = slot, .peer_slot = peer_slot, .create = create }
-	};
-	struct fd_list fds = { 0 };
-	int err = session_call(&message, &fds);
-
-	if (!err) {
-		grant->pair = sys_map(fds.fds[0], sizeof(struct pair));
-		err = grant->pair ? 0 : errno;
-	}
-	if (!err) {
-		grant->wake_fd = fds.count > 1 ? fds.fds[--fds.count] : -1;
-		grant->generation = message.lane.generation;
-		message.type = MESSAGE_PAIRED;
-		session_call(&message, NULL);
-	} else if (err != ENOENT && err != ECONNRESET) {
-		complain("cannot share memory with another process: %s", strerrordesc_np(err));
-	}
-	fd_list_close(&fds);
-	return !err;
-}
-
 static bool is_own_address(const struct in6_addr *gid, uint32_t ifindex)
 {
 	struct gid_entry entry;
@@ -64,8 +39,7 @@ static int open_ethernet(struct lane *lane, const struct settings *settings)
 	struct ethernet_link *ethernet = &lane->ethernet;
 
 	ethernet->is_own_address = is_own_address;
-	ethernet->fd = packet_socket_sender();
-	if (ethernet->fd < 0)
+	if (!fd_keep(&ethernet->fd, packet_socket_sender()))
 		return errno;
 	for (uint32_t i = 0; i < settings->netdev_count; i++) {
 		struct ethernet_interface *interface = &ethernet->interfaces[i];
@@ -102,8 +76,9 @@ static void join_links(struct lane *lane, const struct settings *settings)
 		       links[settings->raw ? LINK_ETHERNET : LINK_UDP]);
 }
 
-int lane_init(struct lane *lane, struct board *board, uint32_t slot, const struct fd_list *sockets)
+static int lane_init(struct lane *lane, uint32_t slot, const struct fd_list *sockets)
 {
+	struct board *board = lane->commons->board;
 	const struct settings *settings = settings_get();
 	struct engine *engine = &lane->engine;
 	int err = 0;
@@ -114,10 +89,13 @@ int lane_init(struct lane *lane, struct board *board, uint32_t slot, const struc
 	engine_init(engine, slot, &lane->record->counters);
 	engine->lid = lane->record->lid;
 	local_init(&lane->local, board, slot, &engine->sink);
-	lane->local.peers.obtain = obtain_pair;
+	lane->local.peers.memory_fd = &lane->commons->memory_fd;
+	lane->local.peers.waker = &lane->commons->waker;
 	udp_init(&lane->udp, &engine->sink, engine->counters,
 		 sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
 	lane->udp.relay_key = board->relay_key;
+	lane->udp.senders = &lane->commons->senders;
+	lane->udp.own_slot = slot;
 	ethernet_init(&lane->ethernet, &engine->sink, engine->counters, settings->vlan);
 	dead_end_init(&lane->dead_end, engine->counters);
 	for (uint32_t i = 0; i < sockets->count; i++)
@@ -130,7 +108,38 @@ int lane_init(struct lane *lane, struct board *board, uint32_t slot, const struc
 	return err ?: lane_tap(lane);
 }
 
-void lane_abandon(struct lane *lane, bool inherited)
+struct lane *lane_new(const struct lane_commons *commons, uint32_t index, uint32_t device,
+		      uint32_t slot, struct fd_list *sockets)
+{
+	struct lane *lane = sys_pages(sizeof(*lane));
+
+	if (!lane) {
+		fd_list_close(sockets);
+		return NULL;
+	}
+	list_init(&lane->node);
+	lane->commons = commons;
+	lane->index = index;
+	lane->device = device;
+
+	int err = lane_init(lane, slot, sockets);
+
+	if (!err)
+		return lane;
+	lane_abandon(lane);
+	lane_free(lane);
+	return null_with(err);
+}
+
+void lane_free(struct lane *lane)
+{
+	list_remove(&lane->node);
+	if (lane->taps.pool)
+		taps_destroy(&lane->taps);
+	sys_unmap(lane, sizeof(*lane));
+}
+
+void lane_abandon(struct lane *lane)
 {
 	store_relaxed(&lane->dead, true);
 	lane->dormant = false;
@@ -139,13 +148,11 @@ void lane_abandon(struct lane *lane, bool inherited)
 	lane->taps.counters = &lane->unreported;
 	lane->taps.capture = NULL;
 	local_close(&lane->local, &lane->unreported);
-	udp_close(&lane->udp, &lane->unreported, !inherited);
-	if (!inherited)
-		fd_close(lane->ethernet.fd);
-	lane->ethernet.fd = -1;
-	while (lane->socket_count && !inherited)
+	lane->udp.senders = NULL;
+	lane->udp.counters = &lane->unreported;
+	fd_drop(&lane->ethernet.fd);
+	while (lane->socket_count)
 		lane_close_socket(lane, lane->socket_count - 1);
-	lane->socket_count = 0;
 }
 
 static bool drop_while_down(struct link_sink *sink, const struct packet *packet)
@@ -182,29 +189,39 @@ void lane_set_down(struct lane *lane, bool down)
 	}
 }
 
-void lane_choose_link(const struct lane *lane, struct route *route, uint32_t dest_qp)
+int lane_choose_link(struct lane *lane, struct route *route, uint32_t dest_qp)
 {
 	const struct board_slot *peer =
 		&lane->local.peers.board->slots[qpn_slot(dest_qp & QPN_MASK)];
 
 	if (route->link != LINK_LOCAL || lane->dead)
-		return;
+		return 0;
 	if (slot_in_use(peer) && (peer->lid != route->dlid || !peer->lid != !lane->engine.lid))
 		route->link = LINK_NOWHERE;
 	else if (peer->tapped || lane->record->tapped)
 		route->link = LINK_EXACT;
+	return route->link == LINK_NOWHERE
+		       ? 0
+		       : local_connect(&lane->local, qpn_slot(dest_qp & QPN_MASK));
 }
 
 int lane_add_socket(struct lane *lane, struct lane_socket socket)
 {
-	int err = lane->socket_count == MAX_LANE_SOCKETS
-			  ? ENOMEM
-			  : lane_watch_socket(lane, EPOLL_CTL_ADD, socket.fd);
+	if (lane->socket_count == MAX_LANE_SOCKETS) {
+		fd_close(socket.fd);
+		return ENOMEM;
+	}
+
+	struct lane_socket *place = &lane->sockets[lane->socket_count];
+
+	*place = socket;
+	fd_keep(&place->fd, socket.fd);
+
+	int err = lane_watch_socket(lane, EPOLL_CTL_ADD, place->fd);
 
 	if (err)
-		fd_close(socket.fd);
-	else
-		lane->sockets[lane->socket_count++] = socket;
+		fd_drop(&place->fd);
+	lane->socket_count += !err;
 	return err;
 }
 

@@ -17,10 +17,10 @@ static struct region *lock_key(const struct accessor *by, uint32_t key)
 
 	if (!region || region->kind == REGION_PLAIN || region->pd != by->pd)
 		return NULL;
-	lock_take(&region->lock);
+	lock_take(&region->lock, RANK_REGION);
 	if ((region->key ^ key) <= KEY_TAG_MASK)
 		return region;
-	lock_release(&region->lock);
+	lock_release(&region->lock, RANK_REGION);
 	return NULL;
 }
 
@@ -133,7 +133,7 @@ static bool change(const struct accessor *by, const struct wqe_bind *bind,
 		return deny(by, "change", bind->key,
 			    "it is no window or fast region of the QP's PD");
 	bool ok = apply(by, region, bind);
-	lock_release(&region->lock);
+	lock_release(&region->lock, RANK_REGION);
 	return ok;
 }
 

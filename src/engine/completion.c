@@ -48,7 +48,7 @@ void complete_send(struct qp *qp, enum ibv_wc_status status)
 		.wc.byte_len = status ? 0 : wqe->length,
 		.wc.qp_num = qp_number(qp),
 		.wc.wc_flags = imm && !status ? IBV_WC_WITH_IMM : 0,
-		.retired = &qp->sq.retired,
+		.queue = &qp->sq,
 		.position = qp->sq.tail,
 	};
 	push(qp, qp->send_cq, &cqe, false);
@@ -79,10 +79,9 @@ void complete_recv(struct qp *qp, struct cqe *cqe, bool solicited)
 {
 	cqe->wc.wr_id = qp->resp.recv->wr_id;
 	cqe->wc.qp_num = qp_number(qp);
-	if (!qp->srq) {
-		cqe->retired = &qp->rq.retired;
+	cqe->queue = &qp->rq;
+	if (!qp->srq)
 		cqe->position = ++qp->rq.tail;
-	}
 	qp->resp.recv = NULL;
 	push(qp, qp->recv_cq, cqe, solicited);
 }

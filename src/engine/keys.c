@@ -62,7 +62,7 @@ static inline bool permits(const struct region *region, const struct access *acc
 static inline void put_region(struct region *region)
 {
 	if (unlikely(region && region->kind != REGION_PLAIN))
-		lock_release(&region->lock);
+		lock_release(&region->lock, RANK_REGION);
 }
 
 /* The lock is held during the copy, so that no byte moves after an invalidation completes. */
@@ -71,7 +71,7 @@ static inline struct region *get_region(const struct access *access)
 	struct region *region = load_acquire(key_place(access->by->table, access->key));
 
 	if (unlikely(region && region->kind != REGION_PLAIN))
-		lock_take(&region->lock);
+		lock_take(&region->lock, RANK_REGION);
 	if (likely(permits(region, access)))
 		return region;
 	put_region(region);

@@ -46,9 +46,8 @@ static void reset(struct qp *qp)
 	pacer_set_static(qp, 0);
 	pacer_set(qp, 0, 0);
 	requester_stop(qp);
-	cq_purge(qp->send_cq, qp_number(qp));
-	if (qp->recv_cq != qp->send_cq)
-		cq_purge(qp->recv_cq, qp_number(qp));
+	cq_withdraw(qp->send_cq, &qp->sq);
+	cq_withdraw(qp->recv_cq, &qp->rq);
 	qp->epoch++;
 	clear(qp);
 }

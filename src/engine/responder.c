@@ -92,6 +92,9 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 		cqe.wc.wc_flags = IBV_WC_WITH_INV;
 		cqe.wc.invalidated_rkey = packet->imm;
 	}
+	/* The program may end the process the moment that it sees the completion. */
+	if (qp->engine->sink.proof_place)
+		store_release(qp->engine->sink.proof_place, qp->engine->sink.proof);
 	complete_recv(qp, &cqe, packet->solicited);
 }
 

@@ -135,8 +135,11 @@ static void list_addresses(const struct settings *settings, struct listing *list
 	uint32_t main_ifindex = settings->netdev_count ? 0 : route_default_interface();
 	struct ifaddrs *all = NULL;
 	struct gid_entry entry;
+	int cancel_state;
 
 	listing->count = 0;
+	/* A cancellation inside getifaddrs() would leak its socket. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	if (!getifaddrs(&all)) {
 		for (const struct ifaddrs *address = all; address; address = address->ifa_next)
 			if (read_address(address, &entry))
@@ -144,6 +147,7 @@ static void list_addresses(const struct settings *settings, struct listing *list
 					      rank(settings, &entry, main_ifindex));
 		freeifaddrs(all);
 	}
+	pthread_setcancelstate(cancel_state, NULL);
 	/* Loopback is a last resort: programs take the last GID, and libfabric skips it. */
 	while (listing->count && listing->ranks[0] < RANK_LOOPBACK &&
 	       listing->ranks[listing->count - 1] >= RANK_LOOPBACK)
@@ -225,7 +229,7 @@ static uint64_t make_guid(const char *ifname)
 		return be64toh(guid);
 	}
 	sys_read_file("/proc/sys/kernel/random/boot_id", boot, sizeof(boot));
-	stat("/proc/self/ns/net", &namespace);
+	stat("/proc/thread-self/ns/net", &namespace);
 	guid = strtoull(boot, NULL, 16) << 32 ^ namespace.st_ino;
 	return next_random(&guid) >> 8 | 2ULL << 56;
 }
@@ -257,6 +261,18 @@ static void merge_gids(struct view *view, struct listing *listing)
 	}
 }
 
+static void read_link_state(const struct settings *settings, struct view *view)
+{
+	view->active = !view->networked;
+	view->mtu = IBV_MTU_4096;
+	for (uint32_t i = 0; i < settings->netdev_count; i++) {
+		uint8_t mtu = largest_mtu(settings->netdevs[i]);
+
+		view->active |= has_carrier(settings->netdevs[i]);
+		view->mtu = MIN(view->mtu, mtu);
+	}
+}
+
 void interfaces_survey(const struct settings *settings, struct view *view)
 {
 	struct listing listing;
@@ -276,14 +292,7 @@ void interfaces_survey(const struct settings *settings, struct view *view)
 	memcpy(view->name, settings->name, sizeof(view->name));
 	view->guid = view->guid ?: make_guid(view->gids[0].ifname);
 	view->networked = settings->netdev_count > 0;
-	view->active = !view->networked;
-	view->mtu = IBV_MTU_4096;
-	for (uint32_t i = 0; i < settings->netdev_count; i++) {
-		uint8_t mtu = largest_mtu(settings->netdevs[i]);
-
-		view->active |= has_carrier(settings->netdevs[i]);
-		view->mtu = MIN(view->mtu, mtu);
-	}
+	read_link_state(settings, view);
 }
 
 /* The lock is never held during a survey, which allocates. */
@@ -292,36 +301,48 @@ static struct view own_view;
 
 void view_freeze(void)
 {
-	lock_take(&own_view_lock);
+	lock_take(&own_view_lock, RANK_PORT_INFO);
 }
 
 void view_thaw(void)
 {
-	lock_release(&own_view_lock);
+	lock_release(&own_view_lock, RANK_PORT_INFO);
 }
 
 void view_get(struct view *view, bool refresh)
 {
-	lock_take(&own_view_lock);
+	lock_take(&own_view_lock, RANK_PORT_INFO);
 	memcpy(view, &own_view, sizeof(*view));
-	lock_release(&own_view_lock);
+	lock_release(&own_view_lock, RANK_PORT_INFO);
 	if (view->guid && !refresh)
 		return;
 
 	interfaces_survey(settings_get(), view);
-	lock_take(&own_view_lock);
+	lock_take(&own_view_lock, RANK_PORT_INFO);
 	memcpy(&own_view, view, sizeof(*view));
-	lock_release(&own_view_lock);
+	lock_release(&own_view_lock, RANK_PORT_INFO);
+}
+
+void view_get_current(struct view *view, uint32_t interface_changes)
+{
+	static uint32_t changes_seen;
+	bool stale = !interface_changes || interface_changes != load_acquire(&changes_seen);
+
+	view_get(view, stale);
+	store_release(&changes_seen, interface_changes);
+	/* The kernel announces a lost carrier up to a second late. */
+	if (!stale)
+		read_link_state(settings_get(), view);
 }
 
 bool view_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry)
 {
 	if (index >= MAX_GIDS)
 		return false;
-	lock_take(&own_view_lock);
+	lock_take(&own_view_lock, RANK_PORT_INFO);
 	*entry = own_view.gids[index];
 	if (own_view.infiniband && !index)
 		entry->gid = infiniband_gid(device_guid(own_view.guid, device));
-	lock_release(&own_view_lock);
+	lock_release(&own_view_lock, RANK_PORT_INFO);
 	return true;
 }

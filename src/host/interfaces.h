@@ -12,6 +12,9 @@ void interfaces_survey(const struct settings *settings, struct view *view);
 
 /* Copies this process's view; `refresh` asks the kernel first. The settings must be valid. */
 void view_get(struct view *view, bool refresh);
+/* As with `refresh`, but lists the host's addresses only if the agent's count of changes is new, or
+ * 0. */
+void view_get_current(struct view *view, uint32_t interface_changes);
 bool view_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry);
 
 /* Around a fork, so that the child does not find the view locked. */

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
@@ -75,9 +77,65 @@ static bool read_listing(int fd, uintptr_t at, uintptr_t end, bool writable)
 	return false;
 }
 
+/* The program's name lies at the top of the first stack. */
+static uintptr_t stack_top(void)
+{
+	return getauxval(AT_EXECFN) & -(uintptr_t)getpagesize();
+}
+
+/*
+ * Whether a range below the stack's top lies within one mapping. It cannot grow in place across the
+ * stack, so this call always fails: with EFAULT if the range spans several.
+ */
+static enum answer is_one_mapping(uintptr_t start, size_t length)
+{
+	syscall(SYS_mremap, start, length, stack_top(), 0L);
+	if (errno == ENOMEM)
+		return YES;
+	return errno == EFAULT ? NO : UNKNOWN;
+}
+
+/* Both operations bring the word's page in, and change nothing. */
+static bool page_allows(uintptr_t page, bool writable)
+{
+	static uint32_t nobody_waits;
+
+	if (writable)
+		return syscall(SYS_futex, &nobody_waits, FUTEX_WAKE_OP_PRIVATE, 0, 0L, page,
+			       FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_LT, 0)) >= 0;
+	return syscall(SYS_futex, page, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &nobody_waits, 0) >= 0 ||
+	       errno == EAGAIN;
+}
+
+/* For older kernels: finds each mapping's end by bisection, and tries its first page. Never says
+ * NO. */
+static enum answer probe_each_mapping(uintptr_t start, uintptr_t end, bool writable)
+{
+	size_t page = (size_t)getpagesize();
+
+	end = align_up(end, page);
+	if (end > stack_top() || end < start)
+		return UNKNOWN;
+	for (start -= start % page; start < end;) {
+		size_t fits = 0, too_many = (end - start) / page + 1;
+
+		for (size_t pages = too_many - 1; pages > fits; pages = (fits + too_many) / 2) {
+			enum answer answer = is_one_mapping(start, pages * page);
+
+			if (answer == UNKNOWN)
+				return UNKNOWN;
+			*(answer == YES ? &fits : &too_many) = pages;
+		}
+		if (!fits || !page_allows(start, writable))
+			return UNKNOWN;
+		start += fits * page;
+	}
+	return YES;
+}
+
 bool memory_is_mapped(uintptr_t start, size_t length, bool writable)
 {
-	int fd = sys_open("/proc/self/maps", O_RDONLY);
+	int fd = sys_open("/proc/thread-self/maps", O_RDONLY);
 
 	/* Without /proc, missing rights show only at the access. */
 	if (fd < 0) {
@@ -87,6 +145,10 @@ bool memory_is_mapped(uintptr_t start, size_t length, bool writable)
 	}
 
 	enum answer answer = query_each_mapping(fd, start, start + length, writable);
+	if (answer == UNKNOWN)
+		answer = probe_each_mapping(start, start + length, writable);
+
+	/* The listing takes time for every mapping of the process, so it comes last. */
 	bool mapped =
 		answer == UNKNOWN ? read_listing(fd, start, start + length, writable) : answer;
 

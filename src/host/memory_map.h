@@ -3,5 +3,5 @@
 
 #include "base/base.h"
 
-/* Whether every byte of the range is mapped, with these rights. Touches no page. */
+/* Whether every byte of the range is mapped, with these rights. Changes no byte. */
 bool memory_is_mapped(uintptr_t start, size_t length, bool writable);

@@ -44,7 +44,7 @@ static void make_parents(struct writer *writer, const char *path)
 {
 	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
 		mkdirat(writer->root_fd, formatted(PATH_SIZE, "%.*s", (int)(slash - path), path),
-			0700);
+			0755);
 }
 
 static void note(struct writer *writer, bool failed)
@@ -58,11 +58,11 @@ static void put_text(struct writer *writer, const char *name, const char *text)
 {
 	const char *path = formatted(PATH_SIZE, "%s/%s", writer->directory, name);
 	const char *line = formatted(PATH_SIZE, "%s\n", text);
-	int fd = openat(writer->root_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	int fd = openat(writer->root_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
 
 	if (fd < 0 && errno == ENOENT) {
 		make_parents(writer, path);
-		fd = openat(writer->root_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+		fd = openat(writer->root_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
 	}
 	note(writer,
 	     fd < 0 || sys_write(fd, line, strlen(line)) < 0 || ftruncate(fd, (off_t)strlen(line)));

@@ -124,8 +124,8 @@ void capture_init(struct capture *capture, int fd)
 	struct stat status = { 0 };
 
 	syscall(SYS_fstat, fd, &status);
-	*capture = (struct capture){ .fd = fd,
-				     .id = ((uint64_t)status.st_dev << 40 ^ status.st_ino) ?: 1 };
+	*capture = (struct capture){ .id = ((uint64_t)status.st_dev << 40 ^ status.st_ino) ?: 1 };
+	fd_keep(&capture->fd, fd);
 }
 
 static void invent_mac(uint8_t mac[MAC_SIZE], const struct in6_addr *gid)

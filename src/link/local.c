@@ -47,6 +47,14 @@ static void ring_is_full(struct local_link *local, struct peer *peer, const stru
 		store_relaxed(&peer->ours->starved, 1);
 }
 
+int local_connect(struct local_link *local, uint32_t slot)
+{
+	return local->peers.by_slot[slot] || peer_connect(&local->peers, slot, true) ||
+			       errno == ENOENT
+		       ? 0
+		       : errno;
+}
+
 void local_reserve_for(struct local_link *local, uint32_t slot, const struct packet *packet,
 		       struct room *room)
 {
@@ -131,7 +139,7 @@ static bool holding(struct link *link, uint32_t src_qp, uint32_t dest_qp, bool a
 		return false;
 	if (!ring_holds(&peer->out[RING_REQUESTS], src_qp))
 		return awaits_response && ring_peek(&peer->in[RING_RESPONSES]);
-	/* It may have had no descriptor or memory for the rings when we first called. */
+	/* It may have had no memory for the rings when we first called. */
 	peer_notify(peers, peer);
 	return true;
 }
@@ -174,7 +182,7 @@ void local_close(struct local_link *local, struct counters *counters)
 {
 	struct list waiters = LIST_INIT(waiters);
 
-	local->peers.obtain = NULL;
+	local->peers.memory_fd = NULL;
 	local->counters = counters;
 	for (uint32_t slot = 0; slot < MAX_SLOTS && local->peers.count; slot++)
 		if (local->peers.by_slot[slot])
@@ -221,11 +229,14 @@ static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring
 	/* The packet may answer a send of ours, which must complete first. */
 	if (ring_receipt_news(&peer->out[RING_REQUESTS], receipt))
 		reclaim(local, peer, RING_REQUESTS, receipt);
+	local->sink->proof_place = &consumer->ring->last_word;
+	local->sink->proof = (consumer->next + 1) * 2 | RECEIPT_REFUSALS;
 	if (likely(ring_read(consumer, slot, peer->slot, &packet, &route)))
 		executed = local->sink->packet(local->sink, &packet);
 	else
 		(void)drop(local->counters, COUNT_RCV_ERRORS,
 			   "dropped a packet from QP %#x: its ring is damaged", packet.src_qp);
+	local->sink->proof_place = NULL;
 	ring_advance(consumer, !executed && role == RING_REQUESTS &&
 				       (packet.opcode & SERVICE_MASK) == SERVICE_RC);
 	/* So that the sender can refill the ring while we empty it. */
@@ -278,6 +289,9 @@ static COLD unsigned int bury(struct local_link *local, struct peer *peer)
 	while (receive(local, peer))
 		;
 	read_receipt(local, peer, RING_REQUESTS);
+	reclaim(local, peer, RING_REQUESTS,
+		load_acquire(&peer->out[RING_REQUESTS].ring->last_word));
+	peer_empty_pair(&local->peers, peer);
 	peer_forget(&local->peers, peer, &waiters);
 	local->sink->room(local->sink, &waiters);
 	return 1;
@@ -353,7 +367,7 @@ static void stop_being_patient(struct local_link *local, nanos now)
 static void prod(struct local_link *local, struct peer *peer, nanos waited)
 {
 	if (waited >= peer->kick_after) {
-		peer_kick(peer);
+		peer_kick(&local->peers, peer);
 		peer->kick_after = 4 * waited;
 	}
 	if (waited >= STALL_LIMIT && !peer->stalled) {

@@ -18,7 +18,7 @@ struct local_link {
 	uint8_t nowhere[RING_SEGMENT];
 };
 
-/* `local` is zeroed. The owner then sets peers.obtain. */
+/* `local` is zeroed. The owner then sets peers.memory_fd and peers.waker. */
 void local_init(struct local_link *local, struct board *board, uint32_t slot,
 		struct link_sink *sink);
 
@@ -61,6 +61,9 @@ static inline void local_note_core(struct local_link *local, uint32_t cpu)
 
 /* Does that too. Returns whether a peer's program waits on the same core. */
 bool local_shares_core(struct local_link *local, uint32_t cpu);
+
+/* Maps the rings shared with a lane now, where a failure can be reported. Returns 0 or an errno. */
+int local_connect(struct local_link *local, uint32_t slot);
 
 /* link.reserve(), for a caller that names the lane itself. */
 void local_reserve_for(struct local_link *local, uint32_t slot, const struct packet *packet,

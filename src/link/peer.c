@@ -1,5 +1,9 @@
 #include "link/peer.h"
 
+#include <sys/mman.h>
+
+#include "base/log.h"
+
 #define AGING_PERIOD (2 * MILLISECOND)
 #define ROUNDS_TO_UNWATCH 3
 #define ROUNDS_TO_DROP 4
@@ -43,22 +47,41 @@ static void set_up(struct peers *peers, struct peer *peer, uint32_t slot)
 
 struct peer *peer_connect(struct peers *peers, uint32_t slot, bool create)
 {
-	struct pair_grant grant;
+	struct board_slot *own = &peers->board->slots[peers->slot],
+			  *theirs = &peers->board->slots[slot];
 
-	if (!peers->obtain || (create && !slot_in_use(&peers->board->slots[slot])))
-		return NULL;
+	if (!peers->memory_fd ||
+	    !(slot_set_has(&own->paired, slot) || (create && slot_in_use(theirs))))
+		return null_with(ENOENT);
 
-	/* First, since the agent hands a pair over only once. */
 	struct peer *peer = sys_pages(sizeof(*peer));
-	if (!peer || !peers->obtain(peers->slot, slot, create, &grant)) {
+	struct pair *pair = peer ? sys_map_part(*peers->memory_fd, pair_offset(peers->slot, slot),
+						sizeof(*pair))
+				 : NULL;
+
+	if (!pair) {
 		sys_unmap(peer, sizeof(*peer));
-		return NULL;
+		complain("cannot map the memory that is shared with another process");
+		return null_with(ENOMEM);
 	}
-	peer->pair = grant.pair;
-	peer->wake_fd = grant.wake_fd;
-	peer->generation = grant.generation;
+	/* From now on the slot is not given out again, so an even generation means that its lane
+	 * has ended. */
+	slot_set_add(&own->paired, slot);
+
+	uint32_t generation = __atomic_load_n(&theirs->generation, __ATOMIC_SEQ_CST);
+
+	if (generation % 2)
+		slot_set_add(&theirs->paired, peers->slot);
+	peer->generation = (generation - 1) | 1;
+	peer->pair = pair;
 	set_up(peers, peer, slot);
 	return peer;
+}
+
+void peer_empty_pair(struct peers *peers, struct peer *peer)
+{
+	syscall(SYS_madvise, peer->pair, sizeof(*peer->pair), MADV_REMOVE);
+	slot_set_remove(&peers->board->slots[peers->slot].paired, peer->slot);
 }
 
 void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters)
@@ -70,7 +93,6 @@ void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters)
 	list_remove(&peer->dirty_node);
 	peers->by_slot[peer->slot] = NULL;
 	count_peers(peers, -1);
-	fd_close(peer->wake_fd);
 	sys_unmap(peer->pair, sizeof(struct pair));
 	sys_unmap(peer, sizeof(*peer));
 }
@@ -106,10 +128,10 @@ void peers_age(struct peers *peers, nanos now)
 	}
 }
 
-void peer_kick(struct peer *peer)
+void peer_kick(struct peers *peers, struct peer *peer)
 {
 	if (load_relaxed(&peer->record->attention) != ATTENTION_POLLED)
-		slot_wake(peer->record, peer->wake_fd);
+		slot_wake(peer->record, peers->waker);
 	else if (!atomic_swap(&peer->record->kicked, 1))
-		sys_signal(peer->wake_fd);
+		waker_wake(peers->waker, peer->record->wake_name);
 }

@@ -10,7 +10,6 @@ struct peer {
 	struct list dirty_node;	 /* on peers.dirty until it is told of what we did */
 	struct board_slot *record;
 	uint32_t slot, generation;
-	int wake_fd;
 	struct pair *pair;
 	struct pair_side *ours, *theirs;
 
@@ -27,18 +26,11 @@ struct peer {
 	struct ring_producer out[RING_ROLES];
 };
 
-/* What the agent hands over. */
-struct pair_grant {
-	struct pair *pair;
-	int wake_fd; /* -1 if the peer has already ended */
-	uint32_t generation;
-};
-
 struct peers {
 	struct board *board;
 	uint32_t slot;
-	/* Asks the agent for the memory shared with a lane. Without `create`, it must exist. */
-	bool (*obtain)(uint32_t slot, uint32_t peer_slot, bool create, struct pair_grant *grant);
+	const int *memory_fd; /* the board's file; NULL once the link is closed */
+	const struct waker *waker;
 	uint32_t count;
 	uint32_t data_limit;
 	struct list active, dirty;
@@ -48,8 +40,14 @@ struct peers {
 
 void peers_init(struct peers *peers, struct board *board, uint32_t slot);
 
-/* Returns NULL if there is no such lane, or no memory for it. */
+/*
+ * Maps the rings shared with a lane: without `create`, only if that lane has begun to use them.
+ * Returns NULL with errno, which is ENOENT if there is no such lane.
+ */
 struct peer *peer_connect(struct peers *peers, uint32_t slot, bool create);
+/* For a peer that has ended, once its packets are taken: gives the pair's memory back. */
+void peer_empty_pair(struct peers *peers, struct peer *peer);
+
 /* Moves the senders that waited for it to `waiters`. */
 void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters);
 
@@ -83,8 +81,8 @@ static inline void peer_notify(struct peers *peers, struct peer *peer)
 	if (unlikely(!load_relaxed(&peer->theirs->watching)))
 		slot_call(peer->record, peers->slot);
 	if (unlikely(sleepy))
-		slot_wake(peer->record, peer->wake_fd);
+		slot_wake(peer->record, peers->waker);
 }
 
 /* For a peer that leaves our packets lying: its program may have stopped polling. */
-void peer_kick(struct peer *peer);
+void peer_kick(struct peers *peers, struct peer *peer);

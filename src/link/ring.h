@@ -45,6 +45,9 @@ struct ring {
 	/* Written by the consumer. A packet that it took and did not refuse counts as acknowledged.
 	 */
 	uint32_t receipt OWN_LINE;
+	/* A receipt that is written before the program can see the packet's completion. The
+	 * producer reads it only after the consumer's death, so it costs no cache miss. */
+	uint32_t last_word OWN_LINE;
 	uint32_t refused[RING_SLOTS] OWN_LINE; /* the stamps of refused packets */
 
 	struct ring_slot slots[RING_SLOTS] OWN_LINE;

@@ -12,15 +12,26 @@
 struct udp_sender {
 	int fd;
 	uint16_t port;
-	uint8_t hop_limit; /* as set on the socket, which spares each call a control message */
 };
+
+/* All that a process sends from. Its lanes share them, so that they do not grow in number. */
+struct udp_senders {
+	bool ready;			    /* false while zeroed */
+	struct udp_sender of[2][UDP_FLOWS]; /* IPv6, IPv4 */
+};
+
+void udp_senders_init(struct udp_senders *senders);
+
+/* Opens those of one IP version, unless they are open. Returns 0 or an errno. */
+int udp_senders_open(struct udp_senders *senders, bool ipv4);
+void udp_senders_close(struct udp_senders *senders);
 
 /* Packets that leave in one system call: for one lane of one host, and all but the last of one
  * size. */
 struct udp_batch {
 	struct route route;
 	uint32_t dest_slot;
-	struct udp_sender *sender;
+	const struct udp_sender *sender;
 	struct icrc_flow flow;
 	uint32_t packets, bytes, stride;
 	uint8_t buffer[UDP_BUFFER_SIZE] OWN_LINE;
@@ -31,9 +42,9 @@ struct udp_link {
 	struct link_sink *sink;
 	struct counters *counters;
 	uint64_t relay_key; /* a secret of this host's; set by the owner */
-	bool closed;
+	uint32_t own_slot;  /* set by the owner; it spreads a process's lanes over the sockets */
 	bool without_gso;
-	struct udp_sender senders[2][UDP_FLOWS]; /* IPv6, IPv4; opened at first use */
+	const struct udp_senders *senders; /* set by the owner; NULL once packets go nowhere */
 	struct udp_batch batch;
 	uint8_t received[UDP_BUFFER_SIZE] OWN_LINE;
 };
@@ -41,12 +52,6 @@ struct udp_link {
 /* `udp` is zeroed. `capacity` is that of our sockets, and so presumably of the peer's. */
 void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *counters,
 	      uint32_t capacity);
-/* Later packets go nowhere. `close_sockets` is false in a forked child, which has none. */
-void udp_close(struct udp_link *udp, struct counters *counters, bool close_sockets);
-
-/* The socket for packets to this address and lane. Its `fd` is -1 if it cannot be opened. */
-struct udp_sender *udp_sender_for(struct udp_link *udp, const struct in6_addr *to, uint32_t slot);
-
 void udp_send_batch(struct udp_link *udp);
 
 static inline void udp_flush(struct udp_link *udp)

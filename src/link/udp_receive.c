@@ -54,7 +54,7 @@ static NOINLINE bool take_multicast(struct udp_link *udp, struct packet packet, 
 	return udp->sink->packet(udp->sink, &packet);
 }
 
-static bool take_packet(struct udp_link *udp, const uint8_t *bytes, uint32_t size,
+static bool take_packet(struct udp_link *udp, int fd, const uint8_t *bytes, uint32_t size,
 			const struct route *route, struct envelope *envelope,
 			struct icrc_flow *flow)
 {
@@ -70,7 +70,7 @@ static bool take_packet(struct udp_link *udp, const uint8_t *bytes, uint32_t siz
 	/* The kernel chose this socket by the datagram's first packet. */
 	if (unlikely(qpn_slot(packet.dest_qp) !=
 		     qpn_slot(get32(udp->received + BTH_DEST_QP_WORD) & QPN_MASK))) {
-		udp_relay(udp, bytes, size, route);
+		udp_relay(udp, fd, bytes, size, route);
 		return false;
 	}
 	if (unlikely(packet.dest_qp == QPN_MULTICAST))
@@ -106,7 +106,7 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 	uint32_t at = 0;
 
 	do {
-		take_packet(udp, udp->received + at, MIN(stride, (uint32_t)size - at), &route,
+		take_packet(udp, fd, udp->received + at, MIN(stride, (uint32_t)size - at), &route,
 			    &envelope, &flow);
 		envelope.ip_id++;
 		packets++;

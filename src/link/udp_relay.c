@@ -11,7 +11,8 @@ struct wrapper {
 	struct route route;
 };
 
-void udp_relay(struct udp_link *udp, const uint8_t *bytes, uint32_t size, const struct route *route)
+void udp_relay(struct udp_link *udp, int fd, const uint8_t *bytes, uint32_t size,
+	       const struct route *route)
 {
 	struct wrapper wrapper = { .key = udp->relay_key, .route = *route };
 	struct iovec parts[] = { { &wrapper, sizeof(wrapper) }, { (void *)bytes, size } };
@@ -23,7 +24,7 @@ void udp_relay(struct udp_link *udp, const uint8_t *bytes, uint32_t size, const 
 
 	memcpy(wrapper.bth, bytes, sizeof(wrapper.bth));
 	wrapper.bth[0] = OPCODE_RELAYED;
-	if (sys_sendmsg(udp_sender_for(udp, &route->dgid, 0)->fd, &message, 0) < 0)
+	if (sys_sendmsg(fd, &message, 0) < 0)
 		(void)drop(
 			udp->counters, COUNT_RCV_ERRORS,
 			"dropped a packet from %s that came with another process's; is lo up? %m",

@@ -9,8 +9,8 @@
 /* The wrapper's. It is in the range that InfiniBand leaves to vendors. */
 #define OPCODE_RELAYED 0xfe
 
-/* Sends on a packet whose ICRC has been checked. */
-void udp_relay(struct udp_link *udp, const uint8_t *bytes, uint32_t size,
+/* Sends on a packet whose ICRC has been checked, through the socket that it came to. */
+void udp_relay(struct udp_link *udp, int fd, const uint8_t *bytes, uint32_t size,
 	       const struct route *route);
 
 /* Hands the sink what such a wrapper holds. */

@@ -24,8 +24,7 @@ static void *add_control(struct msghdr *message, int level, int type, size_t siz
 	return CMSG_DATA(header);
 }
 
-static void describe_route(struct msghdr *message, const struct route *route,
-			   struct udp_sender *sender)
+static void describe_route(struct msghdr *message, const struct route *route)
 {
 	uint8_t hop_limit = route->hop_limit ?: DEFAULT_HOP_LIMIT;
 	bool ipv4 = gid_is_ipv4(&route->dgid);
@@ -43,10 +42,7 @@ static void describe_route(struct msghdr *message, const struct route *route,
 	if (route->traffic_class)
 		*(int *)add_control(message, level, ipv4 ? IP_TOS : IPV6_TCLASS, sizeof(int)) =
 			route->traffic_class;
-	if (!sender->hop_limit &&
-	    !sys_set_option(sender->fd, level, ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, hop_limit))
-		sender->hop_limit = hop_limit;
-	if (hop_limit != sender->hop_limit || gid_is_multicast(&route->dgid))
+	if (hop_limit != DEFAULT_HOP_LIMIT || gid_is_multicast(&route->dgid))
 		*(int *)add_control(message, level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, sizeof(int)) =
 			hop_limit;
 }
@@ -68,7 +64,7 @@ static int transmit(const struct udp_batch *batch, const uint8_t *bytes, uint32_
 	};
 	int fd = batch->sender->fd;
 
-	describe_route(&message, &batch->route, batch->sender);
+	describe_route(&message, &batch->route);
 	if (stride)
 		*(uint16_t *)add_control(&message, SOL_UDP, UDP_SEGMENT, sizeof(uint16_t)) =
 			(uint16_t)stride;
@@ -143,16 +139,13 @@ static bool joins_batch(const struct udp_link *udp, const struct packet *packet,
 	       !memcmp(&batch->route, packet->route, sizeof(batch->route));
 }
 
-struct udp_sender *udp_sender_for(struct udp_link *udp, const struct in6_addr *to, uint32_t slot)
+static const struct udp_sender *choose_sender(const struct udp_link *udp, bool ipv4,
+					      uint32_t dest_slot)
 {
-	struct udp_sender *sender = &udp->senders[gid_is_ipv4(to)][slot % UDP_FLOWS];
+	static const struct udp_sender none = { -1 };
 
-	if (unlikely(sender->fd < 0) && !udp->closed) {
-		sender->fd = udp_socket_sender(gid_is_ipv4(to), &sender->port);
-		if (sender->fd < 0)
-			complain("cannot open a UDP socket: %m");
-	}
-	return sender;
+	return udp->senders ? &udp->senders->of[ipv4][(dest_slot + udp->own_slot) % UDP_FLOWS]
+			    : &none;
 }
 
 static void begin_batch(struct udp_link *udp, const struct packet *packet, uint32_t size)
@@ -164,7 +157,7 @@ static void begin_batch(struct udp_link *udp, const struct packet *packet, uint3
 	batch->dest_slot = qpn_slot(packet->dest_qp);
 	batch->stride = size;
 	batch->flow.size = 0;
-	batch->sender = udp_sender_for(udp, &batch->route.dgid, batch->dest_slot);
+	batch->sender = choose_sender(udp, gid_is_ipv4(&batch->route.dgid), batch->dest_slot);
 }
 
 static void reserve(struct link *link, const struct packet *packet, struct room *room)
@@ -216,17 +209,26 @@ void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *cou
 				   .damage = damage };
 	udp->sink = sink;
 	udp->counters = counters;
-	for (int i = 0; i < 2 * UDP_FLOWS; i++)
-		udp->senders[i % 2][i / 2].fd = -1;
 }
 
-void udp_close(struct udp_link *udp, struct counters *counters, bool close_sockets)
+void udp_senders_init(struct udp_senders *senders)
 {
-	udp->closed = true;
-	udp->counters = counters;
-	for (int i = 0; i < 2 * UDP_FLOWS; i++) {
-		if (close_sockets)
-			fd_close(udp->senders[i % 2][i / 2].fd);
-		udp->senders[i % 2][i / 2].fd = -1;
-	}
+	senders->ready = true;
+	for (int i = 0; i < 2 * UDP_FLOWS; i++)
+		senders->of[i % 2][i / 2].fd = -1;
+}
+
+int udp_senders_open(struct udp_senders *senders, bool ipv4)
+{
+	for (struct udp_sender *sender = senders->of[ipv4]; sender < senders->of[ipv4] + UDP_FLOWS;
+	     sender++)
+		if (sender->fd < 0 && !fd_keep(&sender->fd, udp_socket_sender(ipv4, &sender->port)))
+			return errno;
+	return 0;
+}
+
+void udp_senders_close(struct udp_senders *senders)
+{
+	for (int i = 0; senders->ready && i < 2 * UDP_FLOWS; i++)
+		fd_drop(&senders->of[i % 2][i / 2].fd);
 }

@@ -166,10 +166,12 @@ int udp_socket_sender(bool ipv4, uint16_t *port)
 	if (ipv4) {
 		sys_set_option(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
 		sys_set_option(fd, SOL_IP, IP_MULTICAST_LOOP, 0);
+		sys_set_option(fd, SOL_IP, IP_TTL, DEFAULT_HOP_LIMIT);
 	} else {
 		sys_set_option(fd, SOL_IPV6, IPV6_V6ONLY, 1);
 		sys_set_option(fd, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
 		sys_set_option(fd, SOL_IPV6, IPV6_MULTICAST_LOOP, 0);
+		sys_set_option(fd, SOL_IPV6, IPV6_UNICAST_HOPS, DEFAULT_HOP_LIMIT);
 	}
 	for (int try = 0; try < BIND_TRIES; try++) {
 		*port = (uint16_t)(SOURCE_PORT_MIN | sys_random());

@@ -5,9 +5,10 @@
 #include <sys/stat.h>
 
 #include "base/list.h"
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/sys.h"
-#include "client/session.h"
+#include "client/fork.h"
 #include "client/thread.h"
 
 #define KERNEL_PORT 0
@@ -32,7 +33,7 @@ struct delivery {
 	size_t backlog; /* the parcels' bytes */
 };
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex mutex = MUTEX_INIT(RANK_NETLINK);
 static struct list deliveries = LIST_INIT(deliveries);
 
 static uint64_t inode_of(int fd)
@@ -101,17 +102,17 @@ static void *send_as_read(void *argument)
 {
 	struct delivery *delivery = argument;
 
-	pthread_mutex_lock(&mutex);
+	mutex_lock(&mutex);
 	for (int err = 0; !err && !list_empty(&delivery->parcels);) {
 		struct parcel *parcel = list_first(&delivery->parcels, struct parcel, node);
 
-		pthread_mutex_unlock(&mutex);
+		mutex_unlock(&mutex);
 		err = send_parcel(delivery, parcel, 0);
-		pthread_mutex_lock(&mutex);
+		mutex_lock(&mutex);
 		free_parcel(delivery, parcel);
 	}
 	finish(delivery);
-	pthread_mutex_unlock(&mutex);
+	mutex_unlock(&mutex);
 	return NULL;
 }
 
@@ -120,7 +121,7 @@ static int open_sender(struct delivery *delivery)
 	/* The kernel would choose our pid, which the program may want for its next socket. */
 	struct sockaddr_nl address = { AF_NETLINK, .nl_pid = (uint32_t)sys_random() | 1U << 31 };
 
-	delivery->sender = fd_private(
+	fd_keep(&delivery->sender,
 		(int)syscall(SYS_socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_USERSOCK));
 	if (delivery->sender < 0 || syscall(SYS_bind, delivery->sender, &address, sizeof(address)))
 		return errno;
@@ -174,29 +175,19 @@ static int start(int fd, struct reply *reply)
 
 static void lock(void)
 {
-	pthread_mutex_lock(&mutex);
+	mutex_lock(&mutex);
 }
 
 static void unlock(void)
 {
-	pthread_mutex_unlock(&mutex);
+	mutex_unlock(&mutex);
 }
 
 /* The parent's threads go on with these. */
 static void in_child(void)
 {
-	list_for_each_safe(delivery, &deliveries, struct delivery, node) {
-		delivery->sender = -1;
+	list_for_each_safe(delivery, &deliveries, struct delivery, node)
 		discard(delivery);
-	}
-	unlock();
-}
-
-static void watch_forks(void)
-{
-	/* The session's hook closes the senders, with every other private descriptor. */
-	session_on_fork(FORK_STAGES, NULL);
-	pthread_atfork(lock, unlock, in_child);
 }
 
 static struct delivery *find(uint64_t inode)
@@ -209,9 +200,9 @@ static struct delivery *find(uint64_t inode)
 
 int delivery_send(int fd, struct reply *reply)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static const struct fork_hooks hooks = { lock, unlock, in_child };
 
-	pthread_once(&once, watch_forks);
+	on_fork(FORK_NETLINK, &hooks);
 	lock();
 
 	struct delivery *under_way = find(inode_of(fd));

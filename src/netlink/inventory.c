@@ -19,7 +19,7 @@ static bool may_see_keys(void)
 	struct stat namespace;
 
 	return !syscall(SYS_capget, &header, sets) && sets[0].effective >> CAP_NET_ADMIN & 1 &&
-	       !stat("/proc/self/ns/user", &namespace) &&
+	       !stat("/proc/thread-self/ns/user", &namespace) &&
 	       namespace.st_ino == HOST_USER_NAMESPACE_INODE;
 }
 

@@ -2,13 +2,70 @@
 
 #include "base/sys.h"
 
+static struct cqe *entry_at(const struct cq *cq, uint32_t position)
+{
+	return &cq->entries[position & cq->capacity];
+}
+
+static void freeze(struct cq *cq)
+{
+	lock_take(&cq->pop_lock, RANK_CQ_POP);
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+}
+
+static void thaw(struct cq *cq)
+{
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+	lock_release(&cq->pop_lock, RANK_CQ_POP);
+}
+
+static void put(struct cqe *entry, const struct cqe *cqe, uint32_t position)
+{
+	*entry = *cqe;
+	entry->previous = entry->queue->last_cqe;
+	entry->queue->last_cqe = position;
+}
+
+/* Moves the entries that are not withdrawn to `entries`, which may be where they are. */
+static void compact(struct cq *cq, struct cqe *entries, uint32_t capacity)
+{
+	uint32_t kept = cq->tail;
+
+	for (uint32_t at = cq->tail; at != cq->head; at++) {
+		if (entry_at(cq, at)->queue) {
+			put(&entries[kept & capacity], entry_at(cq, at), kept);
+			kept++;
+		}
+	}
+	store_release(&cq->head, kept);
+	store_release(&cq->withdrawn, 0);
+}
+
+static bool is_full(const struct cq *cq)
+{
+	return cq->overrun || cq->head - load_acquire(&cq->tail) == cq->capacity;
+}
+
+/* Holds `push_lock`, but for a moment. Returns whether there is room after all. */
+static COLD bool make_room(struct cq *cq)
+{
+	if (!load_relaxed(&cq->withdrawn))
+		return !is_full(cq);
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+	freeze(cq);
+	if (cq->withdrawn)
+		compact(cq, cq->entries, cq->capacity);
+	lock_release(&cq->pop_lock, RANK_CQ_POP);
+	return !is_full(cq);
+}
+
 static COLD bool overflow(struct cq *cq)
 {
 	bool first = !cq->overrun && !cq->ignore_overrun;
 
 	if (first)
 		store_relaxed(&cq->overrun, true);
-	lock_release(&cq->push_lock);
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 	if (first)
 		cq->notify(cq, CQ_EVENT_OVERRUN);
 	return cq->ignore_overrun;
@@ -16,67 +73,68 @@ static COLD bool overflow(struct cq *cq)
 
 bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited)
 {
-	lock_take(&cq->push_lock);
-	if (unlikely(cq->overrun || cq->head - load_acquire(&cq->tail) == cq->capacity))
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+	if (unlikely(is_full(cq)) && !make_room(cq))
 		return overflow(cq);
 
-	struct cqe *entry = &cq->entries[cq->head & cq->capacity];
+	struct cqe *entry = entry_at(cq, cq->head);
 	bool fire = cq->arm == CQ_ARMED || (cq->arm && (solicited || cqe->wc.status));
 
-	*entry = *cqe;
+	put(entry, cqe, cq->head);
 	if (unlikely(cq->timestamps))
 		entry->timestamp = sys_now();
 	store_release(&cq->head, cq->head + 1);
 	if (fire)
 		cq->arm = CQ_UNARMED;
-	lock_release(&cq->push_lock);
-
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 	if (fire)
 		cq->notify(cq, CQ_EVENT_COMPLETION);
 	return true;
 }
 
+NOINLINE const struct cqe *cq_skip_withdrawn(struct cq *cq)
+{
+	for (; cq_count(cq); store_release(&cq->tail, cq->tail + 1)) {
+		if (entry_at(cq, cq->tail)->queue)
+			return entry_at(cq, cq->tail);
+		store_release(&cq->withdrawn, cq->withdrawn - 1);
+	}
+	return NULL;
+}
+
 bool cq_arm(struct cq *cq, enum cq_arm arm)
 {
-	lock_take(&cq->push_lock);
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
 	cq->arm = MAX(cq->arm, (uint8_t)arm);
-	bool waiting = cq_count(cq);
-	lock_release(&cq->push_lock);
+
+	uint32_t count = cq_count(cq);
+	bool waiting = count > load_acquire(&cq->withdrawn);
+
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 	return waiting;
 }
 
-static void freeze(struct cq *cq)
-{
-	lock_take(&cq->pop_lock);
-	lock_take(&cq->push_lock);
-}
-
-static void thaw(struct cq *cq)
-{
-	lock_release(&cq->push_lock);
-	lock_release(&cq->pop_lock);
-}
-
-void cq_purge(struct cq *cq, uint32_t qpn)
+void cq_withdraw(struct cq *cq, const struct work_queue *queue)
 {
 	freeze(cq);
-	uint32_t kept = cq->tail;
-	for (uint32_t at = cq->tail; at != cq->head; at++)
-		if (cq->entries[at & cq->capacity].wc.qp_num != qpn)
-			cq->entries[kept++ & cq->capacity] = cq->entries[at & cq->capacity];
-	store_release(&cq->head, kept);
+	/* The chain ends at an entry that was polled, whose place another may have taken since. */
+	for (uint32_t at = queue->last_cqe;
+	     at - cq->tail < cq_count(cq) && entry_at(cq, at)->queue == queue;
+	     at = entry_at(cq, at)->previous) {
+		entry_at(cq, at)->queue = NULL;
+		store_release(&cq->withdrawn, cq->withdrawn + 1);
+	}
 	thaw(cq);
 }
 
-struct cqe *cq_move(struct cq *cq, struct cqe *entries, uint32_t capacity)
+struct cqe *cq_move(struct cq *cq, struct cqe *entries, uint32_t capacity, uint32_t most)
 {
 	struct cqe *old = NULL;
 
 	freeze(cq);
-	if (cq_count(cq) <= capacity) {
+	if (cq_count(cq) - cq->withdrawn <= most) {
 		old = cq->entries;
-		for (uint32_t at = cq->tail; at != cq->head; at++)
-			entries[at & capacity] = old[at & cq->capacity];
+		compact(cq, entries, capacity);
 		cq->entries = entries;
 		cq->capacity = capacity;
 	}

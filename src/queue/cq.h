@@ -5,8 +5,9 @@
 
 struct cqe {
 	struct ibv_wc wc;
-	uint32_t *retired; /* polling this entry sets *retired to `position`; may be NULL */
-	uint32_t position;
+	struct work_queue *queue; /* that it completes an entry of; NULL once it is withdrawn */
+	uint32_t position;	  /* polling it frees the queue's entries up to here */
+	uint32_t previous;	  /* where the queue's completion before this one is, or was */
 	uint16_t vlan_tag;
 	nanos timestamp;
 };
@@ -35,6 +36,7 @@ struct cq {
 	struct lock pop_lock; /* taken before `push_lock` */
 	uint32_t tail;	      /* released by cq_pop(), acquired by cq_push() */
 
+	uint32_t withdrawn; /* entries of QPs that were reset, which still take up room */
 	bool timestamps;
 	bool ignore_overrun;
 	void (*notify)(struct cq *cq, enum cq_event event);
@@ -50,24 +52,29 @@ static inline uint32_t cq_count(const struct cq *cq)
 /* Returns false if the queue has overrun. An error counts as solicited. */
 bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited);
 
+const struct cqe *cq_skip_withdrawn(struct cq *cq);
+
 /* The oldest entry, or NULL. The caller holds `pop_lock`, as for cq_pop(). */
-static inline const struct cqe *cq_peek(const struct cq *cq)
+static inline const struct cqe *cq_peek(struct cq *cq)
 {
-	return cq_count(cq) ? &cq->entries[cq->tail & cq->capacity] : NULL;
+	const struct cqe *oldest = &cq->entries[cq->tail & cq->capacity];
+
+	if (!cq_count(cq))
+		return NULL;
+	return likely(oldest->queue) ? oldest : cq_skip_withdrawn(cq);
 }
 
 static inline void cq_pop(struct cq *cq, const struct cqe *cqe)
 {
-	if (cqe->retired)
-		store_relaxed(cqe->retired, cqe->position);
+	store_relaxed(&cqe->queue->retired, cqe->position);
 	store_release(&cq->tail, cq->tail + 1);
 }
 
 /* Returns whether completions are already waiting: they cause no event. */
 bool cq_arm(struct cq *cq, enum cq_arm arm);
 
-/* Removes one QP's entries, and keeps the others in order. */
-void cq_purge(struct cq *cq, uint32_t qpn);
+/* Takes back a work queue's entries, at a cost that does not grow with those of others. */
+void cq_withdraw(struct cq *cq, const struct work_queue *queue);
 
-/* Moves to new memory. Returns the old, or NULL if the entries do not fit. */
-struct cqe *cq_move(struct cq *cq, struct cqe *entries, uint32_t capacity);
+/* Moves to new memory. Returns the old, or NULL if there are more than `most` entries. */
+struct cqe *cq_move(struct cq *cq, struct cqe *entries, uint32_t capacity, uint32_t most);

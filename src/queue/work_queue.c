@@ -8,7 +8,7 @@ int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length)
 	struct work_queue *queue = &srq->queue;
 	bool low = false;
 
-	lock_take(&srq->lock);
+	lock_take(&srq->lock, RANK_SRQ);
 	const struct recv_wqe *oldest = wq_at(queue, queue->tail);
 	int err = 0;
 
@@ -25,7 +25,7 @@ int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length)
 		if (low)
 			srq->limit = 0;
 	}
-	lock_release(&srq->lock);
+	lock_release(&srq->lock, RANK_SRQ);
 
 	if (low)
 		srq->limit_reached(srq);

@@ -17,6 +17,8 @@ struct work_queue {
 	 * a later one. Written by cq_pop(), without the lane's lock.
 	 */
 	uint32_t retired;
+	uint32_t
+		last_cqe; /* where its newest completion is in its CQ; under that one's push lock */
 };
 
 static inline void *wq_at(const struct work_queue *queue, uint32_t position)

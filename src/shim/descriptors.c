@@ -1,4 +1,4 @@
-/* The hooks on descriptors. */
+/* The hooks that make some descriptors act as device files. */
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
@@ -8,7 +8,6 @@
 #include "base/identity.h"
 #include "base/log.h"
 #include "base/sys.h"
-#include "client/session.h"
 #include "devfs/rdma_cm.h"
 #include "devfs/umad.h"
 #include "shim/next.h"
@@ -42,17 +41,6 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 	if (unlikely(_IOC_TYPE(request) == RDMA_IOCTL_MAGIC) && umad_owns(fd))
 		return umad_ioctl(fd, (unsigned int)request, argument);
 	return NEXT(ioctl)(fd, request, argument);
-}
-
-EXPORT int close(int fd)
-{
-	/* A program that closes every descriptor finds ours as it would without us: not open. */
-	if (unlikely(fd_is_private(fd)))
-		return minus_one_with(EBADF);
-	if (unlikely(umad_owns(fd)) && !session_is_borrowed())
-		umad_release(fd);
-	return unlikely(rdma_cm_owns(fd)) && !session_is_borrowed() ? rdma_cm_close(fd)
-								    : NEXT(close)(fd);
 }
 
 #define FSTAT_HOOK(name, parameters, ...)                                        \

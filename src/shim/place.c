@@ -50,7 +50,7 @@ static bool real_path_of(int dir, char path[PLACE_PATH_SIZE])
 
 	if (dir == AT_FDCWD)
 		return syscall(SYS_getcwd, path, PLACE_PATH_SIZE) > 0 && *path == '/';
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", dir);
+	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", dir);
 	return read_link(link, path) > 0 && *path == '/';
 }
 

@@ -259,7 +259,7 @@ static void wr_start(struct ibv_qp_ex *ex)
 	struct verbs_qp *qp = of_ex(ex);
 
 	if (qp->locks_batches)
-		lock_take(&qp->batch.lock);
+		batch_lock(&qp->batch.lock);
 	qp->batch.count = 0;
 	qp->batch.err = 0;
 	qp->batch.wqe = NULL;
@@ -270,7 +270,7 @@ static void wr_abort(struct ibv_qp_ex *ex)
 	struct verbs_qp *qp = of_ex(ex);
 
 	if (qp->locks_batches)
-		lock_release(&qp->batch.lock);
+		batch_unlock(&qp->batch.lock);
 }
 
 static int wr_complete(struct ibv_qp_ex *ex)
@@ -278,6 +278,10 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	struct verbs_qp *qp = of_ex(ex);
 
 	finish_request(qp);
+	if (reentered()) {
+		wr_abort(ex);
+		return EDEADLK;
+	}
 	lane_lock(qp->lane);
 	int err = qp->batch.err ?: send_check_state(qp);
 	if (!err) {

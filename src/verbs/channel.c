@@ -11,6 +11,8 @@ static struct event *take_event(struct event_queue *queue, const lane_set *lanes
 	struct event *event;
 	int err = 0;
 
+	if (reentered())
+		return null_with(EDEADLK);
 	while (!(event = event_try_take(queue)) && !err) {
 		if (lanes)
 			card_hand_over(load_relaxed(lanes));
@@ -21,7 +23,7 @@ static struct event *take_event(struct event_queue *queue, const lane_set *lanes
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	if (verb_result(injected_failure(TARGET_CREATE_COMP_CHANNEL)))
+	if (verb_result(reentered() ? EDEADLK : injected_failure(TARGET_CREATE_COMP_CHANNEL)))
 		return NULL;
 
 	struct channel *channel = calloc(1, sizeof(*channel));
@@ -37,6 +39,8 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
+	if (reentered())
+		return 0;
 	if (load_acquire(&channel->refcnt))
 		return verb_result(
 			refuse(EBUSY, "destroy_comp_channel refused: a CQ still uses it"));

@@ -7,14 +7,12 @@
 #include <stdlib.h>
 
 #include "verbs/check_sends.h"
+#include "verbs/contexts.h"
 
 #define MAX_FRAMES 16
 #define LEAKS_SHOWN 20
 /* Another thread may be just about to acknowledge. */
 #define ACKNOWLEDGEMENT_NAPS 1000
-
-static struct lock contexts_lock;
-static struct list contexts = LIST_INIT(contexts);
 
 char *check_origin(const char *verb)
 {
@@ -24,7 +22,7 @@ char *check_origin(const char *verb)
 	Dl_info ours, info;
 	char *text = NULL;
 
-	dladdr(&contexts, &ours);
+	dladdr(&open_contexts, &ours);
 	for (int i = 0; i < count; i++) {
 		struct link_map *object;
 		/* The call itself, since the line after it may be another. */
@@ -108,15 +106,15 @@ static void report_at_exit(int status, void *unused)
 {
 	(void)status;
 	(void)unused;
-	if (!lock_try(&contexts_lock))
+	if (!lock_try(&contexts_lock, RANK_CONTEXTS))
 		return;
-	list_for_each(context, &contexts, struct context, checked_node) {
-		if (lock_try(&context->lock)) {
+	list_for_each(context, &open_contexts, struct context, node) {
+		if (lock_try(&context->lock, RANK_OBJECTS)) {
 			report_leaks(context, "at exit");
-			lock_release(&context->lock);
+			lock_release(&context->lock, RANK_OBJECTS);
 		}
 	}
-	lock_release(&contexts_lock);
+	contexts_release_lock();
 }
 
 /* What a destructor registers runs after all other destructors, which may yet free their objects.
@@ -127,19 +125,8 @@ static __attribute__((destructor)) void report_last(void)
 		on_exit(report_at_exit, NULL);
 }
 
-void check_context_opened(struct context *context)
-{
-	check_sends_init();
-	lock_take(&contexts_lock);
-	list_append(&contexts, &context->checked_node);
-	lock_release(&contexts_lock);
-}
-
 void check_context_closing(struct context *context)
 {
-	lock_take(&contexts_lock);
-	list_remove(&context->checked_node);
-	lock_release(&contexts_lock);
 	report_leaks(context, "at ibv_close_device()");
 }
 
@@ -196,10 +183,10 @@ void check_unused(const struct mr *mr)
 				continue;
 			left--;
 			if (qp->srq)
-				lock_take(&qp->srq->lock);
+				lock_take(&qp->srq->lock, RANK_SRQ);
 			check_queues(mr, container_of(qp, struct verbs_qp, engine));
 			if (qp->srq)
-				lock_release(&qp->srq->lock);
+				lock_release(&qp->srq->lock, RANK_SRQ);
 		}
 		lane_unlock(lane);
 	}

@@ -8,7 +8,6 @@
  */
 char *check_origin(const char *verb);
 
-void check_context_opened(struct context *context);
 void check_context_closing(struct context *context);
 
 /* Before a destruction that would wait for the event's acknowledgement. */

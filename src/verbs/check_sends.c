@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/crc.h"
-#include "client/session.h"
+#include "client/fork.h"
 
 struct watched_buffer {
 	const uint8_t *memory; /* NULL if it is not watched */
@@ -34,12 +34,12 @@ static bool any_fresh;
 
 static void take_lock(void)
 {
-	lock_take(&lock);
+	lock_take(&lock, RANK_CHECK);
 }
 
 static void release_lock(void)
 {
-	lock_release(&lock);
+	lock_release(&lock, RANK_CHECK);
 }
 
 /* The requests are the parent's, and the buffers now the child's own. */
@@ -47,14 +47,13 @@ static void in_child(void)
 {
 	list_for_each_safe(watch, &busy, struct send_watch, node)
 		list_remove(&watch->node);
-	release_lock();
 }
 
 void check_sends_init(void)
 {
 	static const struct fork_hooks hooks = { take_lock, release_lock, in_child };
 
-	session_on_fork(FORK_CHECK, &hooks);
+	on_fork(FORK_CHECK, &hooks);
 }
 
 bool check_watch(struct verbs_qp *qp)

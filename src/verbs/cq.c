@@ -1,4 +1,5 @@
 /* Creating, resizing and destroying CQs. */
+#include "verbs/contexts.h"
 #include "verbs/ops.h"
 
 #define TIMESTAMPS \
@@ -36,6 +37,7 @@ static int destroy_cq(struct object *object)
 	}
 	buffer_free(&cq->buffer);
 	cq->ring.tail = cq->ring.head;
+	cq->lanes = 0;
 	if (cq->parent_domain)
 		object_release(&cq->parent_domain->object);
 	object_free(object);
@@ -151,15 +153,21 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 
 	if (!allocate_ring(&buffer, cq->parent_domain, capacity))
 		return ENOMEM;
-	if (cq_count(&cq->ring) > (uint32_t)cqe || !cq_move(&cq->ring, buffer.memory, capacity)) {
-		buffer_free(&buffer);
-		return verb_result(refuse(
-			EINVAL, "resize_cq refused: it holds more than %d completions", cqe));
+	contexts_take_lock();
+
+	bool moved = cq_move(&cq->ring, buffer.memory, capacity, (uint32_t)cqe);
+	struct buffer unused = moved ? cq->buffer : buffer;
+
+	if (moved) {
+		cq->buffer = buffer;
+		ibv->cqe = (int)capacity;
 	}
-	buffer_free(&cq->buffer);
-	cq->buffer = buffer;
-	ibv->cqe = (int)capacity;
-	return 0;
+	contexts_release_lock();
+	buffer_free(&unused);
+	return moved ? 0
+		     : verb_result(refuse(EINVAL,
+					  "resize_cq refused: it holds more than %d completions",
+					  cqe));
 }
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)

@@ -6,6 +6,8 @@
 
 #include "host/interfaces.h"
 #include "verbs/check_objects.h"
+#include "verbs/check_sends.h"
+#include "verbs/contexts.h"
 #include "verbs/listing.h"
 #include "verbs/ops.h"
 
@@ -122,7 +124,8 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 	verbs->context.device = ibv;
 	/* Nothing is behind it, but programs duplicate it before they learn that they cannot share
 	 * it. */
-	verbs->context.cmd_fd = sys_open("/dev/null", O_RDWR);
+	fd_lend(&context->command_fd, sys_open("/dev/null", O_RDWR));
+	verbs->context.cmd_fd = context->command_fd;
 	verbs->context.async_fd = context->async.bell.fd;
 	verbs->context.num_comp_vectors = MAX_COMP_VECTORS;
 	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
@@ -142,7 +145,7 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 /* Returns whether the context may be freed. */
 static bool close_descriptors(struct context *context)
 {
-	fd_close(context->verbs.context.cmd_fd);
+	fd_drop(&context->command_fd);
 	return event_queue_destroy(&context->async);
 }
 
@@ -156,7 +159,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 			"open_device refused: the device is not from ibv_get_device_list()");
 
 	failures_init();
-	if (verb_result(injected_failure(TARGET_OPEN_DEVICE)))
+	if (verb_result(reentered() ? EDEADLK : injected_failure(TARGET_OPEN_DEVICE)))
 		return NULL;
 
 	struct context *context = calloc(1, sizeof(*context));
@@ -174,7 +177,8 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 		return null_with(refuse(err, "open_device failed: %s", strerrordesc_np(err)));
 	}
 	if (checking)
-		check_context_opened(context);
+		check_sends_init();
+	contexts_add(context);
 	return &context->verbs.context;
 }
 
@@ -182,11 +186,15 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
 	struct context *context = to_context(ibv);
 
+	if (reentered())
+		return 0;
 	if (checking)
 		check_context_closing(context);
-	card_close(&context->listener);
+	card_stop_listening(&context->listener);
 	objects_close(context);
+	contexts_remove(context);
 	context->pinned = !close_descriptors(context);
+	card_close();
 	context_free(context);
 	return 0;
 }

@@ -136,13 +136,13 @@ void listing_add_context(struct card_listener *listener, struct object_listing *
 	for (int kind = 0; kind < LISTED_KINDS; kind++) {
 		if (!(order->kinds >> kind & 1) || !kinds[kind].describe)
 			continue;
-		lock_take(&context->lock);
+		lock_take(&context->lock, RANK_OBJECTS);
 		list_for_each(object, &context->objects[kinds[kind].kind], struct object, node) {
 			struct object_facts facts = { (uint8_t)kind, devices, .parent = number };
 
 			if (kinds[kind].describe(object, order, &facts))
 				add(listing, &facts);
 		}
-		lock_release(&context->lock);
+		lock_release(&context->lock, RANK_OBJECTS);
 	}
 }

@@ -65,6 +65,24 @@ static int provide_depth(struct verbs_qp *qp, uint32_t depth)
 	return 0;
 }
 
+/* A send cannot report a lack of descriptors, so the sockets that it may need are opened before. */
+static int provide_senders(const struct verbs_qp *qp, const struct ibv_qp_attr *attr,
+			   unsigned int mask, const struct route *route)
+{
+	if (!settings_get()->netdev_count || qp->lane->dead)
+		return 0;
+	if (qp->engine.service == SERVICE_UD && mask & IBV_QP_STATE &&
+	    attr->qp_state == IBV_QPS_RTR) {
+		int err = card_open_senders(true) ?: card_open_senders(false);
+
+		/* A kernel may lack IPv6. */
+		return err == EAFNOSUPPORT ? 0 : err;
+	}
+	return mask & IBV_QP_AV && route->link != LINK_LOCAL
+		       ? card_open_senders(gid_is_ipv4(&route->dgid))
+		       : 0;
+}
+
 EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_mask)
 {
 	struct verbs_qp *qp = to_qp(ibv);
@@ -84,18 +102,20 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC && provide_depth(qp, attr->max_dest_rd_atomic))
 		return verb_result(ENOMEM);
+	if (!address_err)
+		address_err = provide_senders(qp, attr, mask, &route);
 	view_get(&view, false);
 	lane_lock(lane);
 	/* What arrived in the old state is dealt with in the old state. */
 	lane_drain(lane);
 	int err = check_modify(qp, attr, mask) ?: address_err ?: mask & IBV_QP_AV ? check_path(qp, attr, mask, &route, view.mtu) : 0;
+	if (!err && mask & IBV_QP_AV)
+		err = lane_choose_link(lane, &route,
+				       mask & IBV_QP_DEST_QPN ? attr->dest_qp_num
+							      : qp->engine.dest_qp);
 	if (!err) {
 		bool used_network = lane_uses_network(lane, &qp->engine);
 
-		if (mask & IBV_QP_AV)
-			lane_choose_link(lane, &route,
-					 mask & IBV_QP_DEST_QPN ? attr->dest_qp_num
-								: qp->engine.dest_qp);
 		qp_modify(&qp->engine, attr, mask, &route, view.mtu);
 		lane_count_network(lane, lane_uses_network(lane, &qp->engine) - used_network);
 		lane_kick(lane);
@@ -113,6 +133,8 @@ EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_m
 {
 	struct verbs_qp *qp = to_qp(ibv);
 
+	if (reentered())
+		return verb_result(EDEADLK);
 	lane_lock(qp->lane);
 	lane_drain(qp->lane);
 	qp_query(&qp->engine, attr);
@@ -145,6 +167,8 @@ static int modify_rate_limit(struct ibv_qp *ibv, struct ibv_qp_rate_limit_attr *
 			  ? refuse(EOPNOTSUPP, "modify_qp_rate_limit refused: unknown comp_mask")
 			  : check_rate(attr->rate_limit);
 
+	if (reentered())
+		return verb_result(EDEADLK);
 	lane_lock(qp->lane);
 	if (!err && qp->engine.state != IBV_QPS_RTS)
 		err = refuse(EINVAL, "QP %#x: modify_qp_rate_limit refused: the QP is not in RTS",

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "verbs/check_objects.h"
+#include "verbs/contexts.h"
 
 #include <stdlib.h>
 
@@ -74,9 +75,9 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 		object->origin = check_origin(kinds[kind].verb);
 		object->creator = getpid();
 	}
-	lock_take(&object->context->lock);
+	lock_take(&object->context->lock, RANK_OBJECTS);
 	list_append(&object->context->objects[kind], &object->node);
-	lock_release(&object->context->lock);
+	lock_release(&object->context->lock, RANK_OBJECTS);
 	return whole;
 }
 
@@ -91,11 +92,11 @@ void object_free(struct object *object)
 	struct context *context = object->context;
 	int saved_errno = errno;
 
-	lock_take(&context->lock);
+	lock_take(&context->lock, RANK_OBJECTS);
 	list_remove(&object->node);
 	if (context->closing)
 		list_append(&context->leftovers, &object->node);
-	lock_release(&context->lock);
+	lock_release(&context->lock, RANK_OBJECTS);
 	atomic_add(&counts[object->kind], -1);
 	if (!context->closing)
 		free_memory(object);
@@ -107,19 +108,18 @@ static void shrink_closed(struct context *context, struct object *leftover)
 {
 	/* The list only keeps them from leak checkers, which know that libibverbs' leak too. */
 	static struct list closed = LIST_INIT(closed);
-	static struct lock lock;
 
-	lock_take(&lock);
+	contexts_take_lock();
 	if (leftover)
 		list_remove(&leftover->node);
 	else
-		list_append(&closed, &context->closed_node);
+		list_append(&closed, &context->node);
 
 	bool unused = list_empty(&context->leftovers) && !context->pinned;
 
 	if (unused)
-		list_remove(&context->closed_node);
-	lock_release(&lock);
+		list_remove(&context->node);
+	contexts_release_lock();
 	if (leftover)
 		free_memory(leftover);
 	if (unused)
@@ -133,6 +133,9 @@ void context_free(struct context *context)
 
 int object_destroy(struct object *object)
 {
+	/* UCX deregisters from inside munmap(), which our own free() may have called. */
+	if (reentered_at(object->kind == OBJECT_MR ? RANK_CONTEXTS : RANK_LIFE))
+		return 0;
 	if (!object->context->closing)
 		return object->destroy(object);
 	shrink_closed(object->context, object);
@@ -141,6 +144,8 @@ int object_destroy(struct object *object)
 
 int context_check_open(struct ibv_context *context)
 {
+	if (reentered())
+		return EDEADLK;
 	return to_context(context)->closing ? refuse(EBADF, "verb refused: its context is closed")
 					    : 0;
 }

@@ -39,14 +39,14 @@ struct context {
 	struct card_listener listener;
 	struct event_queue async;
 	struct event events[CARD_EVENTS];
-	bool failed; /* by `urnic fault`: it takes no new objects */
+	int command_fd; /* the public cmd_fd, until the program closes it */
+	bool failed;	/* by `urnic fault`: it takes no new objects */
 	struct lock lock;
 	struct list objects[OBJECT_KINDS];
-	struct list checked_node;
+	struct list node;      /* among the open contexts, and later the closed ones */
 	bool closing;	       /* from the start of ibv_close_device() on */
 	struct list leftovers; /* objects that were still there then: see objects_close() */
-	struct list closed_node;
-	bool pinned; /* a thread still waits for an event, so the memory must stay */
+	bool pinned;	       /* a thread still waits for an event, so the memory must stay */
 	/* Newer libibverbs have more operations in front. Theirs read as absent. */
 	void *newer_ops[32];
 	struct verbs_context verbs;
@@ -117,7 +117,8 @@ struct verbs_cq {
 	lane_set lanes; /* of its QPs */
 	uint32_t full_polls;
 	bool single_threaded;
-	struct cqe current; /* between ibv_start_poll() and ibv_end_poll() */
+	struct lock batch_lock; /* covers `current`, and the fields of `ex` that show it */
+	struct cqe current;	/* between ibv_start_poll() and ibv_end_poll() */
 
 	struct object object;
 	struct buffer buffer;
@@ -234,10 +235,14 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 /* Ends an object's destroy function. Keeps errno. */
 void object_free(struct object *object);
 
-/* What each destroying verb does. Returns 0 or an errno. */
+/*
+ * What each destroying verb does. Returns 0 or an errno. In a signal handler that has interrupted
+ * another verb, which means exit(), it leaves the object to the end of the process.
+ */
 int object_destroy(struct object *object);
 
-/* Returns 0, or EBADF for a verb that comes after ibv_close_device(). */
+/* Returns 0; or EBADF for a verb after ibv_close_device(), and EDEADLK for one that interrupts
+ * another. */
 int context_check_open(struct ibv_context *context);
 
 /* What it is, and the call that created it. The text lasts to the end of the enclosing block. */

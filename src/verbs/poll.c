@@ -9,10 +9,10 @@
 
 #define of_ex(handle) container_of(handle, struct verbs_cq, ex)
 
-/* Returns 0 with the pop lock held, if there is something to pop; else ENOENT or EOVERFLOW. */
+/* Returns 0 if there may be something to pop; else ENOENT or an error. */
 static inline int begin_poll(struct verbs_cq *cq)
 {
-	int err = injected_failure(TARGET_POLL_CQ);
+	int err = reentered() ? EDEADLK : injected_failure(TARGET_POLL_CQ);
 
 	if (err)
 		return err;
@@ -24,20 +24,35 @@ static inline int begin_poll(struct verbs_cq *cq)
 		store_relaxed(&cq->full_polls, full_polls);
 		if (full_polls % FULL_POLLS_PER_RUN == 0)
 			card_poll(load_relaxed(&cq->lanes), false);
-	} else {
-		card_poll(load_relaxed(&cq->lanes), true);
-		if (!cq_count(&cq->ring))
-			return unlikely(load_relaxed(&cq->ring.overrun)) ? EOVERFLOW : ENOENT;
+		return 0;
 	}
-	if (!cq->single_threaded)
-		lock_take(&cq->ring.pop_lock);
-	return 0;
+	card_poll(load_relaxed(&cq->lanes), true);
+	if (cq_count(&cq->ring))
+		return 0;
+	return unlikely(load_relaxed(&cq->ring.overrun)) ? EOVERFLOW : ENOENT;
 }
 
-static inline void end_poll(struct verbs_cq *cq)
+/* Returns whether it took the pop lock. An engine may move the entries while some are withdrawn. */
+static inline bool begin_popping(struct verbs_cq *cq)
 {
-	if (!cq->single_threaded)
-		lock_release(&cq->ring.pop_lock);
+	bool locks = !cq->single_threaded || unlikely(load_acquire(&cq->ring.withdrawn));
+
+	if (locks)
+		lock_take(&cq->ring.pop_lock, RANK_CQ_POP);
+	return locks;
+}
+
+static inline void end_popping(struct verbs_cq *cq, bool locked)
+{
+	/* What the poster did comes before what the poller does next. */
+	if (unlikely(locks_observed)) {
+		observe_taken(&cq->ring.push_lock);
+		observe_release(&cq->ring.push_lock);
+	}
+	if (unlikely(checking))
+		check_after_poll(cq);
+	if (locked)
+		lock_release(&cq->ring.pop_lock, RANK_CQ_POP);
 }
 
 static int poll_cq(struct ibv_cq *ibv, int num_entries, struct ibv_wc *wc)
@@ -48,31 +63,42 @@ static int poll_cq(struct ibv_cq *ibv, int num_entries, struct ibv_wc *wc)
 
 	if (err)
 		return err == ENOENT ? 0 : -err;
+
+	bool locked = begin_popping(cq);
+
 	for (const struct cqe *cqe; count < num_entries && (cqe = cq_peek(&cq->ring)); count++) {
 		wc[count] = cqe->wc;
 		cq_pop(&cq->ring, cqe);
 	}
-	if (unlikely(checking))
-		check_after_poll(cq);
-	end_poll(cq);
+	end_popping(cq, locked);
 	return count;
 }
 
+/* It works on a copy, so that no lock of the ring's is held while the program has its turn. */
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct verbs_cq *cq = of_ex(ex);
+
+	if (!cq_count(&cq->ring))
+		return ENOENT;
+
+	bool locked = begin_popping(cq);
 	const struct cqe *cqe = cq_peek(&cq->ring);
 
-	if (!cqe)
-		return ENOENT;
-	/* A copy, so that the program can post into the place that this completion frees. */
-	cq->current = *cqe;
-	cq_pop(&cq->ring, cqe);
-	if (unlikely(checking))
-		check_after_poll(cq);
-	ex->wr_id = cq->current.wc.wr_id;
-	ex->status = cq->current.wc.status;
-	return 0;
+	if (cqe) {
+		cq->current = *cqe;
+		cq_pop(&cq->ring, cqe);
+		ex->wr_id = cq->current.wc.wr_id;
+		ex->status = cq->current.wc.status;
+	}
+	end_popping(cq, locked);
+	return cqe ? 0 : ENOENT;
+}
+
+static void end_poll_ex(struct ibv_cq_ex *ex)
+{
+	if (!of_ex(ex)->single_threaded)
+		batch_unlock(&of_ex(ex)->batch_lock);
 }
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
@@ -82,14 +108,14 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
 	int err = begin_poll(of_ex(ex));
 
-	if (!err && (err = next_poll(ex)))
-		end_poll(of_ex(ex));
+	if (err)
+		return err;
+	if (!of_ex(ex)->single_threaded)
+		batch_lock(&of_ex(ex)->batch_lock);
+	err = next_poll(ex);
+	if (err)
+		end_poll_ex(ex);
 	return err;
-}
-
-static void end_poll_ex(struct ibv_cq_ex *ex)
-{
-	end_poll(of_ex(ex));
 }
 
 #define READER(type, name, field)                     \
@@ -140,7 +166,7 @@ EXPORT int urnicdv_req_notify_cq(struct ibv_cq *ibv, int solicited_only, bool *w
 {
 	struct verbs_cq *cq = to_cq(ibv);
 
-	int err = injected_failure(TARGET_REQ_NOTIFY_CQ);
+	int err = reentered() ? EDEADLK : injected_failure(TARGET_REQ_NOTIFY_CQ);
 
 	if (err)
 		return verb_result(err);

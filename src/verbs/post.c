@@ -82,8 +82,12 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 {
 	struct ibv_send_wr *first = wr;
 
+	if (reentered()) {
+		*bad_wr = wr;
+		return EDEADLK;
+	}
 	if (qp->locks_batches)
-		lock_take(&qp->batch.lock);
+		batch_lock(&qp->batch.lock);
 	lane_lock(qp->lane);
 	int err = send_check_state(qp);
 	while (wr && !err && !(err = post_one(qp, wr, binds)))
@@ -92,7 +96,7 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 		send_ring(qp);
 	lane_unlock(qp->lane);
 	if (qp->locks_batches)
-		lock_release(&qp->batch.lock);
+		batch_unlock(&qp->batch.lock);
 
 	if (unlikely(err))
 		*bad_wr = wr;
@@ -136,7 +140,12 @@ static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv
 {
 	struct verbs_qp *qp = to_qp(ibv);
 
+	if (reentered()) {
+		*bad_wr = wr;
+		return EDEADLK;
+	}
 	lane_lock(qp->lane);
+
 	int err = check_recv_state(qp);
 	if (unlikely(err))
 		*bad_wr = wr;

@@ -250,6 +250,11 @@ static int destroy_qp(struct object *object)
 	if (checking)
 		check_unwatch(qp);
 	card_remove_qp(qp->lane, &qp->engine);
+	/* The program may go on using a QP of a closed context, whose lanes are freed. */
+	if (object->context->closing) {
+		qp->lane = lane_of_no_card();
+		qp->engine.engine = &qp->lane->engine;
+	}
 	for (int i = 0; i < QP_EVENTS; i++)
 		object_retire_event(object, &object->context->async, &qp->events[i]);
 	buffer_free(&qp->buffer);
@@ -369,7 +374,7 @@ EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 	struct in6_addr group = gid_from_bytes(gid);
 
 	(void)lid;
-	if (detach(to_qp(qp), &group))
+	if (reentered() || detach(to_qp(qp), &group))
 		return 0;
 	return verb_result(refuse(EINVAL, "QP %#x: detach_mcast refused: it is not attached to %s",
 				  qp->qp_num, gid_text(&group)));

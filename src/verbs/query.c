@@ -114,8 +114,11 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 
 	if (err)
 		return verb_result(err);
-	view_get(&view, true);
+
 	struct message_port port = files_read_port(device_of(context));
+
+	view_get_current(&view, port.interface_changes);
+
 	bool active = view.active && !port.down;
 	struct ibv_port_attr all = {
 		.state = active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,

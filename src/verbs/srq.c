@@ -1,4 +1,5 @@
 /* Shared receive queues. */
+#include "verbs/contexts.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
 
@@ -108,8 +109,10 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int ma
 	struct verbs_srq *srq = to_srq(ibv);
 	struct buffer buffer = { 0 };
 
-	if (context_check_open(ibv->context))
-		return verb_result(EBADF);
+	int err = context_check_open(ibv->context);
+
+	if (err)
+		return verb_result(err);
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
 		return verb_result(refuse(EOPNOTSUPP, "modify_srq refused: unknown mask"));
 	if (mask & IBV_SRQ_MAX_WR) {
@@ -119,9 +122,11 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int ma
 				     (size_t)round_up_pow2(attr->max_wr) * srq->ring.queue.stride))
 			return ENOMEM;
 	}
-	lock_take(&srq->ring.lock);
-	int err = modify_locked(srq, attr, mask, &buffer);
-	lock_release(&srq->ring.lock);
+	contexts_take_lock();
+	lock_take(&srq->ring.lock, RANK_SRQ);
+	err = modify_locked(srq, attr, mask, &buffer);
+	lock_release(&srq->ring.lock, RANK_SRQ);
+	contexts_release_lock();
 	buffer_free(&buffer);
 	return verb_result(err);
 }
@@ -130,9 +135,11 @@ EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
 {
 	struct srq *ring = &to_srq(ibv)->ring;
 
-	lock_take(&ring->lock);
+	if (reentered())
+		return verb_result(EDEADLK);
+	lock_take(&ring->lock, RANK_SRQ);
 	*attr = (struct ibv_srq_attr){ ring->queue.depth, ring->queue.max_sge, ring->limit };
-	lock_release(&ring->lock);
+	lock_release(&ring->lock, RANK_SRQ);
 	return 0;
 }
 
@@ -145,15 +152,15 @@ static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv
 {
 	struct srq *ring = &to_srq(ibv)->ring;
 
-	int err = injected_failure(TARGET_POST_SRQ_RECV);
+	int err = reentered() ? EDEADLK : injected_failure(TARGET_POST_SRQ_RECV);
 
 	if (err) {
 		*bad_wr = wr;
 		return err;
 	}
-	lock_take(&ring->lock);
+	lock_take(&ring->lock, RANK_SRQ);
 	err = post_recv_chain(&ring->queue, wr, bad_wr);
-	lock_release(&ring->lock);
+	lock_release(&ring->lock, RANK_SRQ);
 	return err;
 }
 

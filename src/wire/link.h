@@ -55,4 +55,8 @@ struct link_sink {
 	void (*room)(struct link_sink *sink, struct list *waiters);
 	/* Takes any Ethernet frame, for raw packet QPs. */
 	void (*frame)(struct link_sink *sink, const struct packet *packet);
+	/* Set by a link, for one packet: before it completes a receive, the sink stores `proof`
+	 * there. */
+	uint32_t *proof_place;
+	uint32_t proof;
 };

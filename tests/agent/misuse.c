@@ -14,7 +14,7 @@ static int connect_to_agent(void)
 	struct sockaddr_un address;
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 
-	assert_ok(connect(fd, (struct sockaddr *)&address, agent_address(&address, 0)));
+	assert_ok(connect(fd, (struct sockaddr *)&address, agent_address(&address, geteuid(), 0)));
 	return fd;
 }
 
@@ -42,13 +42,15 @@ TEST(a_client_that_talks_nonsense_harms_nobody)
 	close(fd);
 	fd = connect_to_agent();
 	assert_int_equal(call(fd, &(struct message){ .type = MESSAGE_OPEN_LANE }, NULL), EPROTO);
+	close(fd);
+	fd = connect_to_agent();
 	assert_ok(call(fd, &(struct message){ .hello.version = PROTOCOL_VERSION },
 		       &(struct fd_list){ 1, { rig.channel->fd } }));
-	assert_int_equal(
-		call(fd,
-		     &(struct message){ .type = MESSAGE_PAIR, .lane.slot = qpn_slot(a.qp->qp_num) },
-		     NULL),
-		EPERM);
+	assert_int_equal(call(fd,
+			      &(struct message){ .type = MESSAGE_CLOSE_LANE,
+						 .lane.slot = qpn_slot(a.qp->qp_num) },
+			      NULL),
+			 EPERM);
 	for (int i = 0; i < 20000; i++) {
 		/* Mostly small values, which reach further than large ones. */
 		for (size_t at = 0; at < sizeof(message); at += 4)
@@ -148,7 +150,7 @@ TEST(the_newer_commands_bind_resolve_query_join_and_write_events)
 	assert_ok(close(fd));
 }
 
-TEST(the_agents_death_is_fatal_to_old_qps_and_new_ones_work)
+TEST(the_agents_death_leaves_old_qps_working_and_new_ones_too)
 {
 	int fd = connect_to_agent();
 	struct ucred agent;
@@ -160,10 +162,10 @@ TEST(the_agents_death_is_fatal_to_old_qps_and_new_ones_work)
 	assert_ok(post_recv(a.qp, 1, span(&a, 0, 8)));
 	assert_ok(getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &agent, &(socklen_t){ sizeof(agent) }) |
 		  kill(agent.pid, SIGKILL));
-	expect_event(IBV_EVENT_DEVICE_FATAL, NULL);
-	expect(a.cq, IBV_WC_WR_FLUSH_ERR);
-	assert_int_equal(post(a.qp, request(IBV_WR_SEND, NULL, 0)), EIO);
-	assert_ok(ibv_destroy_qp(a.qp));
+	assert_false(readable(rig.context->async_fd, 500));
+	assert_true(stays_empty(a.cq));
+	check_that_traffic_flows();
+	memset(b.buffer, 0, BUFFER_SIZE);
 	open_pair();
 	check_that_traffic_flows();
 }

@@ -1,8 +1,7 @@
 /* Messages from two clients to a live agent. It must run in a network namespace of its own. */
-#include <sys/eventfd.h>
-
 #include "agent/clients.h"
 #include "agent/endpoints.h"
+#include "agent/restore.h"
 #include "agent/slots.h"
 #include "agent/trees.h"
 #include "agent/umads.h"
@@ -17,8 +16,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	(void)argc;
 	(void)argv;
 	require(getenv("URNIC_ISOLATED"));
-	clients_init(slots_init());
-	endpoints_init();
+	require(!restore_state());
 	atexit(trees_remove_all);
 	return 0;
 }
@@ -33,18 +31,13 @@ static void serve(void)
 
 static int connect_client(uint8_t flavour)
 {
-	struct message hello = { .hello = { PROTOCOL_VERSION,
-					    flavour & 1,
-					    { 1 },
-					    .devices = 2,
+	struct message hello = { .hello = { PROTOCOL_VERSION, .netdev_count = flavour & 1,
+					    .ifindex = { 1 }, .devices = 2,
 					    .infiniband = flavour >> 1 & 1 } };
-	struct fd_list fds = { 1, { eventfd(0, 0) } };
 	int ends[2];
 
 	require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
-	client_add(ends[0]);
-	message_send(ends[1], &hello, &fds);
-	fd_list_close(&fds);
+	client_admit(ends[0], &hello, &(struct fd_list){ 0 });
 	serve();
 	message_receive(ends[1], &hello, NULL, 0);
 	return ends[1];
@@ -55,11 +48,10 @@ static void fill_in(struct message *message, const struct message *last_lane, ui
 {
 	if (message->type == MESSAGE_CM && message->cm.handle < 4)
 		message->cm.handle = handle - message->cm.handle;
-	if (message->type >= MESSAGE_PAIR && message->type <= MESSAGE_LEAVE &&
-	    message->lane.slot < 4) {
+	if ((message->type == MESSAGE_JOIN || message->type == MESSAGE_LEAVE ||
+	     message->type == MESSAGE_CLOSE_LANE) &&
+	    message->lane.slot < 4)
 		message->lane.slot = last_lane->lane.slot - message->lane.slot;
-		message->lane.peer_slot = last_lane->lane.slot - message->lane.peer_slot;
-	}
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

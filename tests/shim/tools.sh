@@ -11,13 +11,19 @@ no_agent() { ! grep -q '@urnic/' /proc/net/unix; }
 # says OUTPUT SCRIPT: exactly that, and nothing on stderr.
 says() { run_on a bash -c "$2" >"$WORK/client" 2>&1 && [[ $(<"$WORK/client") == "$1" ]]; }
 
+# The same in a shell of `urnic env`, which unlike `urnic run` starts no agent of itself.
+says_in_shell() {
+    WITHOUT_URNIC=1 says "$1" "eval \"\$('$URNIC' env)\" && exec bash -c ${2@Q}"
+}
+
 lists_dev() {
-    prints '^d.* infiniband$' run_on a ls -l /dev && lacks client '^ls:' && says /dev/infiniband 'echo /dev/inf*/ | cut -c -15' && no_agent
+    says_in_shell infiniband 'ls -l /dev | grep ^d | grep -o "infiniband$"' &&
+        says_in_shell /dev/infiniband 'echo /dev/inf*/ | cut -c -15' && no_agent
 }
 
 leaves_others_alone() {
     mkdir -p "$WORK/dev/infiniband" "$WORK/sys/class" && echo mine >"$WORK/dev/infiniband/rdma_cm" &&
-        says mine "cd '$WORK/sys' && ls class && cat ../dev/infiniband/rdma_cm" && no_agent
+        says_in_shell mine "cd '$WORK/sys' && ls class && cat ../dev/infiniband/rdma_cm" && no_agent
 }
 
 walks_the_real_tree() {

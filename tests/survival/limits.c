@@ -1,6 +1,5 @@
 /* Running out of something gives an errno, and afterwards all works again. */
 #include <fcntl.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include "base/limits.h"
@@ -31,11 +30,10 @@ static struct rlimit set_limit(int resource, rlim_t value)
 	return old;
 }
 
-TEST(without_descriptors_verbs_fail_and_traffic_waits)
+TEST(without_descriptors_verbs_fail_and_traffic_flows)
 {
 	if (!rerun_with("URNIC_EXPLAIN=1"))
 		return;
-	rig.attr.timeout = 18;
 	open_pair();
 
 	struct rlimit old = set_limit(RLIMIT_NOFILE, 3);
@@ -45,9 +43,9 @@ TEST(without_descriptors_verbs_fail_and_traffic_waits)
 	assert_fails(open("/dev/infiniband/rdma_cm", O_RDWR), EMFILE);
 	assert_ok(ibv_query_port(rig.context, 1, &rig.port));
 	post_op(IBV_WR_RDMA_WRITE, 0, 100000);
-	assert_true(stays_empty(a.cq));
-	assert_ok(setrlimit(RLIMIT_NOFILE, &old));
 	done(a.cq);
+	assert_memory_equal(a.buffer, b.buffer, 100000);
+	assert_ok(setrlimit(RLIMIT_NOFILE, &old));
 	check_that_traffic_flows();
 }
 
@@ -89,7 +87,7 @@ static int call(int fd, struct message message, const struct fd_list *fds)
 
 TEST(when_the_hosts_lanes_are_used_up_a_new_process_is_refused)
 {
-	int fds[MAX_SLOTS / MAX_LANES], wake_fd = eventfd(0, 0);
+	int fds[MAX_SLOTS / MAX_LANES];
 
 	if (!rerun_with("URNIC_EXPLAIN=1")) {
 		expect_line("create_qp refused: this process cannot have another lane");
@@ -99,10 +97,11 @@ TEST(when_the_hosts_lanes_are_used_up_a_new_process_is_refused)
 		struct sockaddr_un address;
 
 		fds[i] = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-		assert_ok(connect(fds[i], (struct sockaddr *)&address, agent_address(&address, 0)));
+		assert_ok(connect(fds[i], (struct sockaddr *)&address,
+				  agent_address(&address, geteuid(), 0)));
 		assert_ok(call(fds[i],
 			       (struct message){ .hello = { PROTOCOL_VERSION, .devices = 1 } },
-			       &(struct fd_list){ 1, { wake_fd } }));
+			       NULL));
 		while (!call(fds[i], (struct message){ .type = MESSAGE_OPEN_LANE }, NULL))
 			;
 	}

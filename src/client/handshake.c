@@ -1,7 +1,6 @@
-#include "client/greeting.h"
+#include "client/handshake.h"
 
 #include <fcntl.h>
-#include <sys/eventfd.h>
 
 #include "base/log.h"
 #include "base/sys.h"
@@ -9,8 +8,8 @@
 
 #define REPLY_LIMIT_SECONDS 30
 
-/* Returns a socket to an agent of our user, or -1. */
-static int find_agent(void)
+/* Returns a socket to an agent of this user, or -1. */
+static int find_agent(uid_t user)
 {
 	struct timeval limit = { .tv_sec = REPLY_LIMIT_SECONDS };
 
@@ -22,8 +21,8 @@ static int find_agent(void)
 
 		if (fd < 0)
 			return -1;
-		if (!syscall(SYS_connect, fd, &address, agent_address(&address, name)) &&
-		    same_user(fd)) {
+		if (!syscall(SYS_connect, fd, &address, agent_address(&address, user, name)) &&
+		    peer_is_user(fd, user)) {
 			fcntl(fd, F_SETFL, 0);
 			setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
 			return fd;
@@ -37,6 +36,8 @@ static int report_refusal(const struct settings *settings, const struct message 
 {
 	uint32_t failed = reply->hello.failed_netdev;
 
+	if (reply->status == ESTALE || reply->status == ECONNRESET || reply->status == ERESTART)
+		return reply->status;
 	errno = reply->status;
 	if (failed >= settings->netdev_count)
 		complain("the agent refuses this process: %m");
@@ -50,25 +51,29 @@ static int report_refusal(const struct settings *settings, const struct message 
 	return reply->status;
 }
 
-static int say_hello(int fd, int wake_fd, const struct settings *settings, struct session *session)
+static int say_hello(int fd, struct session *session, const struct settings *settings,
+		     uint32_t headroom)
 {
 	struct message message = {
 		.type = MESSAGE_HELLO,
-		.hello = { PROTOCOL_VERSION, settings->netdev_count, .cm_dscp = settings->cm_dscp,
+		.hello = { PROTOCOL_VERSION, session->client, session->lineage, headroom,
+			   settings->netdev_count, .cm_dscp = settings->cm_dscp,
 			   .cm_pcp = settings->cm_pcp, .vlan = settings->vlan,
 			   .devices = (uint8_t)settings->devices,
 			   .infiniband = settings->infiniband, .raw = settings->raw,
 			   .explain = settings->explain }
 	};
 	/* The socket alone would miss our death while a child still holds it. */
-	int pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
-	struct fd_list fds = { 1, { wake_fd } };
+	int pidfd = fd_private((int)syscall(SYS_pidfd_open, getpid(), 0));
+	struct fd_list fds = { 0 };
 
 	for (uint32_t i = 0; i < settings->netdev_count; i++)
 		message.hello.ifindex[i] = if_nametoindex(settings->netdevs[i]);
 	memcpy(message.hello.name, settings->name, sizeof(settings->name));
+	if (session->client)
+		fd_list_add(&fds, session->vault);
 	fd_list_add(&fds, pidfd);
-	int err = message_send(fd, &message, &fds) ?: message_receive(fd, &message, &fds, 0);
+	int err = message_send(fd, &message, &fds) ?: message_receive(fd, &message, NULL, 0);
 	fd_close(pidfd);
 
 	if (err == EPROTONOSUPPORT)
@@ -80,7 +85,8 @@ static int say_hello(int fd, int wake_fd, const struct settings *settings, struc
 		return err;
 	if (message.status)
 		return report_refusal(settings, &message);
-	*session = (struct session){ .board_fd = fd_move_high(fds.fds[0]), .wake_fd = wake_fd };
+	session->client = message.hello.client;
+	session->lineage = message.hello.lineage;
 	return 0;
 }
 
@@ -112,34 +118,46 @@ static int share_taps(int fd, const struct settings *settings, int capture_fd)
 	return message_send(fd, &message, &fds) ?: message_receive(fd, &message, NULL, 0) ?: message.status;
 }
 
-int greet_agent(const struct settings *settings, int capture_fd, struct session *session)
+static int connect_as(uid_t user, struct session *session, const struct settings *settings,
+		      int capture_fd, uint32_t headroom)
 {
-	int fd = find_agent();
+	struct session next = *session;
+	int fd = find_agent(user);
 
 	if (fd < 0)
 		return errno == ECONNREFUSED ? ECONNRESET : errno;
 
-	int wake_fd = fd_move_high(fd_private(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)));
-	int err = wake_fd < 0 ? EMFILE : say_hello(fd, wake_fd, settings, session);
-	bool greeted = !err;
-
-	err = err ?: share_taps(fd, settings, capture_fd);
+	int err = say_hello(fd, &next, settings, headroom) ?: share_taps(fd, settings, capture_fd);
 
 	for (uint32_t i = 0; settings->raw && i < settings->netdev_count && !err; i++)
 		err = lend_frames(fd, settings->netdevs[i]);
 	if (err) {
-		fd_close(greeted ? session->board_fd : -1);
-		fd_close(wake_fd);
 		fd_close(fd);
 		return err;
 	}
-	session->socket = fd_move_high(fd);
+	session->user = user;
+	session->client = next.client;
+	session->lineage = next.lineage;
+	fd_keep(&session->socket, fd);
 	return 0;
+}
+
+int shake_hands(struct session *session, const struct settings *settings, int capture_fd,
+		uint32_t headroom)
+{
+	/* After a setuid(), the agent that we had is still the one that has the RoCE port. */
+	if (session->lineage && session->user != geteuid()) {
+		int err = connect_as(session->user, session, settings, capture_fd, 0);
+
+		if (err != ECONNRESET && (err != ESTALE || session->client))
+			return err;
+	}
+	return connect_as(geteuid(), session, settings, capture_fd, headroom);
 }
 
 bool agent_runs(void)
 {
-	int fd = find_agent();
+	int fd = find_agent(geteuid());
 
 	fd_close(fd);
 	return fd >= 0;

@@ -1,0 +1,54 @@
+/*
+ * The ledger: what the next agent needs to know of this one's state, in memory that the vault
+ * keeps. The agent may be killed between any two instructions, so a record is replaced whole or not
+ * at all.
+ */
+#pragma once
+#include "base/counters.h"
+#include "base/limits.h"
+
+#define RECORD_SIZE 2040
+
+/* In the order in which they are restored. */
+enum record_kind {
+	RECORD_NONE,
+	RECORD_PORT_SOCKET,
+	RECORD_CLIENT,
+	RECORD_ENDPOINT,
+	RECORD_UMAD,
+	RECORD_MAD_AGENTS,
+	RECORD_MAD_REQUEST,
+};
+
+/* 0 for none. */
+typedef uint32_t record_id;
+
+/* Single numbers, which are changed in place. */
+struct ledger {
+	uint64_t lineage; /* see struct session */
+	uint64_t last_notice;
+	uint32_t last_client, last_handle, last_slot, last_mad_tag;
+	uint32_t slot_owners[MAX_SLOTS]; /* clients' numbers */
+	struct counters counters[MAX_DEVICES];
+};
+
+/* NULL until ledger_open(). */
+extern struct ledger *ledger;
+
+/* Takes the vault's ledger, or makes one. Returns 0 or an errno. */
+int ledger_open(void);
+
+/* Returns an empty record, or 0 if there is no memory. */
+record_id ledger_reserve(void);
+void ledger_write(record_id id, enum record_kind kind, const void *data, size_t size);
+/* Sets *id to 0, and ignores that value. */
+void ledger_erase(record_id *id);
+
+#define LEDGER_WRITE(id, kind, data)                                                \
+	({                                                                          \
+		_Static_assert(sizeof(*(data)) <= RECORD_SIZE, "fits in a record"); \
+		ledger_write(id, kind, data, sizeof(*(data)));                      \
+	})
+
+/* Offers each record of a kind, and erases those for which `restore` returns false. */
+void ledger_restore(enum record_kind kind, bool (*restore)(record_id id, const void *data));

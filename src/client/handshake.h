@@ -1,0 +1,24 @@
+/* Finding the agent, and telling it what this process is. */
+#pragma once
+#include "control/protocol.h"
+
+/* This process as the agents know it. */
+struct session {
+	int socket;	  /* -1 between a dead agent and the next */
+	int vault;	  /* see agent/vault.h; -1 unless the session is to outlive its agent */
+	uid_t user;	  /* whose agent it is, which need not be our user after a setuid() */
+	uint64_t lineage; /* a secret that an agent shares with its clients and its successors */
+	uint32_t client;  /* the agent's number for this process; 0 if it has none yet */
+};
+
+/* Whether an agent of this user answers. */
+bool agent_runs(void);
+
+/*
+ * Connects: as a new client, or with a `client` number to go on under a dead agent's successor.
+ * `capture_fd` may be -1. `headroom` is process_headroom() if we would start a better agent, else
+ * 0. Returns 0 or an errno: ECONNRESET if there is no agent yet, ERESTART if it makes way for ours,
+ * and ESTALE if it has never heard of us.
+ */
+int shake_hands(struct session *session, const struct settings *settings, int capture_fd,
+		uint32_t headroom);

@@ -1,0 +1,22 @@
+/*
+ * Waking another process's progress thread, by a datagram to its abstract socket. Unlike an
+ * eventfd, that takes no descriptor for each peer.
+ */
+#pragma once
+#include "base/base.h"
+
+struct waker {
+	int fd;	       /* sends; a process's own also receives */
+	uint32_t key;  /* a secret of this user's, without which a datagram is dropped */
+	uint64_t name; /* of the socket, if it receives */
+};
+
+/* Gives the socket a name of its own. Returns 0 or an errno. */
+int waker_open(struct waker *waker);
+void waker_set_key(struct waker *waker, uint32_t key);
+
+/* Never waits: if the socket is full, its thread is due to wake anyway. */
+void waker_wake(const struct waker *waker, uint64_t name);
+
+/* Takes one datagram that has come. */
+void waker_take(const struct waker *waker);
