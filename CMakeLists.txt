@@ -64,12 +64,12 @@ endif()
 
 function(sources_of result)
   list(TRANSFORM ARGN REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.c" OUTPUT_VARIABLE patterns)
-  file(GLOB files CONFIGURE_DEPENDS ${patterns})
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${patterns})
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
 # All that exports nothing. Each program takes from it only what it uses.
-sources_of(core_sources base wire queue fault control engine cm link host client device devfs netlink agent)
+sources_of(core_sources base wire queue fault abi memory engine cm link host client device devfs netlink agent)
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC ${ISAL} Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -88,7 +88,7 @@ set_source_files_properties(src/shim/loader.c src/shim/symbols.c src/shim/syscal
 # nothing to say about the copies, which stand for DMA: what orders them is a packet. Inlining
 # keeps them from its memcpy.
 if(URNIC_SANITIZE MATCHES thread)
-  set_source_files_properties(src/shim/signals.c src/base/guard.c src/base/copy.c src/base/crc.c
+  set_source_files_properties(src/shim/signals.c src/memory/guard.c src/base/copy.c src/base/crc.c
                               PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-minline-all-stringops")
 endif()
 

@@ -10,8 +10,8 @@
 
 #include "agent/callers.h"
 #include "agent/clients.h"
+#include "agent/commands.h"
 #include "agent/endpoints.h"
-#include "agent/orders.h"
 #include "agent/trees.h"
 #include "agent/umads.h"
 #include "base/log.h"
@@ -125,7 +125,7 @@ static int set_up(int listener, bool on_demand)
 	raise_limits();
 	/* A client that has changed its user still reads the sysfs trees. */
 	umask(022);
-	orders_init();
+	commands_init();
 	return watch_signals() ?: callers_init(listener, on_demand);
 }
 

@@ -1,8 +1,8 @@
 /* The connection manager's port spaces, which all processes of the host share. */
 #pragma once
 
+#include "abi/protocol.h"
 #include "base/table.h"
-#include "control/protocol.h"
 
 struct binding {
 	struct table_entry by_port;

@@ -4,13 +4,13 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "agent/cm_taps.h"
+#include "agent/cm_filter.h"
+#include "agent/commands.h"
 #include "agent/endpoint_list.h"
 #include "agent/endpoints.h"
+#include "agent/lanes.h"
 #include "agent/notices.h"
-#include "agent/orders.h"
 #include "agent/ports.h"
-#include "agent/slots.h"
 #include "agent/trees.h"
 #include "agent/umads.h"
 #include "agent/vault.h"
@@ -21,7 +21,7 @@
 /* What the ledger has of a client. */
 struct client_record {
 	struct message_hello hello; /* with its number */
-	struct view view;
+	struct port_info info;
 };
 
 struct list clients = LIST_INIT(clients);
@@ -51,7 +51,7 @@ struct client *client_find(uint32_t number)
 static void save(const struct client *client)
 {
 	LEDGER_WRITE(client->record, RECORD_CLIENT,
-		     (&(struct client_record){ client->hello, client->view }));
+		     (&(struct client_record){ client->hello, client->info }));
 }
 
 pid_t client_pid(const struct client *client)
@@ -80,22 +80,22 @@ bool client_may_use(const struct client *client, const struct route *route)
 	       route->vlan == MAX(hello->vlan, 0) && (hello->raw || !(route->flags & ROUTE_V1));
 }
 
-static void close_lane(struct client *client, uint16_t slot)
+static void close_lane(struct client *client, uint16_t lane_id)
 {
 	for (uint32_t i = 0; i < client->port_count; i++)
-		port_take_back(client->ports[i], slot);
-	slot_close(slot);
+		port_take_back(client->ports[i], lane_id);
+	lane_id_close(lane_id);
 }
 
 static void remove_client(struct client *client)
 {
 	endpoints_abandon(client);
 	umads_abandon(client);
-	cm_taps_put(client->taps);
+	cm_filter_put(client->filter);
 	outbox_close(&client->outbox);
-	orders_close(client);
+	commands_close(client);
 	while (client->lane_count)
-		close_lane(client, client->slots[0]);
+		close_lane(client, client->lanes[0]);
 	while (client->port_count)
 		port_put(client->ports[--client->port_count]);
 	watch_close(&client->socket);
@@ -103,7 +103,7 @@ static void remove_client(struct client *client)
 	ledger_erase(&client->record);
 	list_remove(&client->node);
 	free(client);
-	orders_note_clients();
+	commands_note_clients();
 }
 
 static void on_death(struct watch *watch)
@@ -111,10 +111,10 @@ static void on_death(struct watch *watch)
 	remove_client(container_of(watch, struct client, death));
 }
 
-static int give_board(struct client *client, struct call *call)
+static int give_shared_state(struct client *client, struct call *call)
 {
 	(void)client;
-	fd_list_add(&call->lent, slots_memory());
+	fd_list_add(&call->lent, lanes_memory());
 	return 0;
 }
 
@@ -150,7 +150,7 @@ static int hold(struct client *client, struct call *call)
 
 static bool lanes_are_scarce(const struct client *client)
 {
-	return slots_are_scarce() || (client->port_count && ports_are_scarce());
+	return lane_ids_are_scarce() || (client->port_count && ports_are_scarce());
 }
 
 static int open_lane(struct client *client, struct call *call)
@@ -160,26 +160,26 @@ static int open_lane(struct client *client, struct call *call)
 	if (request->device >= client->hello.devices)
 		return EINVAL;
 
-	uint16_t slot = request->optional && lanes_are_scarce(client)
-				? 0
-				: slot_open(client, request->device, request->wake_name);
+	uint16_t lane_id = request->optional && lanes_are_scarce(client)
+				   ? 0
+				   : lane_id_open(client, request->device, request->wake_name);
 
-	if (!slot)
+	if (!lane_id)
 		return ENOMEM;
 	for (uint32_t i = 0; i < client->port_count; i++) {
 		/* With --raw the lane has sockets of its own. This one keeps its packets from ours.
 		 */
-		int fd = port_lend(client->ports[i], slot, client->hello.raw);
+		int fd = port_lend(client->ports[i], lane_id, client->hello.raw);
 		int err = errno;
 
 		if (fd < 0) {
-			close_lane(client, slot);
+			close_lane(client, lane_id);
 			return err;
 		}
 		if (!client->hello.raw)
 			fd_list_add(&call->lent, fd);
 	}
-	call->message.lane.slot = slot;
+	call->message.lane.lane_id = lane_id;
 	return 0;
 }
 
@@ -187,20 +187,20 @@ static int lane_request(struct client *client, struct call *call)
 {
 	struct message_lane *request = &call->message.lane;
 
-	if (slot_owner(request->slot) != client)
+	if (lane_id_owner(request->lane_id) != client)
 		return EPERM;
 	if (call->message.type == MESSAGE_JOIN)
-		return slot_join(request->slot, &request->group);
+		return lane_id_join(request->lane_id, &request->group);
 	if (call->message.type == MESSAGE_CLOSE_LANE)
-		close_lane(client, (uint16_t)request->slot);
+		close_lane(client, (uint16_t)request->lane_id);
 	else
-		slot_leave(request->slot, &request->group);
+		lane_id_leave(request->lane_id, &request->group);
 	return 0;
 }
 
 static int sysfs(struct client *client, struct call *call)
 {
-	int fd = tree_for(&call->message.view);
+	int fd = tree_for(&call->message.info);
 
 	(void)client;
 	fd_list_add(&call->reply, fd);
@@ -211,8 +211,8 @@ static int counters(struct client *client, struct call *call)
 {
 	(void)client;
 	call->message.port.down = device_is_down(call->message.port.device);
-	call->message.port.interface_changes = orders_interface_changes();
-	slots_sum_counters(call->message.port.device, &call->message.port.counters);
+	call->message.port.interface_changes = commands_interface_changes();
+	lanes_sum_counters(call->message.port.device, &call->message.port.counters);
 	return 0;
 }
 
@@ -241,46 +241,46 @@ static int lend_frames(struct client *client, struct call *call)
 	return port ? port_take_frames(port, &call->received) : EPERM;
 }
 
-static int open_orders(struct client *client, struct call *call)
+static int open_commands(struct client *client, struct call *call)
 {
-	int fd = orders_open(client);
+	int fd = commands_open(client);
 
 	fd_list_add(&call->reply, fd);
 	return fd < 0 ? errno : 0;
 }
 
-static int order(struct client *client, struct call *call)
+static int command(struct client *client, struct call *call)
 {
 	(void)client;
-	return orders_pass_on(&call->message.order, &call->received);
+	return commands_pass_on(&call->message.command, &call->received);
 }
 
 static int process(struct client *client, struct call *call)
 {
 	(void)client;
-	return orders_next_process(&call->message.process);
+	return commands_next_process(&call->message.process);
 }
 
-static int tap(struct client *client, struct call *call)
+static int stage(struct client *client, struct call *call)
 {
 	struct fd_list *fds = &call->received;
 
 	if (fds->count > 1)
 		return EINVAL;
-	if (client->taps)
+	if (client->filter)
 		return 0;
-	client->taps =
-		cm_taps_open(&call->message.faults, fds->count ? fds->fds[--fds->count] : -1);
-	if (!client->taps)
+	client->filter =
+		cm_filter_open(&call->message.faults, fds->count ? fds->fds[--fds->count] : -1);
+	if (!client->filter)
 		return errno;
-	endpoints_tap(client);
+	endpoints_filter(client);
 	return 0;
 }
 
-static int keep_view(struct client *client, struct call *call)
+static int keep_port_info(struct client *client, struct call *call)
 {
-	client->view = call->message.view;
-	client->view.devices = CLAMP(client->view.devices, 1, MAX_DEVICES);
+	client->info = call->message.info;
+	client->info.devices = CLAMP(client->info.devices, 1, MAX_DEVICES);
 	save(client);
 	return 0;
 }
@@ -296,7 +296,7 @@ static int list_ids(struct client *client, struct call *call)
 
 static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
 	[MESSAGE_OPEN_LANE] = open_lane,
-	[MESSAGE_BOARD] = give_board,
+	[MESSAGE_SHARED_STATE] = give_shared_state,
 	[MESSAGE_VAULT] = give_vault,
 	[MESSAGE_HOLD] = hold,
 	[MESSAGE_JOIN] = lane_request,
@@ -308,11 +308,11 @@ static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *
 	[MESSAGE_MAD] = mad_command,
 	[MESSAGE_CLOSE_LANE] = lane_request,
 	[MESSAGE_LEND_FRAMES] = lend_frames,
-	[MESSAGE_OPEN_ORDERS] = open_orders,
-	[MESSAGE_ORDER] = order,
+	[MESSAGE_OPEN_COMMANDS] = open_commands,
+	[MESSAGE_COMMAND] = command,
 	[MESSAGE_PROCESS] = process,
-	[MESSAGE_TAP] = tap,
-	[MESSAGE_VIEW] = keep_view,
+	[MESSAGE_FILTER] = stage,
+	[MESSAGE_PORT_INFO] = keep_port_info,
 	[MESSAGE_LIST_IDS] = list_ids,
 };
 
@@ -363,14 +363,14 @@ static struct client *add_client(struct message_hello *hello, record_id record)
 	client->record = record;
 	client->number = hello->client;
 	client->hello = *hello;
-	client->socket.fd = client->orders_fd = client->death.fd = -1;
+	client->socket.fd = client->commands_fd = client->death.fd = -1;
 	outbox_init(&client->outbox);
 	list_init(&client->endpoints);
 	while (before->prev != &clients &&
 	       container_of(before->prev, struct client, node)->number > client->number)
 		before = before->prev;
 	list_append(before, &client->node);
-	orders_note_clients();
+	commands_note_clients();
 	for (; client->port_count < hello->netdev_count; client->port_count++) {
 		client->ports[client->port_count] = port_get(hello->ifindex[client->port_count]);
 		if (!client->ports[client->port_count]) {
@@ -427,7 +427,7 @@ static bool restore(record_id id, const void *data)
 	struct client *client = add_client(&record.hello, id);
 
 	if (client) {
-		client->view = record.view;
+		client->info = record.info;
 		client->may_repeat = true;
 		next_absence_check = 0;
 	}

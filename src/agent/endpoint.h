@@ -14,7 +14,7 @@ struct endpoint {
 	uint32_t client_number;
 	record_id record;
 	struct binding binding;
-	struct cm_taps *taps;
+	struct cm_filter *filter;
 	uint8_t device;
 	int8_t priority; /* of its messages' tags; -1 for the connection's own */
 	uint32_t backlog, unread;

@@ -5,7 +5,7 @@
 #include <rdma/rdma_user_cm.h>
 #include <stdlib.h>
 
-#include "agent/cm_taps.h"
+#include "agent/cm_filter.h"
 #include "agent/early.h"
 #include "agent/notices.h"
 #include "agent/ports.h"
@@ -45,7 +45,7 @@ static struct endpoint *create(struct client *client)
 		;
 	list_init(&endpoint->changed_node);
 	give(endpoint, client, ledger->last_handle);
-	endpoint->taps = cm_taps_use(client->taps);
+	endpoint->filter = cm_filter_use(client->filter);
 	endpoint->priority = (int8_t)client->hello.cm_pcp;
 	endpoint->connection.has_dscp = client->hello.cm_dscp >= 0;
 	endpoint->connection.dscp = (uint8_t)client->hello.cm_dscp;
@@ -80,7 +80,7 @@ static void release(struct cm_connection *connection)
 
 	list_remove(&endpoint->changed_node);
 	ledger_erase(&endpoint->record);
-	cm_taps_put(endpoint->taps);
+	cm_filter_put(endpoint->filter);
 	if (endpoint->port)
 		port_put(endpoint->port);
 	free(endpoint);
@@ -145,10 +145,10 @@ static struct endpoint *find_listener(const struct route *from, const struct cm_
 static uint8_t device_reached(const struct endpoint *endpoint, const struct route *from)
 {
 	int index = endpoint->binding.listening
-			    ? view_find_gid(&endpoint->client->view, &from->dgid)
+			    ? port_info_find_gid(&endpoint->client->info, &from->dgid)
 			    : -1;
 
-	return index < 0 ? endpoint->device : view_device_of(&endpoint->client->view, index);
+	return index < 0 ? endpoint->device : port_info_device_of(&endpoint->client->info, index);
 }
 
 static struct endpoint *find_by_id(uint32_t id)
@@ -165,7 +165,7 @@ static void record_arrival(const struct endpoint *receiver, const struct route *
 		link_is_local(from->link) ? find_by_id(message->local_id) : NULL;
 
 	if (receiver)
-		cm_taps_record(receiver->taps, sender ? sender->taps : NULL, from, message);
+		cm_filter_record(receiver->filter, sender ? sender->filter : NULL, from, message);
 }
 
 /* For a request that came early, and so arrives only now. */
@@ -383,7 +383,7 @@ static bool restore(record_id id, const void *data)
 
 	endpoint->record = id;
 	endpoint->client = NULL;
-	endpoint->taps = NULL;
+	endpoint->filter = NULL;
 	endpoint->unread = 0;
 	list_init(&endpoint->changed_node);
 	if (endpoint->port)
@@ -413,10 +413,10 @@ void endpoints_restore(void)
 	notices_commit();
 }
 
-void endpoints_tap(struct client *client)
+void endpoints_filter(struct client *client)
 {
 	list_for_each(endpoint, &client->endpoints, struct endpoint, client_node)
-		endpoint->taps = cm_taps_use(client->taps);
+		endpoint->filter = cm_filter_use(client->filter);
 }
 
 void endpoints_abandon(struct client *client)
@@ -437,7 +437,7 @@ nanos endpoints_run(void)
 		timers_run(&cm.timers, cm.now);
 		next_early = early_offer(&cm, has_listener);
 		notices_commit();
-		next_held = cm_taps_run();
+		next_held = cm_filter_run();
 	} while (qp1_loop_back() || !list_empty(&cm.timers.fresh));
 	return MIN(cm.timers.next, MIN(next_early, next_held));
 }

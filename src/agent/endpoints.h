@@ -10,8 +10,8 @@ int endpoint_command(struct client *client, struct message_cm *command);
 
 void endpoints_restore(void);
 
-/* Gives the client's restored endpoints its taps. */
-void endpoints_tap(struct client *client);
+/* Gives the client's restored endpoints its filter. */
+void endpoints_filter(struct client *client);
 
 /* Frees a dead client's ports, and tells its peers. */
 void endpoints_abandon(struct client *client);

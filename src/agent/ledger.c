@@ -100,7 +100,7 @@ int ledger_open(void)
 		return 0;
 	ledger->lineage = sys_random() | 1;
 	/* Peers may still be sending to the QP numbers of an agent that has just ended. */
-	ledger->last_slot = (uint32_t)sys_random();
+	ledger->last_lane_id = (uint32_t)sys_random();
 	return vault_add(VAULT_LEDGER, file);
 }
 

@@ -27,8 +27,8 @@ typedef uint32_t record_id;
 struct ledger {
 	uint64_t lineage; /* see struct session */
 	uint64_t last_notice;
-	uint32_t last_client, last_handle, last_slot, last_mad_tag;
-	uint32_t slot_owners[MAX_SLOTS]; /* clients' numbers */
+	uint32_t last_client, last_handle, last_lane_id, last_mad_tag;
+	uint32_t lane_id_owners[MAX_LANE_IDS]; /* clients' numbers */
 	struct counters counters[MAX_DEVICES];
 };
 

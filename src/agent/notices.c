@@ -2,13 +2,13 @@
 
 #include <stdlib.h>
 
-#include "agent/cm_taps.h"
+#include "agent/cm_filter.h"
 #include "agent/ports.h"
 
 struct held {
 	struct list node;
 	struct client *client; /* NULL for a message to a peer, which `cm.from` then routes */
-	struct cm_taps *taps;
+	struct cm_filter *filter;
 	struct port *port;
 	struct message_cm cm;
 };
@@ -51,7 +51,7 @@ static bool hold_back(const struct held *what)
 		return false;
 	*held = *what;
 	list_append(&held_back, &held->node);
-	cm_taps_use(held->taps);
+	cm_filter_use(held->filter);
 	if (held->port)
 		held->port->users++;
 	return true;
@@ -75,7 +75,7 @@ void endpoint_send(struct endpoint *sender, const struct route *route,
 	if (sender)
 		endpoint_changed(sender);
 	/* Without memory it is lost, and sent again like any other. */
-	hold_back(&(struct held){ .taps = sender ? sender->taps : NULL,
+	hold_back(&(struct held){ .filter = sender ? sender->filter : NULL,
 				  .port = sender ? sender->port : NULL,
 				  .cm = { .from = *route, .message = *message } });
 }
@@ -94,8 +94,8 @@ void notices_commit(void)
 			outbox_send(&held->client->outbox,
 				    &(struct message){ MESSAGE_CM, .cm = held->cm });
 		else
-			cm_taps_send(held->taps, &held->cm.from, &held->cm.message);
-		cm_taps_put(held->taps);
+			cm_filter_send(held->filter, &held->cm.from, &held->cm.message);
+		cm_filter_put(held->filter);
 		if (held->port)
 			port_put(held->port);
 		free(held);

@@ -1,9 +1,9 @@
 /* A client's socket for what the agent says unasked. A client that does not read delays nobody. */
 #pragma once
 
+#include "abi/protocol.h"
 #include "agent/watch.h"
 #include "base/list.h"
-#include "control/protocol.h"
 
 struct outbox {
 	struct watch socket;

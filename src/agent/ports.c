@@ -3,20 +3,20 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "agent/slots.h"
+#include "agent/lanes.h"
 #include "agent/vault.h"
 
 #include "base/log.h"
 #include "host/interfaces.h"
 #include "host/routes.h"
-#include "link/udp_socket.h"
+#include "link/udp/socket.h"
 
 #define DATAGRAMS_PER_TURN 32
 
 /* What the ledger has of a socket. The vault has the socket itself. */
 struct socket_record {
 	uint32_t ifindex, place;
-	uint16_t slot;
+	uint16_t lane_id;
 	bool deaf;
 };
 
@@ -36,7 +36,7 @@ static bool needs_frames(const struct route *route)
 
 static bool is_own_address(const struct in6_addr *gid, uint32_t ifindex)
 {
-	return !gid_is_loopback(gid) && route_is_local(&(struct view){ 0 }, gid, ifindex);
+	return !gid_is_loopback(gid) && route_is_local(&(struct port_info){ 0 }, gid, ifindex);
 }
 
 static bool take_framed(struct link_sink *own, const struct packet *packet)
@@ -50,7 +50,7 @@ void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet
 	static struct link_sink frame_sink = { .packet = take_framed };
 	sink.packet = take;
 	udp_init(&udp, &sink, device_counters(0), 0);
-	udp.relay_key = board->relay_key;
+	udp.relay_key = shared->relay_key;
 	udp_senders_init(&senders);
 	udp.senders = &senders;
 	ethernet_init(&ethernet, &frame_sink, device_counters(0), ANY_VLAN);
@@ -61,7 +61,7 @@ void ports_send(const struct packet *packet, const uint8_t *payload)
 {
 	bool framed = packet->route->flags & (ROUTE_V1 | ROUTE_TAGGED);
 	struct link *link = framed ? &ethernet.link : &udp.link;
-	struct room room;
+	struct tx_buffer buffer;
 
 	if (!framed)
 		udp_senders_open(&senders, gid_is_ipv4(&packet->route->dgid));
@@ -72,8 +72,8 @@ void ports_send(const struct packet *packet, const uint8_t *payload)
 			ethernet.interfaces[0] = port->interface;
 		}
 	}
-	link->reserve(link, packet, &room);
-	memcpy(room.payload, payload, packet->length);
+	link->reserve(link, packet, &buffer);
+	memcpy(buffer.payload, payload, packet->length);
 	link->commit(link, packet);
 	if (packet->opcode == OPCODE_DAMAGED)
 		link->damage(link);
@@ -135,7 +135,7 @@ static void close_port(struct port *port)
 static void save(const struct port *port, uint32_t place)
 {
 	LEDGER_WRITE(port->records[place], RECORD_PORT_SOCKET,
-		     (&(struct socket_record){ port->ifindex, place, port->slots[place],
+		     (&(struct socket_record){ port->ifindex, place, port->lanes[place],
 					       port->deaf[place] }));
 }
 
@@ -184,7 +184,7 @@ static struct port *new_port(uint32_t ifindex)
 static int start_receiving(struct port *port)
 {
 	return watch_add(&port->own, port->fds[0], receive)
-		       ?: udp_socket_steer(port->fds[0], port->slots, port->count) ? errno
+		       ?: udp_socket_steer(port->fds[0], port->lanes, port->count) ? errno
 										   : 0;
 }
 
@@ -227,16 +227,16 @@ static void allow_merging(const struct port *port)
 	bool merge = true;
 
 	for (uint32_t i = 1; i < port->count; i++)
-		merge &= !(port->slots[i] && port->deaf[i]);
+		merge &= !(port->lanes[i] && port->deaf[i]);
 	for (uint32_t i = 0; i < port->count; i++)
 		udp_socket_merge(port->fds[i], merge);
 }
 
-int port_lend(struct port *port, uint16_t slot, bool deaf)
+int port_lend(struct port *port, uint16_t lane_id, bool deaf)
 {
 	uint32_t i = 1;
 
-	while (i < port->count && port->slots[i])
+	while (i < port->count && port->lanes[i])
 		i++;
 	if (i == ARRAY_SIZE(port->fds))
 		return minus_one_with(ENOMEM);
@@ -249,30 +249,30 @@ int port_lend(struct port *port, uint16_t slot, bool deaf)
 		(void)drop(device_counters(0), COUNT_FOREIGN,
 			   "dropped a packet that came for a process that has ended");
 
-	port->slots[i] = slot;
+	port->lanes[i] = lane_id;
 	port->deaf[i] = deaf;
 	if (!udp_socket_deafen(port->fds[i], deaf) &&
-	    !udp_socket_steer(port->fds[0], port->slots, port->count)) {
+	    !udp_socket_steer(port->fds[0], port->lanes, port->count)) {
 		allow_merging(port);
 		save(port, i);
 		lent_count++;
 		return port->fds[i];
 	}
-	port->slots[i] = 0;
+	port->lanes[i] = 0;
 	return -1;
 }
 
-void port_take_back(struct port *port, uint16_t slot)
+void port_take_back(struct port *port, uint16_t lane_id)
 {
 	for (uint32_t i = 1; i < port->count; i++) {
-		if (port->slots[i] == slot) {
-			port->slots[i] = 0;
+		if (port->lanes[i] == lane_id) {
+			port->lanes[i] = 0;
 			save(port, i);
 			lent_count--;
 		}
 	}
 	allow_merging(port);
-	udp_socket_steer(port->fds[0], port->slots, port->count);
+	udp_socket_steer(port->fds[0], port->lanes, port->count);
 }
 
 static bool restore(record_id id, const void *data)
@@ -284,10 +284,10 @@ static bool restore(record_id id, const void *data)
 	if (!port || (port->fds[place] = vault_claim(id)) < 0)
 		return false;
 	port->records[place] = id;
-	port->slots[place] = record->slot;
+	port->lanes[place] = record->lane_id;
 	port->deaf[place] = record->deaf;
 	port->count = MAX(port->count, place + 1);
-	lent_count += record->slot != 0;
+	lent_count += record->lane_id != 0;
 	return true;
 }
 
@@ -305,8 +305,8 @@ void ports_end_restoring(void)
 {
 	list_for_each_safe(port, &ports, struct port, node) {
 		for (uint32_t i = 1; i < port->count; i++)
-			if (port->slots[i] && !slot_owner(port->slots[i]))
-				port_take_back(port, port->slots[i]);
+			if (port->lanes[i] && !lane_id_owner(port->lanes[i]))
+				port_take_back(port, port->lanes[i]);
 		if (port->restoring)
 			port_put(port);
 	}

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "agent/state.h"
-#include "link/ethernet.h"
-#include "link/udp.h"
+#include "link/packet/ethernet.h"
+#include "link/udp/udp.h"
 
 struct port {
 	struct list node;
@@ -20,7 +20,7 @@ struct port {
 	struct ethernet_interface interface;
 	uint32_t count;
 	int fds[MAX_NETWORK_LANES + 1];
-	uint16_t slots[MAX_NETWORK_LANES + 1]; /* 0 for a socket that is not lent */
+	uint16_t lanes[MAX_NETWORK_LANES + 1]; /* 0 for a socket that is not lent */
 	bool deaf[MAX_NETWORK_LANES + 1];      /* its lane takes whole frames instead */
 	record_id records[MAX_NETWORK_LANES + 1];
 };
@@ -40,9 +40,9 @@ bool ports_are_scarce(void);
 struct port *port_get(uint32_t ifindex);
 void port_put(struct port *port);
 
-/* Returns a socket, which stays the port's, that gets the slot's packets; or -1 with errno. */
-int port_lend(struct port *port, uint16_t slot, bool deaf);
-void port_take_back(struct port *port, uint16_t slot);
+/* Returns a socket, which stays the port's, that gets the lane id's packets; or -1 with errno. */
+int port_lend(struct port *port, uint16_t lane_id, bool deaf);
+void port_take_back(struct port *port, uint16_t lane_id);
 
 /* Takes a sending and a receiving packet socket out of `fds`, unless it has some. Returns 0 or an
  * errno. */

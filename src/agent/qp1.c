@@ -107,11 +107,11 @@ void qp1_send_bytes(const struct route *route, const uint8_t mad[MAD_SIZE])
 
 static uint8_t reserved[MAD_SIZE];
 
-static void reserve(struct link *link, const struct packet *packet, struct room *room)
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
 {
 	(void)link;
 	(void)packet;
-	*room = (struct room){ reserved };
+	*buffer = (struct tx_buffer){ reserved };
 }
 
 static void commit(struct link *link, const struct packet *packet)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/state.h"
-#include "wire/link.h"
+#include "link/link.h"
 
 /* The connection manager's messages go to `take`, and others to the umads. */
 void qp1_init(bool (*take)(const struct route *from, const struct cm_message *message));

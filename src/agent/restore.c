@@ -2,21 +2,21 @@
 
 #include "agent/clients.h"
 #include "agent/endpoints.h"
+#include "agent/lanes.h"
 #include "agent/ports.h"
-#include "agent/slots.h"
 #include "agent/umads.h"
 #include "agent/vault.h"
 
 int restore_state(void)
 {
-	int err = (vault_fd() < 0 ? vault_create() : 0) ?: ledger_open() ?: slots_init();
+	int err = (vault_fd() < 0 ? vault_create() : 0) ?: ledger_open() ?: lanes_init();
 
 	if (err)
 		return err;
 	endpoints_init();
 	ports_restore();
 	clients_restore();
-	slots_restore();
+	lanes_restore();
 	endpoints_restore();
 	umads_restore();
 	vault_close_unclaimed();

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "agent/slots.h"
+#include "agent/lanes.h"
 #include "base/log.h"
 #include "host/sysfs.h"
 
@@ -15,7 +15,7 @@
 
 static char home[64];
 static struct tree {
-	struct view view;
+	struct port_info info;
 	struct message_port ports[MAX_DEVICES]; /* as last written */
 } trees[MAX_TREES];
 static uint32_t built;
@@ -80,15 +80,15 @@ static bool is_file_name(char *name, size_t size)
 	return !strchr(name, '/') && strcmp(name, "..") != 0;
 }
 
-static bool is_sound(struct view *view)
+static bool is_sound(struct port_info *info)
 {
 	for (int i = 0; i < MAX_GIDS; i++)
-		if (!is_file_name(view->gids[i].ifname, IF_NAMESIZE))
+		if (!is_file_name(info->gids[i].ifname, IF_NAMESIZE))
 			return false;
-	return is_file_name(view->name, sizeof(view->name)) && view->devices <= MAX_DEVICES;
+	return is_file_name(info->name, sizeof(info->name)) && info->devices <= MAX_DEVICES;
 }
 
-static bool same_view(const struct view *a, const struct view *b)
+static bool same_info(const struct port_info *a, const struct port_info *b)
 {
 	return !strcmp(a->name, b->name) && a->devices == b->devices &&
 	       a->infiniband == b->infiniband && a->guid == b->guid &&
@@ -99,22 +99,22 @@ static int update_ports(struct tree *tree, int fd, bool is_new)
 {
 	int err = 0;
 
-	for (uint32_t device = 0; device < tree->view.devices && !err; device++) {
-		struct message_port port = { device, !tree->view.active || device_is_down(device) };
+	for (uint32_t device = 0; device < tree->info.devices && !err; device++) {
+		struct message_port port = { device, !tree->info.active || device_is_down(device) };
 
-		slots_sum_counters(device, &port.counters);
+		lanes_sum_counters(device, &port.counters);
 		if (is_new || memcmp(&port, &tree->ports[device], sizeof(port)) != 0)
-			err = sysfs_write_port(fd, &tree->view, device, !port.down, &port.counters);
+			err = sysfs_write_port(fd, &tree->info, device, !port.down, &port.counters);
 		tree->ports[device] = port;
 	}
 	return err;
 }
 
-static int open_tree(const struct view *view)
+static int open_tree(const struct port_info *info)
 {
 	char path[sizeof(home) + 16];
 	uint32_t index = 0;
-	while (index < MIN(built, MAX_TREES) && !same_view(&trees[index].view, view))
+	while (index < MIN(built, MAX_TREES) && !same_info(&trees[index].info, info))
 		index++;
 
 	/* Past the limit the oldest goes. Its users ask again before long, and get a new one. */
@@ -129,9 +129,9 @@ static int open_tree(const struct view *view)
 
 	struct tree *tree = &trees[index];
 	int fd = sys_open(path, O_RDONLY | O_DIRECTORY);
-	int err = fd < 0 ? errno : is_new ? sysfs_build(fd, view) : 0;
+	int err = fd < 0 ? errno : is_new ? sysfs_build(fd, info) : 0;
 
-	tree->view = *view;
+	tree->info = *info;
 	err = err ?: update_ports(tree, fd, is_new);
 	if (err)
 		*tree = (struct tree){ 0 };
@@ -140,18 +140,18 @@ static int open_tree(const struct view *view)
 	return err ? minus_one_with(err) : fd;
 }
 
-int tree_for(struct view *view)
+int tree_for(struct port_info *info)
 {
-	if (!is_sound(view))
+	if (!is_sound(info))
 		return minus_one_with(EINVAL);
 
-	int fd = have_home() ? open_tree(view) : -1;
+	int fd = have_home() ? open_tree(info) : -1;
 
 	/* A container's /dev/shm is small, and MPI fills it. */
 	if (fd < 0 && errno != EMFILE && !strncmp(home, "/dev/shm", strlen("/dev/shm"))) {
 		remove_tree(home);
 		built = 0;
-		fd = make_home_in("/tmp") ? open_tree(view) : -1;
+		fd = make_home_in("/tmp") ? open_tree(info) : -1;
 	}
 	return fd;
 }

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "agent/lanes.h"
 #include "agent/qp1.h"
-#include "agent/slots.h"
 #include "agent/vault.h"
 #include "base/log.h"
 #include "base/timer.h"
@@ -22,7 +22,7 @@ struct umad {
 	struct watch socket;
 	struct client *client;
 	uint64_t name;
-	struct view view;
+	struct port_info info;
 	uint8_t device;
 	bool with_pkey;
 	struct registration agents[MAX_MAD_AGENTS];
@@ -37,7 +37,7 @@ struct umad_record {
 	uint64_t name;
 	uint32_t client;
 	uint8_t device;
-	struct view view;
+	struct port_info info;
 };
 
 struct agents_record {
@@ -114,7 +114,7 @@ static void deliver(const struct umad *umad, uint32_t agent, const struct route 
 									: device_lid(from->device));
 	if (header.grh_present) {
 		header.gid_index = (uint8_t)MAX(
-			view_find_gid_of(&umad->view, &from->dgid, route_gid_type(from)), 0);
+			port_info_find_gid_of(&umad->info, &from->dgid, route_gid_type(from)), 0);
 		header.hop_limit = UINT8_MAX;
 		header.traffic_class = from->traffic_class;
 		header.flow_label = htobe32(from->flow_label);
@@ -185,7 +185,7 @@ static bool answer(uint32_t device, uint64_t guid, const struct route *from, uin
 	struct port_facts facts = { guid, device_lid(device), !device_is_down(device),
 				    link_is_local(from->link) };
 
-	slots_sum_counters(device, &facts.counters);
+	lanes_sum_counters(device, &facts.counters);
 
 	struct counters before = facts.counters;
 
@@ -245,7 +245,7 @@ static void send_on_host(const struct umad *umad, const struct message_mad *send
 	count_datagram(umad->device, COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
 	memcpy(mad, send->bytes, MAD_SIZE);
 	if (offer((uint32_t)target, &send->route, mad) ||
-	    !answer((uint32_t)target, device_guid(umad->view.guid, (uint32_t)target), &send->route,
+	    !answer((uint32_t)target, device_guid(umad->info.guid, (uint32_t)target), &send->route,
 		    mad))
 		return;
 	count_datagram((uint32_t)target, COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
@@ -405,7 +405,7 @@ static struct umad *new_umad(struct client *client, const struct umad_record *re
 	*umad = (struct umad){ .socket.fd = -1,
 			       .client = client,
 			       .name = record->name,
-			       .view = record->view,
+			       .info = record->info,
 			       .device = record->device };
 	client->umad_count++;
 	list_init(&umad->requests);
@@ -416,7 +416,7 @@ static struct umad *new_umad(struct client *client, const struct umad_record *re
 static int open_umad(struct client *client, const struct message_mad *command, struct fd_list *fds)
 {
 	struct umad_record record = { command->file, client->number, command->route.device,
-				      command->view };
+				      command->info };
 
 	if (fds->count != 1 || command->route.device >= client->hello.devices)
 		return EINVAL;

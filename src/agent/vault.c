@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "abi/protocol.h"
 #include "base/log.h"
 #include "base/sys.h"
-#include "control/protocol.h"
 
 /* The kernel's limit for one message is 253. */
 #define BATCH 250

@@ -8,7 +8,7 @@
 #include "base/base.h"
 
 /* The other tags are record ids. */
-#define VAULT_BOARD UINT32_MAX
+#define VAULT_SHARED_STATE UINT32_MAX
 #define VAULT_LEDGER (UINT32_MAX - 1)
 
 /* Whether a client still holds the vault of an earlier agent. */

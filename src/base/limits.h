@@ -3,13 +3,13 @@
 
 #include "base/base.h"
 
-/* A QP number is a slot, which names one lane of one process, then an index within that lane. */
+/* A QP number is a lane id, which names one lane of one process, then an index within that lane. */
 #define QP_INDEX_BITS 13
 #define QPS_PER_LANE (1U << QP_INDEX_BITS)
-#define MAX_SLOTS (1U << (24 - QP_INDEX_BITS))
+#define MAX_LANE_IDS (1U << (24 - QP_INDEX_BITS))
 #define MAX_LANES 32
 
-static inline uint32_t qpn_slot(uint32_t qpn)
+static inline uint32_t qpn_lane_id(uint32_t qpn)
 {
 	return qpn >> QP_INDEX_BITS;
 }

@@ -13,7 +13,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/preload.h"
-#include "cli/trial.h"
+#include "cli/selftest.h"
 #include "client/session.h"
 #include "client/spawn.h"
 #include "host/interfaces.h"
@@ -154,7 +154,7 @@ static bool port_is_bound(const char *table)
 static void check_network(const struct settings *settings)
 {
 	char problem[PROBLEM_SIZE];
-	struct view view = { 0 };
+	struct port_info info = { 0 };
 
 	if (!interfaces_check(settings, problem)) {
 		say(BROKEN, "%s", problem);
@@ -170,9 +170,9 @@ static void check_network(const struct settings *settings)
 			   : "UDP port 4791 cannot be opened; the line above says why");
 		return;
 	}
-	interfaces_survey(settings, &view);
-	if (view.gids[0].ifname[0])
-		check_mtu(view.gids[0].ifname);
+	interfaces_scan(settings, &info);
+	if (info.gids[0].ifname[0])
+		check_mtu(info.gids[0].ifname);
 	if (port_is_bound("/proc/net/udp") || port_is_bound("/proc/net/udp6"))
 		say(ADVICE,
 		    "UDP port 4791 is in use; unless that is your own urnic, --netdev needs it stopped (`ss -ulpn 'sport = 4791'` names it)");
@@ -195,7 +195,7 @@ static void check_user_namespaces(void)
 static void check_transfer(void *library)
 {
 	double gbps;
-	const char *failed = trial_transfer(library, &gbps);
+	const char *failed = selftest_transfer(library, &gbps);
 
 	if (failed)
 		say(BROKEN, "the transfer could not %s: %s; `urnic doctor --explain` says why",

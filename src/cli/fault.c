@@ -5,13 +5,13 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "client/census.h"
+#include "client/snapshot.h"
 #include "wire/packet.h"
 
 #define FORMS "port-down|port-up [--device NAME], qp QPN, or fatal [--device NAME] [--pid PID]"
 
 struct request {
-	struct order order;
+	struct device_command command;
 	long pid;
 	const char *device;
 };
@@ -29,27 +29,27 @@ static bool read_number(const char *text, long high, long *value)
 /* Returns NULL, or the word that is wrong. */
 static const char *read_request(struct request *request, char **words)
 {
-	static const char *const names[] = { [ORDER_FAIL_QP] = "qp",
-					     [ORDER_FAIL_DEVICE] = "fatal",
-					     [ORDER_PORT_DOWN] = "port-down",
-					     [ORDER_PORT_UP] = "port-up" };
-	struct order *order = &request->order;
+	static const char *const names[] = { [DEVICE_COMMAND_FAIL_QP] = "qp",
+					     [DEVICE_COMMAND_FAIL_DEVICE] = "fatal",
+					     [DEVICE_COMMAND_PORT_DOWN] = "port-down",
+					     [DEVICE_COMMAND_PORT_UP] = "port-up" };
+	struct device_command *command = &request->command;
 	long qpn;
 
-	while (!names[order->what] || strcmp(*words, names[order->what]) != 0)
-		if (++order->what == ARRAY_SIZE(names))
+	while (!names[command->what] || strcmp(*words, names[command->what]) != 0)
+		if (++command->what == ARRAY_SIZE(names))
 			return *words;
-	if (order->what == ORDER_FAIL_QP) {
+	if (command->what == DEVICE_COMMAND_FAIL_QP) {
 		if (!read_number(words[1], QPN_MASK, &qpn))
 			return words[1] ?: words[0];
-		order->qpn = (uint32_t)qpn;
+		command->qpn = (uint32_t)qpn;
 		return words[2];
 	}
 	for (words++; *words; words += 2) {
 		if (!strcmp(*words, "--device") && words[1])
 			request->device = words[1];
-		else if (strcmp(*words, "--pid") != 0 || order->what != ORDER_FAIL_DEVICE ||
-			 !words[1])
+		else if (strcmp(*words, "--pid") != 0 ||
+			 command->what != DEVICE_COMMAND_FAIL_DEVICE || !words[1])
 			return *words;
 		else if (!read_number(words[1], INT32_MAX, &request->pid))
 			return words[1];
@@ -58,15 +58,15 @@ static const char *read_request(struct request *request, char **words)
 }
 
 /* A bit for the device that some process knows by this name, or 0. */
-static uint32_t find_device(const struct census *census, const char *name)
+static uint32_t find_device(const struct snapshot *snapshot, const char *name)
 {
 	char known[NAME_PREFIX_MAX + 16];
 
-	for (uint32_t i = 0; i <= census->process_count; i++) {
-		for (uint32_t device = 0; device < census->device_count; device++) {
+	for (uint32_t i = 0; i <= snapshot->process_count; i++) {
+		for (uint32_t device = 0; device < snapshot->device_count; device++) {
 			snprintf(known, sizeof(known), "%s%u",
-				 i < census->process_count ? census->processes[i].facts.name
-							   : "urnic",
+				 i < snapshot->process_count ? snapshot->processes[i].facts.name
+							     : "urnic",
 				 device);
 			if (!strcmp(known, name))
 				return 1U << device;
@@ -75,35 +75,35 @@ static uint32_t find_device(const struct census *census, const char *name)
 	return 0;
 }
 
-static bool carry_out(struct census *census, struct request *request)
+static bool carry_out(struct snapshot *snapshot, struct request *request)
 {
 	uint32_t affected = 0, silent = 0;
 
-	if (!census->device_count) {
+	if (!snapshot->device_count) {
 		log_line("no program is using urnic here, for this user and network namespace");
 		return false;
 	}
-	request->order.devices = request->device ? find_device(census, request->device)
-						 : (1U << census->device_count) - 1;
-	if (!request->order.devices) {
+	request->command.devices = request->device ? find_device(snapshot, request->device)
+						   : (1U << snapshot->device_count) - 1;
+	if (!request->command.devices) {
 		log_line("there is no device '%s'; `urnic stat` lists them", request->device);
 		return false;
 	}
-	if (!census_order(census, request->order, (pid_t)request->pid))
+	if (!snapshot_command(snapshot, request->command, (pid_t)request->pid))
 		return false;
-	for (const struct process_entry *entry = census->processes;
-	     entry < census->processes + census->process_count; entry++) {
+	for (const struct process_entry *entry = snapshot->processes;
+	     entry < snapshot->processes + snapshot->process_count; entry++) {
 		affected += entry->affected;
 		silent += entry->asked && !entry->answered;
 	}
-	if (affected || request->order.what >= ORDER_PORT_DOWN)
+	if (affected || request->command.what >= DEVICE_COMMAND_PORT_DOWN)
 		return true;
 	if (silent)
 		log_line(
 			"nothing has failed yet, but %u processes did not answer; a stopped one takes the fault when it goes on",
 			silent);
-	else if (request->order.what == ORDER_FAIL_QP)
-		log_line("there is no QP %#x; `urnic stat` lists them", request->order.qpn);
+	else if (request->command.what == DEVICE_COMMAND_FAIL_QP)
+		log_line("there is no QP %#x; `urnic stat` lists them", request->command.qpn);
 	else
 		log_line("no such process has the device open; `urnic stat` lists those that do");
 	return false;
@@ -113,7 +113,7 @@ int command_fault(char **arguments)
 {
 	struct request request = { 0 };
 	const char *wrong = *arguments ? read_request(&request, arguments) : NULL;
-	struct census census;
+	struct snapshot snapshot;
 
 	if (!*arguments || wrong) {
 		log_line("`urnic fault` %s%s%s: give " FORMS,
@@ -121,8 +121,8 @@ int command_fault(char **arguments)
 		return EXIT_USAGE;
 	}
 
-	bool ok = census_take(&census) && carry_out(&census, &request);
+	bool ok = snapshot_take(&snapshot) && carry_out(&snapshot, &request);
 
-	census_free(&census);
+	snapshot_free(&snapshot);
 	return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

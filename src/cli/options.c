@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "abi/settings.h"
 #include "base/log.h"
-#include "control/settings.h"
 
 void options_print(FILE *to)
 {

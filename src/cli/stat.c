@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "cli/commands.h"
-#include "client/census.h"
+#include "client/snapshot.h"
 #include "engine/transitions.h"
 
 #define WATCH_PERIOD SECOND
@@ -27,9 +27,9 @@ static const char *link_name(const struct qp_facts *qp)
 					       : "ethernet";
 }
 
-static const char *device_prefix(const struct census *census)
+static const char *device_prefix(const struct snapshot *snapshot)
 {
-	return census->process_count ? census->processes[0].facts.name : "urnic";
+	return snapshot->process_count ? snapshot->processes[0].facts.name : "urnic";
 }
 
 /* A program chooses its own name, and must not reach the terminal or the JSON's structure with it.
@@ -63,22 +63,22 @@ static void print_json_qp(const struct qp_facts *qp)
 	       qp->bytes_sent, qp->bytes_received, qp->retransmissions, qp->rnr_waits);
 }
 
-static void print_json(const struct census *census)
+static void print_json(const struct snapshot *snapshot)
 {
 	printf("{\"devices\":[");
-	for (uint32_t device = 0; device < census->device_count; device++) {
+	for (uint32_t device = 0; device < snapshot->device_count; device++) {
 		printf("%s{\"index\":%u,\"name\":\"", device ? "," : "", device);
-		print_escaped(device_prefix(census), true);
+		print_escaped(device_prefix(snapshot), true);
 		printf("%u\",\"held_down\":%s,\"counters\":{", device,
-		       census->devices[device].down ? "true" : "false");
+		       snapshot->devices[device].down ? "true" : "false");
 		for (int i = 0; i < COUNTERS; i++)
 			printf("%s\"%s\":%" PRIu64, i ? "," : "", strchr(counter_path(i), '/') + 1,
-			       counter_shown(&census->devices[device].counters, i));
+			       counter_shown(&snapshot->devices[device].counters, i));
 		printf("}}");
 	}
 	printf("],\"processes\":[");
-	for (uint32_t i = 0; i < census->process_count; i++) {
-		const struct process_entry *entry = &census->processes[i];
+	for (uint32_t i = 0; i < snapshot->process_count; i++) {
+		const struct process_entry *entry = &snapshot->processes[i];
 
 		printf("%s{\"pid\":%d,\"command\":\"", i ? "," : "", entry->facts.pid);
 		print_escaped(entry->facts.command, true);
@@ -105,16 +105,17 @@ static void print_amount(uint64_t bytes, uint64_t earlier, nanos period)
 	       4 - !!step, period ? "b/s" : "B");
 }
 
-static void print_devices(const struct census *census, const struct census *earlier, nanos period)
+static void print_devices(const struct snapshot *snapshot, const struct snapshot *earlier,
+			  nanos period)
 {
 	printf("DEVICE   PORT       %-10s %-10s DROPPED\n", " SENT", " RECEIVED");
-	for (uint32_t device = 0; device < census->device_count; device++) {
-		const uint64_t *now = census->devices[device].counters.value,
+	for (uint32_t device = 0; device < snapshot->device_count; device++) {
+		const uint64_t *now = snapshot->devices[device].counters.value,
 			       *then = earlier->devices[device].counters.value;
 
-		print_escaped(device_prefix(census), false);
-		printf("%-*u %-9s", MAX(8 - (int)strlen(device_prefix(census)), 1), device,
-		       census->devices[device].down ? "held down" : "up");
+		print_escaped(device_prefix(snapshot), false);
+		printf("%-*u %-9s", MAX(8 - (int)strlen(device_prefix(snapshot)), 1), device,
+		       snapshot->devices[device].down ? "held down" : "up");
 		print_amount(now[COUNT_XMIT_BYTES], then[COUNT_XMIT_BYTES], period);
 		print_amount(now[COUNT_RCV_BYTES], then[COUNT_RCV_BYTES], period);
 		printf("  %" PRIu64 "\n", now[COUNT_XMIT_DISCARDS] + now[COUNT_RCV_ERRORS] +
@@ -128,12 +129,12 @@ static int by_number(const void *a, const void *b)
 	return (int)((const struct qp_facts *)a)->qpn - (int)((const struct qp_facts *)b)->qpn;
 }
 
-static const struct qp_facts *find_qp(const struct census *census, uint32_t process,
+static const struct qp_facts *find_qp(const struct snapshot *snapshot, uint32_t process,
 				      const struct qp_facts *qp)
 {
-	for (uint32_t i = 0; i < census->process_count; i++)
-		if (census->processes[i].facts.process == process && census->processes[i].count)
-			return bsearch(qp, census->processes[i].qps, census->processes[i].count,
+	for (uint32_t i = 0; i < snapshot->process_count; i++)
+		if (snapshot->processes[i].facts.process == process && snapshot->processes[i].count)
+			return bsearch(qp, snapshot->processes[i].qps, snapshot->processes[i].count,
 				       sizeof(*qp), by_number);
 	return NULL;
 }
@@ -152,17 +153,17 @@ static void print_qp(const struct qp_facts *qp, const struct qp_facts *earlier, 
 }
 
 /* `earlier` is empty at first. */
-static void print_table(const struct census *census, const struct census *earlier)
+static void print_table(const struct snapshot *snapshot, const struct snapshot *earlier)
 {
-	nanos period = earlier->device_count ? census->taken_at - earlier->taken_at : 0;
+	nanos period = earlier->device_count ? snapshot->taken_at - earlier->taken_at : 0;
 
-	if (!census->device_count) {
+	if (!snapshot->device_count) {
 		puts("No program is using urnic, for this user and network namespace.");
 		return;
 	}
-	print_devices(census, earlier, period);
-	for (const struct process_entry *entry = census->processes;
-	     entry < census->processes + census->process_count; entry++) {
+	print_devices(snapshot, earlier, period);
+	for (const struct process_entry *entry = snapshot->processes;
+	     entry < snapshot->processes + snapshot->process_count; entry++) {
 		printf("\nprocess %d (", entry->facts.pid);
 		print_escaped(entry->facts.command, false);
 		puts(!entry->answered ? "): does not answer; is it stopped?"
@@ -175,20 +176,21 @@ static void print_table(const struct census *census, const struct census *earlie
 	}
 }
 
-static bool take(struct census *census)
+static bool take(struct snapshot *snapshot)
 {
-	if (!census_take(census) || !census_order(census, (struct order){ ORDER_REPORT }, 0))
+	if (!snapshot_take(snapshot) ||
+	    !snapshot_command(snapshot, (struct device_command){ DEVICE_COMMAND_REPORT }, 0))
 		return false;
-	for (uint32_t i = 0; i < census->process_count; i++)
-		if (census->processes[i].count)
-			qsort(census->processes[i].qps, census->processes[i].count,
+	for (uint32_t i = 0; i < snapshot->process_count; i++)
+		if (snapshot->processes[i].count)
+			qsort(snapshot->processes[i].qps, snapshot->processes[i].count,
 			      sizeof(struct qp_facts), by_number);
 	return true;
 }
 
 int command_stat(char **arguments)
 {
-	struct census census, earlier = { 0 };
+	struct snapshot snapshot, earlier = { 0 };
 	bool json = false, watch = false, ok;
 
 	for (; *arguments; arguments++) {
@@ -198,20 +200,20 @@ int command_stat(char **arguments)
 		}
 		*(!strcmp(*arguments, "--json") ? &json : &watch) = true;
 	}
-	while ((ok = take(&census))) {
+	while ((ok = take(&snapshot))) {
 		if (watch && !json)
 			fputs(isatty(STDOUT_FILENO) ? "\033[H\033[2J" : "\n", stdout);
 		if (json)
-			print_json(&census);
+			print_json(&snapshot);
 		else
-			print_table(&census, &earlier);
+			print_table(&snapshot, &earlier);
 		if (!watch || fflush(stdout))
 			break;
-		census_free(&earlier);
-		earlier = census;
+		snapshot_free(&earlier);
+		earlier = snapshot;
 		sys_sleep(WATCH_PERIOD);
 	}
-	census_free(&earlier);
-	census_free(&census);
+	snapshot_free(&earlier);
+	snapshot_free(&snapshot);
 	return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

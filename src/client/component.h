@@ -4,9 +4,9 @@
  * the last user of the last one is gone, so is every thread and descriptor of ours.
  */
 #pragma once
+#include "abi/protocol.h"
 #include "base/list.h"
 #include "client/thread.h"
-#include "control/protocol.h"
 
 struct component {
 	/* The request whose reply is the feed: the socket on which the agent speaks to this

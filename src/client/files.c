@@ -58,7 +58,7 @@ static int ask_for_tree(void)
 
 	if (err)
 		return err;
-	view_get_current(&message.view, files_read_port(0).interface_changes);
+	port_info_get_current(&message.info, files_read_port(0).interface_changes);
 	err = session_call(&message, &fds);
 	if (err || !fds.count)
 		return err ?: EPROTO;

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "control/protocol.h"
+#include "abi/protocol.h"
 
 #define FILES_ROOT_SIZE 128
 

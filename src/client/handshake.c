@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "link/packet_socket.h"
+#include "link/packet/socket.h"
 
 #define REPLY_LIMIT_SECONDS 30
 
@@ -107,9 +107,9 @@ static int lend_frames(int fd, const char *netdev)
 	return err;
 }
 
-static int share_taps(int fd, const struct settings *settings, int capture_fd)
+static int share_filter(int fd, const struct settings *settings, int capture_fd)
 {
-	struct message message = { .type = MESSAGE_TAP, .faults = settings->faults };
+	struct message message = { .type = MESSAGE_FILTER, .faults = settings->faults };
 	struct fd_list fds = { 0 };
 
 	fd_list_add(&fds, capture_fd);
@@ -127,7 +127,8 @@ static int connect_as(uid_t user, struct session *session, const struct settings
 	if (fd < 0)
 		return errno == ECONNREFUSED ? ECONNRESET : errno;
 
-	int err = say_hello(fd, &next, settings, headroom) ?: share_taps(fd, settings, capture_fd);
+	int err =
+		say_hello(fd, &next, settings, headroom) ?: share_filter(fd, settings, capture_fd);
 
 	for (uint32_t i = 0; settings->raw && i < settings->netdev_count && !err; i++)
 		err = lend_frames(fd, settings->netdevs[i]);

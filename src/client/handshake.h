@@ -1,6 +1,6 @@
 /* Finding the agent, and telling it what this process is. */
 #pragma once
-#include "control/protocol.h"
+#include "abi/protocol.h"
 
 /* This process as the agents know it. */
 struct session {

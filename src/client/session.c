@@ -172,14 +172,14 @@ static int take_vault_locked(void)
 static void freeze(void)
 {
 	mutex_lock(&mutex);
-	view_freeze();
+	port_info_freeze();
 }
 
 static void thaw(void)
 {
 	/* If the vault has got another number, closing the old one has dropped the lock. */
 	lock_vault();
-	view_thaw();
+	port_info_thaw();
 	mutex_unlock(&mutex);
 }
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 #include "client/handshake.h"
-#include "link/capture.h"
+#include "link/filter/capture.h"
 
 /*
  * Connects, and starts the agent if need be. Does nothing if already connected. Returns 0, or an

@@ -26,25 +26,25 @@ static int read_endpoint(const union socket_address *address, struct ip_endpoint
 }
 
 /* An address that the table lacks, such as loopback, borrows a GID: on this host any will do. */
-static int local_gid_index(const struct view *view, const struct in6_addr *address)
+static int local_gid_index(const struct port_info *info, const struct in6_addr *address)
 {
-	int index = view_find_gid(view, address);
+	int index = port_info_find_gid(info, address);
 
 	if (index < 0)
-		index = view_find_family(view, address);
+		index = port_info_find_family(info, address);
 	for (int i = 0; index < 0 && i < MAX_GIDS; i++)
-		if (view->gids[i].ifindex)
+		if (info->gids[i].ifindex)
 			index = i;
 	return index;
 }
 
 /* Gives the id the GID at `index`, or its twin of this type, and with it a device. */
-static void take_gid(struct cm_id *id, struct view *view, int index, enum ibv_gid_type type)
+static void take_gid(struct cm_id *id, struct port_info *info, int index, enum ibv_gid_type type)
 {
-	id->gid_index = view_retype(view, index, type);
-	id->route.device = view_device_of(view, id->gid_index);
-	view_select(view, id->route.device);
-	id->route.sgid = view->gids[id->gid_index].gid;
+	id->gid_index = port_info_retype(info, index, type);
+	id->route.device = port_info_device_of(info, id->gid_index);
+	port_info_select(info, id->route.device);
+	id->route.sgid = info->gids[id->gid_index].gid;
 }
 
 static enum ibv_gid_type own_type(void)
@@ -52,10 +52,10 @@ static enum ibv_gid_type own_type(void)
 	return settings_get()->cm_roce == 1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
 }
 
-static int route_from(struct cm_id *id, struct view *view, int index, enum ibv_gid_type type)
+static int route_from(struct cm_id *id, struct port_info *info, int index, enum ibv_gid_type type)
 {
-	take_gid(id, view, index, type);
-	return route_resolve(view, (unsigned int)id->gid_index, &id->route);
+	take_gid(id, info, index, type);
+	return route_resolve(info, (unsigned int)id->gid_index, &id->route);
 }
 
 static bool may_take_port(uint16_t port)
@@ -93,7 +93,7 @@ int id_bind(struct cm_id *id, const union socket_address *address)
 {
 	static const union socket_address any = { .v4.sin_family = AF_INET };
 	struct ip_endpoint endpoint;
-	struct view view;
+	struct port_info info;
 	int err = read_endpoint(address ?: &any, &endpoint, &id->scope);
 
 	if (err)
@@ -103,65 +103,65 @@ int id_bind(struct cm_id *id, const union socket_address *address)
 	if (gid_is_wildcard(&endpoint.address))
 		return take_port(id, &endpoint);
 
-	view_get(&view, false);
-	if (view_find_gid(&view, &endpoint.address) < 0 && !gid_is_loopback(&endpoint.address))
-		view_get(&view, true);
-	if (!route_is_local(&view, &endpoint.address, id->scope))
+	port_info_get(&info, false);
+	if (port_info_find_gid(&info, &endpoint.address) < 0 && !gid_is_loopback(&endpoint.address))
+		port_info_get(&info, true);
+	if (!route_is_local(&info, &endpoint.address, id->scope))
 		return refuse(EADDRNOTAVAIL,
 			      "rdma_cm: bind refused: %s is not an address of this host",
 			      gid_text(&endpoint.address));
 
 	/* As in the kernel, it names no device. libfabric would offer it to other hosts. */
-	if (gid_is_loopback(&endpoint.address) && view_find_gid(&view, &endpoint.address) < 0)
+	if (gid_is_loopback(&endpoint.address) && port_info_find_gid(&info, &endpoint.address) < 0)
 		return take_port(id, &endpoint);
 
-	int index = local_gid_index(&view, &endpoint.address);
+	int index = local_gid_index(&info, &endpoint.address);
 
 	err = index < 0 ? ENODEV : take_port(id, &endpoint);
 	if (!err)
-		take_gid(id, &view, index, own_type());
+		take_gid(id, &info, index, own_type());
 	return err;
 }
 
 /* The route may use GIDs other than the addresses, since those need not be in the table. */
-static int route_locally(struct cm_id *id, struct view *view, int index,
+static int route_locally(struct cm_id *id, struct port_info *info, int index,
 			 const struct in6_addr *peer, enum ibv_gid_type type)
 {
 	if (index < 0)
 		return ENODEV;
 
-	const struct in6_addr *own = &view->gids[index].gid;
+	const struct in6_addr *own = &info->gids[index].gid;
 
 	id->route.dgid = gid_is_ipv4(peer) == gid_is_ipv4(own) ? *peer : *own;
 	/* With no IP over InfiniBand, every address of the host names the first device. */
-	if (view->infiniband) {
+	if (info->infiniband) {
 		id->route.dlid = device_lid(0);
 		id->route.flags = ROUTE_NO_GRH;
 	}
-	return route_from(id, view, index, type);
+	return route_from(id, info, index, type);
 }
 
-static int route_outward(struct cm_id *id, struct view *view)
+static int route_outward(struct cm_id *id, struct port_info *info)
 {
 	struct in6_addr *source = &id->source.endpoint.address;
 	const struct in6_addr *peer = &id->destination.address;
-	int bound = view_find_gid(view, source);
+	int bound = port_info_find_gid(info, source);
 	struct host_route way = { 0 };
 	/* A host with several rails has a routing table for each source address. */
 	int err = bound < 0 ? kernel_route(peer, NULL, id->scope, &way)
-			    : kernel_route(peer, source, view->gids[bound].ifindex, &way);
+			    : kernel_route(peer, source, info->gids[bound].ifindex, &way);
 
 	if (gid_is_multicast(peer) && gid_is_wildcard(source) &&
-	    view_find_gid(view, &way.source) < 0 && view_find_family(view, peer) >= 0)
-		way.source = view->gids[view_find_family(view, peer)].gid;
+	    port_info_find_gid(info, &way.source) < 0 && port_info_find_family(info, peer) >= 0)
+		way.source = info->gids[port_info_find_family(info, peer)].gid;
 	else if (err && !(gid_is_multicast(peer) && bound >= 0))
 		return refuse(err, "rdma_cm: there is no route to %s", gid_text(peer));
 	if (gid_is_wildcard(source))
 		*source = way.source;
 
 	id->route.dgid = *peer;
-	if (view_find_gid(view, source) >= 0)
-		return route_from(id, view, view_find_gid(view, source), own_type());
+	if (port_info_find_gid(info, source) >= 0)
+		return route_from(id, info, port_info_find_gid(info, source), own_type());
 	complain("%s is reached from %s, which is on no interface that --netdev has opened",
 		 gid_text(peer), gid_text(source));
 	return ENODEV;
@@ -170,23 +170,23 @@ static int route_outward(struct cm_id *id, struct view *view)
 static int find_route(struct cm_id *id)
 {
 	struct in6_addr *source = &id->source.endpoint.address, *peer = &id->destination.address;
-	struct view view;
+	struct port_info info;
 
-	view_get(&view, false);
-	id->mtu = view.mtu;
+	port_info_get(&info, false);
+	id->mtu = info.mtu;
 	if (gid_is_wildcard(peer) && !gid_is_wildcard(source))
 		*peer = *source;
 	if (gid_is_wildcard(peer))
 		*peer = gid_loopback(gid_is_ipv4(peer));
-	if (gid_is_multicast(peer) ? !view.infiniband : !route_is_local(&view, peer, id->scope))
-		return route_outward(id, &view);
+	if (gid_is_multicast(peer) ? !info.infiniband : !route_is_local(&info, peer, id->scope))
+		return route_outward(id, &info);
 	if (gid_is_wildcard(source) && !gid_is_multicast(peer))
 		*source = *peer;
 
-	int index = local_gid_index(&view, source);
-	bool in_table = view_find_gid(&view, peer) >= 0;
+	int index = local_gid_index(&info, source);
+	bool in_table = port_info_find_gid(&info, peer) >= 0;
 
-	return route_locally(id, &view, index, in_table || index < 0 ? peer : &view.gids[index].gid,
+	return route_locally(id, &info, index, in_table || index < 0 ? peer : &info.gids[index].gid,
 			     own_type());
 }
 
@@ -227,29 +227,29 @@ int id_resolve(struct cm_id *id, const union socket_address *source,
  * Both ends must name the same GIDs. Where our table lacks the one that the peer chose for us, a
  * loopback address takes the place of the peer's, which turns that check off: see route_path_sum().
  */
-static int route_back_locally(struct cm_id *id, struct view *view, const struct route *from)
+static int route_back_locally(struct cm_id *id, struct port_info *info, const struct route *from)
 {
 	enum ibv_gid_type type = route_gid_type(from);
-	int index = view_find_gid_of(view, &from->dgid, type);
+	int index = port_info_find_gid_of(info, &from->dgid, type);
 
 	if (index >= 0)
-		return route_locally(id, view, index, &from->sgid, type);
-	index = local_gid_index(view, &id->source.endpoint.address);
+		return route_locally(id, info, index, &from->sgid, type);
+	index = local_gid_index(info, &id->source.endpoint.address);
 
 	struct in6_addr any_of_ours =
-		gid_loopback(index < 0 || gid_is_ipv4(&view->gids[index].gid));
+		gid_loopback(index < 0 || gid_is_ipv4(&info->gids[index].gid));
 
-	return route_locally(id, view, index, &any_of_ours, type);
+	return route_locally(id, info, index, &any_of_ours, type);
 }
 
 bool id_route_back(struct cm_id *id, const struct route *from, const struct route *path)
 {
-	struct view view;
+	struct port_info info;
 
-	view_get(&view, false);
-	if (view_find_gid(&view, &from->dgid) < 0 && from->link != LINK_LOCAL)
-		view_get(&view, true);
-	id->mtu = view.mtu;
+	port_info_get(&info, false);
+	if (port_info_find_gid(&info, &from->dgid) < 0 && from->link != LINK_LOCAL)
+		port_info_get(&info, true);
+	id->mtu = info.mtu;
 	id->scope = from->ifindex;
 	id->route = (struct route){ .dgid = from->sgid,
 				    .flow_label = path->flow_label,
@@ -257,11 +257,11 @@ bool id_route_back(struct cm_id *id, const struct route *from, const struct rout
 				    .hop_limit = DEFAULT_HOP_LIMIT,
 				    .sl = path->sl };
 	if (from->link == LINK_LOCAL)
-		return !route_back_locally(id, &view, from);
+		return !route_back_locally(id, &info, from);
 
-	int index = view_find_gid(&view, &from->dgid);
+	int index = port_info_find_gid(&info, &from->dgid);
 
-	return index >= 0 && !route_from(id, &view, index, route_gid_type(from));
+	return index >= 0 && !route_from(id, &info, index, route_gid_type(from));
 }
 
 struct ib_uverbs_ah_attr id_address_vector(const struct cm_id *id)

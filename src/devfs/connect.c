@@ -19,9 +19,9 @@ int command_listen(struct command *command)
 	if (id->state != ID_BOUND && id->state != ID_LISTENING)
 		return refuse(EINVAL, "rdma_cm: listen refused: the id has a peer");
 	if (settings_get()->devices > 1) {
-		struct message message = { .type = MESSAGE_VIEW };
+		struct message message = { .type = MESSAGE_PORT_INFO };
 
-		view_get(&message.view, false);
+		port_info_get(&message.info, false);
 		session_call(&message, NULL);
 	}
 	err = id_call(id, CM_COMMAND_LISTEN,
@@ -49,10 +49,10 @@ static int set_private(struct cm_message *message, enum cm_kind kind, const uint
 static int make_offer(const struct cm_id *id, enum cm_kind kind,
 		      const struct rdma_ucm_conn_param *param, struct cm_message *message)
 {
-	struct view view;
+	struct port_info info;
 
-	view_get(&view, false);
-	message->guid = device_guid(view.guid, id->route.device);
+	port_info_get(&info, false);
+	message->guid = device_guid(info.guid, id->route.device);
 	message->qpn = param->qp_num & QPN_MASK;
 	message->qkey = id_is_datagram(id) ? id->qkey : 0;
 	message->psn = id->agreed.own_psn;

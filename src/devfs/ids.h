@@ -6,10 +6,10 @@
 
 #include <rdma/rdma_user_cm.h>
 
+#include "abi/protocol.h"
 #include "base/log.h"
 #include "base/table.h"
 #include "client/events.h"
-#include "control/protocol.h"
 
 #define UDP_QKEY 0x01234567
 

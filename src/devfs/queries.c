@@ -12,10 +12,10 @@
 
 static __be64 guid_of(const struct cm_id *id)
 {
-	struct view view;
+	struct port_info info;
 
-	view_get(&view, false);
-	return id->gid_index < 0 ? 0 : htobe64(device_guid(view.guid, id->route.device));
+	port_info_get(&info, false);
+	return id->gid_index < 0 ? 0 : htobe64(device_guid(info.guid, id->route.device));
 }
 
 static bool has_peer(const struct cm_id *id)

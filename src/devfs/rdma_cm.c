@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "base/guard.h"
 #include "base/lock.h"
 #include "base/sys.h"
 #include "client/session.h"
 #include "devfs/command.h"
 #include "devfs/notices.h"
+#include "memory/guard.h"
 
 #define MAX_CHANNEL_FD (1 << 20)
 #define READER_NAPS 20

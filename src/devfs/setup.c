@@ -1,9 +1,9 @@
 /* The commands that create an id, give it addresses and options, and join it to groups. */
 #include <infiniband/verbs.h>
 
-#include "base/guard.h"
 #include "devfs/addresses.h"
 #include "devfs/command.h"
+#include "memory/guard.h"
 
 #define MAX_ACK_TIMEOUT 31
 

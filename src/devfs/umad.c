@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/guard.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/sys.h"
@@ -13,6 +12,7 @@
 #include "host/interfaces.h"
 #include "host/neighbours.h"
 #include "host/routes.h"
+#include "memory/guard.h"
 #include "wire/bytes.h"
 #include "wire/management.h"
 
@@ -103,7 +103,7 @@ static int open_file(int device, int flags)
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | (flags & O_NONBLOCK), 0, ends))
 		return -1;
 	guard_install();
-	view_get(&message.mad.view, false);
+	port_info_get(&message.mad.info, false);
 	message.mad.route.device = (uint8_t)device;
 
 	struct umad_file *file = take_entry(inode_of(ends[0]));
@@ -152,10 +152,10 @@ void umad_release(int fd)
 static int find_route(const struct umad_file *file, const struct ib_user_mad_hdr *header,
 		      struct route *route)
 {
-	struct view view;
+	struct port_info info;
 
-	view_get(&view, false);
-	view_select(&view, file->device);
+	port_info_get(&info, false);
+	port_info_select(&info, file->device);
 	*route = (struct route){ .dgid = gid_from_bytes(header->gid),
 				 .flow_label = be32toh(header->flow_label),
 				 .traffic_class = header->traffic_class,
@@ -163,9 +163,9 @@ static int find_route(const struct umad_file *file, const struct ib_user_mad_hdr
 				 .sl = header->sl,
 				 .flags = header->grh_present ? 0 : ROUTE_NO_GRH,
 				 .dlid = be16toh(header->lid) };
-	if (!view.infiniband && !header->grh_present)
+	if (!info.infiniband && !header->grh_present)
 		return refuse(EINVAL, "umad: send refused: RoCE needs a GRH");
-	return route_resolve(&view, header->grh_present ? header->gid_index : 0, route)
+	return route_resolve(&info, header->grh_present ? header->gid_index : 0, route)
 		       ?: route_await_neighbour(route);
 }
 

@@ -4,10 +4,10 @@
 #include "client/component.h"
 #include "client/fork.h"
 #include "client/session.h"
-#include "device/orders.h"
+#include "device/commands.h"
+#include "device/filtering.h"
 #include "device/placement.h"
 #include "device/progress.h"
-#include "device/tapping.h"
 #include "device/wiring.h"
 #include "engine/completion.h"
 #include "engine/qp.h"
@@ -27,7 +27,7 @@ static struct {
 	uint32_t session; /* whose shared state `commons` has; 0 for none */
 	struct progress progress;
 	struct list listeners;
-	struct view view; /* as the listeners know it */
+	struct port_info info; /* as the listeners know it */
 	uint32_t down;
 	uint32_t next_serial;
 	uint8_t epoch;
@@ -60,10 +60,11 @@ static void fail_lane(struct lane *lane)
 	store_release(&card.table.live, card.table.live & ~(1U << lane->index));
 }
 
-static void close_slot(uint32_t slot)
+static void close_lane_id(uint32_t lane_id)
 {
 	session_call_in(card.session,
-			&(struct message){ .type = MESSAGE_CLOSE_LANE, .lane.slot = slot }, NULL);
+			&(struct message){ .type = MESSAGE_CLOSE_LANE, .lane.lane_id = lane_id },
+			NULL);
 }
 
 /* This agent knows nothing of our QP numbers, and will give them to others. */
@@ -95,21 +96,22 @@ static int follow_session(void)
 		return 0;
 	lose_session();
 
-	int err = session_call_in(session, &(struct message){ .type = MESSAGE_BOARD }, &fds);
+	int err = session_call_in(session, &(struct message){ .type = MESSAGE_SHARED_STATE }, &fds);
 	/* The old one stays mapped, since dead lanes point into it. */
-	struct board *board = err ? null_with(err) : sys_map_part(fds.fds[0], 0, sizeof(*board));
+	struct shared_state *shared =
+		err ? null_with(err) : sys_map_part(fds.fds[0], 0, sizeof(*shared));
 
-	if (!board) {
+	if (!shared) {
 		err = errno;
 		fd_list_close(&fds);
 		return err;
 	}
 	fd_drop(&commons->memory_fd);
 	fd_keep(&commons->memory_fd, fds.fds[0]);
-	commons->board = board;
-	waker_set_key(&commons->waker, board->wake_key);
+	commons->shared = shared;
+	waker_set_key(&commons->waker, shared->wake_key);
 	card.session = session;
-	card.down = load_acquire(&board->down);
+	card.down = load_acquire(&shared->down);
 	return 0;
 }
 
@@ -150,7 +152,7 @@ static int start(void)
 
 	if (!err)
 		err = follow_session();
-	view_get(&card.view, false);
+	port_info_get(&card.info, false);
 	unlock_card();
 	return err;
 }
@@ -165,14 +167,14 @@ static void stop(void)
 		lane_release_held(lane);
 		lane_unlock(lane);
 		fail_lane(lane);
-		close_slot(lane->engine.slot);
+		close_lane_id(lane->engine.lane_id);
 	}
 	/* A forked child that failed to start the card still has its parent's contexts. */
 	if (list_empty(&card.listeners)) {
 		list_for_each_safe(lane, &card.all_lanes, struct lane, node)
 			lane_free(lane);
-		sys_unmap(commons->board, sizeof(*commons->board));
-		commons->board = NULL;
+		sys_unmap(commons->shared, sizeof(*commons->shared));
+		commons->shared = NULL;
 	}
 	udp_senders_close(&commons->senders);
 	fd_drop(&commons->memory_fd);
@@ -186,11 +188,11 @@ static void resume(void)
 {
 	lock_card();
 
-	uint32_t down = follow_session() ? card.down : load_acquire(&card.commons.board->down);
+	uint32_t down = follow_session() ? card.down : load_acquire(&card.commons.shared->down);
 
 	unlock_card();
 	/* Nobody has watched the interfaces meanwhile. */
-	card_survey(down);
+	card_rescan(down);
 }
 
 static void renumbered(void)
@@ -198,8 +200,8 @@ static void renumbered(void)
 	progress_watch_afresh(&card.progress);
 }
 
-static struct component component = { MESSAGE_OPEN_ORDERS,  start,  stop,
-				      orders_take,	    resume, renumbered,
+static struct component component = { MESSAGE_OPEN_COMMANDS, start,  stop,
+				      commands_take,	     resume, renumbered,
 				      &card.progress.worker };
 
 /* A receiver may exit the moment that it has its message, while another thread has yet to send the
@@ -278,14 +280,14 @@ static struct lane *open_lane(uint32_t device, bool optional)
 	int err = session_call_in(card.session, &message, &sockets);
 	struct lane *lane = err ? null_with(err)
 				: lane_new(&card.commons, (uint32_t)__builtin_ctz(~card.table.live),
-					   device, message.lane.slot, &sockets);
+					   device, message.lane.lane_id, &sockets);
 
 	if (!lane) {
 		int cause = errno;
 
 		/* With EMFILE, only the reply's descriptors were lost. */
-		if (!err || (err == EMFILE && message.lane.slot))
-			close_slot(message.lane.slot);
+		if (!err || (err == EMFILE && message.lane.lane_id))
+			close_lane_id(message.lane.lane_id);
 		return null_with(cause);
 	}
 	lane_set_down(lane, card.down >> device & 1);
@@ -315,7 +317,7 @@ uint32_t card_fail(uint32_t devices)
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		if (devices >> lane->device & 1) {
 			fail_lane(lane);
-			close_slot(lane->engine.slot);
+			close_lane_id(lane->engine.lane_id);
 		}
 	}
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
@@ -329,18 +331,18 @@ uint32_t card_fail(uint32_t devices)
 	return contexts;
 }
 
-void card_survey(uint32_t down)
+void card_rescan(uint32_t down)
 {
-	struct view view;
+	struct port_info info;
 
-	view_get(&view, true);
+	port_info_get(&info, true);
 	lock_card();
 
-	uint32_t was_inactive = card.view.active ? card.down : UINT32_MAX,
-		 inactive = view.active ? down : UINT32_MAX;
-	bool new_gids = view.networked && memcmp(view.gids, card.view.gids, sizeof(view.gids)) != 0;
+	uint32_t was_inactive = card.info.active ? card.down : UINT32_MAX,
+		 inactive = info.active ? down : UINT32_MAX;
+	bool new_gids = info.networked && memcmp(info.gids, card.info.gids, sizeof(info.gids)) != 0;
 
-	card.view = view;
+	card.info = info;
 	card.down = down;
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
@@ -354,7 +356,7 @@ void card_survey(uint32_t down)
 										    : CARD_PORT_UP);
 		if ((~was_inactive & inactive) >> listener->device & 1)
 			explain("the port is down: %s",
-				view.active ? "`urnic fault` holds it" : "so is its interface");
+				info.active ? "`urnic fault` holds it" : "so is its interface");
 		if (new_gids)
 			listener->notify(listener, CARD_GIDS_CHANGED);
 	}

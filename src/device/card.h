@@ -2,7 +2,7 @@
  * failure. */
 #pragma once
 
-#include "control/orders.h"
+#include "abi/device_command.h"
 #include "device/lane.h"
 
 enum card_event {
@@ -17,9 +17,9 @@ enum card_event {
 /* Every object of the kinds that are listed, and as many contexts as PDs. */
 #define LISTING_CAPACITY (2 * MAX_PD + MAX_CQ + MAX_QP + MAX_MR + MAX_SRQ)
 
-/* The answer to an ORDER_LIST, while it is gathered. */
+/* The answer to an DEVICE_COMMAND_LIST, while it is gathered. */
 struct object_listing {
-	const struct order *order;
+	const struct device_command *command;
 	struct object_facts *objects; /* room for LISTING_CAPACITY */
 	uint32_t count;
 };
@@ -58,7 +58,7 @@ void card_hand_over(lane_set lanes);
 struct lane *card_lane(uint32_t index);
 
 /* Looks at the interfaces afresh. `down` has a bit for each port that is held down. */
-void card_survey(uint32_t down);
+void card_rescan(uint32_t down);
 
 /* Fails these devices for the contexts that are open. Returns how many those are. */
 uint32_t card_fail(uint32_t devices);

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "client/session.h"
 #include "device/wiring.h"
-#include "link/udp_socket.h"
+#include "link/udp/socket.h"
 
 /* A NULL `qp` or `group` stands for any. */
 static struct attachment *find(struct lane *lane, const struct qp *qp, const struct in6_addr *group)
@@ -18,7 +18,7 @@ static struct attachment *find(struct lane *lane, const struct qp *qp, const str
 static int tell_agent(const struct lane *lane, enum message_type type, const struct in6_addr *group)
 {
 	struct message message = { .type = type,
-				   .lane = { .slot = lane->engine.slot, .group = *group } };
+				   .lane = { .lane_id = lane->engine.lane_id, .group = *group } };
 
 	return lane->dead ? EIO : session_call(&message, NULL);
 }

@@ -1,4 +1,5 @@
-/* A lane's multicast groups: its QPs in the engine, its name on the board, and its sockets. */
+/* A lane's multicast groups: its QPs in the engine, its name on the shared state, and its sockets.
+ */
 #pragma once
 
 #include "device/lane.h"

@@ -38,12 +38,12 @@ void lane_set_attention(struct lane *lane, enum attention attention)
 	 * A watched socket costs its sender a callback for each packet. Pollers leave the sockets
 	 * alone while no QP uses them, but strays must still be counted.
 	 */
-	bool watch = attention >= ATTENTION_DROWSY || !lane->network_qps;
+	bool watch = attention >= ATTENTION_ARMING || !lane->network_qps;
 
 	uint32_t before = load_relaxed(&lane->record->attention);
 
 	/* Senders did not fence until now, so the lane must not count as quiet yet. */
-	lane->activity += before < ATTENTION_DROWSY && attention >= ATTENTION_DROWSY;
+	lane->activity += before < ATTENTION_ARMING && attention >= ATTENTION_ARMING;
 	if (before != attention)
 		store_fenced(&lane->record->attention, attention);
 	if (lane->sockets_watched == watch)
@@ -164,7 +164,7 @@ void lane_count_network(struct lane *lane, int change)
 	lane->network_qps += (uint32_t)change;
 	uint32_t attention = load_relaxed(&lane->record->attention);
 
-	if (change && !lane->dead && attention < ATTENTION_DROWSY)
+	if (change && !lane->dead && attention < ATTENTION_ARMING)
 		lane_set_attention(lane, attention);
 }
 

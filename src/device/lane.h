@@ -4,15 +4,15 @@
  */
 #pragma once
 
+#include "abi/protocol.h"
 #include "client/events.h"
-#include "control/protocol.h"
 #include "engine/engine.h"
 #include "engine/steering.h"
-#include "link/dead_end.h"
-#include "link/ethernet.h"
+#include "link/blackhole.h"
+#include "link/filter/filter.h"
 #include "link/multicast.h"
-#include "link/tap.h"
-#include "link/udp.h"
+#include "link/packet/ethernet.h"
+#include "link/udp/udp.h"
 
 #define MAX_LANE_SOCKETS (MAX_NETDEVS + MAX_GROUP_QPS + 1)
 
@@ -30,8 +30,8 @@ struct lane_socket {
 
 /* What all lanes of a process have in common. It changes only under the card's mutex. */
 struct lane_commons {
-	struct board *board;
-	int memory_fd; /* the board's file */
+	struct shared_state *shared;
+	int memory_fd; /* the shared state's file */
 	struct waker waker;
 	int epoll_fd; /* the progress thread's */
 	struct udp_senders senders;
@@ -81,7 +81,7 @@ struct lane {
 	uint32_t idle_polls; /* in a row */
 	uint32_t grace; /* empty polls to go until a program that armed a CQ counts as polling */
 
-	struct board_slot *record;
+	struct shared_lane *record;
 	const struct lane_commons *commons;
 	uint32_t socket_count;
 	struct lane_socket sockets[MAX_LANE_SOCKETS];
@@ -99,11 +99,11 @@ struct lane {
 	struct udp_link udp;
 	struct multicast_link multicast;
 	struct ethernet_link ethernet;
-	struct dead_end dead_end;
+	struct blackhole blackhole;
 	struct link uncut[LINK_KINDS]; /* while the port is down */
-	struct link_sink uncut_sink, untapped_sink;
-	struct tap tap_of[LINK_KINDS];
-	struct taps taps; /* in use if it has a pool */
+	struct link_sink uncut_sink, unfiltered_sink;
+	struct filter_stage stage_of[LINK_KINDS];
+	struct filter filter; /* in use if it has a pool */
 	struct engine engine;
 };
 

@@ -252,7 +252,7 @@ static void run(struct worker *worker)
 		for_each_lane(lane, progress->table, ALL_LANES)
 			lane->watch.stranded -= lane->watch.stranded > 0;
 
-		struct round round = serve_all(progress, sys_now(), ATTENTION_DROWSY);
+		struct round round = serve_all(progress, sys_now(), ATTENTION_ARMING);
 		if (round.work && !round.program_busy)
 			spin_if_it_pays(progress);
 

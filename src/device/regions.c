@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "client/fork.h"
 #include "device/card.h"
-#include "engine/binding.h"
+#include "memory/mw.h"
 
 /* Taken by ibv_dereg_mr(), so nothing allocates under it. */
 static struct mutex mutex = MUTEX_INIT(RANK_KEYS);
@@ -85,7 +85,7 @@ int region_remove(struct region *region)
 
 	if (err)
 		return err;
-	window_unbind(region);
+	mw_unbind(region);
 	lock();
 	store_release(place, NULL);
 	region_count--;

@@ -1,7 +1,7 @@
 /* Entering regions into this process's key table, and taking them out. */
 #pragma once
 
-#include "engine/keys.h"
+#include "memory/keys.h"
 
 /* NULL until the first region or QP asks for it, and if there is no memory. */
 struct key_table *regions_table(void);

@@ -4,15 +4,15 @@
 
 #include "base/log.h"
 #include "client/session.h"
-#include "device/tapping.h"
+#include "device/filtering.h"
 #include "host/interfaces.h"
-#include "link/udp_socket.h"
+#include "link/udp/socket.h"
 
 static bool is_own_address(const struct in6_addr *gid, uint32_t ifindex)
 {
 	struct gid_entry entry;
 
-	for (unsigned int index = 0; view_get_gid(0, index, &entry); index++)
+	for (unsigned int index = 0; port_info_get_gid(0, index, &entry); index++)
 		if (entry.ifindex == ifindex && gid_equal(&entry.gid, gid))
 			return true;
 	return false;
@@ -30,7 +30,7 @@ void lane_read_interfaces(struct lane *lane)
 		interface_mac(settings->netdevs[i], ethernet->interfaces[i].mac);
 	}
 	ethernet->home = ethernet->interfaces[lane->device % settings->netdev_count];
-	ethernet->frames.segment = lane->tap_of[LINK_FRAMES].link.segment =
+	ethernet->frames.segment = lane->stage_of[LINK_FRAMES].link.segment =
 		lane->uncut[LINK_FRAMES].segment = ethernet->home.mtu + ETHERNET_SIZE;
 }
 
@@ -47,7 +47,7 @@ static int open_ethernet(struct lane *lane, const struct settings *settings)
 		interface->ifindex = if_nametoindex(settings->netdevs[i]);
 
 		int fd = interface->ifindex
-				 ? packet_socket_roce(interface->ifindex, lane->engine.slot)
+				 ? packet_socket_roce(interface->ifindex, lane->engine.lane_id)
 				 : minus_one_with(ENODEV);
 		int err = fd < 0 ? errno
 				 : lane_add_socket(lane,
@@ -67,7 +67,7 @@ static void join_links(struct lane *lane, const struct settings *settings)
 
 	links[LINK_LOCAL] = &lane->local.link;
 	links[LINK_EXACT] = &lane->local.exact;
-	links[LINK_NOWHERE] = &lane->dead_end.link;
+	links[LINK_NOWHERE] = &lane->blackhole.link;
 	links[LINK_UDP] = &lane->udp.link;
 	links[LINK_ETHERNET] = &lane->ethernet.link;
 	links[LINK_MULTICAST] = &lane->multicast.link;
@@ -76,28 +76,28 @@ static void join_links(struct lane *lane, const struct settings *settings)
 		       links[settings->raw ? LINK_ETHERNET : LINK_UDP]);
 }
 
-static int lane_init(struct lane *lane, uint32_t slot, const struct fd_list *sockets)
+static int lane_init(struct lane *lane, uint32_t lane_id, const struct fd_list *sockets)
 {
-	struct board *board = lane->commons->board;
+	struct shared_state *shared = lane->commons->shared;
 	const struct settings *settings = settings_get();
 	struct engine *engine = &lane->engine;
 	int err = 0;
 
-	lane->record = &board->slots[slot];
+	lane->record = &shared->lanes[lane_id];
 	lane->user = &this_thread;
 	lane->dormant = true;
-	engine_init(engine, slot, &lane->record->counters);
+	engine_init(engine, lane_id, &lane->record->counters);
 	engine->lid = lane->record->lid;
-	local_init(&lane->local, board, slot, &engine->sink);
+	local_init(&lane->local, shared, lane_id, &engine->sink);
 	lane->local.peers.memory_fd = &lane->commons->memory_fd;
 	lane->local.peers.waker = &lane->commons->waker;
 	udp_init(&lane->udp, &engine->sink, engine->counters,
 		 sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
-	lane->udp.relay_key = board->relay_key;
+	lane->udp.relay_key = shared->relay_key;
 	lane->udp.senders = &lane->commons->senders;
-	lane->udp.own_slot = slot;
+	lane->udp.own_lane_id = lane_id;
 	ethernet_init(&lane->ethernet, &engine->sink, engine->counters, settings->vlan);
-	dead_end_init(&lane->dead_end, engine->counters);
+	blackhole_init(&lane->blackhole, engine->counters);
 	for (uint32_t i = 0; i < sockets->count; i++)
 		err = lane_add_socket(lane, (struct lane_socket){ sockets->fds[i], SOCKET_UDP })
 			      ?: err;
@@ -105,11 +105,11 @@ static int lane_init(struct lane *lane, uint32_t slot, const struct fd_list *soc
 		err = open_ethernet(lane, settings);
 	join_links(lane, settings);
 	lane_set_attention(lane, ATTENTION_ARMED);
-	return err ?: lane_tap(lane);
+	return err ?: lane_filter(lane);
 }
 
 struct lane *lane_new(const struct lane_commons *commons, uint32_t index, uint32_t device,
-		      uint32_t slot, struct fd_list *sockets)
+		      uint32_t lane_id, struct fd_list *sockets)
 {
 	struct lane *lane = sys_pages(sizeof(*lane));
 
@@ -122,7 +122,7 @@ struct lane *lane_new(const struct lane_commons *commons, uint32_t index, uint32
 	lane->index = index;
 	lane->device = device;
 
-	int err = lane_init(lane, slot, sockets);
+	int err = lane_init(lane, lane_id, sockets);
 
 	if (!err)
 		return lane;
@@ -134,8 +134,8 @@ struct lane *lane_new(const struct lane_commons *commons, uint32_t index, uint32
 void lane_free(struct lane *lane)
 {
 	list_remove(&lane->node);
-	if (lane->taps.pool)
-		taps_destroy(&lane->taps);
+	if (lane->filter.pool)
+		filter_destroy(&lane->filter);
 	sys_unmap(lane, sizeof(*lane));
 }
 
@@ -143,10 +143,10 @@ void lane_abandon(struct lane *lane)
 {
 	store_relaxed(&lane->dead, true);
 	lane->dormant = false;
-	lane->engine.counters = lane->ethernet.counters = lane->dead_end.counters =
+	lane->engine.counters = lane->ethernet.counters = lane->blackhole.counters =
 		&lane->unreported;
-	lane->taps.counters = &lane->unreported;
-	lane->taps.capture = NULL;
+	lane->filter.counters = &lane->unreported;
+	lane->filter.capture = NULL;
 	local_close(&lane->local, &lane->unreported);
 	lane->udp.senders = NULL;
 	lane->udp.counters = &lane->unreported;
@@ -174,7 +174,7 @@ void lane_set_down(struct lane *lane, bool down)
 
 	if (lane->down == down)
 		return;
-	lane->down = lane->taps.down = down;
+	lane->down = lane->filter.down = down;
 	if (down)
 		lane->uncut_sink = engine->sink;
 	engine->sink.packet = down ? drop_while_down : lane->uncut_sink.packet;
@@ -182,7 +182,7 @@ void lane_set_down(struct lane *lane, bool down)
 	for (int kind = 0; kind < LINK_KINDS; kind++) {
 		if (down) {
 			lane->uncut[kind] = *engine->links[kind];
-			link_cut(engine->links[kind], &lane->dead_end);
+			link_cut(engine->links[kind], &lane->blackhole);
 		} else {
 			*engine->links[kind] = lane->uncut[kind];
 		}
@@ -191,18 +191,19 @@ void lane_set_down(struct lane *lane, bool down)
 
 int lane_choose_link(struct lane *lane, struct route *route, uint32_t dest_qp)
 {
-	const struct board_slot *peer =
-		&lane->local.peers.board->slots[qpn_slot(dest_qp & QPN_MASK)];
+	const struct shared_lane *peer =
+		&lane->local.peers.shared->lanes[qpn_lane_id(dest_qp & QPN_MASK)];
 
 	if (route->link != LINK_LOCAL || lane->dead)
 		return 0;
-	if (slot_in_use(peer) && (peer->lid != route->dlid || !peer->lid != !lane->engine.lid))
+	if (shared_lane_in_use(peer) &&
+	    (peer->lid != route->dlid || !peer->lid != !lane->engine.lid))
 		route->link = LINK_NOWHERE;
-	else if (peer->tapped || lane->record->tapped)
+	else if (peer->filtered || lane->record->filtered)
 		route->link = LINK_EXACT;
 	return route->link == LINK_NOWHERE
 		       ? 0
-		       : local_connect(&lane->local, qpn_slot(dest_qp & QPN_MASK));
+		       : local_connect(&lane->local, qpn_lane_id(dest_qp & QPN_MASK));
 }
 
 int lane_add_socket(struct lane *lane, struct lane_socket socket)

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "engine/keys.h"
+#include "memory/keys.h"
 #include "wire/packet.h"
 
 #define ATOMIC_SIZE 8

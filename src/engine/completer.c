@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "engine/completion.h"
+#include "engine/congestion.h"
 #include "engine/scatter.h"
-#include "engine/window.h"
 
 #define RNR_FOR_EVER 7
 /* A software peer needs a core before it can answer. Cards have such a floor too. */
@@ -34,8 +34,9 @@ static nanos next_wait(const struct qp *qp)
 {
 	nanos timeout = ack_timeout(qp);
 
-	return qp->req.window.has_lost && timeout != NEVER ? MIN(timeout, window_probe_delay(qp))
-							   : timeout;
+	return qp->req.window.has_lost && timeout != NEVER
+		       ? MIN(timeout, congestion_probe_delay(qp))
+		       : timeout;
 }
 
 /*
@@ -78,7 +79,7 @@ static void go_back(struct qp *qp)
 static void resend_lost(struct qp *qp)
 {
 	if (qp->link->window)
-		window_cut(qp);
+		congestion_cut(qp);
 	qp->req.recovering = true;
 	go_back(qp);
 	completer_wait(qp);
@@ -160,8 +161,8 @@ static void note_progress(struct qp *qp, uint32_t packets)
 	struct requester *req = &qp->req;
 
 	if (qp->link->window) {
-		window_acknowledged(qp, packets);
-		window_track(qp);
+		congestion_acknowledged(qp, packets);
+		congestion_track(qp);
 		qp->engine->recoveries += req->timed_out;
 	}
 	req->retries = req->rnr_retries = req->probes = req->free_timeouts = 0;

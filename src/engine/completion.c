@@ -1,8 +1,8 @@
 #include "engine/completion.h"
 
 #include "base/log.h"
+#include "engine/congestion.h"
 #include "engine/scatter.h"
-#include "engine/window.h"
 
 static const uint8_t wc_opcodes[WQE_OPS] = {
 	[WQE_SEND] = IBV_WC_SEND,
@@ -105,7 +105,7 @@ void requester_stop(struct qp *qp)
 	req->awaited = 0;
 	req->rnr_waiting = false;
 	req->draining = false;
-	window_track(qp);
+	congestion_track(qp);
 }
 
 NOINLINE void qp_flush(struct qp *qp)

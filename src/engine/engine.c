@@ -3,18 +3,18 @@
 #include "base/log.h"
 #include "engine/completer.h"
 #include "engine/completion.h"
+#include "engine/congestion.h"
 #include "engine/datagram.h"
-#include "engine/express.h"
+#include "engine/fast_path.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/responder.h"
 #include "engine/steering.h"
 #include "engine/transitions.h"
-#include "engine/window.h"
 
 static struct qp *find_qp(const struct engine *engine, uint32_t qpn)
 {
-	return qpn_slot(qpn) == engine->slot ? engine->qps[qpn_index(qpn)] : NULL;
+	return qpn_lane_id(qpn) == engine->lane_id ? engine->qps[qpn_index(qpn)] : NULL;
 }
 
 static bool from_peer(const struct qp *qp, const struct packet *packet)
@@ -71,7 +71,7 @@ static bool take_connected(struct engine *engine, struct qp *qp, const struct pa
 
 	if (unlikely(traits & IS_CNP)) {
 		count(engine->counters, COUNT_CNP_HANDLED);
-		window_cut(qp);
+		congestion_cut(qp);
 		return false;
 	}
 	if (packet->route && unlikely((packet->route->traffic_class & ECN_MASK) == ECN_CONGESTED)) {
@@ -141,12 +141,12 @@ static void take_frame(struct link_sink *sink, const struct packet *packet)
 	steering_receive(container_of(sink, struct engine, sink), packet);
 }
 
-void engine_init(struct engine *engine, uint32_t slot, struct counters *counters)
+void engine_init(struct engine *engine, uint32_t lane_id, struct counters *counters)
 {
 	engine->sink = (struct link_sink){ take_packet, take_delivery, take_room, take_frame };
 	list_init(&engine->rules);
-	engine->slot = slot;
-	engine->random = slot;
+	engine->lane_id = lane_id;
+	engine->random = lane_id;
 	engine->counters = counters;
 	list_init(&engine->ready);
 	list_init(&engine->attachments);
@@ -159,7 +159,7 @@ void engine_doorbell(struct qp *qp)
 		qp_flush(qp);
 		return;
 	}
-	if (!list_linked(&qp->req.sender.node) && !express_send(qp))
+	if (!list_linked(&qp->req.sender.node) && !fast_path_send(qp))
 		requester_run(&qp->req.sender);
 }
 

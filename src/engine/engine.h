@@ -7,7 +7,7 @@
 #include "engine/state.h"
 
 /* `engine` is zeroed. The owner then sets its links. */
-void engine_init(struct engine *engine, uint32_t slot, struct counters *counters);
+void engine_init(struct engine *engine, uint32_t lane_id, struct counters *counters);
 
 /* The program has posted to the send queue. */
 void engine_doorbell(struct qp *qp);

@@ -2,10 +2,10 @@
 
 #include "engine/completer.h"
 #include "engine/completion.h"
+#include "engine/congestion.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/transitions.h"
-#include "engine/window.h"
 
 #define MAX_RETRY_COUNT 7
 #define MTU_SHIFT(mtu) ((uint8_t)((mtu) + 7))
@@ -26,7 +26,7 @@ static void clear(struct qp *qp)
 	list_init(&qp->resp.sender.node);
 	timer_init(&qp->req.timer, completer_timeout);
 	pacer_init(qp);
-	window_reset(qp);
+	congestion_reset(qp);
 	wq_reset(&qp->sq);
 	wq_reset(&qp->rq);
 	store_relaxed(&qp->state, IBV_QPS_RESET);
@@ -55,7 +55,7 @@ static void reset(struct qp *qp)
 void qp_attach(struct engine *engine, struct qp *qp, uint32_t index)
 {
 	qp->engine = engine;
-	qp->who.qpn = engine->slot << QP_INDEX_BITS | index;
+	qp->who.qpn = engine->lane_id << QP_INDEX_BITS | index;
 	qp->resources = qp->built_in;
 	qp->resource_count = BUILT_IN_RESOURCES;
 	engine->qps[index] = qp;
@@ -160,7 +160,7 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 		qp->resp.psn = attr->rq_psn & PSN_MASK;
 	if (mask & IBV_QP_SQ_PSN) {
 		req->psn = req->sent_psn = req->acked_psn = req->done_psn = attr->sq_psn & PSN_MASK;
-		window_reset(qp);
+		congestion_reset(qp);
 	}
 	if (mask & IBV_QP_RATE_LIMIT)
 		pacer_set(qp, attr->rate_limit, 0);

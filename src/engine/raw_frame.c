@@ -6,18 +6,18 @@
 #include "wire/offload.h"
 
 enum ibv_wc_status raw_frame_fill(const struct qp *qp, const struct send_wqe *wqe,
-				  const struct packet *packet, struct room room)
+				  const struct packet *packet, struct tx_buffer buffer)
 {
 	uint32_t header_size = packet->length - wqe->length;
-	uint8_t *frame = room.payload;
+	uint8_t *frame = buffer.payload;
 
 	if (packet->length < ETHERNET_SIZE || wqe->length > MAX_TSO)
 		return refuse(IBV_WC_LOC_LEN_ERR, "QP %#x: a frame cannot have %u bytes",
 			      qp_number(qp), packet->length);
 	if (header_size)
 		memcpy(frame, wqe->tso.header, header_size);
-	room.payload += header_size;
-	if (!wqe_gather(&qp->who, wqe, 0, room.payload, wqe->length, room.mode))
+	buffer.payload += header_size;
+	if (!wqe_gather(&qp->who, wqe, 0, buffer.payload, wqe->length, buffer.mode))
 		return IBV_WC_LOC_PROT_ERR;
 	if (packet->mss && offload_header_size(frame, packet->length) != header_size)
 		return refuse(IBV_WC_LOC_QP_OP_ERR,

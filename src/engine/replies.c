@@ -1,7 +1,7 @@
 #include "engine/replies.h"
 
 #include "engine/completion.h"
-#include "engine/window.h"
+#include "engine/congestion.h"
 
 #define CNP_INTERVAL (50 * MICROSECOND)
 
@@ -35,17 +35,17 @@ void reply_ack(struct qp *qp)
 void reply_congestion(struct qp *qp)
 {
 	struct packet packet = qp_packet(qp, OPCODE_CNP, 0);
-	struct room room;
+	struct tx_buffer buffer;
 
 	if (qp->engine->now - qp->resp.notified_at < CNP_INTERVAL)
 		return;
 	packet.becn = true;
 	packet.migrated = false;
 	packet.length = CNP_PAYLOAD_SIZE;
-	qp->link->reserve(qp->link, &packet, &room);
-	if (!room.payload)
+	qp->link->reserve(qp->link, &packet, &buffer);
+	if (!buffer.payload)
 		return;
-	memset(room.payload, 0, CNP_PAYLOAD_SIZE);
+	memset(buffer.payload, 0, CNP_PAYLOAD_SIZE);
 	engine_commit(qp->engine, qp->link, &packet);
 	count(qp->engine->counters, COUNT_CNP_SENT);
 	qp->resp.notified_at = qp->engine->now;
@@ -89,13 +89,13 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	struct packet packet = response(qp, opcode, reply->psn, reply->msn);
 	struct access access = { &qp->who,    "READ",	 IBV_ACCESS_REMOTE_READ,
 				 reply->rkey, reply->va, length };
-	struct room room;
+	struct tx_buffer buffer;
 
 	packet.length = length;
 	packet.swap_add = reply->va;
-	if (!sender_reserve(&resp->sender, qp->link, &packet, &room))
+	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer))
 		return false;
-	if (length && unlikely(!key_read(&access, room.payload, room.mode))) {
+	if (length && unlikely(!key_read(&access, buffer.payload, buffer.mode))) {
 		if (!reply->repeated) {
 			abandon_read(qp, reply);
 			return true;
@@ -128,10 +128,10 @@ static bool send_ack(struct qp *qp)
 {
 	struct responder *resp = &qp->resp;
 	struct packet packet = response(qp, OP_ACK, resp->ack_psn, resp->msn);
-	struct room room;
+	struct tx_buffer buffer;
 
 	packet.syndrome = resp->ack_syndrome;
-	if (!sender_reserve(&resp->sender, qp->link, &packet, &room))
+	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer))
 		return false;
 	engine_commit(qp->engine, qp->link, &packet);
 	resp->ack_due = false;

@@ -2,11 +2,11 @@
 
 #include "base/log.h"
 #include "engine/atomic.h"
-#include "engine/binding.h"
 #include "engine/completer.h"
+#include "engine/congestion.h"
 #include "engine/raw_frame.h"
 #include "engine/scatter.h"
-#include "engine/window.h"
+#include "memory/mw.h"
 
 enum step {
 	STEP_SENT,
@@ -35,7 +35,7 @@ static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
 
 static enum ibv_wc_status run_locally(struct qp *qp, const struct send_wqe *wqe)
 {
-	bool ok = wqe->op == WQE_BIND	    ? window_bind(&qp->who, &wqe->bind)
+	bool ok = wqe->op == WQE_BIND	    ? mw_bind(&qp->who, &wqe->bind)
 		  : wqe->op == WQE_REGISTER ? region_register(&qp->who, &wqe->bind)
 					    : key_invalidate(&qp->who, wqe->imm);
 
@@ -93,9 +93,9 @@ static void sent(struct qp *qp, const struct send_wqe *wqe, const struct packet 
 		return;
 	}
 	if (packet->ack_request && first_try)
-		window_sent(qp, req->psn - 1);
+		congestion_sent(qp, req->psn - 1);
 	if (qp->link->window)
-		window_track(qp);
+		congestion_track(qp);
 	if (!timer_going(&req->timer))
 		completer_wait(qp);
 }
@@ -104,7 +104,7 @@ static void sent(struct qp *qp, const struct send_wqe *wqe, const struct packet 
 static uint32_t window_room(const struct qp *qp)
 {
 	uint32_t in_flight = qp->req.psn - qp->req.done_psn;
-	uint32_t limit = qp->link->window ? window_limit(qp) : PSN_WINDOW;
+	uint32_t limit = qp->link->window ? congestion_limit(qp) : PSN_WINDOW;
 
 	return in_flight < limit ? limit - in_flight : 0;
 }
@@ -113,7 +113,7 @@ static uint32_t window_room(const struct qp *qp)
 static bool wants_ack(const struct qp *qp, bool last, uint32_t room)
 {
 	return last || room == 1 || qp->req.pacer.kbps ||
-	       !(qp->req.psn & (round_up_pow2(window_limit(qp) / 4) - 1));
+	       !(qp->req.psn & (round_up_pow2(congestion_limit(qp) / 4) - 1));
 }
 
 static struct link *address_datagram(const struct qp *qp, const struct send_wqe *wqe,
@@ -134,7 +134,7 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 	struct link *link =
 		qp->service == SERVICE_UD ? address_datagram(qp, wqe, &packet) : qp->link;
 	uint32_t offset = (req->psn - wqe->first_psn) << qp->mtu_shift;
-	struct room room;
+	struct tx_buffer buffer;
 
 	packet.length = MIN(wqe->length - offset, qp_segment(qp, link));
 	bool last = offset + packet.length == wqe->length;
@@ -156,9 +156,10 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 		packet.dma_length = wqe->length;
 	}
 
-	if (!sender_reserve(&req->sender, link, &packet, &room))
+	if (!sender_reserve(&req->sender, link, &packet, &buffer))
 		return STEP_LINK_FULL;
-	if (unlikely(!wqe_gather(&qp->who, wqe, offset, room.payload, packet.length, room.mode))) {
+	if (unlikely(!wqe_gather(&qp->who, wqe, offset, buffer.payload, packet.length,
+				 buffer.mode))) {
 		wqe->status = IBV_WC_LOC_PROT_ERR;
 		return STEP_WAIT;
 	}
@@ -187,7 +188,7 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 	struct packet packet = qp_packet(qp, OP_READ, req->psn);
 	uint8_t payload[MASKS_SIZE];
 	uint32_t packets = 1;
-	struct room room;
+	struct tx_buffer buffer;
 
 	packet.va = wqe->remote.va;
 	packet.rkey = wqe->remote.rkey;
@@ -202,9 +203,9 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 		return STEP_WAIT;
 	if (req->psn != req->done_psn && window_room(qp) < packets)
 		return STEP_WAIT;
-	if (!sender_reserve(&req->sender, qp->link, &packet, &room))
+	if (!sender_reserve(&req->sender, qp->link, &packet, &buffer))
 		return STEP_LINK_FULL;
-	memcpy(room.payload, payload, packet.length);
+	memcpy(buffer.payload, payload, packet.length);
 	engine_commit(qp->engine, qp->link, &packet);
 	req->awaited++;
 	sent(qp, wqe, &packet, packets);
@@ -214,14 +215,14 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 static enum step send_frame(struct qp *qp, struct send_wqe *wqe)
 {
 	struct packet packet = qp_packet(qp, OPCODE_RAW, 0);
-	struct room room;
+	struct tx_buffer buffer;
 
 	packet.length = wqe->length + (wqe->op == WQE_TSO ? wqe->tso.header_size : 0);
 	packet.mss = wqe->op == WQE_TSO ? wqe->tso.mss : 0;
 	packet.checksum = wqe->flags & WQE_CHECKSUM;
-	if (!sender_reserve(&qp->req.sender, qp->link, &packet, &room))
+	if (!sender_reserve(&qp->req.sender, qp->link, &packet, &buffer))
 		return STEP_LINK_FULL;
-	wqe->status = raw_frame_fill(qp, wqe, &packet, room);
+	wqe->status = raw_frame_fill(qp, wqe, &packet, buffer);
 	if (unlikely(wqe->status))
 		return STEP_WAIT;
 	engine_commit(qp->engine, qp->link, &packet);

@@ -4,9 +4,9 @@
 
 #include "base/log.h"
 #include "engine/atomic.h"
-#include "engine/binding.h"
 #include "engine/completion.h"
 #include "engine/replies.h"
+#include "memory/mw.h"
 
 /* What became of a request: 0 if executed, or the syndrome of its NAK. */
 #define EXECUTED 0

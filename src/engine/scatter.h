@@ -1,7 +1,7 @@
 /* Scatter lists as one range of bytes. Each function returns false if a key refuses. */
 #pragma once
 
-#include "engine/keys.h"
+#include "memory/keys.h"
 
 struct sge_list {
 	const struct accessor *by;

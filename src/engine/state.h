@@ -3,9 +3,9 @@
 
 #include "base/counters.h"
 #include "base/timer.h"
-#include "engine/keys.h"
+#include "link/link.h"
+#include "memory/keys.h"
 #include "queue/cq.h"
-#include "wire/link.h"
 
 /* A part of a QP with packets to send. It is idle, on the ready list, or waiting for a link. */
 struct sender {
@@ -15,7 +15,7 @@ struct sender {
 };
 
 /* How much a requester may have in flight on a link that loses packets. Sizes are in packets. */
-struct window {
+struct congestion_window {
 	uint32_t size, threshold;
 	uint32_t growth;    /* acknowledged since the last step of linear growth */
 	uint32_t cut_until; /* one cut per round trip: no other before this PSN is acknowledged */
@@ -58,7 +58,7 @@ struct requester {
 	bool in_flight; /* counted in engine.senders_in_flight */
 	uint64_t bytes, bytes_read, retransmissions, rnr_waits; /* for `urnic stat` */
 	struct timer timer;
-	struct window window;
+	struct congestion_window window;
 	struct pacer pacer;
 };
 
@@ -155,7 +155,7 @@ struct engine {
 	uint32_t paced_qps;
 	uint32_t senders_in_flight;
 	uint32_t one_sided; /* counts the requests executed without a completion */
-	uint32_t slot;
+	uint32_t lane_id;
 	uint16_t lid;		 /* 0 on Ethernet */
 	struct list rules;	 /* of struct steering_rule */
 	struct list attachments; /* of struct attachment */
@@ -231,12 +231,12 @@ static inline struct packet qp_packet(const struct qp *qp, uint8_t opcode, uint3
 
 /* Returns false if the link is full; then `sender` runs again when it has room. */
 static inline bool sender_reserve(struct sender *sender, struct link *link,
-				  const struct packet *packet, struct room *room)
+				  const struct packet *packet, struct tx_buffer *buffer)
 {
-	link->reserve(link, packet, room);
-	if (likely(room->payload))
+	link->reserve(link, packet, buffer);
+	if (likely(buffer->payload))
 		return true;
-	list_move(room->waiters, &sender->node);
+	list_move(buffer->waiters, &sender->node);
 	return false;
 }
 

@@ -239,9 +239,9 @@ static bool same_entry(const struct gid_entry *a, const struct gid_entry *b)
 	return a->ifindex == b->ifindex && a->type == b->type && gid_equal(&a->gid, &b->gid);
 }
 
-static void merge_gids(struct view *view, struct listing *listing)
+static void merge_gids(struct port_info *info, struct listing *listing)
 {
-	for (struct gid_entry *entry = view->gids; entry < view->gids + MAX_GIDS; entry++) {
+	for (struct gid_entry *entry = info->gids; entry < info->gids + MAX_GIDS; entry++) {
 		uint32_t i = 0;
 
 		while (i < listing->count &&
@@ -255,94 +255,94 @@ static void merge_gids(struct view *view, struct listing *listing)
 	for (uint32_t i = 0, free = 0; i < listing->count; i++) {
 		if (!listing->entries[i].ifindex)
 			continue;
-		while (view->gids[free].ifindex)
+		while (info->gids[free].ifindex)
 			free++;
-		view->gids[free] = listing->entries[i];
+		info->gids[free] = listing->entries[i];
 	}
 }
 
-static void read_link_state(const struct settings *settings, struct view *view)
+static void read_link_state(const struct settings *settings, struct port_info *info)
 {
-	view->active = !view->networked;
-	view->mtu = IBV_MTU_4096;
+	info->active = !info->networked;
+	info->mtu = IBV_MTU_4096;
 	for (uint32_t i = 0; i < settings->netdev_count; i++) {
 		uint8_t mtu = largest_mtu(settings->netdevs[i]);
 
-		view->active |= has_carrier(settings->netdevs[i]);
-		view->mtu = MIN(view->mtu, mtu);
+		info->active |= has_carrier(settings->netdevs[i]);
+		info->mtu = MIN(info->mtu, mtu);
 	}
 }
 
-void interfaces_survey(const struct settings *settings, struct view *view)
+void interfaces_scan(const struct settings *settings, struct port_info *info)
 {
 	struct listing listing;
 
 	if (settings->infiniband) {
-		view->guid = make_guid("");
-		view->gids[0] =
-			(struct gid_entry){ infiniband_gid(view->guid), 1, IBV_GID_TYPE_IB };
+		info->guid = make_guid("");
+		info->gids[0] =
+			(struct gid_entry){ infiniband_gid(info->guid), 1, IBV_GID_TYPE_IB };
 	} else {
 		list_addresses(settings, &listing);
-		merge_gids(view, &listing);
+		merge_gids(info, &listing);
 	}
-	view->infiniband = settings->infiniband;
-	view->raw = settings->raw;
-	view->devices = (uint8_t)settings->devices;
-	view->vlan = settings->vlan;
-	memcpy(view->name, settings->name, sizeof(view->name));
-	view->guid = view->guid ?: make_guid(view->gids[0].ifname);
-	view->networked = settings->netdev_count > 0;
-	read_link_state(settings, view);
+	info->infiniband = settings->infiniband;
+	info->raw = settings->raw;
+	info->devices = (uint8_t)settings->devices;
+	info->vlan = settings->vlan;
+	memcpy(info->name, settings->name, sizeof(info->name));
+	info->guid = info->guid ?: make_guid(info->gids[0].ifname);
+	info->networked = settings->netdev_count > 0;
+	read_link_state(settings, info);
 }
 
-/* The lock is never held during a survey, which allocates. */
-static struct lock own_view_lock;
-static struct view own_view;
+/* The lock is never held during a rescan, which allocates. */
+static struct lock own_info_lock;
+static struct port_info own_info;
 
-void view_freeze(void)
+void port_info_freeze(void)
 {
-	lock_take(&own_view_lock, RANK_PORT_INFO);
+	lock_take(&own_info_lock, RANK_PORT_INFO);
 }
 
-void view_thaw(void)
+void port_info_thaw(void)
 {
-	lock_release(&own_view_lock, RANK_PORT_INFO);
+	lock_release(&own_info_lock, RANK_PORT_INFO);
 }
 
-void view_get(struct view *view, bool refresh)
+void port_info_get(struct port_info *info, bool refresh)
 {
-	lock_take(&own_view_lock, RANK_PORT_INFO);
-	memcpy(view, &own_view, sizeof(*view));
-	lock_release(&own_view_lock, RANK_PORT_INFO);
-	if (view->guid && !refresh)
+	lock_take(&own_info_lock, RANK_PORT_INFO);
+	memcpy(info, &own_info, sizeof(*info));
+	lock_release(&own_info_lock, RANK_PORT_INFO);
+	if (info->guid && !refresh)
 		return;
 
-	interfaces_survey(settings_get(), view);
-	lock_take(&own_view_lock, RANK_PORT_INFO);
-	memcpy(&own_view, view, sizeof(*view));
-	lock_release(&own_view_lock, RANK_PORT_INFO);
+	interfaces_scan(settings_get(), info);
+	lock_take(&own_info_lock, RANK_PORT_INFO);
+	memcpy(&own_info, info, sizeof(*info));
+	lock_release(&own_info_lock, RANK_PORT_INFO);
 }
 
-void view_get_current(struct view *view, uint32_t interface_changes)
+void port_info_get_current(struct port_info *info, uint32_t interface_changes)
 {
 	static uint32_t changes_seen;
 	bool stale = !interface_changes || interface_changes != load_acquire(&changes_seen);
 
-	view_get(view, stale);
+	port_info_get(info, stale);
 	store_release(&changes_seen, interface_changes);
 	/* The kernel announces a lost carrier up to a second late. */
 	if (!stale)
-		read_link_state(settings_get(), view);
+		read_link_state(settings_get(), info);
 }
 
-bool view_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry)
+bool port_info_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry)
 {
 	if (index >= MAX_GIDS)
 		return false;
-	lock_take(&own_view_lock, RANK_PORT_INFO);
-	*entry = own_view.gids[index];
-	if (own_view.infiniband && !index)
-		entry->gid = infiniband_gid(device_guid(own_view.guid, device));
-	lock_release(&own_view_lock, RANK_PORT_INFO);
+	lock_take(&own_info_lock, RANK_PORT_INFO);
+	*entry = own_info.gids[index];
+	if (own_info.infiniband && !index)
+		entry->gid = infiniband_gid(device_guid(own_info.guid, device));
+	lock_release(&own_info_lock, RANK_PORT_INFO);
 	return true;
 }

@@ -1,25 +1,26 @@
-/* The host's interfaces and addresses, and the view of the device that follows from them. */
+/* The host's interfaces and addresses, and the port info of the device that follows from them. */
 #pragma once
 
-#include "control/view.h"
+#include "abi/port_info.h"
 
 /* Returns false, with a line for the user, unless each --netdev exists, is up and has an address.
  */
 bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE]);
 
-/* Brings a view, zeroed at first, up to date. A GID keeps its index for as long as it exists. */
-void interfaces_survey(const struct settings *settings, struct view *view);
+/* Brings a port info, zeroed at first, up to date. A GID keeps its index for as long as it exists.
+ */
+void interfaces_scan(const struct settings *settings, struct port_info *info);
 
-/* Copies this process's view; `refresh` asks the kernel first. The settings must be valid. */
-void view_get(struct view *view, bool refresh);
+/* Copies this process's port_info; `refresh` asks the kernel first. The settings must be valid. */
+void port_info_get(struct port_info *info, bool refresh);
 /* As with `refresh`, but lists the host's addresses only if the agent's count of changes is new, or
  * 0. */
-void view_get_current(struct view *view, uint32_t interface_changes);
-bool view_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry);
+void port_info_get_current(struct port_info *info, uint32_t interface_changes);
+bool port_info_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry);
 
-/* Around a fork, so that the child does not find the view locked. */
-void view_freeze(void);
-void view_thaw(void);
+/* Around a fork, so that the child does not find the port info locked. */
+void port_info_freeze(void);
+void port_info_thaw(void);
 
 /* Whether this process has CAP_NET_RAW. */
 bool may_send_frames(void);

@@ -1,6 +1,6 @@
 /* The MAC address of a route's next hop. Linux makes sure of it before it takes an address. */
 #pragma once
-#include "base/route.h"
+#include "wire/route.h"
 
 /*
  * Sets `peer_mac` of a route that route_resolve() has made, if the kernel knows it by now. With

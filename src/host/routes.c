@@ -17,17 +17,17 @@ uint32_t route_default_interface(void)
 	return kernel_route(&far, NULL, 0, &route) ? 0 : route.ifindex;
 }
 
-bool route_is_local(const struct view *view, const struct in6_addr *gid, uint32_t ifindex)
+bool route_is_local(const struct port_info *info, const struct in6_addr *gid, uint32_t ifindex)
 {
 	struct host_route route;
 
-	if (gid_is_loopback(gid) || view_find_gid(view, gid) >= 0)
+	if (gid_is_loopback(gid) || port_info_find_gid(info, gid) >= 0)
 		return true;
 	return !kernel_route(gid, NULL, IN6_IS_ADDR_LINKLOCAL(gid) ? ifindex : 0, &route) &&
 	       route.local;
 }
 
-static int resolve_infiniband(const struct view *view, struct route *route)
+static int resolve_infiniband(const struct port_info *info, struct route *route)
 {
 	bool to_group = route->dlid >= MULTICAST_LID && route->dlid != PERMISSIVE_LID;
 
@@ -40,7 +40,7 @@ static int resolve_infiniband(const struct view *view, struct route *route)
 			route->dlid);
 	if (route->flags & ROUTE_NO_GRH)
 		route->dgid = infiniband_gid(
-			device_guid(device_guid(view->guid, view->device), route->dlid - 1U));
+			device_guid(device_guid(info->guid, info->device), route->dlid - 1U));
 	return 0;
 }
 
@@ -72,7 +72,7 @@ static int resolve_outward(const struct gid_entry *source, struct route *route)
 	return 0;
 }
 
-static void resolve_group(const struct view *view, const struct gid_entry *source,
+static void resolve_group(const struct port_info *info, const struct gid_entry *source,
 			  struct route *route)
 {
 	route->link = LINK_MULTICAST;
@@ -82,7 +82,7 @@ static void resolve_group(const struct view *view, const struct gid_entry *sourc
 	if (route->flags & ROUTE_V1 || gid_is_ipv4(&source->gid) == gid_is_ipv4(&route->dgid))
 		return;
 	/* An IP header has two addresses of one version, so the group borrows another GID. */
-	for (const struct gid_entry *other = view->gids; other < view->gids + MAX_GIDS; other++) {
+	for (const struct gid_entry *other = info->gids; other < info->gids + MAX_GIDS; other++) {
 		if (route->ifindex && other->ifindex == route->ifindex &&
 		    gid_is_ipv4(&other->gid) == gid_is_ipv4(&route->dgid)) {
 			route->sgid = other->gid;
@@ -92,35 +92,35 @@ static void resolve_group(const struct view *view, const struct gid_entry *sourc
 	route->ifindex = 0;
 }
 
-int route_resolve(const struct view *view, unsigned int gid_index, struct route *route)
+int route_resolve(const struct port_info *info, unsigned int gid_index, struct route *route)
 {
-	if (gid_index >= MAX_GIDS || !view->gids[gid_index].ifindex)
+	if (gid_index >= MAX_GIDS || !info->gids[gid_index].ifindex)
 		return refuse(gid_index < MAX_GIDS ? ENODATA : EINVAL,
 			      "address refused: there is no GID at sgid_index %u", gid_index);
 
-	const struct gid_entry *source = &view->gids[gid_index];
+	const struct gid_entry *source = &info->gids[gid_index];
 	/* RoCE v1 has no IP header, and needs none to find a link-local GID. */
 	bool same_family =
 		gid_is_ipv4(&source->gid) == gid_is_ipv4(&route->dgid) ||
 		(source->type == IBV_GID_TYPE_ROCE_V1 && IN6_IS_ADDR_LINKLOCAL(&route->dgid));
 
 	route->sgid = source->gid;
-	route->ifindex = view->networked ? source->ifindex : 0;
-	route->device = view->device;
+	route->ifindex = info->networked ? source->ifindex : 0;
+	route->device = info->device;
 	if (source->type != IBV_GID_TYPE_ROCE_V2)
 		route->flags |= ROUTE_V1;
-	if (view->infiniband)
-		return resolve_infiniband(view, route);
+	if (info->infiniband)
+		return resolve_infiniband(info, route);
 	route->dlid = 0;
 	route->hop_limit = route->hop_limit ?: DEFAULT_HOP_LIMIT;
-	if (view->vlan >= 0) {
+	if (info->vlan >= 0) {
 		route->flags |= ROUTE_TAGGED;
-		route->vlan = (uint16_t)view->vlan;
+		route->vlan = (uint16_t)info->vlan;
 	}
 	if (gid_is_wildcard(&route->dgid))
 		return refuse(EINVAL, "address refused: its dgid is empty");
 	if (gid_is_multicast(&route->dgid)) {
-		resolve_group(view, source, route);
+		resolve_group(info, source, route);
 		return 0;
 	}
 	if (!same_family)
@@ -130,20 +130,20 @@ int route_resolve(const struct view *view, unsigned int gid_index, struct route 
 
 	/* With --netdev lo, the user wants to see real packets there. */
 	bool over_loopback =
-		view->networked && gid_is_loopback(&source->gid) && gid_is_loopback(&route->dgid);
+		info->networked && gid_is_loopback(&source->gid) && gid_is_loopback(&route->dgid);
 
-	if (!over_loopback && route_is_local(view, &route->dgid, source->ifindex)) {
+	if (!over_loopback && route_is_local(info, &route->dgid, source->ifindex)) {
 		route->link = LINK_LOCAL;
 		route->ifindex = 0;
 		route->hop_limit = DEFAULT_HOP_LIMIT;
 		return 0;
 	}
-	if (!view->networked) {
+	if (!info->networked) {
 		complain(
 			"%s is another host, and the device is closed to the network; run with --netdev IF",
 			gid_text(&route->dgid));
 		return ENETUNREACH;
 	}
-	route->link = view->raw ? LINK_ETHERNET : LINK_UDP;
+	route->link = info->raw ? LINK_ETHERNET : LINK_UDP;
 	return resolve_outward(source, route);
 }

@@ -1,6 +1,6 @@
 /* Questions to the kernel about one route, one neighbour or one interface. */
 #pragma once
-#include "base/route.h"
+#include "wire/route.h"
 
 /* The kernel's choice of a route. */
 struct host_route {

@@ -99,26 +99,26 @@ static void add_to_class(struct writer *writer, const char *class, const char *n
 	put_link(writer, "subsystem", formatted(PATH_SIZE, "../../../../../../class/%s", class));
 }
 
-static void enter_port(struct writer *writer, const struct view *view)
+static void enter_port(struct writer *writer, const struct port_info *info)
 {
-	enter(writer, "sys/" PARENT "/infiniband/%s%u/ports/1", writer->device, view->name,
+	enter(writer, "sys/" PARENT "/infiniband/%s%u/ports/1", writer->device, info->name,
 	      writer->device);
 }
 
-static void put_port(struct writer *writer, const struct view *view)
+static void put_port(struct writer *writer, const struct port_info *info)
 {
-	enter_port(writer, view);
+	enter_port(writer, info);
 	put(writer, "cap_mask", "0x%08x",
-	    view->infiniband ? INFINIBAND_CAPABILITIES : PORT_CAPABILITIES);
-	put(writer, "lid", "0x%x", view->infiniband ? device_lid(writer->device) : 0);
+	    info->infiniband ? INFINIBAND_CAPABILITIES : PORT_CAPABILITIES);
+	put(writer, "lid", "0x%x", info->infiniband ? device_lid(writer->device) : 0);
 	put_text(writer, "lid_mask_count", "0");
-	put_text(writer, "link_layer", view->infiniband ? "InfiniBand" : "Ethernet");
+	put_text(writer, "link_layer", info->infiniband ? "InfiniBand" : "Ethernet");
 	put_text(writer, "pkeys/0", "0xffff");
 	put_text(writer, "rate", PORT_RATE_TEXT);
-	put(writer, "sm_lid", "0x%x", view->infiniband ? SM_LID : 0);
+	put(writer, "sm_lid", "0x%x", info->infiniband ? SM_LID : 0);
 	put_text(writer, "sm_sl", "0");
 	for (int i = 0; i < MAX_GIDS; i++) {
-		const struct gid_entry *entry = &view->gids[i];
+		const struct gid_entry *entry = &info->gids[i];
 
 		put_groups(writer, formatted(32, "gids/%d", i), entry->gid.s6_addr,
 			   sizeof(entry->gid));
@@ -126,14 +126,14 @@ static void put_port(struct writer *writer, const struct view *view)
 			continue;
 		put_text(writer, formatted(32, "gid_attrs/types/%d", i),
 			 entry->type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
-		if (!view->infiniband)
+		if (!info->infiniband)
 			put_text(writer, formatted(32, "gid_attrs/ndevs/%d", i), entry->ifname);
 	}
 }
 
-static void put_device(struct writer *writer, const struct view *view, const char *name)
+static void put_device(struct writer *writer, const struct port_info *info, const char *name)
 {
-	uint64_t guid = htobe64(view->guid);
+	uint64_t guid = htobe64(info->guid);
 
 	add_to_class(writer, "infiniband", name);
 	put_text(writer, "board_id", "urnic");
@@ -145,15 +145,15 @@ static void put_device(struct writer *writer, const struct view *view, const cha
 	put_groups(writer, "sys_image_guid", (const uint8_t *)&guid, sizeof(guid));
 	put_text(writer, "node_type", "1: CA");
 	put(writer, "uevent", "NAME=%s", name);
-	if (view->gids[0].ifname[0])
-		put_text(writer, "parent", view->gids[0].ifname);
-	put_port(writer, view);
+	if (info->gids[0].ifname[0])
+		put_text(writer, "parent", info->gids[0].ifname);
+	put_port(writer, info);
 
 	enter(writer, "sys/" PARENT, writer->device);
 	put_text(writer, "numa_node", "-1");
-	if (view->gids[0].ifname[0])
-		put_link(writer, formatted(32, "net/%s", view->gids[0].ifname),
-			 formatted(64, "/sys/class/net/%s", view->gids[0].ifname));
+	if (info->gids[0].ifname[0])
+		put_link(writer, formatted(32, "net/%s", info->gids[0].ifname),
+			 formatted(64, "/sys/class/net/%s", info->gids[0].ifname));
 }
 
 /* Only root could make a real node. The shim shows the link as one, and answers for it. */
@@ -166,13 +166,13 @@ static void put_node(struct writer *writer, const char *name, int major, int min
 	put_link(writer, name, "/dev/null");
 }
 
-static void put_function(struct writer *writer, const struct view *view)
+static void put_function(struct writer *writer, const struct port_info *info)
 {
-	const char *name = formatted(64, "%s%u", view->name, writer->device);
+	const char *name = formatted(64, "%s%u", info->name, writer->device);
 	const char *verbs = formatted(16, "uverbs%u", writer->device),
 		   *mad = formatted(16, "umad%u", writer->device);
 
-	put_device(writer, view, name);
+	put_device(writer, info, name);
 	add_to_class(writer, "infiniband_verbs", verbs);
 	put_text(writer, "ibdev", name);
 	put_node(writer, verbs, INFINIBAND_MAJOR, FIRST_UVERBS_MINOR + (int)writer->device, 1);
@@ -182,13 +182,13 @@ static void put_function(struct writer *writer, const struct view *view)
 	put_node(writer, mad, INFINIBAND_MAJOR, (int)writer->device, 5);
 }
 
-int sysfs_build(int root_fd, const struct view *view)
+int sysfs_build(int root_fd, const struct port_info *info)
 {
 	struct writer writer = { .root_fd = root_fd };
-	struct view selected = *view;
+	struct port_info selected = *info;
 
-	for (; writer.device < view->devices; writer.device++) {
-		view_select(&selected, writer.device);
+	for (; writer.device < info->devices; writer.device++) {
+		port_info_select(&selected, writer.device);
 		put_function(&writer, &selected);
 	}
 	writer.device = 0;
@@ -201,12 +201,12 @@ int sysfs_build(int root_fd, const struct view *view)
 	return writer.err;
 }
 
-int sysfs_write_port(int root_fd, const struct view *view, uint32_t device, bool active,
+int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device, bool active,
 		     const struct counters *counters)
 {
 	struct writer writer = { .root_fd = root_fd, .device = device };
 
-	enter_port(&writer, view);
+	enter_port(&writer, info);
 	put_text(&writer, "phys_state", active ? "5: LinkUp" : "3: Disabled");
 	put_text(&writer, "state", active ? "4: ACTIVE" : "1: DOWN");
 	for (int i = 0; i < COUNTERS; i++)

@@ -3,13 +3,13 @@
 
 #include <sys/types.h>
 
+#include "abi/port_info.h"
 #include "base/counters.h"
-#include "control/view.h"
 
 /* Each returns 0 or an errno. */
-int sysfs_build(int root_fd, const struct view *view);
+int sysfs_build(int root_fd, const struct port_info *info);
 /* Writes what changes: the state and the counters. */
-int sysfs_write_port(int root_fd, const struct view *view, uint32_t device, bool active,
+int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device, bool active,
 		     const struct counters *counters);
 
 #define SYSFS_NODES "/dev/infiniband"

@@ -1,23 +1,23 @@
 #include "link/multicast.h"
 
-#define for_each_member(slot, set)                                  \
-	for (uint32_t slot = next_member(set, 0); slot < MAX_SLOTS; \
-	     slot = next_member(set, slot + 1))
+#define for_each_member(lane_id, set)                                        \
+	for (uint32_t lane_id = next_member(set, 0); lane_id < MAX_LANE_IDS; \
+	     lane_id = next_member(set, lane_id + 1))
 
-static uint32_t next_member(const struct slot_set *set, uint32_t from)
+static uint32_t next_member(const struct lane_id_set *set, uint32_t from)
 {
-	for (; from < MAX_SLOTS; from = (from | 63) + 1)
+	for (; from < MAX_LANE_IDS; from = (from | 63) + 1)
 		if (set->words[from / 64] >> from % 64)
 			return from + (uint32_t)__builtin_ctzll(set->words[from / 64] >> from % 64);
-	return MAX_SLOTS;
+	return MAX_LANE_IDS;
 }
 
-static void find_members(const struct board *board, const struct in6_addr *gid,
-			 struct slot_set *members)
+static void find_members(const struct shared_state *shared, const struct in6_addr *gid,
+			 struct lane_id_set *members)
 {
-	uint32_t groups = MIN(load_acquire(&board->group_count), MAX_GROUPS);
+	uint32_t groups = MIN(load_acquire(&shared->group_count), MAX_GROUPS);
 
-	for (const struct board_group *group = board->groups; group < board->groups + groups;
+	for (const struct shared_group *group = shared->groups; group < shared->groups + groups;
 	     group++) {
 		uint32_t sequence = load_acquire(&group->sequence);
 
@@ -32,37 +32,37 @@ static void find_members(const struct board *board, const struct in6_addr *gid,
 }
 
 /* Waits for the slowest member, as a lossless fabric would. */
-static void reserve(struct link *link, const struct packet *packet, struct room *room)
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
 {
 	struct multicast_link *multicast = container_of(link, struct multicast_link, link);
 
-	find_members(multicast->local->peers.board, &packet->route->dgid, &multicast->members);
-	for_each_member(slot, &multicast->members) {
-		local_reserve_for(multicast->local, slot, packet, room);
-		if (!room->payload)
+	find_members(multicast->local->peers.shared, &packet->route->dgid, &multicast->members);
+	for_each_member(lane_id, &multicast->members) {
+		local_reserve_for(multicast->local, lane_id, packet, buffer);
+		if (!buffer->payload)
 			return;
 	}
-	room->payload = multicast->payload;
-	room->mode = COPY_PLAIN;
+	buffer->payload = multicast->payload;
+	buffer->mode = COPY_PLAIN;
 }
 
 static void commit(struct link *link, const struct packet *packet)
 {
 	struct multicast_link *multicast = container_of(link, struct multicast_link, link);
 	struct link *local = &multicast->local->link;
-	struct room room;
+	struct tx_buffer buffer;
 
 	count(multicast->local->counters, COUNT_MULTICAST_XMIT);
-	for_each_member(slot, &multicast->members) {
-		local_reserve_for(multicast->local, slot, packet, &room);
-		if (room.payload) {
-			memcpy(room.payload, multicast->payload, packet->length);
+	for_each_member(lane_id, &multicast->members) {
+		local_reserve_for(multicast->local, lane_id, packet, &buffer);
+		if (buffer.payload) {
+			memcpy(buffer.payload, multicast->payload, packet->length);
 			local->commit(local, packet);
 		}
 	}
 	if (packet->route->ifindex) {
-		multicast->network->reserve(multicast->network, packet, &room);
-		memcpy(room.payload, multicast->payload, packet->length);
+		multicast->network->reserve(multicast->network, packet, &buffer);
+		memcpy(buffer.payload, multicast->payload, packet->length);
 		multicast->network->commit(multicast->network, packet);
 		if (packet->opcode == OPCODE_DAMAGED)
 			multicast->network->damage(multicast->network);

@@ -1,13 +1,13 @@
 /* The multicast link: copies a datagram to each member lane on this host, and to the network. */
 #pragma once
 
-#include "link/local.h"
+#include "link/shm/local.h"
 
 struct multicast_link {
 	struct link link;
 	struct local_link *local;
 	struct link *network;
-	struct slot_set members; /* of the reserved packet's group */
+	struct lane_id_set members; /* of the reserved packet's group */
 	uint8_t payload[MAX_MTU];
 };
 

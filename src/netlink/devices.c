@@ -4,7 +4,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/log.h"
-#include "client/census.h"
+#include "client/snapshot.h"
 #include "host/interfaces.h"
 
 /* As in the sysfs tree. */
@@ -29,42 +29,42 @@ void reply_begin_device(struct reply *reply, uint32_t device)
 
 int devices_read_port(uint32_t device, struct message_port *port)
 {
-	struct census census;
-	int err = census_take(&census) ? 0 : EIO;
+	struct snapshot snapshot;
+	int err = snapshot_take(&snapshot) ? 0 : EIO;
 
-	*port = census.devices[device];
-	census_free(&census);
+	*port = snapshot.devices[device];
+	snapshot_free(&snapshot);
 	return err;
 }
 
 /* The flags of ibv_query_device(). */
-static uint64_t device_capabilities(const struct view *view)
+static uint64_t device_capabilities(const struct port_info *info)
 {
 	uint64_t flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
 			 IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
 			 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
 			 IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
 
-	if (view->raw)
+	if (info->raw)
 		flags |= IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
 	return flags;
 }
 
 static void put_device(struct reply *reply, uint32_t device)
 {
-	struct view view;
+	struct port_info info;
 
-	view_get(&view, false);
-	view_select(&view, device);
+	port_info_get(&info, false);
+	port_info_select(&info, device);
 	reply_begin_device(reply, device);
 	put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, 1); /* here, the number of ports */
-	put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, device_capabilities(&view));
+	put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, device_capabilities(&info));
 	put_string(reply, RDMA_NLDEV_ATTR_FW_VERSION, FIRMWARE_VERSION);
-	put_u64(reply, RDMA_NLDEV_ATTR_NODE_GUID, view.guid);
-	put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, view.guid);
+	put_u64(reply, RDMA_NLDEV_ATTR_NODE_GUID, info.guid);
+	put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, info.guid);
 	put_u8(reply, RDMA_NLDEV_ATTR_DEV_NODE_TYPE, IBV_NODE_CA);
 	put_u8(reply, RDMA_NLDEV_ATTR_DEV_DIM, false);
-	put_string(reply, RDMA_NLDEV_ATTR_DEV_PROTOCOL, view.infiniband ? "ib" : "roce");
+	put_string(reply, RDMA_NLDEV_ATTR_DEV_PROTOCOL, info.infiniband ? "ib" : "roce");
 }
 
 int devices_get(const struct request *request, struct reply *reply)
@@ -86,9 +86,9 @@ int devices_dump(const struct request *request, struct reply *reply)
 }
 
 /* That of the first GID, as in sysfs. An interface that has lost its addresses is still ours. */
-static void put_netdev(struct reply *reply, const struct view *view)
+static void put_netdev(struct reply *reply, const struct port_info *info)
 {
-	const char *name = view->networked ? settings_get()->netdevs[0] : view->gids[0].ifname;
+	const char *name = info->networked ? settings_get()->netdevs[0] : info->gids[0].ifname;
 	uint32_t index = if_nametoindex(name);
 
 	if (!index)
@@ -100,15 +100,15 @@ static void put_netdev(struct reply *reply, const struct view *view)
 static void put_port(struct reply *reply, uint32_t device)
 {
 	struct message_port port;
-	struct view view;
+	struct port_info info;
 
-	view_get(&view, true);
+	port_info_get(&info, true);
 
-	bool active = view.active && !devices_read_port(device, &port) && !port.down;
+	bool active = info.active && !devices_read_port(device, &port) && !port.down;
 
 	reply_begin_device(reply, device);
 	put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, 1);
-	if (view.infiniband) {
+	if (info.infiniband) {
 		put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, INFINIBAND_CAPABILITIES);
 		put_u64(reply, RDMA_NLDEV_ATTR_SUBNET_PREFIX, SUBNET_PREFIX);
 		put_u32(reply, RDMA_NLDEV_ATTR_LID, device_lid(device));
@@ -118,8 +118,8 @@ static void put_port(struct reply *reply, uint32_t device)
 	put_u8(reply, RDMA_NLDEV_ATTR_PORT_STATE, active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
 	put_u8(reply, RDMA_NLDEV_ATTR_PORT_PHYS_STATE,
 	       active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED);
-	if (!view.infiniband)
-		put_netdev(reply, &view);
+	if (!info.infiniband)
+		put_netdev(reply, &info);
 }
 
 int devices_get_port(const struct request *request, struct reply *reply)

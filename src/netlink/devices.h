@@ -1,7 +1,7 @@
 /* What `rdma dev`, `rdma link` and `rdma system` ask, and where rdma-core finds device files. */
 #pragma once
 
-#include "control/protocol.h"
+#include "abi/protocol.h"
 #include "netlink/request.h"
 
 /* Begins a message about one device, with its index and name. */

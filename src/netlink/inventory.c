@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "client/census.h"
+#include "client/snapshot.h"
 
 /* The kernel gives the first user namespace this fixed number. */
 #define HOST_USER_NAMESPACE_INODE 0xeffffffd
@@ -39,13 +39,14 @@ static int add(struct inventory *inventory, const struct object_facts *objects, 
 	return 0;
 }
 
-static int ask_processes(struct inventory *inventory, struct census *census, uint32_t kinds)
+static int ask_processes(struct inventory *inventory, struct snapshot *snapshot, uint32_t kinds)
 {
-	struct order order = { ORDER_LIST, .kinds = kinds, .with_keys = inventory->with_keys };
-	int err = census_order(census, order, 0) ? 0 : EIO;
+	struct device_command command = { DEVICE_COMMAND_LIST, .kinds = kinds,
+					  .with_keys = inventory->with_keys };
+	int err = snapshot_command(snapshot, command, 0) ? 0 : EIO;
 
-	for (uint32_t i = 0; i < census->process_count && !err; i++) {
-		struct process_entry *entry = &census->processes[i];
+	for (uint32_t i = 0; i < snapshot->process_count && !err; i++) {
+		struct process_entry *entry = &snapshot->processes[i];
 
 		if (entry->newly_silent)
 			complain(
@@ -58,10 +59,11 @@ static int ask_processes(struct inventory *inventory, struct census *census, uin
 	return err;
 }
 
-static int ask_agent_for_ids(struct inventory *inventory, const struct census *census)
+static int ask_agent_for_ids(struct inventory *inventory, const struct snapshot *snapshot)
 {
 	struct fd_list fds = { 0 };
-	int err = census_call(census, &(struct message){ .type = MESSAGE_LIST_IDS }, NULL, &fds);
+	int err =
+		snapshot_call(snapshot, &(struct message){ .type = MESSAGE_LIST_IDS }, NULL, &fds);
 
 	if (err)
 		return err;
@@ -102,16 +104,16 @@ int inventory_take(struct inventory *inventory, uint32_t kinds)
 {
 	const uint32_t ids = 1U << LISTED_CM_ID;
 	bool by_srq = kinds >> LISTED_SRQ & 1;
-	struct census census;
-	int err = census_take(&census) ? 0 : EIO;
+	struct snapshot snapshot;
+	int err = snapshot_take(&snapshot) ? 0 : EIO;
 
 	*inventory = (struct inventory){ .with_keys = may_see_keys() };
-	/* A census has no devices if no agent runs, and then nothing is open. */
-	if (!err && census.device_count && kinds & ~ids)
-		err = ask_processes(inventory, &census, kinds);
-	if (!err && census.device_count && kinds & ids)
-		err = ask_agent_for_ids(inventory, &census);
-	census_free(&census);
+	/* A snapshot has no devices if no agent runs, and then nothing is open. */
+	if (!err && snapshot.device_count && kinds & ~ids)
+		err = ask_processes(inventory, &snapshot, kinds);
+	if (!err && snapshot.device_count && kinds & ids)
+		err = ask_agent_for_ids(inventory, &snapshot);
+	snapshot_free(&snapshot);
 	if (inventory->count)
 		qsort_r(inventory->objects, inventory->count, sizeof(struct object_facts), compare,
 			&by_srq);

@@ -1,7 +1,7 @@
 /* The objects of all of this user's processes, gathered for one request. */
 #pragma once
 
-#include "control/objects.h"
+#include "abi/objects.h"
 
 struct inventory {
 	struct object_facts *objects; /* by kind, and then by number; but see inventory_take() */

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "abi/settings.h"
 #include "base/log.h"
-#include "control/settings.h"
 
 int request_parse(struct request *request, const char *bytes, size_t size)
 {

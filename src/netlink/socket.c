@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "abi/settings.h"
 #include "base/log.h"
 #include "base/sys.h"
-#include "control/settings.h"
 #include "netlink/commands.h"
 #include "netlink/delivery.h"
 

@@ -3,7 +3,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/route.h"
+#include "wire/route.h"
 
 enum wqe_op {
 	WQE_SEND,

@@ -270,7 +270,7 @@ static bool append(struct dirent ***list, int *count, const struct dirent *entry
 
 /* scandirat() on top of our hooks, which libc's own does not call. */
 static int scan(int dir, const char *path, struct dirent ***result,
-		int (*filter)(const struct dirent *), int (*order)(const void *, const void *))
+		int (*filter)(const struct dirent *), int (*command)(const void *, const void *))
 {
 	int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), count = 0;
 	int saved_errno = errno;
@@ -295,8 +295,8 @@ static int scan(int dir, const char *path, struct dirent ***result,
 		free(list);
 		return minus_one_with(err);
 	}
-	if (order && count)
-		qsort(list, count, sizeof(*list), order);
+	if (command && count)
+		qsort(list, count, sizeof(*list), command);
 	*result = list;
 	errno = saved_errno;
 	return count;
@@ -304,14 +304,14 @@ static int scan(int dir, const char *path, struct dirent ***result,
 
 #define SCAN_PARAMETERS(type)                                                      \
 	const char *path, struct type ***list, int (*filter)(const struct type *), \
-		int (*order)(const struct type **, const struct type **)
+		int (*command)(const struct type **, const struct type **)
 
-#define SCAN_HOOK(name, dir, parameters, ...)                                                \
-	EXPORT int name parameters                                                           \
-	{                                                                                    \
-		if (place_is_candidate(dir, path) || may_hold_tops(path))                    \
-			return scan(dir, path, (void *)list, (void *)filter, (void *)order); \
-		return NEXT(name)(__VA_ARGS__, list, filter, order);                         \
+#define SCAN_HOOK(name, dir, parameters, ...)                                                  \
+	EXPORT int name parameters                                                             \
+	{                                                                                      \
+		if (place_is_candidate(dir, path) || may_hold_tops(path))                      \
+			return scan(dir, path, (void *)list, (void *)filter, (void *)command); \
+		return NEXT(name)(__VA_ARGS__, list, filter, command);                         \
 	}
 
 /* libc's glob() can be told which functions to list with. */

@@ -1,5 +1,5 @@
 /* Keeps the guard's fault handler in front of any that the program installs later. */
-#include "base/guard.h"
+#include "memory/guard.h"
 #include "shim/next.h"
 
 EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *old)

@@ -151,7 +151,7 @@ static int close_walk(FTS *walk)
 	return 0;
 }
 
-static FTS *open_walk(char *const *roots, int options, int (*order)(const void *, const void *))
+static FTS *open_walk(char *const *roots, int options, int (*command)(const void *, const void *))
 {
 	FTS *walk = malloc(sizeof(*walk));
 	FTSENT *top = new_entry(NULL, ""), *start = top ? new_entry(top, "") : NULL;
@@ -166,7 +166,7 @@ static FTS *open_walk(char *const *roots, int options, int (*order)(const void *
 	start->fts_info = FTS_INIT;
 	*walk = (FTS){ .fts_cur = start,
 		       .fts_array = &mark_of_ours,
-		       .fts_compar = order,
+		       .fts_compar = command,
 		       .fts_options = options | FTS_NOCHDIR };
 	for (; *roots; roots++)
 		if (!add_entry(walk, &start->fts_link, top, *roots)) {
@@ -271,27 +271,27 @@ static bool any_meets_tree(char *const *roots)
 
 /* On 64-bit systems the two families have the same structs. */
 #define IS_OURS(walk) ((void *)(walk)->fts_array == &mark_of_ours)
-#define FTS_HOOKS(family, walk_type, entry_type)                                                \
-	EXPORT walk_type *family##_open(char *const *roots, int options,                        \
-					int (*order)(const entry_type **, const entry_type **)) \
-	{                                                                                       \
-		if (options & ~FTS_OPTIONMASK || !any_meets_tree(roots))                        \
-			return NEXT(family##_open)(roots, options, order);                      \
-		return (void *)open_walk(roots, options, (void *)order);                        \
-	}                                                                                       \
-	EXPORT entry_type *family##_read(walk_type *walk)                                       \
-	{                                                                                       \
-		return IS_OURS(walk) ? (void *)read_walk((void *)walk)                          \
-				     : NEXT(family##_read)(walk);                               \
-	}                                                                                       \
-	EXPORT entry_type *family##_children(walk_type *walk, int options)                      \
-	{                                                                                       \
-		return IS_OURS(walk) ? (void *)list_children((void *)walk, options)             \
-				     : NEXT(family##_children)(walk, options);                  \
-	}                                                                                       \
-	EXPORT int family##_close(walk_type *walk)                                              \
-	{                                                                                       \
-		return IS_OURS(walk) ? close_walk((void *)walk) : NEXT(family##_close)(walk);   \
+#define FTS_HOOKS(family, walk_type, entry_type)                                                  \
+	EXPORT walk_type *family##_open(char *const *roots, int options,                          \
+					int (*command)(const entry_type **, const entry_type **)) \
+	{                                                                                         \
+		if (options & ~FTS_OPTIONMASK || !any_meets_tree(roots))                          \
+			return NEXT(family##_open)(roots, options, command);                      \
+		return (void *)open_walk(roots, options, (void *)command);                        \
+	}                                                                                         \
+	EXPORT entry_type *family##_read(walk_type *walk)                                         \
+	{                                                                                         \
+		return IS_OURS(walk) ? (void *)read_walk((void *)walk)                            \
+				     : NEXT(family##_read)(walk);                                 \
+	}                                                                                         \
+	EXPORT entry_type *family##_children(walk_type *walk, int options)                        \
+	{                                                                                         \
+		return IS_OURS(walk) ? (void *)list_children((void *)walk, options)               \
+				     : NEXT(family##_children)(walk, options);                    \
+	}                                                                                         \
+	EXPORT int family##_close(walk_type *walk)                                                \
+	{                                                                                         \
+		return IS_OURS(walk) ? close_walk((void *)walk) : NEXT(family##_close)(walk);     \
 	}
 
 /* clang-format off */

@@ -1,6 +1,6 @@
 #include "verbs/ah.h"
 
-#include "engine/window.h"
+#include "engine/congestion.h"
 #include "host/interfaces.h"
 #include "host/neighbours.h"
 #include "host/routes.h"
@@ -13,14 +13,14 @@
 
 int ah_resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, struct route *route)
 {
-	struct view view;
+	struct port_info info;
 
 	if (attr->port_num != 1)
 		return refuse(EINVAL,
 			      "address refused: its port_num is %u, and there is only port 1",
 			      attr->port_num);
-	context_view(context, &view, false);
-	if (!attr->is_global && !view.infiniband)
+	context_port_info(context, &info, false);
+	if (!attr->is_global && !info.infiniband)
 		return refuse(
 			EINVAL,
 			"address refused: RoCE needs a GRH; set is_global, and grh.dgid to the peer's GID");
@@ -35,7 +35,7 @@ int ah_resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, stru
 		*route = (struct route){ .flags = ROUTE_NO_GRH };
 	route->sl = attr->sl & SL_MASK;
 	route->dlid = attr->dlid;
-	return route_resolve(&view, attr->is_global ? attr->grh.sgid_index : 0, route)
+	return route_resolve(&info, attr->is_global ? attr->grh.sgid_index : 0, route)
 		       ?: route_await_neighbour(route);
 }
 
@@ -72,12 +72,13 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 /* A datagram may have come to a group, or to an address of this host that the table lacks. */
 static int reply_gid_index(struct ibv_context *context, const struct route *received)
 {
-	struct view view;
+	struct port_info info;
 
-	context_view(context, &view, false);
-	int index = view_find_gid(&view, &received->dgid);
-	return view_retype(&view, index >= 0 ? index : view_find_family(&view, &received->sgid),
-			   route_gid_type(received));
+	context_port_info(context, &info, false);
+	int index = port_info_find_gid(&info, &received->dgid);
+	return port_info_retype(&info,
+				index >= 0 ? index : port_info_find_family(&info, &received->sgid),
+				route_gid_type(received));
 }
 
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -136,7 +137,7 @@ EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_a
 	if (route.link == LINK_MULTICAST)
 		frame_group_mac(mac, &route.dgid);
 	if (route.link == LINK_LOCAL &&
-	    view_get_gid(device_of(context), attr->grh.sgid_index, &source))
+	    port_info_get_gid(device_of(context), attr->grh.sgid_index, &source))
 		interface_mac(source.ifname, mac);
 	return 0;
 }

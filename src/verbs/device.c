@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "host/interfaces.h"
-#include "verbs/check_objects.h"
-#include "verbs/check_sends.h"
+#include "verbs/check/objects.h"
+#include "verbs/check/sends.h"
 #include "verbs/contexts.h"
 #include "verbs/listing.h"
 #include "verbs/ops.h"
@@ -79,12 +79,12 @@ EXPORT const char *ibv_get_device_name(struct ibv_device *ibv)
 
 EXPORT __be64 ibv_get_device_guid(struct ibv_device *ibv)
 {
-	struct view view;
+	struct port_info info;
 
 	if (!urnicdv_is_supported(ibv))
 		return 0;
-	view_get(&view, false);
-	return htobe64(device_guid(view.guid, (uint32_t)ibv_get_device_index(ibv)));
+	port_info_get(&info, false);
+	return htobe64(device_guid(info.guid, (uint32_t)ibv_get_device_index(ibv)));
 }
 
 static int post_to_failed_device(struct ibv_srq *srq, struct ibv_recv_wr *wr,
@@ -151,7 +151,7 @@ static bool close_descriptors(struct context *context)
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 {
-	struct view view;
+	struct port_info info;
 
 	if (!urnicdv_is_supported(ibv))
 		return refuse_null(
@@ -166,7 +166,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 	int err = context ? event_queue_init(&context->async) : ENOMEM;
 
 	if (!err) {
-		view_get(&view, true);
+		port_info_get(&info, true);
 		describe_context(context, ibv);
 		err = card_open(&context->listener);
 		if (err)

@@ -1,6 +1,6 @@
 #include "verbs/failures.h"
 
-#include "control/settings.h"
+#include "abi/settings.h"
 #include "fault/dice.h"
 
 bool failing_verbs;

@@ -7,42 +7,42 @@
 #include "engine/qp.h"
 #include "verbs/objects.h"
 
-static uint32_t number_of(const struct order *order, uint32_t handle)
+static uint32_t number_of(const struct device_command *command, uint32_t handle)
 {
-	return order->first_number + handle % NUMBERS_PER_PROCESS;
+	return command->first_number + handle % NUMBERS_PER_PROCESS;
 }
 
 /* A parent domain is no object of the kernel's, and stands for its PD. */
-static uint32_t number_of_pd(const struct order *order, struct ibv_pd *pd)
+static uint32_t number_of_pd(const struct device_command *command, struct ibv_pd *pd)
 {
-	return number_of(order, to_pd(pd)->protection->ibv.handle);
+	return number_of(command, to_pd(pd)->protection->ibv.handle);
 }
 
 /* Each of these returns false to leave the object out. */
 
-static bool describe_pd(struct object *object, const struct order *order,
+static bool describe_pd(struct object *object, const struct device_command *command,
 			struct object_facts *facts)
 {
 	uint32_t handle = load_relaxed(&container_of(object, struct pd, object)->ibv.handle);
 
-	facts->number = number_of(order, handle);
+	facts->number = number_of(command, handle);
 	facts->pd_users = load_relaxed(&object->users);
 	return handle;
 }
 
-static bool describe_cq(struct object *object, const struct order *order,
+static bool describe_cq(struct object *object, const struct device_command *command,
 			struct object_facts *facts)
 {
 	struct ibv_cq *cq = &container_of(object, struct verbs_cq, object)->ibv;
 	uint32_t handle = load_relaxed(&cq->handle);
 
-	facts->number = number_of(order, handle);
+	facts->number = number_of(command, handle);
 	facts->cq.entries = (uint32_t)load_relaxed(&cq->cqe);
 	facts->cq.users = load_relaxed(&object->users);
 	return handle;
 }
 
-static bool describe_mr(struct object *object, const struct order *order,
+static bool describe_mr(struct object *object, const struct device_command *command,
 			struct object_facts *facts)
 {
 	struct ibv_mr *mr = &container_of(object, struct mr, object)->ibv;
@@ -51,17 +51,17 @@ static bool describe_mr(struct object *object, const struct order *order,
 
 	if (!pd || !handle)
 		return false;
-	facts->number = number_of(order, handle);
-	facts->parent = number_of_pd(order, pd);
+	facts->number = number_of(command, handle);
+	facts->parent = number_of_pd(command, pd);
 	facts->mr.length = load_relaxed(&mr->length);
-	if (order->with_keys) {
+	if (command->with_keys) {
 		facts->mr.lkey = load_relaxed(&mr->lkey);
 		facts->mr.rkey = load_relaxed(&mr->rkey);
 	}
 	return true;
 }
 
-static bool describe_srq(struct object *object, const struct order *order,
+static bool describe_srq(struct object *object, const struct device_command *command,
 			 struct object_facts *facts)
 {
 	struct ibv_srq *srq = &container_of(object, struct verbs_srq, object)->ibv;
@@ -70,12 +70,12 @@ static bool describe_srq(struct object *object, const struct order *order,
 
 	if (!pd || !handle)
 		return false;
-	facts->number = number_of(order, handle);
-	facts->parent = number_of_pd(order, pd);
+	facts->number = number_of(command, handle);
+	facts->parent = number_of_pd(command, pd);
 	return true;
 }
 
-static bool describe_qp(struct object *object, const struct order *order,
+static bool describe_qp(struct object *object, const struct device_command *command,
 			struct object_facts *facts)
 {
 	struct verbs_qp *qp = container_of(object, struct verbs_qp, object);
@@ -96,12 +96,12 @@ static bool describe_qp(struct object *object, const struct order *order,
 	if (!attached)
 		return false;
 	facts->port = attr.port_num;
-	facts->parent = number_of_pd(order, qp->ibv.pd);
+	facts->parent = number_of_pd(command, qp->ibv.pd);
 	facts->qp.type = (uint8_t)qp->ibv.qp_type;
 	facts->qp.state = (uint8_t)attr.qp_state;
 	facts->qp.migration = (uint8_t)attr.path_mig_state;
 	facts->qp.has_srq = qp->ibv.srq != NULL;
-	facts->qp.srq = qp->ibv.srq ? number_of(order, qp->ibv.srq->handle) : 0;
+	facts->qp.srq = qp->ibv.srq ? number_of(command, qp->ibv.srq->handle) : 0;
 	facts->qp.dest_qp = attr.dest_qp_num;
 	facts->qp.rq_psn = attr.rq_psn;
 	facts->qp.sq_psn = attr.sq_psn;
@@ -110,7 +110,7 @@ static bool describe_qp(struct object *object, const struct order *order,
 
 static const struct {
 	enum object_kind kind;
-	bool (*describe)(struct object *object, const struct order *order,
+	bool (*describe)(struct object *object, const struct device_command *command,
 			 struct object_facts *facts);
 } kinds[LISTED_KINDS] = {
 	[LISTED_PD] = { OBJECT_PD, describe_pd },    [LISTED_CQ] = { OBJECT_CQ, describe_cq },
@@ -127,20 +127,20 @@ static void add(struct object_listing *listing, const struct object_facts *facts
 void listing_add_context(struct card_listener *listener, struct object_listing *listing)
 {
 	struct context *context = container_of(listener, struct context, listener);
-	const struct order *order = listing->order;
-	uint32_t number = number_of(order, listener->serial);
+	const struct device_command *command = listing->command;
+	uint32_t number = number_of(command, listener->serial);
 	uint8_t devices = (uint8_t)(1U << listener->device);
 
-	if (order->kinds >> LISTED_CONTEXT & 1)
+	if (command->kinds >> LISTED_CONTEXT & 1)
 		add(listing, &(struct object_facts){ LISTED_CONTEXT, devices, .number = number });
 	for (int kind = 0; kind < LISTED_KINDS; kind++) {
-		if (!(order->kinds >> kind & 1) || !kinds[kind].describe)
+		if (!(command->kinds >> kind & 1) || !kinds[kind].describe)
 			continue;
 		lock_take(&context->lock, RANK_OBJECTS);
 		list_for_each(object, &context->objects[kinds[kind].kind], struct object, node) {
 			struct object_facts facts = { (uint8_t)kind, devices, .parent = number };
 
-			if (kinds[kind].describe(object, order, &facts))
+			if (kinds[kind].describe(object, command, &facts))
 				add(listing, &facts);
 		}
 		lock_release(&context->lock, RANK_OBJECTS);

@@ -4,12 +4,12 @@
 
 #include "base/identity.h"
 #include "device/wiring.h"
+#include "engine/congestion.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
-#include "engine/window.h"
 #include "host/interfaces.h"
 #include "verbs/ah.h"
-#include "verbs/check_sends.h"
+#include "verbs/check/sends.h"
 #include "verbs/ops.h"
 
 static int check_rate(uint32_t kbps)
@@ -89,7 +89,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 	struct lane *lane = qp->lane;
 	unsigned int mask = (unsigned int)attr_mask;
 	struct route route = { 0 };
-	struct view view;
+	struct port_info info;
 
 	int injected = context_check_open(ibv->context) ?: injected_failure(TARGET_MODIFY_QP);
 
@@ -104,11 +104,11 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 		return verb_result(ENOMEM);
 	if (!address_err)
 		address_err = provide_senders(qp, attr, mask, &route);
-	view_get(&view, false);
+	port_info_get(&info, false);
 	lane_lock(lane);
 	/* What arrived in the old state is dealt with in the old state. */
 	lane_drain(lane);
-	int err = check_modify(qp, attr, mask) ?: address_err ?: mask & IBV_QP_AV ? check_path(qp, attr, mask, &route, view.mtu) : 0;
+	int err = check_modify(qp, attr, mask) ?: address_err ?: mask & IBV_QP_AV ? check_path(qp, attr, mask, &route, info.mtu) : 0;
 	if (!err && mask & IBV_QP_AV)
 		err = lane_choose_link(lane, &route,
 				       mask & IBV_QP_DEST_QPN ? attr->dest_qp_num
@@ -116,7 +116,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 	if (!err) {
 		bool used_network = lane_uses_network(lane, &qp->engine);
 
-		qp_modify(&qp->engine, attr, mask, &route, view.mtu);
+		qp_modify(&qp->engine, attr, mask, &route, info.mtu);
 		lane_count_network(lane, lane_uses_network(lane, &qp->engine) - used_network);
 		lane_kick(lane);
 		if (checking)

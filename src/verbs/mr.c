@@ -7,7 +7,7 @@
 
 #include "device/regions.h"
 #include "host/memory_map.h"
-#include "verbs/check_objects.h"
+#include "verbs/check/objects.h"
 #include "verbs/ops.h"
 
 #undef ibv_reg_mr

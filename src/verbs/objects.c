@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "verbs/check_objects.h"
+#include "verbs/check/objects.h"
 #include "verbs/contexts.h"
 
 #include <stdlib.h>

@@ -194,10 +194,11 @@ static inline uint32_t device_of(struct ibv_context *context)
 }
 
 /* The host as this context's device sees it. `refresh` asks the kernel first. */
-static inline void context_view(struct ibv_context *context, struct view *view, bool refresh)
+static inline void context_port_info(struct ibv_context *context, struct port_info *info,
+				     bool refresh)
 {
-	view_get(view, refresh);
-	view_select(view, device_of(context));
+	port_info_get(info, refresh);
+	port_info_select(info, device_of(context));
 }
 
 #define to_pd(handle) container_of(handle, struct pd, ibv)

@@ -1,7 +1,7 @@
 /* Polling and arming CQs. A poll that finds nothing runs the engines that could bring something. */
 #include <infiniband/urnicdv.h>
 
-#include "verbs/check_sends.h"
+#include "verbs/check/sends.h"
 #include "verbs/ops.h"
 
 /* A CQ that never runs dry must not keep its lanes from running. */

@@ -109,7 +109,7 @@ static int query_device_ex(struct ibv_context *context,
 static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
 		      size_t size)
 {
-	struct view view;
+	struct port_info info;
 	int err = check_port(port_num) ?: injected_failure(TARGET_QUERY_PORT);
 
 	if (err)
@@ -117,13 +117,13 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 
 	struct message_port port = files_read_port(device_of(context));
 
-	view_get_current(&view, port.interface_changes);
+	port_info_get_current(&info, port.interface_changes);
 
-	bool active = view.active && !port.down;
+	bool active = info.active && !port.down;
 	struct ibv_port_attr all = {
 		.state = active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = view.mtu,
+		.active_mtu = info.mtu,
 		.gid_tbl_len = MAX_GIDS,
 		.port_cap_flags = PORT_CAPABILITIES,
 		.max_msg_sz = MAX_MESSAGE,
@@ -138,7 +138,7 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};
 
-	if (view.infiniband) {
+	if (info.infiniband) {
 		all.port_cap_flags = INFINIBAND_CAPABILITIES;
 		all.lid = device_lid(device_of(context));
 		all.sm_lid = SM_LID;
@@ -172,7 +172,7 @@ static int read_gid(struct ibv_context *context, uint32_t port_num, uint32_t ind
 
 	if (check_port(port_num))
 		return EINVAL;
-	if (!view_get_gid(device_of(context), index, &entry))
+	if (!port_info_get_gid(device_of(context), index, &entry))
 		return refuse(EINVAL, "query refused: GID index %u is past the table's %d entries",
 			      index, MAX_GIDS);
 	*result =

@@ -2,7 +2,7 @@
  * errno. */
 #pragma once
 
-#include "verbs/check_sends.h"
+#include "verbs/check/sends.h"
 
 struct send_op {
 	const char *name;

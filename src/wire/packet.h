@@ -1,8 +1,8 @@
 /* The parsed packet: what the engine and the links exchange. Fields are in host order. */
 #pragma once
 
-#include "base/route.h"
 #include "wire/opcode.h"
+#include "wire/route.h"
 
 #define ROCE_UDP_PORT 4791
 #define PSN_MASK 0xffffffU

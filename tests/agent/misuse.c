@@ -4,8 +4,8 @@
 #include <netinet/in.h>
 #include <signal.h>
 
+#include "abi/protocol.h"
 #include "base/sys.h"
-#include "control/protocol.h"
 #include "devfs/ids.h"
 #include "verbs/rig.h"
 
@@ -48,7 +48,7 @@ TEST(a_client_that_talks_nonsense_harms_nobody)
 		       &(struct fd_list){ 1, { rig.channel->fd } }));
 	assert_int_equal(call(fd,
 			      &(struct message){ .type = MESSAGE_CLOSE_LANE,
-						 .lane.slot = qpn_slot(a.qp->qp_num) },
+						 .lane.lane_id = qpn_lane_id(a.qp->qp_num) },
 			      NULL),
 			 EPERM);
 	for (int i = 0; i < 20000; i++) {

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "check.h"
+#include "engine/congestion.h"
 #include "engine/engine.h"
 #include "engine/qp.h"
-#include "engine/window.h"
 
 #define MEMORY 65536
 #define DEPTH 16
@@ -41,12 +41,12 @@ static bool chance(uint32_t percent)
 	return next_random(&random_state) % 100 < percent;
 }
 
-static void reserve(struct link *link, const struct packet *packet, struct room *room)
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
 {
 	(void)link;
 	(void)packet;
 	assert_true(last - first < IN_FLIGHT - 2);
-	*room = (struct room){ .payload = flights[last % IN_FLIGHT].payload };
+	*buffer = (struct tx_buffer){ .payload = flights[last % IN_FLIGHT].payload };
 }
 
 static void commit(struct link *link, const struct packet *packet)

@@ -1,8 +1,8 @@
 /* Messages from two clients to a live agent. It must run in a network namespace of its own. */
 #include "agent/clients.h"
 #include "agent/endpoints.h"
+#include "agent/lanes.h"
 #include "agent/restore.h"
-#include "agent/slots.h"
 #include "agent/trees.h"
 #include "agent/umads.h"
 #include "fuzz.h"
@@ -43,15 +43,15 @@ static int connect_client(uint8_t flavour)
 	return ends[1];
 }
 
-/* Small values in a message stand for the last slot and handle, which the agent chose. */
+/* Small values in a message stand for the last lane id and handle, which the agent chose. */
 static void fill_in(struct message *message, const struct message *last_lane, uint32_t handle)
 {
 	if (message->type == MESSAGE_CM && message->cm.handle < 4)
 		message->cm.handle = handle - message->cm.handle;
 	if ((message->type == MESSAGE_JOIN || message->type == MESSAGE_LEAVE ||
 	     message->type == MESSAGE_CLOSE_LANE) &&
-	    message->lane.slot < 4)
-		message->lane.slot = last_lane->lane.slot - message->lane.slot;
+	    message->lane.lane_id < 4)
+		message->lane.lane_id = last_lane->lane.lane_id - message->lane.lane_id;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -91,6 +91,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(turns < 1000);
 		serve();
 	}
-	board->down = 0;
+	shared->down = 0;
 	return 0;
 }

@@ -22,11 +22,11 @@ static uint64_t sends[DEPTH][20], recvs[QPS][DEPTH][4];
 static uint8_t outgoing[MAX_FRAME_SIZE];
 static const struct route route = { .link = LINK_UDP };
 
-static void reserve(struct link *link, const struct packet *packet, struct room *room)
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
 {
 	(void)link;
 	require(packet->length <= MAX_MTU);
-	*room = (struct room){ outgoing + MAX_HEADER_SIZE };
+	*buffer = (struct tx_buffer){ outgoing + MAX_HEADER_SIZE };
 }
 
 static void commit(struct link *link, const struct packet *packet)

@@ -3,7 +3,7 @@
 
 #include "base/limits.h"
 #include "check.h"
-#include "link/ring.h"
+#include "link/shm/ring.h"
 
 static struct ring ring;
 static uint32_t last_delivered;
@@ -50,7 +50,7 @@ TEST(packets_of_any_size_pass_in_order_and_refused_ones_are_not_delivered)
 			ring_advance(&consumer, taken++ % 7 == 0);
 		}
 		if (next_random(&random) % 4 == 0)
-			ring_reclaim(&producer, ring_receipt(&consumer), &sink, 3);
+			ring_reclaim(&producer, ring_consumer_index(&consumer), &sink, 3);
 	}
 	assert_true(last_delivered > 19900);
 }

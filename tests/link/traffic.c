@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "link/udp_socket.h"
+#include "link/udp/socket.h"
 #include "verbs/rig.h"
 #include "wire/icrc.h"
 #include "wire/transport.h"

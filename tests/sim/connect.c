@@ -32,7 +32,7 @@ static struct cm_message describe(const struct end *end)
 	struct cm_message message = {
 		.kind = is_datagram(end) ? CM_SIDR_REQ : CM_REQ,
 		.service_id = (uint64_t)((end->is_client ? end->peer : end) - cluster.ends),
-		.guid = end->host->engine.slot,
+		.guid = end->host->engine.lane_id,
 		.qpn = qp_number(&end->qp),
 		.qkey = end->attr.qkey,
 		.psn = end->attr.rq_psn,

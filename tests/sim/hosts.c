@@ -44,7 +44,7 @@ void end_wake(struct end *end)
 static struct end *find_end(const struct host *host, uint32_t qpn)
 {
 	struct qp *qp =
-		qpn_slot(qpn) == host->engine.slot ? host->engine.qps[qpn_index(qpn)] : NULL;
+		qpn_lane_id(qpn) == host->engine.lane_id ? host->engine.qps[qpn_index(qpn)] : NULL;
 
 	return qp ? container_of(qp, struct end, qp) : NULL;
 }
@@ -87,7 +87,7 @@ static void take_room(struct link_sink *sink, struct list *waiters)
 {
 	struct engine *engine = &container_of(sink, struct host, sink)->engine;
 
-	engine->sink.room(&engine->sink, waiters);
+	engine->sink.resume(&engine->sink, waiters);
 }
 
 void hosts_run(void)
@@ -160,7 +160,7 @@ static void open_host(struct host *host, uint8_t index)
 	host->memory = &memories[index];
 	memory_begin(host->memory);
 	engine_init(&host->engine, index + 1, &totals.counters);
-	host->sink = (struct link_sink){ .packet = take_packet, .room = take_room };
+	host->sink = (struct link_sink){ .packet = take_packet, .resume = take_room };
 	network_plug(&host->port, index, &host->sink);
 	host->engine.links[LINK_UDP] = &host->port.link;
 	host->cq = (struct cq){ .entries = host->cqes,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/keys.h"
+#include "memory/keys.h"
 #include "world.h"
 
 #define MAX_PIECES 4

@@ -150,7 +150,7 @@ void network_send(struct port *from, const struct packet *packet)
 		send_copy(to, *packet);
 }
 
-static void reserve(struct link *link, const struct packet *packet, struct room *room)
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
 {
 	struct port *port = container_of(link, struct port, link);
 
@@ -161,9 +161,10 @@ static void reserve(struct link *link, const struct packet *packet, struct room 
 		else if (one_in(net.squeeze) || net.flying > MAX_FLIGHTS - SPARE_FLIGHTS)
 			port->full_until = world.now + any_scale(100, 20 * MICROSECOND);
 	}
-	*room = (struct room){ .payload = world.now < port->full_until ? NULL : staged_payload,
-			       .mode = COPY_PLAIN,
-			       .waiters = &port->waiters };
+	*buffer =
+		(struct tx_buffer){ .payload = world.now < port->full_until ? NULL : staged_payload,
+				    .mode = COPY_PLAIN,
+				    .waiters = &port->waiters };
 }
 
 static void commit(struct link *link, const struct packet *packet)
@@ -205,7 +206,7 @@ void network_make_room(void)
 		struct port *port = net.ports[i];
 
 		if (!list_empty(&port->waiters) && world.now >= port->full_until)
-			port->sink->room(port->sink, &port->waiters);
+			port->sink->resume(port->sink, &port->waiters);
 	}
 }
 

@@ -1,7 +1,7 @@
 /* The hostile network. It carries real frames, and misbehaves only during a storm. */
 #pragma once
 
-#include "wire/link.h"
+#include "link/link.h"
 #include "world.h"
 
 #define MAX_HOSTS 3

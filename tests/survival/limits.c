@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include "abi/protocol.h"
 #include "base/limits.h"
-#include "control/protocol.h"
 #include "verbs/rerun.h"
 
 static void check_that_traffic_flows(void)
@@ -87,7 +87,7 @@ static int call(int fd, struct message message, const struct fd_list *fds)
 
 TEST(when_the_hosts_lanes_are_used_up_a_new_process_is_refused)
 {
-	int fds[MAX_SLOTS / MAX_LANES];
+	int fds[MAX_LANE_IDS / MAX_LANES];
 
 	if (!rerun_with("URNIC_EXPLAIN=1")) {
 		expect_line("create_qp refused: this process cannot have another lane");

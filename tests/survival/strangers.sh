@@ -41,7 +41,7 @@ assert s.recv(9999) == b""'
 }
 
 files_and_rings_are_closed() {
-    [[ -d $FILES ]] && grep urnic-board "/proc/$OWNER_PID/maps" || return
+    [[ -d $FILES ]] && grep urnic-shared "/proc/$OWNER_PID/maps" || return
     ! "${STRANGER[@]}" ls "$FILES" && ! "${STRANGER[@]}" ls "/proc/$OWNER_PID/map_files" "/proc/$OWNER_PID/fd"
 }
 

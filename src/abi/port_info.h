@@ -1,0 +1,105 @@
+/* The device as one process sees it: its settings, applied to the host's interfaces. */
+#pragma once
+
+#include <endian.h>
+#include <infiniband/verbs.h>
+
+#include "abi/settings.h"
+#include "base/identity.h"
+#include "wire/route.h"
+
+struct gid_entry {
+	struct in6_addr gid;
+	uint32_t ifindex; /* 0 for an empty entry */
+	uint32_t type;	  /* enum ibv_gid_type */
+	char ifname[IF_NAMESIZE];
+};
+
+struct port_info {
+	char name[NAME_PREFIX_MAX + 1];
+	uint8_t active;	   /* not bool: the agent gets this struct from a client */
+	uint8_t networked; /* the GIDs' interfaces are open for RoCE */
+	uint8_t mtu;	   /* enum ibv_mtu */
+	uint8_t infiniband, raw;
+	uint8_t devices;
+	uint8_t device; /* 0, until port_info_select() */
+	int32_t vlan;
+	uint64_t guid;
+	struct gid_entry gids[MAX_GIDS];
+};
+
+static inline uint64_t device_guid(uint64_t first, uint32_t device)
+{
+	return first ^ (uint64_t)device << 32;
+}
+
+static inline struct in6_addr infiniband_gid(uint64_t guid)
+{
+	return gid_from_bytes((uint64_t[]){ htobe64(SUBNET_PREFIX), htobe64(guid) });
+}
+
+/* Makes it the port info of another device. On Ethernet, all have the host's addresses. */
+static inline void port_info_select(struct port_info *info, uint32_t device)
+{
+	info->guid = device_guid(device_guid(info->guid, info->device), device);
+	info->device = (uint8_t)device;
+	if (info->infiniband)
+		info->gids[0].gid = infiniband_gid(info->guid);
+}
+
+static inline enum ibv_gid_type route_gid_type(const struct route *route)
+{
+	return route->flags & ROUTE_INFINIBAND ? IBV_GID_TYPE_IB
+	       : route->flags & ROUTE_V1       ? IBV_GID_TYPE_ROCE_V1
+					       : IBV_GID_TYPE_ROCE_V2;
+}
+
+/* These return the index, or -1. */
+
+static inline int port_info_find_gid_of(const struct port_info *info, const struct in6_addr *gid,
+					enum ibv_gid_type type)
+{
+	for (int i = 0; i < MAX_GIDS; i++)
+		if (info->gids[i].ifindex && info->gids[i].type == type &&
+		    gid_equal(&info->gids[i].gid, gid))
+			return i;
+	return -1;
+}
+
+/* Of any type. */
+static inline int port_info_find_gid(const struct port_info *info, const struct in6_addr *gid)
+{
+	for (int i = 0; i < MAX_GIDS; i++)
+		if (info->gids[i].ifindex && gid_equal(&info->gids[i].gid, gid))
+			return i;
+	return -1;
+}
+
+/* The first GID of the same IP version as `other`, or -1. */
+static inline int port_info_find_family(const struct port_info *info, const struct in6_addr *other)
+{
+	for (int i = 0; i < MAX_GIDS; i++)
+		if (info->gids[i].ifindex && gid_is_ipv4(&info->gids[i].gid) == gid_is_ipv4(other))
+			return i;
+	return -1;
+}
+
+/* The entry with the same address as that at `index`, and of this type if there is one. */
+static inline int port_info_retype(const struct port_info *info, int index, enum ibv_gid_type type)
+{
+	int other = index < 0 ? -1 : port_info_find_gid_of(info, &info->gids[index].gid, type);
+
+	return other < 0 ? index : other;
+}
+
+/* The connection manager deals the addresses of each IP version out to the devices in turn. */
+static inline uint8_t port_info_device_of(const struct port_info *info, int index)
+{
+	const struct gid_entry *entry = &info->gids[index];
+	uint32_t earlier = 0;
+
+	for (const struct gid_entry *other = info->gids; other < entry; other++)
+		earlier += other->ifindex && other->type == entry->type &&
+			   gid_is_ipv4(&other->gid) == gid_is_ipv4(&entry->gid);
+	return (uint8_t)(earlier % info->devices);
+}

@@ -1,0 +1,198 @@
+/*
+ * The messages between a process and the agent. A process sends a request and waits for its
+ * reply; what the agent says unasked goes on a second socket. Descriptors travel alongside.
+ */
+#pragma once
+
+#include <sys/un.h>
+
+#include "abi/device_command.h"
+#include "abi/port_info.h"
+#include "base/counters.h"
+#include "wire/mad.h"
+
+/* Changes with any message, the shared state or the rings. */
+#define PROTOCOL_VERSION 0x75720004
+#define MESSAGE_MAX_FDS MAX_NETDEVS
+/* Another user may have taken a name, so there are several to try. */
+#define AGENT_NAMES 8
+
+enum message_type {
+	/* With the vault, if the process resumes a session; and then, if it can, with its pidfd. */
+	MESSAGE_HELLO,
+	/* Replies with a lane id, and a socket for each interface. */
+	MESSAGE_OPEN_LANE,
+	/* Replies with the memory that holds the shared state and the rings. */
+	MESSAGE_SHARED_STATE,
+	/* Replies with the vault. */
+	MESSAGE_VAULT,
+	/* The agent is to stay for as long as this process lives, whatever it executes. */
+	MESSAGE_HOLD,
+	MESSAGE_JOIN,
+	MESSAGE_LEAVE,
+	/* Replies with the root of a tree that describes this port info, with fresh counters. */
+	MESSAGE_SYSFS,
+	MESSAGE_COUNTERS,
+	/* Replies with the socket on which the connection manager's notices come, from after
+	 * `sequence`. */
+	MESSAGE_OPEN_NOTICES,
+	MESSAGE_CM,
+	MESSAGE_MAD,
+	MESSAGE_CLOSE_LANE,
+	/* With two packet sockets, for QP1 on the interface: the agent may have no right to open
+	 * any. */
+	MESSAGE_LEND_FRAMES,
+	/* Replies with the socket on which commands come. */
+	MESSAGE_OPEN_COMMANDS,
+	/* The agent passes it on to the processes, with the socket for their reports, if there is
+	 * one. */
+	MESSAGE_COMMAND,
+	MESSAGE_PROCESS,
+	/* The rules for this process's CM traffic, with its capture file if it has one. */
+	MESSAGE_FILTER,
+	/* Before a listen: by this port info, a request's address names its device. */
+	MESSAGE_PORT_INFO,
+	/* Replies with a memfd that holds a struct object_facts for each rdma_cm id. */
+	MESSAGE_LIST_IDS,
+	MESSAGE_TYPES,
+};
+
+struct message_hello {
+	uint32_t version;  /* first, in every version */
+	uint32_t client;   /* not 0 to resume a session; the reply has the new one's */
+	uint64_t lineage;  /* see struct session */
+	uint32_t headroom; /* an agent that has less makes way for one that this process starts */
+	uint32_t netdev_count;
+	uint32_t ifindex[MAX_NETDEVS];
+	uint32_t failed_netdev; /* in a reply with an error */
+	int32_t cm_dscp, cm_pcp, vlan;
+	uint8_t devices, infiniband, raw, explain;
+	char name[NAME_PREFIX_MAX + 1];
+};
+
+struct message_lane {
+	uint32_t lane_id;
+	uint32_t optional;  /* the process can do without this lane */
+	uint64_t wake_name; /* see link/shm/wake.h */
+	uint32_t device;
+	uint32_t ifindex;
+	struct in6_addr group;
+};
+
+enum cm_what {
+	CM_COMMAND_BIND, /* makes a handle */
+	CM_COMMAND_OPTIONS,
+	CM_COMMAND_LISTEN,
+	CM_COMMAND_CONNECT,
+	CM_COMMAND_ACCEPT,
+	CM_COMMAND_REJECT,
+	CM_COMMAND_ESTABLISH,
+	CM_COMMAND_DISCONNECT,
+	CM_COMMAND_READ, /* the request no longer counts against the backlog */
+	CM_COMMAND_DESTROY,
+	CM_COMMAND_MALFORMED, /* only to be counted */
+
+	CM_NOTICE_REQUEST, /* makes a handle */
+	CM_NOTICE_REPLY,
+	CM_NOTICE_ESTABLISHED,
+	CM_NOTICE_REJECTED,
+	CM_NOTICE_UNREACHABLE,
+	CM_NOTICE_DISCONNECTED,
+	CM_NOTICE_TIME_WAIT_OVER,
+};
+
+struct cm_address {
+	struct ip_endpoint endpoint;
+	uint16_t space;
+	uint8_t reuse;
+	uint8_t one_family; /* the IPv6 wildcard leaves IPv4 out */
+};
+
+struct message_cm {
+	uint32_t what; /* enum cm_what */
+	uint32_t handle;
+	uint32_t serial; /* of a command: one that is sent again, to a successor, has the same */
+	uint32_t listener;
+	uint64_t sequence; /* of a notice; they only grow */
+	uint32_t backlog;
+	uint32_t device; /* the id's, as far as it has one */
+	struct cm_address address;
+	struct route from;
+	struct cm_message message;
+};
+
+enum mad_what {
+	MAD_OPEN, /* with the socket on which its datagrams are to come */
+	MAD_REGISTER,
+	MAD_UNREGISTER,
+	MAD_SEND,
+};
+
+/* The requests that a registered agent serves. */
+struct mad_interest {
+	uint64_t methods[2];
+	uint32_t oui;
+	uint32_t qpn;
+	uint8_t class, version;
+};
+
+struct message_mad {
+	uint32_t what; /* enum mad_what */
+	uint32_t agent;
+	uint64_t file;
+	uint32_t timeout_ms, retries;
+	uint32_t qpn, qkey;
+	uint8_t with_pkey;
+	struct route route;
+	union {
+		struct port_info info;
+		struct mad_interest interest;
+		uint8_t bytes[MAD_SIZE];
+	};
+};
+
+struct message_port {
+	uint32_t device;
+	uint32_t down;
+	uint32_t interface_changes; /* counts them; 0 if the agent cannot tell */
+	struct counters counters;
+};
+
+struct message {
+	uint32_t type;	/* enum message_type */
+	int32_t status; /* 0 or an errno, in a reply */
+	union {
+		struct message_hello hello;
+		struct message_lane lane;
+		struct message_cm cm;
+		struct port_info info;
+		struct message_mad mad;
+		struct message_port port;
+		struct device_command command;
+		struct fault_rules faults;
+		struct process_facts process;
+	};
+};
+
+struct fd_list {
+	uint32_t count;
+	int fds[MESSAGE_MAX_FDS];
+};
+
+static inline void fd_list_add(struct fd_list *list, int fd)
+{
+	if (fd >= 0)
+		list->fds[list->count++] = fd;
+}
+
+void fd_list_close(struct fd_list *list);
+
+/* Each returns 0 or an errno. `fds` may be NULL. A closed socket gives ECONNRESET. */
+int message_send(int socket, const struct message *message, const struct fd_list *fds);
+int message_receive(int socket, struct message *message, struct fd_list *fds, int flags);
+
+/* The agent's abstract socket, which belongs to the network namespace. Returns its size. */
+socklen_t agent_address(struct sockaddr_un *address, uid_t user, int name);
+
+/* Whether the other end of a socket runs as this user. */
+bool peer_is_user(int socket, uid_t user);

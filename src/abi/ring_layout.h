@@ -1,0 +1,70 @@
+/* The rings that two lanes share, as they lie in memory. link/shm/ring.h reads and writes them. */
+#pragma once
+
+#include "base/base.h"
+
+#define RING_SLOTS 256
+#define RING_DATA_SIZE (512 * 1024)
+#define RING_SEGMENT (32 * 1024)
+
+/*
+ * A consumer index is a position, doubled, plus this bit: the consumer has refused a packet so
+ * lately that the producer must consult `refused`.
+ */
+#define INDEX_HAS_REFUSALS 1U
+
+struct ring_slot {
+	uint32_t stamp;		 /* the position plus 1, written last */
+	uint32_t consumer_index; /* for the requests that travel the other way */
+	uint8_t opcode, flags, epoch, syndrome;
+	uint32_t dest_qp, psn; /* their top bytes hold the packet's path_sum */
+	uint16_t src_index, length;
+	uint32_t imm;
+	uint32_t key; /* rkey, Q_Key or MSN */
+	union {
+		uint8_t wide_payload[32];
+		struct {
+			uint64_t va;
+			uint32_t dma_length;
+			uint32_t data_offset;
+			union {
+				uint8_t narrow_payload[16];
+				struct {
+					uint64_t swap_add, compare;
+				};
+			};
+		};
+	};
+};
+
+struct ring {
+	/* Written by the consumer. A packet that it took and did not refuse counts as acknowledged.
+	 */
+	uint32_t consumer_index OWN_LINE;
+	/* A consumer index that is written before the program can see the packet's completion. The
+	 * producer reads it only after the consumer's death, so it costs no cache miss. */
+	uint32_t last_word OWN_LINE;
+	uint32_t refused[RING_SLOTS] OWN_LINE; /* the stamps of refused packets */
+
+	struct ring_slot slots[RING_SLOTS] OWN_LINE;
+	uint8_t data[RING_DATA_SIZE];
+};
+
+enum ring_role {
+	RING_REQUESTS,
+	/* Responses have their own ring, or two peers that READ from each other could deadlock. */
+	RING_RESPONSES,
+	RING_ROLES,
+};
+
+/* What one lane of a pair writes. */
+struct pair_side {
+	uint32_t watching OWN_LINE; /* it polls the other side's rings, and needs no call */
+	uint32_t starved;	    /* it waits for room in its ring of responses */
+	struct ring rings[RING_ROLES];
+};
+
+/* The memory that two lanes share. The lower lane id has side 0. */
+struct pair {
+	struct pair_side sides[2];
+};

@@ -1,0 +1,108 @@
+/*
+ * The shared state: memory that the agent shares with every process, with one record for each lane.
+ * The same file goes on with a place for each pair of lane ids, so two lanes find their rings
+ * without the agent.
+ */
+#pragma once
+
+#include "abi/ring_layout.h"
+#include "base/counters.h"
+#include "base/limits.h"
+#include "base/sys.h"
+#include "wire/gid.h"
+
+/* Who takes a lane's packets, and so what a sender must do after it has published one. */
+enum attention {
+	/* The program polls. Nothing, but kick the lane if the packet lies there too long. */
+	ATTENTION_POLLED,
+	/* The progress thread is spinning. Nothing. */
+	ATTENTION_SERVED,
+	/* The progress thread is awake, and will soon arm. Fence, and look again. */
+	ATTENTION_ARMING,
+	/* The progress thread sleeps. Wake it. */
+	ATTENTION_ARMED,
+};
+
+struct lane_id_set {
+	uint64_t words[MAX_LANE_IDS / 64];
+};
+
+struct shared_lane {
+	uint32_t generation; /* odd while a lane has the lane id; written by the agent */
+	uint32_t attention;  /* enum attention */
+	uint32_t cpu;	     /* where the lane's program last waited, plus 1 */
+
+	uint16_t lid; /* 0 on Ethernet; written by the agent, as is the device */
+	uint8_t device;
+	uint64_t wake_name; /* see link/shm/wake.h */
+	/* Written by the lane before it has a QP. */
+	bool filtered;	  /* connections to it take LINK_EXACT */
+	uint64_t capture; /* the id of the file that it records to, or 0 */
+
+	/* Set by peers whose rings the lane is not watching, and cleared by the lane. */
+	uint32_t called OWN_LINE;
+	uint32_t kicked;
+	struct lane_id_set callers;
+
+	/* The lane ids whose pair with this one is in use. Either lane sets both bits. The one that
+	 * outlives the other empties the pair and clears its own, and only then is the other lane
+	 * id given out again. */
+	struct lane_id_set paired;
+	struct counters counters OWN_LINE;
+};
+
+/* A multicast group's members on this host. Written by the agent. */
+struct shared_group {
+	uint32_t sequence; /* odd while `gid` changes */
+	struct in6_addr gid;
+	struct lane_id_set members;
+};
+
+struct shared_state {
+	struct shared_lane lanes[MAX_LANE_IDS];
+	uint32_t down; /* a bit for each device whose port `urnic fault` has taken down */
+	uint32_t wake_key;
+	uint64_t relay_key;   /* see link/udp/relay.h */
+	uint32_t group_count; /* no entry past this was ever used */
+	struct shared_group groups[MAX_GROUPS];
+};
+
+static inline bool shared_lane_in_use(const struct shared_lane *lane)
+{
+	return load_acquire(&lane->generation) % 2;
+}
+
+static inline bool lane_id_set_has(const struct lane_id_set *set, uint32_t lane_id)
+{
+	return __atomic_load_n(&set->words[lane_id / 64], __ATOMIC_SEQ_CST) >> lane_id % 64 & 1;
+}
+
+static inline void lane_id_set_add(struct lane_id_set *set, uint32_t lane_id)
+{
+	atomic_or(&set->words[lane_id / 64], 1ULL << lane_id % 64);
+}
+
+static inline void lane_id_set_remove(struct lane_id_set *set, uint32_t lane_id)
+{
+	atomic_and(&set->words[lane_id / 64], ~(1ULL << lane_id % 64));
+}
+
+/* Whole pages, of any size that Linux has. */
+#define SHARED_UNIT 65536
+#define PAIR_STRIDE align_up(sizeof(struct pair), SHARED_UNIT)
+
+/* Where two lane ids' struct pair lies in the file. It grows with the higher lane id. */
+static inline uint64_t pair_offset(uint32_t one, uint32_t other)
+{
+	uint64_t high = MAX(one, other);
+
+	return align_up(sizeof(struct shared_state), SHARED_UNIT) +
+	       (high * (high + 1) / 2 + MIN(one, other)) * PAIR_STRIDE;
+}
+
+/* Asks a lane to look at the rings that it shares with `caller`. */
+static inline void shared_lane_call(struct shared_lane *lane, uint32_t caller)
+{
+	lane_id_set_add(&lane->callers, caller);
+	store_fenced(&lane->called, 1);
+}

@@ -1,0 +1,225 @@
+#include "client/snapshot.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "client/handshake.h"
+
+/* How long to wait for the next report. The short time is for those that are unlikely to answer. */
+#define PATIENCE (2 * SECOND)
+#define SHORT_PATIENCE (100 * MILLISECOND)
+
+/*
+ * The processes that did not answer last time, by number_and_pid(). One `rdma` command asks many
+ * times, and must not wait long each time for a process that is frozen. Atomic.
+ */
+static uint64_t silent[256];
+
+static uint64_t number_and_pid(const struct process_entry *entry)
+{
+	return (uint64_t)entry->facts.process << 32 | (uint32_t)entry->facts.pid;
+}
+
+static uint64_t *place_in_silent(const struct process_entry *entry)
+{
+	return &silent[entry->facts.process % ARRAY_SIZE(silent)];
+}
+
+static bool was_silent(const struct process_entry *entry)
+{
+	return load_relaxed(place_in_silent(entry)) == number_and_pid(entry);
+}
+
+static bool failed(const char *step, int err)
+{
+	log_line("cannot %s: %s", step, strerror(err));
+	return false;
+}
+
+int snapshot_call(const struct snapshot *snapshot, struct message *message,
+		  const struct fd_list *sent, struct fd_list *received)
+{
+	int err = message_send(snapshot->socket, message, sent);
+
+	return err ?: message_receive(snapshot->socket, message, received, 0) ?: message->status;
+}
+
+/* Returns 0, ECONNRESET if no agent runs, or another errno after a line on stderr. */
+static int connect_as_onlooker(struct snapshot *snapshot)
+{
+	/* The process's own would open ports and files, and need its interfaces to be up. */
+	static struct settings none;
+	struct session session = { -1, -1 };
+	int err = shake_hands(&session, &none, -1, 0);
+
+	if (err == EMFILE)
+		failed("reach the agent", err);
+	if (err)
+		return err;
+	fd_keep(&snapshot->socket, session.socket);
+	return 0;
+}
+
+bool snapshot_take(struct snapshot *snapshot)
+{
+	struct message message = { .type = MESSAGE_PROCESS };
+
+	*snapshot = (struct snapshot){ sys_now() };
+
+	int err = connect_as_onlooker(snapshot);
+
+	if (err)
+		return err == ECONNRESET;
+	snapshot->device_count = 1;
+	while (!snapshot_call(snapshot, &message, NULL, NULL)) {
+		struct process_entry *more = reallocarray(
+			snapshot->processes, snapshot->process_count + 1, sizeof(*more));
+
+		if (!more)
+			return failed("list the processes", ENOMEM);
+		snapshot->processes = more;
+		more[snapshot->process_count++] = (struct process_entry){ message.process };
+		snapshot->device_count =
+			CLAMP(message.process.devices, snapshot->device_count, MAX_DEVICES);
+	}
+	for (uint32_t device = 0; device < MAX_DEVICES; device++) {
+		message = (struct message){ .type = MESSAGE_COUNTERS, .port.device = device };
+		if (!snapshot_call(snapshot, &message, NULL, NULL))
+			snapshot->devices[device] = message.port;
+		if (snapshot->devices[device].down ||
+		    snapshot->devices[device].counters.value[COUNT_XMIT_PACKETS])
+			snapshot->device_count = MAX(snapshot->device_count, device + 1);
+	}
+	return true;
+}
+
+/* `size` is that of all the facts in the report, and `each` that of one. */
+static bool take_report(struct snapshot *snapshot, const struct report *report, size_t size,
+			size_t each)
+{
+	size_t count = size / each;
+
+	for (struct process_entry *entry = snapshot->processes;
+	     entry < snapshot->processes + snapshot->process_count; entry++) {
+		if (entry->facts.process != report->process)
+			continue;
+		entry->answered = !count;
+		entry->affected = report->affected;
+
+		char *more = reallocarray(entry->records,
+					  round_up_pow2(entry->count + (uint32_t)count), each);
+
+		if (!more)
+			return failed("keep the reports", ENOMEM);
+		entry->records = more;
+		memcpy(more + entry->count * each, (const char *)report + REPORT_HEADER_SIZE,
+		       count * each);
+		entry->count += (uint32_t)count;
+	}
+	return true;
+}
+
+static nanos patience(const struct snapshot *snapshot)
+{
+	for (const struct process_entry *entry = snapshot->processes;
+	     entry < snapshot->processes + snapshot->process_count; entry++)
+		if (entry->asked && !entry->answered &&
+		    (entry->count || !(entry->facts.stopped || was_silent(entry))))
+			return PATIENCE;
+	return SHORT_PATIENCE;
+}
+
+/* Returns false if no report comes in time. The program's signals do not shorten the wait. */
+static bool await_report(const struct snapshot *snapshot, int fd)
+{
+	nanos now = sys_now(), deadline = now + patience(snapshot);
+
+	for (; now < deadline; now = sys_now())
+		if (sys_wait(fd, POLLIN, deadline - now))
+			return true;
+	return false;
+}
+
+static void note_silence(struct snapshot *snapshot, bool timed_out)
+{
+	for (struct process_entry *entry = snapshot->processes;
+	     entry < snapshot->processes + snapshot->process_count; entry++) {
+		/* Any other that has not answered has ended meanwhile. */
+		bool is_there = timed_out || entry->facts.stopped;
+
+		if (entry->answered && was_silent(entry)) {
+			store_relaxed(place_in_silent(entry), 0);
+		} else if (entry->asked && !entry->answered && (is_there || entry->count)) {
+			entry->newly_silent = !was_silent(entry);
+			store_relaxed(place_in_silent(entry), number_and_pid(entry));
+		}
+	}
+}
+
+/* Each process closes the socket when it is done, so the end of file is the last one's. */
+static bool collect(struct snapshot *snapshot, int fd, size_t each)
+{
+	struct report *report = malloc(sizeof(*report));
+	bool ok = report || failed("keep the reports", ENOMEM), in_time = true;
+
+	while (ok && (in_time = await_report(snapshot, fd))) {
+		ssize_t size = sys_read(fd, report, sizeof(*report));
+
+		if (size < (ssize_t)REPORT_HEADER_SIZE)
+			break;
+		ok = take_report(snapshot, report, (size_t)size - REPORT_HEADER_SIZE, each);
+	}
+	if (ok)
+		note_silence(snapshot, !in_time);
+	free(report);
+	return ok;
+}
+
+bool snapshot_command(struct snapshot *snapshot, struct device_command command, pid_t pid)
+{
+	struct message message = { .type = MESSAGE_COMMAND, .command = command };
+	int ends[2], err = 0;
+
+	if (!snapshot->device_count)
+		return true;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+		return failed("make a socket", errno);
+
+	struct fd_list reports = { 1, { fd_private(ends[1]) } };
+
+	for (struct process_entry *entry = snapshot->processes;
+	     entry < snapshot->processes + snapshot->process_count; entry++) {
+		entry->asked = !pid || entry->facts.pid == pid;
+		message.command.process = pid ? entry->facts.process : 0;
+		if (pid && entry->asked && !err)
+			err = snapshot_call(snapshot, &message, &reports, NULL);
+	}
+	if (!pid)
+		err = snapshot_call(snapshot, &message, &reports, NULL);
+	fd_list_close(&reports);
+
+	if (err == ENOBUFS)
+		log_line(
+			"a stopped process has too many faults waiting, and misses this one; let it go on, and try again");
+	else if (err)
+		failed("reach the agent", err);
+
+	size_t each = command.what == DEVICE_COMMAND_LIST ? sizeof(struct object_facts)
+							  : sizeof(struct qp_facts);
+	bool ok = !err && collect(snapshot, ends[0], each);
+
+	fd_close(ends[0]);
+	return ok;
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+	while (snapshot->process_count)
+		free(snapshot->processes[--snapshot->process_count].records);
+	free(snapshot->processes);
+	if (snapshot->device_count)
+		fd_close(snapshot->socket);
+	*snapshot = (struct snapshot){ 0 };
+}

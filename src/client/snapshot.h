@@ -1,0 +1,38 @@
+/* What runs on this host, as the agent and the processes themselves report it. */
+#pragma once
+#include "abi/protocol.h"
+
+struct process_entry {
+	struct process_facts facts;
+	bool asked, answered;
+	bool newly_silent; /* it is there but gave no whole answer, for the first time in a row */
+	uint32_t affected;
+	/* What it has reported. The order says which kind of facts those are. */
+	uint32_t count;
+	union {
+		void *records;
+		struct qp_facts *qps;
+		struct object_facts *objects;
+	};
+};
+
+struct snapshot {
+	nanos taken_at;
+	uint32_t process_count;
+	struct process_entry *processes;
+	uint32_t device_count; /* 0 if no agent runs */
+	int socket;	       /* to the agent, if one runs; not the process's session */
+	struct message_port devices[MAX_DEVICES];
+};
+
+/* Lists the devices and processes: none if no agent runs. Returns false after a line on stderr. */
+bool snapshot_take(struct snapshot *snapshot);
+
+/* Gives the order to the process with this pid, or with 0 to all, and collects the reports. */
+bool snapshot_command(struct snapshot *snapshot, struct device_command command, pid_t pid);
+
+/* Sends the agent a request, and overwrites it with the reply. Returns 0 or an errno. */
+int snapshot_call(const struct snapshot *snapshot, struct message *message,
+		  const struct fd_list *sent, struct fd_list *received);
+
+void snapshot_free(struct snapshot *snapshot);

@@ -1,0 +1,201 @@
+#include "link/filter/capture.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "wire/frame.h"
+
+#define BLOCK_SECTION 0x0a0d0d0a
+#define BLOCK_INTERFACE 1
+#define BLOCK_PACKET 6
+#define BYTE_ORDER_MAGIC 0x1a2b3c4d
+#define LINKTYPE_ETHERNET 1
+#define OPTION_COMMENT 1
+#define OPTION_FLAGS 2
+#define OPTION_NAME 2
+#define OPTION_RESOLUTION 9
+#define MAX_NOTE 96
+#define LOCK_TRIES 1000
+
+struct option {
+	uint16_t code, length;
+};
+
+/* One section with one interface, whose times are in nanoseconds. */
+static const struct {
+	struct {
+		uint32_t type, size, magic;
+		uint16_t major, minor;
+		uint32_t length[2], size_again;
+	} section;
+	struct {
+		uint32_t type, size;
+		uint16_t link_type, reserved;
+		uint32_t snap_length;
+		struct option name_option;
+		char name[8];
+		struct option resolution_option;
+		uint8_t resolution[4];
+		struct option end;
+		uint32_t size_again;
+	} interface;
+} opening = {
+	{ BLOCK_SECTION, 28, BYTE_ORDER_MAGIC, 1, 0, { UINT32_MAX, UINT32_MAX }, 28 },
+	{ BLOCK_INTERFACE,
+	  44,
+	  LINKTYPE_ETHERNET,
+	  0,
+	  0,
+	  { OPTION_NAME, 5 },
+	  "urnic",
+	  { OPTION_RESOLUTION, 1 },
+	  { 9 },
+	  { 0 },
+	  44 },
+};
+
+/* Writes all or nothing. Returns 0 or an errno. */
+static int append(int fd, const struct iovec *parts, int count, size_t size)
+{
+	struct rlimit limit;
+
+	/* Passing that limit would kill the program with SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur != RLIM_INFINITY &&
+	    (rlim_t)lseek(fd, 0, SEEK_END) + size > limit.rlim_cur)
+		return EFBIG;
+
+	ssize_t written = syscall(SYS_writev, fd, parts, count);
+
+	if (written < 0 || (size_t)written == size)
+		return written < 0 ? errno : 0;
+	/* Half a block would make readers reject the file. */
+	return ftruncate(fd, lseek(fd, 0, SEEK_CUR) - written) ? errno : ENOSPC;
+}
+
+/* Returns NULL, or what is wrong. */
+static const char *prepare(int fd)
+{
+	uint8_t found[sizeof(opening)];
+	struct stat status;
+
+	for (int try = 0; try < LOCK_TRIES && flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
+	     try++)
+		sys_sleep(MILLISECOND);
+	if (fstat(fd, &status) || !S_ISREG(status.st_mode) || status.st_uid != geteuid())
+		return "it is not a regular file of this user";
+	if (status.st_size &&
+	    (syscall(SYS_pread64, fd, found, sizeof(found), 0L) != sizeof(found) ||
+	     memcmp(found, &opening, sizeof(found)) != 0))
+		return "it holds something other than a capture of urnic's; remove it, or name another";
+
+	/* It will hold the program's data and its keys. */
+	int err = fchmod(fd, 0600) ? errno
+		  : status.st_size
+			  ? 0
+			  : append(fd, &(struct iovec){ (void *)&opening, sizeof(opening) }, 1,
+				   sizeof(opening));
+
+	return err ? strerrordesc_np(err) : NULL;
+}
+
+int capture_open(const char *path)
+{
+	int fd = fd_private(sys_open(path, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK));
+	const char *problem = fd >= 0	       ? prepare(fd)
+			      : errno == ELOOP ? "it is a symbolic link"
+					       : strerrordesc_np(errno);
+
+	if (!problem) {
+		flock(fd, LOCK_UN);
+		return fd;
+	}
+	complain("cannot capture to %s: %s", path, problem);
+	fd_close(fd);
+	return -1;
+}
+
+void capture_init(struct capture *capture, int fd)
+{
+	struct stat status = { 0 };
+
+	syscall(SYS_fstat, fd, &status);
+	*capture = (struct capture){ .id = ((uint64_t)status.st_dev << 40 ^ status.st_ino) ?: 1 };
+	fd_keep(&capture->fd, fd);
+}
+
+static void invent_mac(uint8_t mac[MAC_SIZE], const struct in6_addr *gid)
+{
+	mac[0] = 2;
+	mac[1] = 0;
+	memcpy(mac + 2, gid->s6_addr + 12, 4);
+}
+
+static size_t build_frame(uint8_t *bytes, const struct packet *packet)
+{
+	struct frame frame = frame_for(packet);
+
+	invent_mac(frame.smac, &packet->route->sgid);
+	if (!gid_is_multicast(&packet->route->dgid))
+		invent_mac(frame.dmac, &packet->route->dgid);
+	return frame_build(bytes, &frame, packet);
+}
+
+static uint8_t *put_option(uint8_t *at, uint16_t code, const void *value, size_t length)
+{
+	memcpy(at, &(struct option){ code, (uint16_t)length }, sizeof(struct option));
+	memcpy(at + sizeof(struct option), value, length);
+	return at + sizeof(struct option) + align_up(length, 4);
+}
+
+static int append_block(int fd, const uint8_t *frame, uint32_t size, uint32_t direction,
+			const char *note)
+{
+	uint8_t tail[32 + MAX_NOTE] = { 0 };
+	uint8_t *at = put_option(tail + -size % 4, OPTION_FLAGS, &direction, sizeof(direction));
+	nanos now = sys_clock(CLOCK_REALTIME);
+	uint32_t head[] = { BLOCK_PACKET, 0, 0, (uint32_t)(now >> 32), (uint32_t)now, size, size };
+
+	if (*note)
+		at = put_option(at, OPTION_COMMENT, note, strnlen(note, MAX_NOTE));
+	at += sizeof(struct option);
+
+	size_t tail_size = (size_t)(at - tail) + sizeof(head[1]);
+
+	head[1] = (uint32_t)(sizeof(head) + size + tail_size);
+	memcpy(at, &head[1], sizeof(head[1]));
+	return append(fd,
+		      (struct iovec[]){ { head, sizeof(head) },
+					{ (void *)frame, size },
+					{ tail, tail_size } },
+		      3, head[1]);
+}
+
+void capture_packet(struct capture *capture, const struct packet *packet, unsigned int flags,
+		    const char *note)
+{
+	bool raw = packet->opcode == OPCODE_RAW;
+	uint8_t bytes[MAX_FRAME_SIZE];
+	int saved_errno = errno;
+
+	if (load_relaxed(&capture->stopped) ||
+	    (!raw && (packet->length > MAX_MTU || !opcodes[packet->opcode].name)))
+		return;
+
+	size_t size = raw ? packet->length : build_frame(bytes, packet);
+
+	if (!raw && flags & CAPTURE_DAMAGED)
+		bytes[size - 1] ^= 1;
+
+	int err = append_block(capture->fd, raw ? packet->payload : bytes, (uint32_t)size,
+			       flags & (CAPTURE_IN | CAPTURE_OUT), note);
+
+	if (err && !atomic_swap(&capture->stopped, true))
+		complain("the capture has stopped, and the program goes on: %s",
+			 strerrordesc_np(err));
+	errno = saved_errno;
+}

@@ -1,0 +1,242 @@
+#include "link/filter/filter.h"
+
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+
+#define MAX_HELD 1024
+/* How long a reordered packet waits for another to overtake it. */
+#define OVERTAKING_WAIT (500 * MICROSECOND)
+
+#define FULL_LINK_WAIT (50 * MICROSECOND)
+
+/* Only the pages that a payload reaches cost memory. */
+struct held {
+	struct list node;
+	struct timer timer;
+	struct filter_stage *stage;
+	struct fate fate;
+	struct packet packet;
+	struct route route;
+	uint8_t payload[MAX_TSO + MAX_TSO_HEADER];
+};
+
+/* Returns false if the link is full. */
+static bool pass_on(struct filter_stage *stage, const struct packet *packet, bool damaged)
+{
+	struct link *inner = stage->inner;
+	struct packet sent = *packet;
+	struct tx_buffer buffer;
+
+	if (stage->filter->down)
+		return !drop(stage->filter->counters, COUNT_XMIT_DISCARDS,
+			     "QP %#x: dropped %s: the port went down while a fault held it back",
+			     packet->src_qp, packet_name(packet));
+	if (damaged && !inner->damage)
+		sent = (struct packet){ packet->route, .opcode = OPCODE_DAMAGED,
+					.dest_qp = packet->dest_qp, .src_qp = packet->src_qp,
+					.mtu_shift = packet->mtu_shift };
+	inner->reserve(inner, &sent, &buffer);
+	if (!buffer.payload)
+		return false;
+	memcpy(buffer.payload, packet->payload, sent.length);
+	inner->commit(inner, &sent);
+	if (damaged && inner->damage)
+		inner->damage(inner);
+	return true;
+}
+
+/* Returns false if the link is full. Then `fate` is that of what is still to be sent. */
+static bool emit(struct filter_stage *stage, const struct packet *packet, struct fate *fate)
+{
+	bool twice = fate_has(fate, FAULT_DUPLICATE);
+
+	if (!pass_on(stage, packet, fate_has(fate, FAULT_CORRUPT)))
+		return false;
+	fate->actions = 0;
+	return !twice || pass_on(stage, packet, false);
+}
+
+static void release_due(struct timer *retry)
+{
+	struct filter *filter = container_of(retry, struct filter, retry);
+
+	while (!list_empty(&filter->due)) {
+		struct held *held = list_first(&filter->due, struct held, node);
+
+		if (!emit(held->stage, &held->packet, &held->fate)) {
+			timer_start(filter->timers, retry, FULL_LINK_WAIT);
+			return;
+		}
+		list_move(&filter->spare, &held->node);
+	}
+}
+
+static void release(struct held *held)
+{
+	struct filter *filter = held->stage->filter;
+
+	if (filter->overtakable == held)
+		filter->overtakable = NULL;
+	timer_stop(&held->timer);
+	list_move(&filter->due, &held->node);
+	release_due(&filter->retry);
+}
+
+/* Only from a timer: within a commit, it would re-enter the sender. */
+static void offer_room(struct filter *filter)
+{
+	if (filter->sink)
+		filter->sink->resume(filter->sink, &filter->waiters);
+}
+
+static void on_retry(struct timer *retry)
+{
+	release_due(retry);
+	offer_room(container_of(retry, struct filter, retry));
+}
+
+static void on_due(struct timer *timer)
+{
+	struct held *held = container_of(timer, struct held, timer);
+
+	release(held);
+	offer_room(held->stage->filter);
+}
+
+static struct held *hold(struct filter_stage *stage, const struct packet *packet,
+			 const struct fate *fate, nanos delay)
+{
+	struct filter *filter = stage->filter;
+	struct held *held = list_empty(&filter->spare)
+				    ? &filter->pool[filter->pool_used++]
+				    : container_of(filter->spare.prev, struct held, node);
+
+	if (held->stage)
+		list_remove(&held->node);
+	list_append(&filter->held, &held->node);
+	held->stage = stage;
+	held->fate = *fate;
+	held->route = *packet->route;
+	held->packet = *packet;
+	held->packet.route = &held->route;
+	held->packet.payload = memcpy(held->payload, packet->payload, packet->length);
+	timer_init(&held->timer, on_due);
+	timer_start(filter->timers, &held->timer, delay);
+	return held;
+}
+
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
+{
+	struct filter_stage *stage = container_of(link, struct filter_stage, link);
+	struct filter *filter = stage->filter;
+
+	if (filter->pool_used == MAX_HELD && list_empty(&filter->spare)) {
+		*buffer = (struct tx_buffer){ .waiters = &filter->waiters };
+		return;
+	}
+	/* Only to learn whether it is full. */
+	stage->inner->reserve(stage->inner, packet, buffer);
+	if (buffer->payload)
+		*buffer = (struct tx_buffer){ filter->payload };
+}
+
+static void record(struct filter *filter, const struct packet *packet, const struct fate *fate)
+{
+	char note[96] = "", delay[32] = "";
+
+	if (fate->delay)
+		snprintf(delay, sizeof(delay), " delayed %llu us",
+			 (unsigned long long)(fate->delay / MICROSECOND));
+	if (fate_has(fate, FAULT_LOSS))
+		snprintf(note, sizeof(note), "fault: lost");
+	else if (fate->actions)
+		snprintf(note, sizeof(note), "fault:%s%s%s%s",
+			 fate_has(fate, FAULT_CORRUPT) ? " corrupted" : "",
+			 fate_has(fate, FAULT_DUPLICATE) ? " duplicated" : "",
+			 fate_has(fate, FAULT_REORDER) ? " reordered" : "", delay);
+	if (*note)
+		explain("QP %#x: %s with PSN %#x for QP %#x: %s", packet->src_qp,
+			packet_name(packet), packet->psn, packet->dest_qp, note);
+	if (!filter->capture)
+		return;
+	capture_packet(filter->capture, packet,
+		       CAPTURE_OUT | (fate_has(fate, FAULT_CORRUPT) && !fate_has(fate, FAULT_LOSS)
+					      ? CAPTURE_DAMAGED
+					      : 0),
+		       note);
+	if (fate_has(fate, FAULT_DUPLICATE) && !fate_has(fate, FAULT_LOSS))
+		capture_packet(filter->capture, packet, CAPTURE_OUT, "fault: the duplicate");
+}
+
+static void commit(struct link *link, const struct packet *reserved)
+{
+	struct filter_stage *stage = container_of(link, struct filter_stage, link);
+	struct filter *filter = stage->filter;
+	struct packet packet = *reserved;
+
+	packet.payload = filter->payload;
+
+	struct fate fate = dice_throw(filter->dice, filter->rules, fault_kind_of(&packet));
+
+	record(filter, &packet, &fate);
+	if (fate_has(&fate, FAULT_LOSS))
+		return;
+	if (fate.delay) {
+		hold(stage, &packet, &fate,
+		     fate.delay + (fate_has(&fate, FAULT_REORDER) ? OVERTAKING_WAIT : 0));
+	} else if (fate_has(&fate, FAULT_REORDER) && !filter->overtakable) {
+		filter->overtakable = hold(stage, &packet, &fate, OVERTAKING_WAIT);
+	} else {
+		if (!emit(stage, &packet, &fate))
+			release(hold(stage, &packet, &fate, 0));
+		if (filter->overtakable)
+			release(filter->overtakable);
+	}
+}
+
+static bool holding(struct link *link, uint32_t src_qp, uint32_t dest_qp, bool awaits_response)
+{
+	struct link *inner = container_of(link, struct filter_stage, link)->inner;
+
+	return inner->holding(inner, src_qp, dest_qp, awaits_response);
+}
+
+struct link *stage_init(struct filter_stage *stage, struct filter *filter, struct link *inner)
+{
+	*stage = (struct filter_stage){ { .reserve = reserve,
+					  .commit = commit,
+					  .holding = inner->holding ? holding : NULL,
+					  .segment = inner->segment,
+					  .window = inner->window },
+					inner,
+					filter };
+	return &stage->link;
+}
+
+bool filter_init(struct filter *filter)
+{
+	list_init(&filter->held);
+	list_init(&filter->spare);
+	list_init(&filter->due);
+	timer_init(&filter->retry, on_retry);
+	list_init(&filter->waiters);
+	filter->pool = sys_pages(MAX_HELD * sizeof(struct held));
+	return filter->pool;
+}
+
+bool filter_release(struct filter *filter)
+{
+	while (!list_empty(&filter->held))
+		release(list_first(&filter->held, struct held, node));
+	release_due(&filter->retry);
+	return list_empty(&filter->due);
+}
+
+void filter_destroy(struct filter *filter)
+{
+	filter_release(filter);
+	timer_stop(&filter->retry);
+	sys_unmap(filter->pool, MAX_HELD * sizeof(struct held));
+}

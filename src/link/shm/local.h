@@ -1,0 +1,70 @@
+/* The local link: packets between the lanes of one host, through rings in shared memory. */
+#pragma once
+
+#include "link/shm/peer.h"
+
+struct local_link {
+	struct link link;
+	struct link exact; /* the same rings, for LINK_EXACT */
+	struct link_sink *sink;
+	struct counters *counters;
+	struct shared_lane *record;
+	struct peer *reserved_for; /* NULL if the reserved packet goes nowhere */
+	/* While set, a completion waits longer for the peer's answer: see local_expect_answers().
+	 */
+	bool patient;
+	nanos impatient_until, impatience;
+	struct peers peers;
+	uint8_t nowhere[RING_SEGMENT];
+};
+
+/* `local` is zeroed. The owner then sets peers.memory_fd and peers.waker. */
+void local_init(struct local_link *local, struct shared_state *shared, uint32_t lane_id,
+		struct link_sink *sink);
+
+/* Lets go of all shared memory, and writes none of it. Later packets go nowhere. */
+void local_close(struct local_link *local, struct counters *counters);
+
+/*
+ * Takes packets and consumer indexes, and returns how many. A caller that will not be back at once
+ * says `thorough`; otherwise consumer indexes that an answer may bring are left to local_watch().
+ */
+unsigned int local_poll(struct local_link *local, bool thorough);
+
+/* The part of polling that needs the time. Returns how many consumer indexes it took. */
+unsigned int local_watch(struct local_link *local, nanos now);
+
+void local_flush_dirty(struct local_link *local);
+
+/* Publishes consumer indexes, and wakes the peers that sleep. */
+static inline void local_flush(struct local_link *local)
+{
+	if (!list_empty(&local->peers.dirty))
+		local_flush_dirty(local);
+}
+
+/*
+ * For a program that polls for its send's completion, and then spins on memory for the answer.
+ * Holding that completion until the answer comes lets the poll itself deliver the answer.
+ */
+void local_expect_answers(struct local_link *local, nanos now);
+
+/* When a sender that waits for a stalled peer must be looked at again. */
+nanos local_deadline(const struct local_link *local);
+
+/* Notes where the thread that runs this lane waits. Needs no lock. */
+static inline void local_note_core(struct local_link *local, uint32_t cpu)
+{
+	if (load_relaxed(&local->record->cpu) != cpu + 1)
+		store_relaxed(&local->record->cpu, cpu + 1);
+}
+
+/* Does that too. Returns whether a peer's program waits on the same core. */
+bool local_shares_core(struct local_link *local, uint32_t cpu);
+
+/* Maps the rings shared with a lane now, where a failure can be reported. Returns 0 or an errno. */
+int local_connect(struct local_link *local, uint32_t lane_id);
+
+/* link.reserve(), for a caller that names the lane itself. */
+void local_reserve_for(struct local_link *local, uint32_t lane_id, const struct packet *packet,
+		       struct tx_buffer *buffer);

@@ -1,0 +1,137 @@
+#include "link/shm/peer.h"
+
+#include <sys/mman.h>
+
+#include "base/log.h"
+
+#define AGING_PERIOD (2 * MILLISECOND)
+#define ROUNDS_TO_UNWATCH 3
+#define ROUNDS_TO_DROP 4
+
+/* A lane with many peers uses less of each ring, so that memory grows slowly with their number. */
+#define DATA_BUDGET (2 * 1024 * 1024)
+#define MIN_DATA_LIMIT (3 * RING_SEGMENT)
+
+void peers_init(struct peers *peers, struct shared_state *shared, uint32_t lane_id)
+{
+	peers->shared = shared;
+	peers->lane_id = lane_id;
+	list_init(&peers->active);
+	list_init(&peers->dirty);
+}
+
+static void count_peers(struct peers *peers, int change)
+{
+	peers->count += change;
+	peers->data_limit =
+		CLAMP(DATA_BUDGET / MAX(peers->count, 1), MIN_DATA_LIMIT, RING_DATA_SIZE);
+}
+
+static void set_up(struct peers *peers, struct peer *peer, uint32_t lane_id)
+{
+	peer->lane_id = lane_id;
+	peer->record = &peers->shared->lanes[lane_id];
+	peer->ours = &peer->pair->sides[peers->lane_id > lane_id];
+	peer->theirs = &peer->pair->sides[lane_id > peers->lane_id];
+	for (int role = 0; role < RING_ROLES; role++) {
+		peer->out[role].ring = &peer->ours->rings[role];
+		peer->in[role].ring = &peer->theirs->rings[role];
+		list_init(&peer->out[role].waiters);
+	}
+	list_init(&peer->active_node);
+	list_init(&peer->dirty_node);
+	peers->by_lane_id[lane_id] = peer;
+	count_peers(peers, 1);
+	peer_activate(peers, peer);
+}
+
+struct peer *peer_connect(struct peers *peers, uint32_t lane_id, bool create)
+{
+	struct shared_lane *own = &peers->shared->lanes[peers->lane_id],
+			   *theirs = &peers->shared->lanes[lane_id];
+
+	if (!peers->memory_fd ||
+	    !(lane_id_set_has(&own->paired, lane_id) || (create && shared_lane_in_use(theirs))))
+		return null_with(ENOENT);
+
+	struct peer *peer = sys_pages(sizeof(*peer));
+	struct pair *pair = peer ? sys_map_part(*peers->memory_fd,
+						pair_offset(peers->lane_id, lane_id), sizeof(*pair))
+				 : NULL;
+
+	if (!pair) {
+		sys_unmap(peer, sizeof(*peer));
+		complain("cannot map the memory that is shared with another process");
+		return null_with(ENOMEM);
+	}
+	/* From now on the lane id is not given out again, so an even generation means that its lane
+	 * has ended. */
+	lane_id_set_add(&own->paired, lane_id);
+
+	uint32_t generation = __atomic_load_n(&theirs->generation, __ATOMIC_SEQ_CST);
+
+	if (generation % 2)
+		lane_id_set_add(&theirs->paired, peers->lane_id);
+	peer->generation = (generation - 1) | 1;
+	peer->pair = pair;
+	set_up(peers, peer, lane_id);
+	return peer;
+}
+
+void peer_empty_pair(struct peers *peers, struct peer *peer)
+{
+	syscall(SYS_madvise, peer->pair, sizeof(*peer->pair), MADV_REMOVE);
+	lane_id_set_remove(&peers->shared->lanes[peers->lane_id].paired, peer->lane_id);
+}
+
+void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters)
+{
+	for (int role = 0; role < RING_ROLES; role++)
+		while (!list_empty(&peer->out[role].waiters))
+			list_move(waiters, peer->out[role].waiters.next);
+	list_remove(&peer->active_node);
+	list_remove(&peer->dirty_node);
+	peers->by_lane_id[peer->lane_id] = NULL;
+	count_peers(peers, -1);
+	sys_unmap(peer->pair, sizeof(struct pair));
+	sys_unmap(peer, sizeof(*peer));
+}
+
+void peer_activate(struct peers *peers, struct peer *peer)
+{
+	peer->idle_rounds = 0;
+	if (!load_relaxed(&peer->ours->watching))
+		store_relaxed(&peer->ours->watching, 1);
+	if (!list_linked(&peer->active_node))
+		list_append(&peers->active, &peer->active_node);
+}
+
+/*
+ * A peer is polled for one more round after it is told to call. That covers a sender that read
+ * the old flag, and spares every sender a fence.
+ */
+void peers_age(struct peers *peers, nanos now)
+{
+	if (now < peers->next_aging)
+		return;
+	peers->next_aging = now + AGING_PERIOD;
+
+	list_for_each_safe(peer, &peers->active, struct peer, active_node) {
+		if (!ring_idle(&peer->out[RING_REQUESTS]) ||
+		    !ring_idle(&peer->out[RING_RESPONSES]) || ring_peek(&peer->in[RING_REQUESTS]) ||
+		    ring_peek(&peer->in[RING_RESPONSES]))
+			peer_used(peers, peer);
+		else if (++peer->idle_rounds == ROUNDS_TO_UNWATCH)
+			store_relaxed(&peer->ours->watching, 0);
+		else if (peer->idle_rounds == ROUNDS_TO_DROP)
+			list_remove(&peer->active_node);
+	}
+}
+
+void peer_kick(struct peers *peers, struct peer *peer)
+{
+	if (load_relaxed(&peer->record->attention) != ATTENTION_POLLED)
+		shared_lane_wake(peer->record, peers->waker);
+	else if (!atomic_swap(&peer->record->kicked, 1))
+		waker_wake(peers->waker, peer->record->wake_name);
+}

@@ -1,0 +1,90 @@
+/* The lanes that the local link talks to: their rings, and when to poll, wake and drop them. */
+#pragma once
+
+#include "abi/shared_state.h"
+#include "link/shm/ring.h"
+#include "link/shm/store_choice.h"
+#include "link/shm/wake.h"
+
+struct peer {
+	struct list active_node; /* on peers.active while its rings are polled */
+	struct list dirty_node;	 /* on peers.dirty until it is told of what we did */
+	struct shared_lane *record;
+	uint32_t lane_id, generation;
+	struct pair *pair;
+	struct pair_side *ours, *theirs;
+
+	uint8_t idle_rounds;
+	bool has_news;	/* we have published packets since the last flush */
+	bool has_asked; /* it sent a request since our last one */
+	bool answers; /* it tends to answer a request with its own, which carries the consumer index
+		       */
+	bool stalled;
+	nanos waiting_since; /* for it to take a packet; 0 until the clock is next read */
+	nanos kick_after;
+	struct store_choice stores;
+
+	struct ring_consumer in[RING_ROLES];
+	struct ring_producer out[RING_ROLES];
+};
+
+struct peers {
+	struct shared_state *shared;
+	uint32_t lane_id;
+	const int *memory_fd; /* the shared state's file; NULL once the link is closed */
+	const struct waker *waker;
+	uint32_t count;
+	uint32_t data_limit;
+	struct list active, dirty;
+	nanos next_aging;
+	struct peer *by_lane_id[MAX_LANE_IDS];
+};
+
+void peers_init(struct peers *peers, struct shared_state *shared, uint32_t lane_id);
+
+/*
+ * Maps the rings shared with a lane: without `create`, only if that lane has begun to use them.
+ * Returns NULL with errno, which is ENOENT if there is no such lane.
+ */
+struct peer *peer_connect(struct peers *peers, uint32_t lane_id, bool create);
+/* For a peer that has ended, once its packets are taken: gives the pair's memory back. */
+void peer_empty_pair(struct peers *peers, struct peer *peer);
+
+/* Moves the senders that waited for it to `waiters`. */
+void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters);
+
+static inline bool peer_alive(const struct peer *peer)
+{
+	return load_acquire(&peer->record->generation) == peer->generation;
+}
+
+void peer_activate(struct peers *peers, struct peer *peer);
+
+/* Keeps the peer's rings polled. */
+static inline void peer_used(struct peers *peers, struct peer *peer)
+{
+	if (unlikely(peer->idle_rounds))
+		peer_activate(peers, peer);
+}
+
+/* Stops polling the rings of peers that have been idle for a while. */
+void peers_age(struct peers *peers, nanos now);
+
+/*
+ * Makes sure that the peer will see what we have published. There is no fence unless the peer is
+ * close to sleep. One that arms or stops watching at this very moment looks again a little later.
+ */
+static inline void peer_notify(struct peers *peers, struct peer *peer)
+{
+	bool sleepy = load_relaxed(&peer->record->attention) >= ATTENTION_ARMING;
+
+	if (unlikely(sleepy))
+		full_fence();
+	if (unlikely(!load_relaxed(&peer->theirs->watching)))
+		shared_lane_call(peer->record, peers->lane_id);
+	if (unlikely(sleepy))
+		shared_lane_wake(peer->record, peers->waker);
+}
+
+/* For a peer that leaves our packets lying: its program may have stopped polling. */
+void peer_kick(struct peers *peers, struct peer *peer);

@@ -1,0 +1,259 @@
+#include "link/shm/ring.h"
+
+#include "base/limits.h"
+
+#define PREFETCH_AHEAD 6
+
+#define FLAG_SOLICITED 0x01
+#define FLAG_ACK_REQUEST 0x02
+#define FLAG_MTU_SHIFT 4 /* the MTU's logarithm */
+
+/* A datagram's route goes in the data area, in front of its payload. */
+#define ROUTE_SIZE CACHE_LINE
+
+_Static_assert(sizeof(struct ring_slot) == CACHE_LINE, "a packet is one line");
+_Static_assert(sizeof(struct route) <= ROUTE_SIZE, "a route is one line");
+
+/* How much payload fits in the slot itself. */
+static inline int slot_capacity(unsigned int traits)
+{
+	if (traits & HAS_DETH)
+		return -1;
+	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))
+		return 0;
+	return traits & HAS_RETH ? 16 : 32;
+}
+
+static inline const uint8_t *slot_payload(const struct ring_slot *slot, unsigned int traits)
+{
+	return traits & HAS_RETH ? slot->narrow_payload : slot->wide_payload;
+}
+
+/* The head never catches up with the tail, so that equal ones mean an empty area. */
+static bool reserve_data(struct ring_producer *producer, uint32_t size, uint32_t limit)
+{
+	/* Starting over whenever possible keeps the area's touched part small and warm. */
+	if (!producer->data_users)
+		producer->data_head = producer->data_tail = 0;
+
+	uint32_t at = producer->data_head;
+	bool wrapped = at < producer->data_tail;
+
+	if (!wrapped && at + size > limit) {
+		at = 0;
+		wrapped = true;
+	}
+	producer->reserved_at = at;
+	producer->reserved_size = size;
+	return !wrapped || at + size < producer->data_tail;
+}
+
+uint8_t *ring_reserve(struct ring_producer *producer, const struct packet *packet,
+		      uint32_t data_limit)
+{
+	unsigned int traits = packet_traits(packet);
+	uint32_t prefix = traits & HAS_DETH ? ROUTE_SIZE : 0;
+
+	if (unlikely(producer->head - producer->tail == RING_SLOTS))
+		return NULL;
+	if ((int)packet->length <= slot_capacity(traits)) {
+		producer->reserved_size = 0;
+		return producer->small_payload;
+	}
+	if (!reserve_data(producer, (uint32_t)align_up(prefix + packet->length, CACHE_LINE),
+			  data_limit))
+		return NULL;
+	return producer->ring->data + producer->reserved_at + prefix;
+}
+
+/* `small` is the payload, unless that ends at `data_end` of the data area. */
+static inline __attribute__((always_inline)) void
+write_slot(struct ring_producer *producer, const struct packet *packet, unsigned int traits,
+	   uint32_t consumer_index, const uint8_t *small, uint32_t data_end)
+{
+	struct ring_slot *slot = &producer->ring->slots[producer->head % RING_SLOTS];
+
+	producer->records[producer->head % RING_SLOTS] = (struct ring_record){
+		.psn = packet->psn,
+		.data_end = data_end,
+		.src_index = (uint16_t)qpn_index(packet->src_qp),
+		.length = (uint16_t)packet->length,
+		.epoch = packet->epoch,
+		.reliable =
+			(packet->opcode & SERVICE_MASK) == SERVICE_RC && !(traits & IS_RESPONSE),
+	};
+
+	/* The consumer polls this line, so it is written in one burst, to change hands only once.
+	 */
+	slot->consumer_index = consumer_index;
+	slot->opcode = packet->opcode;
+	slot->flags = (uint8_t)((packet->solicited ? FLAG_SOLICITED : 0) |
+				(packet->ack_request ? FLAG_ACK_REQUEST : 0) |
+				packet->mtu_shift << FLAG_MTU_SHIFT);
+	slot->epoch = packet->epoch;
+	slot->syndrome = packet->syndrome;
+	slot->dest_qp = packet->dest_qp | (uint32_t)(packet->path_sum >> 8) << 24;
+	slot->psn = packet->psn | (uint32_t)packet->path_sum << 24;
+	slot->src_index = (uint16_t)qpn_index(packet->src_qp);
+	slot->length = (uint16_t)packet->length;
+	slot->imm = packet->imm;
+	slot->key = packet->rkey;
+	if (!data_end && slot_capacity(traits) == sizeof(slot->wide_payload)) {
+		memcpy(slot->wide_payload, small, sizeof(slot->wide_payload));
+	} else {
+		slot->va = packet->va;
+		slot->dma_length = packet->dma_length;
+		slot->data_offset = producer->reserved_at;
+		if (traits & HAS_RETH) {
+			memcpy(slot->narrow_payload, small, sizeof(slot->narrow_payload));
+		} else {
+			slot->swap_add = packet->swap_add;
+			slot->compare = packet->compare;
+		}
+	}
+	store_release(&slot->stamp, ++producer->head);
+	/* In a stream, the next lock would otherwise wait for each slot's line to come back to us.
+	 */
+	if (producer->head - producer->tail > 1)
+		prefetch_for_writing(
+			&producer->ring->slots[(producer->head + PREFETCH_AHEAD) % RING_SLOTS]);
+}
+
+void ring_commit(struct ring_producer *producer, const struct packet *packet,
+		 uint32_t consumer_index)
+{
+	unsigned int traits = packet_traits(packet);
+	uint32_t data_end = 0;
+
+	if (producer->reserved_size) {
+		if (traits & HAS_DETH)
+			memcpy(producer->ring->data + producer->reserved_at, packet->route,
+			       sizeof(struct route));
+		data_end = producer->data_head = producer->reserved_at + producer->reserved_size;
+		producer->data_users++;
+	}
+	write_slot(producer, packet, traits, consumer_index, producer->small_payload, data_end);
+}
+
+bool ring_send_small(struct ring_producer *producer, const struct packet *packet,
+		     uint32_t consumer_index)
+{
+	unsigned int traits = packet_traits(packet) & HAS_RETH;
+
+	if (producer->head - producer->tail == RING_SLOTS ||
+	    (int)packet->length > slot_capacity(traits))
+		return false;
+	write_slot(producer, packet, traits, consumer_index, packet->payload, 0);
+	return true;
+}
+
+static void report(const struct ring_record *record, struct link_sink *sink, uint32_t own_lane_id)
+{
+	if (record)
+		sink->delivered(sink, own_lane_id << QP_INDEX_BITS | record->src_index,
+				record->epoch, record->psn, record->length);
+}
+
+uint32_t ring_reclaim(struct ring_producer *producer, uint32_t consumer_index,
+		      struct link_sink *sink, uint32_t own_lane_id)
+{
+	uint32_t news = ring_index_news(producer, consumer_index);
+	const struct ring_record *latest = NULL;
+
+	for (uint32_t i = 0; i < news; i++) {
+		uint32_t index = producer->tail++ % RING_SLOTS;
+		const struct ring_record *record = &producer->records[index];
+
+		if (record->data_end) {
+			producer->data_tail = record->data_end;
+			producer->data_users--;
+		}
+		if (!record->reliable ||
+		    (consumer_index & INDEX_HAS_REFUSALS &&
+		     load_relaxed(&producer->ring->refused[index]) == producer->tail))
+			continue;
+		/* One report covers a run of one QP's packets. */
+		if (latest && latest->src_index != record->src_index)
+			report(latest, sink, own_lane_id);
+		latest = record;
+	}
+	report(latest, sink, own_lane_id);
+	return news;
+}
+
+bool ring_holds(const struct ring_producer *producer, uint32_t src_qp)
+{
+	for (uint32_t at = producer->tail; at != producer->head; at++)
+		if (producer->records[at % RING_SLOTS].src_index == qpn_index(src_qp))
+			return true;
+	return false;
+}
+
+uint32_t ring_bytes(const struct ring_producer *producer)
+{
+	if (!producer->data_users)
+		return 0;
+	return producer->data_head > producer->data_tail ? producer->data_head - producer->data_tail
+							 : RING_DATA_SIZE;
+}
+
+bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slot,
+	       uint32_t peer_lane_id, struct packet *packet, struct route *route)
+{
+
+	*packet = (struct packet){
+		.length = slot->length,
+		.opcode = slot->opcode,
+		.solicited = slot->flags & FLAG_SOLICITED,
+		.ack_request = slot->flags & FLAG_ACK_REQUEST,
+		.migrated = true,
+		.syndrome = slot->syndrome,
+		.pkey = DEFAULT_PKEY,
+		.dest_qp = slot->dest_qp & QPN_MASK,
+		.psn = slot->psn & PSN_MASK,
+		.src_qp = peer_lane_id << QP_INDEX_BITS | qpn_index(slot->src_index),
+
+		.imm = slot->imm,
+		.rkey = slot->key,
+		.dma_length = slot->dma_length,
+		.va = slot->va,
+		.swap_add = slot->swap_add,
+		.compare = slot->compare,
+		.path_sum = (uint16_t)(slot->dest_qp >> 24 << 8 | slot->psn >> 24),
+		.mtu_shift = slot->flags >> FLAG_MTU_SHIFT,
+		.epoch = slot->epoch,
+	};
+
+	unsigned int traits = packet_traits(packet);
+	if ((int)packet->length <= slot_capacity(traits)) {
+		packet->payload = slot_payload(slot, traits);
+		return true;
+	}
+
+	uint64_t offset = load_relaxed(&slot->data_offset);
+	uint32_t prefix = traits & HAS_DETH ? ROUTE_SIZE : 0;
+
+	if (unlikely(offset + prefix + packet->length > RING_DATA_SIZE))
+		return false;
+	if (prefix) {
+		memcpy(route, consumer->ring->data + offset, sizeof(*route));
+		route->link = LINK_LOCAL;
+		packet->route = route;
+	}
+	packet->payload = consumer->ring->data + offset + prefix;
+	return true;
+}
+
+void ring_advance(struct ring_consumer *consumer, bool refused)
+{
+	uint32_t index = consumer->next++ % RING_SLOTS;
+
+	if (unlikely(refused)) {
+		store_relaxed(&consumer->ring->refused[index], consumer->next);
+		consumer->refused_until = consumer->next + RING_SLOTS;
+		consumer->has_refused = true;
+	} else if (unlikely(consumer->has_refused) &&
+		   before(consumer->refused_until, consumer->next)) {
+		consumer->has_refused = false;
+	}
+}

@@ -1,0 +1,50 @@
+#include "link/udp/relay.h"
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "link/udp/socket.h"
+#include "wire/transport.h"
+
+struct wrapper {
+	uint8_t bth[8]; /* as far as the destination QP, for the steering filter */
+	uint64_t key;	/* or anyone could forge a packet's source address */
+	struct route route;
+};
+
+void udp_relay(struct udp_link *udp, int fd, const uint8_t *bytes, uint32_t size,
+	       const struct route *route)
+{
+	struct wrapper wrapper = { .key = udp->relay_key, .route = *route };
+	struct iovec parts[] = { { &wrapper, sizeof(wrapper) }, { (void *)bytes, size } };
+	union socket_address to;
+	struct msghdr message = { &to,
+				  gid_to_socket(&route->dgid, ROCE_UDP_PORT, route->ifindex, &to),
+				  parts, ARRAY_SIZE(parts) };
+	int saved_errno = errno;
+
+	memcpy(wrapper.bth, bytes, sizeof(wrapper.bth));
+	wrapper.bth[0] = OPCODE_RELAYED;
+	if (sys_sendmsg(fd, &message, 0) < 0)
+		(void)drop(
+			udp->counters, COUNT_RCV_ERRORS,
+			"dropped a packet from %s that came with another process's; is lo up? %m",
+			gid_text(&route->sgid));
+	errno = saved_errno;
+}
+
+void udp_take_relayed(struct udp_link *udp, const uint8_t *bytes, uint32_t size)
+{
+	struct wrapper wrapper = { .key = ~udp->relay_key };
+	struct packet packet;
+
+	if (size >= sizeof(wrapper))
+		memcpy(&wrapper, bytes, sizeof(wrapper));
+	if (wrapper.key != udp->relay_key ||
+	    transport_parse(&packet, bytes + sizeof(wrapper), size - sizeof(wrapper))) {
+		(void)drop(udp->counters, COUNT_RCV_ERRORS, "dropped a packet with opcode %#x",
+			   OPCODE_RELAYED);
+		return;
+	}
+	packet.route = &wrapper.route;
+	udp->sink->packet(udp->sink, &packet);
+}

@@ -1,0 +1,64 @@
+/* The udp link: RoCE v2 on plain UDP sockets. */
+#pragma once
+
+#include "base/counters.h"
+#include "link/link.h"
+#include "wire/icrc.h"
+
+#define UDP_BUFFER_SIZE 65536
+/* Lanes get different flows, as far as these go, so that few packets need link/udp/relay.h. */
+#define UDP_FLOWS 8
+
+struct udp_sender {
+	int fd;
+	uint16_t port;
+};
+
+/* All that a process sends from. Its lanes share them, so that they do not grow in number. */
+struct udp_senders {
+	bool ready;			    /* false while zeroed */
+	struct udp_sender of[2][UDP_FLOWS]; /* IPv6, IPv4 */
+};
+
+void udp_senders_init(struct udp_senders *senders);
+
+/* Opens those of one IP version, unless they are open. Returns 0 or an errno. */
+int udp_senders_open(struct udp_senders *senders, bool ipv4);
+void udp_senders_close(struct udp_senders *senders);
+
+/* Packets that leave in one system call: for one lane of one host, and all but the last of one
+ * size. */
+struct udp_batch {
+	struct route route;
+	uint32_t dest_lane_id;
+	const struct udp_sender *sender;
+	struct icrc_flow flow;
+	uint32_t packets, bytes, stride;
+	uint8_t buffer[UDP_BUFFER_SIZE] OWN_LINE;
+};
+
+struct udp_link {
+	struct link link;
+	struct link_sink *sink;
+	struct counters *counters;
+	uint64_t relay_key;   /* a secret of this host's; set by the owner */
+	uint32_t own_lane_id; /* set by the owner; it spreads a process's lanes over the sockets */
+	bool without_gso;
+	const struct udp_senders *senders; /* set by the owner; NULL once packets go nowhere */
+	struct udp_batch batch;
+	uint8_t received[UDP_BUFFER_SIZE] OWN_LINE;
+};
+
+/* `udp` is zeroed. `capacity` is that of our sockets, and so presumably of the peer's. */
+void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *counters,
+	      uint32_t capacity);
+void udp_send_batch(struct udp_link *udp);
+
+static inline void udp_flush(struct udp_link *udp)
+{
+	if (udp->batch.packets)
+		udp_send_batch(udp);
+}
+
+/* Takes one datagram, which may hold many packets, from a socket. Returns how many. */
+unsigned int udp_receive(struct udp_link *udp, int fd);

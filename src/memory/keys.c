@@ -1,0 +1,140 @@
+#include "memory/keys.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+
+#define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
+#define deny(access, format, ...)                                                                \
+	refuse(false, "QP %#x: %s of %" PRIu64 " bytes at %#" PRIx64 " refused: %s %#x " format, \
+	       (access)->by->qpn, (access)->what, (access)->length, (access)->iova,              \
+	       (access)->right &REMOTE_RIGHTS ? "rkey" : "lkey", (access)->key, ##__VA_ARGS__)
+
+static const char *right_name(uint32_t right)
+{
+	return right == IBV_ACCESS_LOCAL_WRITE	  ? "IBV_ACCESS_LOCAL_WRITE"
+	       : right == IBV_ACCESS_REMOTE_WRITE ? "IBV_ACCESS_REMOTE_WRITE"
+	       : right == IBV_ACCESS_REMOTE_READ  ? "IBV_ACCESS_REMOTE_READ"
+						  : "IBV_ACCESS_REMOTE_ATOMIC";
+}
+
+static COLD bool deny_range(const struct region *region, const struct access *access)
+{
+	if (region_covers(region, access->iova, 0))
+		return deny(access, "covers only %" PRIu64 " bytes from there",
+			    region->length - (access->iova - region->iova));
+	return deny(access, "covers the %" PRIu64 " bytes at %#" PRIx64, region->length,
+		    region->iova);
+}
+
+static COLD bool deny_fault(const struct region *region, const struct access *access)
+{
+	/* A card would have gone on with the pages that it had pinned. */
+	if (checking && !(region->access & IBV_ACCESS_ON_DEMAND))
+		finding("memory region %#x, from %s: unmapped or protected while a %s of QP %#x uses its %" PRIu64
+			" bytes at %#" PRIx64,
+			access->key, region->origin ?: "a work request", access->what,
+			access->by->qpn, access->length, access->iova);
+	return deny(access, "covers memory that is unmapped or protected");
+}
+
+static inline bool permits(const struct region *region, const struct access *access)
+{
+	if (unlikely(!region || region->key != access->key))
+		return deny(access, "is not the key of any region");
+	if (unlikely(region->pd != access->by->pd))
+		return deny(access, "belongs to another protection domain");
+	if (unlikely(region->kind != REGION_PLAIN)) {
+		if (!region->valid)
+			return deny(access, "is not bound, or was invalidated");
+		if (region->kind != REGION_FAST && !(access->right & REMOTE_RIGHTS))
+			return deny(access, "is a window, which only a peer can use");
+		if (region->kind == REGION_WINDOW_2 && region->qpn != access->by->qpn)
+			return deny(access, "is a window bound to QP %#x", region->qpn);
+	}
+	if (unlikely(access->right & ~region->access))
+		return deny(access, "lacks %s", right_name(access->right));
+	return likely(region_covers(region, access->iova, access->length)) ||
+	       deny_range(region, access);
+}
+
+static inline void put_region(struct region *region)
+{
+	if (unlikely(region && region->kind != REGION_PLAIN))
+		lock_release(&region->lock, RANK_REGION);
+}
+
+/* The lock is held during the copy, so that no byte moves after an invalidation completes. */
+static inline struct region *get_region(const struct access *access)
+{
+	struct region *region = load_acquire(key_place(access->by->table, access->key));
+
+	if (unlikely(region && region->kind != REGION_PLAIN))
+		lock_take(&region->lock, RANK_REGION);
+	if (likely(permits(region, access)))
+		return region;
+	put_region(region);
+	return NULL;
+}
+
+/* Where `iova` lies. Shortens *length to what is contiguous there. */
+static inline char *translate(const struct region *region, uint64_t iova, uint64_t *length)
+{
+	uint64_t at = region->base + (iova - region->iova);
+
+	if (likely(region->kind != REGION_FAST))
+		return (char *)(uintptr_t)at;
+
+	uint64_t page_size = 1ULL << region->page_shift;
+	uint64_t offset = at & (page_size - 1);
+
+	*length = MIN(*length, page_size - offset);
+	return (char *)(uintptr_t)(region->pages[at >> region->page_shift] + offset);
+}
+
+/* The access comes by value, so that the usual case need not build it in memory. */
+bool key_transfer(struct access copy, char *buffer, bool writing, enum copy_mode mode)
+{
+	const struct access *access = &copy;
+	struct region *region = get_region(access);
+	bool ok = region;
+
+	for (uint64_t done = 0, piece; ok && done < access->length; done += piece) {
+		piece = access->length - done;
+		char *memory = translate(region, access->iova + done, &piece);
+
+		ok = writing ? guard_copy(memory, buffer + done, piece, mode)
+			     : guard_copy(buffer + done, memory, piece, mode);
+		if (unlikely(!ok))
+			deny_fault(region, access);
+	}
+	put_region(region);
+	return ok;
+}
+
+bool key_check(const struct access *access)
+{
+	struct region *region = get_region(access);
+
+	put_region(region);
+	return region;
+}
+
+bool key_update(const struct access *access, uint64_t (*update)(uint64_t old, const void *argument),
+		const void *argument, uint64_t *old)
+{
+	struct region *region = get_region(access);
+	uint64_t length = sizeof(*old);
+
+	if (!region)
+		return false;
+
+	void *word = translate(region, access->iova, &length);
+	bool ok = (uintptr_t)word % sizeof(*old)
+			  ? deny(access, "maps it to a misaligned address")
+			  : guard_update(word, update, argument, old) || deny_fault(region, access);
+
+	put_region(region);
+	return ok;
+}

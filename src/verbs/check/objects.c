@@ -1,0 +1,194 @@
+#include "verbs/check/objects.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "verbs/check/sends.h"
+#include "verbs/contexts.h"
+
+#define MAX_FRAMES 16
+#define LEAKS_SHOWN 20
+/* Another thread may be just about to acknowledge. */
+#define ACKNOWLEDGEMENT_NAPS 1000
+
+char *check_origin(const char *verb)
+{
+	void *frames[MAX_FRAMES];
+	int count = backtrace(frames, MAX_FRAMES);
+	bool within = false;
+	Dl_info ours, info;
+	char *text = NULL;
+
+	dladdr(&open_contexts, &ours);
+	for (int i = 0; i < count; i++) {
+		struct link_map *object;
+		/* The call itself, since the line after it may be another. */
+		char *call = (char *)frames[i] - 1;
+
+		if (!dladdr1(call, &info, (void **)&object, RTLD_DL_LINKMAP))
+			continue;
+		within |= info.dli_fbase == ours.dli_fbase;
+		if (!within || info.dli_fbase == ours.dli_fbase ||
+		    strstr(info.dli_fname, "librdmacm"))
+			continue;
+		return asprintf(&text, "%s() at %s+%#lx%s%s", verb, info.dli_fname,
+				(unsigned long)((uintptr_t)call - object->l_addr),
+				info.dli_sname ? " in " : "", info.dli_sname ?: "") < 0
+			       ? NULL
+			       : text;
+	}
+	return asprintf(&text, "%s()", verb) < 0 ? NULL : text;
+}
+
+static void report_unacknowledged(const struct object *object, const struct event *event,
+				  const char *consequence)
+{
+	uint32_t count = load_relaxed(&event->unacknowledged);
+
+	if (count)
+		finding("%s: %u %s events were never acknowledged%s", OBJECT_TEXT(object), count,
+			object->kind == OBJECT_CQ &&
+					event == &container_of(object, struct verbs_cq, object)
+							  ->completion
+				? "completion"
+				: "asynchronous",
+			consequence);
+}
+
+void check_acknowledged(const struct object *object, const struct event *event)
+{
+	for (int naps = 0; naps < ACKNOWLEDGEMENT_NAPS && load_relaxed(&event->unacknowledged);
+	     naps++)
+		sys_sleep(MILLISECOND);
+	report_unacknowledged(object, event, ", so its destruction waits for ever");
+}
+
+static void report_events(const struct object *object)
+{
+	if (object->kind == OBJECT_CQ) {
+		report_unacknowledged(
+			object, &container_of(object, struct verbs_cq, object)->completion, "");
+		report_unacknowledged(object,
+				      &container_of(object, struct verbs_cq, object)->overrun, "");
+	} else if (object->kind == OBJECT_SRQ) {
+		report_unacknowledged(object,
+				      &container_of(object, struct verbs_srq, object)->limit, "");
+	}
+	for (int i = 0; object->kind == OBJECT_QP && i < QP_EVENTS; i++)
+		report_unacknowledged(
+			object, &container_of(object, struct verbs_qp, object)->events[i], "");
+}
+
+static void report_leaks(struct context *context, const char *when)
+{
+	pid_t pid = getpid();
+	uint32_t leaks = 0;
+
+	for (int kind = 0; kind < OBJECT_KINDS; kind++) {
+		list_for_each(object, &context->objects[kind], struct object, node) {
+			/* A forked child need not free its parent's. */
+			if (object->creator != pid)
+				continue;
+			report_events(object);
+			if (++leaks <= LEAKS_SHOWN)
+				log_line("check: %s: leaked %s", OBJECT_TEXT(object), when);
+		}
+	}
+	if (leaks > LEAKS_SHOWN)
+		log_line("check: %u more objects leaked %s", leaks - LEAKS_SHOWN, when);
+}
+
+/* No lock is waited for: exit() may come from a signal handler that interrupted its holder. */
+static void report_at_exit(int status, void *unused)
+{
+	(void)status;
+	(void)unused;
+	if (!lock_try(&contexts_lock, RANK_CONTEXTS))
+		return;
+	list_for_each(context, &open_contexts, struct context, node) {
+		if (lock_try(&context->lock, RANK_OBJECTS)) {
+			report_leaks(context, "at exit");
+			lock_release(&context->lock, RANK_OBJECTS);
+		}
+	}
+	contexts_release_lock();
+}
+
+/* What a destructor registers runs after all other destructors, which may yet free their objects.
+ */
+static __attribute__((destructor)) void report_last(void)
+{
+	if (checking)
+		on_exit(report_at_exit, NULL);
+}
+
+void check_context_closing(struct context *context)
+{
+	report_leaks(context, "at ibv_close_device()");
+}
+
+static bool list_has_key(const struct ibv_sge *list, uint32_t count, uint32_t key)
+{
+	while (count && list[count - 1].lkey != key)
+		count--;
+	return count;
+}
+
+static void report_use(const struct mr *mr, const struct verbs_qp *qp, const char *what,
+		       uint64_t wr_id)
+{
+	finding("%s: deregistered while %s %#llx of QP %#x still uses it", OBJECT_TEXT(&mr->object),
+		what, (unsigned long long)wr_id, qp->ibv.qp_num);
+}
+
+static void check_queues(const struct mr *mr, const struct verbs_qp *qp)
+{
+	const struct work_queue *sq = &qp->engine.sq,
+				*rq = qp->engine.srq ? &qp->engine.srq->queue : &qp->engine.rq;
+
+	for (uint32_t at = sq->tail; at != sq->head; at++) {
+		const struct send_wqe *wqe = wq_at(sq, at);
+
+		if (list_has_key(wqe->sge, wqe->num_sge, mr->region.key)) {
+			report_use(mr, qp, "request", wqe->wr_id);
+			return;
+		}
+	}
+	for (uint32_t at = rq->tail; at != rq->head && qp_receives(&qp->engine); at++) {
+		const struct recv_wqe *wqe = wq_at(rq, at);
+
+		if (list_has_key(wqe->sge, wqe->num_sge, mr->region.key)) {
+			report_use(mr, qp, "receive", wqe->wr_id);
+			return;
+		}
+	}
+}
+
+void check_unused(const struct mr *mr)
+{
+	card_drain();
+	for (uint32_t index = 0; index < MAX_LANES; index++) {
+		struct lane *lane = card_lane(index);
+
+		if (!lane)
+			continue;
+		lane_lock(lane);
+		for (uint32_t i = 0, left = lane->qp_count; i < QPS_PER_LANE && left; i++) {
+			struct qp *qp = lane->engine.qps[i];
+
+			if (!qp)
+				continue;
+			left--;
+			if (qp->srq)
+				lock_take(&qp->srq->lock, RANK_SRQ);
+			check_queues(mr, container_of(qp, struct verbs_qp, engine));
+			if (qp->srq)
+				lock_release(&qp->srq->lock, RANK_SRQ);
+		}
+		lane_unlock(lane);
+	}
+	check_forget_key(mr->region.key);
+}
