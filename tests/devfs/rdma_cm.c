@@ -194,7 +194,22 @@ TEST(rejections_carry_the_kernels_reasons)
 	assert_int_equal(take(client->channel, RDMA_CM_EVENT_REJECTED).status, 8);
 }
 
-TEST(a_request_may_come_just_before_its_listener)
+/*
+ * The device waits 100 ms for a program that is late. On a busy machine the test itself can be
+ * later than that. Such an attempt shows nothing, so it is made again.
+ */
+#define IN_TIME_SECONDS 0.09
+#define ATTEMPTS 50
+
+static void repeat_until_in_time(bool (*attempt)(void))
+{
+	for (int i = 0; i < ATTEMPTS; i++)
+		if (attempt())
+			return;
+	fail_msg("none of %d attempts took less than %.2f s", ATTEMPTS, IN_TIME_SECONDS);
+}
+
+static bool listen_after_the_request(void)
 {
 	struct rdma_cm_id *listener = new_id(NULL, RDMA_PS_TCP);
 
@@ -203,10 +218,17 @@ TEST(a_request_may_come_just_before_its_listener)
 	double began = seconds();
 
 	assert_ok(rdma_connect(client, NULL));
+	usleep(10000);
 	assert_ok(rdma_listen(listener, 1));
-	/* On a busy machine this thread itself may have been too late. */
-	if (seconds() - began < 0.09)
-		take(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+	if (seconds() - began >= IN_TIME_SECONDS)
+		return false;
+	take(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+	return true;
+}
+
+TEST(a_request_may_come_just_before_its_listener)
+{
+	repeat_until_in_time(listen_after_the_request);
 }
 
 static int try_bind(enum rdma_port_space space, const char *text, int port, int option)
@@ -327,7 +349,7 @@ static void *poll_then_read(void *argument)
 	return NULL;
 }
 
-static void withdraw_under_a_poller(bool by_leaving)
+static bool withdraw_under_a_poller(bool by_leaving)
 {
 	struct rdma_cm_id *id = new_id(NULL, RDMA_PS_UDP),
 			  *spare = new_id(id->channel, RDMA_PS_UDP);
@@ -348,23 +370,34 @@ static void withdraw_under_a_poller(bool by_leaving)
 			     : rdma_destroy_id(id));
 
 	/* On a busy machine the poller may have been too late. The spare id then frees it. */
-	bool in_time = seconds() - began < 0.09;
+	bool in_time = seconds() - began < IN_TIME_SECONDS;
 
 	assert_ok(rdma_resolve_addr(spare, NULL, address("127.0.0.1", 1), 1000));
 	pthread_join(thread, NULL);
 	if (in_time)
 		assert_int_equal(poller.last, by_leaving ? RDMA_CM_EVENT_MULTICAST_JOIN
 							 : RDMA_CM_EVENT_ROUTE_RESOLVED);
+	return in_time;
+}
+
+static bool destroy_under_a_poller(void)
+{
+	return withdraw_under_a_poller(false);
+}
+
+static bool leave_under_a_poller(void)
+{
+	return withdraw_under_a_poller(true);
 }
 
 TEST(a_thread_that_has_polled_gets_its_event_before_a_destroy)
 {
-	withdraw_under_a_poller(false);
+	repeat_until_in_time(destroy_under_a_poller);
 }
 
 TEST(a_thread_that_has_polled_gets_its_event_before_a_leave)
 {
-	withdraw_under_a_poller(true);
+	repeat_until_in_time(leave_under_a_poller);
 }
 
 static void *read_one_event(void *channel)

@@ -54,8 +54,9 @@ crowd() {
     for pid in "${pids[@]}"; do wait "$pid" || return; done
 }
 
+# The rules are made afresh, so that their counters show only what this command has lost.
 under_loss() {
-    "$@" && nft list ruleset | grep 'counter packets [1-9]'
+    lose 3 && "$@" && nft list ruleset | grep 'counter packets [1-9]'
 }
 
 lacks_only_the_last_ack() { shows "$1" 'retry counter exceeded \(12\) for wr_id 2' && shows "$2" '^200 iters in '; }
@@ -83,7 +84,6 @@ check 'tshark decodes it' tshark_agrees
 check 'scapy agrees with its ICRCs' /usr/bin/python3 "$TESTS/link/packets.py" check "$WORK/capture"
 check 'many processes share one address' crowd
 check 'ECN marks bring congestion notifications' congestion_is_noticed
-lose 3
 check 'pingpong under loss' under_loss whole_pingpong
 for verb in write read atomic; do
     check "${verb}_bw under loss" under_loss perftest "ib_${verb}_bw" -n 300 -q 2

@@ -7,7 +7,14 @@ begin "$@"
 two_hosts 1500
 OPTIONS='--devices 2'
 
-ask() { run_on a rdma "$@" >"$WORK/client" 2>"$WORK/server"; }
+ask() {
+    if [[ ${IN_SHELL-} ]]; then
+        WITHOUT_URNIC=1 run_on a bash -c "eval \"\$(${URNIC@Q} env $OPTIONS)\" && exec rdma ${*@Q}"
+    else
+        run_on a rdma "$@"
+    fi >"$WORK/client" 2>"$WORK/server"
+}
+
 lines() { (($(wc -l <"$WORK/client") == $1)); }
 
 # says LINES PATTERN ARG...
@@ -23,7 +30,9 @@ own() {
     until_true test -s "$WORK/$1" && read -r pid rc ud uc cqe _ <"$WORK/$1" && [[ $pid == [0-9]* ]]
 }
 
+# In a shell of `urnic env`, since `urnic run` starts the agent itself.
 starts_no_agent() {
+    local IN_SHELL=1
     says 2 '^1: urnic1: pd 0 cq 0 qp 0 cm_id 0 mr 0 ctx 0 srq 0' resource &&
         ask statistic && shows client ' out_of_buffer 0 ' &&
         says 2 ACTIVE link && ! grep -q @urnic/ /proc/net/unix
