@@ -26,27 +26,30 @@ enum listed_id_state {
 /* Handles are a process's own. So each process has a block of this many numbers to list them by. */
 #define NUMBERS_PER_PROCESS 1000000
 
+/* One object. `kind` says which member of the union holds. */
 struct object_facts {
 	uint8_t kind;	 /* enum listed_kind */
 	uint8_t devices; /* a bit for each; only an id that listens on a wildcard has several */
 	uint8_t port;	 /* of a QP or an id; 0 until it has one */
-	int32_t pid;
-	uint32_t number;
+	int32_t pid;	 /* its owner */
+	uint32_t number; /* a QP's own, or one from its process's block */
 	uint32_t parent; /* the number of a PD's or a CQ's context, and of any other's PD */
 	union {
-		uint32_t pd_users;
+		uint32_t pd_users; /* how many objects are in the PD */
 		struct {
+			/* Its capacity, and how many queues complete into it. */
 			uint32_t entries, users;
 		} cq;
 		struct {
 			uint8_t type, state, migration; /* as in libibverbs */
 			uint8_t has_srq;
-			uint32_t srq;
+			uint32_t srq; /* that one's number, with `has_srq` */
+			/* The peer, and the next PSN each way. */
 			uint32_t dest_qp, rq_psn, sq_psn;
 		} qp;
 		struct {
-			uint64_t length;
-			uint32_t lkey, rkey; /* 0 unless the order asks for keys */
+			uint64_t length;     /* in bytes */
+			uint32_t lkey, rkey; /* 0 unless the command asks for keys */
 		} mr;
 		struct {
 			struct ip_endpoint source, destination;

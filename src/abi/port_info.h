@@ -8,31 +8,34 @@
 #include "base/identity.h"
 #include "wire/route.h"
 
+/* One row of the GID table. */
 struct gid_entry {
 	struct in6_addr gid;
-	uint32_t ifindex; /* 0 for an empty entry */
-	uint32_t type;	  /* enum ibv_gid_type */
-	char ifname[IF_NAMESIZE];
+	uint32_t ifindex;	  /* 0 for an empty entry */
+	uint32_t type;		  /* enum ibv_gid_type */
+	char ifname[IF_NAMESIZE]; /* the interface that has the address */
 };
 
 struct port_info {
-	char name[NAME_PREFIX_MAX + 1];
-	uint8_t active;	   /* not bool: the agent gets this struct from a client */
-	uint8_t networked; /* the GIDs' interfaces are open for RoCE */
-	uint8_t mtu;	   /* enum ibv_mtu */
-	uint8_t infiniband, raw;
-	uint8_t devices;
-	uint8_t device; /* 0, until port_info_select() */
-	int32_t vlan;
-	uint64_t guid;
+	char name[NAME_PREFIX_MAX + 1]; /* what each device's name begins with */
+	uint8_t active;			/* not bool: the agent gets this struct from a client */
+	uint8_t networked;		/* the GIDs' interfaces are open for RoCE */
+	uint8_t mtu;			/* enum ibv_mtu */
+	uint8_t infiniband, raw;	/* as in the settings */
+	uint8_t devices;		/* how many there are */
+	uint8_t device;			/* 0, until port_info_select() */
+	int32_t vlan;			/* -1 for no tag */
+	uint64_t guid;			/* of `device`, in host order */
 	struct gid_entry gids[MAX_GIDS];
 };
 
+/* A device's GUID from the first one's, and also the reverse. */
 static inline uint64_t device_guid(uint64_t first, uint32_t device)
 {
 	return first ^ (uint64_t)device << 32;
 }
 
+/* The one GID of an InfiniBand port. */
 static inline struct in6_addr infiniband_gid(uint64_t guid)
 {
 	return gid_from_bytes((uint64_t[]){ htobe64(SUBNET_PREFIX), htobe64(guid) });
@@ -47,14 +50,29 @@ static inline void port_info_select(struct port_info *info, uint32_t device)
 		info->gids[0].gid = infiniband_gid(info->guid);
 }
 
+/* The type of the GID that a route leaves from. */
 static inline enum ibv_gid_type route_gid_type(const struct route *route)
 {
-	return route->flags & ROUTE_INFINIBAND ? IBV_GID_TYPE_IB
-	       : route->flags & ROUTE_V1       ? IBV_GID_TYPE_ROCE_V1
-					       : IBV_GID_TYPE_ROCE_V2;
+	if (route->flags & ROUTE_INFINIBAND)
+		return IBV_GID_TYPE_IB;
+	return route->flags & ROUTE_V1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
 }
 
-/* These return the index, or -1. */
+/* The device's capabilities, for ibv_query_device() and for netlink. */
+static inline unsigned int port_info_device_flags(const struct port_info *info)
+{
+	unsigned int flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+			     IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+			     IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
+			     IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
+			     IBV_DEVICE_MEM_MGT_EXTENSIONS;
+
+	if (info->raw)
+		flags |= IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
+	return flags;
+}
+
+/* These search the GID table. They return the index, or -1. */
 
 static inline int port_info_find_gid_of(const struct port_info *info, const struct in6_addr *gid,
 					enum ibv_gid_type type)

@@ -1,3 +1,4 @@
+/* Sends and receives the messages between a process and the agent, with their descriptors. */
 #include "abi/protocol.h"
 
 #include <errno.h>

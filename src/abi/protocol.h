@@ -28,25 +28,36 @@ enum message_type {
 	MESSAGE_VAULT,
 	/* The agent is to stay for as long as this process lives, whatever it executes. */
 	MESSAGE_HOLD,
+	/* A lane joins or leaves a multicast group. */
 	MESSAGE_JOIN,
 	MESSAGE_LEAVE,
 	/* Replies with the root of a tree that describes this port info, with fresh counters. */
 	MESSAGE_SYSFS,
+	/* Replies with a device's counters, and whether its port is held down. */
 	MESSAGE_COUNTERS,
-	/* Replies with the socket on which the connection manager's notices come, from after
-	 * `sequence`. */
+	/*
+	 * Replies with the socket on which the connection manager's notices come, from after
+	 * `sequence`.
+	 */
 	MESSAGE_OPEN_NOTICES,
+	/* A command to the connection manager, or a notice from it. */
 	MESSAGE_CM,
+	/* A command on an open umadN. */
 	MESSAGE_MAD,
 	MESSAGE_CLOSE_LANE,
-	/* With two packet sockets, for QP1 on the interface: the agent may have no right to open
-	 * any. */
+	/*
+	 * With two packet sockets, for QP1 on the interface: the agent may have no right to open
+	 * any.
+	 */
 	MESSAGE_LEND_FRAMES,
 	/* Replies with the socket on which commands come. */
 	MESSAGE_OPEN_COMMANDS,
-	/* The agent passes it on to the processes, with the socket for their reports, if there is
-	 * one. */
+	/*
+	 * The agent passes it on to the processes, with the socket for their reports, if there is
+	 * one.
+	 */
 	MESSAGE_COMMAND,
+	/* Replies with the next process that has a device open. */
 	MESSAGE_PROCESS,
 	/* The rules for this process's CM traffic, with its capture file if it has one. */
 	MESSAGE_FILTER,
@@ -57,28 +68,31 @@ enum message_type {
 	MESSAGE_TYPES,
 };
 
+/* The handshake that begins a connection. Most fields repeat the process's settings. */
 struct message_hello {
 	uint32_t version;  /* first, in every version */
 	uint32_t client;   /* not 0 to resume a session; the reply has the new one's */
 	uint64_t lineage;  /* see struct session */
 	uint32_t headroom; /* an agent that has less makes way for one that this process starts */
 	uint32_t netdev_count;
-	uint32_t ifindex[MAX_NETDEVS];
-	uint32_t failed_netdev; /* in a reply with an error */
+	uint32_t ifindex[MAX_NETDEVS]; /* of each --netdev */
+	uint32_t failed_netdev;	       /* in a reply with an error */
 	int32_t cm_dscp, cm_pcp, vlan;
 	uint8_t devices, infiniband, raw, explain;
 	char name[NAME_PREFIX_MAX + 1];
 };
 
+/* For the messages about a lane, its groups and its sockets. Each uses some of the fields. */
 struct message_lane {
 	uint32_t lane_id;
-	uint32_t optional;  /* the process can do without this lane */
-	uint64_t wake_name; /* see link/shm/wake.h */
-	uint32_t device;
-	uint32_t ifindex;
-	struct in6_addr group;
+	uint32_t optional;     /* the process can do without this lane */
+	uint64_t wake_name;    /* see link/shm/wake.h */
+	uint32_t device;       /* the one that the lane belongs to */
+	uint32_t ifindex;      /* the interface of a group, or of lent sockets */
+	struct in6_addr group; /* to join or to leave */
 };
 
+/* A process sends the commands, and the agent the notices. */
 enum cm_what {
 	CM_COMMAND_BIND, /* makes a handle */
 	CM_COMMAND_OPTIONS,
@@ -101,24 +115,25 @@ enum cm_what {
 	CM_NOTICE_TIME_WAIT_OVER,
 };
 
+/* What an rdma_cm id binds to. */
 struct cm_address {
 	struct ip_endpoint endpoint;
-	uint16_t space;
-	uint8_t reuse;
+	uint16_t space;	    /* an RDMA_PS_ value */
+	uint8_t reuse;	    /* RDMA_OPTION_ID_REUSEADDR is set */
 	uint8_t one_family; /* the IPv6 wildcard leaves IPv4 out */
 };
 
 struct message_cm {
-	uint32_t what; /* enum cm_what */
-	uint32_t handle;
-	uint32_t serial; /* of a command: one that is sent again, to a successor, has the same */
-	uint32_t listener;
+	uint32_t what;	   /* enum cm_what */
+	uint32_t handle;   /* the agent's number for the id */
+	uint32_t serial;   /* of a command: one that is sent again, to a successor, has the same */
+	uint32_t listener; /* of a CM_NOTICE_REQUEST: the handle that it came to */
 	uint64_t sequence; /* of a notice; they only grow */
-	uint32_t backlog;
-	uint32_t device; /* the id's, as far as it has one */
+	uint32_t backlog;  /* of a CM_COMMAND_LISTEN */
+	uint32_t device;   /* the id's, as far as it has one */
 	struct cm_address address;
-	struct route from;
-	struct cm_message message;
+	struct route from;	   /* the way by which a request came */
+	struct cm_message message; /* what to send to the peer, or what it sent */
 };
 
 enum mad_what {
@@ -130,34 +145,36 @@ enum mad_what {
 
 /* The requests that a registered agent serves. */
 struct mad_interest {
-	uint64_t methods[2];
-	uint32_t oui;
-	uint32_t qpn;
+	uint64_t methods[2]; /* a bit for each */
+	uint32_t oui;	     /* the company's id, in a vendor's class */
+	uint32_t qpn;	     /* 0 or 1 */
 	uint8_t class, version;
 };
 
 struct message_mad {
-	uint32_t what; /* enum mad_what */
-	uint32_t agent;
-	uint64_t file;
-	uint32_t timeout_ms, retries;
-	uint32_t qpn, qkey;
-	uint8_t with_pkey;
+	uint32_t what;		      /* enum mad_what */
+	uint32_t agent;		      /* which of the file's registrations; not urnic's agent */
+	uint64_t file;		      /* names the open file, by its socket's inode */
+	uint32_t timeout_ms, retries; /* of a send that awaits a response */
+	uint32_t qpn, qkey;	      /* of a send's destination */
+	uint8_t with_pkey;	      /* the file uses the longer header, with a P_Key index */
 	struct route route;
 	union {
-		struct port_info info;
-		struct mad_interest interest;
-		uint8_t bytes[MAD_SIZE];
+		struct port_info info;	      /* MAD_OPEN */
+		struct mad_interest interest; /* MAD_REGISTER */
+		uint8_t bytes[MAD_SIZE];      /* MAD_SEND */
 	};
 };
 
+/* The state of one device's port. */
 struct message_port {
 	uint32_t device;
-	uint32_t down;
+	uint32_t down;		    /* `urnic fault` holds it down */
 	uint32_t interface_changes; /* counts them; 0 if the agent cannot tell */
-	struct counters counters;
+	struct counters counters;   /* summed over all processes */
 };
 
+/* Only the member of the union that the type uses is sent. */
 struct message {
 	uint32_t type;	/* enum message_type */
 	int32_t status; /* 0 or an errno, in a reply */
@@ -174,17 +191,20 @@ struct message {
 	};
 };
 
+/* The descriptors that travel with a message. */
 struct fd_list {
 	uint32_t count;
 	int fds[MESSAGE_MAX_FDS];
 };
 
+/* Ignores -1. */
 static inline void fd_list_add(struct fd_list *list, int fd)
 {
 	if (fd >= 0)
 		list->fds[list->count++] = fd;
 }
 
+/* Closes them all, and empties the list. */
 void fd_list_close(struct fd_list *list);
 
 /* Each returns 0 or an errno. `fds` may be NULL. A closed socket gives ECONNRESET. */

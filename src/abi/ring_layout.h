@@ -3,9 +3,9 @@
 
 #include "base/base.h"
 
-#define RING_SLOTS 256
-#define RING_DATA_SIZE (512 * 1024)
-#define RING_SEGMENT (32 * 1024)
+#define RING_SLOTS 256		    /* packets in a ring */
+#define RING_DATA_SIZE (512 * 1024) /* bytes, for payloads that do not fit in a slot */
+#define RING_SEGMENT (32 * 1024)    /* the most bytes of payload in one packet */
 
 /*
  * A consumer index is a position, doubled, plus this bit: the consumer has refused a packet so
@@ -13,21 +13,25 @@
  */
 #define INDEX_HAS_REFUSALS 1U
 
+/* One packet, in one cache line. Most fields are those of struct packet. */
 struct ring_slot {
 	uint32_t stamp;		 /* the position plus 1, written last */
 	uint32_t consumer_index; /* for the requests that travel the other way */
 	uint8_t opcode, flags, epoch, syndrome;
 	uint32_t dest_qp, psn; /* their top bytes hold the packet's path_sum */
+	/* The sending QP's index in its lane; the payload's bytes. */
 	uint16_t src_index, length;
 	uint32_t imm;
 	uint32_t key; /* rkey, Q_Key or MSN */
 	union {
+		/* A short payload, if the opcode needs none of these. */
 		uint8_t wide_payload[32];
 		struct {
 			uint64_t va;
 			uint32_t dma_length;
-			uint32_t data_offset;
+			uint32_t data_offset; /* where a longer payload lies in `data` */
 			union {
+				/* A short payload beside an address. */
 				uint8_t narrow_payload[16];
 				struct {
 					uint64_t swap_add, compare;
@@ -37,15 +41,20 @@ struct ring_slot {
 	};
 };
 
+/* Packets in one direction, from one producer to one consumer. */
 struct ring {
-	/* Written by the consumer. A packet that it took and did not refuse counts as acknowledged.
+	/*
+	 * Written by the consumer. A packet that it took and did not refuse counts as acknowledged.
 	 */
 	uint32_t consumer_index OWN_LINE;
-	/* A consumer index that is written before the program can see the packet's completion. The
-	 * producer reads it only after the consumer's death, so it costs no cache miss. */
+	/*
+	 * A consumer index that is written before the program can see the packet's completion. The
+	 * producer reads it only after the consumer's death, so it costs no cache miss.
+	 */
 	uint32_t last_word OWN_LINE;
 	uint32_t refused[RING_SLOTS] OWN_LINE; /* the stamps of refused packets */
 
+	/* Written by the producer. */
 	struct ring_slot slots[RING_SLOTS] OWN_LINE;
 	uint8_t data[RING_DATA_SIZE];
 };
@@ -60,7 +69,7 @@ enum ring_role {
 /* What one lane of a pair writes. */
 struct pair_side {
 	uint32_t watching OWN_LINE; /* it polls the other side's rings, and needs no call */
-	uint32_t starved;	    /* it waits for room in its ring of responses */
+	uint32_t starved;	    /* it waits for space in its ring of responses */
 	struct ring rings[RING_ROLES];
 };
 

@@ -1,3 +1,4 @@
+/* The table of the user's settings, and their parsing from the environment. */
 #include "abi/settings.h"
 
 #include <pthread.h>
@@ -151,9 +152,9 @@ static const char *find_conflict(const struct settings *settings)
 		return "--vlan needs whole frames; add --raw, or give --netdev a VLAN interface";
 	if (settings->cm_roce == 1 && !settings->raw)
 		return "RoCE v1 needs whole frames; add --raw";
-	return settings->cm_pcp >= 0 && settings->vlan < 0
-		       ? "--cm-pcp needs a tag to carry it; add --vlan ID"
-		       : NULL;
+	if (settings->cm_pcp >= 0 && settings->vlan < 0)
+		return "--cm-pcp needs a tag to carry it; add --vlan ID";
+	return NULL;
 }
 
 bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])

@@ -12,28 +12,31 @@
 #define PROBLEM_SIZE FAULT_PROBLEM_SIZE
 
 struct settings {
-	char name[NAME_PREFIX_MAX + 1];
+	char name[NAME_PREFIX_MAX + 1]; /* what each device's name begins with */
 	uint32_t netdev_count;
-	char netdevs[MAX_NETDEVS][IF_NAMESIZE];
-	int cm_dscp; /* -1 for the connection's own class */
-	int devices;
-	bool infiniband;
-	bool raw;
-	int vlan;   /* -1 for no tag */
-	int cm_pcp; /* -1 for the connection's own priority */
-	int cm_roce;
+	char netdevs[MAX_NETDEVS][IF_NAMESIZE]; /* the interfaces that are open for RoCE */
+	int cm_dscp;				/* -1 for the connection's own class */
+	int devices;				/* how many there are */
+	bool infiniband;			/* the link layer; or else Ethernet */
+	bool raw;				/* urnic sends whole frames itself */
+	int vlan;				/* -1 for no tag */
+	int cm_pcp;				/* -1 for the connection's own priority */
+	int cm_roce; /* the RoCE version by which the connection manager connects */
 	struct fault_rules faults;
 	char capture[PATH_MAX]; /* empty for none */
 	bool explain, check;
 };
 
+/* How one setting is spelt and read. */
 struct setting {
-	const char *option, *variable;
-	const char *argument; /* NULL for a switch, whose variable is 1 or 0 */
-	const char *help;
-	bool repeats; /* the variable holds a list, with commas */
-	/* Returns NULL, or what the value should have been. NULL for --fault, which has more to
-	 * say. */
+	const char *option, *variable; /* the option lacks its two dashes */
+	const char *argument;	       /* NULL for a switch, whose variable is 1 or 0 */
+	const char *help;	       /* its line in --help */
+	bool repeats;		       /* the variable holds a list, with commas */
+	/*
+	 * Returns NULL, or what the value should have been. NULL for --fault, which has more to
+	 * say.
+	 */
 	const char *(*parse)(struct settings *settings, const char *value);
 };
 

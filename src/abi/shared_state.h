@@ -23,10 +23,12 @@ enum attention {
 	ATTENTION_ARMED,
 };
 
+/* A bit for each lane id. Any process may change it, atomically. */
 struct lane_id_set {
 	uint64_t words[MAX_LANE_IDS / 64];
 };
 
+/* What a lane's peers and the agent know of it. */
 struct shared_lane {
 	uint32_t generation; /* odd while a lane has the lane id; written by the agent */
 	uint32_t attention;  /* enum attention */
@@ -41,27 +43,30 @@ struct shared_lane {
 
 	/* Set by peers whose rings the lane is not watching, and cleared by the lane. */
 	uint32_t called OWN_LINE;
+	/* A peer has woken the progress thread for a packet that lay too long. */
 	uint32_t kicked;
-	struct lane_id_set callers;
+	struct lane_id_set callers; /* the peers that set `called` */
 
-	/* The lane ids whose pair with this one is in use. Either lane sets both bits. The one that
+	/*
+	 * The lane ids whose pair with this one is in use. Either lane sets both bits. The one that
 	 * outlives the other empties the pair and clears its own, and only then is the other lane
-	 * id given out again. */
+	 * id given out again.
+	 */
 	struct lane_id_set paired;
-	struct counters counters OWN_LINE;
+	struct counters counters OWN_LINE; /* written by the lane, and summed by the agent */
 };
 
 /* A multicast group's members on this host. Written by the agent. */
 struct shared_group {
 	uint32_t sequence; /* odd while `gid` changes */
 	struct in6_addr gid;
-	struct lane_id_set members;
+	struct lane_id_set members; /* the lanes that have a QP attached */
 };
 
 struct shared_state {
-	struct shared_lane lanes[MAX_LANE_IDS];
-	uint32_t down; /* a bit for each device whose port `urnic fault` has taken down */
-	uint32_t wake_key;
+	struct shared_lane lanes[MAX_LANE_IDS]; /* indexed by the lane id */
+	uint32_t down;	      /* a bit for each device whose port `urnic fault` has taken down */
+	uint32_t wake_key;    /* see link/shm/wake.h */
 	uint64_t relay_key;   /* see link/udp/relay.h */
 	uint32_t group_count; /* no entry past this was ever used */
 	struct shared_group groups[MAX_GROUPS];

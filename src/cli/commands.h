@@ -3,8 +3,8 @@
 
 #define EXIT_USAGE 2
 
-int command_run(char **arguments);
-int command_env(char **arguments);
-int command_stat(char **arguments);
-int command_fault(char **arguments);
-int command_doctor(char **arguments);
+int command_run(char **arguments);    /* returns only if it cannot execute the program */
+int command_env(char **arguments);    /* prints the variables that `run` would set */
+int command_stat(char **arguments);   /* shows devices, processes and QPs */
+int command_fault(char **arguments);  /* causes a fault in running programs */
+int command_doctor(char **arguments); /* checks this host */

@@ -18,9 +18,12 @@
 #include "client/spawn.h"
 #include "host/interfaces.h"
 
-#define WANTED_BUFFER (4 << 20)
+#define WANTED_BUFFER_BYTES (4 << 20)
 #define SYSFS_TREE_BYTES (1 << 20)
+/* The smallest MTU of an interface that fits 4,096 bytes of payload with RoCE's headers. */
 #define MTU_FOR_4096 4192
+/* Port 4791, as /proc/net/udp prints it. */
+#define ROCE_PORT_IN_PROC ":12B7"
 #define APPARMOR_LIMIT "apparmor_restrict_unprivileged_userns"
 
 enum verdict {
@@ -76,7 +79,7 @@ static void *check_libraries(void)
 	return library;
 }
 
-static bool has_room(const char *directory)
+static bool has_space(const char *directory)
 {
 	struct statvfs status;
 
@@ -85,11 +88,11 @@ static bool has_room(const char *directory)
 	       (!status.f_blocks || status.f_bavail * status.f_frsize >= SYSFS_TREE_BYTES);
 }
 
-static void check_room(void)
+static void check_space(void)
 {
-	if (has_room("/dev/shm"))
+	if (has_space("/dev/shm"))
 		say(FINE, "/dev/shm has room for the device's sysfs files");
-	else if (has_room("/tmp"))
+	else if (has_space("/tmp"))
 		say(ADVICE,
 		    "/dev/shm is full or not writable, so the device's sysfs files go to /tmp; free it, or give Docker --shm-size");
 	else
@@ -104,11 +107,11 @@ static void check_buffer(const char *name)
 	snprintf(path, sizeof(path), "/proc/sys/net/core/%s", name);
 	if (sys_read_file(path, text, sizeof(text)) <= 0)
 		say(ADVICE, "net.core.%s cannot be read here; on the host it should be at least %d",
-		    name, WANTED_BUFFER);
-	else if (strtol(text, NULL, 10) < WANTED_BUFFER)
+		    name, WANTED_BUFFER_BYTES);
+	else if (strtol(text, NULL, 10) < WANTED_BUFFER_BYTES)
 		say(ADVICE,
 		    "net.core.%s is %ld, which narrows the window between hosts; run `sysctl -w net.core.%s=%d`",
-		    name, strtol(text, NULL, 10), name, WANTED_BUFFER);
+		    name, strtol(text, NULL, 10), name, WANTED_BUFFER_BYTES);
 	else
 		say(FINE, "net.core.%s is %ld", name, strtol(text, NULL, 10));
 }
@@ -145,7 +148,7 @@ static bool port_is_bound(const char *table)
 	bool bound = false;
 
 	while (file && fgets(line, sizeof(line), file))
-		bound |= sscanf(line, "%*s %63s", local) == 1 && strstr(local, ":12B7");
+		bound |= sscanf(line, "%*s %63s", local) == 1 && strstr(local, ROCE_PORT_IN_PROC);
 	if (file)
 		fclose(file);
 	return bound;
@@ -219,7 +222,7 @@ int command_doctor(char **arguments)
 
 	void *library = check_libraries();
 
-	check_room();
+	check_space();
 	check_buffer("rmem_max");
 	check_buffer("wmem_max");
 	check_offloads();

@@ -20,9 +20,9 @@ static bool read_number(const char *text, long high, long *value)
 {
 	char *end;
 
-	*value = text && isdigit((unsigned char)*text)
-			 ? strtol(text, &end, strncmp(text, "0x", 2) ? 10 : 16)
-			 : 0;
+	if (!text || !isdigit((unsigned char)*text))
+		return false;
+	*value = strtol(text, &end, strncmp(text, "0x", 2) ? 10 : 16);
 	return *value > 0 && *value <= high && !*end;
 }
 
@@ -112,12 +112,17 @@ static bool carry_out(struct snapshot *snapshot, struct request *request)
 int command_fault(char **arguments)
 {
 	struct request request = { 0 };
-	const char *wrong = *arguments ? read_request(&request, arguments) : NULL;
 	struct snapshot snapshot;
 
-	if (!*arguments || wrong) {
-		log_line("`urnic fault` %s%s%s: give " FORMS,
-			 wrong ? "cannot take '" : "needs a fault", wrong ?: "", wrong ? "'" : "");
+	if (!*arguments) {
+		log_line("`urnic fault` needs a fault: give " FORMS);
+		return EXIT_USAGE;
+	}
+
+	const char *wrong = read_request(&request, arguments);
+
+	if (wrong) {
+		log_line("`urnic fault` cannot take '%s': give " FORMS, wrong);
 		return EXIT_USAGE;
 	}
 

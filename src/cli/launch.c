@@ -40,8 +40,10 @@ static bool preload_library(void)
 	add_item("LD_PRELOAD", preload);
 	/* Programs built with AddressSanitizer otherwise refuse to start behind a preload. */
 	add_item("ASAN_OPTIONS", ASAN_PRELOAD_OPTION);
-	/* Our threads make every parent multi-threaded, whose child ThreadSanitizer lets start
-	 * none. */
+	/*
+	 * Our threads make every parent multi-threaded, whose child ThreadSanitizer lets start
+	 * none.
+	 */
 	if (!strstr(getenv("TSAN_OPTIONS") ?: "", "die_after_fork"))
 		add_item("TSAN_OPTIONS", TSAN_FORK_OPTION);
 	return true;

@@ -1,3 +1,4 @@
+/* Turns command-line options into the environment variables that the library reads. */
 #include "cli/options.h"
 
 #include <stdlib.h>
@@ -50,17 +51,23 @@ char **options_take(char **words)
 			return NULL;
 		}
 
-		const char *value = !setting->argument ? "1" : equals ? equals + 1 : *++words;
+		const char *value = "1";
 		uint32_t bit = 1U << (setting - all_settings);
 
+		if (setting->argument)
+			value = equals ? equals + 1 : *++words;
 		if (!value || !*value || !strcmp(value, "--")) {
 			log_line("--%s needs a value: --%s %s", setting->option, setting->option,
 				 setting->argument);
 			return NULL;
 		}
-		set_joined(setting->variable,
-			   setting->repeats && seen & bit ? getenv(setting->variable) ?: "" : "",
-			   ",", value);
+		/*
+		 * The first use of an option replaces its variable, and later ones add to a list.
+		 */
+		if (setting->repeats && seen & bit)
+			set_joined(setting->variable, getenv(setting->variable) ?: "", ",", value);
+		else
+			setenv(setting->variable, value, 1);
 		seen |= bit;
 	}
 	return words;

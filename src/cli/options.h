@@ -2,9 +2,11 @@
 #pragma once
 #include <stdio.h>
 
-/* Turns options into variables. Returns the words that follow them, or NULL after a line on stderr.
+/*
+ * Turns options into variables. Returns the words that follow them, or NULL after a line on stderr.
  */
 char **options_take(char **words);
+/* One line for each option, for --help. */
 void options_print(FILE *to);
 
 /* Sets a variable to two texts, with the separator between them if neither is empty. */

@@ -1,3 +1,4 @@
+/* Makes a link to the library if LD_PRELOAD cannot carry the library's own path. */
 #include "cli/preload.h"
 
 #include <errno.h>

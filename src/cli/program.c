@@ -1,3 +1,4 @@
+/* Executes the program of `urnic run`, after checking that the loader will preload into it. */
 #include "cli/program.h"
 
 #include <elf.h>
@@ -49,8 +50,10 @@ static const char *check_loader(int fd, const Elf64_Phdr *segment)
 	return NULL;
 }
 
-/* Returns why the loader cannot preload into an ELF file, or NULL. A script is its interpreter's
- * business. */
+/*
+ * Returns why the loader cannot preload into an ELF file, or NULL. A script is its interpreter's
+ * business.
+ */
 static const char *check_elf(int fd)
 {
 	Elf64_Ehdr file;

@@ -2,7 +2,7 @@
 #pragma once
 
 /* The exit statuses of env(1). */
-#define EXIT_OURS 125
+#define EXIT_OURS 125 /* urnic itself failed */
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 

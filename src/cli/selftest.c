@@ -1,3 +1,4 @@
+/* Connects a QP to itself, WRITEs through it, and compares the bytes. */
 #include "cli/selftest.h"
 
 #include <dlfcn.h>
@@ -7,7 +8,8 @@
 
 #include "base/sys.h"
 
-#define SIZE (1 << 20)
+#define WRITE_BYTES (1 << 20)
+#define ACK_TIMEOUT_67_MS 14
 #define ROUNDS 64
 #define PATIENCE (10 * SECOND)
 #define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
@@ -23,7 +25,7 @@ struct selftest {
 	struct ibv_qp *qp;
 };
 
-static uint8_t memory[2 * SIZE];
+static uint8_t memory[2 * WRITE_BYTES];
 
 static bool connect_to_itself(const struct selftest *selftest)
 {
@@ -39,7 +41,7 @@ static bool connect_to_itself(const struct selftest *selftest)
 				    .qp_access_flags = RIGHTS,
 				    .ah_attr = { .dlid = 1, .is_global = 1, .port_num = 1 },
 				    .port_num = 1,
-				    .timeout = 14,
+				    .timeout = ACK_TIMEOUT_67_MS,
 				    .retry_cnt = 7 };
 	int err = VERB(ibv_query_gid)(selftest->context, 1, 0, &attr.ah_attr.grh.dgid);
 
@@ -63,16 +65,16 @@ static const char *set_up(struct selftest *selftest)
 	if (!selftest->mr)
 		return "register memory";
 	selftest->cq = VERB(ibv_create_cq)(selftest->context, 1, NULL, NULL, 0);
-	selftest->qp =
-		!selftest->cq
-			? NULL
-			: VERB(ibv_create_qp)(pd, &(struct ibv_qp_init_attr){ NULL,
-									      selftest->cq,
-									      selftest->cq,
-									      NULL,
-									      { 1, 1, 1, 1, 0 },
-									      IBV_QPT_RC,
-									      1 });
+
+	struct ibv_qp_init_attr init = {
+		.send_cq = selftest->cq,
+		.recv_cq = selftest->cq,
+		.cap = { .max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1 },
+		.qp_type = IBV_QPT_RC,
+		.sq_sig_all = 1
+	};
+
+	selftest->qp = selftest->cq ? VERB(ibv_create_qp)(pd, &init) : NULL;
 	if (!selftest->qp)
 		return "create a QP";
 	return connect_to_itself(selftest) ? NULL : "connect the QP";
@@ -80,11 +82,11 @@ static const char *set_up(struct selftest *selftest)
 
 static const char *write_once(const struct selftest *selftest)
 {
-	struct ibv_sge sge = { (uintptr_t)memory, SIZE, selftest->mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)memory, WRITE_BYTES, selftest->mr->lkey };
 	struct ibv_send_wr *bad, wr = { .sg_list = &sge,
 					.num_sge = 1,
 					.opcode = IBV_WR_RDMA_WRITE,
-					.wr.rdma = { sge.addr + SIZE, selftest->mr->rkey } };
+					.wr.rdma = { sge.addr + WRITE_BYTES, selftest->mr->rkey } };
 	struct ibv_wc wc = { .status = IBV_WC_GENERAL_ERR };
 	nanos began = sys_now();
 
@@ -103,15 +105,15 @@ const char *selftest_transfer(void *library, double *gbps)
 	const char *failed = set_up(selftest);
 	uint64_t seed = 1;
 
-	for (size_t at = 0; at < SIZE; at++)
+	for (size_t at = 0; at < WRITE_BYTES; at++)
 		memory[at] = (uint8_t)next_random(&seed);
 
 	nanos began = sys_now();
 
 	for (int round = 0; round < ROUNDS && !failed; round++)
 		failed = write_once(selftest);
-	*gbps = 8.0 * SIZE * ROUNDS / (double)(sys_now() - began);
-	if (!failed && memcmp(memory, memory + SIZE, SIZE) != 0)
+	*gbps = 8.0 * WRITE_BYTES * ROUNDS / (double)(sys_now() - began);
+	if (!failed && memcmp(memory, memory + WRITE_BYTES, WRITE_BYTES) != 0)
 		failed = "deliver the same bytes";
 
 	int err = errno;

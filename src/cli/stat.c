@@ -10,21 +10,29 @@
 #include "engine/transitions.h"
 
 #define WATCH_PERIOD SECOND
+#define CLEAR_SCREEN "\033[H\033[2J"
 
 static const char *type_name(const struct qp_facts *qp)
 {
-	return qp->service == SERVICE_RC   ? "RC"
-	       : qp->service == SERVICE_UC ? "UC"
-	       : qp->service == SERVICE_UD ? "UD"
-					   : "raw";
+	switch (qp->service) {
+	case SERVICE_RC:
+		return "RC";
+	case SERVICE_UC:
+		return "UC";
+	case SERVICE_UD:
+		return "UD";
+	default:
+		return "raw";
+	}
 }
 
 static const char *link_name(const struct qp_facts *qp)
 {
-	return qp->route.link == LINK_NOWHERE  ? "none"
-	       : link_is_local(qp->route.link) ? "local"
-	       : qp->route.link == LINK_UDP    ? "udp"
-					       : "ethernet";
+	if (qp->route.link == LINK_NOWHERE)
+		return "none";
+	if (link_is_local(qp->route.link))
+		return "local";
+	return qp->route.link == LINK_UDP ? "udp" : "ethernet";
 }
 
 static const char *device_prefix(const struct snapshot *snapshot)
@@ -32,7 +40,8 @@ static const char *device_prefix(const struct snapshot *snapshot)
 	return snapshot->process_count ? snapshot->processes[0].facts.name : "urnic";
 }
 
-/* A program chooses its own name, and must not reach the terminal or the JSON's structure with it.
+/*
+ * A program chooses its own name, and must not reach the terminal or the JSON's structure with it.
  */
 static void print_escaped(const char *text, bool json)
 {
@@ -95,14 +104,16 @@ static void print_json(const struct snapshot *snapshot)
 /* A column of bytes; with a `period`, their growth in it as bits a second. */
 static void print_amount(uint64_t bytes, uint64_t earlier, nanos period)
 {
-	double value = period ? (double)(bytes - MIN(earlier, bytes)) * 8 * SECOND / (double)period
-			      : (double)bytes;
-	int step = 0;
+	static const char *const prefixes[] = { "", "k", "M", "G", "T", "P" };
+	double value = (double)bytes;
+	size_t step = 0;
 
-	for (; value >= 999.5 && step < 5; step++)
+	if (period)
+		value = (double)(bytes - MIN(earlier, bytes)) * 8 * SECOND / (double)period;
+	/* From 999.5 on, three digits would round up to a fourth. */
+	for (; value >= 999.5 && step + 1 < ARRAY_SIZE(prefixes); step++)
 		value /= 1000;
-	printf(" %5.3g %s%-*s", value, (const char *[]){ "", "k", "M", "G", "T", "P" }[step],
-	       4 - !!step, period ? "b/s" : "B");
+	printf(" %5.3g %s%-*s", value, prefixes[step], 4 - !!step, period ? "b/s" : "B");
 }
 
 static void print_devices(const struct snapshot *snapshot, const struct snapshot *earlier,
@@ -166,9 +177,10 @@ static void print_table(const struct snapshot *snapshot, const struct snapshot *
 	     entry < snapshot->processes + snapshot->process_count; entry++) {
 		printf("\nprocess %d (", entry->facts.pid);
 		print_escaped(entry->facts.command, false);
-		puts(!entry->answered ? "): does not answer; is it stopped?"
-		     : entry->count   ? ")"
-				      : "): no QPs");
+		if (!entry->answered)
+			puts("): does not answer; is it stopped?");
+		else
+			puts(entry->count ? ")" : "): no QPs");
 		if (entry->count)
 			puts("  QP       DEV TYPE STATE    SENDS     RECEIVES     SENT      RECEIVED   RESENT    RNR  LINK     PEER");
 		for (const struct qp_facts *qp = entry->qps; qp < entry->qps + entry->count; qp++)
@@ -194,15 +206,18 @@ int command_stat(char **arguments)
 	bool json = false, watch = false, ok;
 
 	for (; *arguments; arguments++) {
-		if (strcmp(*arguments, "--json") != 0 && strcmp(*arguments, "--watch") != 0) {
+		if (!strcmp(*arguments, "--json")) {
+			json = true;
+		} else if (!strcmp(*arguments, "--watch")) {
+			watch = true;
+		} else {
 			log_line("`urnic stat` takes --json and --watch, but not '%s'", *arguments);
 			return EXIT_USAGE;
 		}
-		*(!strcmp(*arguments, "--json") ? &json : &watch) = true;
 	}
 	while ((ok = take(&snapshot))) {
 		if (watch && !json)
-			fputs(isatty(STDOUT_FILENO) ? "\033[H\033[2J" : "\n", stdout);
+			fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "\n", stdout);
 		if (json)
 			print_json(&snapshot);
 		else

@@ -1,14 +1,18 @@
+/* A connection's life cycle: its ids, the retries of its last message, and time-wait. */
 #include "cm/connection.h"
 
 /* Faster than the kernel's fixed 4.3 s, since nothing between software peers is lossless. */
 #define FIRST_RETRY (125 * MILLISECOND)
 #define LAST_RETRY (2 * SECOND)
+/* How long a message is repeated: for its owner, and once that has gone. */
 #define PATIENCE (18 * SECOND)
 #define ABANDONED_PATIENCE (2 * SECOND)
 #define MIN_TIME_WAIT (100 * MILLISECOND)
 #define MAX_TIME_WAIT (5 * SECOND)
-/* 69 s, as the kernel asks. */
+/* The time that our MRA asks for, as an exponent for cm_duration(): 69 s, as the kernel asks. */
 #define SERVICE_TIMEOUT 24
+/* The DSCP lies above the two ECN bits of a traffic class. */
+#define DSCP_SHIFT 2
 
 static void start_timer(struct cm_connection *connection, nanos delay)
 {
@@ -65,7 +69,7 @@ void connection_open(struct cm *cm, struct cm_connection *connection, const stru
 	connection->cm = cm;
 	connection->route = *route;
 	if (connection->has_dscp)
-		connection->route.traffic_class = (uint8_t)(connection->dscp << 2);
+		connection->route.traffic_class = (uint8_t)(connection->dscp << DSCP_SHIFT);
 	connection->datagram = request->kind == CM_SIDR_REQ;
 	connection->ack_timeout = request->ack_timeout;
 	table_add(&cm->by_local_id, &connection->by_local_id, id);
@@ -94,6 +98,15 @@ static void address(const struct cm_connection *connection, struct cm_message *m
 	message->remote_id = connection->remote_id;
 }
 
+static enum cm_about unanswered_message(const struct cm_connection *connection)
+{
+	if (connection->state == CM_REQ_RECEIVED)
+		return CM_ABOUT_REQ;
+	if (connection->state == CM_REP_RECEIVED)
+		return CM_ABOUT_REP;
+	return CM_ABOUT_OTHER;
+}
+
 void connection_send(struct cm_connection *connection, enum cm_kind kind,
 		     const struct cm_message *from)
 {
@@ -107,9 +120,7 @@ void connection_send(struct cm_connection *connection, enum cm_kind kind,
 
 		message->guid = timeout ? connection->guid : 0;
 		message->reason_size = timeout ? sizeof(message->guid) : 0;
-		message->about = connection->state == CM_REQ_RECEIVED	? CM_ABOUT_REQ
-				 : connection->state == CM_REP_RECEIVED ? CM_ABOUT_REP
-									: CM_ABOUT_OTHER;
+		message->about = unanswered_message(connection);
 	}
 	connection_resend(connection);
 }

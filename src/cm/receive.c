@@ -151,8 +151,10 @@ static void take_rejection(struct cm_connection *connection, const struct cm_mes
 {
 	if (connection->state >= CM_DREQ_RECEIVED)
 		return;
-	/* A late answer to a repeated REQ or REP says nothing of a connection that has since been
-	 * made. */
+	/*
+	 * A late answer to a repeated REQ or REP says nothing of a connection that has since been
+	 * made.
+	 */
 	if (connection->state >= CM_ESTABLISHED && message->reason != CM_REJ_TIMEOUT &&
 	    message->reason != CM_REJ_CONSUMER)
 		return;

@@ -1,3 +1,4 @@
+/* Decides which fault rules strike a packet or a verb, in a way that a seed repeats. */
 #include "fault/dice.h"
 
 #include "wire/bytes.h"
@@ -21,7 +22,9 @@ enum fault_target fault_kind_of(const struct packet *packet)
 		return traits & IS_RESPONSE ? TARGET_READ_RESPONSE : TARGET_READ;
 	if (traits & (IS_ATOMIC | IS_ATOMIC_WRITE))
 		return traits & IS_RESPONSE ? TARGET_ATOMIC_RESPONSE : TARGET_ATOMIC;
-	return traits & IS_CNP ? TARGET_CNP : traits & IS_WRITE ? TARGET_WRITE : TARGET_SEND;
+	if (traits & IS_CNP)
+		return TARGET_CNP;
+	return traits & IS_WRITE ? TARGET_WRITE : TARGET_SEND;
 }
 
 static bool aims_at(const struct fault_rule *rule, enum fault_target kind)
@@ -42,9 +45,11 @@ struct fate dice_throw(struct dice *dice, const struct fault_rules *rules, enum 
 		const struct fault_rule *rule = &rules->rules[i];
 		uint64_t state = seed ^ (i << 48 | (uint64_t)kind << 32 | place);
 
-		if (!aims_at(rule, kind) ||
-		    !(rule->nth ? atomic_add(&dice->of_rule[i], 1) == rule->nth
-				: next_random(&state) >> 32 < rule->chance))
+		if (!aims_at(rule, kind))
+			continue;
+		if (rule->nth && atomic_add(&dice->of_rule[i], 1) != rule->nth)
+			continue;
+		if (!rule->nth && next_random(&state) >> 32 >= rule->chance)
 			continue;
 		fate.actions |= 1U << rule->action % FAULT_ACTIONS;
 		fate.err = fate.err ?: rule->err;

@@ -8,16 +8,20 @@
 
 /* Zeroed at first. Any thread may throw. */
 struct dice {
+	/* How many packets or calls of each kind came so far. */
 	uint32_t of_kind[FAULT_TARGETS];
+	/* The same, for each rule that strikes at one place. */
 	uint32_t of_rule[MAX_FAULT_RULES];
 };
 
+/* What is to happen to one packet or call. */
 struct fate {
 	uint8_t actions; /* a bit for each enum fault_action */
-	int err;
-	nanos delay;
+	int err;	 /* the errno with which a verb fails */
+	nanos delay;	 /* how long a packet is held back */
 };
 
+/* Counts one more packet or call of this kind, and applies the rules to it. */
 struct fate dice_throw(struct dice *dice, const struct fault_rules *rules, enum fault_target kind);
 
 /* The narrowest target that a packet, with its payload, belongs to. */

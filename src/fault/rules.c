@@ -1,3 +1,4 @@
+/* Parses the text of --fault into rules. */
 #include "fault/rules.h"
 
 #include <errno.h>
@@ -8,6 +9,9 @@
 #define MAX_TOKEN 80
 #define MAX_DELAY (60 * SECOND)
 #define MAX_ERRNO 133
+/* Decimals are read as millionths. */
+#define MILLION UINT64_C(1000000)
+#define MAX_WHOLE_DIGITS 9
 
 #define WHEN "a share such as 1% or 0.1%, or a place such as 3rd"
 #define LISTED(constant, name) " " name
@@ -43,11 +47,11 @@ static const char *read_decimal(const char *text, uint64_t *millionths)
 	size_t whole = strspn(text, "0123456789");
 	const char *at = text + whole;
 
-	if (!whole || whole > 9)
+	if (!whole || whole > MAX_WHOLE_DIGITS)
 		return NULL;
-	*millionths = strtoull(text, NULL, 10) * 1000000;
+	*millionths = strtoull(text, NULL, 10) * MILLION;
 	if (*at == '.')
-		for (uint64_t unit = 100000; *++at >= '0' && *at <= '9' && unit; unit /= 10)
+		for (uint64_t unit = MILLION / 10; *++at >= '0' && *at <= '9' && unit; unit /= 10)
 			*millionths += (uint64_t)(*at - '0') * unit;
 	return at;
 }
@@ -57,29 +61,38 @@ static bool read_when(struct fault_rule *rule, const char *text)
 	uint64_t value;
 	const char *unit = read_decimal(text, &value);
 
-	if (unit && !strcmp(unit, "%") && value <= 100000000) {
-		rule->chance = value * ALWAYS / 100000000;
+	if (unit && !strcmp(unit, "%") && value <= 100 * MILLION) {
+		rule->chance = value * ALWAYS / (100 * MILLION);
 		return true;
 	}
-	if (!unit || !value || value % 1000000 || strlen(unit) != 2 ||
+	if (!unit || !value || value % MILLION || strlen(unit) != 2 ||
 	    !strstr("st,nd,rd,th", unit) || strchr(unit, ','))
 		return false;
-	rule->nth = (uint32_t)(value / 1000000);
+	rule->nth = (uint32_t)(value / MILLION);
 	return true;
+}
+
+/* 0 for an unknown unit. */
+static nanos time_unit(const char *name)
+{
+	if (!strcmp(name, "us"))
+		return MICROSECOND;
+	if (!strcmp(name, "ms"))
+		return MILLISECOND;
+	if (!strcmp(name, "s"))
+		return SECOND;
+	return 0;
 }
 
 static bool read_delay(struct fault_rule *rule, const char *text)
 {
 	uint64_t value;
 	const char *unit = read_decimal(text, &value);
-	nanos scale = !unit		    ? 0
-		      : !strcmp(unit, "us") ? MICROSECOND
-		      : !strcmp(unit, "ms") ? MILLISECOND
-		      : !strcmp(unit, "s")  ? SECOND
-					    : 0;
+	nanos scale = unit ? time_unit(unit) : 0;
 
-	if (!scale || value > MAX_DELAY / scale * 1000000)
+	if (!scale || value > MAX_DELAY / scale * MILLION)
 		return false;
+	/* Two divisions make the million, so that the product cannot overflow. */
 	rule->delay = value * (scale / 1000) / 1000;
 	return true;
 }
@@ -100,8 +113,8 @@ static const char *read_target(struct fault_rule *rule, const char *name)
 
 	if (!name && !verb)
 		return NULL;
-	if (name && verb && !strncmp(name, "ibv_", 4))
-		name += 4;
+	if (name && verb && !strncmp(name, "ibv_", strlen("ibv_")))
+		name += strlen("ibv_");
 	for (rule->target = verb ? FIRST_VERB_TARGET : 1;
 	     name && rule->target < (verb ? FAULT_TARGETS : FIRST_VERB_TARGET); rule->target++)
 		if (!strcmp(name, fault_target_name(rule->target)))

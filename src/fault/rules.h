@@ -48,18 +48,19 @@ enum fault_target {
 #define ALWAYS (1ULL << 32)
 
 struct fault_rule {
-	uint8_t action; /* enum fault_action */
-	uint8_t target; /* enum fault_target */
-	uint16_t err;
+	uint8_t action;	 /* enum fault_action */
+	uint8_t target;	 /* enum fault_target */
+	uint16_t err;	 /* of FAULT_FAIL: the errno */
 	uint32_t nth;	 /* from 1; 0 to go by `chance` */
 	uint64_t chance; /* out of ALWAYS */
-	nanos delay;
+	nanos delay;	 /* of FAULT_DELAY */
 };
 
 struct fault_rules {
 	uint32_t count;
+	/* The user gave one; not bool, since the agent gets this from a client. */
 	uint8_t has_seed;
-	uint64_t seed;
+	uint64_t seed; /* the same seed makes the same choices */
 	struct fault_rule rules[MAX_FAULT_RULES];
 };
 
@@ -67,5 +68,7 @@ struct fault_rules {
 bool fault_rules_parse(struct fault_rules *rules, const char *text,
 		       char problem[FAULT_PROBLEM_SIZE]);
 
+/* Whether any rule acts on packets, and not only on verbs. */
 bool fault_rules_touch_packets(const struct fault_rules *rules);
+/* The word that follows @ in a rule. */
 const char *fault_target_name(enum fault_target target);

@@ -1,3 +1,4 @@
+/* Derives the port's GID table, GUID, MTU and state from the host's interfaces. */
 #include "host/interfaces.h"
 
 #include <ifaddrs.h>
@@ -17,6 +18,9 @@
 #define ROCE_OVERHEAD 96
 /* IFF_LOWER_UP, which libc's header lacks. */
 #define HAS_CARRIER (1 << 16)
+#define LOOPBACK_IFINDEX 1
+/* In the first byte of a MAC or an EUI-64: no vendor has assigned it. */
+#define LOCALLY_ADMINISTERED 2
 
 static bool ask_interface(const char *name, unsigned long question, struct ifreq *answer)
 {
@@ -29,14 +33,14 @@ static bool ask_interface(const char *name, unsigned long question, struct ifreq
 	return ok;
 }
 
-bool interface_mac(const char *name, uint8_t mac[6])
+bool interface_mac(const char *name, uint8_t mac[MAC_SIZE])
 {
 	struct ifreq answer;
 
 	if (!ask_interface(name, SIOCGIFHWADDR, &answer) ||
 	    answer.ifr_hwaddr.sa_family != ARPHRD_ETHER)
 		return false;
-	memcpy(mac, answer.ifr_hwaddr.sa_data, 6);
+	memcpy(mac, answer.ifr_hwaddr.sa_data, MAC_SIZE);
 	return true;
 }
 
@@ -65,10 +69,10 @@ uint32_t interface_mtu(const char *name)
 
 static uint8_t largest_mtu(const char *name)
 {
-	uint32_t room = interface_mtu(name);
+	uint32_t frame_limit = interface_mtu(name);
 	uint8_t mtu = IBV_MTU_4096;
 
-	while (room && mtu > IBV_MTU_256 && (128U << mtu) + ROCE_OVERHEAD > room)
+	while (frame_limit && mtu > IBV_MTU_256 && (128U << mtu) + ROCE_OVERHEAD > frame_limit)
 		mtu--;
 	return mtu;
 }
@@ -89,14 +93,26 @@ static bool read_address(const struct ifaddrs *address, struct gid_entry *entry)
 }
 
 #define UNLISTED UINT32_MAX
+/* A rank is the sum of these, and of a small number for the interface. */
+#define RANK_IPV4 0
+#define RANK_IPV6 10
+#define RANK_LINK_LOCAL 20
 #define RANK_LOOPBACK 100
 
-/* Lower ranks come first: IPv4, then routable IPv6, then link-local; and the main interface first.
+static uint32_t rank_of_kind(const struct in6_addr *gid)
+{
+	if (gid_is_ipv4(gid))
+		return RANK_IPV4;
+	return IN6_IS_ADDR_LINKLOCAL(gid) ? RANK_LINK_LOCAL : RANK_IPV6;
+}
+
+/*
+ * Lower ranks come first: IPv4, then routable IPv6, then link-local; and the main interface first.
  */
 static uint32_t rank(const struct settings *settings, const struct gid_entry *entry,
 		     uint32_t main_ifindex)
 {
-	uint32_t kind = gid_is_ipv4(&entry->gid) ? 0 : IN6_IS_ADDR_LINKLOCAL(&entry->gid) ? 20 : 10;
+	uint32_t kind = rank_of_kind(&entry->gid);
 
 	for (uint32_t i = 0; i < settings->netdev_count; i++)
 		if (!strcmp(settings->netdevs[i], entry->ifname))
@@ -154,7 +170,7 @@ static void list_addresses(const struct settings *settings, struct listing *list
 		listing->count--;
 	if (!listing->count && !settings->netdev_count)
 		insert_ranked(listing,
-			      &(struct gid_entry){ gid_from_ipv4((uint8_t[]){ 127, 0, 0, 1 }), 1,
+			      &(struct gid_entry){ gid_loopback(true), LOOPBACK_IFINDEX,
 						   IBV_GID_TYPE_ROCE_V2, "lo" },
 			      0);
 	/* RoCE v1 comes after, so that each v2 GID has the same index as without it. */
@@ -216,14 +232,20 @@ bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE
 /* The interface's EUI-64, or else a number that is the same throughout this namespace. */
 static uint64_t make_guid(const char *ifname)
 {
-	uint8_t mac[6];
+	uint8_t mac[MAC_SIZE];
 	char boot[40];
 	struct stat namespace = { 0 };
 	uint64_t guid = 0;
 
 	if (interface_mac(ifname, mac)) {
-		const uint8_t eui[] = { mac[0] ^ 2, mac[1], mac[2], 0xff,
-					0xfe,	    mac[3], mac[4], mac[5] };
+		const uint8_t eui[] = { mac[0] ^ LOCALLY_ADMINISTERED,
+					mac[1],
+					mac[2],
+					0xff,
+					0xfe,
+					mac[3],
+					mac[4],
+					mac[5] };
 
 		memcpy(&guid, eui, sizeof(guid));
 		return be64toh(guid);
@@ -231,7 +253,7 @@ static uint64_t make_guid(const char *ifname)
 	sys_read_file("/proc/sys/kernel/random/boot_id", boot, sizeof(boot));
 	stat("/proc/thread-self/ns/net", &namespace);
 	guid = strtoull(boot, NULL, 16) << 32 ^ namespace.st_ino;
-	return next_random(&guid) >> 8 | 2ULL << 56;
+	return next_random(&guid) >> 8 | (uint64_t)LOCALLY_ADMINISTERED << 56;
 }
 
 static bool same_entry(const struct gid_entry *a, const struct gid_entry *b)

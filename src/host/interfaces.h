@@ -3,19 +3,24 @@
 
 #include "abi/port_info.h"
 
-/* Returns false, with a line for the user, unless each --netdev exists, is up and has an address.
+/*
+ * Returns false, with a line for the user, unless each --netdev exists, is up and has an address.
  */
 bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE]);
 
-/* Brings a port info, zeroed at first, up to date. A GID keeps its index for as long as it exists.
+/*
+ * Brings a port info, zeroed at first, up to date. A GID keeps its index for as long as it exists.
  */
 void interfaces_scan(const struct settings *settings, struct port_info *info);
 
-/* Copies this process's port_info; `refresh` asks the kernel first. The settings must be valid. */
+/* Copies this process's port info; `refresh` asks the kernel first. The settings must be valid. */
 void port_info_get(struct port_info *info, bool refresh);
-/* As with `refresh`, but lists the host's addresses only if the agent's count of changes is new, or
- * 0. */
+/*
+ * As with `refresh`, but lists the host's addresses only if the agent's count of changes is new, or
+ * 0.
+ */
 void port_info_get_current(struct port_info *info, uint32_t interface_changes);
+/* Copies one entry, which may be empty, without asking the kernel. False past the table's end. */
 bool port_info_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry);
 
 /* Around a fork, so that the child does not find the port info locked. */
@@ -25,8 +30,8 @@ void port_info_thaw(void);
 /* Whether this process has CAP_NET_RAW. */
 bool may_send_frames(void);
 
-/* 0 if there is no such interface. */
+/* In bytes; 0 if there is no such interface. */
 uint32_t interface_mtu(const char *name);
 
 /* Returns false if the interface has no Ethernet address. */
-bool interface_mac(const char *name, uint8_t mac[6]);
+bool interface_mac(const char *name, uint8_t mac[MAC_SIZE]);

@@ -1,3 +1,4 @@
+/* Checks that a range is mapped, by the fastest way that the running kernel offers. */
 #include "host/memory_map.h"
 
 #include <errno.h>
@@ -107,8 +108,10 @@ static bool page_allows(uintptr_t page, bool writable)
 	       errno == EAGAIN;
 }
 
-/* For older kernels: finds each mapping's end by bisection, and tries its first page. Never says
- * NO. */
+/*
+ * For older kernels: finds each mapping's end by bisection, and tries its first page. Never says
+ * NO.
+ */
 static enum answer probe_each_mapping(uintptr_t start, uintptr_t end, bool writable)
 {
 	size_t page = (size_t)getpagesize();

@@ -1,3 +1,4 @@
+/* Finds the next hop's MAC address in the kernel's neighbour table, or waits for it. */
 #include "host/neighbours.h"
 
 #include <net/if.h>

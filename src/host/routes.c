@@ -1,3 +1,4 @@
+/* Turns a source GID and a destination into a route, with the checks that Linux makes. */
 #include "host/routes.h"
 
 #include <stdio.h>
@@ -9,7 +10,8 @@
 
 uint32_t route_default_interface(void)
 {
-	/* An address for documentation, which no site has a route of its own for. Nothing is sent.
+	/*
+	 * An address for documentation, which no site has a route of its own for. Nothing is sent.
 	 */
 	struct in6_addr far = gid_from_ipv4((uint8_t[]){ 203, 0, 113, 1 });
 	struct host_route route;

@@ -1,3 +1,4 @@
+/* Asks the kernel about a route, a neighbour or an interface, with one rtnetlink request each. */
 #include "host/rtnetlink.h"
 
 #include <errno.h>
@@ -57,10 +58,10 @@ static uint8_t add_address(union netlink_message *message, uint16_t type,
 static int ask_kernel(union netlink_message *message)
 {
 	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-	ssize_t size = fd < 0 || sys_write(fd, message, message->header.nlmsg_len) < 0
-			       ? -1
-			       : sys_read(fd, message, sizeof(*message));
+	ssize_t size = -1;
 
+	if (fd >= 0 && sys_write(fd, message, message->header.nlmsg_len) >= 0)
+		size = sys_read(fd, message, sizeof(*message));
 	fd_close(fd);
 	if (size < 0)
 		return errno;

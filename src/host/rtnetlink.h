@@ -4,9 +4,9 @@
 
 /* The kernel's choice of a route. */
 struct host_route {
-	bool local;	   /* the destination is this host */
-	uint8_t hop_limit; /* 0 unless the route has one of its own */
-	uint32_t ifindex;
+	bool local;		  /* the destination is this host */
+	uint8_t hop_limit;	  /* 0 unless the route has one of its own */
+	uint32_t ifindex;	  /* the interface that packets leave by */
 	struct in6_addr source;	  /* the address that the kernel would send from */
 	struct in6_addr next_hop; /* the gateway, or the destination itself */
 };
@@ -18,9 +18,10 @@ int kernel_route(const struct in6_addr *destination, const struct in6_addr *sour
 /* Returns 0, ENOENT while the neighbour has not answered, or another errno. */
 int kernel_neighbour(const struct in6_addr *address, uint32_t ifindex, uint8_t mac[MAC_SIZE]);
 
+/* What the kernel says of an interface. */
 struct host_link {
-	uint32_t flags; /* IFF_*, with those that do not fit an ioctl's answer */
-	uint8_t mac[MAC_SIZE];
+	uint32_t flags;	       /* IFF_*, with those that do not fit an ioctl's answer */
+	uint8_t mac[MAC_SIZE]; /* all zeros if it has no Ethernet address */
 };
 
 /* Returns 0 or an errno. */

@@ -1,3 +1,4 @@
+/* Writes the device's sysfs and /dev files into a directory, and says which paths they replace. */
 #include "host/sysfs.h"
 
 #include <errno.h>
@@ -13,8 +14,6 @@
 #include "base/identity.h"
 #include "base/sys.h"
 
-#define INFINIBAND_MAJOR 231
-#define FIRST_UVERBS_MINOR 192
 #define PATH_SIZE 256
 #define PARENT "devices/virtual/urnic/function%u"
 
@@ -79,6 +78,7 @@ static void put_link(struct writer *writer, const char *name, const char *target
 	note(writer, symlinkat(target, writer->root_fd, path) && errno != EEXIST);
 }
 
+/* Writes a GUID or a GID as groups of four hexadecimal digits, with colons between them. */
 static void put_groups(struct writer *writer, const char *name, const uint8_t *bytes, size_t size)
 {
 	char text[48];
@@ -175,11 +175,12 @@ static void put_function(struct writer *writer, const struct port_info *info)
 	put_device(writer, info, name);
 	add_to_class(writer, "infiniband_verbs", verbs);
 	put_text(writer, "ibdev", name);
-	put_node(writer, verbs, INFINIBAND_MAJOR, FIRST_UVERBS_MINOR + (int)writer->device, 1);
+	put_node(writer, verbs, INFINIBAND_MAJOR, FIRST_UVERBS_MINOR + (int)writer->device,
+		 UVERBS_DRIVER_ABI);
 	add_to_class(writer, "infiniband_mad", mad);
 	put_text(writer, "ibdev", name);
 	put_text(writer, "port", "1");
-	put_node(writer, mad, INFINIBAND_MAJOR, (int)writer->device, 5);
+	put_node(writer, mad, INFINIBAND_MAJOR, (int)writer->device, UMAD_ABI);
 }
 
 int sysfs_build(int root_fd, const struct port_info *info)
@@ -193,11 +194,11 @@ int sysfs_build(int root_fd, const struct port_info *info)
 	}
 	writer.device = 0;
 	enter(&writer, "sys/class/infiniband_verbs");
-	put_text(&writer, "abi_version", "6");
+	put(&writer, "abi_version", "%d", UVERBS_CLASS_ABI);
 	enter(&writer, "sys/class/infiniband_mad");
-	put_text(&writer, "abi_version", "5");
+	put(&writer, "abi_version", "%d", UMAD_ABI);
 	add_to_class(&writer, "misc", "rdma_cm");
-	put_node(&writer, "rdma_cm", RDMA_CM_MAJOR, RDMA_CM_MINOR, 4);
+	put_node(&writer, "rdma_cm", RDMA_CM_MAJOR, RDMA_CM_MINOR, RDMA_CM_ABI);
 	return writer.err;
 }
 

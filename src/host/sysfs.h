@@ -6,7 +6,15 @@
 #include "abi/port_info.h"
 #include "base/counters.h"
 
-/* Each returns 0 or an errno. */
+/* The device files' numbers, and the versions of the kernel's interfaces behind them. */
+#define INFINIBAND_MAJOR 231
+#define FIRST_UVERBS_MINOR 192 /* umadN has the minor N */
+#define UVERBS_CLASS_ABI 6
+#define UVERBS_DRIVER_ABI 1
+#define UMAD_ABI 5
+#define RDMA_CM_ABI 4
+
+/* Writes all that stays the same, for every device. Returns 0 or an errno, as does the next. */
 int sysfs_build(int root_fd, const struct port_info *info);
 /* Writes what changes: the state and the counters. */
 int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device, bool active,
@@ -17,7 +25,7 @@ int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device,
 /* Where the tree replaces the host's files: each of these, and all below it. */
 #define SYSFS_TOPS 6
 extern const struct sysfs_top {
-	const char *parent;
+	const char *parent; /* the host's directory in which it appears */
 	const char *name;
 	bool is_link; /* or else a directory */
 } sysfs_tops[SYSFS_TOPS];

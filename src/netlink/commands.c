@@ -1,3 +1,4 @@
+/* Hands each RDMA netlink request to the function for its command. */
 #include "netlink/commands.h"
 
 #include <string.h>
@@ -64,10 +65,10 @@ size_t commands_answer(const char *bytes, size_t size, struct reply *reply)
 	/* Anything else is only acknowledged. */
 	bool is_command =
 		header->nlmsg_flags & NLM_F_REQUEST && header->nlmsg_type >= NLMSG_MIN_TYPE;
-	int err = is_command
-			  ? run(bytes + sizeof(*header), header->nlmsg_len - sizeof(*header), reply)
-			  : 0;
+	int err = 0;
 
+	if (is_command)
+		err = run(bytes + sizeof(*header), header->nlmsg_len - sizeof(*header), reply);
 	if (!err && is_command && reply_is_dump(reply))
 		reply_done(reply);
 	else if (err || header->nlmsg_flags & NLM_F_ACK)

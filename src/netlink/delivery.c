@@ -1,3 +1,4 @@
+/* Sends replies to the program's netlink socket, from a thread if they do not fit at once. */
 #include "netlink/delivery.h"
 
 #include <pthread.h>
@@ -13,7 +14,7 @@
 
 #define KERNEL_PORT 0
 /* A socket with this much unread gets no further reply. The largest dump is smaller. */
-#define BACKLOG_LIMIT (64 << 20)
+#define BACKLOG_LIMIT_BYTES (64 << 20)
 
 /* One reply, of which the first `sent` bytes have gone. */
 struct parcel {
@@ -132,7 +133,7 @@ static int open_sender(struct delivery *delivery)
 
 static int add_parcel(struct delivery *delivery, struct reply *reply)
 {
-	if (delivery->backlog > BACKLOG_LIMIT)
+	if (delivery->backlog > BACKLOG_LIMIT_BYTES)
 		return refuse(ENOBUFS, "netlink: request refused: too many replies are unread");
 
 	struct parcel *parcel = calloc(1, sizeof(*parcel));

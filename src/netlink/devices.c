@@ -1,3 +1,4 @@
+/* Answers the netlink commands that describe devices, ports, device files and the system. */
 #include "netlink/devices.h"
 
 #include <stdio.h>
@@ -6,13 +7,7 @@
 #include "base/log.h"
 #include "client/snapshot.h"
 #include "host/interfaces.h"
-
-/* As in the sysfs tree. */
-#define INFINIBAND_MAJOR 231
-#define FIRST_UVERBS_MINOR 192
-#define UVERBS_ABI 1
-#define UMAD_ABI 5
-#define RDMA_CM_ABI 4
+#include "host/sysfs.h"
 
 #define DRIVER_UNKNOWN 0
 #define NETNS_EXCLUSIVE 0
@@ -37,19 +32,6 @@ int devices_read_port(uint32_t device, struct message_port *port)
 	return err;
 }
 
-/* The flags of ibv_query_device(). */
-static uint64_t device_capabilities(const struct port_info *info)
-{
-	uint64_t flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
-			 IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-			 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
-			 IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
-
-	if (info->raw)
-		flags |= IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
-	return flags;
-}
-
 static void put_device(struct reply *reply, uint32_t device)
 {
 	struct port_info info;
@@ -58,7 +40,7 @@ static void put_device(struct reply *reply, uint32_t device)
 	port_info_select(&info, device);
 	reply_begin_device(reply, device);
 	put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, 1); /* here, the number of ports */
-	put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, device_capabilities(&info));
+	put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, port_info_device_flags(&info));
 	put_string(reply, RDMA_NLDEV_ATTR_FW_VERSION, FIRMWARE_VERSION);
 	put_u64(reply, RDMA_NLDEV_ATTR_NODE_GUID, info.guid);
 	put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, info.guid);
@@ -167,7 +149,7 @@ int devices_get_file(const struct request *request, struct reply *reply)
 			return EINVAL;
 		snprintf(name, sizeof(name), "uverbs%u", device);
 		put_file(reply, name, makedev(INFINIBAND_MAJOR, FIRST_UVERBS_MINOR + device),
-			 UVERBS_ABI);
+			 UVERBS_DRIVER_ABI);
 		put_u32(reply, RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID, DRIVER_UNKNOWN);
 		return 0;
 	}

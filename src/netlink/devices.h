@@ -13,10 +13,11 @@ void reply_begin_device(struct reply *reply, uint32_t device);
  */
 int devices_read_port(uint32_t device, struct message_port *port);
 
-/* Commands. Each returns 0 or an errno. */
+/* The commands. A "get" describes what the request names, and a "dump" all. 0 or an errno. */
 int devices_get(const struct request *request, struct reply *reply);
 int devices_dump(const struct request *request, struct reply *reply);
 int devices_get_port(const struct request *request, struct reply *reply);
 int devices_dump_ports(const struct request *request, struct reply *reply);
+/* The numbers and the ABI version of uverbsN, umadN or rdma_cm. */
 int devices_get_file(const struct request *request, struct reply *reply);
 int devices_get_system(const struct request *request, struct reply *reply);

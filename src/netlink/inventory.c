@@ -1,3 +1,4 @@
+/* Gathers the objects of all of this user's processes, and sorts them for listing. */
 #include "netlink/inventory.h"
 
 #include <linux/capability.h>

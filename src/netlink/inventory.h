@@ -6,7 +6,7 @@
 struct inventory {
 	struct object_facts *objects; /* by kind, and then by number; but see inventory_take() */
 	size_t count;
-	bool with_keys;
+	bool with_keys; /* the asker may see the regions' keys */
 };
 
 /*

@@ -1,3 +1,4 @@
+/* Appends netlink headers and attributes to a reply, whose buffer grows as needed. */
 #include "netlink/reply.h"
 
 #include <stdlib.h>
@@ -43,7 +44,7 @@ void reply_begin(struct reply *reply)
 	begin(reply, reply->request.nlmsg_type, reply_is_dump(reply) ? NLM_F_MULTI : 0);
 }
 
-size_t reply_room(const struct reply *reply)
+size_t reply_space_left(const struct reply *reply)
 {
 	return MESSAGE_LIMIT - MIN(reply->size - reply->current, MESSAGE_LIMIT);
 }

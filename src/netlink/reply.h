@@ -10,12 +10,12 @@
 
 /* Zeroed at first, but for `request` and `port`. The owner frees `bytes`. */
 struct reply {
-	struct nlmsghdr request;
-	uint32_t port; /* the asking socket's address */
-	char *bytes;   /* whole messages, one after another */
-	size_t size, capacity;
-	size_t current; /* where the last message begins */
-	bool failed;	/* memory ran out, and all since was ignored */
+	struct nlmsghdr request; /* the header of what this answers */
+	uint32_t port;		 /* the asking socket's address */
+	char *bytes;		 /* whole messages, one after another */
+	size_t size, capacity;	 /* of `bytes`: used, and allocated */
+	size_t current;		 /* where the last message begins */
+	bool failed;		 /* memory ran out, and all since was ignored */
 };
 
 /* Whether the request asks for all objects of a kind. Either half of the flag does. */
@@ -27,7 +27,7 @@ static inline bool reply_is_dump(const struct reply *reply)
 /* Begins a message of the request's type. */
 void reply_begin(struct reply *reply);
 /* How many more bytes the current message may take. */
-size_t reply_room(const struct reply *reply);
+size_t reply_space_left(const struct reply *reply);
 
 /* The message that ends a dump. */
 void reply_done(struct reply *reply);

@@ -1,3 +1,4 @@
+/* Indexes a netlink request's attributes by their type, and checks the common ones. */
 #include "netlink/request.h"
 
 #include <string.h>

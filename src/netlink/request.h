@@ -16,9 +16,9 @@
 /* Points into the caller's bytes, which need not be aligned. */
 struct request {
 	struct {
-		const char *value; /* NULL if the request has none of this type */
-		uint16_t size;
-	} attributes[REQUEST_ATTRIBUTES];
+		const char *value;	  /* NULL if the request has none of this type */
+		uint16_t size;		  /* of the value, in bytes */
+	} attributes[REQUEST_ATTRIBUTES]; /* indexed by their type */
 };
 
 /* Reads what follows a message's header. Returns 0 or EINVAL, as do the checks below. */
@@ -31,6 +31,7 @@ static inline bool request_has(const struct request *request, uint16_t type)
 
 /* The value of an attribute that the command needs. */
 int request_u32(const struct request *request, uint16_t type, uint32_t *value);
+/* Whether the request has this attribute, and it is this text. */
 bool request_string_is(const struct request *request, uint16_t type, const char *text);
 
 /* The device that the request names. If it names a port too, that must exist. */

@@ -1,3 +1,4 @@
+/* Answers the netlink commands that count and list PDs, CQs, QPs and the other objects. */
 #include "netlink/resources.h"
 
 #include <stdlib.h>
@@ -9,12 +10,12 @@
 #include <rdma/rdma_user_cm.h>
 
 #define ALL_KINDS ((1U << LISTED_KINDS) - 1)
-/* No entry is longer than this, but for an SRQ's ranges of QPs. */
+/* No entry is longer than this many bytes, but for an SRQ's ranges of QPs. */
 #define ENTRY_LIMIT 384
-#define RANGE_SIZE 20
+#define RANGE_SIZE 20 /* the bytes of one such range */
 /* As many as fit in a message beside the device's name. */
 #define MAX_RANGES ((MESSAGE_LIMIT - 2 * ENTRY_LIMIT) / RANGE_SIZE)
-/* `rdma` cuts a range of large QP numbers short, but has room to print this many one by one. */
+/* `rdma` cuts a range of large QP numbers short, but can print this many one by one. */
 #define SINGLE_QPS 28
 
 static void put_pd(struct reply *reply, const struct inventory *inventory,
@@ -219,10 +220,10 @@ int resources_get(const struct request *request, struct reply *reply)
 		}
 	}
 	free(inventory.objects);
-	return err
-		       ?: refuse(ENOENT,
-				 "netlink: request refused: there is no object %u of that kind",
-				 number);
+	if (err)
+		return err;
+	return refuse(ENOENT, "netlink: request refused: there is no object %u of that kind",
+		      number);
 }
 
 /* The most that an object's entry may take. */
@@ -248,7 +249,7 @@ int resources_dump(const struct request *request, struct reply *reply)
 
 		if (!is_asked_for(object, form, request, device))
 			continue;
-		if (!table || reply_room(reply) < entry_limit(&inventory, object)) {
+		if (!table || reply_space_left(reply) < entry_limit(&inventory, object)) {
 			reply_begin_device(reply, device);
 			table = nest_begin(reply, form->table);
 		}

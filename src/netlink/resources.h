@@ -3,7 +3,7 @@
 
 #include "netlink/request.h"
 
-/* Commands. Each returns 0 or an errno. */
+/* How many objects of each kind one device has, or each device. All return 0 or an errno. */
 int resources_get_summary(const struct request *request, struct reply *reply);
 int resources_dump_summaries(const struct request *request, struct reply *reply);
 

@@ -1,3 +1,4 @@
+/* Opens and recognises the sockets that stand in for NETLINK_RDMA, and takes their requests. */
 #include "netlink/socket.h"
 
 #include <pthread.h>

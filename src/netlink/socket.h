@@ -10,10 +10,10 @@
 
 #include "base/base.h"
 
-/* Returns -1 with errno on failure. */
+/* `type` is socket()'s, with its flags. Returns the descriptor, or -1 with errno. */
 int netlink_open(int type);
 
-/* It costs a system call, and keeps errno. */
+/* Whether netlink_open() made this socket. It costs a system call, and keeps errno. */
 bool netlink_owns(int fd);
 
 /*

@@ -1,3 +1,4 @@
+/* Answers the netlink commands that read counters. */
 #include "netlink/statistics.h"
 
 #include "base/log.h"

@@ -1,3 +1,4 @@
+/* Adds completions to a CQ, raises its events, and withdraws or moves its entries. */
 #include "queue/cq.h"
 
 #include "base/sys.h"
@@ -46,8 +47,10 @@ static bool is_full(const struct cq *cq)
 	return cq->overrun || cq->head - load_acquire(&cq->tail) == cq->capacity;
 }
 
-/* Holds `push_lock`, but for a moment. Returns whether there is room after all. */
-static COLD bool make_room(struct cq *cq)
+/*
+ * The caller holds `push_lock`, which this lets go for a moment. Returns whether an entry is free.
+ */
+static COLD bool drop_withdrawn(struct cq *cq)
 {
 	if (!load_relaxed(&cq->withdrawn))
 		return !is_full(cq);
@@ -74,7 +77,7 @@ static COLD bool overflow(struct cq *cq)
 bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited)
 {
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
-	if (unlikely(is_full(cq)) && !make_room(cq))
+	if (unlikely(is_full(cq)) && !drop_withdrawn(cq))
 		return overflow(cq);
 
 	struct cqe *entry = entry_at(cq, cq->head);

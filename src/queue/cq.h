@@ -4,14 +4,15 @@
 #include "queue/work_queue.h"
 
 struct cqe {
-	struct ibv_wc wc;
+	struct ibv_wc wc;	  /* what the program gets */
 	struct work_queue *queue; /* that it completes an entry of; NULL once it is withdrawn */
 	uint32_t position;	  /* polling it frees the queue's entries up to here */
 	uint32_t previous;	  /* where the queue's completion before this one is, or was */
-	uint16_t vlan_tag;
-	nanos timestamp;
+	uint16_t vlan_tag;	  /* of a received frame, or 0 */
+	nanos timestamp;	  /* set only in a CQ with `timestamps` */
 };
 
+/* Which completion raises the next event: none, a solicited one, or any. */
 enum cq_arm {
 	CQ_UNARMED,
 	CQ_ARMED_SOLICITED,
@@ -25,23 +26,25 @@ enum cq_event {
 
 struct cq {
 	/* Changed under both locks. */
-	struct cqe *entries;
-	uint32_t capacity; /* one less than a power of two, so also the ring's mask */
+	struct cqe *entries; /* capacity + 1 of them */
+	uint32_t capacity;   /* one less than a power of two, so also the ring's mask */
 
-	struct lock push_lock;
-	uint32_t head; /* released by cq_push(), acquired by cq_count() */
-	uint8_t arm;   /* enum cq_arm */
-	bool overrun;
+	struct lock push_lock; /* covers the three fields below */
+	uint32_t head;	       /* released by cq_push(), acquired by cq_count() */
+	uint8_t arm;	       /* enum cq_arm */
+	bool overrun;	       /* a completion found it full; it takes no more */
 
 	struct lock pop_lock; /* taken before `push_lock` */
 	uint32_t tail;	      /* released by cq_pop(), acquired by cq_push() */
 
-	uint32_t withdrawn; /* entries of QPs that were reset, which still take up room */
-	bool timestamps;
-	bool ignore_overrun;
+	uint32_t withdrawn;  /* entries of QPs that were reset, which still take up space */
+	bool timestamps;     /* the program asked for them */
+	bool ignore_overrun; /* a full CQ drops the completion, and goes on */
+	/* Called with neither lock held. */
 	void (*notify)(struct cq *cq, enum cq_event event);
 };
 
+/* How many entries wait, withdrawn ones included. It needs no lock. */
 static inline uint32_t cq_count(const struct cq *cq)
 {
 	uint32_t tail = load_acquire(&cq->tail);
@@ -52,6 +55,7 @@ static inline uint32_t cq_count(const struct cq *cq)
 /* Returns false if the queue has overrun. An error counts as solicited. */
 bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited);
 
+/* The slow path of cq_peek(). */
 const struct cqe *cq_skip_withdrawn(struct cq *cq);
 
 /* The oldest entry, or NULL. The caller holds `pop_lock`, as for cq_pop(). */
@@ -64,6 +68,7 @@ static inline const struct cqe *cq_peek(struct cq *cq)
 	return likely(oldest->queue) ? oldest : cq_skip_withdrawn(cq);
 }
 
+/* Removes the entry that cq_peek() gave, and frees the WQEs that it completes. */
 static inline void cq_pop(struct cq *cq, const struct cqe *cqe)
 {
 	store_relaxed(&cqe->queue->retired, cqe->position);

@@ -1,3 +1,4 @@
+/* Takes receives from a shared receive queue. */
 #include "queue/work_queue.h"
 
 #include <errno.h>

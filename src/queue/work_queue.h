@@ -7,20 +7,21 @@
 /* Under the lane's lock, or the shared queue's own. */
 struct work_queue {
 	char *entries;
-	uint32_t stride;
-	uint32_t depth; /* a power of two, or 0 */
-	uint32_t max_sge;
-	uint32_t head; /* the next to be posted */
-	uint32_t tail; /* the next to complete */
+	uint32_t stride;  /* bytes from one entry to the next */
+	uint32_t depth;	  /* a power of two, or 0 */
+	uint32_t max_sge; /* the most scatter entries in one WQE */
+	uint32_t head;	  /* the next to be posted */
+	uint32_t tail;	  /* the next to complete */
 	/*
 	 * As on a card, an entry is free again only once the program has polled its completion, or
 	 * a later one. Written by cq_pop(), without the lane's lock.
 	 */
 	uint32_t retired;
-	uint32_t
-		last_cqe; /* where its newest completion is in its CQ; under that one's push lock */
+	/* Where its newest completion is in its CQ. Under that CQ's push lock. */
+	uint32_t last_cqe;
 };
 
+/* The entry at a position. */
 static inline void *wq_at(const struct work_queue *queue, uint32_t position)
 {
 	return queue->entries + (size_t)(position & (queue->depth - 1)) * queue->stride;
@@ -38,6 +39,7 @@ static inline void *wq_reserve(const struct work_queue *queue, uint32_t position
 								       : NULL;
 }
 
+/* Forgets every entry, as when its QP is reset. */
 static inline void wq_reset(struct work_queue *queue)
 {
 	queue->head = 0;
@@ -49,13 +51,13 @@ static inline void wq_reset(struct work_queue *queue)
 struct srq {
 	struct lock lock;
 	struct work_queue queue;
-	uint32_t limit; /* 0 unless armed */
-	const void *pd;
-	void (*limit_reached)(struct srq *srq);
+	uint32_t limit; /* with fewer entries than this, it raises its event; 0 unless armed */
+	const void *pd; /* the domain that its receives' keys must be in */
+	void (*limit_reached)(struct srq *srq); /* called without the lock */
 };
 
 /*
  * Moves the oldest entry into `wqe`, and frees its place. Returns 0, ENOENT if there is none, or
- * EMSGSIZE if it has no room for `length` bytes, and so stays.
+ * EMSGSIZE if it is shorter than `length` bytes, and so stays.
  */
 int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length);

@@ -32,48 +32,49 @@ enum wqe_flag {
 	WQE_SOLICITED = IBV_SEND_SOLICITED,
 	WQE_INLINE = IBV_SEND_INLINE, /* the bytes themselves take the place of `sge` */
 	WQE_CHECKSUM = IBV_SEND_IP_CSUM,
-	WQE_MASKED = 1 << 7,
+	WQE_MASKED = 1 << 7, /* an atomic of urnicdv.h, with masks */
 };
 
+/* The target of a WRITE, a READ or an atomic. */
 struct wqe_remote {
 	uint64_t va;
 	uint32_t rkey;
-	uint64_t swap_add, compare;
+	uint64_t swap_add, compare;	  /* an atomic's operands */
 	uint64_t swap_mask, compare_mask; /* an add's field boundaries are in `swap_mask` */
 };
 
 /* Keys, not pointers: the objects may be gone by the time that the entry runs. */
 struct wqe_bind {
-	uint32_t key; /* the window's or the fast region's new key */
-	uint32_t region_key;
-	uint32_t access;
+	uint32_t key;	     /* the window's or the fast region's new key */
+	uint32_t region_key; /* the region that a window is bound to */
+	uint32_t access;     /* IBV_ACCESS_ flags */
 	uint32_t page_count;
-	uint64_t iova, length;
-	const uint64_t *pages;
-	uint8_t page_shift;
-	uint8_t window_type;
+	uint64_t iova, length; /* the range that the new key covers */
+	const uint64_t *pages; /* of a fast region: the program's list of `page_count` */
+	uint8_t page_shift;    /* each page has 1 << page_shift bytes */
+	uint8_t window_type;   /* 1 or 2 */
 };
 
 /* A copy, as on a card, so that the address handle may go once the request is posted. */
 struct wqe_datagram {
 	struct route route;
-	uint32_t qpn, qkey;
+	uint32_t qpn, qkey;   /* of the destination */
 	uint32_t static_kbps; /* 0 for the port's own rate */
 };
 
 /* The header is a copy, at the end of the entry. */
 struct wqe_tso {
 	const uint8_t *header;
-	uint16_t header_size, mss;
+	uint16_t header_size, mss; /* in bytes; `mss` is each segment's payload */
 };
 
 struct send_wqe {
-	uint64_t wr_id;
-	uint8_t op;    /* enum wqe_op */
-	uint8_t flags; /* enum wqe_flag */
+	uint64_t wr_id; /* the program's, for the completion */
+	uint8_t op;	/* enum wqe_op */
+	uint8_t flags;	/* enum wqe_flag */
 	uint8_t num_sge;
-	uint8_t status; /* an error to report when the entry's turn comes */
-	uint32_t length;
+	uint8_t status;		     /* an error to report when the entry's turn comes */
+	uint32_t length;	     /* of the whole message, in bytes */
 	uint32_t imm;		     /* in host order; or the key to invalidate */
 	uint32_t first_psn, end_psn; /* set by the engine */
 	union {
@@ -88,10 +89,11 @@ struct send_wqe {
 struct recv_wqe {
 	uint64_t wr_id;
 	uint32_t num_sge;
-	uint32_t length; /* saturates */
+	uint32_t length; /* the sum of the entries' bytes; it saturates */
 	struct ibv_sge sge[];
 };
 
+/* Whether it completes by a response of its own, and not by an ACK. */
 static inline bool wqe_awaits_response(const struct send_wqe *wqe)
 {
 	return wqe->op >= WQE_READ && wqe->op <= WQE_ATOMIC_WRITE;
@@ -102,6 +104,7 @@ static inline bool wqe_is_atomic(const struct send_wqe *wqe)
 	return wqe->op == WQE_COMPARE_SWAP || wqe->op == WQE_FETCH_ADD;
 }
 
+/* Whether it runs without sending a packet. */
 static inline bool wqe_is_local(const struct send_wqe *wqe)
 {
 	return wqe->op >= WQE_BIND && wqe->op <= WQE_REGISTER;

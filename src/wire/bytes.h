@@ -6,6 +6,7 @@
 
 #include "base/base.h"
 
+/* getN() reads a field of N bits, and putN() writes the low N bits of its value. */
 static inline uint16_t get16(const uint8_t *at)
 {
 	return (uint16_t)(at[0] << 8 | at[1]);

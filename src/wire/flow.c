@@ -1,28 +1,32 @@
+/* Finds the headers of any Ethernet frame, and matches them against a flow rule. */
 #include "wire/flow.h"
 
 #include "wire/bytes.h"
 
 #define TCP_MIN_SIZE 20
 #define IPV4_OFFSET_MASK 0x1fff
+#define IPV4_FLAGS_SHIFT 5
+/* An IPv6 header of options takes a multiple of this many bytes. */
+#define IPV6_OPTIONS_UNIT 8
 
 /* Each returns where the next header starts, or 0 if the packet has none. */
 
 static uint32_t read_ipv4(struct flow_key *key, struct frame_layout *layout, const uint8_t *ip,
 			  uint32_t at, size_t size)
 {
-	uint32_t length = (ip[0] & 15) * 4U;
+	uint32_t length = ipv4_header_size(ip);
 
 	if (length < IPV4_SIZE || at + length > size)
 		return 0;
-	*layout = (struct frame_layout){ .network = at, .end = at + get16(ip + 2) };
+	*layout = (struct frame_layout){ .network = at, .end = at + get16(ip + IPV4_AT_LENGTH) };
 	key->ip_version = 4;
-	key->traffic_class = ip[1];
-	key->ip_flags = ip[6] >> 5;
-	key->hop_limit = ip[8];
-	key->protocol = ip[9];
-	memcpy(key->source, ip + 12, 4);
-	memcpy(key->destination, ip + 16, 4);
-	return get16(ip + 6) & IPV4_OFFSET_MASK ? 0 : at + length;
+	key->traffic_class = ip[IPV4_AT_CLASS];
+	key->ip_flags = ip[IPV4_AT_FLAGS] >> IPV4_FLAGS_SHIFT;
+	key->hop_limit = ip[IPV4_AT_TTL];
+	key->protocol = ip[IPV4_AT_PROTOCOL];
+	memcpy(key->source, ip + IPV4_AT_SOURCE, IPV4_ADDRESS_SIZE);
+	memcpy(key->destination, ip + IPV4_AT_DESTINATION, IPV4_ADDRESS_SIZE);
+	return get16(ip + IPV4_AT_FLAGS) & IPV4_OFFSET_MASK ? 0 : at + length;
 }
 
 static uint32_t read_ipv6(struct flow_key *key, struct frame_layout *layout, const uint8_t *ip,
@@ -30,18 +34,19 @@ static uint32_t read_ipv6(struct flow_key *key, struct frame_layout *layout, con
 {
 	uint32_t length = IPV6_SIZE;
 
-	*layout = (struct frame_layout){ .network = at, .end = at + IPV6_SIZE + get16(ip + 4) };
+	*layout = (struct frame_layout){ .network = at,
+					 .end = at + IPV6_SIZE + get16(ip + IPV6_AT_LENGTH) };
 	key->ip_version = 6;
-	key->traffic_class = (uint8_t)(get32(ip) >> 20);
-	key->flow_label = htobe32(get32(ip) & 0xfffff);
-	key->protocol = ip[6];
-	key->hop_limit = ip[7];
-	memcpy(key->source, ip + 8, 16);
-	memcpy(key->destination, ip + 24, 16);
+	key->traffic_class = (uint8_t)(get32(ip) >> IPV6_CLASS_SHIFT);
+	key->flow_label = htobe32(get32(ip) & IPV6_FLOW_LABEL_MASK);
+	key->protocol = ip[IPV6_AT_NEXT_HEADER];
+	key->hop_limit = ip[IPV6_AT_HOP_LIMIT];
+	memcpy(key->source, ip + IPV6_AT_SOURCE, IPV6_ADDRESS_SIZE);
+	memcpy(key->destination, ip + IPV6_AT_DESTINATION, IPV6_ADDRESS_SIZE);
 	while ((key->protocol == IPPROTO_HOPOPTS || key->protocol == IPPROTO_DSTOPTS) &&
-	       at + length + 8 <= size) {
+	       at + length + IPV6_OPTIONS_UNIT <= size) {
 		key->protocol = ip[length];
-		length += 8 + ip[length + 1] * 8U;
+		length += (1U + ip[length + 1]) * IPV6_OPTIONS_UNIT;
 	}
 	return at + length;
 }
@@ -54,14 +59,14 @@ static void read_transport(struct flow_key *key, struct frame_layout *layout, co
 	if (key->protocol == IPPROTO_UDP)
 		length = UDP_SIZE;
 	else if (key->protocol == IPPROTO_TCP && at + TCP_MIN_SIZE <= size)
-		length = MAX((bytes[at + 12] >> 4) * 4U, TCP_MIN_SIZE);
+		length = MAX((bytes[at + TCP_AT_HEADER_WORDS] >> 4) * 4U, TCP_MIN_SIZE);
 	if (!length || at + length > size)
 		return;
 	layout->transport = at;
 	layout->payload = at + length;
 	key->has_ports = 1;
 	memcpy(&key->source_port, bytes + at, 2);
-	memcpy(&key->destination_port, bytes + at + 2, 2);
+	memcpy(&key->destination_port, bytes + at + UDP_AT_DESTINATION, 2);
 }
 
 void flow_describe(struct flow_key *key, struct frame_layout *layout, const uint8_t *bytes,
@@ -75,16 +80,17 @@ void flow_describe(struct flow_key *key, struct frame_layout *layout, const uint
 		return;
 	memcpy(key->dmac, bytes, MAC_SIZE);
 	memcpy(key->smac, bytes + MAC_SIZE, MAC_SIZE);
-	if (get16(bytes + 12) == ETHER_TAG && size >= ETHERNET_SIZE + VLAN_SIZE) {
+	if (get16(bytes + ETHERNET_AT_TYPE) == ETHER_TAG && size >= ETHERNET_SIZE + VLAN_SIZE) {
 		memcpy(&key->vlan_tag, bytes + ETHERNET_SIZE, 2);
 		key->tagged = 1;
 		at += VLAN_SIZE;
 	}
-	memcpy(&key->ethertype, bytes + at - 2, 2);
-	if (get16(bytes + at - 2) == ETHER_IPV4 && at + IPV4_SIZE <= size && bytes[at] >> 4 == 4)
+	memcpy(&key->ethertype, bytes + at - ETHERTYPE_SIZE, 2);
+	if (get16(bytes + at - ETHERTYPE_SIZE) == ETHER_IPV4 && at + IPV4_SIZE <= size &&
+	    ip_version_of(bytes + at) == 4)
 		next = read_ipv4(key, layout, bytes + at, at, size);
-	else if (get16(bytes + at - 2) == ETHER_IPV6 && at + IPV6_SIZE <= size &&
-		 bytes[at] >> 4 == 6)
+	else if (get16(bytes + at - ETHERTYPE_SIZE) == ETHER_IPV6 && at + IPV6_SIZE <= size &&
+		 ip_version_of(bytes + at) == 6)
 		next = read_ipv6(key, layout, bytes + at, at, size);
 	if (next)
 		read_transport(key, layout, bytes, next, size);

@@ -6,6 +6,9 @@
 
 #include "base/base.h"
 
+/* Where a mapped IPv4 address lies, in bytes from the start of the GID. */
+#define GID_AT_IPV4 12
+
 static inline bool gid_equal(const struct in6_addr *a, const struct in6_addr *b)
 {
 	return !memcmp(a, b, sizeof(*a));
@@ -16,14 +19,16 @@ static inline bool gid_is_ipv4(const struct in6_addr *gid)
 	return IN6_IS_ADDR_V4MAPPED(gid);
 }
 
+/* `address` is 4 bytes in network order, at any alignment. */
 static inline struct in6_addr gid_from_ipv4(const void *address)
 {
 	struct in6_addr gid = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
 
-	memcpy(&gid.s6_addr[12], address, 4);
+	memcpy(&gid.s6_addr[GID_AT_IPV4], address, 4);
 	return gid;
 }
 
+/* The same for 16 bytes. */
 static inline struct in6_addr gid_from_bytes(const void *bytes)
 {
 	struct in6_addr gid;
@@ -32,6 +37,7 @@ static inline struct in6_addr gid_from_bytes(const void *bytes)
 	return gid;
 }
 
+/* 127.0.0.1 or ::1. */
 static inline struct in6_addr gid_loopback(bool ipv4)
 {
 	return ipv4 ? gid_from_ipv4((uint8_t[]){ 127, 0, 0, 1 }) : in6addr_loopback;
@@ -39,9 +45,11 @@ static inline struct in6_addr gid_loopback(bool ipv4)
 
 static inline bool gid_is_loopback(const struct in6_addr *gid)
 {
-	return gid_is_ipv4(gid) ? gid->s6_addr[12] == 127 : IN6_IS_ADDR_LOOPBACK(gid);
+	return gid_is_ipv4(gid) ? gid->s6_addr[GID_AT_IPV4] == IN_LOOPBACKNET
+				: IN6_IS_ADDR_LOOPBACK(gid);
 }
 
+/* Whether it is 0.0.0.0 or ::, which stand for any address. */
 static inline bool gid_is_wildcard(const struct in6_addr *gid)
 {
 	return gid_is_ipv4(gid) ? !gid->s6_addr32[3] : IN6_IS_ADDR_UNSPECIFIED(gid);
@@ -49,9 +57,11 @@ static inline bool gid_is_wildcard(const struct in6_addr *gid)
 
 static inline bool gid_is_multicast(const struct in6_addr *gid)
 {
-	return gid_is_ipv4(gid) ? gid->s6_addr[12] >> 4 == 14 : IN6_IS_ADDR_MULTICAST(gid);
+	return gid_is_ipv4(gid) ? IN_MULTICAST(ntohl(gid->s6_addr32[3]))
+				: IN6_IS_ADDR_MULTICAST(gid);
 }
 
+/* A socket's address of either IP version. */
 union socket_address {
 	struct sockaddr any;
 	struct sockaddr_in v4;
@@ -82,10 +92,11 @@ static inline socklen_t gid_to_socket(const struct in6_addr *gid, uint16_t port,
 	return sizeof(address->v6);
 }
 
+/* Writes the address as `ip` would print it. Returns `text`. */
 static inline const char *gid_format(const struct in6_addr *gid, char text[INET6_ADDRSTRLEN])
 {
 	if (gid_is_ipv4(gid))
-		return inet_ntop(AF_INET, &gid->s6_addr[12], text, INET6_ADDRSTRLEN);
+		return inet_ntop(AF_INET, &gid->s6_addr[GID_AT_IPV4], text, INET6_ADDRSTRLEN);
 	return inet_ntop(AF_INET6, gid, text, INET6_ADDRSTRLEN);
 }
 

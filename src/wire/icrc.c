@@ -1,3 +1,4 @@
+/* Computes and checks the ICRC, also where a UDP socket hides some of the bytes that it covers. */
 #include "wire/icrc.h"
 
 #include "base/crc.h"
@@ -5,23 +6,23 @@
 
 /* RoCE puts eight bytes of ones where InfiniBand has its local route header. */
 #define LRH_SIZE 8
-#define IPV4_ID_OFFSET 4
 
+/* x to the power of -1, modulo the CRC's polynomial. */
 #define X_INVERSE (CRC_POLYNOMIAL << 1 | 1)
 
 /* Fields that a router may change count as ones. */
 static void mask_variant_fields(uint8_t *at, size_t size, bool roce_v1)
 {
-	if (at[0] >> 4 == 4) {
-		at[1] = 0xff;
-		at[8] = 0xff;
-		put16(at + 10, 0xffff);
+	if (ip_version_of(at) == 4) {
+		at[IPV4_AT_CLASS] = 0xff;
+		at[IPV4_AT_TTL] = 0xff;
+		put16(at + IPV4_AT_CHECKSUM, 0xffff);
 	} else {
-		put32(at, 0x6fffffff);
-		at[7] = 0xff;
+		put32(at, 0x6fffffff); /* all but the version: the class and the flow label */
+		at[IPV6_AT_HOP_LIMIT] = 0xff;
 	}
 	if (!roce_v1)
-		put16(at + size - 2, 0xffff);
+		put16(at + size - UDP_SIZE + UDP_AT_CHECKSUM, 0xffff);
 }
 
 static void learn_flow(struct icrc_flow *flow, size_t size, const struct route *route,
@@ -37,7 +38,8 @@ static void learn_flow(struct icrc_flow *flow, size_t size, const struct route *
 				    crc_extend(0, head, LRH_SIZE + headers, NULL) };
 }
 
-/* A CRC is linear, so a change of IPv4's id changes it by an amount that depends on nothing else.
+/*
+ * A CRC is linear, so a change of IPv4's id changes it by an amount that depends on nothing else.
  */
 static uint32_t id_effect(uint8_t change)
 {
@@ -47,8 +49,7 @@ static uint32_t id_effect(uint8_t change)
 	if (unlikely(!effect) && change) {
 		effect = crc_multiply(
 			(uint32_t)change << 8,
-			crc_power(CRC_ONE >> 1,
-				  8 * (size_t)(IPV4_SIZE - IPV4_ID_OFFSET + UDP_SIZE)));
+			crc_power(CRC_ONE >> 1, 8 * (size_t)(IPV4_SIZE - IPV4_AT_ID + UDP_SIZE)));
 		store_relaxed(&effects[change], effect);
 	}
 	return effect;
@@ -135,9 +136,10 @@ bool icrc_check_blind(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
 	if (!gid_is_ipv4(&route->dgid))
 		return false;
 
-	/* A CRC is linear, so this yields the error in the guessed word, if no other byte differs.
+	/*
+	 * A CRC is linear, so this yields the error in the guessed word, if no other byte differs.
 	 */
-	size_t distance = IPV4_SIZE - IPV4_ID_OFFSET + UDP_SIZE + size - ICRC_SIZE;
+	size_t distance = IPV4_SIZE - IPV4_AT_ID + UDP_SIZE + size - ICRC_SIZE;
 	uint32_t error = __builtin_bswap32(crc_multiply(difference, rewind_factor(distance)));
 
 	if (error & 0xffff & ~IPV4_DONT_FRAGMENT)

@@ -3,14 +3,15 @@
 
 #include "wire/network.h"
 
+/* Computes the ICRC, and writes it into the last four bytes. */
 void icrc_seal(uint8_t *bytes, size_t size, const struct route *route,
 	       const struct envelope *envelope);
 
 /* What packets of one route and source port have in common. Zeroed, it knows nothing yet. */
 struct icrc_flow {
-	uint32_t size;
-	uint16_t ip_id, ip_flags;
-	uint32_t crc; /* of the network headers of such a packet */
+	uint32_t size;		  /* of the packet that `crc` is for, from its BTH on */
+	uint16_t ip_id, ip_flags; /* those of that packet */
+	uint32_t crc;		  /* of the network headers of such a packet */
 };
 
 /*
@@ -21,6 +22,7 @@ uint32_t icrc_begin(struct icrc_flow *flow, const uint8_t *bytes, size_t size, s
 		    const struct route *route, const struct envelope *envelope);
 void icrc_finish(uint8_t *bytes, size_t size, size_t begun, uint32_t crc);
 
+/* Whether the last four bytes are the right ICRC. */
 bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
 		const struct envelope *envelope);
 

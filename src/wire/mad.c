@@ -1,12 +1,28 @@
+/* Converts the connection manager's messages to and from datagrams, by one table of layouts. */
 #include "wire/mad.h"
 
 #include "wire/bytes.h"
+#include "wire/management.h"
+#include "wire/network.h"
 
 #define MAD_BASE_VERSION 1
 #define CLASS_CM_VERSION 2
 #define METHOD_SEND 3
+/* In bytes from the end of the MAD header. */
 #define REQ_LOCAL_GID 56
 #define REQ_REMOTE_GID 72
+
+/*
+ * The header in a request's private data, in bytes. An IPv4 address ends where an IPv6 one would.
+ */
+enum {
+	IP_HEADER_AT_VERSION = 1,
+	IP_HEADER_AT_PORT = 2,
+	IP_HEADER_AT_SOURCE = 4,
+	IP_HEADER_AT_DESTINATION = 20,
+};
+/* With IP addressing, a service id is a port space and then a port. */
+#define SERVICE_PORT_BITS 16
 
 /* Where a member of struct cm_message lies in a message, in bits from the end of the MAD header. */
 struct field {
@@ -110,8 +126,8 @@ void mad_build(uint8_t bytes[MAD_SIZE], const struct cm_message *message)
 
 	memset(bytes, 0, MAD_SIZE);
 	put32(bytes, MAD_BASE_VERSION << 24 | CLASS_CM << 16 | CLASS_CM_VERSION << 8 | METHOD_SEND);
-	put64(bytes + 8, message->transaction);
-	put16(bytes + 16, message->kind);
+	put64(bytes + MAD_TRANSACTION, message->transaction);
+	put16(bytes + MAD_ATTRIBUTE, message->kind);
 	/* Each field fits the 64 bits that start at its first byte. */
 	for (const struct field *field = layout->fields; field->width; field++) {
 		uint8_t *at = body + field->bit / 8;
@@ -131,10 +147,11 @@ const char *mad_parse(struct cm_message *message, const uint8_t *bytes, size_t s
 {
 	if (size != MAD_SIZE || bytes[0] != MAD_BASE_VERSION)
 		return "it is no management datagram of 256 bytes and version 1";
-	if (bytes[1] != CLASS_CM || bytes[2] != CLASS_CM_VERSION || bytes[3] != METHOD_SEND)
+	if (bytes[MAD_CLASS] != CLASS_CM || bytes[MAD_CLASS_VERSION] != CLASS_CM_VERSION ||
+	    bytes[MAD_METHOD] != METHOD_SEND)
 		return "it is not for the connection manager";
 
-	uint16_t kind = get16(bytes + 16);
+	uint16_t kind = get16(bytes + MAD_ATTRIBUTE);
 	if (kind < CM_REQ || kind > CM_SIDR_REP)
 		return "it is a connection manager's message that we do not support";
 
@@ -143,7 +160,7 @@ const char *mad_parse(struct cm_message *message, const uint8_t *bytes, size_t s
 
 	memset(message, 0, sizeof(*message));
 	message->kind = kind;
-	message->transaction = get64(bytes + 8);
+	message->transaction = get64(bytes + MAD_TRANSACTION);
 	for (const struct field *field = layout->fields; field->width; field++)
 		store_member(message, field,
 			     get64(body + field->bit / 8) << field->bit % 8 >> (64 - field->width));
@@ -160,28 +177,33 @@ void cm_set_endpoints(struct cm_message *request, uint16_t space, const struct i
 		      const struct ip_endpoint *to)
 {
 	uint8_t *header = request->private_data;
-	size_t skipped = gid_is_ipv4(&to->address) ? 12 : 0;
+	size_t skipped = gid_is_ipv4(&to->address) ? GID_AT_IPV4 : 0;
 
-	request->service_id = (uint64_t)space << 16 | to->port;
+	request->service_id = (uint64_t)space << SERVICE_PORT_BITS | to->port;
 	memset(header, 0, IP_HEADER_SIZE);
-	header[1] = skipped ? 4 << 4 : 6 << 4;
-	put16(header + 2, from->port);
-	memcpy(header + 4 + skipped, from->address.s6_addr + skipped, 16 - skipped);
-	memcpy(header + 20 + skipped, to->address.s6_addr + skipped, 16 - skipped);
+	header[IP_HEADER_AT_VERSION] = skipped ? 4 << 4 : 6 << 4;
+	put16(header + IP_HEADER_AT_PORT, from->port);
+	memcpy(header + IP_HEADER_AT_SOURCE + skipped, from->address.s6_addr + skipped,
+	       IPV6_ADDRESS_SIZE - skipped);
+	memcpy(header + IP_HEADER_AT_DESTINATION + skipped, to->address.s6_addr + skipped,
+	       IPV6_ADDRESS_SIZE - skipped);
+}
+
+static struct in6_addr read_address(const uint8_t *at, int version)
+{
+	return version == 4 ? gid_from_ipv4(at + GID_AT_IPV4) : gid_from_bytes(at);
 }
 
 bool cm_get_endpoints(const struct cm_message *request, uint16_t *space, struct ip_endpoint *from,
 		      struct ip_endpoint *to)
 {
 	const uint8_t *header = request->private_data;
-	int version = header[1] >> 4;
+	int version = header[IP_HEADER_AT_VERSION] >> 4;
 
-	*space = (uint16_t)(request->service_id >> 16);
-	*from = (struct ip_endpoint){ version == 4 ? gid_from_ipv4(header + 16)
-						   : gid_from_bytes(header + 4),
-				      get16(header + 2) };
-	*to = (struct ip_endpoint){ version == 4 ? gid_from_ipv4(header + 32)
-						 : gid_from_bytes(header + 20),
+	*space = (uint16_t)(request->service_id >> SERVICE_PORT_BITS);
+	*from = (struct ip_endpoint){ read_address(header + IP_HEADER_AT_SOURCE, version),
+				      get16(header + IP_HEADER_AT_PORT) };
+	*to = (struct ip_endpoint){ read_address(header + IP_HEADER_AT_DESTINATION, version),
 				    (uint16_t)request->service_id };
 	return !(request->service_id >> 32) && !header[0] && (version == 4 || version == 6);
 }

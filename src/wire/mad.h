@@ -9,18 +9,19 @@
 #define QPN_MANAGEMENT 1
 #define QKEY_MANAGEMENT 0x80010000U
 #define CM_PRIVATE_MAX 224
+#define CM_TIME_UNIT_NS 4096
 
 /* The MAD's attribute id. */
 enum cm_kind {
-	CM_REQ = 0x10,
-	CM_MRA,
-	CM_REJ,
-	CM_REP,
-	CM_RTU,
-	CM_DREQ,
-	CM_DREP,
-	CM_SIDR_REQ,
-	CM_SIDR_REP,
+	CM_REQ = 0x10, /* a connection request */
+	CM_MRA,	       /* "message received": the answer will take longer */
+	CM_REJ,	       /* a rejection */
+	CM_REP,	       /* the reply that accepts a request */
+	CM_RTU,	       /* "ready to use": confirms a REP */
+	CM_DREQ,       /* a request to disconnect */
+	CM_DREP,       /* its reply */
+	CM_SIDR_REQ,   /* asks which UD QP serves a port */
+	CM_SIDR_REP,   /* its reply */
 };
 
 /* What an MRA or a REJ answers. */
@@ -30,6 +31,7 @@ enum cm_about {
 	CM_ABOUT_OTHER,
 };
 
+/* Why a REJ was sent. The program sees the number as its event's status. */
 enum cm_reason {
 	CM_REJ_TIMEOUT = 4,
 	CM_REJ_INVALID_COMM_ID = 6,
@@ -42,6 +44,7 @@ enum cm_reason {
 	CM_REJ_VENDOR_OPTION = 35,
 };
 
+/* The outcome in a SIDR_REP. */
 enum sidr_status {
 	SIDR_SUCCESS,
 	SIDR_UNSUPPORTED,
@@ -50,31 +53,34 @@ enum sidr_status {
 
 /* Any of the messages, in host order. "Local" means the sender's. Each kind uses some fields. */
 struct cm_message {
-	uint16_t kind; /* enum cm_kind */
-	uint64_t transaction;
-	uint32_t local_id, remote_id;
-	uint64_t service_id;
-	uint64_t guid;
-	uint32_t qpn;
-	uint32_t qkey;
-	uint32_t psn; /* the first that the sender expects to receive */
+	uint16_t kind;		      /* enum cm_kind */
+	uint64_t transaction;	      /* an answer repeats its request's */
+	uint32_t local_id, remote_id; /* each end's number for the connection */
+	uint64_t service_id;	      /* the port space and the port */
+	uint64_t guid;		      /* of the sender's device */
+	uint32_t qpn;		      /* the sender's QP; in a DREQ, the receiver's */
+	uint32_t qkey;		      /* of that QP, if it takes datagrams */
+	uint32_t psn;		      /* the first that the sender expects to receive */
 	uint16_t pkey;
 	uint16_t local_lid, remote_lid;
-	uint16_t reason; /* of a REJ; the status of a SIDR_REP */
-	uint8_t about;	 /* enum cm_about */
-	uint8_t reason_size;
+	uint16_t reason;     /* of a REJ; the status of a SIDR_REP */
+	uint8_t about;	     /* enum cm_about */
+	uint8_t reason_size; /* how many bytes of `guid` a REJ carries */
+	/* READs in flight: to the sender, and from it. */
 	uint8_t responder_resources, initiator_depth;
-	uint8_t retry_count, rnr_retry_count;
-	uint8_t transport, flow_control, srq;
-	uint8_t mtu, rate;
+	uint8_t retry_count, rnr_retry_count; /* for the receiver's QP */
+	uint8_t transport, flow_control, srq; /* transport 0 is RC; the others are flags */
+	uint8_t mtu, rate;		      /* as enum ibv_mtu and enum ibv_rate */
 	/* Times are 4.096 us, doubled this many times. */
 	uint8_t ack_timeout, ack_delay, service_timeout, local_timeout, remote_timeout;
-	uint8_t max_retries;
-	struct route path;
-	uint8_t private_data[CM_PRIVATE_MAX];
+	uint8_t max_retries;		      /* how often either end may repeat a message */
+	struct route path;		      /* of a REQ: the route that the QPs are to use */
+	uint8_t private_data[CM_PRIVATE_MAX]; /* the program's own; see cm_private_size() */
 };
 
+/* How many bytes of private data a message of this kind carries. */
 size_t cm_private_size(enum cm_kind kind);
+/* Writes the whole datagram, with its header. */
 void mad_build(uint8_t bytes[MAD_SIZE], const struct cm_message *message);
 /* Returns NULL, or what is wrong. */
 const char *mad_parse(struct cm_message *message, const uint8_t *bytes, size_t size);
@@ -82,6 +88,7 @@ const char *mad_parse(struct cm_message *message, const uint8_t *bytes, size_t s
 /* With IP addressing, a request's private data starts with the addresses. */
 #define IP_HEADER_SIZE 36
 
+/* One end of a connection. The port is in host order. */
 struct ip_endpoint {
 	struct in6_addr address;
 	uint16_t port;
@@ -97,7 +104,8 @@ bool cm_get_endpoints(const struct cm_message *request, uint16_t *space, struct 
 /* The packet that carries a datagram from one QP1 to another. */
 struct packet mad_packet(const struct route *route, const uint8_t bytes[MAD_SIZE], uint32_t psn);
 
+/* The time that a 5-bit exponent in a message stands for. */
 static inline nanos cm_duration(unsigned int exponent)
 {
-	return (nanos)4096 << (exponent & 31);
+	return (nanos)CM_TIME_UNIT_NS << (exponent & 31);
 }

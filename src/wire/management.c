@@ -1,3 +1,4 @@
+/* Answers the subnet and performance management queries that a port serves itself. */
 #include "wire/management.h"
 
 #include <infiniband/verbs.h>
@@ -5,7 +6,7 @@
 #include "base/identity.h"
 #include "wire/bytes.h"
 
-/* Both classes have their attribute here. */
+/* Where both classes have their attribute, in bytes from the datagram's start. */
 #define DATA 64
 #define SUBNET_DATA_SIZE 64
 
@@ -27,19 +28,69 @@ enum attribute {
 };
 
 #define HAS_EXTENDED_COUNTERS 0x200
+/* 4.096 us, doubled this many times: about 1 s. */
 #define RESPONSE_TIME 18
+#define THE_PORT 1
+
+/* Where the fields lie, in bytes from the start of their attribute. Some bytes hold two fields. */
+enum {
+	AT_BASE_VERSION = 0, /* these two begin both NodeInfo and ClassPortInfo */
+	AT_CLASS_VERSION = 1,
+	CLASS_AT_CAPABILITIES = 2,
+	CLASS_AT_RESPONSE_TIME = 7,
+
+	NODE_AT_TYPE = 2,
+	NODE_AT_PORT_COUNT = 3,
+	NODE_AT_SYSTEM_GUID = 4,
+	NODE_AT_GUID = 12,
+	NODE_AT_PORT_GUID = 20,
+	NODE_AT_PKEY_COUNT = 28,
+	NODE_AT_DEVICE_ID = 30,
+	NODE_AT_LOCAL_PORT = 36,
+	NODE_AT_VENDOR = 37,
+
+	PORT_AT_GID_PREFIX = 8,
+	PORT_AT_LID = 16,
+	PORT_AT_SM_LID = 18,
+	PORT_AT_CAPABILITIES = 20,
+	PORT_AT_LOCAL_PORT = 28,
+	PORT_AT_WIDTH_ENABLED = 29,
+	PORT_AT_WIDTH_SUPPORTED = 30,
+	PORT_AT_WIDTH_ACTIVE = 31,
+	PORT_AT_SPEED_AND_STATE = 32,
+	PORT_AT_PHYSICAL_STATES = 33,
+	PORT_AT_SPEEDS = 35,
+	PORT_AT_NEIGHBOUR_MTU = 36,
+	PORT_AT_VL_CAPACITY = 37,
+	PORT_AT_MTU_CAPACITY = 41,
+	PORT_AT_OPERATIONAL_VLS = 43,
+	PORT_AT_PKEY_VIOLATIONS = 46,
+	PORT_AT_QKEY_VIOLATIONS = 48,
+	PORT_AT_GUID_COUNT = 50,
+	PORT_AT_SUBNET_TIMEOUT = 51,
+	PORT_AT_RESPONSE_TIME = 52,
+	PORT_AT_EXTENDED_SPEEDS = 62,
+	PORT_AT_EXTENDED_SPEED_ENABLED = 63,
+
+	COUNTERS_AT_PORT = 1,
+	COUNTERS_AT_SELECT = 2,
+	COUNTERS_AT_VALUES = 4,
+	COUNTERS_AT_UNICAST_XMIT = 40, /* these two only in PortCountersExtended */
+	COUNTERS_AT_UNICAST_RCV = 48,
+};
 
 static void describe_node(uint8_t *data, const struct port_facts *facts)
 {
-	data[0] = data[1] = 1;
-	data[2] = IBV_NODE_CA;
-	data[3] = 1;
-	for (int at = 4; at <= 20; at += 8)
-		put64(data + at, facts->guid);
-	put16(data + 28, 1);
-	put16(data + 30, VENDOR_PART_ID);
-	data[36] = 1;
-	put24(data + 37, VENDOR_ID);
+	data[AT_BASE_VERSION] = data[AT_CLASS_VERSION] = 1;
+	data[NODE_AT_TYPE] = IBV_NODE_CA;
+	data[NODE_AT_PORT_COUNT] = 1;
+	put64(data + NODE_AT_SYSTEM_GUID, facts->guid);
+	put64(data + NODE_AT_GUID, facts->guid);
+	put64(data + NODE_AT_PORT_GUID, facts->guid);
+	put16(data + NODE_AT_PKEY_COUNT, 1);
+	put16(data + NODE_AT_DEVICE_ID, VENDOR_PART_ID);
+	data[NODE_AT_LOCAL_PORT] = THE_PORT;
+	put24(data + NODE_AT_VENDOR, VENDOR_ID);
 }
 
 static void describe_port(uint8_t *data, const struct port_facts *facts)
@@ -48,28 +99,34 @@ static void describe_port(uint8_t *data, const struct port_facts *facts)
 	enum {
 		SPEED_QDR = 4,
 		SPEED_EXTENDED_EDR = 2,
-		ONE_LANE = 1,
+		ONE_VIRTUAL_LANE = 1,
 		POLLING = 2
 	};
 
-	put64(data + 8, SUBNET_PREFIX);
-	put16(data + 16, facts->lid);
-	put16(data + 18, SM_LID);
-	put32(data + 20, INFINIBAND_CAPABILITIES);
-	data[28] = 1;
-	data[29] = data[30] = data[31] = PORT_WIDTH_4X;
-	data[32] = SPEED_QDR << 4 | (facts->active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
-	data[33] = (facts->active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED) << 4 | POLLING;
-	data[35] = SPEED_QDR << 4 | SPEED_QDR;
-	data[36] = IBV_MTU_4096 << 4;
-	data[37] = data[43] = ONE_LANE << 4;
-	data[41] = IBV_MTU_4096;
-	put16(data + 46, (uint32_t)MIN(facts->counters.value[COUNT_BAD_PKEY], UINT16_MAX));
-	put16(data + 48, (uint32_t)MIN(facts->counters.value[COUNT_BAD_QKEY], UINT16_MAX));
-	data[50] = 1;
-	data[51] = data[52] = RESPONSE_TIME;
-	data[62] = SPEED_EXTENDED_EDR << 4 | SPEED_EXTENDED_EDR;
-	data[63] = SPEED_EXTENDED_EDR;
+	put64(data + PORT_AT_GID_PREFIX, SUBNET_PREFIX);
+	put16(data + PORT_AT_LID, facts->lid);
+	put16(data + PORT_AT_SM_LID, SM_LID);
+	put32(data + PORT_AT_CAPABILITIES, INFINIBAND_CAPABILITIES);
+	data[PORT_AT_LOCAL_PORT] = THE_PORT;
+	data[PORT_AT_WIDTH_ENABLED] = PORT_WIDTH_4X;
+	data[PORT_AT_WIDTH_SUPPORTED] = PORT_WIDTH_4X;
+	data[PORT_AT_WIDTH_ACTIVE] = PORT_WIDTH_4X;
+	data[PORT_AT_SPEED_AND_STATE] =
+		SPEED_QDR << 4 | (facts->active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
+	data[PORT_AT_PHYSICAL_STATES] =
+		(facts->active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED) << 4 | POLLING;
+	data[PORT_AT_SPEEDS] = SPEED_QDR << 4 | SPEED_QDR;
+	data[PORT_AT_NEIGHBOUR_MTU] = IBV_MTU_4096 << 4;
+	data[PORT_AT_VL_CAPACITY] = data[PORT_AT_OPERATIONAL_VLS] = ONE_VIRTUAL_LANE << 4;
+	data[PORT_AT_MTU_CAPACITY] = IBV_MTU_4096;
+	put16(data + PORT_AT_PKEY_VIOLATIONS,
+	      (uint32_t)MIN(facts->counters.value[COUNT_BAD_PKEY], UINT16_MAX));
+	put16(data + PORT_AT_QKEY_VIOLATIONS,
+	      (uint32_t)MIN(facts->counters.value[COUNT_BAD_QKEY], UINT16_MAX));
+	data[PORT_AT_GUID_COUNT] = 1;
+	data[PORT_AT_SUBNET_TIMEOUT] = data[PORT_AT_RESPONSE_TIME] = RESPONSE_TIME;
+	data[PORT_AT_EXTENDED_SPEEDS] = SPEED_EXTENDED_EDR << 4 | SPEED_EXTENDED_EDR;
+	data[PORT_AT_EXTENDED_SPEED_ENABLED] = SPEED_EXTENDED_EDR;
 }
 
 static uint16_t answer_subnet(uint8_t *mad, const struct port_facts *facts)
@@ -91,7 +148,7 @@ static uint16_t answer_subnet(uint8_t *mad, const struct port_facts *facts)
 		return 0;
 	case PORT_INFO:
 		describe_port(data, facts);
-		return modifier > 1 ? STATUS_BAD_VALUE : 0;
+		return modifier > THE_PORT ? STATUS_BAD_VALUE : 0;
 	case GUID_INFO:
 		put64(data, facts->guid);
 		return modifier ? STATUS_BAD_VALUE : 0;
@@ -143,9 +200,10 @@ static void put_counters(uint8_t *data, const struct counter_field *field,
 
 static void put_unicast(uint8_t *data, const uint64_t *value)
 {
-	put64(data + 40, value[COUNT_XMIT_PACKETS] -
-				 MIN(value[COUNT_MULTICAST_XMIT], value[COUNT_XMIT_PACKETS]));
-	put64(data + 48,
+	put64(data + COUNTERS_AT_UNICAST_XMIT,
+	      value[COUNT_XMIT_PACKETS] -
+		      MIN(value[COUNT_MULTICAST_XMIT], value[COUNT_XMIT_PACKETS]));
+	put64(data + COUNTERS_AT_UNICAST_RCV,
 	      value[COUNT_RCV_PACKETS] - MIN(value[COUNT_MULTICAST_RCV], value[COUNT_RCV_PACKETS]));
 }
 
@@ -157,18 +215,18 @@ static uint16_t answer_performance(uint8_t *mad, struct port_facts *facts)
 
 	if (attribute == CLASS_PORT_INFO && !set) {
 		memset(data, 0, MAD_SIZE - DATA);
-		data[0] = data[1] = 1;
-		put16(data + 2, HAS_EXTENDED_COUNTERS);
-		data[7] = RESPONSE_TIME;
+		data[AT_BASE_VERSION] = data[AT_CLASS_VERSION] = 1;
+		put16(data + CLASS_AT_CAPABILITIES, HAS_EXTENDED_COUNTERS);
+		data[CLASS_AT_RESPONSE_TIME] = RESPONSE_TIME;
 		return 0;
 	}
 	if ((attribute != PORT_COUNTERS && !wide) || (set && !facts->may_set))
 		return STATUS_UNSUPPORTED;
-	if (data[1] > 1)
+	if (data[COUNTERS_AT_PORT] > THE_PORT)
 		return STATUS_BAD_VALUE;
-	memset(data + 4, 0, MAD_SIZE - DATA - 4);
+	memset(data + COUNTERS_AT_VALUES, 0, MAD_SIZE - DATA - COUNTERS_AT_VALUES);
 	put_counters(data, wide ? wide_fields : narrow_fields, &facts->counters,
-		     set ? get16(data + 2) : 0);
+		     set ? get16(data + COUNTERS_AT_SELECT) : 0);
 	if (wide)
 		put_unicast(data, facts->counters.value);
 	return 0;

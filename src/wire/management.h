@@ -25,16 +25,19 @@
 #define METHOD_TRAP_REPRESS 0x07
 #define METHOD_RESPONSE 0x80
 
+/* Whether datagrams of this class travel on QP0. */
 static inline bool class_is_subnet(uint8_t class)
 {
 	return class == CLASS_SUBNET || class == CLASS_SUBNET_DIRECTED;
 }
 
+/* Whether it is one of the vendors' classes that carry a company's id. */
 static inline bool class_has_oui(uint8_t class)
 {
 	return class >= 0x30 && class <= 0x4f;
 }
 
+/* Whether the datagram answers another, and so goes to whoever asked. */
 static inline bool mad_is_response(const uint8_t *mad)
 {
 	return mad[MAD_METHOD] & METHOD_RESPONSE || mad[MAD_METHOD] == METHOD_TRAP_REPRESS;
@@ -43,8 +46,8 @@ static inline bool mad_is_response(const uint8_t *mad)
 /* What a port knows of itself. */
 struct port_facts {
 	uint64_t guid;
-	uint16_t lid;
-	bool active;
+	uint16_t lid; /* 0 on Ethernet */
+	bool active;  /* the port is up */
 	bool may_set; /* the asker may clear counters */
 	struct counters counters;
 };
@@ -61,6 +64,7 @@ static inline bool management_serves(uint8_t class)
 	return class_is_subnet(class) || class == CLASS_PERFORMANCE;
 }
 
-/* Whether the port answers this request even where a program has registered for it, as a card does.
+/*
+ * Whether the port answers this request even where a program has registered for it, as a card does.
  */
 bool management_comes_first(const uint8_t mad[MAD_SIZE]);

@@ -1,3 +1,4 @@
+/* Builds and parses the IPv4, IPv6, UDP and GRH headers, and computes Internet checksums. */
 #include "wire/network.h"
 
 #include "wire/bytes.h"
@@ -25,26 +26,27 @@ static void build_ipv4(uint8_t *at, const struct route *route, const struct enve
 		       size_t payload)
 {
 	at[0] = IPV4_NO_OPTIONS;
-	at[1] = route->traffic_class;
-	put16(at + 2, (uint32_t)(IPV4_SIZE + payload));
-	put16(at + 4, envelope->ip_id);
-	put16(at + 6, envelope->ip_flags);
-	at[8] = route->hop_limit;
-	at[9] = IPPROTO_UDP;
-	put16(at + 10, 0);
-	memcpy(at + 12, &route->sgid.s6_addr[12], 4);
-	memcpy(at + 16, &route->dgid.s6_addr[12], 4);
-	put16(at + 10, checksum_fold(checksum_add(0, at, IPV4_SIZE)));
+	at[IPV4_AT_CLASS] = route->traffic_class;
+	put16(at + IPV4_AT_LENGTH, (uint32_t)(IPV4_SIZE + payload));
+	put16(at + IPV4_AT_ID, envelope->ip_id);
+	put16(at + IPV4_AT_FLAGS, envelope->ip_flags);
+	at[IPV4_AT_TTL] = route->hop_limit;
+	at[IPV4_AT_PROTOCOL] = IPPROTO_UDP;
+	put16(at + IPV4_AT_CHECKSUM, 0);
+	memcpy(at + IPV4_AT_SOURCE, &route->sgid.s6_addr[GID_AT_IPV4], IPV4_ADDRESS_SIZE);
+	memcpy(at + IPV4_AT_DESTINATION, &route->dgid.s6_addr[GID_AT_IPV4], IPV4_ADDRESS_SIZE);
+	put16(at + IPV4_AT_CHECKSUM, checksum_fold(checksum_add(0, at, IPV4_SIZE)));
 }
 
 static void build_ipv6(uint8_t *at, const struct route *route, uint8_t next_header, size_t payload)
 {
-	put32(at, 6U << 28 | (uint32_t)route->traffic_class << 20 | (route->flow_label & 0xfffff));
-	put16(at + 4, (uint32_t)payload);
-	at[6] = next_header;
-	at[7] = route->hop_limit;
-	memcpy(at + 8, &route->sgid, 16);
-	memcpy(at + 24, &route->dgid, 16);
+	put32(at, 6U << 28 | (uint32_t)route->traffic_class << IPV6_CLASS_SHIFT |
+			  (route->flow_label & IPV6_FLOW_LABEL_MASK));
+	put16(at + IPV6_AT_LENGTH, (uint32_t)payload);
+	at[IPV6_AT_NEXT_HEADER] = next_header;
+	at[IPV6_AT_HOP_LIMIT] = route->hop_limit;
+	memcpy(at + IPV6_AT_SOURCE, &route->sgid, IPV6_ADDRESS_SIZE);
+	memcpy(at + IPV6_AT_DESTINATION, &route->dgid, IPV6_ADDRESS_SIZE);
 }
 
 size_t network_build(uint8_t *bytes, const struct route *route, const struct envelope *envelope,
@@ -62,9 +64,9 @@ size_t network_build(uint8_t *bytes, const struct route *route, const struct env
 	else
 		build_ipv6(bytes, route, IPPROTO_UDP, UDP_SIZE + carried);
 	put16(udp, envelope->source_port);
-	put16(udp + 2, ROCE_UDP_PORT);
-	put16(udp + 4, (uint32_t)(UDP_SIZE + carried));
-	put16(udp + 6, envelope->udp_checksum);
+	put16(udp + UDP_AT_DESTINATION, ROCE_UDP_PORT);
+	put16(udp + UDP_AT_LENGTH, (uint32_t)(UDP_SIZE + carried));
+	put16(udp + UDP_AT_CHECKSUM, envelope->udp_checksum);
 	return size;
 }
 
@@ -76,33 +78,33 @@ static bool is_ipv4_header(const uint8_t *at)
 static void parse_ipv4(struct route *route, const uint8_t *at)
 {
 	*route = (struct route){
-		.traffic_class = at[1],
-		.hop_limit = at[8],
-		.sgid = gid_from_ipv4(at + 12),
-		.dgid = gid_from_ipv4(at + 16),
+		.traffic_class = at[IPV4_AT_CLASS],
+		.hop_limit = at[IPV4_AT_TTL],
+		.sgid = gid_from_ipv4(at + IPV4_AT_SOURCE),
+		.dgid = gid_from_ipv4(at + IPV4_AT_DESTINATION),
 	};
 }
 
 static void parse_ipv6(struct route *route, const uint8_t *at)
 {
 	*route = (struct route){
-		.traffic_class = (uint8_t)(get32(at) >> 20),
-		.flow_label = get32(at) & 0xfffff,
-		.hop_limit = at[7],
-		.sgid = gid_from_bytes(at + 8),
-		.dgid = gid_from_bytes(at + 24),
+		.traffic_class = (uint8_t)(get32(at) >> IPV6_CLASS_SHIFT),
+		.flow_label = get32(at) & IPV6_FLOW_LABEL_MASK,
+		.hop_limit = at[IPV6_AT_HOP_LIMIT],
+		.sgid = gid_from_bytes(at + IPV6_AT_SOURCE),
+		.dgid = gid_from_bytes(at + IPV6_AT_DESTINATION),
 	};
 }
 
 static const char *parse_udp(struct envelope *envelope, size_t *carried, const uint8_t *at,
 			     size_t size)
 {
-	if (size < UDP_SIZE || get16(at + 4) != size)
+	if (size < UDP_SIZE || get16(at + UDP_AT_LENGTH) != size)
 		return "its UDP length is wrong";
-	if (get16(at + 2) != ROCE_UDP_PORT)
+	if (get16(at + UDP_AT_DESTINATION) != ROCE_UDP_PORT)
 		return "it is not for the RoCE port";
 	envelope->source_port = get16(at);
-	envelope->udp_checksum = get16(at + 6);
+	envelope->udp_checksum = get16(at + UDP_AT_CHECKSUM);
 	*carried = size - UDP_SIZE;
 	return NULL;
 }
@@ -110,25 +112,27 @@ static const char *parse_udp(struct envelope *envelope, size_t *carried, const u
 const char *network_parse(struct route *route, struct envelope *envelope, size_t *carried,
 			  const uint8_t *bytes, size_t size)
 {
-	if (!envelope->roce_v1 && size >= IPV4_SIZE && bytes[0] >> 4 == 4) {
-		size_t total = get16(bytes + 2);
+	if (!envelope->roce_v1 && size >= IPV4_SIZE && ip_version_of(bytes) == 4) {
+		size_t total = get16(bytes + IPV4_AT_LENGTH);
 
 		if (!is_ipv4_header(bytes) || total < IPV4_SIZE || total > size)
 			return "its IPv4 header is damaged or has options";
-		envelope->ip_id = get16(bytes + 4);
-		envelope->ip_flags = get16(bytes + 6);
-		if (bytes[9] != IPPROTO_UDP || envelope->ip_flags & IPV4_FRAGMENT_MASK)
+		envelope->ip_id = get16(bytes + IPV4_AT_ID);
+		envelope->ip_flags = get16(bytes + IPV4_AT_FLAGS);
+		if (bytes[IPV4_AT_PROTOCOL] != IPPROTO_UDP ||
+		    envelope->ip_flags & IPV4_FRAGMENT_MASK)
 			return "it is a fragment, or not UDP";
 		parse_ipv4(route, bytes);
 		return parse_udp(envelope, carried, bytes + IPV4_SIZE, total - IPV4_SIZE);
 	}
 
-	if (size < IPV6_SIZE || bytes[0] >> 4 != 6 || get16(bytes + 4) > size - IPV6_SIZE)
+	if (size < IPV6_SIZE || ip_version_of(bytes) != 6 ||
+	    get16(bytes + IPV6_AT_LENGTH) > size - IPV6_SIZE)
 		return "its network header is damaged";
-	if (bytes[6] != (envelope->roce_v1 ? NEXT_HEADER_BTH : IPPROTO_UDP))
+	if (bytes[IPV6_AT_NEXT_HEADER] != (envelope->roce_v1 ? NEXT_HEADER_BTH : IPPROTO_UDP))
 		return "it carries another protocol";
 	parse_ipv6(route, bytes);
-	*carried = get16(bytes + 4);
+	*carried = get16(bytes + IPV6_AT_LENGTH);
 	if (envelope->roce_v1)
 		return NULL;
 	if (gid_is_ipv4(&route->dgid) || gid_is_ipv4(&route->sgid))
@@ -154,13 +158,13 @@ bool network_parse_grh(struct route *route, const uint8_t grh[GRH_SIZE])
 {
 	const uint8_t *ipv4 = grh + GRH_SIZE - IPV4_SIZE;
 
-	if (grh[0] >> 4 == 6)
+	if (ip_version_of(grh) == 6)
 		parse_ipv6(route, grh);
 	else if (is_ipv4_header(ipv4))
 		parse_ipv4(route, ipv4);
 	else
 		return false;
-	if (grh[0] >> 4 == 6 && grh[6] == NEXT_HEADER_BTH)
+	if (ip_version_of(grh) == 6 && grh[IPV6_AT_NEXT_HEADER] == NEXT_HEADER_BTH)
 		route->flags = ROUTE_V1;
 	return true;
 }

@@ -1,3 +1,4 @@
+/* Checksums and TCP or UDP segmentation for the frames of raw packet QPs. */
 #include "wire/offload.h"
 
 #include "wire/bytes.h"
@@ -27,20 +28,22 @@ static bool has_whole_transport(const struct parsed *frame, size_t size)
 
 static uint32_t checksum_place(const struct parsed *frame)
 {
-	return frame->at.transport + (frame->key.protocol == IPPROTO_TCP ? 16 : 6);
+	return frame->at.transport +
+	       (frame->key.protocol == IPPROTO_TCP ? TCP_AT_CHECKSUM : UDP_AT_CHECKSUM);
 }
 
 static uint16_t sum_ipv4(const uint8_t *ip)
 {
-	return checksum_fold(checksum_add(0, ip, (ip[0] & 15) * (size_t)4));
+	return checksum_fold(checksum_add(0, ip, ipv4_header_size(ip)));
 }
 
 static uint16_t sum_transport(const struct parsed *frame, const uint8_t *bytes)
 {
 	uint32_t length = frame->at.end - frame->at.transport;
-	uint32_t sum = checksum_add(length + frame->key.protocol, frame->key.source, 16);
+	uint32_t sum =
+		checksum_add(length + frame->key.protocol, frame->key.source, IPV6_ADDRESS_SIZE);
 
-	sum = checksum_add(sum, frame->key.destination, 16);
+	sum = checksum_add(sum, frame->key.destination, IPV6_ADDRESS_SIZE);
 	return checksum_fold(checksum_add(sum, bytes + frame->at.transport, length));
 }
 
@@ -50,8 +53,8 @@ void offload_checksum(uint8_t *bytes, size_t size)
 	uint8_t *ip = bytes + frame.at.network;
 
 	if (frame.key.ip_version == 4) {
-		put16(ip + 10, 0);
-		put16(ip + 10, sum_ipv4(ip));
+		put16(ip + IPV4_AT_CHECKSUM, 0);
+		put16(ip + IPV4_AT_CHECKSUM, sum_ipv4(ip));
 	}
 	if (!has_whole_transport(&frame, size))
 		return;
@@ -92,16 +95,17 @@ size_t offload_segment(uint8_t *segment, const uint8_t *whole, size_t size, uint
 	memcpy(segment + frame.at.payload, whole + frame.at.payload + offset,
 	       end - frame.at.payload);
 	if (frame.key.ip_version == 4) {
-		put16(ip + 2, end - frame.at.network);
-		put16(ip + 4, get16(ip + 4) + offset / mss);
+		put16(ip + IPV4_AT_LENGTH, end - frame.at.network);
+		put16(ip + IPV4_AT_ID, get16(ip + IPV4_AT_ID) + offset / mss);
 	} else {
-		put16(ip + 4, end - frame.at.network - IPV6_SIZE);
+		put16(ip + IPV6_AT_LENGTH, end - frame.at.network - IPV6_SIZE);
 	}
 	if (frame.key.protocol == IPPROTO_UDP) {
-		put16(transport + 4, end - frame.at.transport);
+		put16(transport + UDP_AT_LENGTH, end - frame.at.transport);
 	} else {
-		put32(transport + 4, get32(transport + 4) + offset);
-		transport[13] &= ~((offset ? TCP_CWR : 0) | (left > mss ? TCP_FIN_AND_PSH : 0));
+		put32(transport + TCP_AT_SEQUENCE, get32(transport + TCP_AT_SEQUENCE) + offset);
+		transport[TCP_AT_FLAGS] &=
+			~((offset ? TCP_CWR : 0) | (left > mss ? TCP_FIN_AND_PSH : 0));
 	}
 	offload_checksum(segment, end);
 	return end;

@@ -1,10 +1,12 @@
+/* The table that gives each opcode its name, its traits and the size of its headers. */
 #include "wire/opcode.h"
 
 #define SIZE_IF(traits, header, size) ((traits) & (header) ? (size) : 0)
-#define HEADER_SIZE(traits)                                                        \
-	(BTH_SIZE + SIZE_IF(traits, HAS_DETH, 8) + SIZE_IF(traits, HAS_RETH, 16) + \
-	 SIZE_IF(traits, HAS_ATOMIC_ETH, 28) + SIZE_IF(traits, HAS_AETH, 4) +      \
-	 SIZE_IF(traits, HAS_ATOMIC_ACK_ETH, 8) + SIZE_IF(traits, HAS_IMM | HAS_IETH, 4))
+#define HEADER_SIZE(traits)                                                                        \
+	(BTH_SIZE + SIZE_IF(traits, HAS_DETH, DETH_SIZE) + SIZE_IF(traits, HAS_RETH, RETH_SIZE) +  \
+	 SIZE_IF(traits, HAS_ATOMIC_ETH, ATOMIC_ETH_SIZE) + SIZE_IF(traits, HAS_AETH, AETH_SIZE) + \
+	 SIZE_IF(traits, HAS_ATOMIC_ACK_ETH, ATOMIC_ACK_ETH_SIZE) +                                \
+	 SIZE_IF(traits, HAS_IMM | HAS_IETH, IMM_SIZE))
 
 #define ROW(service, op, traits) \
 	[SERVICE_##service | OP_##op] = { #service " " #op, traits, HEADER_SIZE(traits) }

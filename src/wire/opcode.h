@@ -47,17 +47,19 @@ enum operation {
 
 enum opcode_trait {
 	/* The headers that follow the BTH, in their order. */
-	HAS_DETH = 1 << 0,
-	HAS_RETH = 1 << 1,
-	HAS_ATOMIC_ETH = 1 << 2,
-	HAS_AETH = 1 << 3,
-	HAS_ATOMIC_ACK_ETH = 1 << 4,
-	HAS_IMM = 1 << 5,
-	HAS_IETH = 1 << 6,
+	HAS_DETH = 1 << 0,	     /* a datagram's Q_Key and source QP */
+	HAS_RETH = 1 << 1,	     /* the remote address, rkey and length */
+	HAS_ATOMIC_ETH = 1 << 2,     /* the remote address, rkey and operands */
+	HAS_AETH = 1 << 3,	     /* a syndrome and a message sequence number */
+	HAS_ATOMIC_ACK_ETH = 1 << 4, /* the original value */
+	HAS_IMM = 1 << 5,	     /* immediate data */
+	HAS_IETH = 1 << 6,	     /* an rkey to invalidate */
 
+	/* Its place in its message. A message of one packet has both. */
 	IS_FIRST = 1 << 7,
 	IS_LAST = 1 << 8,
 
+	/* What it belongs to. A response to a READ or an atomic has that trait too. */
 	IS_SEND = 1 << 9,
 	IS_WRITE = 1 << 10,
 	IS_READ = 1 << 11,
@@ -68,15 +70,23 @@ enum opcode_trait {
 };
 
 struct opcode_info {
-	const char *name; /* NULL for an opcode that we do not know */
-	uint16_t traits;
+	const char *name;    /* NULL for an opcode that we do not know */
+	uint16_t traits;     /* enum opcode_trait */
 	uint8_t header_size; /* from the start of the BTH to the payload */
 };
 
+/* Indexed by the opcode. */
 extern const struct opcode_info opcodes[256];
 
+/* The sizes of the transport headers, in bytes. */
 #define BTH_SIZE 12
+#define DETH_SIZE 8
+#define RETH_SIZE 16
+#define ATOMIC_ETH_SIZE 28
+#define AETH_SIZE 4
+#define ATOMIC_ACK_ETH_SIZE 8
+#define IMM_SIZE 4 /* also that of an IETH */
 /* The offset of the 32 bits that end with the destination QP. */
 #define BTH_DEST_QP_WORD 4
-#define MAX_HEADER_SIZE 40
+#define MAX_HEADER_SIZE (BTH_SIZE + ATOMIC_ETH_SIZE)
 #define ICRC_SIZE 4

@@ -6,11 +6,12 @@
 
 #define ROCE_UDP_PORT 4791
 #define PSN_MASK 0xffffffU
-#define PSN_WINDOW 0x800000U
+#define PSN_WINDOW 0x800000U /* a PSN less than this far ahead is a later one */
 #define QPN_MASK 0xffffffU
 #define QPN_MULTICAST 0xffffffU
 #define DEFAULT_PKEY 0xffff
-#define QKEY_FROM_QP 0x80000000U
+#define PKEY_FULL_MEMBER 0x8000
+#define QKEY_FROM_QP 0x80000000U /* in a request's Q_Key: send the QP's own instead */
 #define GRH_SIZE 40
 #define CNP_PAYLOAD_SIZE 16
 
@@ -35,31 +36,31 @@ enum syndrome {
 struct packet {
 	/* NULL on a connected packet from the local link, where `src_qp` names the sender. */
 	const struct route *route;
-	const uint8_t *payload;
-	uint32_t length; /* of the payload, without padding */
+	const uint8_t *payload; /* in memory that the packet does not own */
+	uint32_t length;	/* of the payload, without padding */
 
-	uint8_t opcode;
+	uint8_t opcode; /* an enum service and an enum operation */
 	union {
-		bool solicited;
-		bool checksum; /* of a raw frame: the link is to fill its checksums in */
+		bool solicited; /* the sender asks for an event at the receiver */
+		bool checksum;	/* of a raw frame: the link is to fill its checksums in */
 	};
-	bool ack_request;
-	bool migrated;
-	bool becn;
-	uint8_t syndrome;
-	uint16_t pkey;
+	bool ack_request; /* the sender wants an ACK for this packet */
+	bool migrated;	  /* the BTH's MigReq bit */
+	bool becn;	  /* the BTH's backward congestion bit */
+	uint8_t syndrome; /* of a response: enum syndrome */
+	uint16_t pkey;	  /* the partition's key */
 	uint32_t dest_qp;
 	uint32_t psn;
 
-	uint32_t src_qp;
-	union { /* no opcode has two of these */
+	uint32_t src_qp; /* on the wire, only a datagram carries it */
+	union {		 /* no opcode has two of these */
 		uint32_t qkey, msn, rkey;
 	};
 	union {
 		uint32_t imm; /* the immediate, or the key to invalidate */
 		uint32_t mss; /* of a raw frame: if not 0, the link is to cut it into segments */
 	};
-	uint32_t dma_length;
+	uint32_t dma_length; /* of the whole READ or WRITE, in bytes */
 
 	/*
 	 * Only the local link carries these. One of its packets may stand for several on a wire,
@@ -70,9 +71,9 @@ struct packet {
 	uint8_t mtu_shift;
 	uint8_t epoch;
 
-	uint64_t va;
+	uint64_t va;	   /* the remote address of a READ, a WRITE or an atomic */
 	uint64_t swap_add; /* in an atomic ACK, the original value */
-	uint64_t compare;
+	uint64_t compare;  /* of a compare-and-swap */
 };
 
 _Static_assert(sizeof(struct packet) <= 80,
@@ -81,14 +82,16 @@ _Static_assert(sizeof(struct packet) <= 80,
 /* We are a full member of the default partition, so the peer may be a limited one. */
 static inline bool pkey_matches(uint16_t pkey)
 {
-	return (pkey | 0x8000) == DEFAULT_PKEY;
+	return (pkey | PKEY_FULL_MEMBER) == DEFAULT_PKEY;
 }
 
+/* Its opcode's enum opcode_trait bits. */
 static inline unsigned int packet_traits(const struct packet *packet)
 {
 	return opcodes[packet->opcode].traits;
 }
 
+/* Its opcode's name, for messages. */
 static inline const char *packet_name(const struct packet *packet)
 {
 	return opcodes[packet->opcode].name ?: "unknown opcode";

@@ -1,11 +1,29 @@
+/* Builds and parses the BTH and the extended transport headers that follow it. */
 #include "wire/transport.h"
 
 #include "base/limits.h"
 #include "wire/bytes.h"
 
+/* Where the fields lie, in bytes from the start of their header. */
+enum {
+	BTH_AT_FLAGS = 1,
+	BTH_AT_PKEY = 2,
+	BTH_AT_CONGESTION = 4,
+	BTH_AT_DEST_QP = 5,
+	BTH_AT_ACK_REQUEST = 8,
+	BTH_AT_PSN = 9,
+	DETH_AT_SRC_QP = 5,
+	RETH_AT_RKEY = 8, /* also in an AtomicETH */
+	RETH_AT_LENGTH = 12,
+	ATOMIC_ETH_AT_SWAP_ADD = 12,
+	ATOMIC_ETH_AT_COMPARE = 20,
+	AETH_AT_MSN = 1,
+};
+
 #define BTH_SOLICITED 0x80
 #define BTH_MIGRATED 0x40
 #define BTH_PAD_SHIFT 4
+#define BTH_PAD_MASK 3
 #define BTH_VERSION_MASK 0x0f
 #define BTH_BECN 0x40
 #define BTH_ACK_REQUEST 0x80
@@ -13,13 +31,14 @@
 static void build_bth(uint8_t *at, const struct packet *packet)
 {
 	at[0] = packet->opcode;
-	at[1] = (packet->solicited ? BTH_SOLICITED : 0) | (packet->migrated ? BTH_MIGRATED : 0) |
-		transport_padding(packet) << BTH_PAD_SHIFT;
-	put16(at + 2, packet->pkey);
-	at[4] = packet->becn ? BTH_BECN : 0;
-	put24(at + 5, packet->dest_qp);
-	at[8] = packet->ack_request ? BTH_ACK_REQUEST : 0;
-	put24(at + 9, packet->psn);
+	at[BTH_AT_FLAGS] = (packet->solicited ? BTH_SOLICITED : 0) |
+			   (packet->migrated ? BTH_MIGRATED : 0) |
+			   transport_padding(packet) << BTH_PAD_SHIFT;
+	put16(at + BTH_AT_PKEY, packet->pkey);
+	at[BTH_AT_CONGESTION] = packet->becn ? BTH_BECN : 0;
+	put24(at + BTH_AT_DEST_QP, packet->dest_qp);
+	at[BTH_AT_ACK_REQUEST] = packet->ack_request ? BTH_ACK_REQUEST : 0;
+	put24(at + BTH_AT_PSN, packet->psn);
 }
 
 void transport_build(uint8_t *bytes, const struct packet *packet)
@@ -30,35 +49,35 @@ void transport_build(uint8_t *bytes, const struct packet *packet)
 	build_bth(bytes, packet);
 	if (traits & HAS_DETH) {
 		put32(at, packet->qkey);
-		put32(at + 4, packet->src_qp);
-		at += 8;
+		at[DETH_AT_SRC_QP - 1] = 0;
+		put24(at + DETH_AT_SRC_QP, packet->src_qp);
+		at += DETH_SIZE;
 	}
 	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
 		put64(at, packet->va);
-		put32(at + 8, packet->rkey);
-		at += 12;
+		put32(at + RETH_AT_RKEY, packet->rkey);
 	}
 	if (traits & HAS_RETH) {
-		put32(at, packet->dma_length);
-		at += 4;
+		put32(at + RETH_AT_LENGTH, packet->dma_length);
+		at += RETH_SIZE;
 	}
 	if (traits & HAS_ATOMIC_ETH) {
-		put64(at, packet->swap_add);
-		put64(at + 8, packet->compare);
-		at += 16;
+		put64(at + ATOMIC_ETH_AT_SWAP_ADD, packet->swap_add);
+		put64(at + ATOMIC_ETH_AT_COMPARE, packet->compare);
+		at += ATOMIC_ETH_SIZE;
 	}
 	if (traits & HAS_AETH) {
 		at[0] = packet->syndrome;
-		put24(at + 1, packet->msn);
-		at += 4;
+		put24(at + AETH_AT_MSN, packet->msn);
+		at += AETH_SIZE;
 	}
 	if (traits & HAS_ATOMIC_ACK_ETH) {
 		put64(at, packet->swap_add);
-		at += 8;
+		at += ATOMIC_ACK_ETH_SIZE;
 	}
 	if (traits & (HAS_IMM | HAS_IETH)) {
 		put32(at, packet->imm);
-		at += 4;
+		at += IMM_SIZE;
 	}
 	for (uint32_t i = 0; i < transport_padding(packet); i++)
 		at[packet->length + i] = 0;
@@ -70,26 +89,25 @@ static void parse_extensions(struct packet *packet, const uint8_t *at)
 
 	if (traits & HAS_DETH) {
 		packet->qkey = get32(at);
-		packet->src_qp = get24(at + 5);
-		at += 8;
+		packet->src_qp = get24(at + DETH_AT_SRC_QP);
+		at += DETH_SIZE;
 	}
 	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
 		packet->va = get64(at);
-		packet->rkey = get32(at + 8);
-		at += 12;
+		packet->rkey = get32(at + RETH_AT_RKEY);
 	}
 	if (traits & HAS_RETH) {
-		packet->dma_length = get32(at);
-		at += 4;
+		packet->dma_length = get32(at + RETH_AT_LENGTH);
+		at += RETH_SIZE;
 	}
 	if (traits & HAS_ATOMIC_ETH) {
-		packet->swap_add = get64(at);
-		packet->compare = get64(at + 8);
+		packet->swap_add = get64(at + ATOMIC_ETH_AT_SWAP_ADD);
+		packet->compare = get64(at + ATOMIC_ETH_AT_COMPARE);
 	}
 	if (traits & HAS_AETH) {
 		packet->syndrome = at[0];
-		packet->msn = get24(at + 1);
-		at += 4;
+		packet->msn = get24(at + AETH_AT_MSN);
+		at += AETH_SIZE;
 	}
 	if (traits & HAS_ATOMIC_ACK_ETH)
 		packet->swap_add = get64(at);
@@ -103,11 +121,12 @@ const char *transport_parse(struct packet *packet, const uint8_t *bytes, size_t 
 		return "it is shorter than a BTH and an ICRC";
 	if (size % 4)
 		return "its size is no multiple of 4";
-	if (bytes[1] & BTH_VERSION_MASK)
+	if (bytes[BTH_AT_FLAGS] & BTH_VERSION_MASK)
 		return "its transport version is not 0";
 
 	size_t headers = opcodes[bytes[0]].header_size ?: BTH_SIZE;
-	size_t overhead = headers + (bytes[1] >> BTH_PAD_SHIFT & 3) + ICRC_SIZE;
+	size_t overhead =
+		headers + (bytes[BTH_AT_FLAGS] >> BTH_PAD_SHIFT & BTH_PAD_MASK) + ICRC_SIZE;
 
 	if (size < overhead)
 		return "it is shorter than its opcode's headers";
@@ -118,13 +137,13 @@ const char *transport_parse(struct packet *packet, const uint8_t *bytes, size_t 
 		.payload = bytes + headers,
 		.length = (uint32_t)(size - overhead),
 		.opcode = bytes[0],
-		.solicited = bytes[1] & BTH_SOLICITED,
-		.migrated = bytes[1] & BTH_MIGRATED,
-		.pkey = get16(bytes + 2),
-		.becn = bytes[4] & BTH_BECN,
-		.dest_qp = get24(bytes + 5),
-		.ack_request = bytes[8] & BTH_ACK_REQUEST,
-		.psn = get24(bytes + 9),
+		.solicited = bytes[BTH_AT_FLAGS] & BTH_SOLICITED,
+		.migrated = bytes[BTH_AT_FLAGS] & BTH_MIGRATED,
+		.pkey = get16(bytes + BTH_AT_PKEY),
+		.becn = bytes[BTH_AT_CONGESTION] & BTH_BECN,
+		.dest_qp = get24(bytes + BTH_AT_DEST_QP),
+		.ack_request = bytes[BTH_AT_ACK_REQUEST] & BTH_ACK_REQUEST,
+		.psn = get24(bytes + BTH_AT_PSN),
 	};
 	parse_extensions(packet, bytes + BTH_SIZE);
 	return NULL;

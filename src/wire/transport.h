@@ -3,6 +3,7 @@
 
 #include "wire/packet.h"
 
+/* The bytes that bring the payload to a multiple of 4. */
 static inline uint32_t transport_padding(const struct packet *packet)
 {
 	return -packet->length % 4;

@@ -68,17 +68,17 @@ TEST(a_client_that_talks_nonsense_harms_nobody)
 	check_that_traffic_flows();
 }
 
-static int command(int fd, uint32_t number, const void *body, uint16_t size, uint16_t room)
+static int command(int fd, uint32_t number, const void *body, uint16_t size, uint16_t reply_size)
 {
 	char bytes[1024];
 
-	memcpy(bytes, &(struct rdma_ucm_cmd_hdr){ number, size, room }, 8);
+	memcpy(bytes, &(struct rdma_ucm_cmd_hdr){ number, size, reply_size }, 8);
 	memcpy(bytes + 8, body, size);
 	return write(fd, bytes, 8 + size) < 0 ? errno : 0;
 }
 
-#define COMMAND(fd, name, body, room) \
-	command(fd, RDMA_USER_CM_CMD_##name, &(body), sizeof(body), room)
+#define COMMAND(fd, name, body, reply_size) \
+	command(fd, RDMA_USER_CM_CMD_##name, &(body), sizeof(body), reply_size)
 
 TEST(malformed_rdma_cm_commands_are_refused_and_counted)
 {

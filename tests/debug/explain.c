@@ -14,13 +14,13 @@ static void write_with(uint32_t rkey, uint32_t length, enum ibv_wc_status status
 	expect(a.cq, status);
 }
 
-static void send_datagram(uint32_t qkey, uint32_t room)
+static void send_datagram(uint32_t qkey, uint32_t receive_size)
 {
 	struct ibv_sge sge = span(&a, 0, 64);
 
 	rig.init.qp_type = IBV_QPT_UD;
 	open_pair();
-	assert_ok(post_recv(b.qp, 1, span(&b, 0, room)));
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, receive_size)));
 	assert_ok(post(a.qp, (struct ibv_send_wr){ .sg_list = &sge,
 						   .num_sge = 1,
 						   .opcode = IBV_WR_SEND,

@@ -38,9 +38,9 @@ TEST(packets_of_any_size_pass_in_order_and_refused_ones_are_not_delivered)
 
 		packet.length =
 			(uint32_t)(next_random(&random) % (sent % 5 ? 40 : RING_SEGMENT + 1));
-		uint8_t *room = ring_reserve(&producer, &packet, 3 * RING_SEGMENT);
-		if (room && next_random(&random) % 8 > 2) {
-			memset(room, (int)sent++, packet.length);
+		uint8_t *payload = ring_reserve(&producer, &packet, 3 * RING_SEGMENT);
+		if (payload && next_random(&random) % 8 > 2) {
+			memset(payload, (int)sent++, packet.length);
 			ring_commit(&producer, &packet, 0);
 		} else if (slot) {
 			assert_true(ring_read(&consumer, slot, 3, &packet, &(struct route){ 0 }) &&
