@@ -29,7 +29,11 @@ struct key_table *regions_table(void)
 	on_fork(FORK_KEYS, &hooks);
 	guard_install();
 	lock();
-	struct key_table *result = table = table ?: sys_pages(sizeof(*table));
+	if (!table)
+		table = sys_pages(sizeof(*table));
+
+	struct key_table *result = table;
+
 	unlock();
 	return result;
 }
