@@ -5,8 +5,6 @@
 
 #include "base/sys.h"
 
-/* Shells redirect the numbers below this one without asking whose they are. */
-#define HIGH_FD 300
 #define MAX_TRACKED_FD (1 << 20)
 
 /* A set of descriptors, which any thread may change. */
@@ -113,7 +111,7 @@ int fd_next_private(unsigned int fd)
 
 bool fd_keep(int *place, int fd)
 {
-	int high = fd >= 0 && fd < HIGH_FD && !place_of(fd) ? duplicate(fd, HIGH_FD) : -1;
+	int high = fd >= 0 && fd < FD_KEPT_FROM && !place_of(fd) ? duplicate(fd, FD_KEPT_FROM) : -1;
 
 	if (high >= 0) {
 		fd_close(fd);
@@ -162,7 +160,7 @@ bool fd_renumber(int fd)
 	int other = -1;
 
 	/* Far from it, if that can be, since a program that wants one number may want the next. */
-	for (int lowest = 2 * MAX(fd, HIGH_FD); place && other < 0 && lowest > STDERR_FILENO;
+	for (int lowest = 2 * MAX(fd, FD_KEPT_FROM); place && other < 0 && lowest > STDERR_FILENO;
 	     lowest /= 2)
 		other = duplicate(fd, lowest);
 	if (other < 0)

@@ -5,6 +5,9 @@
 #pragma once
 #include <stdbool.h>
 
+/* Shells redirect the numbers below this one without asking whose they are. */
+#define FD_KEPT_FROM 300
+
 /*
  * Marks a descriptor as ours: the program cannot close it, and a forked child does not keep it,
  * since there it would hold a port or a dead parent's connections. Returns it, moved off 0 to 2;
@@ -19,7 +22,8 @@ int fd_next_private(unsigned int fd);
 /*
  * The same for one that we keep for long. *place, and no copy of it, holds the number: it moves out
  * of the way of the program's low ones, again if the program wants that number, and is -1 in a
- * child. Call this again when the variable moves. Returns whether there is a descriptor.
+ * child. Call this again when the variable moves. The caller holds one of our locks, since the
+ * shim takes them all before it closes such numbers. Returns whether there is a descriptor.
  */
 bool fd_keep(int *place, int fd);
 

@@ -257,22 +257,22 @@ void component_await_feed(enum component_id id)
 	}
 }
 
-bool components_give_up_fd(int fd)
+void components_pause(void)
 {
 	prepare_for_fork();
 	lock();
 	worker_stop(&control);
 	stop_component_workers();
 	freeze_from(FORK_NETLINK);
+}
 
-	bool freed = !fd_is_private(fd) || fd_renumber(fd);
-
+void components_resume(void)
+{
 	for_each_started(component) if (component->renumbered) component->renumbered();
 	thaw_from(FORK_NETLINK);
 	files_forget();
 	start_workers();
 	unlock();
-	return freed;
 }
 
 void components_hold(void)
@@ -280,10 +280,12 @@ void components_hold(void)
 	prepare_for_fork();
 	lock();
 	pthread_mutex_lock(&awake);
+	freeze_from(FORK_NETLINK);
 }
 
 void components_release(void)
 {
+	thaw_from(FORK_NETLINK);
 	pthread_mutex_unlock(&awake);
 	unlock();
 }

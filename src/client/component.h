@@ -52,10 +52,11 @@ int component_ensure(enum component_id id);
 /* Gives the control thread a moment to take what is in a feed. */
 void component_await_feed(enum component_id id);
 
-/* Frees the number of one of our descriptors for the program. Returns false if it cannot. */
-bool components_give_up_fd(int fd);
+/* Between these, no thread uses a descriptor that we keep, so fd_renumber() may be called. */
+void components_pause(void);
+void components_resume(void);
 
-/* Between these, our threads open no descriptor. */
+/* Between these, no thread gets or closes a descriptor that we keep. That costs less. */
 void components_hold(void);
 void components_release(void);
 

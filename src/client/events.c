@@ -60,17 +60,16 @@ int event_queue_init(struct event_queue *queue)
 	on_fork(FORK_EVENTS, &hooks);
 	queue->mutex = &queue_mutexes[atomic_add(&created, 1) % QUEUE_MUTEXES];
 
-	int err = bell_open(&queue->bell);
-
-	if (err)
-		return err;
 	init_waiting(queue);
 	list_init(&queue->events);
-
 	mutex_lock(&all_mutex);
-	list_append(&all_queues, &queue->all_node);
+
+	int err = bell_open(&queue->bell);
+
+	if (!err)
+		list_append(&all_queues, &queue->all_node);
 	mutex_unlock(&all_mutex);
-	return 0;
+	return err;
 }
 
 bool event_queue_destroy(struct event_queue *queue)
@@ -83,11 +82,11 @@ bool event_queue_destroy(struct event_queue *queue)
 		sys_sleep(MICROSECOND);
 	mutex_lock(&all_mutex);
 	list_remove(&queue->all_node);
-	mutex_unlock(&all_mutex);
 	mutex_lock(queue->mutex);
 	bell_close(&queue->bell);
 	bool unused = !queue->sleepers;
 	mutex_unlock(queue->mutex);
+	mutex_unlock(&all_mutex);
 	return unused;
 }
 

@@ -23,20 +23,22 @@ static struct {
 	nanos built_at;
 } tree = { .fd = -1 };
 
-/* The agent's path for the root means nothing in another mount namespace; its descriptor does. */
+static void name_descriptor(int fd, char path[FILES_ROOT_SIZE])
+{
+	snprintf(path, FILES_ROOT_SIZE, "/proc/thread-self/fd/%d", fd);
+}
+
+/* Returns false if the agent's path for the root means nothing here, in another mount namespace. */
 static bool name_root(int fd, char root[FILES_ROOT_SIZE])
 {
-	char link[40];
+	char link[FILES_ROOT_SIZE];
 	struct stat by_name, by_fd;
 
-	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
+	name_descriptor(fd, link);
 	ssize_t length = readlink(link, root, FILES_ROOT_SIZE - 1);
 	root[MAX(length, 0)] = '\0';
-	if (!stat(root, &by_name) && !fstat(fd, &by_fd) && by_name.st_ino == by_fd.st_ino &&
-	    by_name.st_dev == by_fd.st_dev)
-		return true;
-	snprintf(root, FILES_ROOT_SIZE, "%s", link);
-	return false;
+	return !stat(root, &by_name) && !fstat(fd, &by_fd) && by_name.st_ino == by_fd.st_ino &&
+	       by_name.st_dev == by_fd.st_dev;
 }
 
 static void lock_tree(void)
@@ -63,10 +65,7 @@ static int ask_for_tree(void)
 	if (err || !fds.count)
 		return err ?: EPROTO;
 
-	int fd;
-
-	fd_keep(&fd, fds.fds[0]);
-
+	int fd = fds.fds[0];
 	bool named = name_root(fd, root);
 	struct stat status;
 
@@ -74,10 +73,12 @@ static int ask_for_tree(void)
 		store_relaxed(&tree.device, status.st_dev);
 	lock_take(&tree.lock, RANK_FILES);
 	fd_drop(&tree.fd);
-	if (named)
+	if (named) {
 		fd_close(fd);
-	else
+	} else {
 		fd_keep(&tree.fd, fd);
+		name_descriptor(tree.fd, root);
+	}
 	memcpy(tree.root, root, FILES_ROOT_SIZE);
 	tree.connection = session_connection();
 	tree.built_at = sys_now();

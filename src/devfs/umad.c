@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "client/session.h"
+#include "devfs/ids.h"
 #include "devfs/notices.h"
 #include "host/interfaces.h"
 #include "host/neighbours.h"
@@ -116,7 +117,9 @@ static int open_file(int device, int flags)
 		fd_close(ends[1]);
 		return minus_one_with(err);
 	}
+	ids_lock();
 	fd_keep(&file->agent_end, ends[1]);
+	ids_unlock();
 	file->device = (uint8_t)device;
 	file->with_pkey = file->used = false;
 	fd_lend(&file->fd, ends[0]);
@@ -144,7 +147,9 @@ void umad_release(int fd)
 	if (!file || reentered())
 		return;
 	fd_note_closed(fd);
+	ids_lock();
 	fd_drop(&file->agent_end);
+	ids_unlock();
 	store_release(&file->inode, 0);
 	notices_put();
 }

@@ -75,12 +75,17 @@ static int close_around_ours(unsigned int first, unsigned int last, int flags)
 	return first > last ? 0 : kernel_close_range(first, last, flags);
 }
 
+/* Whether another thread may give us a new descriptor at any moment. */
+static bool library_is_in_use(void)
+{
+	return fd_next_private(0) >= 0;
+}
+
 int close_range_for_program(unsigned int first, unsigned int last, int flags)
 {
-	bool concerns_us =
-		is_within(fd_next_private(first), last) || is_within(fd_next_lent(first), last);
+	bool concerns_us = library_is_in_use() || is_within(fd_next_lent(first), last);
 
-	if (!concerns_us || flags & ~RANGE_UNSHARE || memory_is_borrowed())
+	if (!concerns_us || first > last || flags & ~RANGE_UNSHARE || memory_is_borrowed())
 		return kernel_close_range(first, last, flags);
 	/* Nothing is released if the kernel or a sandbox is going to refuse the call. */
 	if (kernel_close_range(UINT_MAX, UINT_MAX, 0))
@@ -98,19 +103,50 @@ int close_range_for_program(unsigned int first, unsigned int last, int flags)
 	return result;
 }
 
-int clear_way_for_dup(int from, int to)
+/* Our descriptor gets another number first. */
+static int dup_over_ours(dup_function *next, int from, int to, int flags)
+{
+	components_pause();
+
+	bool is_free = !fd_is_private(to) || fd_renumber(to);
+	int result = is_free ? next(from, to, flags) : minus_one_with(EBUSY);
+	int saved_errno = errno;
+
+	components_resume();
+	errno = saved_errno;
+	return result;
+}
+
+/* For a number that is ours, or that another thread could be about to make ours. */
+static int dup_among_ours(dup_function *next, int from, int to, int flags)
+{
+	components_hold();
+
+	bool is_ours = fd_is_private(to);
+	int result = is_ours ? -1 : next(from, to, flags);
+	int saved_errno = errno;
+
+	components_release();
+	errno = saved_errno;
+	return is_ours ? dup_over_ours(next, from, to, flags) : result;
+}
+
+int dup_for_program(dup_function *next, int from, int to, int flags)
 {
 	if (is_hidden(from))
 		return minus_one_with(EBADF);
-	if (from == to || (!is_hidden(to) && !is_lent(to)))
-		return 0;
-	if (fcntl(from, F_GETFD) < 0)
-		return -1;
-	if (is_lent(to))
+
+	bool is_among_ours = fd_is_private(to) || (to >= FD_KEPT_FROM && library_is_in_use());
+
+	/* A call that is going to fail must change nothing. */
+	if ((!is_among_ours && !fd_is_lent(to)) || from == to || flags & ~O_CLOEXEC ||
+	    memory_is_borrowed() || fcntl(from, F_GETFD) < 0)
+		return next(from, to, flags);
+	if (fd_is_lent(to))
 		release(to);
-	else if (reentered() || !components_give_up_fd(to))
-		return minus_one_with(EBUSY);
-	return 0;
+	if (reentered())
+		return fd_is_private(to) ? minus_one_with(EBUSY) : next(from, to, flags);
+	return is_among_ours ? dup_among_ours(next, from, to, flags) : next(from, to, flags);
 }
 
 EXPORT int close(int fd)
@@ -135,14 +171,18 @@ EXPORT void closefrom(int lowest)
 	NEXT(closefrom)(fd);
 }
 
+static int next_dup2(int from, int to, int no_flags)
+{
+	(void)no_flags;
+	return NEXT(dup2)(from, to);
+}
+
 EXPORT int dup2(int from, int to)
 {
-	return clear_way_for_dup(from, to) ?: NEXT(dup2)(from, to);
+	return dup_for_program(next_dup2, from, to, 0);
 }
 
 EXPORT int dup3(int from, int to, int flags)
 {
-	/* With another flag the call fails, and must change nothing. */
-	return (flags & ~O_CLOEXEC ? 0 : clear_way_for_dup(from, to))
-		       ?: NEXT(dup3)(from, to, flags);
+	return dup_for_program(NEXT(dup3), from, to, flags);
 }

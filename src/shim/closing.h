@@ -1,9 +1,10 @@
-/* Closing and replacing descriptors as the program asks, but never ours. Each returns as its system
- * call. */
+/* What the hooks on closing and replacing descriptors share with the hook on syscall(). */
 #pragma once
 
+/* Each acts and returns as the system call would in a process without our descriptors. */
 int close_for_program(int fd);
 int close_range_for_program(unsigned int first, unsigned int last, int flags);
 
-/* Call it before a dup2() or dup3(). Returns 0 once `to` may be replaced, or -1 with errno. */
-int clear_way_for_dup(int from, int to);
+/* `next` is the dup2() or dup3() that the program meant to call. */
+typedef int dup_function(int from, int to, int flags);
+int dup_for_program(dup_function *next, int from, int to, int flags);
