@@ -21,6 +21,13 @@ void tsan_ignore_begin(const char *file, int line) __asm__("AnnotateIgnoreWrites
 void tsan_ignore_end(const char *file, int line) __asm__("AnnotateIgnoreWritesEnd")
 	__attribute__((weak));
 
+/* It no longer sees the mutexes of a thread that was cancelled in sem_wait(), unless it is told. */
+#if defined(__SANITIZE_THREAD__)
+#define BUILT_WITH_TSAN true
+#else
+#define BUILT_WITH_TSAN false
+#endif
+
 /* When the library itself is built with it, it sees our locks, and is to check what they cover. */
 static bool program_has_tsan(void)
 {
@@ -77,6 +84,12 @@ void observe_release(const void *lock)
 		return;
 	tsan_ignore_end(__FILE__, __LINE__);
 	tsan_release(lock);
+}
+
+void observe_own_thread(bool begins)
+{
+	if (program_has_tsan())
+		(begins ? tsan_ignore_begin : tsan_ignore_end)(__FILE__, __LINE__);
 }
 
 void observe_batch(const struct lock *lock, bool taken)
@@ -138,6 +151,8 @@ void mutex_lock(struct mutex *mutex)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	rank_enter(mutex->rank);
 	pthread_mutex_lock(&mutex->inner);
+	if (BUILT_WITH_TSAN)
+		tsan_acquire(mutex);
 	mutex->cancel_state = cancel_state;
 }
 
@@ -146,6 +161,8 @@ void mutex_unlock(struct mutex *mutex)
 	enum lock_rank rank = mutex->rank;
 	int cancel_state = mutex->cancel_state;
 
+	if (BUILT_WITH_TSAN)
+		tsan_release(mutex);
 	pthread_mutex_unlock(&mutex->inner);
 	rank_leave(rank);
 	pthread_setcancelstate(cancel_state, NULL);

@@ -54,6 +54,12 @@ void observe_taking(enum lock_rank rank) __attribute__((cold));
 void observe_taken(const void *lock) __attribute__((cold));
 void observe_release(const void *lock) __attribute__((cold));
 
+/*
+ * At the start and the end of each of our threads. A program's ThreadSanitizer is to overlook them,
+ * or it would take a close() that the shim refuses for a race with their use of the descriptor.
+ */
+void observe_own_thread(bool begins);
+
 /* Between these, a thread may hold several locks of one rank. */
 void locks_begin_freeze(void);
 void locks_end_freeze(void);

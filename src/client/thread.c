@@ -5,8 +5,10 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include "base/lock.h"
 #include "base/process.h"
 #include "base/sys.h"
 
@@ -35,7 +37,9 @@ static void *thread_main(void *argument)
 	free(argument);
 	prctl(PR_SET_NAME, start.name);
 	use_every_core();
+	observe_own_thread(true);
 	start.function(start.argument);
+	observe_own_thread(false);
 	atomic_add(&thread_count, -1);
 	return NULL;
 }
@@ -62,7 +66,7 @@ static void escape_real_time(pthread_t thread)
 	}
 }
 
-static int create(pthread_t *thread, struct start how)
+static int create(pthread_t *thread, const pthread_attr_t *attributes, struct start how)
 {
 	struct start *start = malloc(sizeof(*start));
 	sigset_t blocked, saved;
@@ -76,7 +80,7 @@ static int create(pthread_t *thread, struct start how)
 	sigdelset(&blocked, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
 
-	int err = pthread_create(thread, NULL, thread_main, start);
+	int err = pthread_create(thread, attributes, thread_main, start);
 
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (err)
@@ -89,7 +93,7 @@ static int create(pthread_t *thread, struct start how)
 int thread_start(const char *name, void *(*function)(void *), void *argument)
 {
 	pthread_t thread;
-	int err = create(&thread, (struct start){ name, function, argument });
+	int err = create(&thread, NULL, (struct start){ name, function, argument });
 
 	if (!err)
 		pthread_detach(thread);
@@ -104,13 +108,39 @@ static void *run_worker(void *argument)
 	return NULL;
 }
 
+/*
+ * libc would give a forked child's worker the stack, and so the pthread_t, of its parent's. A
+ * program's ThreadSanitizer dies of that. So each gets a new stack, and a child keeps its parent's.
+ */
+static int create_on_new_stack(struct worker *worker)
+{
+	pthread_attr_t attributes;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_getstacksize(&attributes, &worker->stack_size);
+	worker->stack = sys_pages(worker->stack_size);
+
+	int err = worker->stack ? 0 : ENOMEM;
+
+	if (!err) {
+		syscall(SYS_mprotect, worker->stack, (size_t)getpagesize(), PROT_NONE);
+		pthread_attr_setstack(&attributes, worker->stack, worker->stack_size);
+		err = create(&worker->thread, &attributes,
+			     (struct start){ worker->name, run_worker, worker });
+	}
+	if (err)
+		sys_unmap(worker->stack, worker->stack_size);
+	pthread_attr_destroy(&attributes);
+	return err;
+}
+
 int worker_start(struct worker *worker)
 {
 	if (worker->running)
 		return 0;
 	worker->stopping = false;
 
-	int err = create(&worker->thread, (struct start){ worker->name, run_worker, worker });
+	int err = create_on_new_stack(worker);
 
 	worker->running = !err;
 	return err;
@@ -123,8 +153,10 @@ void worker_stop(struct worker *worker)
 	store_fenced(&worker->stopping, true);
 	worker->wake(worker);
 	/* The last thread of a process runs its atexit() functions, and that may be this worker. */
-	if (!pthread_equal(worker->thread, pthread_self()))
+	if (!pthread_equal(worker->thread, pthread_self())) {
 		pthread_join(worker->thread, NULL);
+		sys_unmap(worker->stack, worker->stack_size);
+	}
 	worker->running = false;
 }
 

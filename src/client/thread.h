@@ -10,11 +10,13 @@ int thread_start(const char *name, void *(*function)(void *), void *argument);
 /* A thread that runs until it is stopped. RANK_LIFE covers its starting and stopping. */
 struct worker {
 	const char *name;
-	void (*run)(struct worker *worker); /* returns soon after `stopping` is set */
-	void (*wake)(struct worker *worker);
+	void (*run)(struct worker *worker);  /* returns soon after `stopping` is set */
+	void (*wake)(struct worker *worker); /* ends any sleep of `run` */
 	pthread_t thread;
-	bool running;
-	bool stopping;
+	void *stack; /* mapped while it runs */
+	size_t stack_size;
+	bool running;  /* it was started in this process, and has not been joined */
+	bool stopping; /* set by worker_stop(), and read by the thread */
 };
 
 /* Each does nothing if the worker is already in that state. The first returns 0 or an errno. */
