@@ -139,7 +139,7 @@ static nanos run_timers(void)
 
 	nanos clients_due = clients_run(), umads_due = umads_run(), endpoints_due = endpoints_run();
 
-	return MIN(clients_due, MIN(umads_due, endpoints_due));
+	return MIN(MIN(due, clients_due), MIN(umads_due, endpoints_due));
 }
 
 static void serve(bool on_demand)

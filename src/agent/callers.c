@@ -16,12 +16,15 @@
 #define HEIR_CHECK_PERIOD (5 * MILLISECOND)
 #define HELLO_PATIENCE (100 * MILLISECOND)
 #define MAX_STRANGERS 16
+/* How long another user may stay connected without a hello. */
+#define STRANGER_PATIENCE SECOND
 
 struct caller {
 	struct list node;
 	struct watch socket;
 	bool is_stranger; /* of another user, as a client is after setuid() */
 	bool has_spoken;
+	nanos arrived_at;
 	struct message hello;
 	struct fd_list fds;
 };
@@ -138,6 +141,7 @@ static void add_caller(int fd)
 		fd_close(fd);
 		return;
 	}
+	caller->arrived_at = sys_now();
 	caller->is_stranger = !peer_is_user(fd, geteuid());
 	list_for_each_safe(old, &callers, struct caller, node)
 		if (caller->is_stranger && old->is_stranger && stranger_count == MAX_STRANGERS)
@@ -186,12 +190,25 @@ int callers_init(int listener, bool makes_way)
 	return watch_add(&listening, listener, on_connection);
 }
 
+/* Returns when it is next due. */
+static nanos drop_silent_strangers(void)
+{
+	list_for_each_safe(caller, &callers, struct caller, node) {
+		if (!caller->is_stranger)
+			continue;
+		if (sys_now() < caller->arrived_at + STRANGER_PATIENCE)
+			return caller->arrived_at + STRANGER_PATIENCE;
+		drop_caller(caller);
+	}
+	return NEVER;
+}
+
 nanos callers_run(void)
 {
 	static bool settled;
 
 	if (settled)
-		return NEVER;
+		return drop_silent_strangers();
 	if (!ledger && sys_now() < heir_deadline && vault_exists())
 		return sys_now() + HEIR_CHECK_PERIOD;
 	if (!ledger)
@@ -200,5 +217,5 @@ nanos callers_run(void)
 	list_for_each_safe(caller, &callers, struct caller, node)
 		if (caller->has_spoken)
 			answer(caller);
-	return NEVER;
+	return drop_silent_strangers();
 }

@@ -99,6 +99,7 @@ int ledger_open(void)
 	if (!is_new)
 		return 0;
 	ledger->lineage = sys_random() | 1;
+	ledger->tree_secret = sys_random();
 	/* Peers may still be sending to the QP numbers of an agent that has just ended. */
 	ledger->last_lane_id = (uint32_t)sys_random();
 	return vault_add(VAULT_LEDGER, file);

@@ -25,7 +25,8 @@ typedef uint32_t record_id;
 
 /* Single numbers, which are changed in place. */
 struct ledger {
-	uint64_t lineage; /* see struct session */
+	uint64_t lineage;     /* see struct session */
+	uint64_t tree_secret; /* in the names of the sysfs trees */
 	uint64_t last_notice;
 	uint32_t last_client, last_handle, last_lane_id, last_mad_tag;
 	uint32_t lane_id_owners[MAX_LANE_IDS]; /* clients' numbers */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -12,6 +13,11 @@
 #include "host/sysfs.h"
 
 #define MAX_TREES 64
+/*
+ * A client that has changed its user must still read its tree, and other users must not. So anyone
+ * may pass through the home but nobody else may list it, and the trees' names are secret.
+ */
+#define HOME_MODE 0711
 
 static char home[64];
 static struct tree {
@@ -56,10 +62,10 @@ static void clear_home_in(const char *directory)
 static bool make_home_in(const char *directory)
 {
 	clear_home_in(directory);
-	if (!mkdir(home, 0755))
+	if (!mkdir(home, HOME_MODE))
 		return true;
 	snprintf(home, sizeof(home), "%s/urnic-XXXXXX", directory);
-	if (mkdtemp(home) && !chmod(home, 0755))
+	if (mkdtemp(home) && !chmod(home, HOME_MODE))
 		return true;
 	home[0] = '\0';
 	return false;
@@ -112,7 +118,7 @@ static int update_ports(struct tree *tree, int fd, bool is_new)
 
 static int open_tree(const struct port_info *info)
 {
-	char path[sizeof(home) + 16];
+	char path[sizeof(home) + 32];
 	uint32_t index = 0;
 	while (index < MIN(built, MAX_TREES) && !same_info(&trees[index].info, info))
 		index++;
@@ -121,7 +127,7 @@ static int open_tree(const struct port_info *info)
 	bool is_new = index == MIN(built, MAX_TREES);
 	if (is_new)
 		index = built++ % MAX_TREES;
-	snprintf(path, sizeof(path), "%s/%u", home, index);
+	snprintf(path, sizeof(path), "%s/%" PRIu64, home, ledger->tree_secret + index);
 	if (is_new) {
 		remove_tree(path);
 		mkdir(path, 0755);

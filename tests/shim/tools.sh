@@ -13,7 +13,9 @@ says() { run_on a bash -c "$2" >"$WORK/client" 2>&1 && [[ $(<"$WORK/client") == 
 
 # The same in a shell of `urnic env`, which unlike `urnic run` starts no agent of itself.
 says_in_shell() {
-    WITHOUT_URNIC=1 says "$1" "eval \"\$('$URNIC' env)\" && exec bash -c ${2@Q}"
+    # bash crashes if ThreadSanitizer alone is preloaded, so only the second shell gets a runtime.
+    local sanitized="LD_PRELOAD=\"${SANITIZER_RUNTIME-} \$LD_PRELOAD\" ASAN_OPTIONS=detect_leaks=0"
+    SANITIZER_RUNTIME='' WITHOUT_URNIC=1 says "$1" "eval \"\$('$URNIC' env)\" && $sanitized exec bash -c ${2@Q}"
 }
 
 lists_dev() {
@@ -29,7 +31,7 @@ leaves_others_alone() {
 walks_the_real_tree() {
     local home
     home=/dev/shm/urnic-0-$(stat -Lc %i /proc/self/ns/net)
-    says "$home/0/sys/class/misc" "find /dev/infiniband $home -name misc -path '*/class/*'"
+    says "$home/N/sys/class/misc" "find /dev/infiniband $home -name misc -path '*/class/*' | sed -E 's|/[0-9]+/|/N/|'"
 }
 
 check 'listing /dev starts no agent' lists_dev
