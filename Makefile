@@ -59,6 +59,7 @@ soak:
 	@$(call compile,-DURNIC_TESTS=ON)
 	$(BUILD)/tests/sim 1 $(SOAK_SEEDS)
 	@BUILD=$(abspath $(BUILD)) KILL_ROUNDS=$(SOAK_KILLS) tests/survival/kills.sh
+	@BUILD=$(abspath $(BUILD)) RANDOM_SECONDS=$(SOAK_SECONDS) tests/process/random_verbs.sh
 	@FUZZ_SECONDS=$(SOAK_SECONDS) $(MAKE) fuzz
 
 coverage:
