@@ -45,7 +45,7 @@ function(script path label)
   test(${name} ${label} ${CMAKE_CURRENT_SOURCE_DIR}/${path}.sh ${ARGN})
 endfunction()
 
-foreach(path wire/frames engine/lossy cm/handshakes link/ring fault/rules)
+foreach(path wire/frames engine/lossy cm/handshakes link/ring fault/rules device/policy memory/backing)
   program(${path} check core ${PCAP})
   test(${path} unit ${program})
 endforeach()

@@ -6,7 +6,8 @@
 
 #include "abi/settings.h"
 #include "base/identity.h"
-#include "wire/route.h"
+#include "wire/packet.h"
+#include "wire/port.h"
 
 /* One row of the GID table. */
 struct gid_entry {
@@ -48,6 +49,17 @@ static inline void port_info_select(struct port_info *info, uint32_t device)
 	info->device = (uint8_t)device;
 	if (info->infiniband)
 		info->gids[0].gid = infiniband_gid(info->guid);
+}
+
+/* The one place where a port's state is put together, for the queries and the lanes alike. */
+static inline struct port_state port_state_of(const struct port_info *info, uint32_t device,
+					      bool held_down)
+{
+	return (struct port_state){ .lid = info->infiniband ? device_lid(device) : 0,
+				    .pkey = DEFAULT_PKEY,
+				    .mtu = info->mtu,
+				    .held_down = held_down,
+				    .active = info->active && !held_down };
 }
 
 /* The type of the GID that a route leaves from. */

@@ -51,7 +51,7 @@ struct ring {
 	 * A consumer index that is written before the program can see the packet's completion. The
 	 * producer reads it only after the consumer's death, so it costs no cache miss.
 	 */
-	uint32_t last_word OWN_LINE;
+	uint32_t last_index OWN_LINE;
 	uint32_t refused[RING_SLOTS] OWN_LINE; /* the stamps of refused packets */
 
 	/* Written by the producer. */

@@ -61,11 +61,11 @@ void cm_filter_send(struct cm_filter *filter, const struct route *route,
 	struct packet packet = qp1_packet(route, NULL);
 	struct tx_buffer buffer;
 
-	link->reserve(link, &packet, &buffer);
+	link_reserve(link, &packet, &buffer);
 	if (!buffer.payload)
 		return;
 	mad_build(buffer.payload, message);
-	link->commit(link, &packet);
+	link_commit(link, &packet);
 }
 
 void cm_filter_record(struct cm_filter *filter, const struct cm_filter *sender,

@@ -72,11 +72,11 @@ void ports_send(const struct packet *packet, const uint8_t *payload)
 			ethernet.interfaces[0] = port->interface;
 		}
 	}
-	link->reserve(link, packet, &buffer);
+	link_reserve(link, packet, &buffer);
 	memcpy(buffer.payload, payload, packet->length);
-	link->commit(link, packet);
+	link_commit(link, packet);
 	if (packet->opcode == OPCODE_DAMAGED)
-		link->damage(link);
+		link->ops->damage(link);
 	udp_flush(&udp);
 	ethernet_flush(&ethernet);
 }

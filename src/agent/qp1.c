@@ -52,7 +52,7 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	    gid_is_multicast(&packet->route->dgid))
 		return drop(device_counters(0), COUNT_FOREIGN, "dropped %s: there is no QP %#x",
 			    packet_name(packet), packet->dest_qp);
-	if (!pkey_matches(packet->pkey))
+	if (!pkey_matches(packet->pkey, DEFAULT_PKEY))
 		return drop(device_counters(0), COUNT_BAD_PKEY,
 			    "QP1: dropped a datagram with P_Key %#x", packet->pkey);
 	if (packet->qkey != QKEY_MANAGEMENT)
@@ -120,7 +120,8 @@ static void commit(struct link *link, const struct packet *packet)
 	send_packet(packet, reserved);
 }
 
-struct link qp1_link = { .reserve = reserve, .commit = commit };
+struct link qp1_link = { &(const struct link_ops){ reserve, commit },
+			 &(const struct link_caps){ DELIVERY_BY_ACKS } };
 
 bool qp1_loop_back(void)
 {

@@ -2,10 +2,6 @@
 
 #include <string.h>
 
-#include "base/crc.h"
-
-THREAD_LOCAL struct copy_sum copy_sum;
-
 #if defined(__x86_64__)
 #include <immintrin.h>
 
@@ -83,9 +79,6 @@ void copy_bytes(void *to, const void *from, size_t length, enum copy_mode mode)
 {
 	if (mode == COPY_ORDERED)
 		copy_ordered(to, from, length);
-	else if (mode == COPY_SUMMING)
-		copy_sum = (struct copy_sum){ crc_extend(copy_sum.crc, from, length, to),
-					      copy_sum.length + (uint32_t)length };
 	else
 		copy_body(to, from, length, mode == COPY_STREAMING);
 }

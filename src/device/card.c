@@ -1,3 +1,4 @@
+/* Keeps the process's lanes, and follows the agent, the ports and the process's own life. */
 #include "device/card.h"
 
 #include "base/log.h"
@@ -5,7 +6,6 @@
 #include "client/fork.h"
 #include "client/session.h"
 #include "device/commands.h"
-#include "device/filtering.h"
 #include "device/placement.h"
 #include "device/progress.h"
 #include "device/wiring.h"
@@ -13,7 +13,9 @@
 #include "engine/qp.h"
 #include "host/interfaces.h"
 
+/* How long exit() waits for a lane's lock: 0.1 s in all. */
 #define EXIT_LOCK_TRIES 2000
+#define EXIT_LOCK_NAP (50 * MICROSECOND)
 
 /*
  * Pollers hold no lock on the way to a lane, so none is freed while a context is open. One that
@@ -28,9 +30,9 @@ static struct {
 	struct progress progress;
 	struct list listeners;
 	struct port_info info; /* as the listeners know it */
-	uint32_t down;
-	uint32_t next_serial;
-	uint8_t epoch;
+	uint32_t down;	       /* a bit for each device whose port is held down */
+	uint32_t next_serial;  /* for a listener */
+	uint8_t epoch; /* for the next QP, so that it differs from the last with its number */
 } card = { MUTEX_INIT(RANK_CARD), .all_lanes = LIST_INIT(card.all_lanes),
 	   .commons = { .memory_fd = -1, .waker.fd = -1, .epoll_fd = -1 },
 	   .listeners = LIST_INIT(card.listeners) };
@@ -44,6 +46,11 @@ static void unlock_card(void)
 {
 	mutex_unlock(&card.mutex);
 	events_announce();
+}
+
+static struct port_state port_of(uint32_t device)
+{
+	return port_state_of(&card.info, device, card.down >> device & 1);
 }
 
 /* Cuts the lane off from its peers, and ends its QPs. */
@@ -221,7 +228,7 @@ static __attribute__((destructor)) void finish_at_exit(void)
 				lane_unlock(lane);
 				break;
 			}
-			sys_sleep(50 * MICROSECOND);
+			sys_sleep(EXIT_LOCK_NAP);
 		}
 	}
 }
@@ -278,9 +285,13 @@ static struct lane *open_lane(uint32_t device, bool optional)
 		return null_with(ENOMEM);
 
 	int err = session_call_in(card.session, &message, &sockets);
-	struct lane *lane = err ? null_with(err)
-				: lane_new(&card.commons, (uint32_t)__builtin_ctz(~card.table.live),
-					   device, message.lane.lane_id, &sockets);
+	struct lane_plan plan = {
+		&card.commons,		settings_get(),
+		session_capture(),	.index = (uint32_t)__builtin_ctz(~card.table.live),
+		.device = device,	.lane_id = message.lane.lane_id,
+		.port = port_of(device)
+	};
+	struct lane *lane = err ? null_with(err) : lane_new(&plan, &sockets);
 
 	if (!lane) {
 		int cause = errno;
@@ -290,7 +301,6 @@ static struct lane *open_lane(uint32_t device, bool optional)
 			close_lane_id(message.lane.lane_id);
 		return null_with(cause);
 	}
-	lane_set_down(lane, card.down >> device & 1);
 	list_append(&card.all_lanes, &lane->node);
 	store_release(&card.table.lanes[lane->index], lane);
 	store_release(&card.table.live, card.table.live | 1U << lane->index);
@@ -331,32 +341,40 @@ uint32_t card_fail(uint32_t devices)
 	return contexts;
 }
 
+static void tell_of_port(struct card_listener *listener, bool was_active)
+{
+	struct port_state port = port_of(listener->device);
+
+	if (port.active == was_active)
+		return;
+	listener->notify(listener, port.active ? CARD_PORT_UP : CARD_PORT_DOWN);
+	if (!port.active)
+		explain("the port is down: %s",
+			card.info.active ? "`urnic fault` holds it" : "so is its interface");
+}
+
 void card_rescan(uint32_t down)
 {
 	struct port_info info;
+	bool was_active[MAX_DEVICES];
 
 	port_info_get(&info, true);
 	lock_card();
 
-	uint32_t was_inactive = card.info.active ? card.down : UINT32_MAX,
-		 inactive = info.active ? down : UINT32_MAX;
 	bool new_gids = info.networked && memcmp(info.gids, card.info.gids, sizeof(info.gids)) != 0;
 
+	for (uint32_t device = 0; device < MAX_DEVICES; device++)
+		was_active[device] = port_of(device).active;
 	card.info = info;
 	card.down = down;
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
-		lane_set_down(lane, down >> lane->device & 1);
-		lane_read_interfaces(lane);
+		lane_set_port(lane, port_of(lane->device));
+		lane_read_interfaces(lane, settings_get());
 		lane_unlock(lane);
 	}
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
-		if ((was_inactive ^ inactive) >> listener->device & 1)
-			listener->notify(listener, inactive >> listener->device & 1 ? CARD_PORT_DOWN
-										    : CARD_PORT_UP);
-		if ((~was_inactive & inactive) >> listener->device & 1)
-			explain("the port is down: %s",
-				info.active ? "`urnic fault` holds it" : "so is its interface");
+		tell_of_port(listener, was_active[listener->device]);
 		if (new_gids)
 			listener->notify(listener, CARD_GIDS_CHANGED);
 	}
@@ -459,6 +477,33 @@ void card_drain(void)
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
 		lane_drain(lane);
+		lane_unlock(lane);
+	}
+}
+
+static void visit_lane(struct lane *lane, void (*visit)(const struct qp *qp, const void *argument),
+		       const void *argument)
+{
+	for (uint32_t i = 0, left = lane->qp_count; i < QPS_PER_LANE && left; i++) {
+		struct qp *qp = lane->engine.qps[i];
+
+		if (!qp)
+			continue;
+		left--;
+		if (qp->srq)
+			lock_take(&qp->srq->lock, RANK_SRQ);
+		visit(qp, argument);
+		if (qp->srq)
+			lock_release(&qp->srq->lock, RANK_SRQ);
+	}
+}
+
+void card_visit_qps(void (*visit)(const struct qp *qp, const void *argument), const void *argument)
+{
+	card_drain();
+	for_each_lane(lane, &card.table, ALL_LANES) {
+		lane_lock(lane);
+		visit_lane(lane, visit, argument);
 		lane_unlock(lane);
 	}
 }

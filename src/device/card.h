@@ -17,10 +17,10 @@ enum card_event {
 /* Every object of the kinds that are listed, and as many contexts as PDs. */
 #define LISTING_CAPACITY (2 * MAX_PD + MAX_CQ + MAX_QP + MAX_MR + MAX_SRQ)
 
-/* The answer to an DEVICE_COMMAND_LIST, while it is gathered. */
+/* The answer to a DEVICE_COMMAND_LIST, while it is gathered. */
 struct object_listing {
 	const struct device_command *command;
-	struct object_facts *objects; /* room for LISTING_CAPACITY */
+	struct object_facts *objects; /* LISTING_CAPACITY of them */
 	uint32_t count;
 };
 
@@ -30,7 +30,7 @@ struct card_listener {
 	uint32_t device;
 	uint32_t serial; /* set by card_open(), to tell it from this process's others */
 	void (*notify)(struct card_listener *listener, enum card_event event);
-	/* Adds itself and its objects, as far as the order asks for them. */
+	/* Adds itself and its objects, as far as the command asks for them. */
 	void (*list)(struct card_listener *listener, struct object_listing *listing);
 };
 
@@ -52,10 +52,14 @@ int card_open_senders(bool ipv4);
 
 /* Polls these lanes. If they are idle, and `may_help`, also another that no other thread uses. */
 void card_poll(lane_set lanes, bool may_help);
+/* The program is about to wait for an event from these lanes, so the progress thread takes over. */
 void card_hand_over(lane_set lanes);
 
-/* NULL if there is no living lane at that index. */
+/* For this folder. NULL if there is no living lane at that index. */
 struct lane *card_lane(uint32_t index);
+
+/* Calls `visit` for every QP, with its queues locked, after taking all that has arrived. */
+void card_visit_qps(void (*visit)(const struct qp *qp, const void *argument), const void *argument);
 
 /* Looks at the interfaces afresh. `down` has a bit for each port that is held down. */
 void card_rescan(uint32_t down);

@@ -1,9 +1,11 @@
+/* Answers `urnic stat`, `urnic fault` and netlink, each straight to the asker's socket. */
 #include "device/commands.h"
 
 #include <poll.h>
 
 #include "base/log.h"
 #include "device/card.h"
+#include "device/lane_state.h"
 #include "engine/completion.h"
 
 #define READER_PATIENCE (200 * MILLISECOND)
@@ -89,8 +91,7 @@ static bool fail_qp(struct lane *lane, uint32_t qpn)
 {
 	lane_lock(lane);
 
-	struct qp *qp =
-		qpn_lane_id(qpn) == lane->engine.lane_id ? lane->engine.qps[qpn_index(qpn)] : NULL;
+	struct qp *qp = engine_find_qp(&lane->engine, qpn);
 
 	if (qp && qp->state != IBV_QPS_ERR) {
 		explain("QP %#x: moves to ERR, as `urnic fault` asks", qpn);

@@ -1,8 +1,9 @@
+/* A lane joins a group with its first QP there, and leaves it with the last. */
 #include "device/groups.h"
 
 #include "base/log.h"
 #include "client/session.h"
-#include "device/wiring.h"
+#include "device/sockets.h"
 #include "link/udp/socket.h"
 
 /* A NULL `qp` or `group` stands for any. */

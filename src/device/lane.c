@@ -1,36 +1,17 @@
-#include "device/lane.h"
-
-#include <errno.h>
+/* Running a lane: what a post, a poll and the progress thread each make its engine and links do. */
 #include <sched.h>
 #include <sys/epoll.h>
 
-#include "base/log.h"
+#include "device/sockets.h"
+#include "engine/completion.h"
 
+/* Reading the clock takes as long as the rest of an empty poll, so only some polls do. */
 #define RUNS_PER_CLOCK 8
 #define DATAGRAMS_PER_RUN 16
+/* A peer that keeps sending must not keep a drain going for ever. */
 #define DRAIN_RUNS 64
-#define GRACE_POLLS 256
-#define POLLS_PER_CHECK 128
-#define NETWORK_POLLS_PER_YIELD 512
 
 THREAD_LOCAL char this_thread;
-
-int lane_watch_socket(const struct lane *lane, int operation, int fd)
-{
-	struct epoll_event event = { .events = lane->sockets_watched ? EPOLLIN : 0,
-				     .data.u32 = lane->index };
-
-	return epoll_ctl(lane->commons->epoll_fd, operation, fd, &event) ? errno : 0;
-}
-
-void lane_close_socket(struct lane *lane, uint32_t place)
-{
-	/* The agent holds a lent socket open, so closing it would not end the watch. */
-	lane_watch_socket(lane, EPOLL_CTL_DEL, lane->sockets[place].fd);
-	fd_drop(&lane->sockets[place].fd);
-	lane->sockets[place] = lane->sockets[--lane->socket_count];
-	fd_keep(&lane->sockets[place].fd, lane->sockets[place].fd);
-}
 
 void lane_set_attention(struct lane *lane, enum attention attention)
 {
@@ -57,9 +38,9 @@ static unsigned int receive(struct lane *lane, const struct lane_socket *socket)
 {
 	if (likely(socket->kind == SOCKET_UDP))
 		return udp_receive(&lane->udp, socket->fd);
-	return (socket->kind == SOCKET_ROCE_FRAMES
-			? ethernet_receive_roce
-			: ethernet_receive_frames)(&lane->ethernet, socket->fd);
+	if (socket->kind == SOCKET_ROCE_FRAMES)
+		return ethernet_receive_roce(&lane->ethernet, socket->fd);
+	return ethernet_receive_frames(&lane->ethernet, socket->fd);
 }
 
 static void flush_network(struct lane *lane)
@@ -126,7 +107,6 @@ static unsigned int run(struct lane *lane, bool thorough, bool sockets)
 
 	if (sockets)
 		work += poll_sockets(lane, lane->streaming ? DATAGRAMS_PER_RUN : 1);
-	/* Reading the clock takes as long as the rest of an empty poll. */
 	if (thorough || ++lane->untimed_runs % RUNS_PER_CLOCK == 0 || (sockets && !work))
 		work += keep_time(lane);
 	work += engine_has_work(&lane->engine);
@@ -145,6 +125,7 @@ unsigned int lane_run_sockets(struct lane *lane)
 	return run(lane, true, true);
 }
 
+/* After any work, timers and peers need the progress thread to come by again. */
 static void rouse(struct lane *lane)
 {
 	if (unlikely(lane->dormant)) {
@@ -180,52 +161,75 @@ void lane_kick(struct lane *lane)
 	rouse(lane);
 }
 
-void lane_doorbell(struct lane *lane, struct qp *qp)
+bool lane_is_dead(const struct lane *lane)
 {
-	lane_claim(lane);
-	if (needs_fresh_time(lane))
-		lane->engine.now = sys_now();
-	engine_doorbell(qp);
-	transmit(lane);
-	lane->activity++;
-	rouse(lane);
+	return load_relaxed(&lane->dead);
 }
 
-/* A poller that shares its core with the peer that it waits for only delays the answer. */
+void lane_begin_post(struct lane *lane)
+{
+	lane_lock(lane);
+}
+
+void lane_end_post_send(struct lane *lane, struct qp *qp, bool posted)
+{
+	if (likely(posted)) {
+		lane_claim(lane);
+		if (needs_fresh_time(lane))
+			lane->engine.now = sys_now();
+		engine_doorbell(qp);
+		transmit(lane);
+		lane->activity++;
+		rouse(lane);
+	}
+	lane_unlock(lane);
+}
+
+void lane_end_post_recv(struct lane *lane, struct qp *qp)
+{
+	if (unlikely(qp->state == IBV_QPS_ERR))
+		qp_flush(qp);
+	lane_unlock(lane);
+}
+
+/* The lock is held. */
 static bool should_yield(struct lane *lane, uint32_t idle_polls)
 {
 	rouse(lane);
-	if (lane->dead)
-		return false;
-	return local_shares_core(&lane->local, (uint32_t)sched_getcpu()) ||
-	       (lane->network_qps && idle_polls % NETWORK_POLLS_PER_YIELD == 0);
+	return !lane->dead &&
+	       poller_yields(&(struct poller_event){
+		       idle_polls,
+		       .shares_core = local_shares_core(&lane->local, (uint32_t)sched_getcpu()),
+		       .uses_network = lane->network_qps });
 }
 
 bool lane_poll(struct lane *lane)
 {
 	uint32_t idle_polls = load_relaxed(&lane->idle_polls) + 1;
-	uint32_t grace = load_relaxed(&lane->grace);
+	uint32_t arming_polls = load_relaxed(&lane->arming_polls);
+	bool check = idle_polls % POLLS_PER_CHECK == 0;
 	unsigned int work = 0;
 	bool yield = false;
 
 	if (lock_try(&lane->lock, RANK_LANE)) {
 		/* After arming, a program polls once more and sleeps: that poll must miss nothing.
 		 */
-		work = lane_run(lane, grace);
+		work = lane_run(lane, arming_polls);
 		if (work)
 			rouse(lane);
-		else if (idle_polls % POLLS_PER_CHECK == 0)
+		else if (check)
 			yield = should_yield(lane, idle_polls);
 		lane_unlock(lane);
 	} else {
 		cpu_relax();
-		yield = idle_polls % (8 * POLLS_PER_CHECK) == 0;
+		yield = check &&
+			poller_yields(&(struct poller_event){ idle_polls, .locked_out = true });
 	}
 
 	store_relaxed(&lane->polls, load_relaxed(&lane->polls) + 1 + work);
 	store_relaxed(&lane->idle_polls, work ? 0 : idle_polls);
-	if (grace && !work)
-		store_relaxed(&lane->grace, grace - 1);
+	if (arming_polls && !work)
+		store_relaxed(&lane->arming_polls, arming_polls - 1);
 	if (yield)
 		sched_yield();
 	return work;
@@ -233,19 +237,11 @@ bool lane_poll(struct lane *lane)
 
 void lane_hand_over(struct lane *lane)
 {
-	store_relaxed(&lane->grace, GRACE_POLLS);
+	store_relaxed(&lane->arming_polls, POLLS_TO_FORGET_ARMING);
 	lane_lock(lane);
 	if (!lane->dead && load_relaxed(&lane->record->attention) == ATTENTION_POLLED) {
 		lane_set_attention(lane, ATTENTION_ARMED);
 		lane_run(lane, true);
 	}
 	lane_unlock(lane);
-}
-
-struct lane *lane_of_no_card(void)
-{
-	static struct lane lane;
-
-	store_relaxed(&lane.dead, true);
-	return &lane;
 }

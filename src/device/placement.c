@@ -1,5 +1,9 @@
+/* Keeps a CQ's QPs on one lane, and spreads different CQs over several. */
 #include "device/placement.h"
 
+#include "abi/settings.h"
+
+/* In lanes. */
 #define MIN_SPREAD 4
 #define MAX_SPREAD 16
 

@@ -1,7 +1,7 @@
 /* Which lane a new QP joins. */
 #pragma once
 
-#include "device/lane.h"
+#include "device/lane_state.h"
 
 struct placement {
 	struct lane *lane; /* the best there is; NULL if all are full */

@@ -2,13 +2,12 @@
 #pragma once
 
 #include "client/thread.h"
-#include "device/lane.h"
+#include "device/lane_state.h"
 
 struct progress {
 	struct worker worker;
-	const struct lane_table *table;
-	struct lane_commons *commons;
-	uint32_t spin_misses, spin_skips; /* the thread's own */
+	const struct lane_table *table; /* the card's */
+	struct lane_commons *commons;	/* has the thread's epoll set and its waker */
 };
 
 /* Readies `worker` to be started. Returns 0 or an errno. */

@@ -1,6 +1,8 @@
+/* Draws keys, and makes sure that no engine still uses a region that has left the table. */
 #include "device/regions.h"
 
 #include "base/log.h"
+#include "base/sys.h"
 #include "client/fork.h"
 #include "device/card.h"
 #include "memory/mw.h"

@@ -1,12 +1,15 @@
+/* Builds a lane, puts the filter in and takes it out, and takes the lane apart. */
 #include "device/wiring.h"
 
-#include <sys/epoll.h>
-
 #include "base/log.h"
-#include "client/session.h"
-#include "device/filtering.h"
+#include "device/sink.h"
+#include "device/sockets.h"
 #include "host/interfaces.h"
 #include "link/udp/socket.h"
+
+/* How long a lane that ends waits for a full link to take what a fault has delayed. */
+#define RELEASE_LIMIT SECOND
+#define RELEASE_NAP (50 * MICROSECOND)
 
 static bool is_own_address(const struct in6_addr *gid, uint32_t ifindex)
 {
@@ -18,9 +21,8 @@ static bool is_own_address(const struct in6_addr *gid, uint32_t ifindex)
 	return false;
 }
 
-void lane_read_interfaces(struct lane *lane)
+void lane_read_interfaces(struct lane *lane, const struct settings *settings)
 {
-	const struct settings *settings = settings_get();
 	struct ethernet_link *ethernet = &lane->ethernet;
 
 	if (!settings->raw || !settings->netdev_count)
@@ -30,8 +32,7 @@ void lane_read_interfaces(struct lane *lane)
 		interface_mac(settings->netdevs[i], ethernet->interfaces[i].mac);
 	}
 	ethernet->home = ethernet->interfaces[lane->device % settings->netdev_count];
-	ethernet->frames.segment = lane->stage_of[LINK_FRAMES].link.segment =
-		lane->uncut[LINK_FRAMES].segment = ethernet->home.mtu + ETHERNET_SIZE;
+	ethernet->frames_caps.segment = ethernet->home.mtu + ETHERNET_SIZE;
 }
 
 static int open_ethernet(struct lane *lane, const struct settings *settings)
@@ -46,70 +47,115 @@ static int open_ethernet(struct lane *lane, const struct settings *settings)
 
 		interface->ifindex = if_nametoindex(settings->netdevs[i]);
 
-		int fd = interface->ifindex
-				 ? packet_socket_roce(interface->ifindex, lane->engine.lane_id)
-				 : minus_one_with(ENODEV);
-		int err = fd < 0 ? errno
-				 : lane_add_socket(lane,
-						   (struct lane_socket){ fd, SOCKET_ROCE_FRAMES });
+		if (!interface->ifindex)
+			return ENODEV;
+
+		int fd = packet_socket_roce(interface->ifindex, lane->engine.lane_id);
+
+		if (fd < 0)
+			return errno;
+
+		int err = lane_add_socket(lane, (struct lane_socket){ fd, SOCKET_ROCE_FRAMES });
 
 		if (err)
 			return err;
-		ethernet->link.window = network_window(udp_socket_capacity(fd));
+		ethernet->caps = network_caps(udp_socket_capacity(fd));
 	}
-	lane_read_interfaces(lane);
+	lane_read_interfaces(lane, settings);
 	return 0;
 }
 
-static void join_links(struct lane *lane, const struct settings *settings)
+/* `capacity` is that of the lane's UDP sockets, in bytes. */
+static void init_links(struct lane *lane, const struct lane_plan *plan, uint32_t capacity)
 {
-	struct link **links = lane->engine.links;
+	const struct lane_commons *commons = plan->commons;
+	struct counters *counters = lane->engine.counters;
+	struct link *const links[LINK_KINDS] = {
+		[LINK_LOCAL] = &lane->local.link,	[LINK_EXACT] = &lane->local.exact,
+		[LINK_NOWHERE] = &lane->blackhole.link, [LINK_UDP] = &lane->udp.link,
+		[LINK_ETHERNET] = &lane->ethernet.link, [LINK_MULTICAST] = &lane->multicast.link,
+		[LINK_FRAMES] = &lane->ethernet.frames,
+	};
 
-	links[LINK_LOCAL] = &lane->local.link;
-	links[LINK_EXACT] = &lane->local.exact;
-	links[LINK_NOWHERE] = &lane->blackhole.link;
-	links[LINK_UDP] = &lane->udp.link;
-	links[LINK_ETHERNET] = &lane->ethernet.link;
-	links[LINK_MULTICAST] = &lane->multicast.link;
-	links[LINK_FRAMES] = &lane->ethernet.frames;
+	lane->sink = lane_sink;
+	local_init(&lane->local, commons->shared, plan->lane_id, &lane->sink);
+	lane->local.peers.memory_fd = &commons->memory_fd;
+	lane->local.peers.waker = &commons->waker;
+	udp_init(&lane->udp, &lane->sink, counters, capacity);
+	lane->udp.relay_key = commons->shared->relay_key;
+	lane->udp.senders = &commons->senders;
+	lane->udp.own_lane_id = plan->lane_id;
+	ethernet_init(&lane->ethernet, &lane->sink, counters, plan->settings->vlan);
+	blackhole_init(&lane->blackhole, counters);
 	multicast_init(&lane->multicast, &lane->local,
-		       links[settings->raw ? LINK_ETHERNET : LINK_UDP]);
+		       links[plan->settings->raw ? LINK_ETHERNET : LINK_UDP]);
+	for (int kind = 0; kind < LINK_KINDS; kind++)
+		stage_init(&lane->stages[kind], &lane->filter, links[kind]);
 }
 
-static int lane_init(struct lane *lane, uint32_t lane_id, const struct fd_list *sockets)
+/* Returns 0 or an errno. */
+static int init_filter(struct lane *lane, const struct lane_plan *plan)
 {
-	struct shared_state *shared = lane->commons->shared;
-	const struct settings *settings = settings_get();
-	struct engine *engine = &lane->engine;
+	/* One for the process, so that "the third packet" counts over all its lanes. */
+	static struct dice dice;
+	struct filter *filter = &lane->filter;
+
+	filter->rules = &plan->settings->faults;
+	filter->dice = &dice;
+	filter->capture = plan->capture;
+	filter->port = &lane->engine.port;
+	filter->timers = &lane->engine.timers;
+	filter->counters = lane->engine.counters;
+	filter->sink = &lane->sink;
+	if (!filter->capture && !fault_rules_touch_packets(filter->rules))
+		return 0;
+	if (!filter_init(filter))
+		return ENOMEM;
+	lane->record->filtered = true;
+	lane->record->capture = filter->capture ? filter->capture->id : 0;
+	return 0;
+}
+
+void lane_set_port(struct lane *lane, struct port_state port)
+{
+	lane->engine.port = port;
+	lane->filtering = filter_in_force(&lane->filter);
+	for (int kind = 0; kind < LINK_KINDS; kind++) {
+		struct filter_stage *stage = &lane->stages[kind];
+		/* What has no way to go is not on any wire, so it is not recorded either. */
+		bool filtered = lane->filtering && kind != LINK_NOWHERE;
+
+		engine_set_link(&lane->engine, kind, filtered ? &stage->link : stage->inner);
+	}
+}
+
+static int lane_init(struct lane *lane, const struct lane_plan *plan, const struct fd_list *sockets)
+{
 	int err = 0;
 
-	lane->record = &shared->lanes[lane_id];
+	list_init(&lane->node);
+	lane->commons = plan->commons;
+	lane->index = plan->index;
+	lane->device = plan->device;
+	lane->record = &plan->commons->shared->lanes[plan->lane_id];
 	lane->user = &this_thread;
 	lane->dormant = true;
-	engine_init(engine, lane_id, &lane->record->counters);
-	engine->lid = lane->record->lid;
-	local_init(&lane->local, shared, lane_id, &engine->sink);
-	lane->local.peers.memory_fd = &lane->commons->memory_fd;
-	lane->local.peers.waker = &lane->commons->waker;
-	udp_init(&lane->udp, &engine->sink, engine->counters,
-		 sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
-	lane->udp.relay_key = shared->relay_key;
-	lane->udp.senders = &lane->commons->senders;
-	lane->udp.own_lane_id = lane_id;
-	ethernet_init(&lane->ethernet, &engine->sink, engine->counters, settings->vlan);
-	blackhole_init(&lane->blackhole, engine->counters);
+	engine_init(&lane->engine, plan->lane_id, &lane->record->counters);
+	init_links(lane, plan, sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
+	/* Even after a failure, so that the lane owns every descriptor. */
 	for (uint32_t i = 0; i < sockets->count; i++)
 		err = lane_add_socket(lane, (struct lane_socket){ sockets->fds[i], SOCKET_UDP })
 			      ?: err;
-	if (!err && settings->raw)
-		err = open_ethernet(lane, settings);
-	join_links(lane, settings);
+	if (!err && plan->settings->raw)
+		err = open_ethernet(lane, plan->settings);
+	if (!err)
+		err = init_filter(lane, plan);
+	lane_set_port(lane, plan->port);
 	lane_set_attention(lane, ATTENTION_ARMED);
-	return err ?: lane_filter(lane);
+	return err;
 }
 
-struct lane *lane_new(const struct lane_commons *commons, uint32_t index, uint32_t device,
-		      uint32_t lane_id, struct fd_list *sockets)
+struct lane *lane_new(const struct lane_plan *plan, struct fd_list *sockets)
 {
 	struct lane *lane = sys_pages(sizeof(*lane));
 
@@ -117,18 +163,22 @@ struct lane *lane_new(const struct lane_commons *commons, uint32_t index, uint32
 		fd_list_close(sockets);
 		return NULL;
 	}
-	list_init(&lane->node);
-	lane->commons = commons;
-	lane->index = index;
-	lane->device = device;
 
-	int err = lane_init(lane, lane_id, sockets);
+	int err = lane_init(lane, plan, sockets);
 
 	if (!err)
 		return lane;
 	lane_abandon(lane);
 	lane_free(lane);
 	return null_with(err);
+}
+
+void lane_release_held(struct lane *lane)
+{
+	for (nanos began = sys_now(); lane->filter.pool && !filter_release(&lane->filter) &&
+				      sys_now() - began < RELEASE_LIMIT;
+	     sys_sleep(RELEASE_NAP))
+		lane_run(lane, true);
 }
 
 void lane_free(struct lane *lane)
@@ -151,111 +201,24 @@ void lane_abandon(struct lane *lane)
 	lane->udp.senders = NULL;
 	lane->udp.counters = &lane->unreported;
 	fd_drop(&lane->ethernet.fd);
-	while (lane->socket_count)
-		lane_close_socket(lane, lane->socket_count - 1);
-}
-
-static bool drop_while_down(struct link_sink *sink, const struct packet *packet)
-{
-	return drop(container_of(sink, struct engine, sink)->counters, COUNT_FOREIGN,
-		    "dropped %s for QP %#x: the port is down", packet_name(packet),
-		    packet->dest_qp);
-}
-
-static void ignore_frame(struct link_sink *sink, const struct packet *packet)
-{
-	(void)sink;
-	(void)packet;
-}
-
-void lane_set_down(struct lane *lane, bool down)
-{
-	struct engine *engine = &lane->engine;
-
-	if (lane->down == down)
-		return;
-	lane->down = lane->filter.down = down;
-	if (down)
-		lane->uncut_sink = engine->sink;
-	engine->sink.packet = down ? drop_while_down : lane->uncut_sink.packet;
-	engine->sink.frame = down ? ignore_frame : lane->uncut_sink.frame;
-	for (int kind = 0; kind < LINK_KINDS; kind++) {
-		if (down) {
-			lane->uncut[kind] = *engine->links[kind];
-			link_cut(engine->links[kind], &lane->blackhole);
-		} else {
-			*engine->links[kind] = lane->uncut[kind];
-		}
-	}
+	lane_close_sockets(lane);
 }
 
 int lane_choose_link(struct lane *lane, struct route *route, uint32_t dest_qp)
 {
-	const struct shared_lane *peer =
-		&lane->local.peers.shared->lanes[qpn_lane_id(dest_qp & QPN_MASK)];
+	uint32_t peer_id = qpn_lane_id(dest_qp & QPN_MASK);
 
 	if (route->link != LINK_LOCAL || lane->dead)
 		return 0;
-	if (shared_lane_in_use(peer) &&
-	    (peer->lid != route->dlid || !peer->lid != !lane->engine.lid))
+
+	const struct shared_lane *peer = &lane->commons->shared->lanes[peer_id];
+	bool same_link_layer = !peer->lid == !lane->engine.port.lid;
+
+	if (shared_lane_in_use(peer) && (peer->lid != route->dlid || !same_link_layer)) {
 		route->link = LINK_NOWHERE;
-	else if (peer->filtered || lane->record->filtered)
+		return 0;
+	}
+	if (peer->filtered || lane->record->filtered)
 		route->link = LINK_EXACT;
-	return route->link == LINK_NOWHERE
-		       ? 0
-		       : local_connect(&lane->local, qpn_lane_id(dest_qp & QPN_MASK));
-}
-
-int lane_add_socket(struct lane *lane, struct lane_socket socket)
-{
-	if (lane->socket_count == MAX_LANE_SOCKETS) {
-		fd_close(socket.fd);
-		return ENOMEM;
-	}
-
-	struct lane_socket *place = &lane->sockets[lane->socket_count];
-
-	*place = socket;
-	fd_keep(&place->fd, socket.fd);
-
-	int err = lane_watch_socket(lane, EPOLL_CTL_ADD, place->fd);
-
-	if (err)
-		fd_drop(&place->fd);
-	lane->socket_count += !err;
-	return err;
-}
-
-void lane_remove_sockets(struct lane *lane, enum socket_kind kind, const struct in6_addr *group)
-{
-	for (uint32_t i = lane->socket_count; i--;)
-		if (lane->sockets[i].kind == kind && gid_equal(&lane->sockets[i].group, group))
-			lane_close_socket(lane, i);
-}
-
-int lane_add_rule(struct lane *lane, struct steering_rule *rule)
-{
-	const struct ethernet_interface *home = &lane->ethernet.home;
-	int err = lane->dead ? EIO : 0;
-
-	if (!err && list_empty(&lane->engine.rules)) {
-		int fd = packet_socket_frames(home->ifindex, home->mac);
-
-		err = fd < 0 ? errno
-			     : lane_add_socket(lane, (struct lane_socket){ fd, SOCKET_RAW_FRAMES });
-	}
-	if (err)
-		return refuse(err, "create_flow refused: cannot listen on the interface: %s",
-			      strerrordesc_np(err));
-	lane_drain(lane);
-	steering_add(&lane->engine, rule);
-	return 0;
-}
-
-void lane_remove_rule(struct lane *lane, struct steering_rule *rule)
-{
-	lane_drain(lane);
-	list_remove(&rule->node);
-	if (list_empty(&lane->engine.rules))
-		lane_remove_sockets(lane, SOCKET_RAW_FRAMES, &in6addr_any);
+	return local_connect(&lane->local, peer_id);
 }

@@ -1,34 +1,39 @@
-/* A lane's links and sockets: how they are joined to its engine, and cut off from it. */
+/* A lane's life: how its links are joined to its engine, and cut off from it. */
 #pragma once
-#include "device/lane.h"
+#include "abi/protocol.h"
+#include "device/lane_state.h"
+
+/* What a new lane is made from. */
+struct lane_plan {
+	const struct lane_commons *commons;
+	const struct settings *settings;
+	struct capture *capture; /* may be NULL */
+	uint32_t index;		 /* in the process's lane_table */
+	uint32_t device;
+	uint32_t lane_id; /* as the agent has granted it */
+	struct port_state port;
+};
 
 /* Takes over `sockets`. Returns NULL with errno. */
-struct lane *lane_new(const struct lane_commons *commons, uint32_t index, uint32_t device,
-		      uint32_t slot, struct fd_list *sockets);
+struct lane *lane_new(const struct lane_plan *plan, struct fd_list *sockets);
 
 /* For an abandoned lane that nobody can reach any more. */
 void lane_free(struct lane *lane);
 
 /* The rest need the lock. */
 
+/* Sends what a fault has delayed, since a lane that ends must not lose it. */
+void lane_release_held(struct lane *lane);
+
 /* Cuts the lane off from all that it shares. */
 void lane_abandon(struct lane *lane);
 
-/* While its port is down, a lane drops every packet in both directions. */
-void lane_set_down(struct lane *lane, bool down);
+/* While its port is held down, a lane drops every packet in both directions. */
+void lane_set_port(struct lane *lane, struct port_state port);
 
 /* Takes up the interfaces' present MTUs and MAC addresses. */
-void lane_read_interfaces(struct lane *lane);
+void lane_read_interfaces(struct lane *lane, const struct settings *settings);
 
 /* Settles which link a connected QP takes to `dest_qp`, and gets its memory. Returns 0 or an errno.
  */
 int lane_choose_link(struct lane *lane, struct route *route, uint32_t dest_qp);
-
-/* Takes over the socket's descriptor. Returns 0 or an errno. */
-int lane_add_socket(struct lane *lane, struct lane_socket socket);
-void lane_remove_sockets(struct lane *lane, enum socket_kind kind, const struct in6_addr *group);
-
-/* Add and remove a raw packet QP's rule, and with the first and the last, the socket that feeds
- * them. */
-int lane_add_rule(struct lane *lane, struct steering_rule *rule);
-void lane_remove_rule(struct lane *lane, struct steering_rule *rule);

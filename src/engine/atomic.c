@@ -1,3 +1,4 @@
+/* Builds and reads atomic requests, and computes their results. */
 #include "engine/atomic.h"
 
 #include "wire/bytes.h"

@@ -1,65 +1,24 @@
+/* Follows the peer's progress through the send queue, and goes back where packets are missing. */
 #include "engine/completer.h"
 
 #include "base/log.h"
 #include "engine/completion.h"
-#include "engine/congestion.h"
+#include "engine/reliability.h"
 #include "engine/scatter.h"
 
 #define RNR_FOR_EVER 7
-/* A software peer needs a core before it can answer. Cards have such a floor too. */
-#define MIN_LOSSY_TIMEOUT 12
-#define MIN_TIMEOUT 8
-#define FREE_TIMEOUTS_PER_RETRY 4
-#define SPREAD_PER_SENDER (2 * MILLISECOND)
+#define RNR_TIMER_UNIT (10 * MICROSECOND)
 /* UCX 1.16 and later READ this key for a fence. Only mlx5 cards have it. */
 #define UCX_FENCE_RKEY 0xff
 
+/* The codes from 1 on stand for 1, 2, 3, 4, 6, 8, 12, 16, 24 units and so on. 0 is the longest. */
 static nanos rnr_delay(unsigned int code)
 {
-	/* In units of 10 us: 65536 for code 0, then 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on. */
-	nanos units = code == 0 ? 65536 : code == 1 ? 1 : (nanos)(2 + code % 2) << (code / 2 - 1);
-
-	return units * 10 * MICROSECOND;
-}
-
-static nanos ack_timeout(const struct qp *qp)
-{
-	if (!qp->attr.timeout)
-		return NEVER;
-	return (nanos)4096 << MAX(qp->attr.timeout,
-				  qp->link->window ? MIN_LOSSY_TIMEOUT : MIN_TIMEOUT);
-}
-
-static nanos next_wait(const struct qp *qp)
-{
-	nanos timeout = ack_timeout(qp);
-
-	return qp->req.window.has_lost && timeout != NEVER
-		       ? MIN(timeout, congestion_probe_delay(qp))
-		       : timeout;
-}
-
-/*
- * Lengthens a wait at random. QPs that lost their packets in one burst would otherwise retry in
- * one burst, and lose them again. The more QPs there are, the wider the spread, up to the four
- * times the timeout that InfiniBand allows.
- */
-static nanos spread(struct engine *engine, nanos delay)
-{
-	nanos range = MIN(delay / 8 + engine->senders_in_flight * SPREAD_PER_SENDER, 3 * delay);
-
-	return delay + (range >> 16) * (uint16_t)next_random(&engine->random);
-}
-
-void completer_wait(struct qp *qp)
-{
-	nanos delay = next_wait(qp);
-
-	if (delay == NEVER || qp->req.done_psn == qp->req.sent_psn)
-		timer_stop(&qp->req.timer);
-	else
-		timer_start(&qp->engine->timers, &qp->req.timer,
-			    qp->link->window ? spread(qp->engine, delay) : delay);
+	if (code == 0)
+		return 65536 * RNR_TIMER_UNIT;
+	if (code == 1)
+		return RNR_TIMER_UNIT;
+	return ((nanos)(2 + code % 2) << (code / 2 - 1)) * RNR_TIMER_UNIT;
 }
 
 static void resume_from_oldest(struct qp *qp)
@@ -78,11 +37,10 @@ static void go_back(struct qp *qp)
 
 static void resend_lost(struct qp *qp)
 {
-	if (qp->link->window)
-		congestion_cut(qp);
+	reliability_slow_down(qp);
 	qp->req.recovering = true;
 	go_back(qp);
-	completer_wait(qp);
+	reliability_wait(qp);
 }
 
 static void retry(struct qp *qp, const char *cause)
@@ -97,62 +55,31 @@ static void retry(struct qp *qp, const char *cause)
 	fail_send(qp, IBV_WC_RETRY_EXC_ERR);
 }
 
-/* Nothing is lost on a lossless link, so a peer that is merely stopped is waited for. */
-static bool peer_is_only_slow(struct qp *qp)
-{
-	struct requester *req = &qp->req;
-	bool accepted = req->acked_psn != req->done_psn;
-
-	if (qp->link->holding &&
-	    (list_linked(&req->sender.node) ||
-	     qp->link->holding(qp->link, qp_number(qp), qp->dest_qp, accepted)))
-		return true;
-	if (qp->link->window || req->excused || !accepted)
-		return false;
-	/* It stopped within a response. Asking again shows whether it has stopped or gone. */
-	req->excused = true;
-	go_back(qp);
-	return true;
-}
-
-/*
- * Other QPs that come back from timeouts show a congested network, not a dead peer. Then a few more
- * timeouts are free, or in a large incast some QP is sure to be unlucky seven times in a row.
- */
-static bool blames_congestion(struct qp *qp)
-{
-	struct requester *req = &qp->req;
-	bool others_recover = req->timed_out && req->seen_recoveries != qp->engine->recoveries;
-
-	req->seen_recoveries = qp->engine->recoveries;
-	if (!others_recover || req->free_timeouts >= FREE_TIMEOUTS_PER_RETRY * qp->attr.retry_cnt)
-		return false;
-	req->free_timeouts++;
-	return true;
-}
-
 void completer_timeout(struct timer *timer)
 {
 	struct qp *qp = container_of(timer, struct qp, req.timer);
-	struct requester *req = &qp->req;
 
-	if (req->rnr_waiting) {
-		req->rnr_waiting = false;
+	if (qp->req.rnr_waiting) {
+		qp->req.rnr_waiting = false;
 		go_back(qp);
-	} else if (peer_is_only_slow(qp)) {
-		timer_start(&qp->engine->timers, timer, ack_timeout(qp));
-	} else if (next_wait(qp) < ack_timeout(qp)) {
+		return;
+	}
+	switch (reliability_expired(qp)) {
+	case VERDICT_WAIT:
+		break;
+	case VERDICT_ASK_AGAIN:
+		go_back(qp);
+		break;
+	case VERDICT_RESEND_EARLY:
 		count(qp->engine->counters, COUNT_EARLY_RETRY);
-		req->probes++;
 		resend_lost(qp);
-	} else if (blames_congestion(qp)) {
-		count(qp->engine->counters, COUNT_EARLY_RETRY);
-		resend_lost(qp);
-	} else {
+		break;
+	case VERDICT_TIMED_OUT:
 		count(qp->engine->counters, COUNT_ACK_TIMEOUT);
-		req->timed_out = true;
+		qp->req.timed_out = true;
 		retry(qp,
 		      "does not answer (is that the right QP number, is it in RTR or RTS, and does its rq_psn match our sq_psn?)");
+		break;
 	}
 }
 
@@ -160,15 +87,11 @@ static void note_progress(struct qp *qp, uint32_t packets)
 {
 	struct requester *req = &qp->req;
 
-	if (qp->link->window) {
-		congestion_acknowledged(qp, packets);
-		congestion_track(qp);
-		qp->engine->recoveries += req->timed_out;
-	}
+	reliability_progressed(qp, packets);
 	req->retries = req->rnr_retries = req->probes = req->free_timeouts = 0;
-	req->recovering = req->timed_out = req->rnr_waiting = req->one_at_a_time = req->excused =
-		false;
-	completer_wait(qp);
+	req->recovering = req->timed_out = req->asked_again = false;
+	req->rnr_waiting = req->one_at_a_time = false;
+	reliability_wait(qp);
 }
 
 /* Moves on from `old_psn`, where done_psn stood before the event at hand. */
@@ -263,6 +186,7 @@ static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
 	req->timed_out = false;
 	req->rnr_waits++;
 	req->rnr_waiting = req->one_at_a_time = true;
+	qp->fast_path_open = false;
 	timer_start(&qp->engine->timers, &req->timer, rnr_delay(timer_code));
 }
 
@@ -320,7 +244,7 @@ static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
 	if (wqe->op != WQE_READ)
 		return wqe->op == WQE_ATOMIC_WRITE && !packet->length;
 	/* FIRST, MIDDLE and LAST are not told apart: peers differ on them after a retry. */
-	if (!packet->mtu_shift)
+	if (!qp->link->caps->in_memory)
 		return packet->length == MIN(left, qp_mtu(qp));
 	return packet->length == left ||
 	       (packet->length && packet->length < left && !(packet->length & (qp_mtu(qp) - 1)));
@@ -362,8 +286,8 @@ static void take_response(struct qp *qp, const struct packet *packet, uint32_t p
 	req->done_psn += qp_packets(qp, packet->length);
 	if (before(req->acked_psn, req->done_psn))
 		req->acked_psn = req->done_psn;
-	if (req->awaited && (req->done_psn == wqe->end_psn ||
-			     !((req->done_psn - wqe->first_psn) & (read_chunk(qp) - 1))))
+	if (req->awaited && (req->done_psn == wqe->end_psn || !((req->done_psn - wqe->first_psn) &
+								(reliability_read_chunk(qp) - 1))))
 		req->awaited--;
 	advance_from(qp, psn);
 }

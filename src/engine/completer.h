@@ -3,25 +3,14 @@
 
 #include "engine/state.h"
 
+/* Takes an ACK, a NAK or a response. */
 void completer_receive(struct qp *qp, const struct packet *packet);
 
-/* A lossless link's word that the packet with `psn` and `length` bytes was executed. */
+/* The link reports that the packet with `psn` and `length` bytes was executed. */
 void completer_delivered(struct qp *qp, uint32_t psn, uint32_t length);
 
 /* Completes every send that is finished. */
 void completer_advance(struct qp *qp);
 
-/* Starts the wait for an acknowledgement afresh. */
-void completer_wait(struct qp *qp);
+/* The requester's timer has fired: an answer is overdue, or the wait after an RNR NAK is over. */
 void completer_timeout(struct timer *timer);
-
-/*
- * The most packets that one READ request asks for. Responses have no flow control of their own,
- * so on a link that loses packets a long READ goes as several, each within the window.
- */
-static inline uint32_t read_chunk(const struct qp *qp)
-{
-	if (!qp->link->window)
-		return PSN_WINDOW;
-	return CLAMP(round_up_pow2((qp->link->window >> qp->mtu_shift) / 4), 4, 128);
-}

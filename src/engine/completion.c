@@ -1,7 +1,8 @@
+/* Writes completions, and takes a QP through the error states. */
 #include "engine/completion.h"
 
 #include "base/log.h"
-#include "engine/congestion.h"
+#include "engine/reliability.h"
 #include "engine/scatter.h"
 
 static const uint8_t wc_opcodes[WQE_OPS] = {
@@ -105,7 +106,8 @@ void requester_stop(struct qp *qp)
 	req->awaited = 0;
 	req->rnr_waiting = false;
 	req->draining = false;
-	congestion_track(qp);
+	qp->fast_path_open = false;
+	reliability_stopped(qp);
 }
 
 NOINLINE void qp_flush(struct qp *qp)

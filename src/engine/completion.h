@@ -49,6 +49,7 @@ void fail_recv(struct qp *qp, enum ibv_wc_status status);
 /* Completes the oldest send with an error, and moves to ERR, or an unreliable QP to SQE. */
 void fail_send(struct qp *qp, enum ibv_wc_status status);
 
+/* Moves to ERR, and flushes both queues. Does nothing in ERR. */
 void qp_enter_error(struct qp *qp);
 
 /* Flushes whatever the state says must be flushed. */

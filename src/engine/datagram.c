@@ -1,3 +1,4 @@
+/* Checks a datagram, and puts it behind its GRH in the next receive. */
 #include "engine/datagram.h"
 
 #include "base/log.h"
@@ -10,6 +11,13 @@
 #define SL_ROCE_V2_IPV6 1
 #define SL_ROCE_V2_IPV4 2
 
+/* A multicast LID is any other, but both ends must be of one link layer. */
+static bool is_for_our_lid(const struct packet *packet, uint16_t lid)
+{
+	return packet->route->dlid == lid ||
+	       (packet->dest_qp == QPN_MULTICAST && packet->route->dlid && lid);
+}
+
 static bool admit(struct qp *qp, const struct packet *packet)
 {
 	struct counters *counters = qp->engine->counters;
@@ -18,12 +26,11 @@ static bool admit(struct qp *qp, const struct packet *packet)
 		return drop(counters, COUNT_RCV_ERRORS,
 			    "QP %#x: dropped a datagram with opcode %#x", qp_number(qp),
 			    packet->opcode);
-	if (unlikely(packet->route->dlid != qp->engine->lid) &&
-	    (packet->dest_qp != QPN_MULTICAST || !packet->route->dlid || !qp->engine->lid))
+	if (unlikely(!is_for_our_lid(packet, qp->engine->port.lid)))
 		return drop(
 			counters, COUNT_FOREIGN,
 			"QP %#x: dropped a datagram from QP %#x: it is for LID %u, and ours is %u",
-			qp_number(qp), packet->src_qp, packet->route->dlid, qp->engine->lid);
+			qp_number(qp), packet->src_qp, packet->route->dlid, qp->engine->port.lid);
 	if (unlikely(packet->qkey != qp->attr.qkey))
 		return drop(
 			counters, COUNT_BAD_QKEY,
@@ -48,9 +55,9 @@ static uint8_t service_level(const struct route *route)
 {
 	if (route->flags & ROUTE_INFINIBAND)
 		return route->sl;
-	return route->flags & ROUTE_V1	   ? SL_ROCE_V1
-	       : gid_is_ipv4(&route->dgid) ? SL_ROCE_V2_IPV4
-					   : SL_ROCE_V2_IPV6;
+	if (route->flags & ROUTE_V1)
+		return SL_ROCE_V1;
+	return gid_is_ipv4(&route->dgid) ? SL_ROCE_V2_IPV4 : SL_ROCE_V2_IPV6;
 }
 
 void datagram_receive(struct qp *qp, const struct packet *packet)
@@ -64,9 +71,11 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 
 	qp_note_arrival(qp);
 	network_build_grh(grh, packet->route, transport_size(packet));
-	enum ibv_wc_status status =
-		fill_recv(qp, 0, grh, has_grh ? GRH_SIZE : 0, COPY_PLAIN)
-			?: fill_recv(qp, GRH_SIZE, packet->payload, packet->length, COPY_ORDERED);
+
+	enum ibv_wc_status status = fill_recv(qp, 0, grh, has_grh ? GRH_SIZE : 0, COPY_PLAIN);
+
+	if (!status)
+		status = fill_recv(qp, GRH_SIZE, packet->payload, packet->length, COPY_ORDERED);
 	if (unlikely(status)) {
 		fail_recv(qp, status);
 		qp_enter_error(qp);

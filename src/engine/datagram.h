@@ -11,5 +11,7 @@ struct attachment {
 	bool block_own; /* does not receive what it sent */
 };
 
+/* A datagram that cannot be taken is dropped and counted. */
 void datagram_receive(struct qp *qp, const struct packet *packet);
+/* Gives it to each QP that is attached to its group. */
 void datagram_receive_multicast(struct engine *engine, const struct packet *packet);

@@ -1,30 +1,27 @@
+/* Finds each packet's QP, checks that it is meant for that QP, and gives the senders their turns.
+ */
 #include "engine/engine.h"
 
 #include "base/log.h"
 #include "engine/completer.h"
 #include "engine/completion.h"
-#include "engine/congestion.h"
 #include "engine/datagram.h"
 #include "engine/fast_path.h"
+#include "engine/reliability.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/responder.h"
-#include "engine/steering.h"
 #include "engine/transitions.h"
-
-static struct qp *find_qp(const struct engine *engine, uint32_t qpn)
-{
-	return qpn_lane_id(qpn) == engine->lane_id ? engine->qps[qpn_index(qpn)] : NULL;
-}
 
 static bool from_peer(const struct qp *qp, const struct packet *packet)
 {
 	const struct route *route = packet->route;
 
-	if (!route)
-		return qp->route.link <= LINK_EXACT && packet->src_qp == qp->dest_qp &&
+	if (qp->link->caps->in_memory)
+		return !route && packet->src_qp == qp->dest_qp &&
 		       (packet->path_sum == qp->path_sum || !packet->path_sum || !qp->path_sum);
-	return route->link == qp->route.link && !((route->flags ^ qp->route.flags) & ROUTE_V1) &&
+	return route && route->link == qp->route.link &&
+	       !((route->flags ^ qp->route.flags) & ROUTE_V1) &&
 	       gid_equal(&route->sgid, &qp->route.dgid) && gid_equal(&route->dgid, &qp->route.sgid);
 }
 
@@ -65,36 +62,41 @@ static bool admit(struct engine *engine, const struct qp *qp, const struct packe
 	return true;
 }
 
+/* A ring keeps its packets for as long as it takes, so a response may be to a QP's earlier life. */
+static bool is_stale_response(const struct qp *qp, const struct packet *packet)
+{
+	return qp->link->caps->in_memory && packet->epoch != qp->epoch;
+}
+
 static bool take_connected(struct engine *engine, struct qp *qp, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
 
 	if (unlikely(traits & IS_CNP)) {
 		count(engine->counters, COUNT_CNP_HANDLED);
-		congestion_cut(qp);
+		reliability_slow_down(qp);
 		return false;
 	}
-	if (packet->route && unlikely((packet->route->traffic_class & ECN_MASK) == ECN_CONGESTED)) {
+	if (unlikely(packet_is_congested(packet))) {
 		count(engine->counters, COUNT_ECN_MARKED);
 		reply_congestion(qp);
 	}
 	if (!(traits & IS_RESPONSE))
 		return responder_receive(qp, packet);
-	if (packet->route || packet->epoch == qp->epoch)
+	if (!is_stale_response(qp, packet))
 		completer_receive(qp, packet);
 	return false;
 }
 
-static bool take_packet(struct link_sink *sink, const struct packet *packet)
+bool engine_receive(struct engine *engine, const struct packet *packet)
 {
-	struct engine *engine = container_of(sink, struct engine, sink);
-	struct qp *qp = find_qp(engine, packet->dest_qp);
+	struct qp *qp = engine_find_qp(engine, packet->dest_qp);
 
 	engine_count_received(engine, packet);
 	if (unlikely(packet->opcode == OPCODE_DAMAGED))
 		return drop(engine->counters, COUNT_BAD_ICRC,
 			    "dropped a packet for QP %#x: its ICRC is wrong", packet->dest_qp);
-	if (unlikely(!pkey_matches(packet->pkey)))
+	if (unlikely(!pkey_matches(packet->pkey, engine->port.pkey)))
 		return drop(engine->counters, COUNT_BAD_PKEY, "dropped %s: its P_Key is %#x",
 			    packet_name(packet), packet->pkey);
 
@@ -109,17 +111,16 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	return false;
 }
 
-static void take_delivery(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,
-			  uint32_t length)
+void engine_delivered(struct engine *engine, uint32_t qpn, uint8_t epoch, uint32_t psn,
+		      uint32_t length)
 {
-	struct qp *qp = find_qp(container_of(sink, struct engine, sink), qpn);
+	struct qp *qp = engine_find_qp(engine, qpn);
 
-	/* On LINK_EXACT only an ACK counts. */
-	if (qp && qp->epoch == epoch && qp->route.link == LINK_LOCAL)
+	if (qp && qp->epoch == epoch && reliability_trusts_link(qp))
 		completer_delivered(qp, psn, length);
 }
 
-/* Returns false if the sender found no room, and has gone back to the same list. */
+/* Returns false if the sender found the link full, and has gone back to the same list. */
 static bool run_first(struct list *senders)
 {
 	struct sender *sender = list_first(senders, struct sender, node);
@@ -129,21 +130,28 @@ static bool run_first(struct list *senders)
 }
 
 /* A sender that fills the link goes to the back of the queue, so all take turns. */
-static void take_room(struct link_sink *sink, struct list *waiters)
+void engine_resume(struct list *waiters)
 {
-	(void)sink;
 	while (!list_empty(waiters) && run_first(waiters))
 		;
 }
 
-static void take_frame(struct link_sink *sink, const struct packet *packet)
+void engine_set_link(struct engine *engine, enum link_kind kind, struct link *link)
 {
-	steering_receive(container_of(sink, struct engine, sink), packet);
+	struct link *old = engine->links[kind];
+
+	engine->links[kind] = link;
+	for (uint32_t i = 0; old && old != link && i < QPS_PER_LANE; i++) {
+		struct qp *qp = engine->qps[i];
+
+		if (qp && qp->link == old)
+			qp_use_link(qp, link);
+	}
 }
 
 void engine_init(struct engine *engine, uint32_t lane_id, struct counters *counters)
 {
-	engine->sink = (struct link_sink){ take_packet, take_delivery, take_room, take_frame };
+	engine->port.pkey = DEFAULT_PKEY;
 	list_init(&engine->rules);
 	engine->lane_id = lane_id;
 	engine->random = lane_id;
@@ -159,8 +167,10 @@ void engine_doorbell(struct qp *qp)
 		qp_flush(qp);
 		return;
 	}
-	if (!list_linked(&qp->req.sender.node) && !fast_path_send(qp))
-		requester_run(&qp->req.sender);
+	if (list_linked(&qp->req.sender.node) || fast_path_send(qp))
+		return;
+	requester_run(&qp->req.sender);
+	fast_path_reconsider(qp);
 }
 
 NOINLINE void engine_transmit(struct engine *engine)

@@ -1,13 +1,28 @@
 /*
  * The engine: executes the WQEs and the packets of one lane's QPs. It makes no system call and
- * reads no clock. Links feed it through engine.sink, and it answers in engine_transmit().
+ * reads no clock. Its owner hands it what the links receive, and it answers in engine_transmit().
  */
 #pragma once
 
 #include "engine/state.h"
 
-/* `engine` is zeroed. The owner then sets its links. */
+/* `engine` is zeroed. The owner then sets its port and its links. */
 void engine_init(struct engine *engine, uint32_t lane_id, struct counters *counters);
+
+/* Has this kind of route take `link` from now on, also for the QPs that are connected already. */
+void engine_set_link(struct engine *engine, enum link_kind kind, struct link *link);
+
+/* NULL unless the number is that of a QP of this engine. */
+static inline struct qp *engine_find_qp(const struct engine *engine, uint32_t qpn)
+{
+	return qpn_lane_id(qpn) == engine->lane_id ? engine->qps[qpn_index(qpn)] : NULL;
+}
+
+/* These three are the engine's side of struct link_sink, which says what they mean. */
+bool engine_receive(struct engine *engine, const struct packet *packet);
+void engine_delivered(struct engine *engine, uint32_t qpn, uint8_t epoch, uint32_t psn,
+		      uint32_t length);
+void engine_resume(struct list *waiters);
 
 /* The program has posted to the send queue. */
 void engine_doorbell(struct qp *qp);

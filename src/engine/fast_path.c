@@ -1,23 +1,26 @@
+/* Sends a small SEND or WRITE in one call to the link, if nothing is ahead of it. */
 #include "engine/fast_path.h"
 
 #include <string.h>
 
-#include "engine/completer.h"
+#include "engine/request.h"
 
-static const uint8_t only_ops[] = {
-	[WQE_SEND] = OP_SEND_ONLY,	     [WQE_SEND_IMM] = OP_SEND_ONLY_IMM,
-	[WQE_SEND_INV] = OP_SEND_ONLY_INV,   [WQE_WRITE] = OP_WRITE_ONLY,
-	[WQE_WRITE_IMM] = OP_WRITE_ONLY_IMM,
-};
+void fast_path_reconsider(struct qp *qp)
+{
+	const struct requester *req = &qp->req;
+	bool connected = qp->state == IBV_QPS_RTS && qp->service == SERVICE_RC;
+	bool held_back = req->rnr_waiting || req->one_at_a_time || qp->resp.holds_answer;
 
-static bool nothing_in_the_way(const struct qp *qp)
+	qp->fast_path_open =
+		connected && qp->link->ops->send_small && !held_back && !req->pacer.kbps;
+}
+
+/* Whether the newest WQE is the only one to send, and is not being sent again. */
+static bool is_alone(const struct qp *qp)
 {
 	const struct requester *req = &qp->req;
 
-	return qp->state == IBV_QPS_RTS && qp->service == SERVICE_RC && qp->link->send_small &&
-	       req->next + 1 == qp->sq.head && req->started == req->next &&
-	       !(req->rnr_waiting | req->one_at_a_time | req->pacer.kbps | qp->resp.holds_answer) &&
-	       req->psn - req->done_psn < PSN_WINDOW;
+	return req->next + 1 == qp->sq.head && req->started == req->next && reliability_space(qp);
 }
 
 static bool is_small_message(const struct send_wqe *wqe)
@@ -36,41 +39,32 @@ static bool gather(const struct qp *qp, const struct send_wqe *wqe, uint8_t *pay
 		return true;
 	}
 
-	const void *from = wqe->num_sge != 1
-				   ? NULL
-				   : key_plain_memory(&(struct access){
-					     &qp->who, .key = wqe->sge->lkey,
-					     .iova = wqe->sge->addr, .length = wqe->length });
+	if (wqe->num_sge != 1)
+		return false;
+
+	const void *from = key_plain_memory(&(struct access){
+		&qp->who, .key = wqe->sge->lkey, .iova = wqe->sge->addr, .length = wqe->length });
 
 	return from && guard_copy(payload, from, wqe->length, COPY_PLAIN);
 }
 
 bool fast_path_send(struct qp *qp)
 {
-	struct requester *req = &qp->req;
-	struct send_wqe *wqe = wq_at(&qp->sq, req->next);
+	struct send_wqe *wqe = wq_at(&qp->sq, qp->req.next);
 	uint8_t payload[SMALL_PAYLOAD] = { 0 };
 
-	if (!nothing_in_the_way(qp) || !is_small_message(wqe) || !gather(qp, wqe, payload))
+	if (!qp->fast_path_open || !is_alone(qp) || !is_small_message(wqe) ||
+	    !gather(qp, wqe, payload))
 		return false;
 
-	struct packet packet = qp_packet(qp, only_ops[wqe->op], req->psn);
+	struct packet packet = qp_packet(qp, 0, qp->req.psn);
 
+	request_describe(qp, wqe, 0, wqe->length, &packet);
 	packet.payload = payload;
-	packet.length = packet.dma_length = wqe->length;
-	packet.solicited = wqe->flags & WQE_SOLICITED && wqe->op != WQE_WRITE;
-	packet.imm = wqe->imm;
-	packet.va = wqe->remote.va;
-	packet.rkey = wqe->remote.rkey;
-	if (!qp->link->send_small(qp->link, &packet))
+	if (!qp->link->ops->send_small(qp->link, &packet))
 		return false;
-
 	engine_count_sent(qp->engine, &packet);
-	req->bytes += wqe->length;
-	wqe->first_psn = req->psn++;
-	wqe->end_psn = req->sent_psn = req->psn;
-	req->started = ++req->next;
-	if (!timer_going(&req->timer))
-		completer_wait(qp);
+	request_start(qp, wqe, 1);
+	request_sent(qp, wqe, &packet, 1);
 	return true;
 }

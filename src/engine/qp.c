@@ -1,13 +1,16 @@
+/* Attaching, modifying, resetting and querying a QP. */
 #include "engine/qp.h"
 
 #include "engine/completer.h"
 #include "engine/completion.h"
 #include "engine/congestion.h"
+#include "engine/pacer.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/transitions.h"
 
 #define MAX_RETRY_COUNT 7
+/* IBV_MTU_256 is 1. */
 #define MTU_SHIFT(mtu) ((uint8_t)((mtu) + 7))
 
 static void clear(struct qp *qp)
@@ -18,6 +21,7 @@ static void clear(struct qp *qp)
 	memset(&qp->route, 0, sizeof(qp->route));
 	memset(qp->resources, 0, qp->resource_count * sizeof(struct resource));
 	qp->link = NULL;
+	qp->fast_path_open = false;
 	qp->dest_qp = 0;
 	qp->ended_by_program = false;
 	qp->req.sender.run = requester_run;
@@ -33,7 +37,7 @@ static void clear(struct qp *qp)
 }
 
 /* Whatever was executed is acknowledged, however soon the QP goes. */
-static void say_last_word(struct qp *qp)
+static void send_final_ack(struct qp *qp)
 {
 	qp->resp.reply_count = 0;
 	replies_run(&qp->resp.sender);
@@ -41,7 +45,7 @@ static void say_last_word(struct qp *qp)
 
 static void reset(struct qp *qp)
 {
-	say_last_word(qp);
+	send_final_ack(qp);
 	list_remove(&qp->resp.sender.node);
 	pacer_set_static(qp, 0);
 	pacer_set(qp, 0, 0);
@@ -122,17 +126,18 @@ static void change_state(struct qp *qp, enum ibv_qp_state to, bool notify_draine
 }
 
 void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
-	       const struct route *route, enum ibv_mtu port_mtu)
+	       const struct route *route)
 {
 	enum ibv_qp_state to = qp_target(qp, attr, mask);
 	struct requester *req = &qp->req;
 
+	qp->fast_path_open = false;
 	if (to == IBV_QPS_RESET) {
 		reset(qp);
 		return;
 	}
 	if (to == IBV_QPS_ERR) {
-		say_last_word(qp);
+		send_final_ack(qp);
 		qp->ended_by_program |= qp->state != IBV_QPS_ERR;
 		qp_enter_error(qp);
 		return;
@@ -140,13 +145,13 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 
 	store_attributes(&qp->attr, attr, mask);
 	if (qp->service == SERVICE_UD || qp->service == SERVICE_RAW)
-		qp->attr.path_mtu = port_mtu;
+		qp->attr.path_mtu = qp->engine->port.mtu;
 	if (qp->service == SERVICE_RAW)
-		qp->link = qp->engine->links[LINK_FRAMES];
+		qp_use_link(qp, qp->engine->links[LINK_FRAMES]);
 	qp->mtu_shift = MTU_SHIFT(qp->attr.path_mtu);
 	if (mask & IBV_QP_AV) {
 		qp->route = *route;
-		qp->link = qp->engine->links[route->link];
+		qp_use_link(qp, qp->engine->links[route->link]);
 		qp->path_sum = route_path_sum(route);
 		qp->attr.ah_attr.grh.hop_limit = route->hop_limit;
 		pacer_set_static(qp, static_rate_kbps(attr->ah_attr.static_rate));

@@ -5,16 +5,17 @@
 
 /* The caller has set the QP's queues, CQs, service, PD and key table. `index` is free. */
 void qp_attach(struct engine *engine, struct qp *qp, uint32_t index);
+/* Withdraws its completions too. The engine keeps no pointer to it. */
 void qp_detach(struct qp *qp);
 
 /*
- * Applies a modification that qp_check_modify() has passed. `route` is IBV_QP_AV's, resolved. A
- * datagram QP takes its MTU from `port_mtu`.
+ * Applies a modification that qp_check_modify() has passed. `route` is IBV_QP_AV's, resolved.
  */
 void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
-	       const struct route *route, enum ibv_mtu port_mtu);
+	       const struct route *route);
 
 /* Gives the responder zeroed memory for any depth. It stays the caller's to free. */
 void qp_deepen(struct qp *qp, struct resource resources[MAX_RD_ATOMIC]);
 
+/* Fills in all but `cap`. */
 void qp_query(const struct qp *qp, struct ibv_qp_attr *attr);

@@ -1,3 +1,4 @@
+/* Puts a raw packet QP's frame together, and checks its size. */
 #include "engine/raw_frame.h"
 
 #include "base/log.h"
@@ -17,7 +18,7 @@ enum ibv_wc_status raw_frame_fill(const struct qp *qp, const struct send_wqe *wq
 	if (header_size)
 		memcpy(frame, wqe->tso.header, header_size);
 	buffer.payload += header_size;
-	if (!wqe_gather(&qp->who, wqe, 0, buffer.payload, wqe->length, buffer.mode))
+	if (!wqe_gather(&qp->who, wqe, 0, wqe->length, &buffer))
 		return IBV_WC_LOC_PROT_ERR;
 	if (packet->mss && offload_header_size(frame, packet->length) != header_size)
 		return refuse(IBV_WC_LOC_QP_OP_ERR,
@@ -26,7 +27,8 @@ enum ibv_wc_status raw_frame_fill(const struct qp *qp, const struct send_wqe *wq
 
 	uint32_t longest =
 		packet->mss ? header_size + MIN(packet->mss, wqe->length) : packet->length;
-	uint32_t allowed = qp->link->segment + (get16(frame + 12) == ETHER_TAG ? VLAN_SIZE : 0);
+	uint32_t allowed = qp->link->caps->segment +
+			   (get16(frame + 2 * MAC_SIZE) == ETHER_TAG ? VLAN_SIZE : 0);
 
 	return longest <= allowed ? IBV_WC_SUCCESS
 				  : refuse(IBV_WC_LOC_LEN_ERR,

@@ -3,7 +3,7 @@
 
 #include "engine/state.h"
 
-/* Puts it in the room, behind its TSO header if it has one, and checks it. Returns the send's
+/* Puts it in the buffer, behind its TSO header if it has one, and checks it. Returns the send's
  * status. */
 enum ibv_wc_status raw_frame_fill(const struct qp *qp, const struct send_wqe *wqe,
 				  const struct packet *packet, struct tx_buffer buffer);

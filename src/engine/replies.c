@@ -1,8 +1,11 @@
+/* The responder's sending side. */
 #include "engine/replies.h"
 
 #include "engine/completion.h"
-#include "engine/congestion.h"
+#include "engine/pacer.h"
+#include "engine/transmit.h"
 
+/* The least time between two congestion notifications of one QP. */
 #define CNP_INTERVAL (50 * MICROSECOND)
 
 /* Indexed by IS_FIRST and IS_LAST as the low and the high bit. */
@@ -42,7 +45,7 @@ void reply_congestion(struct qp *qp)
 	packet.becn = true;
 	packet.migrated = false;
 	packet.length = CNP_PAYLOAD_SIZE;
-	qp->link->reserve(qp->link, &packet, &buffer);
+	link_reserve(qp->link, &packet, &buffer);
 	if (!buffer.payload)
 		return;
 	memset(buffer.payload, 0, CNP_PAYLOAD_SIZE);
@@ -82,7 +85,7 @@ static void release_answer(struct qp *qp)
 static bool send_reply(struct qp *qp, struct reply *reply)
 {
 	struct responder *resp = &qp->resp;
-	uint32_t length = MIN(reply->length, qp->link->segment ?: qp_mtu(qp));
+	uint32_t length = MIN(reply->length, qp_segment(qp, qp->link));
 	bool last = length == reply->length;
 	uint8_t opcode =
 		reply->atomic ? OP_ATOMIC_ACK : read_ops[(reply->begun ? 0 : 1) | last << 1];
@@ -95,7 +98,7 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	packet.swap_add = reply->va;
 	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer))
 		return false;
-	if (length && unlikely(!key_read(&access, buffer.payload, buffer.mode))) {
+	if (length && unlikely(!key_read(&access, buffer.payload, buffer.mode, buffer.crc))) {
 		if (!reply->repeated) {
 			abandon_read(qp, reply);
 			return true;

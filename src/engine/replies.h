@@ -11,8 +11,10 @@ void reply_queue(struct qp *qp, const struct reply *reply);
  * so before any answer of the program's: its peer may rely on that order of completions.
  */
 void reply_ack(struct qp *qp);
+/* Takes the place of an ACK or NAK that has not left yet. */
 void reply_nak(struct qp *qp, uint8_t syndrome, uint32_t psn);
 /* Tells the peer that one of its packets was marked as congested. */
 void reply_congestion(struct qp *qp);
 
+/* Sends what is due, for one turn. It is the `run` of qp.resp.sender. */
 bool replies_run(struct sender *sender);

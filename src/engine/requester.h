@@ -3,4 +3,5 @@
 
 #include "engine/state.h"
 
+/* Sends what the send queue holds, for one turn. It is the `run` of qp.req.sender. */
 bool requester_run(struct sender *sender);

@@ -1,3 +1,4 @@
+/* Takes a request through the responder's steps: PSN, sequence, rights, length, and execution. */
 #include "engine/responder.h"
 
 #include <inttypes.h>
@@ -5,6 +6,7 @@
 #include "base/log.h"
 #include "engine/atomic.h"
 #include "engine/completion.h"
+#include "engine/reliability.h"
 #include "engine/replies.h"
 #include "memory/mw.h"
 
@@ -52,14 +54,15 @@ static uint8_t check_length(const struct qp *qp, const struct packet *packet)
 
 	if (traits & HAS_RETH && unlikely(packet->dma_length > MAX_MESSAGE))
 		return invalid(qp, packet, "%u bytes exceed 2 GiB", packet->dma_length);
-	uint32_t their_mtu = 1U << packet->mtu_shift;
-
-	if (!packet->mtu_shift) {
+	if (!qp->link->caps->in_memory) {
 		if (likely(last ? packet->length <= mtu : packet->length == mtu))
 			return EXECUTED;
 		return invalid(qp, packet, "%u bytes do not fit the path MTU of %u", packet->length,
 			       mtu);
 	}
+
+	uint32_t their_mtu = 1U << packet->mtu_shift;
+
 	/* Refuses what would have been refused, had the packet been cut at the sender's MTU. */
 	if (likely(their_mtu == mtu) ||
 	    (last &&
@@ -92,9 +95,7 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 		cqe.wc.wc_flags = IBV_WC_WITH_INV;
 		cqe.wc.invalidated_rkey = packet->imm;
 	}
-	/* The program may end the process the moment that it sees the completion. */
-	if (qp->engine->sink.proof_place)
-		store_release(qp->engine->sink.proof_place, qp->engine->sink.proof);
+	reliability_confirm(qp);
 	complete_recv(qp, &cqe, packet->solicited);
 }
 
@@ -296,6 +297,7 @@ static void accept_request(struct qp *qp, const struct packet *packet)
 		reply_ack(qp);
 	if (unlikely(resp->reply_count) && traits & IS_LAST) {
 		resp->holds_answer = true;
+		qp->fast_path_open = false;
 		resp->message_end = resp->psn;
 	}
 }
@@ -394,25 +396,53 @@ static void drop_needless_repeat(struct qp *qp, const struct packet *packet)
 	}
 }
 
+/* On UC nothing is repeated: a gap costs the message that it falls in, and no more. */
+static void follow_unreliable(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+
+	if (packet->psn != resp->psn)
+		(void)drop(qp->engine->counters, COUNT_OUT_OF_SEQUENCE,
+			   "QP %#x: lost packets before %s with PSN %#x: it expected PSN %#x",
+			   qp_number(qp), packet_name(packet), packet->psn, resp->psn);
+	if (packet->psn != resp->psn || packet_traits(packet) & IS_FIRST)
+		end_message(resp);
+	resp->psn = (packet->psn + qp_packets(qp, packet->length)) & PSN_MASK;
+}
+
+/* Returns false for a packet that is not the next, which has then been dealt with. */
+static bool check_psn(struct qp *qp, const struct packet *packet)
+{
+	if (qp->service == SERVICE_UC) {
+		follow_unreliable(qp, packet);
+	} else if (unlikely(packet->psn != qp->resp.psn)) {
+		out_of_order(qp, packet);
+		return false;
+	}
+	return true;
+}
+
+/* Each step runs only if those before it have passed. Keys are checked as the bytes move. */
+static uint8_t check_and_execute(struct qp *qp, const struct packet *packet)
+{
+	uint8_t syndrome = check_sequence(qp, packet);
+
+	if (!syndrome)
+		syndrome = check_enabled(qp, packet);
+	if (!syndrome)
+		syndrome = check_length(qp, packet);
+	if (!syndrome)
+		syndrome = execute(qp, packet);
+	return syndrome;
+}
+
 bool responder_receive(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;
 
 	resp->epoch = packet->epoch;
-	if (qp->service == SERVICE_UC) {
-		/* Nothing is repeated: a gap costs the message that it falls in, and no more. */
-		if (packet->psn != resp->psn)
-			(void)drop(
-				qp->engine->counters, COUNT_OUT_OF_SEQUENCE,
-				"QP %#x: lost packets before %s with PSN %#x: it expected PSN %#x",
-				qp_number(qp), packet_name(packet), packet->psn, resp->psn);
-		if (packet->psn != resp->psn || packet_traits(packet) & IS_FIRST)
-			end_message(resp);
-		resp->psn = (packet->psn + qp_packets(qp, packet->length)) & PSN_MASK;
-	} else if (unlikely(packet->psn != resp->psn)) {
-		out_of_order(qp, packet);
+	if (!check_psn(qp, packet))
 		return false;
-	}
 	if (resp->reply_count)
 		drop_needless_repeat(qp, packet);
 	if (unlikely(!resp->established)) {
@@ -423,7 +453,7 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 
 	qp_note_arrival(qp);
 
-	uint8_t syndrome = check_sequence(qp, packet) ?: check_enabled(qp, packet) ?: check_length(qp, packet) ?: execute(qp, packet);
+	uint8_t syndrome = check_and_execute(qp, packet);
 
 	if (unlikely(syndrome))
 		reject(qp, packet, syndrome);

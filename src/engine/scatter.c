@@ -1,3 +1,4 @@
+/* Walks a scatter list, entry by entry. */
 #include "engine/scatter.h"
 
 bool sge_check_readable(const struct sge_list *list)
@@ -13,23 +14,25 @@ bool sge_check_readable(const struct sge_list *list)
 	return true;
 }
 
-static inline bool walk(const struct sge_list *list, uint32_t right, uint32_t offset, char *buffer,
-			uint32_t length, enum copy_mode mode)
+static inline bool walk(const struct sge_list *list, uint32_t offset, struct transfer rest)
 {
-	for (const struct ibv_sge *sge = list->sge; length; sge++) {
+	uint32_t right = rest.writing ? IBV_ACCESS_LOCAL_WRITE : 0;
+
+	for (const struct ibv_sge *sge = list->sge; rest.length; sge++) {
 		if (offset >= sge->length) {
 			offset -= sge->length;
 			continue;
 		}
 
-		uint32_t piece = MIN(length, sge->length - offset);
+		uint64_t piece = MIN(rest.length, sge->length - offset);
 		struct access access = { list->by,  list->what,		right,
 					 sge->lkey, sge->addr + offset, piece };
 
-		if (right ? !key_write(&access, buffer, mode) : !key_read(&access, buffer, mode))
+		if (rest.writing ? !key_write(&access, rest.buffer, rest.mode)
+				 : !key_read(&access, rest.buffer, rest.mode, rest.crc))
 			return false;
-		buffer += piece;
-		length -= piece;
+		rest.buffer += piece;
+		rest.length -= piece;
 		offset = 0;
 	}
 	return true;
@@ -38,15 +41,16 @@ static inline bool walk(const struct sge_list *list, uint32_t right, uint32_t of
 bool sge_scatter(const struct sge_list *list, uint32_t offset, const void *from, uint32_t length,
 		 enum copy_mode mode)
 {
-	return walk(list, IBV_ACCESS_LOCAL_WRITE, offset, (char *)from, length, mode);
+	return walk(list, offset, (struct transfer){ (char *)from, length, true, mode });
 }
 
-bool wqe_gather(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset, void *to,
-		uint32_t length, enum copy_mode mode)
+bool wqe_gather(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset,
+		uint32_t length, const struct tx_buffer *to)
 {
 	if (!(wqe->flags & WQE_INLINE))
-		return walk(&(struct sge_list){ by, "send", wqe->sge, wqe->num_sge }, 0, offset, to,
-			    length, mode);
-	memcpy(to, (const char *)wqe->sge + offset, length);
+		return walk(
+			&(struct sge_list){ by, "send", wqe->sge, wqe->num_sge }, offset,
+			(struct transfer){ (char *)to->payload, length, false, to->mode, to->crc });
+	memcpy(to->payload, (const char *)wqe->sge + offset, length);
 	return true;
 }

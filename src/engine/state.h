@@ -6,6 +6,7 @@
 #include "link/link.h"
 #include "memory/keys.h"
 #include "queue/cq.h"
+#include "wire/port.h"
 
 /* A part of a QP with packets to send. It is idle, on the ready list, or waiting for a link. */
 struct sender {
@@ -16,22 +17,25 @@ struct sender {
 
 /* How much a requester may have in flight on a link that loses packets. Sizes are in packets. */
 struct congestion_window {
-	uint32_t size, threshold;
-	uint32_t growth;    /* acknowledged since the last step of linear growth */
+	uint32_t size;
+	uint32_t
+		threshold; /* below it the window doubles each round trip; above, it grows slowly */
+	uint32_t growth;   /* acknowledged since the last step of linear growth */
 	uint32_t cut_until; /* one cut per round trip: no other before this PSN is acknowledged */
-	uint32_t timed_psn;
-	nanos timed_at; /* 0 unless `timed_psn` is being timed */
-	nanos round_trip;
-	bool has_lost;
+	uint32_t timed_psn; /* the packet whose round trip is being measured */
+	nanos timed_at;	    /* when it left; 0 if there is none */
+	nanos round_trip;   /* a moving average; 0 before the first measurement */
+	bool has_lost;	    /* the path has shown loss, so early retries are worth it */
 };
 
+/* Keeps a QP to a rate. */
 struct pacer {
 	uint32_t kbps; /* the lower of the QP's rate limit and `static_kbps`; 0 for neither */
 	uint32_t static_kbps; /* the path's static rate, which holds for READ responses too */
-	uint32_t burst_bytes;
-	bool backlogged;
-	nanos free_at;
-	struct timer timer;
+	uint32_t burst_bytes; /* what may leave at once after a pause */
+	bool backlogged;      /* a packet has had to wait, and the queue has not run dry since */
+	nanos free_at;	      /* when the next packet may leave */
+	struct timer timer;   /* wakes the senders then */
 };
 
 /* PSNs here do not wrap at 24 bits: done_psn <= psn <= sent_psn, and done_psn <= acked_psn. */
@@ -51,13 +55,13 @@ struct requester {
 	uint32_t seen_recoveries;     /* engine.recoveries at the last timeout */
 	bool recovering;	      /* has gone back, and seen no progress since */
 	bool timed_out;		      /* since the last progress: early retries have not helped */
-	bool rnr_waiting;
+	bool rnr_waiting;	      /* `timer` counts the delay that an RNR NAK asked for */
 	bool one_at_a_time; /* after an RNR NAK, later messages would only be thrown away */
-	bool excused;	    /* has had the free timeout of a lossless link */
-	bool draining;
-	bool in_flight; /* counted in engine.senders_in_flight */
+	bool asked_again;   /* has had VERDICT_ASK_AGAIN since the last progress */
+	bool draining;	    /* in SQD, with requests still in flight */
+	bool in_flight;	    /* counted in engine.senders_in_flight */
 	uint64_t bytes, bytes_read, retransmissions, rnr_waits; /* for `urnic stat` */
-	struct timer timer;
+	struct timer timer; /* for the oldest request that is in flight */
 	struct congestion_window window;
 	struct pacer pacer;
 };
@@ -66,16 +70,18 @@ struct requester {
 struct reply {
 	uint64_t va; /* for an atomic, the original value */
 	uint32_t rkey;
-	uint32_t length; /* still to send */
-	uint32_t psn, msn;
-	bool atomic, begun;
-	bool repeated;
+	uint32_t length;   /* still to send */
+	uint32_t psn, msn; /* for its next packet */
+	bool atomic;
+	bool begun;    /* its first packet has left */
+	bool repeated; /* it answers a duplicate request */
 };
 
+/* An atomic must not run twice, so a duplicate is answered from this. */
 struct saved_atomic {
-	uint64_t value;
-	uint32_t psn;
-	bool used;
+	uint64_t value; /* the original */
+	uint32_t psn;	/* of the request */
+	bool used;	/* false until the entry is first filled */
 };
 
 /* What a responder needs for each READ or atomic that may be in flight. Each part is in a ring. */
@@ -89,38 +95,42 @@ struct resource {
 
 struct responder {
 	struct sender sender;
-	uint32_t psn; /* expected next */
-	uint32_t msn;
+	uint32_t psn;	  /* expected next */
+	uint32_t msn;	  /* counts the messages that are executed */
 	uint16_t message; /* IS_SEND or IS_WRITE within a message, else 0 */
 	uint8_t epoch;	  /* the requester's */
 	bool nak_sent;	  /* silent until the expected PSN comes */
-	bool established;
+	bool established; /* a request has come */
 	/* A message was executed behind READs that are still being answered. Until the peer can
 	 * complete it, the requester starts nothing: the next send may be the answer to it. */
 	bool holds_answer;
 	uint32_t message_end; /* the PSN after that message */
 	bool ack_due;	      /* an ACK or NAK, which leaves after all replies */
-	uint8_t ack_syndrome;
-	uint32_t ack_psn;
+	uint8_t ack_syndrome; /* which of them */
+	uint32_t ack_psn;     /* and for which packet */
 
 	uint32_t offset; /* into the current message */
+	/* The current WRITE, as its first packet announced it. */
 	uint32_t rkey, write_length;
 	uint64_t va;
 	struct recv_wqe *recv; /* taken, not yet completed */
 
-	uint8_t first_reply, reply_count, next_saved;
-	uint64_t bytes, bytes_read; /* for `urnic stat` */
-	nanos notified_at;	    /* of the last CNP */
+	uint8_t first_reply, reply_count; /* the replies that wait: see reply_at() */
+	uint8_t next_saved;		  /* see saved_at() */
+	uint64_t bytes, bytes_read;	  /* for `urnic stat` */
+	nanos notified_at;		  /* of the last CNP */
 };
 
 struct qp {
 	struct engine *engine;
-	struct accessor who;
-	uint8_t service; /* enum service */
-	uint8_t state;	 /* enum ibv_qp_state; read without the lock only as a hint */
-	uint8_t epoch;
-	uint8_t mtu_shift;
-	bool strips_vlan;
+	struct accessor who; /* its PD and its number */
+	uint8_t service;     /* enum service */
+	uint8_t state;	     /* enum ibv_qp_state; read without the lock only as a hint */
+	uint8_t epoch;	   /* changes at each RESET, so that old packets in a ring are told apart */
+	uint8_t mtu_shift; /* the path MTU's logarithm */
+	uint8_t delivery;  /* its link's enum delivery */
+	bool fast_path_open;   /* see engine/fast_path.h */
+	bool strips_vlan;      /* a raw packet QP's frames arrive without their tag */
 	bool ended_by_program; /* it asked for ERR, so flushes and late packets are no surprise */
 	uint16_t path_sum;     /* route_path_sum() of its route */
 	uint32_t dest_qp;
@@ -128,38 +138,38 @@ struct qp {
 			      lock */
 	struct link *link; /* of a connected QP */
 	struct cq *send_cq, *recv_cq;
-	struct srq *srq;
+	struct srq *srq; /* NULL if it receives from `rq` */
 	struct work_queue sq, rq;
 	struct requester req;
 	struct responder resp;
 
-	struct route route;
-	struct ibv_qp_attr attr;
-	struct recv_wqe *srq_copy; /* room for one entry of the shared queue */
+	struct route route;	   /* to the peer of a connected QP */
+	struct ibv_qp_attr attr;   /* as the program set them; qp_query() adds what changes */
+	struct recv_wqe *srq_copy; /* holds the entry that was taken from the shared queue */
+	/* Tells the program of an asynchronous event. */
 	void (*raise)(struct qp *qp, enum ibv_event_type event);
-	struct resource *resources;
-	uint32_t resource_count; /* a power of two */
+	struct resource *resources; /* `built_in`, or the owner's */
+	uint32_t resource_count;    /* a power of two */
 	struct resource built_in[BUILT_IN_RESOURCES];
 };
 
 struct engine {
-	struct link_sink sink;
-	struct link *links[LINK_KINDS];
+	struct port_state port;		/* set by the owner */
+	struct link *links[LINK_KINDS]; /* see engine_set_link() */
 	struct counters *counters;
 	struct list ready; /* of struct sender */
 	struct timers timers;
 	/* Set by the owner: on every call if a link loses packets or a QP is paced. */
 	nanos now;
-	uint64_t random;     /* spreads the retry timers */
-	uint32_t recoveries; /* counts the times that a QP made progress after a timeout */
-	uint32_t paced_qps;
-	uint32_t senders_in_flight;
-	uint32_t one_sided; /* counts the requests executed without a completion */
-	uint32_t lane_id;
-	uint16_t lid;		 /* 0 on Ethernet */
-	struct list rules;	 /* of struct steering_rule */
-	struct list attachments; /* of struct attachment */
-	struct qp *qps[QPS_PER_LANE];
+	uint64_t random;	      /* spreads the retry timers */
+	uint32_t recoveries;	      /* counts the times that a QP made progress after a timeout */
+	uint32_t paced_qps;	      /* how many QPs have a rate */
+	uint32_t senders_in_flight;   /* how many share the congestion window now */
+	uint32_t one_sided;	      /* counts the requests executed without a completion */
+	uint32_t lane_id;	      /* the top bits of its QP numbers */
+	struct list rules;	      /* of struct steering_rule */
+	struct list attachments;      /* of struct attachment */
+	struct qp *qps[QPS_PER_LANE]; /* by the low bits */
 };
 
 static inline uint32_t qp_number(const struct qp *qp)
@@ -200,44 +210,18 @@ static inline uint32_t qp_packets(const struct qp *qp, uint32_t length)
 	return length ? ((length - 1) >> qp->mtu_shift) + 1 : 1;
 }
 
-/* The most payload that one of this QP's packets carries on `link`. */
-static inline uint32_t qp_segment(const struct qp *qp, const struct link *link)
+static inline void qp_use_link(struct qp *qp, struct link *link)
 {
-	return link->segment && !qp->req.pacer.kbps ? link->segment : qp_mtu(qp);
+	qp->link = link;
+	qp->delivery = link->caps->delivery;
+	qp->fast_path_open = false;
 }
 
+/* Gives the sender a turn in the next engine_transmit(), unless it waits for one or for a link. */
 static inline void sender_wake(struct engine *engine, struct sender *sender)
 {
 	if (!list_linked(&sender->node))
 		list_append(&engine->ready, &sender->node);
-}
-
-/* The fields that all of a connected QP's packets share. */
-static inline struct packet qp_packet(const struct qp *qp, uint8_t opcode, uint32_t psn)
-{
-	return (struct packet){
-		.route = &qp->route,
-		.opcode = opcode,
-		.migrated = true,
-		.pkey = DEFAULT_PKEY,
-		.dest_qp = qp->dest_qp,
-		.src_qp = qp_number(qp),
-		.psn = psn & PSN_MASK,
-		.mtu_shift = qp->mtu_shift,
-		.path_sum = qp->path_sum,
-		.epoch = qp->epoch,
-	};
-}
-
-/* Returns false if the link is full; then `sender` runs again when it has room. */
-static inline bool sender_reserve(struct sender *sender, struct link *link,
-				  const struct packet *packet, struct tx_buffer *buffer)
-{
-	link->reserve(link, packet, buffer);
-	if (likely(buffer->payload))
-		return true;
-	list_move(buffer->waiters, &sender->node);
-	return false;
 }
 
 static inline void engine_count_received(struct engine *engine, const struct packet *packet)
@@ -246,20 +230,3 @@ static inline void engine_count_received(struct engine *engine, const struct pac
 	count_by(engine->counters, COUNT_RCV_BYTES,
 		 opcodes[packet->opcode].header_size + packet->length);
 }
-
-static inline void engine_count_sent(struct engine *engine, const struct packet *packet)
-{
-	count(engine->counters, COUNT_XMIT_PACKETS);
-	count_by(engine->counters, COUNT_XMIT_BYTES,
-		 opcodes[packet->opcode].header_size + packet->length);
-}
-
-static inline void engine_commit(struct engine *engine, struct link *link,
-				 const struct packet *packet)
-{
-	engine_count_sent(engine, packet);
-	link->commit(link, packet);
-}
-
-/* How many packets a sender may send before others get a turn. */
-#define PACKETS_PER_TURN 256

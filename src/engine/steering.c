@@ -1,3 +1,4 @@
+/* Keeps the flow rules in their order, and matches each frame against them. */
 #include "engine/steering.h"
 
 #include "base/log.h"

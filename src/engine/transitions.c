@@ -1,3 +1,4 @@
+/* The table of QP transitions, and the checks of each attribute. */
 #include "engine/transitions.h"
 
 #include "base/log.h"

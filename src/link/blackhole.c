@@ -1,3 +1,4 @@
+/* Takes every packet, and delivers none. */
 #include "link/blackhole.h"
 
 #include "base/log.h"
@@ -5,30 +6,23 @@
 static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
 {
 	(void)packet;
-	*buffer = (struct tx_buffer){ .payload = link->blackhole->bin };
+	*buffer = (struct tx_buffer){ container_of(link, struct blackhole, link)->payload };
 }
 
 static void commit(struct link *link, const struct packet *packet)
 {
-	count(link->blackhole->counters, COUNT_XMIT_DISCARDS);
-	if (link == &link->blackhole->link)
-		explain("QP %#x: dropped %s: QP %#x is not at LID %u, or is of another link layer",
-			packet->src_qp, packet_name(packet), packet->dest_qp, packet->route->dlid);
-	else
-		explain("QP %#x: dropped %s: the port is down", packet->src_qp,
-			packet_name(packet));
+	count(container_of(link, struct blackhole, link)->counters, COUNT_XMIT_DISCARDS);
+	explain("QP %#x: dropped %s: QP %#x is not at LID %u, or is of another link layer",
+		packet->src_qp, packet_name(packet), packet->dest_qp, packet->route->dlid);
 }
 
-void link_cut(struct link *link, struct blackhole *end)
+void blackhole_init(struct blackhole *hole, struct counters *counters)
 {
-	link->reserve = reserve;
-	link->commit = commit;
-	link->send_small = NULL;
-	link->blackhole = end;
-}
+	static const struct link_ops ops = { reserve, commit };
+	/* No delivery is ever reported, so a request times out as it does for a peer that is gone.
+	 */
+	static const struct link_caps caps = { DELIVERY_BY_INDEX };
 
-void blackhole_init(struct blackhole *end, struct counters *counters)
-{
-	end->counters = counters;
-	link_cut(&end->link, end);
+	hole->link = (struct link){ &ops, &caps };
+	hole->counters = counters;
 }

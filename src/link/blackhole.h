@@ -1,16 +1,13 @@
-/* Where packets go that cannot leave: they are counted, explained and dropped. */
+/* The link of a QP whose address leads nowhere: its packets are counted, explained and dropped. */
 #pragma once
 #include "base/counters.h"
 #include "base/limits.h"
 #include "link/link.h"
 
 struct blackhole {
-	struct link link; /* for a QP whose address leads nowhere */
+	struct link link;
 	struct counters *counters;
-	uint8_t bin[MAX_TSO + MAX_TSO_HEADER];
+	uint8_t payload[MAX_MTU]; /* written, and never read */
 };
 
-void blackhole_init(struct blackhole *end, struct counters *counters);
-
-/* Leads a link's packets here. QPs keep their pointer to it, and an uncut link pays nothing. */
-void link_cut(struct link *link, struct blackhole *end);
+void blackhole_init(struct blackhole *hole, struct counters *counters);

@@ -1,62 +1,116 @@
-/* The contract between the engine and a link. The lane's lock covers every call. */
+/*
+ * The contract between the engine and a link. A link has constant operations, and states its
+ * capabilities, so the engine never asks which link it is on. The lane's lock covers every call.
+ */
 #pragma once
 
 #include "base/copy.h"
+#include "base/crc.h"
 #include "base/list.h"
 #include "wire/packet.h"
 
+/* The most payload that link_ops.send_small() takes, in bytes. */
 #define SMALL_PAYLOAD 32
+
+/* How a requester learns that its packet was executed. engine/reliability.h acts on it. */
+enum delivery {
+	/* Packets may be lost, so the responder sends ACKs. */
+	DELIVERY_BY_ACKS,
+	/* None is lost: the link pushes back when it is full, and calls link_sink.delivered(). */
+	DELIVERY_BY_INDEX,
+};
+
+struct link_caps {
+	enum delivery delivery;
+	/*
+	 * Connected QPs' packets pass through memory, not a wire. They have no route, but carry the
+	 * sender's QP number, epoch, path MTU and path_sum.
+	 */
+	bool in_memory;
+	/* Answers come through the lane's sockets, or must be timed as if they did. */
+	bool like_network;
+	/* The most payload in one packet, a multiple of every MTU; 0 for the path's MTU. */
+	uint32_t segment;
+	/* With DELIVERY_BY_ACKS, the most payload bytes worth having in flight. */
+	uint32_t window;
+};
 
 /* A link's answer to reserve(). */
 struct tx_buffer {
-	uint8_t *payload; /* where to put the payload; NULL if the link is full */
-	enum copy_mode mode;
-	struct list *waiters; /* if full: where to queue until link_sink.resume() */
+	uint8_t *payload;    /* where to put the payload; NULL if the link is full */
+	enum copy_mode mode; /* the best way to put it there */
+	/* If not NULL, the sender may extend this as it copies. The link sums what is left. */
+	struct running_crc *crc;
+	struct list *waiters; /* if the link is full: where to queue until link_sink.resume() */
 };
 
-struct link {
-	/* A reservation that is not committed is simply forgotten. */
+struct link;
+
+struct link_ops {
+	/* Finds a place for the payload. A reservation that is not committed is simply forgotten.
+	 */
 	void (*reserve)(struct link *link, const struct packet *packet, struct tx_buffer *buffer);
+	/* Queues the packet that was reserved last. It leaves when the lane flushes its links. */
 	void (*commit)(struct link *link, const struct packet *packet);
-	/* Whether a living peer has yet to look at a request of this QP, or may be in the midst of
-	 * answering. May be NULL. */
-	bool (*holding)(struct link *link, uint32_t src_qp, uint32_t dest_qp, bool awaits_response);
+
+	/* The rest may be NULL. */
 
 	/*
 	 * Reserves, commits and flushes a whole SEND or WRITE, whose payload lies in a buffer of
-	 * SMALL_PAYLOAD bytes. May decline, and may be NULL.
+	 * SMALL_PAYLOAD bytes. It may decline.
 	 */
 	bool (*send_small)(struct link *link, const struct packet *packet);
-	/* The most payload in one packet, a multiple of every MTU; 0 for the path's MTU. */
-	uint32_t segment;
 	/*
-	 * For a link that can lose packets, the most payload bytes worth having in flight. 0 for a
-	 * link that cannot: it pushes back when full, and reports delivery in place of ACKs.
+	 * Whether a living peer has yet to look at a request of this QP, or may be in the midst of
+	 * its response. Such a peer is slow or stopped, and is waited for.
 	 */
-	uint32_t window;
-	/* Gives the packet that was just committed a wrong ICRC. NULL if the link has none. */
+	bool (*peer_is_behind)(struct link *link, uint32_t src_qp, uint32_t dest_qp,
+			       bool awaits_response);
+	/*
+	 * The packet that is being received is about to complete a receive. The program may then
+	 * end at once, so the sender must be able to learn of the delivery without us.
+	 */
+	void (*confirm)(struct link *link);
+	/* Gives the packet that was just committed a wrong ICRC. */
 	void (*damage)(struct link *link);
-	struct blackhole *blackhole; /* while the link is cut */
 };
 
-/* For sockets of this capacity. The kernel charges a socket up to twice a packet's size. */
-static inline uint32_t network_window(uint32_t capacity)
+struct link {
+	const struct link_ops *ops;
+	const struct link_caps *caps;
+};
+
+static inline void link_reserve(struct link *link, const struct packet *packet,
+				struct tx_buffer *buffer)
 {
-	return CLAMP(capacity / 2, 32 * 1024, 2 * 1024 * 1024);
+	link->ops->reserve(link, packet, buffer);
 }
 
-/* What a link calls. */
+static inline void link_commit(struct link *link, const struct packet *packet)
+{
+	link->ops->commit(link, packet);
+}
+
+#define MIN_NETWORK_WINDOW (32 * 1024)
+#define MAX_NETWORK_WINDOW (2 * 1024 * 1024)
+
+/* For sockets that hold `capacity` bytes. The kernel charges up to twice a packet's size. */
+static inline struct link_caps network_caps(uint32_t capacity)
+{
+	return (struct link_caps){ DELIVERY_BY_ACKS, .like_network = true,
+				   .window = CLAMP(capacity / 2, MIN_NETWORK_WINDOW,
+						   MAX_NETWORK_WINDOW) };
+}
+
+/* What a link calls. An owner sets only those that its links need, and never changes them. */
 struct link_sink {
 	/* Returns whether the packet was a request that the responder executed. */
 	bool (*packet)(struct link_sink *sink, const struct packet *packet);
 	/* The peer executed this QP's requests, up to the packet with `psn` and `length` bytes. */
 	void (*delivered)(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,
 			  uint32_t length);
+	/* The link can take packets again from the senders on this list. */
 	void (*resume)(struct link_sink *sink, struct list *waiters);
 	/* Takes any Ethernet frame, for raw packet QPs. */
 	void (*frame)(struct link_sink *sink, const struct packet *packet);
-	/* Set by a link, for one packet: before it completes a receive, the sink stores `proof`
-	 * there. */
-	uint32_t *proof_place;
-	uint32_t proof;
 };

@@ -1,3 +1,4 @@
+/* Finds a group's member lanes in the shared state, and gives each its copy. */
 #include "link/multicast.h"
 
 #define for_each_member(lane_id, set)                                        \
@@ -42,8 +43,7 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 		if (!buffer->payload)
 			return;
 	}
-	buffer->payload = multicast->payload;
-	buffer->mode = COPY_PLAIN;
+	*buffer = (struct tx_buffer){ multicast->payload };
 }
 
 static void commit(struct link *link, const struct packet *packet)
@@ -57,22 +57,25 @@ static void commit(struct link *link, const struct packet *packet)
 		local_reserve_for(multicast->local, lane_id, packet, &buffer);
 		if (buffer.payload) {
 			memcpy(buffer.payload, multicast->payload, packet->length);
-			local->commit(local, packet);
+			link_commit(local, packet);
 		}
 	}
 	if (packet->route->ifindex) {
-		multicast->network->reserve(multicast->network, packet, &buffer);
+		link_reserve(multicast->network, packet, &buffer);
 		memcpy(buffer.payload, multicast->payload, packet->length);
-		multicast->network->commit(multicast->network, packet);
+		link_commit(multicast->network, packet);
 		if (packet->opcode == OPCODE_DAMAGED)
-			multicast->network->damage(multicast->network);
+			multicast->network->ops->damage(multicast->network);
 	}
 }
 
 void multicast_init(struct multicast_link *multicast, struct local_link *local,
 		    struct link *network)
 {
-	multicast->link = (struct link){ .reserve = reserve, .commit = commit };
+	static const struct link_ops ops = { reserve, commit };
+	static const struct link_caps caps = { DELIVERY_BY_ACKS };
+
+	multicast->link = (struct link){ &ops, &caps };
 	multicast->local = local;
 	multicast->network = network;
 }

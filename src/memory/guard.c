@@ -1,3 +1,4 @@
+/* The fault handler, and the copies that it can break off. */
 #include "memory/guard.h"
 
 #include <pthread.h>
@@ -155,7 +156,8 @@ static inline void set_escape(escape_route *to)
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
-bool guard_copy_any(void *to, const void *from, size_t length, enum copy_mode mode)
+bool guard_copy_any(void *to, const void *from, size_t length, enum copy_mode mode,
+		    struct running_crc *crc)
 {
 	escape_route here;
 
@@ -164,7 +166,12 @@ bool guard_copy_any(void *to, const void *from, size_t length, enum copy_mode mo
 		return false;
 	}
 	set_escape(&here);
-	copy_bytes(to, from, length, mode);
+	if (crc) {
+		crc->value = crc_extend(crc->value, from, length, to);
+		crc->length += (uint32_t)length;
+	} else {
+		copy_bytes(to, from, length, mode);
+	}
 	set_escape(NULL);
 	return true;
 }

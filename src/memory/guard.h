@@ -7,6 +7,7 @@
 #include <signal.h>
 
 #include "base/copy.h"
+#include "base/crc.h"
 
 /* Puts our SIGSEGV and SIGBUS handler in front of the program's. Does nothing a second time. */
 void guard_install(void);
@@ -17,8 +18,11 @@ void guard_install(void);
  */
 bool guard_sigaction(int signal, const struct sigaction *action, struct sigaction *old);
 
-/* These return false at a fault. */
-bool guard_copy_any(void *to, const void *from, size_t length, enum copy_mode mode);
+/* The rest return false at a fault. */
+
+/* With `crc`, it extends that as it copies, which costs little more than either alone. */
+bool guard_copy_any(void *to, const void *from, size_t length, enum copy_mode mode,
+		    struct running_crc *crc);
 
 #if defined(__x86_64__)
 /* Whole words in order, and at least one. The handler knows its code, so it needs no setjmp. */
@@ -28,11 +32,20 @@ bool guard_copy_words(void *to, const void *from, size_t length);
 static inline bool guard_copy(void *to, const void *from, size_t length, enum copy_mode mode)
 {
 #if defined(__x86_64__)
-	if (length - 1 < CACHE_LINE && length % 8 == 0 && mode != COPY_SUMMING)
+	if (length - 1 < CACHE_LINE && length % 8 == 0)
 		return guard_copy_words(to, from, length);
 #endif
-	return guard_copy_any(to, from, length, mode);
+	return guard_copy_any(to, from, length, mode, NULL);
 }
+
+/* The same, and extends `crc` unless that is NULL. */
+static inline bool guard_copy_crc(void *to, const void *from, size_t length, enum copy_mode mode,
+				  struct running_crc *crc)
+{
+	return crc ? guard_copy_any(to, from, length, mode, crc)
+		   : guard_copy(to, from, length, mode);
+}
+
 /* Atomically replaces *word by update(*word, argument). */
 bool guard_update(uint64_t *word, uint64_t (*update)(uint64_t old, const void *argument),
 		  const void *argument, uint64_t *old);

@@ -1,3 +1,4 @@
+/* The checks of an access against its key, with the reason for each refusal. */
 #include "memory/keys.h"
 
 #include <inttypes.h>
@@ -13,10 +14,16 @@
 
 static const char *right_name(uint32_t right)
 {
-	return right == IBV_ACCESS_LOCAL_WRITE	  ? "IBV_ACCESS_LOCAL_WRITE"
-	       : right == IBV_ACCESS_REMOTE_WRITE ? "IBV_ACCESS_REMOTE_WRITE"
-	       : right == IBV_ACCESS_REMOTE_READ  ? "IBV_ACCESS_REMOTE_READ"
-						  : "IBV_ACCESS_REMOTE_ATOMIC";
+	switch (right) {
+	case IBV_ACCESS_LOCAL_WRITE:
+		return "IBV_ACCESS_LOCAL_WRITE";
+	case IBV_ACCESS_REMOTE_WRITE:
+		return "IBV_ACCESS_REMOTE_WRITE";
+	case IBV_ACCESS_REMOTE_READ:
+		return "IBV_ACCESS_REMOTE_READ";
+	default:
+		return "IBV_ACCESS_REMOTE_ATOMIC";
+	}
 }
 
 static COLD bool deny_range(const struct region *region, const struct access *access)
@@ -78,37 +85,18 @@ static inline struct region *get_region(const struct access *access)
 	return NULL;
 }
 
-/* Where `iova` lies. Shortens *length to what is contiguous there. */
-static inline char *translate(const struct region *region, uint64_t iova, uint64_t *length)
+/* The arguments come by value, so that the usual case need not build them in memory. */
+bool key_transfer(struct access access, struct transfer transfer)
 {
-	uint64_t at = region->base + (iova - region->iova);
+	struct region *region = get_region(&access);
 
-	if (likely(region->kind != REGION_FAST))
-		return (char *)(uintptr_t)at;
+	if (!region)
+		return false;
 
-	uint64_t page_size = 1ULL << region->page_shift;
-	uint64_t offset = at & (page_size - 1);
+	uint64_t at = region_position(region, access.iova);
+	bool ok = region_backing(region)->transfer(region, at, &transfer) ||
+		  deny_fault(region, &access);
 
-	*length = MIN(*length, page_size - offset);
-	return (char *)(uintptr_t)(region->pages[at >> region->page_shift] + offset);
-}
-
-/* The access comes by value, so that the usual case need not build it in memory. */
-bool key_transfer(struct access copy, char *buffer, bool writing, enum copy_mode mode)
-{
-	const struct access *access = &copy;
-	struct region *region = get_region(access);
-	bool ok = region;
-
-	for (uint64_t done = 0, piece; ok && done < access->length; done += piece) {
-		piece = access->length - done;
-		char *memory = translate(region, access->iova + done, &piece);
-
-		ok = writing ? guard_copy(memory, buffer + done, piece, mode)
-			     : guard_copy(buffer + done, memory, piece, mode);
-		if (unlikely(!ok))
-			deny_fault(region, access);
-	}
 	put_region(region);
 	return ok;
 }
@@ -121,20 +109,21 @@ bool key_check(const struct access *access)
 	return region;
 }
 
-bool key_update(const struct access *access, uint64_t (*update)(uint64_t old, const void *argument),
-		const void *argument, uint64_t *old)
+bool key_update(const struct access *access, word_update *update, const void *argument,
+		uint64_t *old)
 {
 	struct region *region = get_region(access);
-	uint64_t length = sizeof(*old);
 
 	if (!region)
 		return false;
 
-	void *word = translate(region, access->iova, &length);
-	bool ok = (uintptr_t)word % sizeof(*old)
-			  ? deny(access, "maps it to a misaligned address")
-			  : guard_update(word, update, argument, old) || deny_fault(region, access);
+	enum update_result result = region_backing(region)->update(
+		region, region_position(region, access->iova), update, argument, old);
 
+	if (result == UPDATE_MISALIGNED)
+		(void)deny(access, "maps it to a misaligned address");
+	else if (result == UPDATE_FAULT)
+		deny_fault(region, access);
 	put_region(region);
-	return ok;
+	return result == UPDATE_DONE;
 }

@@ -1,3 +1,4 @@
+/* Binding, fast registration and invalidation: their rules, under the key's own lock. */
 #include "memory/mw.h"
 
 #include <inttypes.h>
@@ -74,7 +75,8 @@ static bool bind_locked(const struct accessor *by, struct region *window,
 	atomic_add(&parent->windows, 1);
 	window->parent = parent;
 	window->access = bind->access;
-	window->base = parent->base + (bind->iova - parent->iova);
+	window->backing = parent->backing;
+	window->base = region_position(parent, bind->iova);
 	window->iova = zero_based ? 0 : bind->iova;
 	window->length = bind->length;
 	window->qpn = by->qpn;
@@ -101,6 +103,7 @@ static bool register_locked(const struct accessor *by, struct region *region,
 
 	region->key = bind->key;
 	region->access = bind->access;
+	region->backing = &page_list_backing;
 	region->page_shift = bind->page_shift;
 	region->base = bind->iova & page_mask;
 	region->iova = bind->iova;

@@ -1,8 +1,6 @@
 /* Adds completions to a CQ, raises its events, and withdraws or moves its entries. */
 #include "queue/cq.h"
 
-#include "base/sys.h"
-
 static struct cqe *entry_at(const struct cq *cq, uint32_t position)
 {
 	return &cq->entries[position & cq->capacity];
@@ -84,8 +82,8 @@ bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited)
 	bool fire = cq->arm == CQ_ARMED || (cq->arm && (solicited || cqe->wc.status));
 
 	put(entry, cqe, cq->head);
-	if (unlikely(cq->timestamps))
-		entry->timestamp = sys_now();
+	if (unlikely(cq->clock))
+		entry->timestamp = cq->clock();
 	store_release(&cq->head, cq->head + 1);
 	if (fire)
 		cq->arm = CQ_UNARMED;

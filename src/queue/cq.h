@@ -37,9 +37,9 @@ struct cq {
 	struct lock pop_lock; /* taken before `push_lock` */
 	uint32_t tail;	      /* released by cq_pop(), acquired by cq_push() */
 
-	uint32_t withdrawn;  /* entries of QPs that were reset, which still take up space */
-	bool timestamps;     /* the program asked for them */
-	bool ignore_overrun; /* a full CQ drops the completion, and goes on */
+	uint32_t withdrawn;   /* entries of QPs that were reset, which still take up space */
+	nanos (*clock)(void); /* stamps each completion; NULL unless the program asked for that */
+	bool ignore_overrun;  /* a full CQ drops the completion, and goes on */
 	/* Called with neither lock held. */
 	void (*notify)(struct cq *cq, enum cq_event event);
 };

@@ -1,6 +1,7 @@
+/* Address handles: from the attributes that a program gives to a route. */
 #include "verbs/ah.h"
 
-#include "engine/congestion.h"
+#include "engine/pacer.h"
 #include "host/interfaces.h"
 #include "host/neighbours.h"
 #include "host/routes.h"

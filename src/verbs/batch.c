@@ -282,13 +282,13 @@ static int wr_complete(struct ibv_qp_ex *ex)
 		wr_abort(ex);
 		return EDEADLK;
 	}
-	lane_lock(qp->lane);
+	lane_begin_post(qp->lane);
+
 	int err = qp->batch.err ?: send_check_state(qp);
-	if (!err) {
+
+	if (!err)
 		qp->engine.sq.head += qp->batch.count;
-		send_ring(qp);
-	}
-	lane_unlock(qp->lane);
+	send_end(qp, !err);
 	wr_abort(ex);
 	return err;
 }

@@ -1,3 +1,4 @@
+/* The list of open contexts, and what becomes of it at a fork. */
 #include "verbs/contexts.h"
 
 #include "client/fork.h"

@@ -103,7 +103,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 	cq->ring = (struct cq){
 		.entries = cq->buffer.memory,
 		.capacity = capacity_for(attr->cqe),
-		.timestamps = attr->wc_flags & TIMESTAMPS,
+		.clock = attr->wc_flags & TIMESTAMPS ? sys_now : NULL,
 		.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 		.notify = notify,
 	};

@@ -1,3 +1,4 @@
+/* The verbs that --fault makes fail. */
 #include "verbs/failures.h"
 
 #include "abi/settings.h"

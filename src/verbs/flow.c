@@ -1,5 +1,4 @@
 /* Flow rules, which steer frames to raw packet QPs. */
-#include "device/wiring.h"
 #include "verbs/ops.h"
 
 struct flow {
@@ -139,9 +138,7 @@ static int destroy_flow(struct object *object)
 {
 	struct flow *flow = container_of(object, struct flow, object);
 
-	lane_lock(flow->qp->lane);
 	lane_remove_rule(flow->qp->lane, &flow->rule);
-	lane_unlock(flow->qp->lane);
 	object_release(&flow->qp->object);
 	object_free(object);
 	return 0;
@@ -160,9 +157,7 @@ static struct ibv_flow *create_flow(struct ibv_qp *ibv, struct ibv_flow_attr *at
 	flow->ibv = (struct ibv_flow){ .context = ibv->context, .handle = object_handle() };
 	flow->qp = qp;
 	flow->rule = rule;
-	lane_lock(qp->lane);
 	err = lane_add_rule(qp->lane, &flow->rule);
-	lane_unlock(qp->lane);
 	if (err) {
 		object_free(&flow->object);
 		return null_with(err);

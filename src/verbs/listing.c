@@ -83,18 +83,9 @@ static bool describe_qp(struct object *object, const struct device_command *comm
 	struct ibv_qp_attr attr;
 
 	/* The QPs of a dead lane, and a child's copies of its parent's, have no number any more. */
-	if (!lane || card_lane(lane->index) != lane)
+	if (!lane || !lane_peek_qp(lane, &qp->engine, &attr))
 		return false;
-	lane_lock(lane);
 	facts->number = qp_number(&qp->engine);
-
-	bool attached = lane->engine.qps[qpn_index(facts->number)] == &qp->engine;
-
-	if (attached)
-		qp_query(&qp->engine, &attr);
-	lane_unlock(lane);
-	if (!attached)
-		return false;
 	facts->port = attr.port_num;
 	facts->parent = number_of_pd(command, qp->ibv.pd);
 	facts->qp.type = (uint8_t)qp->ibv.qp_type;

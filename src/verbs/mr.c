@@ -1,3 +1,4 @@
+/* Registering, changing and deregistering memory regions. */
 #include "verbs/mr.h"
 
 #include <infiniband/urnicdv.h>

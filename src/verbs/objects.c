@@ -1,3 +1,4 @@
+/* What all objects share: their counts, their users, and the order in which they go. */
 #include "verbs/objects.h"
 
 #include <stdio.h>

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "base/log.h"
+#include "base/sys.h"
+#include "client/events.h"
 #include "device/card.h"
 #include "host/interfaces.h"
 #include "verbs/failures.h"

@@ -1,5 +1,4 @@
 /* Posting chains of requests. */
-#include "engine/completion.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
 #include "verbs/send.h"
@@ -88,13 +87,13 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 	}
 	if (qp->locks_batches)
 		batch_lock(&qp->batch.lock);
-	lane_lock(qp->lane);
+	lane_begin_post(qp->lane);
+
 	int err = send_check_state(qp);
+
 	while (wr && !err && !(err = post_one(qp, wr, binds)))
 		wr = wr->next;
-	if (wr != first)
-		send_ring(qp);
-	lane_unlock(qp->lane);
+	send_end(qp, wr != first);
 	if (qp->locks_batches)
 		batch_unlock(&qp->batch.lock);
 
@@ -125,7 +124,7 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 
 static int check_recv_state(const struct verbs_qp *qp)
 {
-	if (unlikely(qp->lane->dead))
+	if (unlikely(lane_is_dead(qp->lane)))
 		return refuse(
 			EIO,
 			"QP %#x: post_recv refused: the device has failed, or the QP is the parent process's",
@@ -136,7 +135,8 @@ static int check_recv_state(const struct verbs_qp *qp)
 	return injected_failure(TARGET_POST_RECV);
 }
 
-static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+static FLATTEN int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
+			     struct ibv_recv_wr **bad_wr)
 {
 	struct verbs_qp *qp = to_qp(ibv);
 
@@ -144,16 +144,14 @@ static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv
 		*bad_wr = wr;
 		return EDEADLK;
 	}
-	lane_lock(qp->lane);
+	lane_begin_post(qp->lane);
 
 	int err = check_recv_state(qp);
 	if (unlikely(err))
 		*bad_wr = wr;
 	else
 		err = post_recv_chain(&qp->engine.rq, wr, bad_wr);
-	if (unlikely(qp->engine.state == IBV_QPS_ERR))
-		qp_flush(&qp->engine);
-	lane_unlock(qp->lane);
+	lane_end_post_recv(qp->lane, &qp->engine);
 	return err;
 }
 

@@ -207,10 +207,10 @@ static bool join_lane(struct verbs_qp *qp)
 	if (!qp->lane)
 		return false;
 	qp->ibv.qp_num = qp_number(&qp->engine);
-	add_lane(qp->ibv.send_cq, 1U << qp->lane->index);
-	add_lane(qp->ibv.recv_cq, 1U << qp->lane->index);
+	add_lane(qp->ibv.send_cq, lane_as_set(qp->lane));
+	add_lane(qp->ibv.recv_cq, lane_as_set(qp->lane));
 	if (td)
-		td->lanes |= 1U << qp->lane->index;
+		td->lanes |= lane_as_set(qp->lane);
 	return true;
 }
 
@@ -251,10 +251,8 @@ static int destroy_qp(struct object *object)
 		check_unwatch(qp);
 	card_remove_qp(qp->lane, &qp->engine);
 	/* The program may go on using a QP of a closed context, whose lanes are freed. */
-	if (object->context->closing) {
-		qp->lane = lane_of_no_card();
-		qp->engine.engine = &qp->lane->engine;
-	}
+	if (object->context->closing)
+		qp->lane = lane_adopt_orphan(&qp->engine);
 	for (int i = 0; i < QP_EVENTS; i++)
 		object_retire_event(object, &object->context->async, &qp->events[i]);
 	buffer_free(&qp->buffer);

@@ -119,11 +119,12 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 
 	port_info_get_current(&info, port.interface_changes);
 
-	bool active = info.active && !port.down;
+	struct port_state state = port_state_of(&info, device_of(context), port.down);
 	struct ibv_port_attr all = {
-		.state = active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+		.state = state.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = info.mtu,
+		.active_mtu = state.mtu,
+		.lid = state.lid,
 		.gid_tbl_len = MAX_GIDS,
 		.port_cap_flags = PORT_CAPABILITIES,
 		.max_msg_sz = MAX_MESSAGE,
@@ -133,14 +134,13 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		.max_vl_num = 1,
 		.active_width = PORT_WIDTH_4X,
 		.active_speed = PORT_SPEED_EDR,
-		.phys_state = active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED,
+		.phys_state = state.active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};
 
 	if (info.infiniband) {
 		all.port_cap_flags = INFINIBAND_CAPABILITIES;
-		all.lid = device_lid(device_of(context));
 		all.sm_lid = SM_LID;
 		all.link_layer = IBV_LINK_LAYER_INFINIBAND;
 		all.flags = 0;

@@ -1,3 +1,4 @@
+/* The WQE builders that are not on the hot path. */
 #include "verbs/send.h"
 
 #define WINDOW_ACCESS                                                                \

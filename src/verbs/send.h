@@ -17,7 +17,7 @@ extern const struct send_op send_ops[WQE_OPS];
 /* Whether the QP takes sends at all. */
 static inline int send_check_state(const struct verbs_qp *qp)
 {
-	if (unlikely(load_relaxed(&qp->lane->dead)))
+	if (unlikely(lane_is_dead(qp->lane)))
 		return deny_send(qp, EIO,
 				 "the device has failed, or the QP is the parent process's");
 	if (unlikely(load_relaxed(&qp->engine.state) < IBV_QPS_RTS))
@@ -25,12 +25,12 @@ static inline int send_check_state(const struct verbs_qp *qp)
 	return injected_failure(TARGET_POST_SEND);
 }
 
-/* Hands the engine what lies up to the queue's head. */
-static inline void send_ring(struct verbs_qp *qp)
+/* Ends what lane_begin_post() began. If anything was `posted`, the engine gets it. */
+static inline void send_end(struct verbs_qp *qp, bool posted)
 {
-	if (unlikely(checking))
+	if (unlikely(checking) && posted)
 		check_posted(qp);
-	lane_doorbell(qp->lane, &qp->engine);
+	lane_end_post_send(qp->lane, &qp->engine, posted);
 }
 
 /* Starts the WQE that lies `ahead` of the queue's head. */

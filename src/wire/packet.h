@@ -79,10 +79,16 @@ struct packet {
 _Static_assert(sizeof(struct packet) <= 80,
 	       "GCC clears a larger struct with `rep stos`, which is slow");
 
-/* We are a full member of the default partition, so the peer may be a limited one. */
-static inline bool pkey_matches(uint16_t pkey)
+/* `own` is a full member of its partition, so the peer may be a limited one. */
+static inline bool pkey_matches(uint16_t pkey, uint16_t own)
 {
-	return (pkey | PKEY_FULL_MEMBER) == DEFAULT_PKEY;
+	return (pkey | PKEY_FULL_MEMBER) == own;
+}
+
+/* Whether a switch on the way has marked it. */
+static inline bool packet_is_congested(const struct packet *packet)
+{
+	return packet->route && (packet->route->traffic_class & ECN_MASK) == ECN_CONGESTED;
 }
 
 /* Its opcode's enum opcode_trait bits. */

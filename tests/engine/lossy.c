@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "engine/congestion.h"
 #include "engine/engine.h"
+#include "engine/pacer.h"
 #include "engine/qp.h"
 
 #define MEMORY 65536
@@ -70,10 +70,13 @@ static void commit(struct link *link, const struct packet *packet)
 	last++;
 }
 
+static const struct link_ops link_ops = { reserve, commit };
+static const struct link_caps caps = { DELIVERY_BY_ACKS, .window = 8192 };
+
 static void deliver(struct side *to, struct packet packet)
 {
 	packet.route = packet.route ?: &to->qp.route;
-	to->engine.sink.packet(&to->engine.sink, &packet);
+	engine_receive(&to->engine, &packet);
 }
 
 static void step(void)
@@ -115,7 +118,7 @@ static void open_side(struct side *side, uint32_t psn, uint8_t retries)
 
 	memset(side, 0, offsetof(struct side, keys));
 	engine_init(&side->engine, 1, &side->counters);
-	side->link = (struct link){ reserve, commit, .window = 8192 };
+	side->link = (struct link){ &link_ops, &caps };
 	side->engine.links[LINK_UDP] = &side->link;
 	side->region = (struct region){ .key = KEY,
 					.access = 15,
@@ -132,7 +135,7 @@ static void open_side(struct side *side, uint32_t psn, uint8_t retries)
 				.rq = { (char *)side->recvs, sizeof(side->recvs[0]), DEPTH } };
 	qp_attach(&side->engine, &side->qp, 0);
 	qp_modify(&side->qp, &attr, ~(unsigned int)IBV_QP_RATE_LIMIT,
-		  &(struct route){ .link = LINK_UDP }, IBV_MTU_256);
+		  &(struct route){ .link = LINK_UDP });
 }
 
 static void begin(uint64_t seed, uint32_t percent, uint8_t retries)

@@ -58,7 +58,7 @@ static void open_qp(uint32_t index, enum service service)
 			   .sq = { (char *)sends, sizeof(sends[0]), DEPTH },
 			   .rq = { (char *)recvs[index], sizeof(recvs[0][0]), DEPTH } };
 	qp_attach(&engine, qp, index);
-	qp_modify(qp, &attr, ~(unsigned int)IBV_QP_RATE_LIMIT, &route, IBV_MTU_256);
+	qp_modify(qp, &attr, ~(unsigned int)IBV_QP_RATE_LIMIT, &route);
 	while (qp->rq.head < DEPTH - 1) {
 		struct recv_wqe *wqe = wq_at(&qp->rq, qp->rq.head++);
 
@@ -71,11 +71,14 @@ static void open_qp(uint32_t index, enum service service)
 static void open_engine(uint8_t *memory)
 {
 	static const uint8_t ops[DEPTH] = { WQE_READ, WQE_FETCH_ADD, WQE_SEND, WQE_WRITE };
-	static struct link link = { .reserve = reserve, .commit = commit, .window = 8192 };
+	static const struct link_ops link_ops = { reserve, commit };
+	static const struct link_caps caps = { DELIVERY_BY_ACKS, .window = 8192 };
+	static struct link link = { &link_ops, &caps };
 
 	memset(&engine, 0, offsetof(struct engine, qps));
 	engine_init(&engine, 0, &counters);
 	engine.links[LINK_UDP] = &link;
+	engine.port.mtu = IBV_MTU_256;
 	region = (struct region){
 		.key = KEY, .access = 15, .pd = &region, .length = MEMORY, .base = (uintptr_t)memory
 	};
@@ -113,7 +116,7 @@ static void take_packet(const struct record *record)
 		packet.va %= 2 * MEMORY;
 	}
 	packet.route = &route;
-	engine.sink.packet(&engine.sink, &packet);
+	engine_receive(&engine, &packet);
 }
 
 static void take_frame(const struct record *record)

@@ -32,7 +32,7 @@ static struct cm_message describe(const struct end *end)
 	struct cm_message message = {
 		.kind = is_datagram(end) ? CM_SIDR_REQ : CM_REQ,
 		.service_id = (uint64_t)((end->is_client ? end->peer : end) - cluster.ends),
-		.guid = end->host->engine.lane_id,
+		.guid = end->host->engine->lane_id,
 		.qpn = qp_number(&end->qp),
 		.qkey = end->attr.qkey,
 		.psn = end->attr.rq_psn,
@@ -42,6 +42,8 @@ static struct cm_message describe(const struct end *end)
 		.ack_timeout = end->attr.timeout,
 		.path = end->route,
 	};
+
+	message.path.link = LINK_UDP;
 
 	memcpy(message.private_data, end->private_data, CM_PRIVATE_MAX);
 	return message;

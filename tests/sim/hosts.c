@@ -1,6 +1,7 @@
 #include "hosts.h"
 
 #include "connect.h"
+#include "endings.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
 #include "model.h"
@@ -32,7 +33,24 @@ void end_modify(struct end *end, enum ibv_qp_state state, unsigned int mask)
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC &&
 	    end->attr.max_dest_rd_atomic > end->qp.resource_count)
 		qp_deepen(&end->qp, end->resources);
-	qp_modify(&end->qp, &end->attr, mask, &end->route, end->attr.path_mtu);
+	end->host->engine->port.mtu = end->attr.path_mtu;
+	if (cluster.in_memory)
+		process_modify(&end->host->process, &end->qp, &end->attr, mask, end->route);
+	else
+		qp_modify(&end->qp, &end->attr, mask, &end->route);
+}
+
+void end_doorbell(struct end *end)
+{
+	const struct requester *req = &end->qp.req;
+	bool paced = req->pacer.kbps && req->pacer.free_at > world.now;
+	uint64_t bytes = req->bytes;
+
+	if (cluster.in_memory)
+		process_doorbell(&end->host->process, &end->qp);
+	else
+		engine_doorbell(&end->qp);
+	require_of(end, !paced || req->bytes == bytes, "it sent before its rate limit allowed");
 }
 
 void end_wake(struct end *end)
@@ -43,8 +61,7 @@ void end_wake(struct end *end)
 
 static struct end *find_end(const struct host *host, uint32_t qpn)
 {
-	struct qp *qp =
-		qpn_lane_id(qpn) == host->engine.lane_id ? host->engine.qps[qpn_index(qpn)] : NULL;
+	struct qp *qp = engine_find_qp(host->engine, qpn);
 
 	return qp ? container_of(qp, struct end, qp) : NULL;
 }
@@ -55,54 +72,81 @@ static void poll_completions(struct host *host)
 		struct ibv_wc wc = cqe->wc;
 		struct end *end = find_end(host, wc.qp_num);
 
+		bool notified = host->notified[cqe - host->cqes];
+
+		host->notified[cqe - host->cqes] = false;
 		cq_pop(&host->cq, cqe);
 		require(end, "a completion for QP %#x, which does not exist", wc.qp_num);
-		model_completion(end, &wc);
+		model_completion(end, &wc, notified);
 		end_wake(end);
 		end_wake(end->peer);
 	}
 }
 
+static bool take_for_qp(struct host *host, const struct packet *packet)
+{
+	if (qpn_index(packet->dest_qp) == ENDINGS_QP_INDEX)
+		return engine_receive(host->engine, packet);
+
+	struct end *end = packet->dest_qp == QPN_MULTICAST
+				  ? &cluster.ends[packet->route->dgid.s6_addr[14]]
+				  : find_end(host, packet->dest_qp);
+
+	require(end, "a packet for QP %#x, which does not exist", packet->dest_qp);
+	if (cluster.in_memory)
+		trace("QP %#x gets %s, PSN %#x, %u bytes, syndrome %#x", packet->dest_qp,
+		      packet_name(packet), packet->psn, packet->length, packet->syndrome);
+	totals.ring_packets += cluster.in_memory;
+	model_packet(end, packet);
+
+	bool executed = engine_receive(host->engine, packet);
+
+	end_wake(end);
+	return executed;
+}
+
 static bool take_packet(struct link_sink *sink, const struct packet *packet)
 {
 	struct host *host = container_of(sink, struct host, sink);
+	bool executed = false;
 
-	if (packet->dest_qp == QPN_MANAGEMENT) {
+	if (packet->dest_qp == QPN_MANAGEMENT)
 		connect_receive(host, packet);
-	} else {
-		struct end *end = packet->dest_qp == QPN_MULTICAST
-					  ? &cluster.ends[packet->route->dgid.s6_addr[14]]
-					  : find_end(host, packet->dest_qp);
-
-		require(end, "a packet for QP %#x, which does not exist", packet->dest_qp);
-		model_packet(end, packet);
-		host->engine.sink.packet(&host->engine.sink, packet);
-		end_wake(end);
-	}
+	else
+		executed = take_for_qp(host, packet);
 	poll_completions(host);
-	return false;
+	return executed;
 }
 
-static void take_room(struct link_sink *sink, struct list *waiters)
+static void take_delivery(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,
+			  uint32_t length)
 {
-	struct engine *engine = &container_of(sink, struct host, sink)->engine;
+	engine_delivered(container_of(sink, struct host, sink)->engine, qpn, epoch, psn, length);
+}
 
-	engine->sink.resume(&engine->sink, waiters);
+static void resume(struct link_sink *sink, struct list *waiters)
+{
+	(void)sink;
+	engine_resume(waiters);
 }
 
 void hosts_run(void)
 {
 	for_each_host(host) {
-		host->engine.now = host->cm.now = world.now;
+		host->own_engine.now = host->cm.now = world.now;
 		poll_completions(host);
 	}
 	while (network_deliver() && !one_in(8))
 		;
-	network_make_room();
+	network_resume();
 	for_each_host(host) {
 		timers_run(&host->cm.timers, world.now);
-		timers_run(&host->engine.timers, world.now);
-		engine_transmit(&host->engine);
+		if (cluster.in_memory) {
+			process_run(&host->process);
+		} else {
+			timers_run(&host->engine->timers, world.now);
+			engine_transmit(host->engine);
+		}
 		poll_completions(host);
 	}
 }
@@ -114,17 +158,34 @@ static nanos timers_next(const struct timers *timers)
 	return list_empty(&timers->running) ? NEVER : timers->next;
 }
 
+static nanos engine_next(const struct engine *engine)
+{
+	return engine_has_work(engine) ? world.now : timers_next(&engine->timers);
+}
+
 nanos hosts_next(void)
 {
 	nanos next = network_next();
 
 	for_each_host(host) {
-		if (engine_has_work(&host->engine) || cq_count(&host->cq))
+		/* A lane's work and timers are its progress thread's to remember. */
+		nanos own = cluster.in_memory ? process_next(&host->process)
+					      : engine_next(host->engine);
+
+		if (cq_count(&host->cq))
 			return world.now;
-		next = MIN(next, timers_next(&host->engine.timers));
+		next = MIN(next, own);
 		next = MIN(next, timers_next(&host->cm.timers));
 	}
 	return next;
+}
+
+bool hosts_quiet(void)
+{
+	for_each_host(host)
+		if (cluster.in_memory && process_has_unread(&host->process))
+			return false;
+	return network_next() == NEVER;
 }
 
 static void on_qp_event(struct qp *qp, enum ibv_event_type event)
@@ -137,8 +198,9 @@ static void on_qp_event(struct qp *qp, enum ibv_event_type event)
 
 static void on_cq_event(struct cq *cq, enum cq_event event)
 {
-	(void)cq;
-	fail("a CQ that is roomy and unarmed raised event %d", event);
+	require(event == CQ_EVENT_COMPLETION, "a CQ has overrun, though it is large enough");
+	container_of(cq, struct host, cq)->notified[(cq->head - 1) % CQ_SIZE] = true;
+	cq_arm(cq, CQ_ARMED_SOLICITED);
 }
 
 static void open_queue(struct work_queue *queue, char *entries, uint32_t stride)
@@ -159,12 +221,19 @@ static void open_host(struct host *host, uint8_t index)
 {
 	host->memory = &memories[index];
 	memory_begin(host->memory);
-	engine_init(&host->engine, index + 1, &totals.counters);
-	host->sink = (struct link_sink){ .packet = take_packet, .resume = take_room };
+	host->sink = (struct link_sink){ take_packet, take_delivery, resume };
 	network_plug(&host->port, index, &host->sink);
-	host->engine.links[LINK_UDP] = &host->port.link;
+	if (cluster.in_memory) {
+		process_start(&host->process, index, &host->sink);
+		host->engine = &host->process.lane->engine;
+	} else {
+		host->engine = &host->own_engine;
+		engine_init(host->engine, index + 1, &totals.counters);
+		engine_set_link(host->engine, LINK_UDP, &host->port.link);
+	}
 	host->cq = (struct cq){ .entries = host->cqes,
 				.capacity = CQ_SIZE - 1,
+				.arm = CQ_ARMED_SOLICITED,
 				.notify = on_cq_event };
 	host->srq.pd = host->memory;
 	open_inbox(&host->shared_inbox, &host->srq.queue);
@@ -194,7 +263,7 @@ static void open_end(struct end *end, enum service service)
 	end->route = (struct route){ .sgid = host->port.address,
 				     .dgid = end->peer->host->port.address,
 				     .hop_limit = 64,
-				     .link = LINK_UDP };
+				     .link = cluster.in_memory ? LINK_LOCAL : LINK_UDP };
 	end->qp = (struct qp){ .who = { .table = &host->memory->keys, .pd = host->memory },
 			       .service = service,
 			       .send_cq = &host->cq,
@@ -209,14 +278,16 @@ static void open_end(struct end *end, enum service service)
 		end->inbox = &end->own_inbox;
 		open_inbox(end->inbox, &end->qp.rq);
 	}
-	qp_attach(&host->engine, &end->qp, index);
+	qp_attach(host->engine, &end->qp, index);
 	choose_attributes(&end->attr);
 	end_modify(end, IBV_QPS_INIT,
 		   IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY);
 	if (service == SERVICE_UD) {
 		end->membership.group = network_group(&host->port, index);
 		end->membership.qp = &end->qp;
-		list_append(&host->engine.attachments, &end->membership.node);
+		list_append(&host->engine->attachments, &end->membership.node);
+		if (cluster.in_memory)
+			process_join(&host->process, &end->membership.group);
 	}
 }
 
@@ -243,25 +314,35 @@ void hosts_begin(void)
 	cluster.host_count = between(2, MAX_HOSTS);
 	cluster.end_count = 2 * between(2, MAX_ENDS / 2);
 	cluster.max_send = (uint32_t)any_scale(300, 9000);
+	cluster.in_memory = one_in(2);
+	totals.seeds_in_memory += cluster.in_memory;
+	if (cluster.in_memory)
+		machine_begin();
 	for (uint32_t i = 0; i < cluster.host_count; i++)
 		open_host(&cluster.hosts[i], (uint8_t)i);
+	if (cluster.in_memory)
+		endings_reset(&cluster.hosts[0].process, &cluster.hosts[1].process);
 	for (uint32_t i = 0; i < cluster.end_count; i += 2)
 		open_pair(&cluster.ends[i], &cluster.ends[i + 1]);
 }
 
 void hosts_end(void)
 {
+	if (cluster.in_memory)
+		endings_kill(&cluster.hosts[0].process, &cluster.hosts[1].process);
 	for_each_end(end) {
 		if (is_datagram(end))
 			list_remove(&end->membership.node);
 		qp_detach(&end->qp);
 	}
 	for_each_host(host) {
-		const struct engine *engine = &host->engine;
+		const struct engine *engine = host->engine;
 
 		require(!engine->senders_in_flight && !engine->paced_qps,
 			"an engine without QPs counts %u in flight and %u paced",
 			engine->senders_in_flight, engine->paced_qps);
 		memory_check(host->memory);
 	}
+	if (cluster.in_memory)
+		machine_end();
 }

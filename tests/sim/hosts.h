@@ -4,6 +4,7 @@
 #include "cm/cm.h"
 #include "engine/datagram.h"
 #include "engine/engine.h"
+#include "machine.h"
 #include "memory.h"
 #include "network.h"
 
@@ -43,7 +44,7 @@ enum flaw {
 struct request {
 	enum wqe_op op;
 	enum flaw flaw;
-	bool signalled;
+	bool signalled, solicited, fenced;
 	bool on_word;  /* its target is the end's word */
 	bool on_grant; /* it makes, uses or revokes a grant */
 	bool doomed;   /* must have no effect on the peer */
@@ -138,7 +139,9 @@ struct end {
 };
 
 struct host {
-	struct engine engine;
+	struct engine *engine; /* one of these two has it */
+	struct engine own_engine;
+	struct process process;
 	struct cm cm;
 	struct port port;
 	struct link_sink sink;
@@ -147,6 +150,8 @@ struct host {
 	struct srq srq;
 	struct inbox shared_inbox;
 	struct cqe cqes[CQ_SIZE];
+	bool notified[CQ_SIZE]; /* the completion there raised an event, as only a solicited one may
+				 */
 };
 
 struct cluster {
@@ -155,6 +160,7 @@ struct cluster {
 	uint32_t host_count, end_count, receive_count;
 	uint32_t max_send; /* every receive has room for this, and for a GRH */
 	nanos settled_at;  /* from here on, no timeout can be blamed on the first storm */
+	bool in_memory;	   /* the QPs use the shared-memory link, and only the cm the network */
 	bool long_storm;   /* long enough for the cm to give up */
 };
 
@@ -184,10 +190,13 @@ void hosts_begin(void);
 /* Sets the clocks, delivers what is due, and lets each engine and cm run. */
 void hosts_run(void);
 nanos hosts_next(void);
+/* Whether no packet is on its way. */
+bool hosts_quiet(void);
 /* Destroys the QPs, and checks that the engines keep nothing of them. */
 void hosts_end(void);
 
 /* Takes the attributes from end->attr, but for those in `mask` that the service lacks. */
 void end_modify(struct end *end, enum ibv_qp_state state, unsigned int mask);
+void end_doorbell(struct end *end);
 /* Has the program look at this end soon. */
 void end_wake(struct end *end);

@@ -1,6 +1,7 @@
 /*
  * The deterministic simulator: real engines and cms under a virtual clock and a hostile network,
- * against a model. Each seed is a storm with work, a calm with more work, and a stormy teardown.
+ * against a model. In half of the seeds the QPs are on the shared-memory link, in real lanes.
+ * Each seed is a storm with work, a calm with more work, and a stormy teardown.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -54,7 +55,7 @@ static void run_until(bool (*is_done)(const struct end *end), nanos deadline, co
 	for (uint32_t steps = 0;; steps++) {
 		const struct end *behind = first_behind(is_done);
 
-		if (!behind && network_next() == NEVER)
+		if (!behind && hosts_quiet())
 			return;
 
 		nanos next = next_event();
@@ -118,6 +119,7 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		const char *name;
 		uint64_t value;
 	} figures[] = {
+		{ "on shared memory", totals.seeds_in_memory },
 		{ "connections", totals.connections },
 		{ "requests", totals.requests },
 		{ "atomics", totals.atomics },
@@ -129,6 +131,9 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "corrupted", totals.corrupted },
 		{ "repeated", totals.repeated },
 		{ "delayed", totals.delayed },
+		{ "packets in rings", totals.ring_packets },
+		{ "wake-ups", totals.wakes },
+		{ "stops", totals.stops },
 		{ "retries", counted[COUNT_ACK_TIMEOUT] + counted[COUNT_EARLY_RETRY] +
 				     counted[COUNT_SEQUENCE_NAK] + counted[COUNT_IMPLIED_NAK] },
 		{ "RNR NAKs", counted[COUNT_RNR_NAK] },

@@ -180,6 +180,9 @@ static bool may_exhaust_retries(const struct end *end)
 {
 	const struct end *peer = end->peer;
 
+	/* A ring loses nothing, and a peer that is only stopped is waited for. */
+	if (end->qp.route.link == LINK_LOCAL)
+		return peer->broken && !peer->refused_at;
 	if (world.now < cluster.settled_at)
 		return true;
 	/* A peer in ERR is silent; but in the calm, the NAK with which it went there must count. */
@@ -295,7 +298,16 @@ static void check_grh(const struct end *end, const struct receive *receive)
 	buffer_expect(&receive->buffer, 0, grh, GRH_SIZE, false, "GRH");
 }
 
-static void take_message(struct end *end, const struct receive *receive, const struct ibv_wc *wc)
+/* A fenced request may leave only when the READs and atomics before it have their responses. */
+static void check_fence(const struct end *from, const struct request *request)
+{
+	for (const struct request *earlier = &from->requests[from->qp.sq.tail];
+	     request->fenced && earlier < request; earlier++)
+		require_for(from, request, !fetches(earlier), "it passed its fence");
+}
+
+static void take_message(struct end *end, const struct receive *receive, const struct ibv_wc *wc,
+			 bool notified)
 {
 	struct end *from = end->peer;
 	struct request *request =
@@ -317,6 +329,9 @@ static void take_message(struct end *end, const struct receive *receive, const s
 			(request->op == WQE_SEND || imm == request->imm),
 		"expected flags %#x and immediate %#x; saw opcode %d, %u bytes from QP %#x, flags %#x and immediate %#x",
 		flags, request->imm, wc->opcode, wc->byte_len, wc->src_qp, wc->wc_flags, imm);
+	require_for(from, request, notified == request->solicited,
+		    "solicited %d, but its receive raised %d events", request->solicited, notified);
+	check_fence(from, request);
 	request->arrivals++;
 	if (offset)
 		check_grh(end, receive);
@@ -358,7 +373,7 @@ static void take_failed_receive(struct end *end, const struct receive *receive,
 	break_over_request(end);
 }
 
-static void take_receive(struct end *end, const struct ibv_wc *wc)
+static void take_receive(struct end *end, const struct ibv_wc *wc, bool notified)
 {
 	require_of(end, wc->wr_id - RECEIVE_ID < cluster.receive_count,
 		   "completed %#" PRIx64 ", which was never posted", wc->wr_id);
@@ -376,20 +391,23 @@ static void take_receive(struct end *end, const struct ibv_wc *wc)
 	if (wc->status)
 		take_failed_receive(end, receive, wc->status);
 	else
-		take_message(end, receive, wc);
+		take_message(end, receive, wc, notified);
 	/* These may hold a part of a message that never ended. */
 	if (!receive->bad_key && (wc->status || end->qp.service == SERVICE_UC))
 		buffer_accept_anything(&receive->buffer);
 	buffer_release(&receive->buffer);
 }
 
-void model_completion(struct end *end, const struct ibv_wc *wc)
+void model_completion(struct end *end, const struct ibv_wc *wc, bool notified)
 {
 	trace("QP %#x completes %#" PRIx64 " with status %d", wc->qp_num, wc->wr_id, wc->status);
+	if (wc->status || wc->wr_id < RECEIVE_ID)
+		require_of(end, notified == (wc->status != IBV_WC_SUCCESS),
+			   "a completion with status %d raised %d events", wc->status, notified);
 	if (wc->wr_id < RECEIVE_ID)
 		take_send(end, wc);
 	else
-		take_receive(end, wc);
+		take_receive(end, wc, notified);
 }
 
 void model_event(struct end *end, enum ibv_event_type event)

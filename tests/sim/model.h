@@ -12,7 +12,8 @@ uint64_t model_atomic(uint64_t old, enum wqe_op op, const struct send_wqe *wqe);
 void model_posted(struct end *end, struct request *request);
 /* A packet is about to reach the end. */
 void model_packet(struct end *end, const struct packet *packet);
-void model_completion(struct end *end, const struct ibv_wc *wc);
+/* `notified` says that it raised an event, on a CQ that is armed for solicited completions. */
+void model_completion(struct end *end, const struct ibv_wc *wc, bool notified);
 void model_event(struct end *end, enum ibv_event_type event);
 
 /* When the work is done and the network is empty. */

@@ -200,7 +200,7 @@ bool network_deliver(void)
 	return true;
 }
 
-void network_make_room(void)
+void network_resume(void)
 {
 	for (uint32_t i = 0; i < net.port_count; i++) {
 		struct port *port = net.ports[i];
@@ -264,10 +264,11 @@ struct in6_addr network_group(const struct port *port, uint8_t number)
 
 void network_plug(struct port *port, uint8_t index, struct link_sink *sink)
 {
+	static const struct link_ops ops = { reserve, commit };
+
 	*port = (struct port){
-		.link = { .reserve = reserve,
-			  .commit = commit,
-			  .window = (uint32_t)any_scale(8192, 1 << 20) },
+		.link = { &ops, &port->caps },
+		.caps = { DELIVERY_BY_ACKS, .window = (uint32_t)any_scale(8192, 1 << 20) },
 		.sink = sink,
 		.address = make_address(net.ipv4 ? 10 : 0xfd, 0, index + 1),
 	};

@@ -9,6 +9,7 @@
 /* A host's place on the network. */
 struct port {
 	struct link link;
+	struct link_caps caps;
 	struct link_sink *sink;
 	struct in6_addr address;
 	struct list waiters;
@@ -32,7 +33,7 @@ void network_send(struct port *from, const struct packet *packet);
 
 /* Hands over one frame that is due. Returns false if there is none. */
 bool network_deliver(void);
-/* Wakes the senders of links that have room again. */
-void network_make_room(void);
+/* Wakes the senders of links that are no longer full. */
+void network_resume(void);
 /* NEVER if nothing is on its way or waits for room. */
 nanos network_next(void);

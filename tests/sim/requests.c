@@ -84,6 +84,8 @@ static void make_datagram(struct end *end, struct request *request, struct send_
 	if (one_in(4)) {
 		wqe->datagram.route.dgid = peer->membership.group;
 		wqe->datagram.qpn = QPN_MULTICAST;
+		if (cluster.in_memory)
+			wqe->datagram.route.link = LINK_MULTICAST;
 	}
 }
 
@@ -387,7 +389,9 @@ void request_invent(struct end *end, struct send_wqe *wqe)
 	wqe->length = request->length;
 	wqe->imm = request->imm;
 	wqe->flags |= one_in(10) ? WQE_FENCE : 0;
-	wqe->flags |= one_in(10) ? WQE_SOLICITED : 0;
+	wqe->flags |= one_in(4) ? WQE_SOLICITED : 0;
+	request->fenced = wqe->flags & WQE_FENCE;
+	request->solicited = wqe->flags & WQE_SOLICITED;
 
 	/* Only a completion frees the queue, and shows that the last request is done. */
 	request->signalled = !one_in(3) || request->on_grant || end->posted + 1 == end->planned ||

@@ -36,10 +36,10 @@ static bool post_sends(struct end *end)
 		request_invent(end, wqe);
 		queue->head++;
 		if (one_in(2))
-			engine_doorbell(&end->qp);
+			end_doorbell(end);
 	}
 	if (posted)
-		engine_doorbell(&end->qp);
+		end_doorbell(end);
 	return posted;
 }
 
@@ -98,6 +98,8 @@ void workload_act(struct end *end)
 	}
 	if (busy)
 		end_wake(end);
+	if (cluster.in_memory)
+		process_choose_habit(&end->host->process);
 }
 
 bool workload_done(const struct end *end)

@@ -1,3 +1,4 @@
+/* Writes packets to a pcapng file as the frames that a wire would carry. */
 #include "link/filter/capture.h"
 
 #include <errno.h>

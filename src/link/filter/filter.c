@@ -1,3 +1,4 @@
+/* Decides each outgoing packet's fate, and holds back those that are delayed or reordered. */
 #include "link/filter/filter.h"
 
 #include <stdio.h>
@@ -9,6 +10,7 @@
 /* How long a reordered packet waits for another to overtake it. */
 #define OVERTAKING_WAIT (500 * MICROSECOND)
 
+/* How long a packet that is due waits before it tries a full link again. */
 #define FULL_LINK_WAIT (50 * MICROSECOND)
 
 /* Only the pages that a payload reaches cost memory. */
@@ -29,21 +31,21 @@ static bool pass_on(struct filter_stage *stage, const struct packet *packet, boo
 	struct packet sent = *packet;
 	struct tx_buffer buffer;
 
-	if (stage->filter->down)
+	if (filter_port_is_down(stage->filter))
 		return !drop(stage->filter->counters, COUNT_XMIT_DISCARDS,
 			     "QP %#x: dropped %s: the port went down while a fault held it back",
 			     packet->src_qp, packet_name(packet));
-	if (damaged && !inner->damage)
+	if (damaged && !inner->ops->damage)
 		sent = (struct packet){ packet->route, .opcode = OPCODE_DAMAGED,
 					.dest_qp = packet->dest_qp, .src_qp = packet->src_qp,
 					.mtu_shift = packet->mtu_shift };
-	inner->reserve(inner, &sent, &buffer);
+	link_reserve(inner, &sent, &buffer);
 	if (!buffer.payload)
 		return false;
 	memcpy(buffer.payload, packet->payload, sent.length);
-	inner->commit(inner, &sent);
-	if (damaged && inner->damage)
-		inner->damage(inner);
+	link_commit(inner, &sent);
+	if (damaged && inner->ops->damage)
+		inner->ops->damage(inner);
 	return true;
 }
 
@@ -85,7 +87,7 @@ static void release(struct held *held)
 }
 
 /* Only from a timer: within a commit, it would re-enter the sender. */
-static void offer_room(struct filter *filter)
+static void resume_senders(struct filter *filter)
 {
 	if (filter->sink)
 		filter->sink->resume(filter->sink, &filter->waiters);
@@ -94,7 +96,7 @@ static void offer_room(struct filter *filter)
 static void on_retry(struct timer *retry)
 {
 	release_due(retry);
-	offer_room(container_of(retry, struct filter, retry));
+	resume_senders(container_of(retry, struct filter, retry));
 }
 
 static void on_due(struct timer *timer)
@@ -102,7 +104,7 @@ static void on_due(struct timer *timer)
 	struct held *held = container_of(timer, struct held, timer);
 
 	release(held);
-	offer_room(held->stage->filter);
+	resume_senders(held->stage->filter);
 }
 
 static struct held *hold(struct filter_stage *stage, const struct packet *packet,
@@ -132,12 +134,16 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 	struct filter_stage *stage = container_of(link, struct filter_stage, link);
 	struct filter *filter = stage->filter;
 
+	if (filter_port_is_down(filter)) {
+		*buffer = (struct tx_buffer){ filter->payload };
+		return;
+	}
 	if (filter->pool_used == MAX_HELD && list_empty(&filter->spare)) {
 		*buffer = (struct tx_buffer){ .waiters = &filter->waiters };
 		return;
 	}
 	/* Only to learn whether it is full. */
-	stage->inner->reserve(stage->inner, packet, buffer);
+	link_reserve(stage->inner, packet, buffer);
 	if (buffer->payload)
 		*buffer = (struct tx_buffer){ filter->payload };
 }
@@ -176,6 +182,12 @@ static void commit(struct link *link, const struct packet *reserved)
 	struct filter *filter = stage->filter;
 	struct packet packet = *reserved;
 
+	if (filter_port_is_down(filter)) {
+		(void)drop(filter->counters, COUNT_XMIT_DISCARDS,
+			   "QP %#x: dropped %s: the port is down", packet.src_qp,
+			   packet_name(&packet));
+		return;
+	}
 	packet.payload = filter->payload;
 
 	struct fate fate = dice_throw(filter->dice, filter->rules, fault_kind_of(&packet));
@@ -196,23 +208,24 @@ static void commit(struct link *link, const struct packet *reserved)
 	}
 }
 
-static bool holding(struct link *link, uint32_t src_qp, uint32_t dest_qp, bool awaits_response)
+static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp,
+			   bool awaits_response)
 {
 	struct link *inner = container_of(link, struct filter_stage, link)->inner;
 
-	return inner->holding(inner, src_qp, dest_qp, awaits_response);
+	return inner->ops->peer_is_behind(inner, src_qp, dest_qp, awaits_response);
 }
 
-struct link *stage_init(struct filter_stage *stage, struct filter *filter, struct link *inner)
+void stage_init(struct filter_stage *stage, struct filter *filter, struct link *inner)
 {
-	*stage = (struct filter_stage){ { .reserve = reserve,
-					  .commit = commit,
-					  .holding = inner->holding ? holding : NULL,
-					  .segment = inner->segment,
-					  .window = inner->window },
-					inner,
-					filter };
-	return &stage->link;
+	/* No confirm(): nothing comes in while the port is down, and faults bring ACKs with them.
+	 */
+	static const struct link_ops blind = { reserve, commit };
+	static const struct link_ops seeing = { reserve, commit, .peer_is_behind = peer_is_behind };
+
+	*stage = (struct filter_stage){
+		{ inner->ops->peer_is_behind ? &seeing : &blind, inner->caps }, inner, filter
+	};
 }
 
 bool filter_init(struct filter *filter)

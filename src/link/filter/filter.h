@@ -1,4 +1,8 @@
-/* A link in front of another, which applies --fault and --capture. Without them there is none. */
+/*
+ * The filter: the one stage between an engine and its links at which packets are dropped, delayed,
+ * damaged or recorded. It applies a port that is held down, --fault and --capture. While none of
+ * them is in force, the owner leaves it out, and it costs nothing.
+ */
 #pragma once
 #include "base/counters.h"
 #include "base/limits.h"
@@ -6,40 +10,54 @@
 #include "fault/dice.h"
 #include "link/filter/capture.h"
 #include "link/link.h"
+#include "wire/port.h"
 
-/* What the taps of one lane share. Its owner's lock covers it. */
+/* One for all the links of its owner, whose lock covers it. */
 struct filter {
 	const struct fault_rules *rules;
-	struct dice *dice;
-	struct capture *capture; /* may be NULL */
-	struct timers *timers;
+	struct dice *dice;	       /* decides which packets the rules strike */
+	struct capture *capture;       /* may be NULL */
+	const struct port_state *port; /* may be NULL, for a port that is never down */
+	struct timers *timers;	       /* for the delays */
 	struct counters *counters;
-	struct link_sink *sink; /* told of room; may be NULL */
+	struct link_sink *sink; /* told when a sender may go on; may be NULL */
 
-	bool down; /* the port is */
-	struct held *pool;
+	struct held *pool;  /* for packets that are held back; NULL without faults and capture */
 	uint32_t pool_used; /* no entry past this was ever taken */
 	struct list held, spare;
-	struct list due; /* held long enough, and in line for a link that is full */
-	struct timer retry;
+	struct list due;	  /* held long enough, and in line for a link that is full */
+	struct timer retry;	  /* tries that link again */
 	struct held *overtakable; /* leaves after the next packet */
-	struct list waiters;
-	uint8_t payload[MAX_TSO + MAX_TSO_HEADER];
+	struct list waiters;	  /* senders that found the pool empty */
+	uint8_t payload[MAX_TSO + MAX_TSO_HEADER]; /* of the reserved packet */
 };
 
+/* The filter, as a link in front of another. It has that one's capabilities. */
 struct filter_stage {
 	struct link link;
 	struct link *inner;
 	struct filter *filter;
 };
 
-/* The owner has set the first group of members, and zeroed the rest. Returns false without memory.
+/*
+ * Readies the filter for faults and capture; a port that is down does not need this. The owner has
+ * set the first group of members, and zeroed the rest. Returns false without memory.
  */
 bool filter_init(struct filter *filter);
+
+static inline bool filter_port_is_down(const struct filter *filter)
+{
+	return filter->port && filter->port->held_down;
+}
+
+/* Whether packets must pass through the filter now. */
+static inline bool filter_in_force(const struct filter *filter)
+{
+	return filter->pool || filter_port_is_down(filter);
+}
 
 /* Ends every delay. Returns false if some packets still wait for a link that is full. */
 bool filter_release(struct filter *filter);
 void filter_destroy(struct filter *filter);
 
-/* Returns the link to use in place of `inner`. */
-struct link *stage_init(struct filter_stage *stage, struct filter *filter, struct link *inner);
+void stage_init(struct filter_stage *stage, struct filter *filter, struct link *inner);

@@ -20,6 +20,8 @@ struct ethernet_interface {
 struct ethernet_link {
 	struct link link;
 	struct link frames; /* for raw packet QPs, which use `home` */
+	struct link_caps caps;
+	struct link_caps frames_caps; /* its segment is the longest frame without a VLAN tag */
 	struct link_sink *sink;
 	struct counters *counters;
 	int fd; /* sends; -1 if packets go nowhere */
@@ -39,7 +41,7 @@ struct ethernet_link {
 	uint8_t received[PACKET_BUFFER_SIZE], segment[PACKET_BUFFER_SIZE];
 };
 
-/* `ethernet` is zeroed. The owner then sets `fd`, `is_own_address`, the interfaces and the window.
+/* `ethernet` is zeroed. The owner then sets `fd`, `is_own_address`, the interfaces and `caps`.
  */
 void ethernet_init(struct ethernet_link *ethernet, struct link_sink *sink,
 		   struct counters *counters, int vlan);

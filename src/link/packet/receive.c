@@ -1,3 +1,4 @@
+/* Takes frames from a packet socket, and undoes what the kernel has merged. */
 #include "base/log.h"
 #include "link/packet/ethernet.h"
 #include "wire/offload.h"

@@ -1,3 +1,4 @@
+/* Builds frames in a batch, which leaves in one system call. */
 #include <errno.h>
 #include <poll.h>
 
@@ -41,14 +42,14 @@ NOINLINE void ethernet_send_batch(struct ethernet_link *ethernet)
 	errno = saved_errno;
 }
 
-static uint8_t *make_room(struct ethernet_link *ethernet, size_t size)
+static uint8_t *place_frame(struct ethernet_link *ethernet, size_t size)
 {
 	if (ethernet->count == ETHERNET_BATCH || ethernet->bytes + size > sizeof(ethernet->batch))
 		ethernet_send_batch(ethernet);
 	return ethernet->batch + ethernet->bytes;
 }
 
-/* Adds the frame that lies in the room. */
+/* Adds the frame that was built at place_frame(). */
 static void add_frame(struct ethernet_link *ethernet, size_t size, uint32_t ifindex,
 		      uint16_t protocol)
 {
@@ -64,12 +65,12 @@ static void add_frame(struct ethernet_link *ethernet, size_t size, uint32_t ifin
 
 static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
 {
-	uint8_t *bytes = make_room(container_of(link, struct ethernet_link, link), MAX_FRAME_SIZE);
+	uint8_t *bytes =
+		place_frame(container_of(link, struct ethernet_link, link), MAX_FRAME_SIZE);
 	struct frame frame = frame_for(packet);
 
-	buffer->payload =
-		bytes + frame_overhead(&frame, packet->route) + opcodes[packet->opcode].header_size;
-	buffer->mode = COPY_PLAIN;
+	*buffer = (struct tx_buffer){ bytes + frame_overhead(&frame, packet->route) +
+				      opcodes[packet->opcode].header_size };
 }
 
 static void commit(struct link *link, const struct packet *packet)
@@ -93,8 +94,7 @@ static void commit(struct link *link, const struct packet *packet)
 static void reserve_raw(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
 {
 	(void)packet;
-	buffer->payload = container_of(link, struct ethernet_link, frames)->whole;
-	buffer->mode = COPY_PLAIN;
+	*buffer = (struct tx_buffer){ container_of(link, struct ethernet_link, frames)->whole };
 }
 
 static void add_raw(struct ethernet_link *ethernet, size_t size)
@@ -110,7 +110,7 @@ static void commit_raw(struct link *link, const struct packet *packet)
 	uint32_t headers = packet->mss ? offload_header_size(ethernet->whole, packet->length) : 0;
 
 	if (!headers) {
-		uint8_t *bytes = memcpy(make_room(ethernet, packet->length), ethernet->whole,
+		uint8_t *bytes = memcpy(place_frame(ethernet, packet->length), ethernet->whole,
 					packet->length);
 
 		if (packet->checksum)
@@ -121,8 +121,8 @@ static void commit_raw(struct link *link, const struct packet *packet)
 	for (uint32_t offset = 0; !offset || headers + offset < packet->length;
 	     offset += packet->mss)
 		add_raw(ethernet,
-			offload_segment(make_room(ethernet, headers + packet->mss), ethernet->whole,
-					packet->length, offset, packet->mss));
+			offload_segment(place_frame(ethernet, headers + packet->mss),
+					ethernet->whole, packet->length, offset, packet->mss));
 }
 
 static void damage(struct link *link)
@@ -140,9 +140,12 @@ static void damage_raw(struct link *link)
 void ethernet_init(struct ethernet_link *ethernet, struct link_sink *sink,
 		   struct counters *counters, int vlan)
 {
-	ethernet->link = (struct link){ .reserve = reserve, .commit = commit, .damage = damage };
-	ethernet->frames =
-		(struct link){ .reserve = reserve_raw, .commit = commit_raw, .damage = damage_raw };
+	static const struct link_ops ops = { reserve, commit, .damage = damage };
+	static const struct link_ops raw_ops = { reserve_raw, commit_raw, .damage = damage_raw };
+
+	ethernet->caps = ethernet->frames_caps = network_caps(0);
+	ethernet->link = (struct link){ &ops, &ethernet->caps };
+	ethernet->frames = (struct link){ &raw_ops, &ethernet->frames_caps };
 	ethernet->sink = sink;
 	ethernet->counters = counters;
 	ethernet->vlan = vlan;

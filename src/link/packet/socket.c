@@ -1,3 +1,4 @@
+/* Opens packet sockets, with the filters that pass only our frames. */
 #include "link/packet/socket.h"
 
 #include <errno.h>

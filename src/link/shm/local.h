@@ -3,19 +3,24 @@
 
 #include "link/shm/peer.h"
 
+/* From this many bytes on, a packet is worth telling the peer of before the next flush. */
+#define LOCAL_BULK 4096
+
 struct local_link {
 	struct link link;
 	struct link exact; /* the same rings, for LINK_EXACT */
 	struct link_sink *sink;
 	struct counters *counters;
-	struct shared_lane *record;
-	struct peer *reserved_for; /* NULL if the reserved packet goes nowhere */
+	struct shared_lane *record;	       /* our own */
+	struct peer *reserved_for;	       /* NULL if the reserved packet goes nowhere */
+	const struct ring_consumer *receiving; /* whose packet the sink has now */
 	/* While set, a completion waits longer for the peer's answer: see local_expect_answers().
 	 */
 	bool patient;
-	nanos impatient_until, impatience;
+	nanos impatient_until; /* `patient` is not set before this time */
+	nanos impatience;      /* how long that last lasted */
 	struct peers peers;
-	uint8_t nowhere[RING_SEGMENT];
+	uint8_t nowhere[RING_SEGMENT]; /* takes the payload of a packet that is dropped */
 };
 
 /* `local` is zeroed. The owner then sets peers.memory_fd and peers.waker. */
@@ -30,6 +35,9 @@ void local_close(struct local_link *local, struct counters *counters);
  * says `thorough`; otherwise consumer indexes that an answer may bring are left to local_watch().
  */
 unsigned int local_poll(struct local_link *local, bool thorough);
+
+/* Frees what the peer has taken from one of our rings. Returns how many packets. */
+unsigned int local_read_index(struct local_link *local, struct peer *peer, enum ring_role role);
 
 /* The part of polling that needs the time. Returns how many consumer indexes it took. */
 unsigned int local_watch(struct local_link *local, nanos now);
@@ -65,6 +73,6 @@ bool local_shares_core(struct local_link *local, uint32_t cpu);
 /* Maps the rings shared with a lane now, where a failure can be reported. Returns 0 or an errno. */
 int local_connect(struct local_link *local, uint32_t lane_id);
 
-/* link.reserve(), for a caller that names the lane itself. */
+/* link_reserve(), for a caller that names the lane itself. */
 void local_reserve_for(struct local_link *local, uint32_t lane_id, const struct packet *packet,
 		       struct tx_buffer *buffer);

@@ -1,9 +1,11 @@
+/* A peer's life: mapping its rings, polling them only while they are used, and letting go. */
 #include "link/shm/peer.h"
 
 #include <sys/mman.h>
 
 #include "base/log.h"
 
+/* After so many idle periods a peer is told to call, and after one more it is no longer polled. */
 #define AGING_PERIOD (2 * MILLISECOND)
 #define ROUNDS_TO_UNWATCH 3
 #define ROUNDS_TO_DROP 4

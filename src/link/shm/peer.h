@@ -10,33 +10,35 @@ struct peer {
 	struct list active_node; /* on peers.active while its rings are polled */
 	struct list dirty_node;	 /* on peers.dirty until it is told of what we did */
 	struct shared_lane *record;
-	uint32_t lane_id, generation;
-	struct pair *pair;
+	uint32_t lane_id;
+	uint32_t generation; /* that `record` has for as long as this peer lives */
+	struct pair *pair;   /* our mapping of the rings */
 	struct pair_side *ours, *theirs;
 
-	uint8_t idle_rounds;
-	bool has_news;	/* we have published packets since the last flush */
-	bool has_asked; /* it sent a request since our last one */
-	bool answers; /* it tends to answer a request with its own, which carries the consumer index
-		       */
-	bool stalled;
+	uint8_t idle_rounds; /* of peers_age(), since it was last used */
+	bool has_news;	     /* we have published packets since the last flush */
+	bool has_asked;	     /* it sent a request since our last one */
+	/* It tends to answer a request with its own, which carries the consumer index. */
+	bool answers;
+	bool stalled;	     /* it has taken nothing for so long that its datagrams are dropped */
 	nanos waiting_since; /* for it to take a packet; 0 until the clock is next read */
-	nanos kick_after;
+	nanos kick_after;    /* how long a wait makes us wake it */
 	struct store_choice stores;
 
 	struct ring_consumer in[RING_ROLES];
 	struct ring_producer out[RING_ROLES];
 };
 
+/* All the peers of one lane, whose lock covers them. */
 struct peers {
 	struct shared_state *shared;
-	uint32_t lane_id;
+	uint32_t lane_id;     /* our own */
 	const int *memory_fd; /* the shared state's file; NULL once the link is closed */
 	const struct waker *waker;
 	uint32_t count;
-	uint32_t data_limit;
+	uint32_t data_limit; /* how many bytes of each ring's data area we use */
 	struct list active, dirty;
-	nanos next_aging;
+	nanos next_aging; /* when peers_age() has work again */
 	struct peer *by_lane_id[MAX_LANE_IDS];
 };
 
@@ -58,6 +60,7 @@ static inline bool peer_alive(const struct peer *peer)
 	return load_acquire(&peer->record->generation) == peer->generation;
 }
 
+/* Polls the peer's rings from now on, so that it need not call. */
 void peer_activate(struct peers *peers, struct peer *peer);
 
 /* Keeps the peer's rings polled. */
@@ -65,6 +68,14 @@ static inline void peer_used(struct peers *peers, struct peer *peer)
 {
 	if (unlikely(peer->idle_rounds))
 		peer_activate(peers, peer);
+}
+
+/* The same, and has the next flush tell it what we did. */
+static inline void peer_touch(struct peers *peers, struct peer *peer)
+{
+	peer_used(peers, peer);
+	if (!list_linked(&peer->dirty_node))
+		list_append(&peers->dirty, &peer->dirty_node);
 }
 
 /* Stops polling the rings of peers that have been idle for a while. */

@@ -1,8 +1,9 @@
+/* How a packet is laid out in a slot and the data area, and how their space is handed out. */
 #include "link/shm/ring.h"
 
 #include "base/limits.h"
 
-#define PREFETCH_AHEAD 6
+#define PREFETCH_AHEAD 6 /* slots */
 
 #define FLAG_SOLICITED 0x01
 #define FLAG_ACK_REQUEST 0x02

@@ -11,30 +11,34 @@
 /* What the producer remembers of a packet, so as not to read the shared line again. */
 struct ring_record {
 	uint32_t psn;
-	uint32_t data_end; /* 0 if it has no part in the data area */
-	uint16_t src_index, length;
-	uint8_t epoch;
-	bool reliable;
+	uint32_t data_end;	    /* 0 if it has no part in the data area */
+	uint16_t src_index, length; /* the sender's index in its lane; the payload's bytes */
+	uint8_t epoch;		    /* the sender's */
+	bool reliable;		    /* an RC request, whose delivery is reported */
 };
 
+/* The writing end, in its own process's memory. Positions count packets, and wrap. */
 struct ring_producer {
 	struct ring *ring;
-	uint32_t head, tail;
-	uint32_t data_head, data_tail, data_users;
-	uint32_t reserved_at, reserved_size;
-	uint8_t small_payload[32]; /* waits here until the whole slot is written */
-	struct list waiters;
+	uint32_t head, tail;		      /* the next to write; the oldest not known as taken */
+	uint32_t data_head, data_tail;	      /* the used part of the data area, as offsets */
+	uint32_t data_users;		      /* how many packets have a part in it */
+	uint32_t reserved_at, reserved_size;  /* the reserved packet's part; the size may be 0 */
+	uint8_t small_payload[SMALL_PAYLOAD]; /* waits here until the whole slot is written */
+	struct list waiters;		      /* senders that found the ring full */
 	struct ring_record records[RING_SLOTS];
 };
 
+/* The reading end, in its own process's memory. */
 struct ring_consumer {
 	struct ring *ring;
-	uint32_t next;
+	uint32_t next;		/* the position to read */
 	uint32_t refused_until; /* consumer indexes up to here carry INDEX_HAS_REFUSALS */
-	bool has_refused;
-	uint32_t published;
+	bool has_refused;	/* `next` is not past that yet */
+	uint32_t published;	/* the position in ring.consumer_index */
 };
 
+/* Whether the consumer is known to have taken every packet. */
 static inline bool ring_idle(const struct ring_producer *producer)
 {
 	return producer->head == producer->tail;
@@ -43,10 +47,12 @@ static inline bool ring_idle(const struct ring_producer *producer)
 /* Where the payload goes, or NULL if the ring is full. Uses `data_limit` bytes of the data area. */
 uint8_t *ring_reserve(struct ring_producer *producer, const struct packet *packet,
 		      uint32_t data_limit);
+/* Publishes the reserved packet. `consumer_index` is ours, for the requests that come to us. */
 void ring_commit(struct ring_producer *producer, const struct packet *packet,
 		 uint32_t consumer_index);
 
-/* As link.send_small(). Returns false if the ring is full, or the payload needs the data area. */
+/* As link_ops.send_small(). Returns false if the ring is full, or the payload needs the data area.
+ */
 bool ring_send_small(struct ring_producer *producer, const struct packet *packet,
 		     uint32_t consumer_index);
 
@@ -63,9 +69,12 @@ static inline uint32_t ring_index_news(const struct ring_producer *producer,
  */
 uint32_t ring_reclaim(struct ring_producer *producer, uint32_t consumer_index,
 		      struct link_sink *sink, uint32_t own_lane_id);
+/* Whether a packet of this QP is not known to be taken. */
 bool ring_holds(const struct ring_producer *producer, uint32_t src_qp);
+/* About how much of the data area is in use. */
 uint32_t ring_bytes(const struct ring_producer *producer);
 
+/* The next packet's slot, or NULL. */
 static inline const struct ring_slot *ring_peek(const struct ring_consumer *consumer)
 {
 	const struct ring_slot *slot = &consumer->ring->slots[consumer->next % RING_SLOTS];
@@ -73,14 +82,21 @@ static inline const struct ring_slot *ring_peek(const struct ring_consumer *cons
 	return load_acquire(&slot->stamp) == consumer->next + 1 ? slot : NULL;
 }
 
-/* Returns false for a slot that makes no sense. `route` is room for a datagram's. */
+/* Returns false for a slot that makes no sense. A datagram's route is put in `route`. */
 bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slot,
 	       uint32_t peer_lane_id, struct packet *packet, struct route *route);
+/* Moves past that slot. A refused packet is not reported as delivered. */
 void ring_advance(struct ring_consumer *consumer, bool refused);
 
 static inline uint32_t ring_consumer_index(const struct ring_consumer *consumer)
 {
 	return consumer->next * 2 | consumer->has_refused;
+}
+
+/* Counts the packet at hand as taken, for a producer that finds the consumer dead. */
+static inline void ring_confirm(const struct ring_consumer *consumer)
+{
+	store_release(&consumer->ring->last_index, (consumer->next + 1) * 2 | INDEX_HAS_REFUSALS);
 }
 
 /* Returns whether there was anything new to publish. */

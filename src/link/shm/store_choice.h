@@ -8,24 +8,26 @@
 #include "base/copy.h"
 #include "base/sys.h"
 
-#define STORE_CHOICE_MIN_LENGTH 8192
-#define STORE_TRIAL_PERIOD 512
-#define STORE_TRIAL_LENGTH 6
+#define STORE_CHOICE_MIN_LENGTH 8192 /* bytes */
+/* Of every STORE_PERIOD copies, STORE_PROBES in a row try the slower way, from this one on. */
+#define STORE_PERIOD 512
+#define STORE_PROBES 6
+#define STORE_FIRST_PROBE 64
 
 struct store_choice {
 	uint32_t cost[2]; /* nanoseconds per 64 KiB: plain, streaming */
-	uint32_t copies;
-	bool streaming;
-	nanos began;
+	uint32_t copies;  /* so far */
+	bool streaming;	  /* the way of the copy at hand */
+	nanos began;	  /* when that copy did */
 };
 
 static inline enum copy_mode store_choice_begin(struct store_choice *choice)
 {
 	/* Streaming must win clearly, since it leaves the reader to fetch from memory. */
 	bool better = choice->cost[1] && choice->cost[1] * 5 / 4 < choice->cost[0];
-	bool trial = ++choice->copies % STORE_TRIAL_PERIOD - 64 < STORE_TRIAL_LENGTH;
+	bool probe = ++choice->copies % STORE_PERIOD - STORE_FIRST_PROBE < STORE_PROBES;
 
-	choice->streaming = better != trial;
+	choice->streaming = better != probe;
 	choice->began = sys_now();
 	return choice->streaming ? COPY_STREAMING : COPY_PLAIN;
 }

@@ -1,3 +1,4 @@
+/* The socket that a progress thread sleeps on, and the datagram that wakes it. */
 #include "link/shm/wake.h"
 
 #include <endian.h>

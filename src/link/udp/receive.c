@@ -1,3 +1,4 @@
+/* Takes a datagram from a socket, and checks and hands on each packet in it. */
 #include <netinet/udp.h>
 
 #include "base/limits.h"

@@ -1,3 +1,4 @@
+/* Passes on a packet that the kernel gave to the wrong lane, and takes one that was. */
 #include "link/udp/relay.h"
 
 #include "base/log.h"

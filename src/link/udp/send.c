@@ -1,3 +1,4 @@
+/* Gathers packets into batches, each of which leaves in one system call. */
 #include <netinet/udp.h>
 #include <poll.h>
 
@@ -175,11 +176,10 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 	uint32_t headers = opcodes[packet->opcode].header_size;
 
 	transport_build(bytes, packet);
-	copy_sum = (struct copy_sum){
+	batch->crc = (struct running_crc){
 		icrc_begin(&batch->flow, bytes, size, headers, &batch->route, &envelope), headers
 	};
-	buffer->payload = bytes + headers;
-	buffer->mode = COPY_SUMMING;
+	*buffer = (struct tx_buffer){ bytes + headers, .crc = &batch->crc };
 }
 
 static void commit(struct link *link, const struct packet *packet)
@@ -188,8 +188,7 @@ static void commit(struct link *link, const struct packet *packet)
 	uint8_t *bytes = batch->buffer + batch->bytes;
 	uint32_t size = transport_size(packet);
 
-	/* A payload that was not copied in that mode is summed here. */
-	icrc_finish(bytes, size, copy_sum.length, copy_sum.crc);
+	icrc_finish(bytes, size, batch->crc.length, batch->crc.value);
 	batch->packets++;
 	batch->bytes += size;
 }
@@ -205,8 +204,10 @@ void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *cou
 	      uint32_t capacity)
 {
 
-	udp->link = (struct link){ reserve, commit, .window = network_window(capacity),
-				   .damage = damage };
+	static const struct link_ops ops = { reserve, commit, .damage = damage };
+
+	udp->caps = network_caps(capacity);
+	udp->link = (struct link){ &ops, &udp->caps };
 	udp->sink = sink;
 	udp->counters = counters;
 }

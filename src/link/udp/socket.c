@@ -1,3 +1,4 @@
+/* Opens the UDP sockets that send, that receive on the RoCE port, and that join groups. */
 #include "link/udp/socket.h"
 
 #include <errno.h>

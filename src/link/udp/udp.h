@@ -10,8 +10,8 @@
 #define UDP_FLOWS 8
 
 struct udp_sender {
-	int fd;
-	uint16_t port;
+	int fd;	       /* -1 until it is opened */
+	uint16_t port; /* its source port, which the ICRC covers */
 };
 
 /* All that a process sends from. Its lanes share them, so that they do not grow in number. */
@@ -30,20 +30,23 @@ void udp_senders_close(struct udp_senders *senders);
  * size. */
 struct udp_batch {
 	struct route route;
-	uint32_t dest_lane_id;
+	uint32_t dest_lane_id; /* the receiving kernel picks one socket for a whole batch */
 	const struct udp_sender *sender;
 	struct icrc_flow flow;
-	uint32_t packets, bytes, stride;
+	struct running_crc crc; /* of the packet that is reserved */
+	uint32_t packets, bytes;
+	uint32_t stride; /* the size of each packet but the last */
 	uint8_t buffer[UDP_BUFFER_SIZE] OWN_LINE;
 };
 
 struct udp_link {
 	struct link link;
+	struct link_caps caps;
 	struct link_sink *sink;
 	struct counters *counters;
 	uint64_t relay_key;   /* a secret of this host's; set by the owner */
 	uint32_t own_lane_id; /* set by the owner; it spreads a process's lanes over the sockets */
-	bool without_gso;
+	bool without_gso;     /* the kernel or the card has refused to cut a batch */
 	const struct udp_senders *senders; /* set by the owner; NULL once packets go nowhere */
 	struct udp_batch batch;
 	uint8_t received[UDP_BUFFER_SIZE] OWN_LINE;
@@ -54,6 +57,7 @@ void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *cou
 	      uint32_t capacity);
 void udp_send_batch(struct udp_link *udp);
 
+/* Sends what has been committed. */
 static inline void udp_flush(struct udp_link *udp)
 {
 	if (udp->batch.packets)

@@ -1,3 +1,4 @@
+/* Finds leaks, unacknowledged events, and regions that are deregistered while in use. */
 #include "verbs/check/objects.h"
 
 #include <dlfcn.h>
@@ -144,8 +145,10 @@ static void report_use(const struct mr *mr, const struct verbs_qp *qp, const cha
 		what, (unsigned long long)wr_id, qp->ibv.qp_num);
 }
 
-static void check_queues(const struct mr *mr, const struct verbs_qp *qp)
+static void check_queues(const struct qp *engine_qp, const void *argument)
 {
+	const struct verbs_qp *qp = container_of(engine_qp, struct verbs_qp, engine);
+	const struct mr *mr = argument;
 	const struct work_queue *sq = &qp->engine.sq,
 				*rq = qp->engine.srq ? &qp->engine.srq->queue : &qp->engine.rq;
 
@@ -169,26 +172,6 @@ static void check_queues(const struct mr *mr, const struct verbs_qp *qp)
 
 void check_unused(const struct mr *mr)
 {
-	card_drain();
-	for (uint32_t index = 0; index < MAX_LANES; index++) {
-		struct lane *lane = card_lane(index);
-
-		if (!lane)
-			continue;
-		lane_lock(lane);
-		for (uint32_t i = 0, left = lane->qp_count; i < QPS_PER_LANE && left; i++) {
-			struct qp *qp = lane->engine.qps[i];
-
-			if (!qp)
-				continue;
-			left--;
-			if (qp->srq)
-				lock_take(&qp->srq->lock, RANK_SRQ);
-			check_queues(mr, container_of(qp, struct verbs_qp, engine));
-			if (qp->srq)
-				lock_release(&qp->srq->lock, RANK_SRQ);
-		}
-		lane_unlock(lane);
-	}
+	card_visit_qps(check_queues, mr);
 	check_forget_key(mr->region.key);
 }

@@ -1,3 +1,4 @@
+/* Remembers the CRC of each posted buffer, and reports one that changes too early. */
 #include "verbs/check/sends.h"
 
 #include <stdlib.h>
@@ -166,12 +167,10 @@ NOINLINE void check_posted(struct verbs_qp *qp)
 	release_lock();
 }
 
-void check_modified(struct verbs_qp *qp)
+void check_reset(struct verbs_qp *qp)
 {
 	struct send_watch *watch = qp->watch;
 
-	if (qp->engine.state != IBV_QPS_RESET)
-		return;
 	take_lock();
 	watch->done = watch->fresh = watch->head = watch->unsignalled = 0;
 	list_remove(&watch->node);

@@ -13,9 +13,10 @@ void check_sends_init(void);
 bool check_watch(struct verbs_qp *qp);
 void check_unwatch(struct verbs_qp *qp);
 
-/* These two need the lane's lock. The first comes before the doorbell. */
+/* Comes before the doorbell, while the poster has the queue to itself. */
 void check_posted(struct verbs_qp *qp) __attribute__((cold));
-void check_modified(struct verbs_qp *qp);
+/* The QP has gone to RESET, and its requests with it. */
+void check_reset(struct verbs_qp *qp);
 
 void check_before_poll(void) __attribute__((cold));
 void check_after_poll(const struct verbs_cq *cq) __attribute__((cold));

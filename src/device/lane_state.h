@@ -1,0 +1,146 @@
+/* What a lane consists of, and the calls on it that only this folder makes. */
+#pragma once
+
+#include "client/events.h"
+#include "device/lane.h"
+#include "device/policy.h"
+#include "engine/engine.h"
+#include "link/blackhole.h"
+#include "link/filter/filter.h"
+#include "link/multicast.h"
+#include "link/packet/ethernet.h"
+#include "link/udp/udp.h"
+
+#define MAX_LANE_SOCKETS (MAX_NETDEVS + MAX_GROUP_QPS + 1)
+
+enum socket_kind {
+	SOCKET_UDP,	    /* RoCE v2, for the udp link */
+	SOCKET_ROCE_FRAMES, /* whole RoCE frames, for the ethernet link */
+	SOCKET_RAW_FRAMES,  /* any frames, for raw packet QPs */
+};
+
+/* A socket that the lane receives from. */
+struct lane_socket {
+	int fd;
+	enum socket_kind kind;
+	struct in6_addr group; /* zeros for the RoCE port itself */
+};
+
+/* What all lanes of a process have in common. It changes only under the card's mutex. */
+struct lane_commons {
+	struct shared_state *shared;
+	int memory_fd;	    /* the shared state's file */
+	struct waker waker; /* wakes peers' progress threads, and our own */
+	int epoll_fd;	    /* the progress thread's */
+	struct udp_senders senders;
+};
+
+/* A process's lanes. Read without a lock; changed under the card's mutex, and published with
+ * release. */
+struct lane_table {
+	struct lane *lanes[MAX_LANES];
+	lane_set live; /* the places in `lanes` that count */
+};
+
+#define for_each_lane(lane, table, set)                                                       \
+	for (lane_set left_ = (set)&load_acquire(&(table)->live); left_; left_ &= left_ - 1)  \
+		for (struct lane *lane = load_acquire(&(table)->lanes[__builtin_ctz(left_)]); \
+		     lane; lane = NULL)
+
+/* `lock` covers all of it, unless a comment says otherwise. */
+struct lane {
+	struct lock lock;
+	bool dead;	       /* lost with the agent or the device, or inherited through fork */
+	bool dormant;	       /* the progress thread will not come by unless woken */
+	bool filtering;	       /* the filter is in force, and the engine has its stages for links */
+	bool sockets_watched;  /* a packet on a socket wakes that thread */
+	bool streaming;	       /* the last look at the sockets found packets */
+	uint32_t activity;     /* grows with all work, so that the thread can tell a quiet lane */
+	uint32_t untimed_runs; /* counts the runs, of which only some read the clock */
+	uint32_t network_qps;  /* see lane_uses_network() */
+
+	/* Hints from polling threads to the progress thread, written without the lock. */
+	uint32_t polls;
+	uint32_t idle_polls;   /* in a row */
+	uint32_t arming_polls; /* empty polls to go until a program that armed a CQ counts as
+				  polling */
+
+	struct shared_lane *record; /* what peers know of it */
+	const struct lane_commons *commons;
+	uint32_t socket_count;
+	struct lane_socket sockets[MAX_LANE_SOCKETS];
+
+	/* Under the card's mutex. */
+	struct list node; /* among all lanes, dead ones too */
+	uint32_t index;	  /* in the process's lane_table */
+	uint32_t device, qp_count;
+	uint32_t next_qp_index; /* where the search for a free QP number goes on */
+	bool has_raw_qps;
+
+	const void *user OWN_LINE;	    /* the thread that last used the lane; needs no lock */
+	struct lane_policy policy OWN_LINE; /* the progress thread's own */
+
+	struct counters unreported OWN_LINE; /* what a dead lane counts */
+	struct link_sink sink;		     /* what all the links call */
+	struct local_link local;
+	struct udp_link udp;
+	struct multicast_link multicast;
+	struct ethernet_link ethernet;
+	struct blackhole blackhole;
+	struct filter_stage stages[LINK_KINDS]; /* the filter, in front of each link */
+	struct filter filter;
+	struct engine engine;
+};
+
+/* Its address tells threads apart. */
+extern THREAD_LOCAL char this_thread;
+
+static inline void lane_lock(struct lane *lane)
+{
+	lock_take(&lane->lock, RANK_LANE);
+}
+
+static inline void lane_unlock(struct lane *lane)
+{
+	lock_release(&lane->lock, RANK_LANE);
+	events_announce();
+}
+
+/* Notes that this thread uses the lane. */
+static inline void lane_claim(struct lane *lane)
+{
+	if (unlikely(load_relaxed(&lane->user) != &this_thread))
+		store_relaxed(&lane->user, &this_thread);
+}
+
+/* These need the lock. */
+
+/* Receives, runs timers and transmits. Returns how much there was to do. See local_poll(). */
+unsigned int lane_run(struct lane *lane, bool thorough);
+/* The same, and reads the sockets even if no QP uses them. */
+unsigned int lane_run_sockets(struct lane *lane);
+/* Runs until what had arrived before the call is taken. */
+void lane_drain(struct lane *lane);
+/* Ends any change that a program's thread made to the engine: sends what it has made ready. */
+void lane_kick(struct lane *lane);
+
+/* Asks peers and the kernel to wake the progress thread, or to leave it alone. */
+void lane_set_attention(struct lane *lane, enum attention attention);
+
+/* Whether packets for this QP can come through the sockets. */
+static inline bool lane_uses_network(const struct lane *lane, const struct qp *qp)
+{
+	if (qp->service == SERVICE_UD)
+		return lane->socket_count && qp->state != IBV_QPS_RESET;
+	return qp->link && qp->link->caps->like_network;
+}
+
+/* The number of such QPs has changed. */
+void lane_count_network(struct lane *lane, int change);
+
+/* These take the lock themselves. */
+
+/* One step for a polling thread. Never waits. Returns whether there was anything to do. */
+bool lane_poll(struct lane *lane);
+/* The program is about to wait for an event, so the progress thread must take over. */
+void lane_hand_over(struct lane *lane);

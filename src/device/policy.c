@@ -1,0 +1,166 @@
+/* The decisions of the progress policy, and all the figures that they rest on. */
+#include "device/policy.h"
+
+/* A program that polls a lane this often within a nap is left to run it. */
+#define POLLS_TO_ATTEND 20
+/* For so many of the thread's wake-ups, a program that left a request lying is not trusted. */
+#define STRANDED_WAKES 8
+
+/* After work, the thread spins this long for more. */
+#define SPIN_TIME (50 * MICROSECOND)
+#define SPIN_CHECK_PERIOD (200 * MICROSECOND)
+/* Each spin that finds nothing doubles the chances to spin that are passed up, this many times. */
+#define MAX_SPIN_MISSES 8
+/* Chasing a stream line by line slows its sender. Lagging this far lets both work in batches. */
+#define BATCHING_PAUSE (3 * MICROSECOND / 2)
+#define BUSY_LOCK_NAP (20 * MICROSECOND)
+
+#define NETWORK_POLLS_PER_YIELD (4 * POLLS_PER_CHECK)
+#define LOCKED_OUT_POLLS_PER_YIELD (8 * POLLS_PER_CHECK)
+
+/* Decides whether the program polls the lane often enough. */
+static void judge(struct lane_policy *policy, const struct lane_event *event, nanos now)
+{
+	/* One that is inside the lane, or whose last poll was empty, was probably only preempted.
+	 */
+	bool has_stopped = event->kicked && !event->lock_held && !event->polled_in_vain;
+	bool brisk = event->polls - policy->window_polls >= POLLS_TO_ATTEND;
+
+	policy->due |= event->kicked && !has_stopped;
+	if (has_stopped || brisk || now - policy->window_start >= POLICY_NAP) {
+		policy->attended = brisk && !has_stopped;
+		policy->window_polls = event->polls;
+		policy->window_start = now;
+	}
+}
+
+/* Returns whether the program polled until it had a completion, and then left a request lying. */
+static bool note_service(struct lane_policy *policy, const struct lane_event *event)
+{
+	bool left_lying = event->one_sided && event->polls != policy->served_polls &&
+			  !event->polled_in_vain && !event->awaits_event;
+
+	policy->due = false;
+	if (event->one_sided)
+		policy->served_polls = event->polls;
+	if (left_lying)
+		policy->stranded = STRANDED_WAKES;
+	return left_lying;
+}
+
+/*
+ * Senders do not fence while the thread is awake, so one can slip past the look that follows the
+ * arming. A long sleep therefore needs a quiet nap before it.
+ */
+static void plan_sleep(struct lane_policy *policy, const struct lane_event *event, nanos now,
+		       struct lane_action *action)
+{
+	if (policy->seen_activity != event->activity)
+		policy->quiet_since = now;
+	policy->seen_activity = event->activity;
+	action->dormant = now - policy->quiet_since >= POLICY_NAP && !policy->stranded;
+
+	nanos until =
+		MIN(event->next_timer, action->dormant ? event->next_stall : now + POLICY_NAP);
+
+	action->sleep = until == NEVER ? NEVER : until - MIN(until, now);
+}
+
+struct lane_action lane_policy_step(struct lane_policy *policy, const struct lane_event *event,
+				    nanos now)
+{
+	struct lane_action action = { .sleep = POLICY_NAP };
+
+	switch (event->kind) {
+	case LANE_THREAD_WOKE:
+		policy->stranded -= policy->stranded > 0;
+		break;
+	case LANE_READABLE:
+		policy->due = true;
+		break;
+	case LANE_SEEN:
+		judge(policy, event, now);
+		break;
+	case LANE_SERVED:
+		action.expect_answers = note_service(policy, event);
+		action.program_busy = policy->stranded ||
+				      (event->worked && event->awaits_event && !event->one_sided);
+		break;
+	case LANE_ARMED:
+		plan_sleep(policy, event, now, &action);
+		break;
+	}
+	action.serve = !policy->attended || policy->stranded || event->awaits_event;
+	action.run_once = policy->due;
+	return action;
+}
+
+static struct thread_action after_serving(struct thread_policy *policy,
+					  const struct thread_event *event, nanos now)
+{
+	if (!event->worked || event->program_busy)
+		return (struct thread_action){ THREAD_ARM };
+	if (policy->skips) {
+		policy->skips--;
+		return (struct thread_action){ THREAD_ARM };
+	}
+	policy->last_work = policy->last_check = now;
+	policy->paid = policy->was_busy = false;
+	return (struct thread_action){ THREAD_SPIN };
+}
+
+/* Whether a core is free cannot be asked. A spin that brings no work says that it is not. */
+static struct thread_action end_spin(struct thread_policy *policy, bool paid)
+{
+	policy->misses = paid ? 0 : MIN(policy->misses + 1, MAX_SPIN_MISSES);
+	policy->skips = (1U << policy->misses) - 1;
+	return (struct thread_action){ THREAD_ARM };
+}
+
+static struct thread_action after_spinning(struct thread_policy *policy,
+					   const struct thread_event *event, nanos now)
+{
+	struct thread_action action = { THREAD_SPIN };
+
+	if (event->program_busy)
+		return end_spin(policy, false);
+	if (event->worked) {
+		policy->paid = true;
+		policy->last_work = now;
+	}
+	if (now - policy->last_work >= SPIN_TIME)
+		return end_spin(policy, policy->paid);
+	if (event->worked && policy->was_busy && !event->answered)
+		action.duration = BATCHING_PAUSE;
+	policy->was_busy = now - policy->last_work < BATCHING_PAUSE / 4;
+	action.check_events = now - policy->last_check > SPIN_CHECK_PERIOD;
+	if (action.check_events)
+		policy->last_check = now;
+	return action;
+}
+
+struct thread_action thread_policy_step(struct thread_policy *policy,
+					const struct thread_event *event, nanos now)
+{
+	struct thread_action action = { THREAD_SERVE };
+
+	if (policy->step == THREAD_SERVE)
+		action = after_serving(policy, event, now);
+	else if (policy->step == THREAD_SPIN)
+		action = after_spinning(policy, event, now);
+	else if (policy->step == THREAD_ARM && event->blocked)
+		action = (struct thread_action){ THREAD_YIELD, BUSY_LOCK_NAP };
+	else if (policy->step == THREAD_ARM)
+		action = (struct thread_action){ THREAD_SLEEP, event->sleep };
+	policy->step = action.step;
+	return action;
+}
+
+/* A poller that shares its core with whoever it waits for only delays the answer. */
+bool poller_yields(const struct poller_event *event)
+{
+	if (event->locked_out)
+		return event->idle_polls % LOCKED_OUT_POLLS_PER_YIELD == 0;
+	return event->shares_core ||
+	       (event->uses_network && event->idle_polls % NETWORK_POLLS_PER_YIELD == 0);
+}

@@ -1,0 +1,99 @@
+/* Keeps a lane's sockets, and the progress thread's watch on them. */
+#include "device/sockets.h"
+
+#include <sys/epoll.h>
+
+#include "base/log.h"
+
+int lane_watch_socket(const struct lane *lane, int operation, int fd)
+{
+	struct epoll_event event = { .events = lane->sockets_watched ? EPOLLIN : 0,
+				     .data.u32 = lane->index };
+
+	return epoll_ctl(lane->commons->epoll_fd, operation, fd, &event) ? errno : 0;
+}
+
+static void close_socket(struct lane *lane, uint32_t place)
+{
+	/* The agent holds a lent socket open, so closing it would not end the watch. */
+	lane_watch_socket(lane, EPOLL_CTL_DEL, lane->sockets[place].fd);
+	fd_drop(&lane->sockets[place].fd);
+	lane->sockets[place] = lane->sockets[--lane->socket_count];
+	fd_keep(&lane->sockets[place].fd, lane->sockets[place].fd);
+}
+
+int lane_add_socket(struct lane *lane, struct lane_socket socket)
+{
+	if (lane->socket_count == MAX_LANE_SOCKETS) {
+		fd_close(socket.fd);
+		return ENOMEM;
+	}
+
+	struct lane_socket *place = &lane->sockets[lane->socket_count];
+
+	*place = socket;
+	fd_keep(&place->fd, socket.fd);
+
+	int err = lane_watch_socket(lane, EPOLL_CTL_ADD, place->fd);
+
+	if (err)
+		fd_drop(&place->fd);
+	lane->socket_count += !err;
+	return err;
+}
+
+void lane_remove_sockets(struct lane *lane, enum socket_kind kind, const struct in6_addr *group)
+{
+	for (uint32_t i = lane->socket_count; i--;)
+		if (lane->sockets[i].kind == kind && gid_equal(&lane->sockets[i].group, group))
+			close_socket(lane, i);
+}
+
+void lane_close_sockets(struct lane *lane)
+{
+	while (lane->socket_count)
+		close_socket(lane, lane->socket_count - 1);
+}
+
+/* Makes sure of the socket for raw packet QPs. Returns 0 or an errno. */
+static int listen_for_frames(struct lane *lane)
+{
+	const struct ethernet_interface *home = &lane->ethernet.home;
+
+	if (lane->dead)
+		return EIO;
+	if (!list_empty(&lane->engine.rules))
+		return 0;
+
+	int fd = packet_socket_frames(home->ifindex, home->mac);
+
+	return fd < 0 ? errno
+		      : lane_add_socket(lane, (struct lane_socket){ fd, SOCKET_RAW_FRAMES });
+}
+
+int lane_add_rule(struct lane *lane, struct steering_rule *rule)
+{
+	lane_lock(lane);
+
+	int err = listen_for_frames(lane);
+
+	if (err) {
+		explain("create_flow refused: cannot listen on the interface: %s",
+			strerrordesc_np(err));
+	} else {
+		lane_drain(lane);
+		steering_add(&lane->engine, rule);
+	}
+	lane_unlock(lane);
+	return err;
+}
+
+void lane_remove_rule(struct lane *lane, struct steering_rule *rule)
+{
+	lane_lock(lane);
+	lane_drain(lane);
+	list_remove(&rule->node);
+	if (list_empty(&lane->engine.rules))
+		lane_remove_sockets(lane, SOCKET_RAW_FRAMES, &in6addr_any);
+	lane_unlock(lane);
+}

@@ -1,0 +1,89 @@
+/* Spaces a QP's packets so that they keep to its rate. */
+#include "engine/pacer.h"
+
+/* Timers fire late. A paced sender with a backlog may make up this much lost time. */
+#define MAX_CATCH_UP (4 * MILLISECOND)
+#define KBPS_PER_HALF_GBPS 500000U
+
+static void pacer_fire(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, req.pacer.timer);
+
+	sender_wake(qp->engine, &qp->req.sender);
+	if (qp->resp.reply_count)
+		sender_wake(qp->engine, &qp->resp.sender);
+}
+
+void pacer_init(struct qp *qp)
+{
+	timer_init(&qp->req.pacer.timer, pacer_fire);
+}
+
+static nanos time_for(const struct pacer *pacer, uint32_t bytes)
+{
+	return (nanos)bytes * 8 * MILLISECOND / pacer->kbps;
+}
+
+bool pacer_allows(struct qp *qp)
+{
+	struct pacer *pacer = &qp->req.pacer;
+	nanos now = qp->engine->now;
+
+	if (pacer->free_at <= now)
+		return true;
+	pacer->backlogged = true;
+	timer_start(&qp->engine->timers, &pacer->timer, pacer->free_at - now);
+	return false;
+}
+
+void pacer_charge(struct qp *qp, uint32_t bytes)
+{
+	struct pacer *pacer = &qp->req.pacer;
+	nanos credit = time_for(pacer, pacer->burst_bytes) + (pacer->backlogged ? MAX_CATCH_UP : 0);
+	nanos now = qp->engine->now;
+
+	if (pacer->free_at + credit < now)
+		pacer->free_at = now - credit;
+	pacer->free_at += time_for(pacer, bytes);
+}
+
+static void choose_rate(struct qp *qp)
+{
+	struct pacer *pacer = &qp->req.pacer;
+	uint32_t kbps = qp->attr.rate_limit;
+
+	if (!kbps || (pacer->static_kbps && pacer->static_kbps < kbps))
+		kbps = pacer->static_kbps;
+	qp->engine->paced_qps += (uint32_t)(kbps != 0) - (pacer->kbps != 0);
+	pacer->kbps = kbps;
+	qp->fast_path_open = false;
+}
+
+uint32_t static_rate_kbps(uint8_t rate)
+{
+	/* Indexed by enum ibv_rate. Those that it leaves out are faster than the port. */
+	static const uint8_t half_gbps[] = { [2] = 5, 20,	 60,  10,	 40,	    80, 120,
+					     160,     [11] = 28, 112, [15] = 50, [19] = 56, 100 };
+
+	return rate < ARRAY_SIZE(half_gbps) ? half_gbps[rate] * KBPS_PER_HALF_GBPS : 0;
+}
+
+void pacer_set_static(struct qp *qp, uint32_t kbps)
+{
+	qp->req.pacer.static_kbps = kbps;
+	choose_rate(qp);
+}
+
+void pacer_set(struct qp *qp, uint32_t kbps, uint32_t burst_bytes)
+{
+	struct pacer *pacer = &qp->req.pacer;
+
+	qp->attr.rate_limit = kbps;
+	choose_rate(qp);
+	pacer->burst_bytes = burst_bytes;
+	pacer->free_at = 0;
+	if (timer_going(&pacer->timer)) {
+		timer_stop(&pacer->timer);
+		pacer_fire(&pacer->timer);
+	}
+}

@@ -1,0 +1,65 @@
+/* How long a requester waits for an answer, and what it makes of having had none. */
+#include "engine/reliability.h"
+
+/* A timeout is this many nanoseconds, times 2 to the power of the QP's attribute. */
+#define TIMEOUT_UNIT ((nanos)4096)
+/* A software peer needs a core before it can answer. Cards have such a floor too. */
+#define MIN_TIMEOUT_BY_ACKS 12 /* 17 ms */
+#define MIN_TIMEOUT_BY_INDEX 8 /* 1 ms */
+
+/* For a QP whose attribute is not 0, which means no timeout at all. */
+static nanos ack_timeout(const struct qp *qp)
+{
+	uint8_t least = by_acks(qp) ? MIN_TIMEOUT_BY_ACKS : MIN_TIMEOUT_BY_INDEX;
+
+	return TIMEOUT_UNIT << MAX(qp->attr.timeout, least);
+}
+
+void reliability_wait(struct qp *qp)
+{
+	if (qp->req.done_psn == qp->req.sent_psn || !qp->attr.timeout) {
+		timer_stop(&qp->req.timer);
+		return;
+	}
+
+	nanos timeout = ack_timeout(qp);
+
+	timer_start(&qp->engine->timers, &qp->req.timer,
+		    by_acks(qp) ? acks_wait(qp, timeout) : timeout);
+}
+
+/* The responder has executed a READ or an atomic, and its response is not all here. */
+static bool awaits_response(const struct qp *qp)
+{
+	return qp->req.acked_psn != qp->req.done_psn;
+}
+
+/* Where the link can see the peer, one that is merely stopped is waited for without limit. */
+static bool peer_is_only_slow(struct qp *qp)
+{
+	struct link *link = qp->link;
+
+	return link->ops->peer_is_behind &&
+	       (list_linked(&qp->req.sender.node) ||
+		link->ops->peer_is_behind(link, qp_number(qp), qp->dest_qp, awaits_response(qp)));
+}
+
+/* Nothing is lost, so a response that stops halfway is asked for once more at no cost. */
+static enum verdict index_expired(struct qp *qp)
+{
+	if (qp->req.asked_again || !awaits_response(qp))
+		return VERDICT_TIMED_OUT;
+	qp->req.asked_again = true;
+	return VERDICT_ASK_AGAIN;
+}
+
+enum verdict reliability_expired(struct qp *qp)
+{
+	enum verdict verdict = VERDICT_WAIT;
+
+	if (!peer_is_only_slow(qp))
+		verdict = by_acks(qp) ? acks_expired(qp, ack_timeout(qp)) : index_expired(qp);
+	if (verdict == VERDICT_WAIT || verdict == VERDICT_ASK_AGAIN)
+		timer_start(&qp->engine->timers, &qp->req.timer, ack_timeout(qp));
+	return verdict;
+}

@@ -1,0 +1,87 @@
+/*
+ * How an RC requester learns that its packets were executed, and how much it sends before it knows.
+ * There are two ways, and this is the only part of the engine that tells them apart:
+ *
+ * - By ACKs, on a link that loses packets. That takes a congestion window, ACK requests and early
+ *   retries, which are in by_acks.c.
+ * - By the ring's index, on a link that loses none. The link pushes back when it is full, and
+ *   reports each delivery itself, so there is little to do.
+ *
+ * NAKs, responses and retries are the same for both, and are the completer's.
+ */
+#pragma once
+
+#include "engine/by_acks.h"
+#include "engine/congestion.h"
+
+static inline bool by_acks(const struct qp *qp)
+{
+	return qp->delivery == DELIVERY_BY_ACKS;
+}
+
+/* How many more PSNs may be in flight. */
+static inline uint32_t reliability_space(const struct qp *qp)
+{
+	uint32_t in_flight = qp->req.psn - qp->req.done_psn;
+	uint32_t limit = by_acks(qp) ? congestion_limit(qp) : PSN_WINDOW;
+
+	return in_flight < limit ? limit - in_flight : 0;
+}
+
+/* Whether the next packet asks for an ACK. `last` ends a message, and `space` is as above. */
+static inline bool reliability_wants_ack(const struct qp *qp, bool last, uint32_t space)
+{
+	return by_acks(qp) && acks_wanted(qp, last, space);
+}
+
+/* The most packets that one READ request asks for, a power of two. A longer READ goes in parts. */
+static inline uint32_t reliability_read_chunk(const struct qp *qp)
+{
+	return by_acks(qp) ? acks_read_chunk(qp) : PSN_WINDOW;
+}
+
+/* A request has left, and the requester's PSNs have moved past it. */
+static inline void reliability_sent(struct qp *qp, const struct packet *packet, bool first_try)
+{
+	if (by_acks(qp))
+		acks_sent(qp, packet, first_try);
+}
+
+/* So many more packets are known to be executed and answered. */
+static inline void reliability_progressed(struct qp *qp, uint32_t packets)
+{
+	if (by_acks(qp))
+		acks_progressed(qp, packets);
+}
+
+/* A packet was lost, or the network has marked one as congested. */
+static inline void reliability_slow_down(struct qp *qp)
+{
+	if (by_acks(qp))
+		congestion_cut(qp);
+}
+
+/* The requester has forgotten all that was in flight. */
+static inline void reliability_stopped(struct qp *qp)
+{
+	congestion_track(qp);
+}
+
+/* Whether the link's report of a delivery stands for an ACK. */
+static inline bool reliability_trusts_link(const struct qp *qp)
+{
+	return !by_acks(qp);
+}
+
+/* The responder is about to complete a receive, after which the program may end at once. */
+static inline void reliability_confirm(struct qp *qp)
+{
+	if (qp->link->ops->confirm)
+		qp->link->ops->confirm(qp->link);
+}
+
+/* Starts the wait for an answer afresh, or ends it if none is due. */
+void reliability_wait(struct qp *qp);
+
+/* That wait is over. After VERDICT_WAIT and VERDICT_ASK_AGAIN, a new one has begun. */
+enum verdict reliability_expired(struct qp *qp);

@@ -1,0 +1,69 @@
+/* The steps of sending a request that the requester and its fast path have in common. */
+#pragma once
+
+#include "engine/pacer.h"
+#include "engine/reliability.h"
+#include "engine/transmit.h"
+
+/* Gives the next WQE its PSNs. */
+static inline void request_start(struct qp *qp, struct send_wqe *wqe, uint32_t packets)
+{
+	wqe->first_psn = qp->req.psn;
+	wqe->end_psn = qp->req.psn + packets;
+	qp->req.started++;
+}
+
+/* Makes `packet` the one that carries `length` bytes from `offset` of a SEND or a WRITE. */
+static inline void request_describe(const struct qp *qp, const struct send_wqe *wqe,
+				    uint32_t offset, uint32_t length, struct packet *packet)
+{
+	/* Indexed by the op, then by "first" and "last" as the low and the high bit. */
+	static const uint8_t ops[][4] = {
+		[WQE_SEND] = { OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST, OP_SEND_ONLY },
+		[WQE_SEND_IMM] = { OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST_IMM,
+				   OP_SEND_ONLY_IMM },
+		[WQE_SEND_INV] = { OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST_INV,
+				   OP_SEND_ONLY_INV },
+		[WQE_WRITE] = { OP_WRITE_MIDDLE, OP_WRITE_FIRST, OP_WRITE_LAST, OP_WRITE_ONLY },
+		[WQE_WRITE_IMM] = { OP_WRITE_MIDDLE, OP_WRITE_FIRST, OP_WRITE_LAST_IMM,
+				    OP_WRITE_ONLY_IMM },
+	};
+	bool first = offset == 0, last = offset + length == wqe->length;
+
+	packet->opcode = qp->service | ops[wqe->op][first | last << 1];
+	packet->length = length;
+	packet->solicited = last && wqe->flags & WQE_SOLICITED && wqe->op != WQE_WRITE;
+	packet->imm = wqe->imm;
+	if (first && wqe->op >= WQE_WRITE) {
+		packet->va = wqe->remote.va;
+		packet->rkey = wqe->remote.rkey;
+		packet->dma_length = wqe->length;
+	}
+}
+
+/* A packet of `wqe` has left, which takes so many PSNs. */
+static inline void request_sent(struct qp *qp, const struct send_wqe *wqe,
+				const struct packet *packet, uint32_t packets)
+{
+	struct requester *req = &qp->req;
+	bool first_try = req->psn == req->sent_psn;
+
+	if (unlikely(req->pacer.kbps))
+		pacer_charge(qp, packet->length + opcodes[packet->opcode].header_size);
+	req->bytes += packet->length;
+	if (unlikely(!first_try))
+		req->retransmissions++;
+	req->psn += packets;
+	if (before(req->sent_psn, req->psn))
+		req->sent_psn = req->psn;
+	if (req->psn == wqe->end_psn)
+		req->next++;
+
+	if (qp->service != SERVICE_RC) {
+		req->acked_psn = req->psn;
+		return;
+	}
+	reliability_sent(qp, packet, first_try);
+	if (!timer_going(&req->timer))
+		reliability_wait(qp);
+}

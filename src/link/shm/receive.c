@@ -1,0 +1,164 @@
+/* Taking packets and consumer indexes from the peers' rings, and what a dead peer left there. */
+#include "base/log.h"
+#include "link/shm/local.h"
+
+static unsigned int reclaim(struct local_link *local, struct peer *peer, enum ring_role role,
+			    uint32_t consumer_index)
+{
+	struct ring_producer *producer = &peer->out[role];
+	uint32_t freed = ring_reclaim(producer, consumer_index, local->sink, local->peers.lane_id);
+
+	if (!freed)
+		return 0;
+	peer->waiting_since = 0;
+	peer->stalled = false;
+	if (!list_empty(&producer->waiters))
+		local->sink->resume(local->sink, &producer->waiters);
+	else if (role == RING_RESPONSES && ring_idle(producer) &&
+		 load_relaxed(&peer->ours->starved))
+		store_relaxed(&peer->ours->starved, 0);
+	return freed;
+}
+
+unsigned int local_read_index(struct local_link *local, struct peer *peer, enum ring_role role)
+{
+	if (ring_idle(&peer->out[role]))
+		return 0;
+	return reclaim(local, peer, role, load_acquire(&peer->out[role].ring->consumer_index));
+}
+
+/* Hands a slot's packet to the engine. Returns its length. */
+static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring_role role,
+			  const struct ring_slot *slot)
+{
+	struct ring_consumer *consumer = &peer->in[role];
+	uint32_t consumer_index = slot->consumer_index;
+	struct packet packet;
+	struct route route;
+	bool executed = false;
+
+	/* The packet may answer a send of ours, which must complete first. */
+	if (ring_index_news(&peer->out[RING_REQUESTS], consumer_index))
+		reclaim(local, peer, RING_REQUESTS, consumer_index);
+	local->receiving = consumer;
+	if (likely(ring_read(consumer, slot, peer->lane_id, &packet, &route)))
+		executed = local->sink->packet(local->sink, &packet);
+	else
+		(void)drop(local->counters, COUNT_RCV_ERRORS,
+			   "dropped a packet from QP %#x: its ring is damaged", packet.src_qp);
+	ring_advance(consumer, !executed && role == RING_REQUESTS &&
+				       (packet.opcode & SERVICE_MASK) == SERVICE_RC);
+	/* So that the sender can refill the ring while we empty it. */
+	if (packet.length >= LOCAL_BULK && !consumer->has_refused) {
+		ring_publish(consumer);
+		peer->has_news |= role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
+	}
+	peer->has_asked |= role == RING_REQUESTS;
+	return packet.length;
+}
+
+/* Takes up to a ring's worth, and returns how many. */
+static unsigned int take_responses(struct local_link *local, struct peer *peer)
+{
+	const struct ring_slot *slot;
+	unsigned int taken = 0;
+
+	for (uint32_t bytes = 0; taken < RING_SLOTS && bytes < RING_DATA_SIZE &&
+				 (slot = ring_peek(&peer->in[RING_RESPONSES]));
+	     taken++)
+		bytes += take_slot(local, peer, RING_RESPONSES, slot);
+	return taken;
+}
+
+/* Takes up to a ring's worth of requests, and the responses. Returns how many packets. */
+static unsigned int receive(struct local_link *local, struct peer *peer)
+{
+	unsigned int taken = 0;
+
+	for (uint32_t bytes = 0; taken < 2 * RING_SLOTS && bytes < RING_DATA_SIZE; taken++) {
+		const struct ring_slot *request = ring_peek(&peer->in[RING_REQUESTS]);
+
+		/* No request passes a response that was sent before it, since the request may
+		 * answer a send which that response completes. */
+		taken += take_responses(local, peer);
+		if (!request)
+			break;
+		bytes += take_slot(local, peer, RING_REQUESTS, request);
+	}
+	if (taken)
+		peer_touch(&local->peers, peer);
+	return taken;
+}
+
+/* What a lane wrote before it ended still counts. */
+static COLD unsigned int bury(struct local_link *local, struct peer *peer)
+{
+	struct list waiters = LIST_INIT(waiters);
+
+	while (receive(local, peer))
+		;
+	local_read_index(local, peer, RING_REQUESTS);
+	reclaim(local, peer, RING_REQUESTS,
+		load_acquire(&peer->out[RING_REQUESTS].ring->last_index));
+	peer_empty_pair(&local->peers, peer);
+	peer_forget(&local->peers, peer, &waiters);
+	local->sink->resume(local->sink, &waiters);
+	return 1;
+}
+
+static void answer_call(struct local_link *local, uint32_t lane_id)
+{
+	struct peer *peer = local->peers.by_lane_id[lane_id];
+
+	if (peer && peer_alive(peer)) {
+		peer_activate(&local->peers, peer);
+		return;
+	}
+	if (peer)
+		bury(local, peer);
+	if (!local->peers.by_lane_id[lane_id])
+		peer_connect(&local->peers, lane_id, false);
+}
+
+static void answer_calls(struct local_link *local)
+{
+	struct lane_id_set *callers = &local->record->callers;
+
+	store_fenced(&local->record->called, 0);
+	for (uint32_t word = 0; word < ARRAY_SIZE(callers->words); word++) {
+		uint64_t bits = load_relaxed(&callers->words[word])
+					? atomic_swap(&callers->words[word], 0)
+					: 0;
+
+		for (; bits; bits &= bits - 1)
+			answer_call(local, word * 64 + (uint32_t)__builtin_ctzll(bits));
+	}
+}
+
+static unsigned int poll_peer(struct local_link *local, struct peer *peer, bool thorough)
+{
+	if (unlikely(!peer_alive(peer)))
+		return bury(local, peer);
+
+	unsigned int work = receive(local, peer);
+
+	/* Each look at a consumer index costs its writer a cache miss, so none is taken without
+	 * need. */
+	if (!peer->answers || (thorough && !local->patient) ||
+	    !list_empty(&peer->out[RING_REQUESTS].waiters))
+		work += local_read_index(local, peer, RING_REQUESTS);
+	if (!list_empty(&peer->out[RING_RESPONSES].waiters))
+		work += local_read_index(local, peer, RING_RESPONSES);
+	return work;
+}
+
+unsigned int local_poll(struct local_link *local, bool thorough)
+{
+	unsigned int work = 0;
+
+	if (unlikely(load_relaxed(&local->record->called)))
+		answer_calls(local);
+	list_for_each_safe(peer, &local->peers.active, struct peer, active_node)
+		work += poll_peer(local, peer, thorough);
+	return work;
+}

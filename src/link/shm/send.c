@@ -1,0 +1,204 @@
+/* The local link's operations: putting packets into a peer's rings, and telling the peer. */
+#include "base/log.h"
+#include "link/shm/local.h"
+
+/* What a QP on LINK_EXACT may have in flight, in bytes. */
+#define EXACT_WINDOW (128 * 1024)
+
+static enum ring_role role_of(const struct packet *packet)
+{
+	return packet_traits(packet) & IS_RESPONSE ? RING_RESPONSES : RING_REQUESTS;
+}
+
+static bool worth_timing(const struct local_link *local, const struct peer *peer,
+			 const struct packet *packet)
+{
+	return packet->length >= STORE_CHOICE_MIN_LENGTH && peer->lane_id != local->peers.lane_id;
+}
+
+static void ring_is_full(struct local_link *local, struct peer *peer, const struct packet *packet,
+			 struct tx_buffer *buffer)
+{
+	if (peer->stalled && (packet->opcode & SERVICE_MASK) == SERVICE_UD) {
+		explain("QP %#x: dropped a datagram for QP %#x: that process has taken nothing for 0.5 s",
+			packet->src_qp, packet->dest_qp);
+		local->reserved_for = NULL;
+		buffer->payload = local->nowhere;
+		return;
+	}
+	buffer->waiters = &peer->out[role_of(packet)].waiters;
+	if (role_of(packet) == RING_RESPONSES && !load_relaxed(&peer->ours->starved))
+		store_relaxed(&peer->ours->starved, 1);
+}
+
+int local_connect(struct local_link *local, uint32_t lane_id)
+{
+	if (local->peers.by_lane_id[lane_id] || peer_connect(&local->peers, lane_id, true))
+		return 0;
+	/* A QP may be connected to one that does not exist. Its sends will time out. */
+	return errno == ENOENT ? 0 : errno;
+}
+
+void local_reserve_for(struct local_link *local, uint32_t lane_id, const struct packet *packet,
+		       struct tx_buffer *buffer)
+{
+	struct peer *peer =
+		local->peers.by_lane_id[lane_id] ?: peer_connect(&local->peers, lane_id, true);
+
+	local->reserved_for = peer;
+	*buffer = (struct tx_buffer){ .mode = COPY_PLAIN };
+	if (unlikely(!peer)) {
+		explain("QP %#x: dropped %s: no process on this host has a QP %#x", packet->src_qp,
+			packet_name(packet), packet->dest_qp);
+		buffer->payload = local->nowhere;
+		return;
+	}
+	buffer->payload =
+		ring_reserve(&peer->out[role_of(packet)], packet, local->peers.data_limit);
+	if (unlikely(!buffer->payload))
+		ring_is_full(local, peer, packet, buffer);
+	else if (worth_timing(local, peer, packet))
+		buffer->mode = store_choice_begin(&peer->stores);
+}
+
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
+{
+	local_reserve_for(container_of(link, struct local_link, link), qpn_lane_id(packet->dest_qp),
+			  packet, buffer);
+}
+
+static void note_request(struct peer *peer, bool awaits_response)
+{
+	peer->answers = peer->has_asked && !awaits_response;
+	peer->has_asked = false;
+}
+
+static FLATTEN bool send_small(struct link *link, const struct packet *packet)
+{
+	struct local_link *local = container_of(link, struct local_link, link);
+	struct peer *peer = local->peers.by_lane_id[qpn_lane_id(packet->dest_qp)];
+
+	if (unlikely(!peer))
+		return false;
+	if (ring_idle(&peer->out[RING_REQUESTS]))
+		peer->waiting_since = 0;
+	if (!ring_send_small(&peer->out[RING_REQUESTS], packet,
+			     ring_consumer_index(&peer->in[RING_REQUESTS])))
+		return false;
+	note_request(peer, false);
+	peer_used(&local->peers, peer);
+	peer_notify(&local->peers, peer);
+	return true;
+}
+
+static void commit(struct link *link, const struct packet *packet)
+{
+	struct local_link *local = container_of(link, struct local_link, link);
+	struct peer *peer = local->reserved_for;
+	enum ring_role role = role_of(packet);
+
+	if (unlikely(!peer)) {
+		count(local->counters, COUNT_XMIT_DISCARDS);
+		return;
+	}
+	if (worth_timing(local, peer, packet))
+		store_choice_end(&peer->stores, packet->length);
+	if (ring_idle(&peer->out[RING_REQUESTS]))
+		peer->waiting_since = 0;
+	ring_commit(&peer->out[role], packet, ring_consumer_index(&peer->in[RING_REQUESTS]));
+
+	if (role == RING_REQUESTS)
+		note_request(peer, packet_traits(packet) & (IS_READ | IS_ATOMIC));
+	/* A sleeping peer can start on the first part of a long message while we write the rest. */
+	if (packet->length >= LOCAL_BULK)
+		peer_notify(&local->peers, peer);
+	peer->has_news = true;
+	peer_touch(&local->peers, peer);
+}
+
+static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp,
+			   bool awaits_response)
+{
+	struct peers *peers = &container_of(link, struct local_link, link)->peers;
+	struct peer *peer = peers->by_lane_id[qpn_lane_id(dest_qp)];
+
+	if (!peer)
+		return false;
+	if (!ring_holds(&peer->out[RING_REQUESTS], src_qp))
+		return awaits_response && ring_peek(&peer->in[RING_RESPONSES]);
+	/* It may have had no memory for the rings when we first called. */
+	peer_notify(peers, peer);
+	return true;
+}
+
+static void confirm(struct link *link)
+{
+	ring_confirm(container_of(link, struct local_link, link)->receiving);
+}
+
+static struct link *plain(struct link *exact)
+{
+	return &container_of(exact, struct local_link, exact)->link;
+}
+
+static void reserve_exact(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
+{
+	reserve(plain(link), packet, buffer);
+}
+
+static void commit_exact(struct link *link, const struct packet *packet)
+{
+	commit(plain(link), packet);
+}
+
+static bool peer_is_behind_exact(struct link *link, uint32_t src_qp, uint32_t dest_qp,
+				 bool awaits_response)
+{
+	return peer_is_behind(plain(link), src_qp, dest_qp, awaits_response);
+}
+
+void local_init(struct local_link *local, struct shared_state *shared, uint32_t lane_id,
+		struct link_sink *sink)
+{
+	static const struct link_ops ops = { reserve, commit, send_small, peer_is_behind, confirm };
+	static const struct link_ops exact_ops = { reserve_exact, commit_exact,
+						   .peer_is_behind = peer_is_behind_exact };
+	static const struct link_caps caps = { DELIVERY_BY_INDEX, .in_memory = true,
+					       .segment = RING_SEGMENT };
+	static const struct link_caps exact_caps = { DELIVERY_BY_ACKS, .in_memory = true,
+						     .like_network = true, .window = EXACT_WINDOW };
+
+	local->link = (struct link){ &ops, &caps };
+	local->exact = (struct link){ &exact_ops, &exact_caps };
+	local->sink = sink;
+	local->record = &shared->lanes[lane_id];
+	local->counters = &local->record->counters;
+	peers_init(&local->peers, shared, lane_id);
+}
+
+void local_close(struct local_link *local, struct counters *counters)
+{
+	struct list waiters = LIST_INIT(waiters);
+
+	local->peers.memory_fd = NULL;
+	local->counters = counters;
+	for (uint32_t lane_id = 0; lane_id < MAX_LANE_IDS && local->peers.count; lane_id++)
+		if (local->peers.by_lane_id[lane_id])
+			peer_forget(&local->peers, local->peers.by_lane_id[lane_id], &waiters);
+	while (!list_empty(&waiters))
+		list_remove(waiters.next);
+}
+
+void local_flush_dirty(struct local_link *local)
+{
+	list_for_each_safe(peer, &local->peers.dirty, struct peer, dirty_node) {
+		bool took_requests = ring_publish(&peer->in[RING_REQUESTS]);
+		bool made_room = ring_publish(&peer->in[RING_RESPONSES]) &&
+				 load_relaxed(&peer->theirs->starved);
+
+		if (peer->has_news || took_requests || made_room)
+			peer_notify(&local->peers, peer);
+		peer->has_news = false;
+		list_remove(&peer->dirty_node);
+	}
+}

@@ -1,0 +1,90 @@
+/* A region or a window: a range of I/O addresses, who may use it, and where its bytes are. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/lock.h"
+#include "memory/guard.h"
+
+enum region_kind {
+	REGION_PLAIN,
+	REGION_WINDOW_1 = IBV_MW_TYPE_1,
+	REGION_WINDOW_2 = IBV_MW_TYPE_2,
+	REGION_FAST, /* gets its pages from a work request */
+};
+
+/* One copy between a region and a buffer of ours. */
+struct transfer {
+	char *buffer;
+	uint64_t length;
+	bool writing; /* to the region */
+	enum copy_mode mode;
+	struct running_crc *crc; /* extended over what is read; may be NULL */
+};
+
+/* Computes an atomic operation's new value. */
+typedef uint64_t word_update(uint64_t old, const void *argument);
+
+enum update_result {
+	UPDATE_DONE,
+	UPDATE_MISALIGNED, /* the word is aligned in the region, but not in memory */
+	UPDATE_FAULT,
+};
+
+struct region;
+
+/*
+ * What holds a region's bytes. Key, rights and range have been checked before any call. `at` is a
+ * position in the backing: region.base, plus the offset in the region.
+ */
+struct backing {
+	/* Returns false if the memory is gone. */
+	bool (*transfer)(const struct region *region, uint64_t at, const struct transfer *transfer);
+	/* Atomically replaces the 8 bytes by update(*old, argument). */
+	enum update_result (*update)(const struct region *region, uint64_t at, word_update *update,
+				     const void *argument, uint64_t *old);
+};
+
+/* The program's own addresses: a position is an address. */
+extern const struct backing address_backing;
+/* A fast region's list of pages: a position counts from the start of the first. */
+extern const struct backing page_list_backing;
+
+/* A plain region never changes while it is in the table. The other kinds change under `lock`. */
+struct region {
+	uint32_t key;	 /* both the lkey and the rkey */
+	uint32_t access; /* IBV_ACCESS_ flags */
+	const void *pd;	 /* only compared */
+	uint64_t iova;	 /* the address by which requests name its first byte */
+	uint64_t length;
+	uintptr_t base; /* where that byte is in the backing */
+	/* NULL stands for address_backing, which the hot path handles inline. */
+	const struct backing *backing;
+	uint8_t kind;	    /* enum region_kind */
+	bool valid;	    /* a window is bound, or a fast region registered */
+	uint8_t page_shift; /* the logarithm of the size of `pages` */
+	struct lock lock;
+	uint32_t windows;      /* bound to this region; atomic */
+	struct region *parent; /* what a window is bound to */
+	uint32_t qpn;	       /* the QP that a type 2 window serves */
+	uint32_t max_pages;    /* the length of `pages` */
+	uint64_t *pages;       /* a fast region's addresses */
+	const char *origin;    /* the call that made it, for --check; may be NULL */
+};
+
+static inline const struct backing *region_backing(const struct region *region)
+{
+	return region->backing ?: &address_backing;
+}
+
+/* The position of `iova` in the backing. */
+static inline uint64_t region_position(const struct region *region, uint64_t iova)
+{
+	return region->base + (iova - region->iova);
+}
+
+static inline bool region_covers(const struct region *region, uint64_t iova, uint64_t length)
+{
+	return iova >= region->iova && length <= region->length &&
+	       iova - region->iova <= region->length - length;
+}

@@ -1,0 +1,13 @@
+/* What a ring keeps of a QP or a process that has ended must not mislead the one that lives on. */
+#pragma once
+
+#include "machine.h"
+
+/* The QP index that these use. The model leaves its packets alone. */
+#define ENDINGS_QP_INDEX 100
+
+/* Resets a connection with requests and answers still in its rings, and uses it again. */
+void endings_reset(struct process *asker, struct process *server);
+
+/* Kills the server just after a receive has completed, and before it could tell anyone. */
+void endings_kill(struct process *asker, struct process *server);
