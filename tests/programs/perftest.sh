@@ -26,19 +26,19 @@ all_perftests() {
     done
 }
 
-every_size() { LIMIT=180 perftest "ib_$1" -a -n 5 && shows client '^ *8388608 '; }
-
-# start_every_size TEST: all 23 sizes, in the background and in a directory of its own.
-start_every_size() {
-    local directory=$WORK/$1
-    mkdir "$directory"
-    WORK=$directory every_size "$1" &
-    sweeps[$1]=$!
-    # Past the port that it has taken.
-    next_port
+# On busy cores, 23 sizes can take most of the usual limit.
+every_size() {
+    LIMIT=180 perftest "$@" -a -n 5 && shows client '^ *8388608 '
 }
 
-every_size_passed() { wait "${sweeps[$1]}" || { tail -n 8 "$WORK/$1"/* && false; }; }
+# For each size a latency test spends a second timing the clock. So the bandwidth tests try every size, and
+# these one that is too long to be inline, one of several packets, and the longest.
+some_sizes() {
+    local size
+    for size in 512 65536 8388608; do
+        perftest "$@" -s "$size" -n 5 && shows client "^ *$size " || return
+    done
+}
 
 pingpongs ''
 check 'rc_pingpong through ibv_wr_*' pingpong ibv_rc_pingpong -c -N -n 200 -s 70001 -m 256
@@ -56,13 +56,9 @@ if [[ $1 == ipv6 ]]; then
 fi
 
 all_perftests ''
-# For each size perftest times the clock for most of a second, so these run side by side.
-declare -A sweeps
-for test in {send,write,read}_{lat,bw}; do
-    start_every_size "$test"
-done
-for test in {send,write,read}_{lat,bw}; do
-    check "$test -a" every_size_passed "$test"
+for verb in send write read; do
+    check "${verb}_lat of several sizes" some_sizes "ib_${verb}_lat"
+    check "${verb}_bw -a" every_size "ib_${verb}_bw"
 done
 start_hogs
 pingpongs ', cores busy'
