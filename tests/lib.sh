@@ -53,7 +53,8 @@ check() {
 finish() { exit $((failures > 0)); }
 
 shows() { grep -qE -- "$2" "$WORK/$1"; }
-lacks() { ! grep -qE -- "$2" "$WORK/$1"; }
+# A log that was never written proves nothing.
+lacks() { [[ -e $WORK/$1 ]] && ! shows "$@"; }
 
 # Where the server is: on host a itself, or on host b over IPv4 or IPv6.
 # shellcheck disable=SC2034 # the tests read these

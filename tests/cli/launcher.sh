@@ -23,8 +23,9 @@ ip link delete idle0
 
 echo 'int main(void) { return 0; }' | cc -static -x c -o "$WORK/static" -
 check 'a static program' fails 126 'statically linked' run "$WORK/static"
-setuid=$(find /usr/bin -perm -4000 ! -uid 0 -print -quit)
-[[ -z $setuid ]] || check 'a setuid program' fails 126 'setuid' run "$setuid"
+# If root runs the tests, only a setgid program such as chage would change its identity.
+privileged=$(find /usr/bin \( -perm -4000 ! -uid 0 -o -perm -2000 ! -gid 0 \) -print -quit)
+check 'a setuid or setgid program' fails 126 'setuid' run "$privileged"
 
 port_in_use() {
     python3 -c 'import socket, time
@@ -54,8 +55,13 @@ from_a_copy() {
     mkdir "$WORK/copy" && cp -r "$BUILD/bin" "$BUILD/lib" "$WORK/copy" && URNIC=$WORK/copy/bin/urnic run_on b ibv_devinfo
 }
 
+# It looks while the server waits for its client, and so has a QP.
 closed_by_default() {
-    pingpong ibv_rc_pingpong -n 10 && [[ -z $(ss -Hua) ]]
+    next_port
+    start_on a "$WORK/server" ibv_rc_pingpong -g 0 -n 10 -p "$PORT"
+    local pid=$!
+    until_true listening a "$PORT" && [[ -z $(ss -Hua) ]] &&
+        prints ' iters in ' run_on a ibv_rc_pingpong -g 0 -n 10 -p "$PORT" 127.0.0.1 && wait "$pid"
 }
 
 remote_without_netdev() {
@@ -81,7 +87,6 @@ foreground_agent() {
     local agent=$!
     until_true grep -q '@urnic/' /proc/net/unix && fails 1 'already running' agent && kill "$agent" && wait "$agent"
 }
-
 
 explains() {
     ! OPTIONS=--explain run_on a ibv_rc_pingpong -r 99999 2>"$WORK/client" &&

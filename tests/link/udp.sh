@@ -74,7 +74,9 @@ whole_pingpong() {
 
 # The traffic class marks every packet, as a congested switch would.
 congestion_is_noticed() {
-    perftest ib_write_bw -n 200 --tclass 3 && (($(counter b np_cnp_sent) > 0 && $(counter a rp_cnp_handled) > 0))
+    local sent handled
+    sent=$(counter b np_cnp_sent) && handled=$(counter a rp_cnp_handled) && perftest ib_write_bw -n 200 --tclass 3 &&
+        (($(counter b np_cnp_sent) > sent && $(counter a rp_cnp_handled) > handled))
 }
 
 hold_agent a

@@ -2,7 +2,7 @@
 # Stock librdmacm programs, on one host and between two.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
-need rping ib_send_lat nft
+need rping ib_send_lat nft rdma
 begin "$@"
 two_hosts 1500
 
@@ -43,8 +43,8 @@ refused() {
 closed_listener_is_hidden() {
     OPTIONS='' start_on b "$WORK/server" rping -s
     local listener=$!
-    sleep 0.5
-    refused 198.51.100.2 'REJECTED, error 8' && kill "$listener"
+    until_true prints 'state LISTEN' run_on b rdma resource show cm_id &&
+        refused 198.51.100.2 'REJECTED, error 8' && kill "$listener"
 }
 
 hold_agent b

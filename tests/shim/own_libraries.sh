@@ -21,7 +21,8 @@ link only_urnic finder.o "-L$BUILD/lib" -lurnic "-Wl,-rpath,$BUILD/lib,--allow-s
 gets_own() { prints "^urnic0 $OWN/libibverbs" run_on a "$@" ibv_wc_status_str; }
 
 needs_only_libc() {
-    ! readelf -d "$BUILD/lib/liburnic.so" | grep NEEDED | grep -vE '\[(libc|libdl|libpthread|ld-linux.*|lib.*san)\.so'
+    prints 'NEEDED.*libc\.so' readelf -d "$BUILD/lib/liburnic.so" &&
+        ! grep NEEDED "$WORK/client" | grep -vE '\[(libc|libdl|libpthread|ld-linux.*|lib.*san)\.so'
 }
 
 sanitized() {

@@ -35,5 +35,5 @@ receives() {
 
 # is_quiet LOG...: neither --explain nor UCX complains there, except in lines that match EXCUSED.
 is_quiet() {
-    ! grep -ahE 'urnic: |UCX +(ERROR|WARN)' "$@" | grep -vE "${EXCUSED:-^$}"
+    ls "$@" >/dev/null && ! grep -ahE 'urnic: |UCX +(ERROR|WARN)' "$@" | grep -vE "${EXCUSED:-^$}"
 }
