@@ -1,3 +1,5 @@
+/* The agent's process: leaves the job that started it, claims its socket's name, and runs the loop.
+ */
 #include "agent/agent.h"
 
 #include <fcntl.h>
@@ -10,14 +12,17 @@
 
 #include "agent/callers.h"
 #include "agent/clients.h"
-#include "agent/commands.h"
-#include "agent/endpoints.h"
-#include "agent/trees.h"
-#include "agent/umads.h"
+#include "agent/cm/endpoints.h"
+#include "agent/core/commands.h"
+#include "agent/core/trees.h"
+#include "agent/mad/umads.h"
 #include "base/log.h"
+#include "base/sys.h"
 
 #define IDLE_EXIT (3 * SECOND)
-#define ELECTION_PAUSE (2 * MILLISECOND)
+/* The first pause between tries to bind a name. Each is twice as long as the last. */
+#define BIND_PAUSE (2 * MILLISECOND)
+#define BIND_TRIES 6
 
 static bool stopping;
 
@@ -75,7 +80,7 @@ static bool is_ours(int name)
 }
 
 /* Whoever binds the name is the agent. Returns the listening socket, or -1 with errno. */
-static int stand_for_election(void)
+static int claim_name(void)
 {
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
@@ -86,13 +91,13 @@ static int stand_for_election(void)
 		struct sockaddr_un address;
 
 		/* A rival that has just bound the name needs a moment before it listens. */
-		for (int try = 0; try < 6; try++) {
+		for (int try = 0; try < BIND_TRIES; try++) {
 			if (!bind(fd, (const void *)&address,
 				  agent_address(&address, geteuid(), name)))
 				return listen(fd, SOMAXCONN) ? -1 : fd;
 			if (is_ours(name))
 				return minus_one_with(EEXIST);
-			sys_sleep(ELECTION_PAUSE << try);
+			sys_sleep(BIND_PAUSE << try);
 		}
 	}
 	return fd < 0 ? -1 : minus_one_with(EADDRINUSE);
@@ -137,7 +142,9 @@ static nanos run_timers(void)
 	if (!ledger)
 		return due;
 
-	nanos clients_due = clients_run(), umads_due = umads_run(), endpoints_due = endpoints_run();
+	nanos clients_due = clients_run();
+	nanos umads_due = umads_run();
+	nanos endpoints_due = endpoints_run();
 
 	return MIN(MIN(due, clients_due), MIN(umads_due, endpoints_due));
 }
@@ -168,7 +175,7 @@ int agent_main(bool on_demand)
 		shed_inheritance();
 	}
 
-	int listener = stand_for_election();
+	int listener = claim_name();
 	int err = listener < 0 ? errno : set_up(listener, on_demand);
 
 	if (err == EEXIST)

@@ -1,4 +1,10 @@
-/* The agent: one per user and network namespace. It owns what processes must share, never data. */
+/*
+ * The agent: one per user and network namespace. It owns what processes must share, never data.
+ *
+ * core/ has the event loop, the clients' records, lane ids, ports, and what outlives the agent. cm/
+ * and mad/ serve rdma_cm and umad on top of it, and know nothing of each other. The files beside
+ * this one admit clients, and hand each request to one of those three.
+ */
 #pragma once
 
 #include "base/base.h"

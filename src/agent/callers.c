@@ -1,3 +1,4 @@
+/* Accepts connections, checks each hello, and takes over a dead agent's state from its clients. */
 #include "agent/callers.h"
 
 #include <fcntl.h>
@@ -5,15 +6,16 @@
 #include <stdlib.h>
 
 #include "agent/clients.h"
+#include "agent/core/vault.h"
 #include "agent/restore.h"
-#include "agent/vault.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/sys.h"
 
 /* How long new clients wait for one of the last agent's to bring its vault. They may all be
  * stopped. */
-#define HEIR_PATIENCE (3 * SECOND)
-#define HEIR_CHECK_PERIOD (5 * MILLISECOND)
+#define VAULT_PATIENCE (3 * SECOND)
+#define VAULT_CHECK_PERIOD (5 * MILLISECOND)
 #define HELLO_PATIENCE (100 * MILLISECOND)
 #define MAX_STRANGERS 16
 /* How long another user may stay connected without a hello. */
@@ -23,7 +25,7 @@ struct caller {
 	struct list node;
 	struct watch socket;
 	bool is_stranger; /* of another user, as a client is after setuid() */
-	bool has_spoken;
+	bool has_spoken;  /* its hello and descriptors are here, and await an answer */
 	nanos arrived_at;
 	struct message hello;
 	struct fd_list fds;
@@ -33,7 +35,7 @@ static struct list callers = LIST_INIT(callers);
 static uint32_t stranger_count;
 static struct watch listening;
 static uint32_t own_headroom;
-static nanos heir_deadline;
+static nanos vault_deadline;
 
 static void drop_caller(struct caller *caller)
 {
@@ -54,7 +56,7 @@ static void send_refusal(int fd, int err)
 }
 
 /* Our clients go on under the agent that the caller starts, as they do when we are killed. */
-static void make_way_if_outdone(int fd, const struct message *message)
+static void make_way_for_better_limits(int fd, const struct message *message)
 {
 	if (message->type != MESSAGE_HELLO || message->hello.headroom <= own_headroom ||
 	    !peer_is_user(fd, geteuid()))
@@ -124,13 +126,16 @@ static void on_input(struct watch *watch)
 	if (err == EAGAIN)
 		return;
 	if (!err || err == EMFILE)
-		make_way_if_outdone(watch->fd, &caller->hello);
+		make_way_for_better_limits(watch->fd, &caller->hello);
 	if (err == EPROTONOSUPPORT || err == EMFILE)
 		send_refusal(watch->fd, err);
 	if (err == EPROTO && ledger && !caller->is_stranger)
 		count(device_counters(0), COUNT_BAD_COMMAND);
 	caller->has_spoken = true;
-	(err ? drop_caller : answer)(caller);
+	if (err)
+		drop_caller(caller);
+	else
+		answer(caller);
 }
 
 static void add_caller(int fd)
@@ -162,7 +167,7 @@ static void refuse_for_lack_of_descriptors(void)
 		int err = message_receive(fd, &message, NULL, 0);
 
 		if (!err || err == EMFILE)
-			make_way_if_outdone(fd, &message);
+			make_way_for_better_limits(fd, &message);
 	}
 	send_refusal(fd, EMFILE);
 	fd_close(fd);
@@ -186,7 +191,7 @@ static void on_connection(struct watch *watch)
 int callers_init(int listener, bool makes_way)
 {
 	own_headroom = makes_way ? process_headroom() : UINT32_MAX;
-	heir_deadline = sys_now() + HEIR_PATIENCE;
+	vault_deadline = sys_now() + VAULT_PATIENCE;
 	return watch_add(&listening, listener, on_connection);
 }
 
@@ -209,8 +214,8 @@ nanos callers_run(void)
 
 	if (settled)
 		return drop_silent_strangers();
-	if (!ledger && sys_now() < heir_deadline && vault_exists())
-		return sys_now() + HEIR_CHECK_PERIOD;
+	if (!ledger && sys_now() < vault_deadline && vault_exists())
+		return sys_now() + VAULT_CHECK_PERIOD;
 	if (!ledger)
 		open_state();
 	settled = true;

@@ -9,5 +9,6 @@
  */
 int callers_init(int listener, bool makes_way);
 
-/* Returns when it is next due. */
+/* Starts afresh if nobody brings a vault, and drops silent strangers. Returns when it is next due.
+ */
 nanos callers_run(void);

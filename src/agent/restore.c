@@ -1,19 +1,26 @@
+/* Starts each part of the agent, in the order in which their state depends on each other. */
 #include "agent/restore.h"
 
 #include "agent/clients.h"
-#include "agent/endpoints.h"
-#include "agent/lanes.h"
-#include "agent/ports.h"
-#include "agent/umads.h"
-#include "agent/vault.h"
+#include "agent/cm/endpoints.h"
+#include "agent/core/lanes.h"
+#include "agent/core/ports.h"
+#include "agent/core/qp1.h"
+#include "agent/core/vault.h"
+#include "agent/mad/umads.h"
 
 int restore_state(void)
 {
-	int err = (vault_fd() < 0 ? vault_create() : 0) ?: ledger_open() ?: lanes_init();
+	int err = vault_fd() < 0 ? vault_create() : 0;
 
+	if (!err)
+		err = ledger_open();
+	if (!err)
+		err = lanes_init();
 	if (err)
 		return err;
 	endpoints_init();
+	qp1_init((struct qp1_receivers){ endpoints_receive, umads_receive });
 	ports_restore();
 	clients_restore();
 	lanes_restore();

@@ -4,9 +4,9 @@
 
 /* This process as the agents know it. */
 struct session {
-	int socket;	  /* -1 between a dead agent and the next */
-	int vault;	  /* see agent/vault.h; -1 unless the session is to outlive its agent */
-	uid_t user;	  /* whose agent it is, which need not be our user after a setuid() */
+	int socket; /* -1 between a dead agent and the next */
+	int vault;  /* see agent/core/vault.h; -1 unless the session is to outlive its agent */
+	uid_t user; /* whose agent it is, which need not be our user after a setuid() */
 	uint64_t lineage; /* a secret that an agent shares with its clients and its successors */
 	uint32_t client;  /* the agent's number for this process; 0 if it has none yet */
 };

@@ -1,10 +1,10 @@
 /* Messages from two clients to a live agent. It must run in a network namespace of its own. */
 #include "agent/clients.h"
-#include "agent/endpoints.h"
-#include "agent/lanes.h"
+#include "agent/cm/endpoints.h"
+#include "agent/core/lanes.h"
+#include "agent/core/trees.h"
+#include "agent/mad/umads.h"
 #include "agent/restore.h"
-#include "agent/trees.h"
-#include "agent/umads.h"
 #include "fuzz.h"
 
 #define WITH_DESCRIPTOR 0x40

@@ -1,0 +1,140 @@
+/* Holds back what endpoints say until the ledger has their state, and repeats lost notices. */
+#include "agent/cm/notices.h"
+
+#include <stdlib.h>
+
+#include "agent/cm/filter.h"
+#include "agent/core/ports.h"
+
+struct held {
+	struct list node;
+	struct client *client; /* NULL for a message to a peer, which `cm.from` then routes */
+	struct cm_filter *filter;
+	struct port *port;
+	struct message_cm cm;
+};
+
+static struct list changed = LIST_INIT(changed), held_back = LIST_INIT(held_back);
+
+void endpoint_changed(struct endpoint *endpoint)
+{
+	list_move(&changed, &endpoint->changed_node);
+}
+
+/* Where an endpoint keeps the message that came with a notice; NULL if the program needs none. */
+static struct cm_message *message_of(struct endpoint *endpoint, enum cm_what what)
+{
+	if (what == CM_NOTICE_REQUEST || what == CM_NOTICE_REPLY)
+		return &endpoint->offer;
+	if (what == CM_NOTICE_REJECTED || what == CM_NOTICE_DISCONNECTED)
+		return &endpoint->ending;
+	return NULL;
+}
+
+static struct message_cm notice_of(struct endpoint *endpoint, enum cm_what what)
+{
+	struct message_cm notice = { .what = what,
+				     .handle = handle_of(endpoint),
+				     .sequence =
+					     endpoint->notice_sequences[what - CM_NOTICE_REQUEST],
+				     .listener = endpoint->listener,
+				     .from = endpoint->from };
+
+	if (message_of(endpoint, what))
+		notice.message = *message_of(endpoint, what);
+	return notice;
+}
+
+static bool hold_back(const struct held *what)
+{
+	struct held *held = malloc(sizeof(*held));
+
+	if (!held)
+		return false;
+	*held = *what;
+	list_append(&held_back, &held->node);
+	cm_filter_use(held->filter);
+	if (held->port)
+		held->port->users++;
+	return true;
+}
+
+void endpoint_tell(struct endpoint *endpoint, enum cm_what what, const struct cm_message *received)
+{
+	endpoint->notice_sequences[what - CM_NOTICE_REQUEST] = ++ledger->last_notice;
+	if (message_of(endpoint, what))
+		*message_of(endpoint, what) = received ? *received : (struct cm_message){ 0 };
+	endpoint_changed(endpoint);
+	/* The client opens it again, and is then told what it has missed. */
+	if (!hold_back(
+		    &(struct held){ .client = endpoint->client, .cm = notice_of(endpoint, what) }))
+		outbox_close(&endpoint->client->outbox);
+}
+
+void endpoint_send(struct endpoint *sender, const struct route *route,
+		   const struct cm_message *message)
+{
+	if (sender)
+		endpoint_changed(sender);
+	/* Without memory it is lost, and sent again like any other. */
+	hold_back(&(struct held){ .filter = sender ? sender->filter : NULL,
+				  .port = sender ? sender->port : NULL,
+				  .cm = { .from = *route, .message = *message } });
+}
+
+void notices_commit(void)
+{
+	struct list batch;
+
+	list_for_each_safe(endpoint, &changed, struct endpoint, changed_node) {
+		list_remove(&endpoint->changed_node);
+		LEDGER_WRITE(endpoint->record, RECORD_ENDPOINT, endpoint);
+	}
+	list_take_all(&batch, &held_back);
+	list_for_each_safe(held, &batch, struct held, node) {
+		if (held->client)
+			outbox_send(&held->client->outbox,
+				    &(struct message){ MESSAGE_CM, .cm = held->cm });
+		else
+			cm_filter_send(held->filter, &held->cm.from, &held->cm.message);
+		cm_filter_put(held->filter);
+		if (held->port)
+			port_put(held->port);
+		free(held);
+	}
+}
+
+struct missed {
+	uint64_t sequence;
+	struct endpoint *endpoint;
+	enum cm_what what;
+};
+
+static int by_sequence(const void *one, const void *other)
+{
+	const struct missed *first = one, *second = other;
+
+	return first->sequence < second->sequence ? -1 : 1;
+}
+
+int notices_repeat(struct client *client, uint64_t after)
+{
+	struct missed *all = calloc((size_t)client->endpoint_count * MAX_NOTICES + 1, sizeof(*all));
+	size_t count = 0;
+
+	if (!all)
+		return ENOMEM;
+	list_for_each(endpoint, &client->endpoints, struct endpoint, client_node)
+		for (int kind = 0; kind < MAX_NOTICES; kind++)
+			if (endpoint->notice_sequences[kind] > after)
+				all[count++] =
+					(struct missed){ endpoint->notice_sequences[kind], endpoint,
+							 CM_NOTICE_REQUEST + kind };
+	qsort(all, count, sizeof(*all), by_sequence);
+	for (size_t i = 0; i < count; i++)
+		outbox_send(&client->outbox,
+			    &(struct message){ MESSAGE_CM,
+					       .cm = notice_of(all[i].endpoint, all[i].what) });
+	free(all);
+	return 0;
+}

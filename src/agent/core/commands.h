@@ -1,0 +1,23 @@
+/* Commands to the processes, from `urnic stat`, `urnic fault`, netlink and the agent itself. */
+#pragma once
+#include "agent/core/client.h"
+
+/* Returns the client's end of its socket, or -1 with errno. */
+int commands_open(struct client *client);
+void commands_close(struct client *client);
+
+/* Carries out a MESSAGE_COMMAND. `fds` may hold the socket for reports. Returns 0 or an errno. */
+int commands_pass_on(struct device_command *command, const struct fd_list *fds);
+
+/* Answers a MESSAGE_PROCESS. Returns ENOENT after the last. */
+int commands_next_process(struct process_facts *facts);
+
+/* After a client has come or gone. Lines that nobody wants must not use up the rate limit. */
+void commands_note_clients(void);
+
+/* A number that changes with the host's interfaces and addresses, or 0 if they cannot be watched.
+ */
+uint32_t commands_interface_changes(void);
+
+/* Makes explain() speak through the clients that want reasons, and watches the interfaces. */
+void commands_init(void);

@@ -1,0 +1,143 @@
+/* Checks and counts the datagrams of QP1, and hands each to the part that serves its class. */
+#include "agent/core/qp1.h"
+
+#include <stdlib.h>
+
+#include "agent/core/lanes.h"
+#include "agent/core/ports.h"
+#include "base/log.h"
+#include "wire/management.h"
+
+#define BASE_VERSION 1
+
+/* A datagram for this host, on its way. */
+struct looped {
+	struct list node;
+	struct route route;
+	uint8_t mad[MAD_SIZE];
+};
+
+static struct qp1_receivers receivers;
+static struct list looped_back = LIST_INIT(looped_back);
+static uint32_t next_psn;
+
+void count_datagram(uint32_t device, enum counter packets, enum counter bytes)
+{
+	count(device_counters(device), packets);
+	count_by(device_counters(device), bytes,
+		 opcodes[SERVICE_UD | OP_SEND_ONLY].header_size + MAD_SIZE);
+}
+
+struct packet qp1_packet(const struct route *route, const uint8_t mad[MAD_SIZE])
+{
+	return mad_packet(route, mad, next_psn++);
+}
+
+static bool take_mad(const struct route *from, const uint8_t *bytes, size_t size)
+{
+	struct cm_message message;
+
+	if (size == MAD_SIZE && bytes[0] == BASE_VERSION && bytes[MAD_CLASS] != CLASS_CM &&
+	    !link_is_local(from->link) && !device_is_down(0))
+		return receivers.other(from, bytes);
+
+	const char *problem = mad_parse(&message, bytes, size);
+
+	if (problem)
+		return drop(device_counters(0), COUNT_RCV_ERRORS,
+			    "QP1: dropped a datagram from %s: %s", gid_text(&from->sgid), problem);
+	return receivers.cm(from, &message);
+}
+
+static bool take_packet(struct link_sink *sink, const struct packet *packet)
+{
+	(void)sink;
+	if (packet->dest_qp != QPN_MANAGEMENT || packet->opcode != (SERVICE_UD | OP_SEND_ONLY) ||
+	    gid_is_multicast(&packet->route->dgid))
+		return drop(device_counters(0), COUNT_FOREIGN, "dropped %s: there is no QP %#x",
+			    packet_name(packet), packet->dest_qp);
+	if (!pkey_matches(packet->pkey, DEFAULT_PKEY))
+		return drop(device_counters(0), COUNT_BAD_PKEY,
+			    "QP1: dropped a datagram with P_Key %#x", packet->pkey);
+	if (packet->qkey != QKEY_MANAGEMENT)
+		return drop(device_counters(0), COUNT_BAD_QKEY,
+			    "QP1: dropped a datagram with Q_Key %#x", packet->qkey);
+	return take_mad(packet->route, packet->payload, packet->length);
+}
+
+void qp1_init(struct qp1_receivers takers)
+{
+	receivers = takers;
+	ports_init(take_packet);
+}
+
+static void send_packet(const struct packet *packet, const uint8_t mad[MAD_SIZE])
+{
+	const struct route *route = packet->route;
+
+	if (device_is_down(route->device)) {
+		(void)drop(device_counters(route->device), COUNT_XMIT_DISCARDS,
+			   "QP1: dropped a datagram for %s: the port is down",
+			   gid_text(&route->dgid));
+		return;
+	}
+	count_datagram(route->device, COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
+	if (!link_is_local(route->link)) {
+		ports_send(packet, mad);
+		return;
+	}
+	if (packet->opcode == OPCODE_DAMAGED) {
+		(void)drop(device_counters(route->device), COUNT_BAD_ICRC,
+			   "QP1: dropped a datagram: its ICRC is wrong");
+		return;
+	}
+
+	/* Without memory it is lost, and sent again like any other. */
+	struct looped *looped = malloc(sizeof(*looped));
+
+	if (looped) {
+		looped->route = *route;
+		memcpy(looped->mad, mad, MAD_SIZE);
+		list_append(&looped_back, &looped->node);
+	}
+}
+
+void qp1_send_bytes(const struct route *route, const uint8_t mad[MAD_SIZE])
+{
+	struct packet packet = qp1_packet(route, mad);
+
+	send_packet(&packet, mad);
+}
+
+static uint8_t reserved[MAD_SIZE];
+
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
+{
+	(void)link;
+	(void)packet;
+	*buffer = (struct tx_buffer){ reserved };
+}
+
+static void commit(struct link *link, const struct packet *packet)
+{
+	(void)link;
+	send_packet(packet, reserved);
+}
+
+struct link qp1_link = { &(const struct link_ops){ reserve, commit },
+			 &(const struct link_caps){ DELIVERY_BY_ACKS } };
+
+bool qp1_loop_back(void)
+{
+	bool any = !list_empty(&looped_back);
+	while (!list_empty(&looped_back)) {
+		struct list batch;
+
+		list_take_all(&batch, &looped_back);
+		list_for_each_safe(looped, &batch, struct looped, node) {
+			take_mad(&looped->route, looped->mad, MAD_SIZE);
+			free(looped);
+		}
+	}
+	return any;
+}

@@ -1,0 +1,258 @@
+/* Reads a client's request, hands it to the part that serves it, and sends the reply. */
+#include "agent/requests.h"
+
+#include <stdlib.h>
+
+#include "agent/cm/endpoint_list.h"
+#include "agent/cm/endpoints.h"
+#include "agent/cm/filter.h"
+#include "agent/cm/notices.h"
+#include "agent/core/commands.h"
+#include "agent/core/lanes.h"
+#include "agent/core/ports.h"
+#include "agent/core/trees.h"
+#include "agent/core/vault.h"
+#include "agent/mad/umads.h"
+#include "base/log.h"
+
+/* A request's descriptors, and its reply's. Both lists are closed once the reply is sent. */
+struct call {
+	struct message message;
+	struct fd_list received, reply;
+	struct fd_list lent; /* a reply's that stay open */
+};
+
+static uint32_t hold_count;
+
+bool requests_hold_agent(void)
+{
+	return hold_count;
+}
+
+static int give_shared_state(struct client *client, struct call *call)
+{
+	(void)client;
+	fd_list_add(&call->lent, lanes_memory());
+	return 0;
+}
+
+static int give_vault(struct client *client, struct call *call)
+{
+	(void)client;
+	fd_list_add(&call->lent, vault_fd());
+	return 0;
+}
+
+static void end_hold(struct watch *watch)
+{
+	watch_close(watch);
+	free(watch);
+	hold_count--;
+}
+
+static int hold(struct client *client, struct call *call)
+{
+	struct watch *watch = client->death.fd < 0 ? NULL : malloc(sizeof(*watch));
+
+	(void)call;
+	if (!watch)
+		return EOPNOTSUPP;
+	hold_count++;
+
+	int err = watch_add(watch, watch_detach(&client->death), end_hold);
+
+	if (err)
+		end_hold(watch);
+	return err;
+}
+
+static bool lanes_are_scarce(const struct client *client)
+{
+	return lane_ids_are_scarce() || (client->port_count && ports_are_scarce());
+}
+
+static int open_lane(struct client *client, struct call *call)
+{
+	const struct message_lane *request = &call->message.lane;
+
+	if (request->device >= client->hello.devices)
+		return EINVAL;
+
+	uint16_t lane_id = request->optional && lanes_are_scarce(client)
+				   ? 0
+				   : lane_id_open(client, request->device, request->wake_name);
+
+	if (!lane_id)
+		return ENOMEM;
+	for (uint32_t i = 0; i < client->port_count; i++) {
+		/* With --raw the lane has sockets of its own. This one keeps its packets from ours.
+		 */
+		int fd = port_lend(client->ports[i], lane_id, client->hello.raw);
+		int err = errno;
+
+		if (fd < 0) {
+			client_close_lane(client, lane_id);
+			return err;
+		}
+		if (!client->hello.raw)
+			fd_list_add(&call->lent, fd);
+	}
+	call->message.lane.lane_id = lane_id;
+	return 0;
+}
+
+static int lane_request(struct client *client, struct call *call)
+{
+	struct message_lane *request = &call->message.lane;
+
+	if (lane_id_owner(request->lane_id) != client)
+		return EPERM;
+	if (call->message.type == MESSAGE_JOIN)
+		return lane_id_join(request->lane_id, &request->group);
+	if (call->message.type == MESSAGE_CLOSE_LANE)
+		client_close_lane(client, (uint16_t)request->lane_id);
+	else
+		lane_id_leave(request->lane_id, &request->group);
+	return 0;
+}
+
+static int give_tree(struct client *client, struct call *call)
+{
+	int fd = tree_for(&call->message.info);
+
+	(void)client;
+	fd_list_add(&call->reply, fd);
+	return fd < 0 ? errno : 0;
+}
+
+static int give_counters(struct client *client, struct call *call)
+{
+	(void)client;
+	call->message.port.down = device_is_down(call->message.port.device);
+	call->message.port.interface_changes = commands_interface_changes();
+	lanes_sum_counters(call->message.port.device, &call->message.port.counters);
+	return 0;
+}
+
+static int open_notices(struct client *client, struct call *call)
+{
+	int fd = outbox_open(&client->outbox);
+
+	fd_list_add(&call->reply, fd);
+	return fd < 0 ? errno : notices_repeat(client, call->message.cm.sequence);
+}
+
+static int cm_command(struct client *client, struct call *call)
+{
+	return endpoint_command(client, &call->message.cm);
+}
+
+static int mad_command(struct client *client, struct call *call)
+{
+	return umad_command(client, &call->message.mad, &call->received);
+}
+
+static int lend_frames(struct client *client, struct call *call)
+{
+	struct port *port = client_port(client, call->message.lane.ifindex);
+
+	return port ? port_take_frames(port, &call->received) : EPERM;
+}
+
+static int open_commands(struct client *client, struct call *call)
+{
+	int fd = commands_open(client);
+
+	fd_list_add(&call->reply, fd);
+	return fd < 0 ? errno : 0;
+}
+
+static int pass_command_on(struct client *client, struct call *call)
+{
+	(void)client;
+	return commands_pass_on(&call->message.command, &call->received);
+}
+
+static int next_process(struct client *client, struct call *call)
+{
+	(void)client;
+	return commands_next_process(&call->message.process);
+}
+
+static int set_filter(struct client *client, struct call *call)
+{
+	struct fd_list *fds = &call->received;
+
+	if (fds->count > 1)
+		return EINVAL;
+	if (client->filter)
+		return 0;
+	client->filter =
+		cm_filter_open(&call->message.faults, fds->count ? fds->fds[--fds->count] : -1);
+	if (!client->filter)
+		return errno;
+	endpoints_filter(client);
+	return 0;
+}
+
+static int keep_port_info(struct client *client, struct call *call)
+{
+	client->info = call->message.info;
+	client->info.devices = CLAMP(client->info.devices, 1, MAX_DEVICES);
+	client_save(client);
+	return 0;
+}
+
+static int list_ids(struct client *client, struct call *call)
+{
+	int fd = endpoints_list();
+
+	(void)client;
+	fd_list_add(&call->reply, fd);
+	return fd < 0 ? errno : 0;
+}
+
+static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
+	[MESSAGE_OPEN_LANE] = open_lane,       [MESSAGE_SHARED_STATE] = give_shared_state,
+	[MESSAGE_VAULT] = give_vault,	       [MESSAGE_HOLD] = hold,
+	[MESSAGE_JOIN] = lane_request,	       [MESSAGE_LEAVE] = lane_request,
+	[MESSAGE_SYSFS] = give_tree,	       [MESSAGE_COUNTERS] = give_counters,
+	[MESSAGE_OPEN_NOTICES] = open_notices, [MESSAGE_CM] = cm_command,
+	[MESSAGE_MAD] = mad_command,	       [MESSAGE_CLOSE_LANE] = lane_request,
+	[MESSAGE_LEND_FRAMES] = lend_frames,   [MESSAGE_OPEN_COMMANDS] = open_commands,
+	[MESSAGE_COMMAND] = pass_command_on,   [MESSAGE_PROCESS] = next_process,
+	[MESSAGE_FILTER] = set_filter,	       [MESSAGE_PORT_INFO] = keep_port_info,
+	[MESSAGE_LIST_IDS] = list_ids,
+};
+
+static int answer(struct client *client, struct call *call)
+{
+	struct message *message = &call->message;
+	const struct fd_list *fds = &call->reply;
+
+	message->status = handlers[message->type] ? handlers[message->type](client, call) : EPROTO;
+	if (call->lent.count)
+		fds = &call->lent;
+	/* The socket does not block, and only a client that ignores its replies can fill it. */
+	return message_send(client->socket.fd, message, message->status ? NULL : fds);
+}
+
+bool request_serve(struct client *client)
+{
+	struct call call = { 0 };
+	int err = message_receive(client->socket.fd, &call.message, &call.received, 0);
+
+	if (err == EAGAIN)
+		return true;
+	if (!err) {
+		err = answer(client, &call);
+	} else if (err == EMFILE) {
+		call.message.status = err;
+		err = message_send(client->socket.fd, &call.message, NULL);
+	} else if (err == EPROTO || err == EPROTONOSUPPORT) {
+		count(device_counters(0), COUNT_BAD_COMMAND);
+	}
+	fd_list_close(&call.received);
+	fd_list_close(&call.reply);
+	return !err;
+}

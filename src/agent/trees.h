@@ -1,9 +1,0 @@
-/* The sysfs trees, one for each port_info that clients have asked about. */
-#pragma once
-
-#include "agent/state.h"
-
-/* Returns a descriptor of the root, which the caller closes; or -1 with errno. */
-int tree_for(struct port_info *info);
-
-void trees_remove_all(void);
