@@ -7,12 +7,11 @@
 #include "base/sys.h"
 #include "client/session.h"
 #include "devfs/command.h"
+#include "devfs/late_readers.h"
 #include "devfs/notices.h"
 #include "memory/guard.h"
 
 #define MAX_CHANNEL_FD (1 << 20)
-#define READER_NAPS 20
-#define POLLER_NAPS 100
 #define NO_ID UINT16_MAX
 
 /* Indexed by descriptor. Changed under ids_lock(); every write() of the program reads it without.
@@ -105,34 +104,31 @@ static void put_channel(void *argument)
 	notices_put();
 }
 
-static bool awaits_reader(const struct cm_channel *channel)
-{
-	return channel && channel->returning && !pthread_equal(channel->returning, pthread_self());
-}
-
 int rdma_cm_close(int fd)
 {
 	if (reentered())
 		return 0;
 	ids_lock();
-	/*
-	 * rping closes its channel while its event thread is on the way back to wait there, and
-	 * fails if it gets in first. A card's slow teardown hides that.
-	 */
-	for (int naps = 0; naps < READER_NAPS && awaits_reader(find_channel(fd)); naps++) {
-		ids_unlock();
-		sys_sleep(MILLISECOND);
-		ids_lock();
-	}
 
 	struct cm_channel *channel = find_channel(fd);
-	if (channel)
-		store_relaxed(&channels[fd], NULL);
-	ids_unlock();
-	if (!channel)
+
+	if (!channel) {
+		ids_unlock();
 		return minus_one_with(EBADF);
+	}
+	atomic_add(&channel->users, 1);
+	await_returning_reader(channel);
+
+	/* Another thread may have closed it meanwhile. */
+	bool was_open = find_channel(fd) == channel;
+
+	if (was_open) {
+		store_relaxed(&channels[fd], NULL);
+		atomic_add(&channel->users, -1);
+	}
+	ids_unlock();
 	put_channel(channel);
-	return 0;
+	return was_open ? 0 : minus_one_with(EBADF);
 }
 
 int command_respond(const struct command *command, uint64_t address, const void *response,
@@ -150,7 +146,7 @@ static int command_get_event(struct command *command)
 	struct rdma_ucm_event_resp response;
 	bool waited = false;
 
-	command->channel->returning = 0;
+	reader_arrives(command->channel);
 	while (!id_take_event(command->channel, &response)) {
 		ids_unlock();
 		pthread_setcancelstate(command->cancel_state, NULL);
@@ -159,11 +155,9 @@ static int command_get_event(struct command *command)
 		ids_lock();
 		if (err)
 			return err;
-		command->channel->has_waited = waited = true;
+		waited = true;
 	}
-	command->channel->poller = waited ? 0 : pthread_self();
-	if (response.event == UCM_DISCONNECTED && command->channel->has_waited)
-		command->channel->returning = pthread_self();
+	reader_leaves(command->channel, response.event, waited);
 	return command_respond(command, command->get_event.response, &response, sizeof(response));
 }
 
@@ -250,43 +244,17 @@ static bool needs_agent(uint32_t number)
 	       number == RDMA_USER_CM_CMD_RESOLVE_IP || number == RDMA_USER_CM_CMD_LISTEN;
 }
 
-static bool awaits_poller(const struct cm_channel *channel, const struct cm_id *id)
-{
-	return id && !list_empty(&id->events) && channel->poller &&
-	       !pthread_equal(channel->poller, pthread_self()) &&
-	       !(fcntl(channel->events.bell.fd, F_GETFL) & O_NONBLOCK);
-}
-
-/* The id whose unread events the command may take off the channel, or NULL. */
-static const struct cm_id *losing_events(const struct command *command, uint32_t number)
-{
-	if (number == RDMA_USER_CM_CMD_DESTROY_ID)
-		return id_find(command->channel, command->destroy.id);
-	if (number != RDMA_USER_CM_CMD_LEAVE_MCAST)
-		return NULL;
-
-	const struct membership *membership =
-		membership_find(command->channel, command->destroy.id);
-
-	return membership ? membership->id : NULL;
-}
-
-/*
- * A thread that polls a blocking channel, as rping's does, waits for ever if the event that woke it
- * is withdrawn before it reads. Our lock makes that likely on busy cores, so it goes first.
- */
+/* Destroying an id, or leaving a group, takes unread events off the channel. */
 static void let_poller_read(const struct command *command, uint32_t number)
 {
-	for (int naps = 0; awaits_poller(command->channel, losing_events(command, number));
-	     naps++) {
-		if (naps == POLLER_NAPS) {
-			command->channel->poller = 0;
-			return;
-		}
-		ids_unlock();
-		sys_sleep(MILLISECOND);
-		ids_lock();
-	}
+	const struct membership *membership = NULL;
+
+	if (number == RDMA_USER_CM_CMD_DESTROY_ID)
+		await_polling_reader(command->channel, command->destroy.id);
+	if (number == RDMA_USER_CM_CMD_LEAVE_MCAST)
+		membership = membership_find(command->channel, command->destroy.id);
+	if (membership)
+		await_polling_reader(command->channel, membership->id->number);
 }
 
 static int run_command(struct command *command, const char *buffer, size_t size)

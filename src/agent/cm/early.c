@@ -3,7 +3,8 @@
 
 #include <stdlib.h>
 
-#define GRACE (100 * MILLISECOND)
+#include "base/allowances.h"
+
 #define MAX_EARLY 256
 
 struct early_request {
@@ -19,11 +20,11 @@ static bool offering;
 
 bool early_keep(const struct route *from, const struct cm_message *request, nanos now)
 {
-	struct early_request *early =
-		!offering && count < MAX_EARLY ? malloc(sizeof(*early)) : NULL;
+	bool may_wait = ALLOW_RACES && !offering && count < MAX_EARLY;
+	struct early_request *early = may_wait ? malloc(sizeof(*early)) : NULL;
 
 	if (early) {
-		*early = (struct early_request){ .expires = now + GRACE,
+		*early = (struct early_request){ .expires = now + LATE_LISTENER_ALLOWANCE,
 						 .from = *from,
 						 .message = *request };
 		list_append(&requests, &early->node);

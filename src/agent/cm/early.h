@@ -1,7 +1,4 @@
-/*
- * Requests that came a moment before their listener. perftest and libfabric tell their peer to
- * connect, and only then listen: on a card the peer is slow enough for that to work.
- */
+/* Requests that came a moment before their listener. base/allowances.h says why they wait. */
 #pragma once
 
 #include "cm/cm.h"

@@ -1,0 +1,33 @@
+/*
+ * Allowances for other programs' races. Each of these programs has a bug that a card hides by being
+ * slow in the right place, so urnic waits there too. A correct program needs none of them.
+ */
+#pragma once
+
+#include "base/base.h"
+
+/* The switch for all. Build with -DALLOW_RACES=0 to see which programs rely on them. */
+#if !defined(ALLOW_RACES)
+#define ALLOW_RACES 1
+#endif
+
+#define ALLOWANCE(duration) (ALLOW_RACES ? (duration) : 0)
+
+/*
+ * perftest and libfabric tell their peer to connect, and only then listen. A request that finds no
+ * listener waits this long for one before it is rejected. See agent/cm/early.c.
+ */
+#define LATE_LISTENER_ALLOWANCE ALLOWANCE(100 * MILLISECOND)
+
+/*
+ * rping closes its channel while its event thread is on the way back to wait there, and fails if
+ * the close comes first. The close waits this long for that thread. See devfs/late_readers.c.
+ */
+#define RETURNING_READER_ALLOWANCE ALLOWANCE(20 * MILLISECOND)
+
+/*
+ * rping polls a blocking channel and then reads it, so it waits for ever if the event that woke it
+ * is withdrawn in between. Destroying an id that has unread events waits this long for the read.
+ * See devfs/late_readers.c.
+ */
+#define POLLING_READER_ALLOWANCE ALLOWANCE(100 * MILLISECOND)
