@@ -1,3 +1,4 @@
+/* Copies for payloads: with wide stores, past the cache, or with the last bytes last. */
 #include "base/copy.h"
 
 #include <string.h>

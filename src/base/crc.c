@@ -1,3 +1,4 @@
+/* CRC-32 by tables for a few words, by carry-less multiplication where that wins, or by ISA-L. */
 #include "base/crc.h"
 
 #include <endian.h>

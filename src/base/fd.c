@@ -1,3 +1,4 @@
+/* Remembers which descriptors are ours, and which variable holds each, in tables without a lock. */
 #include "base/fd.h"
 
 #include <errno.h>

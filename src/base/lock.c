@@ -1,3 +1,4 @@
+/* The locks' slow paths, the check of their order, and what ThreadSanitizer is told of them. */
 #include "base/lock.h"
 
 #include <errno.h>

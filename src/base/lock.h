@@ -64,6 +64,7 @@ void observe_own_thread(bool begins);
 void locks_begin_freeze(void);
 void locks_end_freeze(void);
 
+/* These two keep `ranks_held`, in a way that a signal handler can rely on. */
 static inline void rank_enter(enum lock_rank rank)
 {
 	ranks_held |= 1U << rank;
@@ -89,6 +90,7 @@ struct lock {
 
 extern THREAD_LOCAL uint32_t own_thread_id; /* 0 until it is first needed */
 uint32_t learn_thread_id(void) __attribute__((cold));
+/* The slow way to take a lock that another holds. */
 void lock_wait(struct lock *lock);
 
 static inline bool lock_grab(struct lock *lock)
@@ -168,8 +170,8 @@ static inline void batch_unlock(struct lock *lock)
 /* A lock that sleeps, for what may take long or makes system calls. */
 struct mutex {
 	pthread_mutex_t inner;
-	enum lock_rank rank;
-	int cancel_state; /* the holder's, which cannot be cancelled meanwhile */
+	enum lock_rank rank; /* its place in the order */
+	int cancel_state;    /* the holder's, which cannot be cancelled meanwhile */
 };
 
 #define MUTEX_INIT(rank)                        \
@@ -179,4 +181,5 @@ struct mutex {
 
 void mutex_lock(struct mutex *mutex);
 void mutex_unlock(struct mutex *mutex);
+/* As pthread_cond_wait(), but no cancellation point. */
 void mutex_wait(struct mutex *mutex, pthread_cond_t *condition);

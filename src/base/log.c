@@ -1,3 +1,4 @@
+/* Writes lines to stderr, and limits how often each place speaks. */
 #include "base/log.h"
 
 #include <stdarg.h>
@@ -7,6 +8,8 @@
 
 #include "base/sys.h"
 
+#define MAX_LINE_BYTES 640
+#define ASCII_DELETE 0x7f
 #define LINES_PER_WINDOW 10
 #define WINDOW (5 * SECOND)
 
@@ -18,16 +21,16 @@ static void write_line(const char *format, va_list args, const char *suffix,
 		       void (*take)(const char *line))
 {
 	static const char prefix[] = "urnic: ";
-	char line[640];
-	size_t room = sizeof(line) - strlen(suffix) - 1;
+	char line[MAX_LINE_BYTES];
+	size_t capacity = sizeof(line) - strlen(suffix) - 1;
 	size_t length = sizeof(prefix) - 1;
 	int saved_errno = errno;
 
 	memcpy(line, prefix, length);
-	vsnprintf(line + length, room - length, format, args);
+	vsnprintf(line + length, capacity - length, format, args);
 	/* Names from outside must not break the line or drive the terminal. */
 	for (; line[length]; length++)
-		if ((unsigned char)line[length] < ' ' || line[length] == 0x7f)
+		if ((unsigned char)line[length] < ' ' || line[length] == ASCII_DELETE)
 			line[length] = '?';
 	length += snprintf(line + length, sizeof(line) - length, "%s\n", suffix);
 	if (take) {

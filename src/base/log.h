@@ -5,12 +5,13 @@
 
 #include "base/base.h"
 
+/* Adds "urnic: " and the newline. Keeps errno. */
 void log_line(const char *format, ...) PRINTF(1);
 
 /* Limits how often one place in the code speaks. */
 struct log_site {
-	nanos window_start;
-	uint32_t lines;
+	nanos window_start; /* when the present few seconds began */
+	uint32_t lines;	    /* in that time, with those that were hidden */
 };
 
 void log_limited(struct log_site *site, const char *format, ...) PRINTF(2) __attribute__((cold));
@@ -26,6 +27,7 @@ void log_divert_limited(void (*take)(const char *line));
 		log_limited(&site_, __VA_ARGS__); \
 	})
 
+/* Whether --explain and --check are on. */
 extern bool explaining, checking;
 
 /* A bug of the program's that --check has found. */

@@ -1,3 +1,4 @@
+/* Reads this process's status and limits. */
 #include "base/process.h"
 
 #include <stdlib.h>
@@ -9,6 +10,9 @@
 /* More than the agent can use. */
 #define ENOUGH_DESCRIPTORS 65536
 #define NICEST 19
+/* In the headroom, descriptors weigh most, then the other limits, and then the nice value. */
+#define DESCRIPTORS_SHIFT 12
+#define UNLIMITED_SHIFT 8
 
 long process_status(const char *field)
 {
@@ -38,5 +42,6 @@ uint32_t process_headroom(void)
 			     (hard_limit(RLIMIT_CPU) == RLIM_INFINITY);
 	int nice = getpriority(PRIO_PROCESS, 0);
 
-	return descriptors << 12 | unlimited << 8 | (uint32_t)(NICEST - MAX(nice, 0));
+	return descriptors << DESCRIPTORS_SHIFT | unlimited << UNLIMITED_SHIFT |
+	       (uint32_t)(NICEST - MAX(nice, 0));
 }

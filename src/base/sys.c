@@ -1,3 +1,4 @@
+/* The system calls that need more than one line: files, waits, mappings and random bits. */
 #include "base/sys.h"
 
 #include <errno.h>

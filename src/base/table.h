@@ -4,9 +4,11 @@
 #include "base/list.h"
 
 #define TABLE_BITS 12
+/* 2^64 divided by it. The product's top bits spread neighbouring keys well. */
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
 struct table_entry {
-	struct list node;
+	struct list node; /* in its bucket */
 	uint64_t key;
 };
 
@@ -17,7 +19,7 @@ struct table {
 
 static inline struct list *table_bucket(struct table *table, uint64_t key)
 {
-	struct list *bucket = &table->buckets[key * 0x9e3779b97f4a7c15 >> (64 - TABLE_BITS)];
+	struct list *bucket = &table->buckets[key * GOLDEN_RATIO >> (64 - TABLE_BITS)];
 
 	if (!bucket->next)
 		list_init(bucket);
@@ -37,6 +39,7 @@ static inline void table_remove(struct table_entry *entry)
 		list_remove(&entry->node);
 }
 
+/* Each item with the key `wanted`. `member` is its struct table_entry. */
 #define table_for_each(item, table, wanted, type, member)                   \
 	list_for_each(item, table_bucket(table, wanted), type, member.node) \
 		if (item->member.key == (wanted))

@@ -1,7 +1,8 @@
+/* Starts fresh timers, and fires those that are due. */
 #include "base/timer.h"
 
 /* Scans are spaced by their cost, or many timers that expire one by one would be quadratic. */
-#define SCAN_GAP_PER_TIMER 100
+#define SCAN_GAP_PER_TIMER_NS 100
 
 static void collect_expired(struct timers *timers, nanos now, struct list *expired)
 {
@@ -13,7 +14,7 @@ static void collect_expired(struct timers *timers, nanos now, struct list *expir
 			list_move(expired, &timer->node);
 		else
 			earliest = MIN(earliest, timer->time);
-		gap += SCAN_GAP_PER_TIMER;
+		gap += SCAN_GAP_PER_TIMER_NS;
 	}
 	timers->next = MAX(earliest, now + gap);
 }

@@ -7,14 +7,15 @@
 #include "base/list.h"
 
 struct timer {
-	struct list node;
-	nanos time; /* a delay while fresh, then a deadline */
-	void (*fire)(struct timer *timer);
+	struct list node;		   /* in `fresh` or `running`, while it is going */
+	nanos time;			   /* a delay while fresh, then a deadline */
+	void (*fire)(struct timer *timer); /* called once it has stopped; may start it again */
 };
 
 struct timers {
-	struct list fresh, running;
-	nanos next; /* no running timer is looked at before this */
+	struct list fresh;   /* started since the last timers_run() */
+	struct list running; /* with deadlines, in no order */
+	nanos next;	     /* no running timer is looked at before this */
 };
 
 static inline void timers_init(struct timers *timers)
@@ -52,4 +53,5 @@ static inline bool timers_due(const struct timers *timers, nanos now)
 	return now >= timers->next || !list_empty(&timers->fresh);
 }
 
+/* Fires those that are due, and gives the fresh ones their deadlines. */
 void timers_run(struct timers *timers, nanos now);

@@ -1,3 +1,4 @@
+/* A descriptor that can be made readable: a pipe, or else an eventfd. */
 #include "client/bell.h"
 
 #include <errno.h>

@@ -10,8 +10,9 @@
 #include <sys/types.h>
 
 struct bell {
-	int fd; /* the program's; -1 once either of us has closed it */
-	bool is_pipe;
+	int fd;	      /* the program's; -1 once either of us has closed it */
+	bool is_pipe; /* it counts against the limit on pipes, even once a fork has closed `own_fd`
+		       */
 	int own_fd;   /* our end of the pipe, which reads too; -1 for an eventfd */
 	dev_t device; /* with `inode`, what `fd` was when we made it */
 	ino_t inode;

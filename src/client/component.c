@@ -1,3 +1,4 @@
+/* Starts and stops the components, and runs the control thread that reads their feeds. */
 #include "client/component.h"
 
 #include <errno.h>
@@ -64,7 +65,8 @@ static void read_feeds(const struct worker *worker)
 {
 	for (bool more = true; more && !load_acquire(&worker->stopping);) {
 		more = false;
-		for_each_started(component) more = more || read_feed(component);
+		for_each_started(component)
+			more = more || read_feed(component);
 	}
 }
 
@@ -75,8 +77,7 @@ static void sleep_until_needed(void)
 	nfds_t count = 1;
 	uint64_t rings;
 
-	for_each_started(component)
-	{
+	for_each_started(component) {
 		fds[count++] = (struct pollfd){ component->feed, POLLIN };
 		retries |= component->feed < 0;
 	}
@@ -86,7 +87,9 @@ static void sleep_until_needed(void)
 
 static void stop_component_workers(void)
 {
-	for_each_started(component) if (component->worker) worker_stop(component->worker);
+	for_each_started(component)
+		if (component->worker)
+			worker_stop(component->worker);
 }
 
 static void run_control(struct worker *worker)
@@ -120,8 +123,7 @@ static int start_workers(void)
 {
 	int err = 0;
 
-	for_each_started(component)
-	{
+	for_each_started(component) {
 		if (control_bell < 0 &&
 		    !fd_keep(&control_bell, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))
 			return errno;
@@ -183,8 +185,7 @@ static void unlock(void)
 
 static void in_child(void)
 {
-	for_each_started(component)
-	{
+	for_each_started(component) {
 		component->started = false;
 		if (component->worker)
 			component->worker->running = false;
@@ -268,7 +269,9 @@ void components_pause(void)
 
 void components_resume(void)
 {
-	for_each_started(component) if (component->renumbered) component->renumbered();
+	for_each_started(component)
+		if (component->renumbered)
+			component->renumbered();
 	thaw_from(FORK_NETLINK);
 	files_forget();
 	start_workers();

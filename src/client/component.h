@@ -27,9 +27,9 @@ struct component {
 			      on from there */
 
 	/* Under RANK_LIFE. */
-	uint32_t users;
-	bool started;
-	int feed;
+	uint32_t users; /* open contexts, or open device files */
+	bool started;	/* in this process: a forked child has its parent's users, but not this */
+	int feed;	/* -1 between a dead agent and the next */
 };
 
 /* In the order in which their feeds are read: the agent's reasons come before the events that they

@@ -1,3 +1,4 @@
+/* Queues events, wakes those who wait for them, and counts their acknowledgements. */
 #include "client/events.h"
 
 #include <errno.h>
@@ -99,7 +100,6 @@ static void make_readable(struct event_queue *queue)
 /* Makes the descriptor tell the truth. */
 static void update_readable(struct event_queue *queue)
 {
-
 	if (list_empty(&queue->events) != queue->readable)
 		return;
 	if (!queue->readable) {

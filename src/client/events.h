@@ -15,25 +15,25 @@
 /* Lives in the object that it is about, so raising it allocates nothing. Under the queue's mutex.
  */
 struct event {
-	struct list node;
-	uint32_t pending;
-	uint32_t unacknowledged;
-	uint32_t generation; /* the queue's, when it was last taken */
-	int type;
-	void *object;
+	struct list node;	 /* in the queue's `events`, while it is pending */
+	uint32_t pending;	 /* times that it was raised and not yet taken */
+	uint32_t unacknowledged; /* times that it was taken and not yet acknowledged */
+	uint32_t generation;	 /* the queue's, when it was last taken */
+	int type;		 /* the owner's, such as an enum ibv_event_type */
+	void *object;		 /* what it is about */
 };
 
 struct event_queue {
-	struct list all_node;
-	struct bell bell;
-	struct mutex *mutex; /* shared with other queues, so that fork() can take them all */
-	pthread_cond_t acknowledged;
-	sem_t arrival;
-	struct list events;
-	uint32_t sleepers;
-	uint32_t announcers; /* threads that still have to announce an event */
-	uint32_t generation; /* counts the forks that led to this process */
-	bool readable;
+	struct list all_node; /* in the list of all queues, for fork() */
+	struct bell bell;     /* the program's descriptor */
+	struct mutex *mutex;  /* shared with other queues, so that fork() can take them all */
+	pthread_cond_t acknowledged; /* event_retire() waits for it */
+	sem_t arrival;		     /* event_wait() sleeps on it */
+	struct list events;	     /* the pending ones, oldest first */
+	uint32_t sleepers;	     /* threads in event_wait() */
+	uint32_t announcers;	     /* threads that still have to announce an event */
+	uint32_t generation;	     /* counts the forks that led to this process */
+	bool readable;		     /* the bell is ringing */
 };
 
 /* Returns 0 or an errno. */
@@ -68,6 +68,7 @@ struct event *event_try_take(struct event_queue *queue);
 /* Waits until an event may be there. Returns 0, EAGAIN or EINTR. A cancellation point. */
 int event_wait(struct event_queue *queue);
 
+/* The program is done with the event, which it had taken that many times. */
 void event_acknowledge(struct event_queue *queue, struct event *event, unsigned int times);
 
 /* Takes the event out of the queue. */

@@ -1,3 +1,4 @@
+/* Asks the agent for the sysfs tree, and remembers where it is. */
 #include "client/files.h"
 
 #include <errno.h>

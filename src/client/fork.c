@@ -1,3 +1,4 @@
+/* Calls each part's hooks, in the order of their locks, around a fork or another freeze. */
 #include "client/fork.h"
 
 #include "base/lock.h"

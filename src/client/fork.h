@@ -7,8 +7,8 @@
 
 /* One part's locks. */
 struct fork_hooks {
-	void (*freeze)(void);
-	void (*thaw)(void);
+	void (*freeze)(void); /* takes them */
+	void (*thaw)(void);   /* releases them */
 	/* In the child, before `thaw`, and once every private descriptor is closed. May be NULL. */
 	void (*in_child)(void);
 };

@@ -1,3 +1,4 @@
+/* Connects to the agent's socket, says hello, and hands over this process's options. */
 #include "client/handshake.h"
 
 #include <fcntl.h>
@@ -30,6 +31,12 @@ static int find_agent(uid_t user)
 		fd_close(fd);
 	}
 	return minus_one_with(ECONNREFUSED);
+}
+
+/* Sends a request, and overwrites it with the reply. Returns 0 or an errno, but not the reply's. */
+static int exchange(int fd, struct message *message, const struct fd_list *fds)
+{
+	return message_send(fd, message, fds) ?: message_receive(fd, message, NULL, 0);
 }
 
 static int report_refusal(const struct settings *settings, const struct message *reply)
@@ -73,7 +80,7 @@ static int say_hello(int fd, struct session *session, const struct settings *set
 	if (session->client)
 		fd_list_add(&fds, session->vault);
 	fd_list_add(&fds, pidfd);
-	int err = message_send(fd, &message, &fds) ?: message_receive(fd, &message, NULL, 0);
+	int err = exchange(fd, &message, &fds);
 	fd_close(pidfd);
 
 	if (err == EPROTONOSUPPORT)
@@ -99,8 +106,10 @@ static int lend_frames(int fd, const char *netdev)
 	fd_list_add(&fds, packet_socket_sender());
 	fd_list_add(&fds, packet_socket_roce(message.lane.ifindex, 0));
 
-	int err = fds.count < 2 ? errno : message_send(fd, &message, &fds) ?: message_receive(fd, &message, NULL, 0) ?: message.status;
+	int err = fds.count < 2 ? errno : exchange(fd, &message, &fds);
 
+	if (!err)
+		err = message.status;
 	fd_list_close(&fds);
 	if (err && err != ECONNRESET)
 		complain("cannot open a packet socket on %s: %s", netdev, strerrordesc_np(err));
@@ -115,7 +124,7 @@ static int share_filter(int fd, const struct settings *settings, int capture_fd)
 	fd_list_add(&fds, capture_fd);
 	if (!fds.count && !fault_rules_touch_packets(&settings->faults))
 		return 0;
-	return message_send(fd, &message, &fds) ?: message_receive(fd, &message, NULL, 0) ?: message.status;
+	return exchange(fd, &message, &fds) ?: message.status;
 }
 
 static int connect_as(uid_t user, struct session *session, const struct settings *settings,

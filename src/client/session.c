@@ -1,3 +1,4 @@
+/* Makes calls to the agent, and finds or starts the next one when it has died. */
 #include "client/session.h"
 
 #include <fcntl.h>
@@ -19,6 +20,9 @@
 #define OWNERS_TURN (2 * SECOND)
 /* How long a call waits for others to start the agent, if we cannot. */
 #define SANDBOX_PATIENCE (100 * MILLISECOND)
+/* The pause between tries to connect grows by a part of the time that has passed. */
+#define FIRST_CONNECT_PAUSE (200 * MICROSECOND)
+#define PAUSE_GROWTH_DIVISOR 8
 #define TRIES_FOR_A_BETTER_AGENT 3
 /* Each try but the first means that another agent has died during the call. */
 #define CALL_TRIES 8
@@ -52,10 +56,12 @@ static int connect_locked(const struct settings *settings)
 	uint32_t headroom = sandboxed ? 0 : process_headroom();
 	int err, spawns = 0;
 
-	while ((err = shake_hands(&current, settings, capture.fd,
-				  spawns < TRIES_FOR_A_BETTER_AGENT ? headroom : 0)) ==
-		       ECONNRESET ||
-	       err == ERESTART) {
+	for (;;) {
+		err = shake_hands(&current, settings, capture.fd,
+				  spawns < TRIES_FOR_A_BETTER_AGENT ? headroom : 0);
+		if (err != ECONNRESET && err != ERESTART)
+			break;
+
 		nanos waited = sys_now() - began;
 
 		if (err == ERESTART)
@@ -72,7 +78,7 @@ static int connect_locked(const struct settings *settings)
 			spawns++;
 			next_spawn = waited + RESPAWN_PERIOD;
 		}
-		sys_sleep(200 * MICROSECOND + waited / 8);
+		sys_sleep(FIRST_CONNECT_PAUSE + waited / PAUSE_GROWTH_DIVISOR);
 	}
 	if (!err)
 		atomic_add(&connection, 1);
@@ -116,8 +122,10 @@ static int resume_locked(void)
 {
 	int err = current.vault < 0 ? ESTALE : connect_locked(settings_get());
 
+	if (!err)
+		return 0;
 	if (err != ESTALE && err != EPROTONOSUPPORT)
-		return err ? ENODEV : 0;
+		return ENODEV;
 	end_locked();
 	return ECONNRESET;
 }
@@ -246,9 +254,10 @@ static int call(const uint32_t *session, struct message *message, const struct f
 	mutex_lock(&mutex);
 
 	bool has_nothing_to_lose = number && current.vault < 0 && !session;
-	int err = number && (!session || *session == number) ? call_locked(message, sent, received)
-							     : ECONNRESET;
+	int err = ECONNRESET;
 
+	if (number && (!session || *session == number))
+		err = call_locked(message, sent, received);
 	for (int try = 0; has_nothing_to_lose && err == ECONNRESET && try < CALL_TRIES; try++)
 		err = begin_locked(settings_get()) ?: call_locked(message, sent, received);
 

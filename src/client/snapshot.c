@@ -1,3 +1,4 @@
+/* Asks the agent for the processes, and collects their reports. For `urnic stat` and netlink. */
 #include "client/snapshot.h"
 
 #include <poll.h>
@@ -10,12 +11,13 @@
 /* How long to wait for the next report. The short time is for those that are unlikely to answer. */
 #define PATIENCE (2 * SECOND)
 #define SHORT_PATIENCE (100 * MILLISECOND)
+#define SILENT_PLACES 256
 
 /*
  * The processes that did not answer last time, by number_and_pid(). One `rdma` command asks many
  * times, and must not wait long each time for a process that is frozen. Atomic.
  */
-static uint64_t silent[256];
+static uint64_t silent[SILENT_PLACES];
 
 static uint64_t number_and_pid(const struct process_entry *entry)
 {
@@ -43,11 +45,13 @@ int snapshot_call(const struct snapshot *snapshot, struct message *message,
 {
 	int err = message_send(snapshot->socket, message, sent);
 
-	return err ?: message_receive(snapshot->socket, message, received, 0) ?: message->status;
+	if (!err)
+		err = message_receive(snapshot->socket, message, received, 0);
+	return err ?: message->status;
 }
 
 /* Returns 0, ECONNRESET if no agent runs, or another errno after a line on stderr. */
-static int connect_as_onlooker(struct snapshot *snapshot)
+static int connect_without_options(struct snapshot *snapshot)
 {
 	/* The process's own would open ports and files, and need its interfaces to be up. */
 	static struct settings none;
@@ -68,7 +72,7 @@ bool snapshot_take(struct snapshot *snapshot)
 
 	*snapshot = (struct snapshot){ sys_now() };
 
-	int err = connect_as_onlooker(snapshot);
+	int err = connect_without_options(snapshot);
 
 	if (err)
 		return err == ECONNRESET;

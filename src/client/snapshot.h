@@ -3,11 +3,11 @@
 #include "abi/protocol.h"
 
 struct process_entry {
-	struct process_facts facts;
-	bool asked, answered;
+	struct process_facts facts; /* as the agent knows it */
+	bool asked, answered;	    /* it was sent the command; its report is complete */
 	bool newly_silent; /* it is there but gave no whole answer, for the first time in a row */
-	uint32_t affected;
-	/* What it has reported. The order says which kind of facts those are. */
+	uint32_t affected; /* how many QPs or contexts a fault has hit */
+	/* What it has reported. The command says which kind of facts those are. */
 	uint32_t count;
 	union {
 		void *records;
@@ -19,20 +19,21 @@ struct process_entry {
 struct snapshot {
 	nanos taken_at;
 	uint32_t process_count;
-	struct process_entry *processes;
-	uint32_t device_count; /* 0 if no agent runs */
-	int socket;	       /* to the agent, if one runs; not the process's session */
-	struct message_port devices[MAX_DEVICES];
+	struct process_entry *processes; /* those that have a device open */
+	uint32_t device_count;		 /* 0 if no agent runs */
+	int socket;			 /* to the agent, if one runs; not the process's session */
+	struct message_port devices[MAX_DEVICES]; /* each port's counters and state */
 };
 
 /* Lists the devices and processes: none if no agent runs. Returns false after a line on stderr. */
 bool snapshot_take(struct snapshot *snapshot);
 
-/* Gives the order to the process with this pid, or with 0 to all, and collects the reports. */
+/* Sends the command to the process with this pid, or with 0 to all, and collects the reports. */
 bool snapshot_command(struct snapshot *snapshot, struct device_command command, pid_t pid);
 
 /* Sends the agent a request, and overwrites it with the reply. Returns 0 or an errno. */
 int snapshot_call(const struct snapshot *snapshot, struct message *message,
 		  const struct fd_list *sent, struct fd_list *received);
 
+/* Also after a failure. */
 void snapshot_free(struct snapshot *snapshot);

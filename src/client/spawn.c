@@ -1,3 +1,4 @@
+/* Starts the agent through a short-lived process, so that it is not the program's child. */
 #include "client/spawn.h"
 
 #include <fcntl.h>
@@ -15,6 +16,8 @@
 #include "base/process.h"
 #include "base/sys.h"
 
+#define LAUNCH_CHECK_PERIOD (100 * MICROSECOND)
+/* The keeper is the go-between, when it stays as the agent's parent. */
 #define KEEPER_PERIOD (100 * MILLISECOND)
 #define KEEPER_MAX_FD 65536
 #define STACK_SIZE ((size_t)64 * 1024)
@@ -124,7 +127,7 @@ static pid_t run_go_between(struct launch *launch)
 		if (syscall(SYS_wait4, pid, NULL, __WALL | (launch->stays ? WNOHANG : 0), NULL))
 			pid = 0;
 		else
-			sys_sleep(100 * MICROSECOND);
+			sys_sleep(LAUNCH_CHECK_PERIOD);
 	}
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	return MAX(pid, 0);

@@ -1,3 +1,4 @@
+/* Starts our threads with the program's signals blocked, and free of its affinity. */
 #include "client/thread.h"
 
 #include <errno.h>

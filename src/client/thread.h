@@ -9,7 +9,7 @@ int thread_start(const char *name, void *(*function)(void *), void *argument);
 
 /* A thread that runs until it is stopped. RANK_LIFE covers its starting and stopping. */
 struct worker {
-	const char *name;
+	const char *name;		     /* as `ps` shows it */
 	void (*run)(struct worker *worker);  /* returns soon after `stopping` is set */
 	void (*wake)(struct worker *worker); /* ends any sleep of `run` */
 	pthread_t thread;

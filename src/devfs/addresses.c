@@ -1,3 +1,4 @@
+/* Gives an id its port, its GID and its route, from the addresses that the program names. */
 #include "devfs/addresses.h"
 
 #include <linux/capability.h>

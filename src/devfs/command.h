@@ -7,17 +7,19 @@
 #define CMD_RESOLVE_IB_SERVICE 23
 #define CMD_WRITE_CM_EVENT 24
 
+/* The body of CMD_WRITE_CM_EVENT, by which a program queues an event of its own. */
 struct write_cm_event {
 	uint32_t id, reserved, event, status;
 	uint64_t argument;
 };
 
 struct command {
-	struct cm_channel *channel;
-	struct cm_id *id; /* for the commands that name one */
-	uint16_t room;	  /* for the response */
-	int cancel_state; /* the thread's own, for while it waits */
-			  /* Whatever the program left out reads as zero. */
+	struct cm_channel *channel; /* the one that it was written to */
+	struct cm_id *id;	    /* for the commands that name one */
+	uint16_t response_size;	    /* of the program's buffer, in bytes */
+	int cancel_state;	    /* the thread's own, for while it waits */
+
+	/* The kernel's struct for each command. Whatever the program left out reads as zero. */
 	union {
 		struct rdma_ucm_create_id create;
 		struct rdma_ucm_destroy_id destroy;
@@ -43,7 +45,7 @@ struct command {
 	};
 };
 
-/* Copies as much of a response as the program has room for. */
+/* Copies as much of a response as fits into the program's buffer. */
 int command_respond(const struct command *command, uint64_t address, const void *response,
 		    size_t size);
 

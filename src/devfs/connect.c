@@ -35,12 +35,12 @@ static int set_private(struct cm_message *message, enum cm_kind kind, const uint
 		       size_t length)
 {
 	size_t skipped = kind == CM_REQ || kind == CM_SIDR_REQ ? IP_HEADER_SIZE : 0;
-	size_t room = cm_private_size(kind) - skipped;
+	size_t capacity = cm_private_size(kind) - skipped;
 
-	if (length > room)
+	if (length > capacity)
 		return refuse(EINVAL,
 			      "rdma_cm: %zu bytes of private data exceed this message's %zu",
-			      length, room);
+			      length, capacity);
 	message->kind = kind;
 	memcpy(message->private_data + skipped, data, length);
 	return 0;
@@ -143,8 +143,15 @@ int command_reject(struct command *command)
 	    call.cm.message.reason != CM_REJ_VENDOR_OPTION)
 		return refuse(EINVAL, "rdma_cm: reject refused: a program cannot give reason %u",
 			      reject->reason);
-	return check_connecting(id) ?: set_private(&call.cm.message, id_is_datagram(id) ? CM_SIDR_REP : CM_REJ, reject->private_data, reject->private_data_len) ?:
-	       id_call(id, CM_COMMAND_REJECT, &call);
+
+	int err = check_connecting(id);
+
+	if (!err)
+		err = set_private(&call.cm.message, id_is_datagram(id) ? CM_SIDR_REP : CM_REJ,
+				  reject->private_data, reject->private_data_len);
+	if (!err)
+		err = id_call(id, CM_COMMAND_REJECT, &call);
+	return err;
 }
 
 int command_disconnect(struct command *command)

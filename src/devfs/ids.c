@@ -1,3 +1,4 @@
+/* Creates, numbers and destroys rdma_cm ids, and queues their events. */
 #include "devfs/ids.h"
 
 #include <stdlib.h>
@@ -141,7 +142,7 @@ void id_move(struct cm_id *id, struct cm_channel *channel)
 	rehome(id, channel);
 }
 
-void ids_forget_agent(void (*farewell)(struct cm_id *id))
+void ids_forget_agent(void (*report_loss)(struct cm_id *id))
 {
 	for (size_t i = 0; i < ARRAY_SIZE(by_handle.buckets); i++) {
 		if (!by_handle.buckets[i].next)
@@ -149,10 +150,27 @@ void ids_forget_agent(void (*farewell)(struct cm_id *id))
 		list_for_each_safe(id, &by_handle.buckets[i], struct cm_id, by_handle.node) {
 			table_remove(&id->by_handle);
 			id->by_handle.key = 0;
-			if (farewell)
-				farewell(id);
+			if (report_loss)
+				report_loss(id);
 		}
 	}
+}
+
+static void explain_refusal(enum cm_what what, int err)
+{
+	static const char *const names[] = {
+		[CM_COMMAND_LISTEN] = "listen",	   [CM_COMMAND_CONNECT] = "connect",
+		[CM_COMMAND_ACCEPT] = "accept",	   [CM_COMMAND_REJECT] = "reject",
+		[CM_COMMAND_ESTABLISH] = "notify", [CM_COMMAND_DISCONNECT] = "disconnect",
+	};
+	const char *reason = strerrordesc_np(err);
+
+	if (err == ECONNRESET)
+		reason = "the id was lost with the agent, or is the parent process's";
+	else if (err == EINVAL)
+		reason = "the connection is not in a state for that";
+	if (what < ARRAY_SIZE(names) && names[what])
+		explain("rdma_cm: %s refused: %s", names[what], reason);
 }
 
 int id_call(const struct cm_id *id, enum cm_what what, struct message *message)
@@ -169,14 +187,8 @@ int id_call(const struct cm_id *id, enum cm_what what, struct message *message)
 	 */
 	bool crossed = what == CM_COMMAND_REJECT && err == EINVAL && !id->uid;
 
-	if (err && !crossed && what >= CM_COMMAND_LISTEN && what <= CM_COMMAND_DISCONNECT)
-		explain("rdma_cm: %s refused: %s",
-			(const char *[]){ "listen", "connect", "accept", "reject", "notify",
-					  "disconnect" }[what - CM_COMMAND_LISTEN],
-			err == ECONNRESET
-				? "the id was lost with the agent, or is the parent process's"
-			: err == EINVAL ? "the connection is not in a state for that"
-					: strerrordesc_np(err));
+	if (err && !crossed)
+		explain_refusal(what, err);
 	return err == ECONNRESET ? ENODEV : err;
 }
 

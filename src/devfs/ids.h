@@ -11,6 +11,7 @@
 #include "base/table.h"
 #include "client/events.h"
 
+/* librdmacm's RDMA_UDP_QKEY. */
 #define UDP_QKEY 0x01234567
 
 /* librdmacm's numbers. Its header cannot be included beside the kernel's. */
@@ -37,11 +38,14 @@ enum ucm_event {
 	UCM_INTERNAL,
 };
 
+/* One open rdma_cm file. */
 struct cm_channel {
 	struct event_queue events;
-	struct list ids;
-	uint32_t users; /* the open descriptor, and each thread in a command */
-	bool has_waited;
+	struct list ids; /* struct cm_id, by channel_node */
+	uint32_t users;	 /* the open descriptor, and each thread in a command; atomic */
+
+	/* For late_readers.c. */
+	bool has_waited; /* some thread has slept here for an event */
 	/* The thread that took a DISCONNECTED after a wait, until it asks for the next event; or 0.
 	 */
 	pthread_t returning;
@@ -63,56 +67,63 @@ enum id_state {
 struct agreement {
 	bool known; /* the peer has spoken */
 	uint32_t remote_qpn;
-	uint32_t own_psn, remote_psn; /* the first that each expects */
-	uint8_t responder_resources, initiator_depth;
-	uint8_t retry_count, rnr_retry_count;
+	uint32_t own_psn, remote_psn;		      /* the first that each expects */
+	uint8_t responder_resources, initiator_depth; /* READs and atomics in flight, in and out */
+	uint8_t retry_count, rnr_retry_count;	      /* for our QP */
 };
 
 /* An id's wait for its next hop. */
 struct resolution {
 	struct list node;	 /* on the resolver's list while it lasts */
 	struct cm_address bound; /* the id's source before the route chose one */
-	nanos began, deadline;
-	nanos next_provocation; /* when to make the kernel ask again */
+	nanos began, deadline;	 /* the wait ends with ADDR_ERROR at the deadline */
+	nanos next_probe;	 /* when to make the kernel ask again */
 };
 
 struct cm_id {
-	uint32_t number; /* the program's handle */
-	uint64_t uid;	 /* its cookie; 0 for a request that it has not accepted */
-	struct cm_channel *channel;
-	struct list channel_node, events, memberships;
-	uint32_t events_reported;
+	uint32_t number;	    /* the program's handle */
+	uint64_t uid;		    /* its cookie; 0 for a request that it has not accepted */
+	struct cm_channel *channel; /* where its events go */
+	struct list channel_node;
+	struct list events;	  /* its unread ones, as struct id_event */
+	struct list memberships;  /* its multicast groups */
+	uint32_t events_reported; /* librdmacm waits for as many acknowledgements at its destruction
+				   */
 	struct table_entry by_handle; /* the agent's handle; 0 if the agent does not know the id */
 
 	enum id_state state;
-	bool unread; /* a request whose event the program has yet to take */
-	bool connected;
-	struct cm_address source;
+	bool unread;		  /* a request whose event the program has yet to take */
+	bool connected;		  /* so a lost session gives DISCONNECTED */
+	struct cm_address source; /* what it is bound to */
 	struct ip_endpoint destination;
-	uint32_t scope; /* of link-local addresses */
-	int gid_index;	/* -1 until the id has a device */
-	struct route route;
-	uint8_t mtu, tos, ack_timeout;
-	bool one_family_set, ack_timeout_set;
-	uint32_t qkey;
+	uint32_t scope;			      /* of link-local addresses */
+	int gid_index;			      /* -1 until the id has a device */
+	struct route route;		      /* to the peer, once the address is resolved */
+	uint8_t mtu;			      /* enum ibv_mtu */
+	uint8_t tos;			      /* the route's traffic class, once that is resolved */
+	uint8_t ack_timeout;		      /* the exponent that ibv_modify_qp() takes */
+	bool one_family_set, ack_timeout_set; /* the program has set these options itself */
+	uint32_t qkey;			      /* for a datagram id's QP */
 	struct agreement agreed;
 	struct resolution resolution;
 };
 
+/* An id's place in one multicast group. */
 struct membership {
-	struct list node;
-	uint32_t number;
+	struct list node; /* in the id's `memberships` */
+	uint32_t number;  /* the program's handle */
 	struct cm_id *id;
-	uint32_t events_reported;
+	uint32_t events_reported; /* as for an id */
 };
 
+/* An event that the program has yet to read. */
 struct id_event {
-	struct event event;
-	struct list id_node;
+	struct event event;  /* its place in the channel's queue */
+	struct list id_node; /* in the id's `events` */
 	struct cm_id *id;
-	struct cm_id *request;	       /* the new id of a connection request */
-	struct membership *membership; /* of a join */
-	struct rdma_ucm_event_resp response;
+	struct cm_id *request;		     /* the new id of a connection request */
+	struct membership *membership;	     /* of a join */
+	struct rdma_ucm_event_resp response; /* what the program gets */
 };
 
 void ids_lock(void);
@@ -124,18 +135,22 @@ static inline bool id_is_datagram(const struct cm_id *id)
 	return id->source.space == RDMA_PS_UDP;
 }
 
+/* Returns NULL without memory, or past the limit. */
 struct cm_id *id_create(struct cm_channel *channel, uint16_t space, uint64_t uid);
 /* Also destroys the requests that a listener's program has not read. */
 void id_destroy(struct cm_id *id);
 
+/* By the program's number, and by the agent's handle. Each returns NULL if there is none. */
 struct cm_id *id_find(const struct cm_channel *channel, uint32_t number);
 struct cm_id *id_find_by_handle(uint32_t handle);
 void id_set_handle(struct cm_id *id, uint32_t handle);
+/* Its unread events and requests go with it. */
 void id_move(struct cm_id *id, struct cm_channel *channel);
 
-/* The agent no longer knows any id. `farewell`, which may be NULL, is called for each that it knew.
+/* The agent no longer knows any id. `report_loss`, which may be NULL, is called for each that it
+ * knew.
  */
-void ids_forget_agent(void (*farewell)(struct cm_id *id));
+void ids_forget_agent(void (*report_loss)(struct cm_id *id));
 
 /*
  * The session whose notices are being read. Ids speak in no other: a new agent would mistake their
@@ -151,6 +166,7 @@ struct id_event *id_raise(struct cm_id *id, enum ucm_event type, int status);
 /* Hands the channel's oldest event to the program. Returns false if there is none. */
 bool id_take_event(struct cm_channel *channel, struct rdma_ucm_event_resp *response);
 
+/* As for ids. Destroying one also withdraws its unread events. */
 struct membership *membership_create(struct cm_id *id);
 struct membership *membership_find(const struct cm_channel *channel, uint32_t number);
 void membership_destroy(struct membership *membership);

@@ -1,3 +1,4 @@
+/* Turns the agent's notices into rdma_cm events, on the control thread. */
 #include "devfs/notices.h"
 
 #include "base/sys.h"
@@ -9,6 +10,7 @@
 #include "device/card.h"
 
 #define RESUME_PATIENCE (2 * SECOND)
+#define RESUME_CHECK_PERIOD (100 * MICROSECOND)
 
 static struct component component;
 
@@ -115,6 +117,13 @@ static void take_datagram_reply(struct cm_id *id, const struct cm_message *reply
 	copy_private(param->private_data, &param->private_data_len, reply);
 }
 
+static const char *rejection_meaning(uint16_t reason)
+{
+	if (reason == CM_REJ_INVALID_SERVICE_ID)
+		return ": nothing listens on that port";
+	return reason == CM_REJ_CONSUMER ? ": its program said no" : "";
+}
+
 static void take_answer(struct cm_id *id, const struct cm_message *answer)
 {
 	bool rejected = answer->kind == CM_REJ;
@@ -124,10 +133,7 @@ static void take_answer(struct cm_id *id, const struct cm_message *answer)
 	if (rejected)
 		explain("rdma_cm: %s rejects the connection with reason %u%s",
 			gid_text(&id->destination.address), answer->reason,
-			answer->reason == CM_REJ_INVALID_SERVICE_ID
-				? ": nothing listens on that port"
-			: answer->reason == CM_REJ_CONSUMER ? ": its program said no"
-							    : "");
+			rejection_meaning(answer->reason));
 	if (event)
 		describe_offer(event, answer);
 	if (!rejected)
@@ -140,7 +146,10 @@ static void take_notice(struct cm_id *id, const struct message_cm *notice)
 	switch (notice->what) {
 	case CM_NOTICE_REPLY:
 	case CM_NOTICE_REJECTED:
-		(id_is_datagram(id) ? take_datagram_reply : take_answer)(id, &notice->message);
+		if (id_is_datagram(id))
+			take_datagram_reply(id, &notice->message);
+		else
+			take_answer(id, &notice->message);
 		break;
 	case CM_NOTICE_ESTABLISHED:
 		id->connected = true;
@@ -160,7 +169,7 @@ static void take_notice(struct cm_id *id, const struct message_cm *notice)
 	}
 }
 
-static void say_farewell(struct cm_id *id)
+static void report_loss(struct cm_id *id)
 {
 	if (id->uid)
 		id_raise(id, id->connected ? UCM_DISCONNECTED : UCM_DEVICE_REMOVAL, 0);
@@ -191,7 +200,7 @@ static void follow_session(void)
 {
 	ids_lock();
 	if (ids_session != session_number()) {
-		ids_forget_agent(say_farewell);
+		ids_forget_agent(report_loss);
 		store_release(&ids_session, session_number());
 		component.sequence = 0;
 	}
@@ -233,7 +242,7 @@ int notices_ensure(void)
 
 	/* After a lost session, the control thread has yet to open the new one's feed. */
 	for (nanos began = sys_now(); !err && load_acquire(&ids_session) != session_number();
-	     sys_sleep(100 * MICROSECOND))
+	     sys_sleep(RESUME_CHECK_PERIOD))
 		if (sys_now() - began > RESUME_PATIENCE)
 			err = ENODEV;
 	return err;

@@ -7,8 +7,29 @@
 #include "wire/bytes.h"
 
 #define SELECTOR_EXACTLY 2
+#define SELECTOR_SHIFT 6
+#define PATH_REVERSIBLE 0x80
+
+/* A struct sockaddr_ib, in bytes. */
 #define SOCKADDR_IB_SIZE 48
+#define SOCKADDR_IB_PKEY 2
 #define SOCKADDR_IB_GID 8
+
+/* Where the fields of a subnet administrator's PathRecord lie, in bytes. */
+enum {
+	PATH_DGID = 8,
+	PATH_SGID = 24,
+	PATH_DLID = 40,
+	PATH_SLID = 42,
+	PATH_FLOW_AND_HOPS = 44,
+	PATH_TRAFFIC_CLASS = 48,
+	PATH_COUNT = 49,
+	PATH_PKEY = 50,
+	PATH_SL = 52,
+	PATH_MTU = 54,
+	PATH_RATE = 55,
+	PATH_LIFETIME = 56,
+};
 
 static __be64 guid_of(const struct cm_id *id)
 {
@@ -43,7 +64,7 @@ static uint16_t write_endpoint(const struct cm_id *id, const struct ip_endpoint 
 static uint16_t write_gid(const struct in6_addr *gid, void *to)
 {
 	*(sa_family_t *)to = AF_IB;
-	put16((uint8_t *)to + 2, DEFAULT_PKEY);
+	put16((uint8_t *)to + SOCKADDR_IB_PKEY, DEFAULT_PKEY);
 	memcpy((char *)to + SOCKADDR_IB_GID, gid, sizeof(*gid));
 	return SOCKADDR_IB_SIZE;
 }
@@ -94,21 +115,20 @@ static int query_path(struct command *command)
 		struct ib_path_rec_data data;
 	} response = { .num_paths = has_path(id),
 		       .data.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL };
-	/* A subnet administrator's PathRecord. */
 	uint8_t *record = (uint8_t *)response.data.path_rec;
 
-	memcpy(record + 8, &id->route.dgid, sizeof(struct in6_addr));
-	memcpy(record + 24, &id->route.sgid, sizeof(struct in6_addr));
-	put16(record + 40, id->route.dlid);
-	put16(record + 42, id->route.dlid);
-	put32(record + 44, id->route.flow_label << 8 | id->route.hop_limit);
-	record[48] = id->route.traffic_class;
-	record[49] = 1 << 7 | 1;
-	put16(record + 50, DEFAULT_PKEY);
-	put16(record + 52, id->route.sl);
-	record[54] = SELECTOR_EXACTLY << 6 | id->mtu;
-	record[55] = SELECTOR_EXACTLY << 6 | IBV_RATE_100_GBPS;
-	record[56] = SELECTOR_EXACTLY << 6 | packet_lifetime(id);
+	memcpy(record + PATH_DGID, &id->route.dgid, sizeof(struct in6_addr));
+	memcpy(record + PATH_SGID, &id->route.sgid, sizeof(struct in6_addr));
+	put16(record + PATH_DLID, id->route.dlid);
+	put16(record + PATH_SLID, id->route.dlid);
+	put32(record + PATH_FLOW_AND_HOPS, id->route.flow_label << 8 | id->route.hop_limit);
+	record[PATH_TRAFFIC_CLASS] = id->route.traffic_class;
+	record[PATH_COUNT] = PATH_REVERSIBLE | 1;
+	put16(record + PATH_PKEY, DEFAULT_PKEY);
+	put16(record + PATH_SL, id->route.sl);
+	record[PATH_MTU] = SELECTOR_EXACTLY << SELECTOR_SHIFT | id->mtu;
+	record[PATH_RATE] = SELECTOR_EXACTLY << SELECTOR_SHIFT | IBV_RATE_100_GBPS;
+	record[PATH_LIFETIME] = SELECTOR_EXACTLY << SELECTOR_SHIFT | packet_lifetime(id);
 	return command_respond(command, command->query.response, &response, sizeof(response));
 }
 

@@ -1,3 +1,4 @@
+/* The rdma_cm device file: its open channels, and the table that checks and runs each command. */
 #include "devfs/rdma_cm.h"
 
 #include <fcntl.h>
@@ -134,10 +135,8 @@ int rdma_cm_close(int fd)
 int command_respond(const struct command *command, uint64_t address, const void *response,
 		    size_t size)
 {
-	return guard_copy((void *)(uintptr_t)address, response, MIN(size, command->room),
-			  COPY_PLAIN)
-		       ? 0
-		       : EFAULT;
+	size = MIN(size, command->response_size);
+	return guard_copy((void *)(uintptr_t)address, response, size, COPY_PLAIN) ? 0 : EFAULT;
 }
 
 /* The only command that waits, and so the only one that a signal or a cancellation can end. */
@@ -194,7 +193,8 @@ static int command_lacking(struct command *command)
 
 static const struct {
 	int (*run)(struct command *command);
-	uint16_t least_in, least_out, id_offset;
+	uint16_t least_in, least_out; /* bytes of the command and of its response */
+	uint16_t id_offset;	      /* where it names its id, or NO_ID */
 } commands[] = {
 	[RDMA_USER_CM_CMD_CREATE_ID] = WITHOUT_ID(command_create, rdma_ucm_create_id, WORD),
 	[RDMA_USER_CM_CMD_DESTROY_ID] = ON_ID(command_destroy, rdma_ucm_destroy_id, id, WORD),
@@ -287,7 +287,7 @@ static int run_command(struct command *command, const char *buffer, size_t size)
 			return err;
 	}
 	let_poller_read(command, header.cmd);
-	command->room = header.out;
+	command->response_size = header.out;
 	if (commands[header.cmd].id_offset != NO_ID) {
 		uint32_t number;
 

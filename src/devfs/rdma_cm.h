@@ -8,7 +8,9 @@
 
 #define RDMA_CM_PATH "/dev/infiniband/rdma_cm"
 
+/* Returns a new channel's descriptor, or -1. */
 int rdma_cm_open(int flags);
+/* Whether the descriptor is a channel. That costs one load for any other. */
 bool rdma_cm_owns(int fd);
 
 /* For a descriptor that it owns. Each write is one command. */

@@ -1,3 +1,4 @@
+/* Waits for the next hop's MAC address, on a thread that exists only meanwhile. */
 #include "devfs/resolver.h"
 
 #include "base/sys.h"
@@ -5,7 +6,7 @@
 #include "host/neighbours.h"
 
 /* The kernel gives a neighbour up after three requests, a second apart. */
-#define PROVOKE_PERIOD SECOND
+#define PROBE_PERIOD SECOND
 
 static struct list waiting = LIST_INIT(waiting);
 static bool thread_runs;
@@ -23,12 +24,12 @@ int resolver_fail(struct cm_id *id, const struct cm_address *bound, int err)
 static int look(struct cm_id *id, nanos now)
 {
 	struct resolution *resolution = &id->resolution;
-	bool provoke = now >= resolution->next_provocation;
-	int err = route_find_neighbour(&id->route, provoke);
+	bool probe = now >= resolution->next_probe;
+	int err = route_find_neighbour(&id->route, probe);
 
-	if (provoke)
-		resolution->next_provocation = now + PROVOKE_PERIOD;
-	if (err == EAGAIN && (provoke || now < resolution->deadline))
+	if (probe)
+		resolution->next_probe = now + PROBE_PERIOD;
+	if (err == EAGAIN && (probe || now < resolution->deadline))
 		return EAGAIN;
 	list_remove(&resolution->node);
 	if (err)

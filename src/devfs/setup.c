@@ -6,6 +6,7 @@
 #include "memory/guard.h"
 
 #define MAX_ACK_TIMEOUT 31
+#define GLOBAL_MULTICAST_PREFIX 0xff0e
 
 int command_create(struct command *command)
 {
@@ -184,7 +185,7 @@ static int join(struct command *command, uint64_t response, uint64_t uid,
 		param->ah_attr.grh.traffic_class = id->tos;
 		/* RoCE v1 has no IPv4 header, so Linux makes such a group a global IPv6 one. */
 		if (gid_is_ipv4(&group) && settings_get()->cm_roce == 1)
-			group.s6_addr16[0] = htons(0xff0e);
+			group.s6_addr16[0] = htons(GLOBAL_MULTICAST_PREFIX);
 		memcpy(param->ah_attr.grh.dgid, &group, sizeof(group));
 	}
 	if (err && membership)

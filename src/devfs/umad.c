@@ -1,3 +1,4 @@
+/* The umadN device files: turns their writes and ioctls into requests to the agent. */
 #include "devfs/umad.h"
 
 #include <fcntl.h>
@@ -20,6 +21,7 @@
 #include <rdma/ib_user_mad.h>
 
 #define PATH_STEM "/dev/infiniband/umad"
+#define MAX_OUI 0xffffff
 
 /* An entry is taken by swapping its inode in, and is read by the thread that uses the descriptor.
  */
@@ -29,7 +31,8 @@ static struct umad_file {
 	/* We keep the agent's end open too, or its death would make readers spin on end of file. */
 	int agent_end;
 	uint8_t device;
-	bool with_pkey, used;
+	bool with_pkey; /* its headers have the longer form */
+	bool used;	/* an agent was registered, which settles that */
 } files[MAX_UMADS];
 
 static uint32_t files_used; /* no entry past this was ever taken */
@@ -91,8 +94,10 @@ static int call(const struct umad_file *file, enum mad_what what, struct message
 	message->mad.what = what;
 	message->mad.file = file->inode;
 
-	int err = reentered() ? EDEADLK : notices_ensure() ?: session_call_with(message, fds, NULL);
+	int err = reentered() ? EDEADLK : notices_ensure();
 
+	if (!err)
+		err = session_call_with(message, fds, NULL);
 	return err == ECONNRESET ? ENODEV : err;
 }
 
@@ -206,11 +211,12 @@ ssize_t umad_write(int fd, const void *buffer, size_t size)
 	const struct umad_file *file = find_file(fd);
 	int err = file ? send_datagram(file, buffer, size) : EBADF;
 
-	return err ? minus_one_with(refuse(
-			     err, "umad: send failed: %s",
-			     err == EINVAL ? "its agent, its address or its transaction id is wrong"
-					   : strerrordesc_np(err)))
-		   : (ssize_t)size;
+	if (!err)
+		return (ssize_t)size;
+	explain("umad: send failed: %s",
+		err == EINVAL ? "its agent, its address or its transaction id is wrong"
+			      : strerrordesc_np(err));
+	return minus_one_with(err);
 }
 
 static int read_registration(unsigned long request, void *argument, struct mad_interest *interest)
@@ -235,10 +241,10 @@ static int read_registration(unsigned long request, void *argument, struct mad_i
 					   new.qpn,
 					   new.mgmt_class,
 					   new.mgmt_class_version };
-	return new.flags & ~IB_USER_MAD_REG_FLAGS_CAP || new.oui >> 24
-		       ? refuse(EINVAL,
-				"umad: registration refused: its flags or its OUI are invalid")
-		       : 0;
+	if (new.flags & ~IB_USER_MAD_REG_FLAGS_CAP || new.oui > MAX_OUI)
+		return refuse(EINVAL,
+			      "umad: registration refused: its flags or its OUI are invalid");
+	return 0;
 }
 
 static int register_agent(struct umad_file *file, unsigned long request, void *argument)
@@ -272,15 +278,16 @@ static int control(struct umad_file *file, unsigned long request, void *argument
 	case IB_USER_MAD_REGISTER_AGENT2:
 		return register_agent(file, request, argument);
 	case IB_USER_MAD_UNREGISTER_AGENT:
-		return guard_copy(&message.mad.agent, argument, sizeof(message.mad.agent),
-				  COPY_PLAIN)
-			       ? call(file, MAD_UNREGISTER, &message, NULL)
-			       : EFAULT;
+		if (!guard_copy(&message.mad.agent, argument, sizeof(message.mad.agent),
+				COPY_PLAIN))
+			return EFAULT;
+		return call(file, MAD_UNREGISTER, &message, NULL);
 	case IB_USER_MAD_ENABLE_PKEY:
-		file->with_pkey |= !file->used;
-		return file->used ? refuse(EINVAL,
-					   "umad: the header cannot change after a registration")
-				  : 0;
+		if (file->used)
+			return refuse(EINVAL,
+				      "umad: the header cannot change after a registration");
+		file->with_pkey = true;
+		return 0;
 	default:
 		return ENOTTY;
 	}

@@ -9,8 +9,10 @@
 
 /* The N of such a path, or -1. */
 int umad_device_of(const char *path);
+/* Returns the descriptor, or -1. */
 int umad_open(int device, int flags);
 
+/* Whether the descriptor is an open umadN. */
 bool umad_owns(int fd);
 
 /* For a descriptor that it owns. */

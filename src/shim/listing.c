@@ -196,7 +196,7 @@ static size_t size_of(const struct dirent *entry)
 	return offsetof(struct dirent, d_name) + strlen(entry->d_name) + 1;
 }
 
-static int copy_next_entry(struct listing *listing, void *room, void **result)
+static int copy_next_entry(struct listing *listing, void *storage, void **result)
 {
 	int saved_errno = errno;
 
@@ -205,22 +205,22 @@ static int copy_next_entry(struct listing *listing, void *room, void **result)
 	const struct dirent *entry = next_entry(listing);
 	int err = errno;
 
-	*result = entry ? memcpy(room, entry, size_of(entry)) : NULL;
+	*result = entry ? memcpy(storage, entry, size_of(entry)) : NULL;
 	errno = saved_errno;
 	return err;
 }
 
-#define READDIR_HOOKS(name, type)                                                  \
-	EXPORT struct type *name(DIR *stream)                                      \
-	{                                                                          \
-		struct listing *listing = listing_of(stream);                      \
-		return listing ? (void *)next_entry(listing) : NEXT(name)(stream); \
-	}                                                                          \
-	EXPORT int name##_r(DIR *stream, struct type *room, struct type **result)  \
-	{                                                                          \
-		struct listing *listing = listing_of(stream);                      \
-		return listing ? copy_next_entry(listing, room, (void **)result)   \
-			       : NEXT(name##_r)(stream, room, result);             \
+#define READDIR_HOOKS(name, type)                                                    \
+	EXPORT struct type *name(DIR *stream)                                        \
+	{                                                                            \
+		struct listing *listing = listing_of(stream);                        \
+		return listing ? (void *)next_entry(listing) : NEXT(name)(stream);   \
+	}                                                                            \
+	EXPORT int name##_r(DIR *stream, struct type *storage, struct type **result) \
+	{                                                                            \
+		struct listing *listing = listing_of(stream);                        \
+		return listing ? copy_next_entry(listing, storage, (void **)result)  \
+			       : NEXT(name##_r)(stream, storage, result);            \
 	}
 
 READDIR_HOOKS(readdir, dirent)

@@ -34,10 +34,10 @@ int __lxstat(int version, const char *path, struct stat *result);
 int __lxstat64(int version, const char *path, struct stat64 *result);
 int __fxstatat(int version, int dir, const char *path, struct stat *result, int flags);
 int __fxstatat64(int version, int dir, const char *path, struct stat64 *result, int flags);
-ssize_t __readlink_chk(const char *path, char *buffer, size_t size, size_t room);
-ssize_t __readlinkat_chk(int dir, const char *path, char *buffer, size_t size, size_t room);
-char *__getcwd_chk(char *buffer, size_t size, size_t room);
-char *__realpath_chk(const char *path, char *resolved, size_t room);
+ssize_t __readlink_chk(const char *path, char *buffer, size_t size, size_t capacity);
+ssize_t __readlinkat_chk(int dir, const char *path, char *buffer, size_t size, size_t capacity);
+char *__getcwd_chk(char *buffer, size_t size, size_t capacity);
+char *__realpath_chk(const char *path, char *resolved, size_t capacity);
 
 /* Short names for the tables of hooks below. */
 #define CWD AT_FDCWD
@@ -145,7 +145,7 @@ static const char *file_system_of(const struct place *place)
 		return NEXT(name)(place ? file_system_of(place) : path, result); \
 	}
 
-/* libc checks the path and finds the room, and then we put in the name that the place shows. */
+/* libc checks the path and finds the space, and then we put in the name that the place shows. */
 static char *show_path(const struct place *place, char *result, bool allocated)
 {
 	if (!place || !result)
@@ -195,9 +195,9 @@ EXPORT char *getcwd(char *buffer, size_t size)
 	return buffer ? memcpy(buffer, shown, needed) : NULL;
 }
 
-EXPORT char *__getcwd_chk(char *buffer, size_t size, size_t room)
+EXPORT char *__getcwd_chk(char *buffer, size_t size, size_t capacity)
 {
-	return size > room ? NEXT(__getcwd_chk)(buffer, size, room) : getcwd(buffer, size);
+	return size > capacity ? NEXT(__getcwd_chk)(buffer, size, capacity) : getcwd(buffer, size);
 }
 
 EXPORT char *get_current_dir_name(void)
@@ -280,10 +280,10 @@ HOOK(ssize_t, readlink, CWD, ASK_LINK, (const char *path, char *text, size_t siz
 HOOK(ssize_t, readlinkat, dir, ASK_LINK, (int dir, const char *path, char *text, size_t size),
      dir, path, text, size)
 HOOK(ssize_t, __readlink_chk, CWD, ASK_LINK,
-     (const char *path, char *text, size_t size, size_t room), path, text, size, room)
+     (const char *path, char *text, size_t size, size_t capacity), path, text, size, capacity)
 HOOK(ssize_t, __readlinkat_chk, dir, ASK_LINK,
-     (int dir, const char *path, char *text, size_t size, size_t room), dir, path, text, size, room)
+     (int dir, const char *path, char *text, size_t size, size_t capacity), dir, path, text, size, capacity)
 REALPATH_HOOK(realpath, !resolved, (const char *path, char *resolved), path, resolved)
-REALPATH_HOOK(__realpath_chk, !resolved, (const char *path, char *resolved, size_t room),
-	      path, resolved, room)
+REALPATH_HOOK(__realpath_chk, !resolved, (const char *path, char *resolved, size_t capacity),
+	      path, resolved, capacity)
 REALPATH_HOOK(canonicalize_file_name, true, (const char *path), path)

@@ -1,3 +1,4 @@
+/* Follows a path, one component at a time, into the device's tree and out of it. */
 #include "shim/place.h"
 
 #include <errno.h>
@@ -58,10 +59,9 @@ static COLD void check_working_directory(void)
 {
 	char path[PLACE_PATH_SIZE];
 	int saved_errno = errno;
+	bool inside = real_path_of(AT_FDCWD, path) && files_disguise(path);
 
-	store_relaxed(&working_directory, real_path_of(AT_FDCWD, path) && files_disguise(path)
-						  ? MAY_BE_INSIDE
-						  : OUTSIDE);
+	store_relaxed(&working_directory, inside ? MAY_BE_INSIDE : OUTSIDE);
 	errno = saved_errno;
 }
 

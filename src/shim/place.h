@@ -26,6 +26,7 @@ enum {
 	PLACE_OPEN = 2,	  /* open or enter it, and not only ask about it */
 };
 
+/* The two steps of PLACE(). `dir` is as for openat(). */
 bool place_is_candidate(int dir, const char *path);
 struct place *place_resolve(struct place *place, int dir, const char *path, int how);
 

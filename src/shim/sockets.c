@@ -12,7 +12,7 @@
 #include "shim/next.h"
 
 /* What fortified programs call. */
-ssize_t __recvfrom_chk(int fd, void *buffer, size_t size, size_t room, int flags,
+ssize_t __recvfrom_chk(int fd, void *buffer, size_t size, size_t capacity, int flags,
 		       struct sockaddr *from, socklen_t *from_size);
 
 EXPORT int socket(int domain, int type, int protocol)
@@ -83,12 +83,12 @@ EXPORT int sendmmsg(int fd, struct mmsghdr *messages, unsigned int count, int fl
 }
 
 /*
- * Careful programs ignore a reply that is not from the kernel's address. `room` is the size of the
- * program's buffer for the address, and `size` that of the address.
+ * Careful programs ignore a reply that is not from the kernel's address. `capacity` is the size of
+ * the program's buffer for the address, and `size` that of the address.
  */
-static void hide_sender(int fd, void *address, socklen_t room, socklen_t size)
+static void hide_sender(int fd, void *address, socklen_t capacity, socklen_t size)
 {
-	if (unlikely(size == sizeof(struct sockaddr_nl)) && names_process(address, room) &&
+	if (unlikely(size == sizeof(struct sockaddr_nl)) && names_process(address, capacity) &&
 	    netlink_owns(fd))
 		memcpy(address, &(struct sockaddr_nl){ AF_NETLINK }, size);
 }
@@ -96,32 +96,32 @@ static void hide_sender(int fd, void *address, socklen_t room, socklen_t size)
 EXPORT ssize_t recvfrom(int fd, void *buffer, size_t size, int flags, __SOCKADDR_ARG from,
 			socklen_t *from_size)
 {
-	socklen_t room = from.__sockaddr__ && from_size ? *from_size : 0;
+	socklen_t capacity = from.__sockaddr__ && from_size ? *from_size : 0;
 	ssize_t result = NEXT(recvfrom)(fd, buffer, size, flags, from, from_size);
 
-	if (result >= 0 && room)
-		hide_sender(fd, from.__sockaddr__, room, *from_size);
+	if (result >= 0 && capacity)
+		hide_sender(fd, from.__sockaddr__, capacity, *from_size);
 	return result;
 }
 
 EXPORT ssize_t __recvfrom_chk(int fd, void *buffer, size_t size, size_t buffer_room, int flags,
 			      struct sockaddr *from, socklen_t *from_size)
 {
-	socklen_t room = from && from_size ? *from_size : 0;
+	socklen_t capacity = from && from_size ? *from_size : 0;
 	ssize_t result =
 		NEXT(__recvfrom_chk)(fd, buffer, size, buffer_room, flags, from, from_size);
 
-	if (result >= 0 && room)
-		hide_sender(fd, from, room, *from_size);
+	if (result >= 0 && capacity)
+		hide_sender(fd, from, capacity, *from_size);
 	return result;
 }
 
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
-	socklen_t room = message ? message->msg_namelen : 0;
+	socklen_t capacity = message ? message->msg_namelen : 0;
 	ssize_t result = NEXT(recvmsg)(fd, message, flags);
 
-	if (result >= 0 && room)
-		hide_sender(fd, message->msg_name, room, message->msg_namelen);
+	if (result >= 0 && capacity)
+		hide_sender(fd, message->msg_name, capacity, message->msg_namelen);
 	return result;
 }

@@ -1,9 +1,12 @@
+/* Finds symbols and library names in loaded ELF objects, without the dynamic loader's help. */
 #include "shim/symbols.h"
 
 #include <dlfcn.h>
 
 /* Marks a version that is not the symbol's default. */
 #define VERSION_HIDDEN 0x8000
+#define GNU_HASH_START 5381
+#define GNU_HASH_FACTOR 33
 
 /* The start of a DT_GNU_HASH table. A Bloom filter, the buckets and the chains follow. */
 struct hash_header {
@@ -67,10 +70,10 @@ static bool has_version(const struct link_map *object, uint32_t symbol, const ch
 
 static uint32_t hash_of(const char *name)
 {
-	uint32_t hash = 5381;
+	uint32_t hash = GNU_HASH_START;
 
 	for (; *name; name++)
-		hash = hash * 33 + (uint8_t)*name;
+		hash = hash * GNU_HASH_FACTOR + (uint8_t)*name;
 	return hash;
 }
 

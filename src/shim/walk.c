@@ -1,3 +1,4 @@
+/* The hooks on fts(3), and the walk that replaces libc's where the device's tree is met. */
 #include "shim/walk.h"
 
 #include <dirent.h>
@@ -33,9 +34,9 @@ bool walk_meets_tree(const char *root)
 static FTSENT *new_entry(FTSENT *parent, const char *name)
 {
 	const char *above = parent ? parent->fts_path : "";
-	size_t length = strlen(name), stem = strlen(above), room = stem + length + 2;
+	size_t length = strlen(name), stem = strlen(above), capacity = stem + length + 2;
 	size_t head = align_up(sizeof(FTSENT) + length, _Alignof(struct stat));
-	char *block = calloc(1, head + sizeof(struct stat) + room);
+	char *block = calloc(1, head + sizeof(struct stat) + capacity);
 	FTSENT *entry = (void *)block;
 
 	if (!entry)
@@ -45,7 +46,7 @@ static FTSENT *new_entry(FTSENT *parent, const char *name)
 	entry->fts_instr = FTS_NOINSTR;
 	entry->fts_statp = (void *)(block + head);
 	entry->fts_path = entry->fts_accpath = block + head + sizeof(struct stat);
-	entry->fts_pathlen = snprintf(entry->fts_path, room, "%s%s%s", above,
+	entry->fts_pathlen = snprintf(entry->fts_path, capacity, "%s%s%s", above,
 				      stem && above[stem - 1] != '/' ? "/" : "", name);
 	entry->fts_namelen = length;
 	memcpy(block + offsetof(FTSENT, fts_name), name, length + 1);
