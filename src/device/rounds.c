@@ -102,7 +102,8 @@ static nanos settle(struct lane *lane, nanos now, bool *blocked)
 	struct lane_action action = look_at(lane, now);
 	nanos sleep = action.run_once ? 0 : POLICY_NAP;
 
-	if (!action.serve && load_relaxed(&lane->record->attention) == ATTENTION_POLLED)
+	if (!action.serve && !action.run_once &&
+	    load_relaxed(&lane->record->attention) == ATTENTION_POLLED)
 		return sleep;
 	if (!lock_soon(lane)) {
 		*blocked = true;
