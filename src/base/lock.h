@@ -25,6 +25,8 @@ enum lock_rank {
 	RANK_CHECK,	   /* the buffers that --check watches */
 	RANK_KEYS,	   /* places in the key table */
 	RANK_EVENT_QUEUES, /* the list of event queues */
+	RANK_WAKEUPS,	   /* no lock: the thread has left one, and has yet to wake those it raised
+			      events for */
 	RANK_EVENTS,	   /* one event queue */
 	RANK_FILES,	   /* where the sysfs tree is */
 	RANK_SESSION,	   /* a whole call to the agent */

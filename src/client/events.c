@@ -7,11 +7,7 @@
 #include "base/sys.h"
 #include "client/fork.h"
 
-#define MAX_UNANNOUNCED 8
 #define QUEUE_MUTEXES 16
-
-THREAD_LOCAL unsigned int events_unannounced;
-static THREAD_LOCAL struct event_queue *unannounced[MAX_UNANNOUNCED];
 
 static struct mutex all_mutex = MUTEX_INIT(RANK_EVENT_QUEUES);
 static struct mutex queue_mutexes[QUEUE_MUTEXES] = { [0 ... QUEUE_MUTEXES - 1] =
@@ -75,10 +71,6 @@ int event_queue_init(struct event_queue *queue)
 
 bool event_queue_destroy(struct event_queue *queue)
 {
-	/* A signal handler may have interrupted this very thread on its way to announce. */
-	for (struct event_queue **own = unannounced; own < unannounced + events_unannounced; own++)
-		if (*own == queue)
-			return false;
 	while (load_acquire(&queue->announcers))
 		sys_sleep(MICROSECOND);
 	mutex_lock(&all_mutex);
@@ -123,18 +115,53 @@ static void announce(struct event_queue *queue)
 	atomic_add(&queue->announcers, -1);
 }
 
-NOINLINE void events_announce_now(void)
+static void announce_all(struct wakeups *wakeups)
 {
-	for (; events_unannounced; events_unannounced--)
-		announce(unannounced[events_unannounced - 1]);
+	while (wakeups->count)
+		announce(wakeups->queues[--wakeups->count]);
 }
 
-void event_raise(struct event_queue *queue, struct event *event)
+/*
+ * The rank lasts until the readers are woken. It keeps a signal handler from destroying one of the
+ * queues meanwhile, which would wait for this very thread.
+ */
+static struct wakeups take_wakeups(struct wakeups *wakeups)
 {
-	if (events_unannounced == MAX_UNANNOUNCED)
-		events_announce_now();
+	struct wakeups taken = *wakeups;
+
+	wakeups->count = 0;
+	rank_enter(RANK_WAKEUPS);
+	return taken;
+}
+
+static void finish_wakeups(struct wakeups *taken)
+{
+	announce_all(taken);
+	rank_leave(RANK_WAKEUPS);
+}
+
+NOINLINE void unlock_and_wake(struct lock *lock, enum lock_rank rank, struct wakeups *wakeups)
+{
+	struct wakeups taken = take_wakeups(wakeups);
+
+	lock_release(lock, rank);
+	finish_wakeups(&taken);
+}
+
+void mutex_unlock_and_wake(struct mutex *mutex, struct wakeups *wakeups)
+{
+	struct wakeups taken = take_wakeups(wakeups);
+
+	mutex_unlock(mutex);
+	finish_wakeups(&taken);
+}
+
+void event_raise(struct event_queue *queue, struct event *event, struct wakeups *wakeups)
+{
+	if (wakeups->count == MAX_WAKEUPS)
+		announce_all(wakeups);
 	atomic_add(&queue->announcers, 1);
-	unannounced[events_unannounced++] = queue;
+	wakeups->queues[wakeups->count++] = queue;
 
 	mutex_lock(queue->mutex);
 	if (!event->pending++)

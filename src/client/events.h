@@ -31,7 +31,7 @@ struct event_queue {
 	sem_t arrival;		     /* event_wait() sleeps on it */
 	struct list events;	     /* the pending ones, oldest first */
 	uint32_t sleepers;	     /* threads in event_wait() */
-	uint32_t announcers;	     /* threads that still have to announce an event */
+	uint32_t announcers;	     /* how often it is in some struct wakeups; atomic */
 	uint32_t generation;	     /* counts the forks that led to this process */
 	bool readable;		     /* the bell is ringing */
 };
@@ -47,20 +47,23 @@ static inline void event_init(struct event *event, int type, void *object)
 	*event = (struct event){ .node = LIST_INIT(event->node), .type = type, .object = object };
 }
 
+#define MAX_WAKEUPS 8
+
 /*
- * Queues the event. Nobody is woken until this thread calls events_announce(), which it does
- * once it holds no lock that the woken thread would run into.
+ * The queues on which events were raised under one lock, which also covers this. Their readers are
+ * woken only once that lock is free, or they would run straight into it.
  */
-void event_raise(struct event_queue *queue, struct event *event);
+struct wakeups {
+	uint32_t count;
+	struct event_queue *queues[MAX_WAKEUPS];
+};
 
-extern THREAD_LOCAL unsigned int events_unannounced;
-void events_announce_now(void);
+/* Queues the event, and notes its queue in `wakeups`. */
+void event_raise(struct event_queue *queue, struct event *event, struct wakeups *wakeups);
 
-static inline void events_announce(void)
-{
-	if (unlikely(events_unannounced))
-		events_announce_now();
-}
+/* Each releases the lock that covers `wakeups`, and then wakes the readers. */
+void unlock_and_wake(struct lock *lock, enum lock_rank rank, struct wakeups *wakeups);
+void mutex_unlock_and_wake(struct mutex *mutex, struct wakeups *wakeups);
 
 /* The oldest event, which then awaits its acknowledgement; or NULL. */
 struct event *event_try_take(struct event_queue *queue);

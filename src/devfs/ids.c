@@ -16,6 +16,7 @@ struct numbering {
 };
 
 static struct mutex mutex = MUTEX_INIT(RANK_CM_IDS);
+static struct wakeups wakeups;
 static struct numbering ids, memberships;
 static struct table by_handle;
 uint32_t ids_session;
@@ -27,8 +28,7 @@ void ids_lock(void)
 
 void ids_unlock(void)
 {
-	mutex_unlock(&mutex);
-	events_announce();
+	mutex_unlock_and_wake(&mutex, &wakeups);
 }
 
 /* Returns a zeroed object, or NULL. */
@@ -135,7 +135,7 @@ void id_move(struct cm_id *id, struct cm_channel *channel)
 {
 	list_for_each(event, &id->events, struct id_event, id_node) {
 		event_withdraw(&id->channel->events, &event->event);
-		event_raise(&channel->events, &event->event);
+		event_raise(&channel->events, &event->event, &wakeups);
 		if (event->request)
 			rehome(event->request, channel);
 	}
@@ -206,7 +206,7 @@ struct id_event *id_raise(struct cm_id *id, enum ucm_event type, int status)
 	};
 	list_append(&id->events, &event->id_node);
 	event_init(&event->event, type, event);
-	event_raise(&id->channel->events, &event->event);
+	event_raise(&id->channel->events, &event->event, &wakeups);
 	return event;
 }
 

@@ -127,7 +127,7 @@ struct id_event {
 };
 
 void ids_lock(void);
-/* Also announces the events that were raised. */
+/* Also wakes the readers of the events that were raised. */
 void ids_unlock(void);
 
 static inline bool id_is_datagram(const struct cm_id *id)

@@ -33,6 +33,7 @@ static struct {
 	uint32_t down;	       /* a bit for each device whose port is held down */
 	uint32_t next_serial;  /* for a listener */
 	uint8_t epoch; /* for the next QP, so that it differs from the last with its number */
+	struct wakeups wakeups; /* for the events that the listeners raise */
 } card = { MUTEX_INIT(RANK_CARD), .all_lanes = LIST_INIT(card.all_lanes),
 	   .commons = { .memory_fd = -1, .waker.fd = -1, .epoll_fd = -1 },
 	   .listeners = LIST_INIT(card.listeners) };
@@ -44,8 +45,7 @@ static void lock_card(void)
 
 static void unlock_card(void)
 {
-	mutex_unlock(&card.mutex);
-	events_announce();
+	mutex_unlock_and_wake(&card.mutex, &card.wakeups);
 }
 
 static struct port_state port_of(uint32_t device)
@@ -89,7 +89,7 @@ static void lose_session(void)
 	complain(
 		"the agent has died, and the next could not take over, so this process's QPs have failed");
 	list_for_each(listener, &card.listeners, struct card_listener, node)
-		listener->notify(listener, CARD_LOST_AGENT);
+		listener->notify(listener, CARD_LOST_AGENT, &card.wakeups);
 }
 
 /* Makes sure that `commons` has the present session's shared state. Returns 0 or an errno. */
@@ -333,7 +333,7 @@ uint32_t card_fail(uint32_t devices)
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
 		if (devices >> listener->device & 1) {
 			explain("the device fails, as `urnic fault` asks");
-			listener->notify(listener, CARD_FAILED);
+			listener->notify(listener, CARD_FAILED, &card.wakeups);
 			contexts++;
 		}
 	}
@@ -347,7 +347,7 @@ static void tell_of_port(struct card_listener *listener, bool was_active)
 
 	if (port.active == was_active)
 		return;
-	listener->notify(listener, port.active ? CARD_PORT_UP : CARD_PORT_DOWN);
+	listener->notify(listener, port.active ? CARD_PORT_UP : CARD_PORT_DOWN, &card.wakeups);
 	if (!port.active)
 		explain("the port is down: %s",
 			card.info.active ? "`urnic fault` holds it" : "so is its interface");
@@ -376,7 +376,7 @@ void card_rescan(uint32_t down)
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
 		tell_of_port(listener, was_active[listener->device]);
 		if (new_gids)
-			listener->notify(listener, CARD_GIDS_CHANGED);
+			listener->notify(listener, CARD_GIDS_CHANGED, &card.wakeups);
 	}
 	unlock_card();
 }

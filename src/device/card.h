@@ -3,6 +3,7 @@
 #pragma once
 
 #include "abi/device_command.h"
+#include "client/events.h"
 #include "device/lane.h"
 
 enum card_event {
@@ -29,7 +30,8 @@ struct card_listener {
 	struct list node;
 	uint32_t device;
 	uint32_t serial; /* set by card_open(), to tell it from this process's others */
-	void (*notify)(struct card_listener *listener, enum card_event event);
+	void (*notify)(struct card_listener *listener, enum card_event event,
+		       struct wakeups *wakeups);
 	/* Adds itself and its objects, as far as the command asks for them. */
 	void (*list)(struct card_listener *listener, struct object_listing *listing);
 };

@@ -136,6 +136,7 @@ struct lane *lane_adopt_orphan(struct qp *qp)
 	static struct lane orphanage;
 
 	store_relaxed(&orphanage.dead, true);
+	store_relaxed(&orphanage.engine.wakeups, &orphanage.wakeups);
 	qp->engine = &orphanage.engine;
 	return &orphanage;
 }

@@ -65,6 +65,7 @@ struct lane {
 	uint32_t arming_polls; /* empty polls to go until a program that armed a CQ counts as
 				  polling */
 
+	struct wakeups wakeups;	    /* for the events that its engine has raised */
 	struct shared_lane *record; /* what peers know of it */
 	const struct lane_commons *commons;
 	uint32_t socket_count;
@@ -102,8 +103,10 @@ static inline void lane_lock(struct lane *lane)
 
 static inline void lane_unlock(struct lane *lane)
 {
-	lock_release(&lane->lock, RANK_LANE);
-	events_announce();
+	if (unlikely(lane->wakeups.count))
+		unlock_and_wake(&lane->lock, RANK_LANE, &lane->wakeups);
+	else
+		lock_release(&lane->lock, RANK_LANE);
 }
 
 /* Notes that this thread uses the lane. */

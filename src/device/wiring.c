@@ -141,6 +141,7 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 	lane->user = &this_thread;
 	lane->dormant = true;
 	engine_init(&lane->engine, plan->lane_id, &lane->record->counters);
+	lane->engine.wakeups = &lane->wakeups;
 	init_links(lane, plan, sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
 	/* Even after a failure, so that the lane owns every descriptor. */
 	for (uint32_t i = 0; i < sockets->count; i++)

@@ -23,7 +23,7 @@ static const uint8_t wc_opcodes[WQE_OPS] = {
 
 static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
 {
-	if (likely(cq_push(cq, cqe, solicited)) || qp->state == IBV_QPS_ERR)
+	if (likely(cq_push(cq, cqe, solicited, qp->engine->wakeups)) || qp->state == IBV_QPS_ERR)
 		return;
 	explain("QP %#x: moves to ERR: its CQ of %u entries has overrun", qp_number(qp),
 		cq->capacity);

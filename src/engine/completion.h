@@ -17,7 +17,7 @@ static inline int take_recv_for(struct qp *qp, uint32_t length)
 	struct recv_wqe *wqe = qp->srq_copy;
 
 	if (qp->srq) {
-		int err = srq_take(qp->srq, wqe, length);
+		int err = srq_take(qp->srq, wqe, length, qp->engine->wakeups);
 
 		if (err)
 			return err;

@@ -157,7 +157,8 @@ struct engine {
 	struct port_state port;		/* set by the owner */
 	struct link *links[LINK_KINDS]; /* see engine_set_link() */
 	struct counters *counters;
-	struct list ready; /* of struct sender */
+	struct wakeups *wakeups; /* the owner's; only handed to whoever is told of an event */
+	struct list ready;	 /* of struct sender */
 	struct timers timers;
 	/* Set by the owner: on every call if a link loses packets or a QP is paced. */
 	nanos now;

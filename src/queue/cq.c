@@ -60,7 +60,7 @@ static COLD bool drop_withdrawn(struct cq *cq)
 	return !is_full(cq);
 }
 
-static COLD bool overflow(struct cq *cq)
+static COLD bool overflow(struct cq *cq, struct wakeups *wakeups)
 {
 	bool first = !cq->overrun && !cq->ignore_overrun;
 
@@ -68,15 +68,15 @@ static COLD bool overflow(struct cq *cq)
 		store_relaxed(&cq->overrun, true);
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 	if (first)
-		cq->notify(cq, CQ_EVENT_OVERRUN);
+		cq->notify(cq, CQ_EVENT_OVERRUN, wakeups);
 	return cq->ignore_overrun;
 }
 
-bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited)
+bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited, struct wakeups *wakeups)
 {
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
 	if (unlikely(is_full(cq)) && !drop_withdrawn(cq))
-		return overflow(cq);
+		return overflow(cq, wakeups);
 
 	struct cqe *entry = entry_at(cq, cq->head);
 	bool fire = cq->arm == CQ_ARMED || (cq->arm && (solicited || cqe->wc.status));
@@ -89,7 +89,7 @@ bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited)
 		cq->arm = CQ_UNARMED;
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 	if (fire)
-		cq->notify(cq, CQ_EVENT_COMPLETION);
+		cq->notify(cq, CQ_EVENT_COMPLETION, wakeups);
 	return true;
 }
 

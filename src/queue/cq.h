@@ -41,7 +41,7 @@ struct cq {
 	nanos (*clock)(void); /* stamps each completion; NULL unless the program asked for that */
 	bool ignore_overrun;  /* a full CQ drops the completion, and goes on */
 	/* Called with neither lock held. */
-	void (*notify)(struct cq *cq, enum cq_event event);
+	void (*notify)(struct cq *cq, enum cq_event event, struct wakeups *wakeups);
 };
 
 /* How many entries wait, withdrawn ones included. It needs no lock. */
@@ -53,7 +53,7 @@ static inline uint32_t cq_count(const struct cq *cq)
 }
 
 /* Returns false if the queue has overrun. An error counts as solicited. */
-bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited);
+bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited, struct wakeups *wakeups);
 
 /* The slow path of cq_peek(). */
 const struct cqe *cq_skip_withdrawn(struct cq *cq);

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
-int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length)
+int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, struct wakeups *wakeups)
 {
 	struct work_queue *queue = &srq->queue;
 	bool low = false;
@@ -29,6 +29,6 @@ int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length)
 	lock_release(&srq->lock, RANK_SRQ);
 
 	if (low)
-		srq->limit_reached(srq);
+		srq->limit_reached(srq, wakeups);
 	return err;
 }

@@ -47,17 +47,21 @@ static inline void wq_reset(struct work_queue *queue)
 	store_relaxed(&queue->retired, 0);
 }
 
+/* Where the caller collects the threads that events are to wake. Here it is only handed on. */
+struct wakeups;
+
 /* A receive queue that QPs of any lane share. Its lock is taken inside a lane's. */
 struct srq {
 	struct lock lock;
 	struct work_queue queue;
 	uint32_t limit; /* with fewer entries than this, it raises its event; 0 unless armed */
 	const void *pd; /* the domain that its receives' keys must be in */
-	void (*limit_reached)(struct srq *srq); /* called without the lock */
+	void (*limit_reached)(struct srq *srq,
+			      struct wakeups *wakeups); /* called without the lock */
 };
 
 /*
  * Moves the oldest entry into `wqe`, and frees its place. Returns 0, ENOENT if there is none, or
  * EMSGSIZE if it is shorter than `length` bytes, and so stays.
  */
-int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length);
+int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, struct wakeups *wakeups);

@@ -11,16 +11,16 @@ static struct channel *channel_of(const struct verbs_cq *cq)
 	return cq->ibv.channel ? container_of(cq->ibv.channel, struct channel, ibv) : NULL;
 }
 
-static void notify(struct cq *ring, enum cq_event event)
+static void notify(struct cq *ring, enum cq_event event, struct wakeups *wakeups)
 {
 	struct verbs_cq *cq = container_of(ring, struct verbs_cq, ring);
 
 	if (event == CQ_EVENT_OVERRUN) {
 		explain("a CQ has overrun: a completion came while all of its %u entries were waiting to be polled",
 			ring->capacity);
-		event_raise(&cq->object.context->async, &cq->overrun);
+		event_raise(&cq->object.context->async, &cq->overrun, wakeups);
 	} else if (channel_of(cq))
-		event_raise(&channel_of(cq)->events, &cq->completion);
+		event_raise(&channel_of(cq)->events, &cq->completion, wakeups);
 }
 
 static int destroy_cq(struct object *object)

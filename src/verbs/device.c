@@ -95,7 +95,8 @@ static int post_to_failed_device(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 	return refuse(EIO, "post_srq_recv refused: the device has failed");
 }
 
-static void on_card_event(struct card_listener *listener, enum card_event event)
+static void on_card_event(struct card_listener *listener, enum card_event event,
+			  struct wakeups *wakeups)
 {
 	struct context *context = container_of(listener, struct context, listener);
 
@@ -103,7 +104,7 @@ static void on_card_event(struct card_listener *listener, enum card_event event)
 		store_relaxed(&context->failed, true);
 		store_relaxed(&context->verbs.context.ops.post_srq_recv, post_to_failed_device);
 	}
-	event_raise(&context->async, &context->events[event]);
+	event_raise(&context->async, &context->events[event], wakeups);
 }
 
 static void describe_context(struct context *context, struct ibv_device *ibv)

@@ -37,7 +37,8 @@ static void raise_event(struct qp *engine, enum ibv_event_type type)
 
 	for (int i = 0; i < QP_EVENTS; i++)
 		if (qp_event_types[i] == type)
-			event_raise(&qp->object.context->async, &qp->events[i]);
+			event_raise(&qp->object.context->async, &qp->events[i],
+				    engine->engine->wakeups);
 }
 
 static int check_capacity(const struct ibv_qp_cap *cap, bool shared)

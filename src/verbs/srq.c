@@ -3,11 +3,11 @@
 #include "verbs/ops.h"
 #include "verbs/recv.h"
 
-static void limit_reached(struct srq *ring)
+static void limit_reached(struct srq *ring, struct wakeups *wakeups)
 {
 	struct verbs_srq *srq = container_of(ring, struct verbs_srq, ring);
 
-	event_raise(&srq->object.context->async, &srq->limit);
+	event_raise(&srq->object.context->async, &srq->limit, wakeups);
 }
 
 static int destroy_srq(struct object *object)

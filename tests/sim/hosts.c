@@ -196,8 +196,9 @@ static void on_qp_event(struct qp *qp, enum ibv_event_type event)
 	end_wake(end);
 }
 
-static void on_cq_event(struct cq *cq, enum cq_event event)
+static void on_cq_event(struct cq *cq, enum cq_event event, struct wakeups *wakeups)
 {
+	(void)wakeups;
 	require(event == CQ_EVENT_COMPLETION, "a CQ has overrun, though it is large enough");
 	container_of(cq, struct host, cq)->notified[(cq->head - 1) % CQ_SIZE] = true;
 	cq_arm(cq, CQ_ARMED_SOLICITED);
