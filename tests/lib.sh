@@ -114,10 +114,15 @@ sees_the_kill() {
     shows client 'DISCONNECT EVENT'
 }
 
+# Debian 13's is built with MPI, and expects to be one of its ranks unless its input is a terminal.
+# shellcheck disable=SC2016 # the inner shell expands it
+UCX_PERFTEST=(sh -c 'exec ucx_perftest "$@" </dev/ptmx' sh)
+
 # ucx TRANSPORTS ARG...
 ucx() {
     next_port
-    UCX_TLS=$1 pair "$PORT" ucx_perftest -p "$PORT" -- ucx_perftest "$TCP_ADDRESS" -p "$PORT" -n 300 -w 10 "${@:2}" &&
+    UCX_TLS=$1 pair "$PORT" "${UCX_PERFTEST[@]}" -p "$PORT" -- \
+        "${UCX_PERFTEST[@]}" "$TCP_ADDRESS" -p "$PORT" -n 300 -w 10 "${@:2}" &&
         shows client '^Final: +300 ' && lacks client 'ERROR'
 }
 

@@ -2,7 +2,7 @@
 # --capture, --check, `urnic stat` and `urnic doctor`, with stock programs.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
-need tshark rping ucx_perftest ib_send_lat
+need tshark rping ucx_perftest ib_send_lat cc addr2line
 begin "$@"
 two_hosts 1500
 use local
@@ -86,16 +86,31 @@ for test in send_lat write_lat read_bw 'send_bw -b' 'write_bw -b' 'send_lat -e' 
     read -ra test <<<"ib_$test"
     check "--check on ${test[*]}" silent perftest "${test[@]}" -n 200
 done
-# Its server does return from main() without freeing anything.
-leaks_are_found() {
-    perftest ib_atomic_lat -n 200 && shows server 'check: QP .* at ib_atomic_lat\+0x.*: leaked at exit' && ! grep urnic: "$WORK/server" | grep -v leaked
+
+# In Debian 12's version, the server returns from main() without freeing anything.
+at_most_leaks() { "$@" && lacks client urnic: && ! grep urnic: "$WORK/server" | grep -v leaked; }
+
+names_the_line_of_a_leak() {
+    local offset
+    printf '%s\n' '#include <infiniband/verbs.h>' 'int main(void) {' \
+        'return !ibv_alloc_pd(ibv_open_device(*ibv_get_device_list(0))); }' >"$WORK/leaky.c"
+    cc -g -o "$WORK/leaky" "$WORK/leaky.c" -libverbs && prints 'check: PD.* at .*/leaky\+0x.*: leaked at exit' run_on a "$WORK/leaky" &&
+        offset=$(sed -nE 's/.*check: PD.* /leaky\+(0x[0-9a-f]+).*/\1/p' "$WORK/client") &&
+        prints 'leaky.c:3' addr2line -e "$WORK/leaky" "$offset"
 }
 
-check "--check finds ib_atomic_lat's leaks" leaks_are_found
+check '--check on ib_atomic_lat' at_most_leaks perftest ib_atomic_lat -n 200
+check '--check names the line that made a leaked object' names_the_line_of_a_leak
+
+# At its end, UCX 1.18 does deregister its UD QP's receive buffers before it destroys that QP.
+at_most_early_deregistration() {
+    "$@" && ! grep urnic: "$WORK/client" "$WORK/server" | grep -v 'in uct_ib_reg_mr: deregistered while receive'
+}
+
 for transport in rc_v ud_v; do
     for test in 'tag_lat -s 8' 'tag_bw -s 1000' 'tag_bw -s 100000' 'ucp_put_lat -s 1000'; do
         read -ra test <<<"$test"
-        check "--check on UCX's ${test[*]} over $transport" silent ucx "$transport" -t "${test[@]}"
+        check "--check on UCX's ${test[*]} over $transport" at_most_early_deregistration ucx "$transport" -t "${test[@]}"
     done
 done
 

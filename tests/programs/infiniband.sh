@@ -17,8 +17,8 @@ both_devices_move() {
 # ucx_between SERVER-DEVICES CLIENT-DEVICES ARG...
 ucx_between() {
     next_port
-    UCX_TLS=rc_v pair "$PORT" env "UCX_NET_DEVICES=$1" ucx_perftest -p "$PORT" -- \
-        env "UCX_NET_DEVICES=$2" ucx_perftest 127.0.0.1 -p "$PORT" -n 300 -w 10 "${@:3}" && shows client '^Final: +300 '
+    UCX_TLS=rc_v pair "$PORT" env "UCX_NET_DEVICES=$1" "${UCX_PERFTEST[@]}" -p "$PORT" -- \
+        env "UCX_NET_DEVICES=$2" "${UCX_PERFTEST[@]}" 127.0.0.1 -p "$PORT" -n 300 -w 10 "${@:3}" && shows client '^Final: +300 '
 }
 
 second_address_is_the_second_device() {
