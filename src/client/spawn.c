@@ -44,9 +44,9 @@ bool installation_path(const char *relative, char *path, size_t size)
 	Dl_info info;
 
 	dladdr1(&marker, &info, (void **)&object, RTLD_DL_LINKMAP);
-	/* The main program's name is empty. */
-	char *own = realpath(object && *object->l_name ? object->l_name : "/proc/thread-self/exe",
-			     NULL);
+	/* The command's own name is empty. QEMU's user mode knows only this spelling of its file.
+	 */
+	char *own = realpath(object && *object->l_name ? object->l_name : "/proc/self/exe", NULL);
 	if (!own)
 		return false;
 	*strrchr(own, '/') = '\0';
