@@ -135,6 +135,17 @@ mpi() {
     run_on a "${MPI[@]}" -np "$1" "$WORK/collectives" >"$WORK/client" 2>&1 && shows client "^$1 ranks agree up to 4194304 bytes"
 }
 
+# Writes $WORK/enter-b, for mpirun to use in place of ssh. With its own name and IPC, host b is another machine
+# to MPI and to UCX.
+make_remote_shell() {
+    cat >"$WORK/enter-b" <<END
+#!/bin/sh
+shift
+exec nsenter -t ${host_pid[b]} -n unshare -ui sh -c "hostname b; \$*"
+END
+    chmod +x "$WORK/enter-b"
+}
+
 # prints PATTERN COMMAND...
 prints() { "${@:2}" >"$WORK/client" 2>&1 && shows client "$1"; }
 

@@ -22,6 +22,8 @@ suite_passes() {
 
 OPTIONS='--netdev eth0 --raw' check 'its raw packet QPs and flows' suite_passes 14 -k raw_qp -k flow_traffic
 check 'none of those is skipped but for RSS' sh -c "! grep -v -e rss -e RSS '$WORK/kept' | grep -F '... skipped'"
-check "rdma-core's suite" suite_passes 133
+# The README's figure is that of rdma-core 44. The suite of Debian 13's version 56 is larger.
+version=$(dpkg-query -Wf '${Version}' rdma-core)
+check "rdma-core's suite" suite_passes $((${version%%.*} < 56 ? 133 : 142))
 grep -E "\.\.\. skipped|^(Ran|OK|FAIL|ERROR|[a-zA-Z_.]*Error)" "$WORK/client"
 finish

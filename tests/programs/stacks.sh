@@ -65,14 +65,13 @@ done
 check ibstat reports ibstat 'State: Active'
 check ibstatus reports ibstatus 'state:.*ACTIVE'
 
-# Two ranks enter host b. They reach mpirun over the veth, as they would reach a daemon.
+# The two variables are those of Open MPI 4 and 5. mpirun stays outside urnic, since entering b takes privilege.
 mpi_on_two_hosts() {
-    command_for b "$WORK/collectives"
-    local far=("${words[@]}")
-    command_for a "$WORK/collectives"
-    PMIX_MCA_ptl_tcp_remote_connections=1 PMIX_MCA_ptl_base_remote_connections=1 PMIX_MCA_ptl_tcp_if_include=eth0 \
-        PMIX_MCA_ptl_base_if_include=eth0 timeout 120 "${MPI[@]}" -np 2 "${words[@]}" : -x 'UCX_TLS=rc_verbs,ud_verbs,self' \
-        -np 2 "${far[@]}" >"$WORK/client" 2>&1 && shows client '^4 ranks agree' && (($(counter b port_rcv_packets) > 1000))
+    local before
+    make_remote_shell && before=$(counter b port_rcv_packets) && command_for a "$WORK/collectives" &&
+        OMPI_MCA_plm_rsh_agent=$WORK/enter-b PRTE_MCA_plm_ssh_agent=$WORK/enter-b TMPDIR=$WORK timeout 120 "${MPI[@]}" \
+            --host 198.51.100.1:2,198.51.100.2:2 -np 4 "${words[@]}" >"$WORK/client" 2>&1 </dev/null &&
+        shows client '^4 ranks agree' && (($(counter b port_rcv_packets) > before + 1000))
 }
 
 mpicc -O2 -o "$WORK/collectives" "$TESTS/programs/collectives.c"

@@ -11,13 +11,7 @@ counted_hosts
 # conda's wrappers call conda's compiler unless told.
 OMPI_CC=cc MPICH_CC=cc mpicc -O2 -o "$WORK/mpi_calls" "$TESTS/stacks/mpi_calls.c" -Wl,-rpath,"$STACKS/$library/lib" || exit
 
-# In place of ssh. With its own name and IPC, host b is another machine to MPI and to UCX.
-cat >"$WORK/enter-b" <<END
-#!/bin/sh
-shift
-exec nsenter -t ${host_pid[b]} -n unshare -ui sh -c "hostname b; \$*"
-END
-chmod +x "$WORK/enter-b"
+make_remote_shell
 
 # rxm posts one receive too many after a long message that came early, and ignores the refusal.
 RXM_OVERFILLS='post_recv refused: the queue.s 128 entries are in use'
