@@ -45,7 +45,7 @@ function(script path label)
   test(${name} ${label} ${CMAKE_CURRENT_SOURCE_DIR}/${path}.sh ${ARGN})
 endfunction()
 
-foreach(path wire/frames engine/lossy cm/handshakes link/ring fault/rules device/policy memory/backing)
+foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote fault/rules device/policy memory/backing)
   program(${path} check core ${PCAP})
   test(${path} unit ${program})
 endforeach()
@@ -66,7 +66,7 @@ foreach(path verbs/functions devfs/umad)
 endforeach()
 
 # These start themselves again under other options.
-foreach(path fault/injection fault/running debug/explain debug/check survival/limits)
+foreach(path link/one_copy fault/injection fault/running debug/explain debug/check survival/limits)
   program(${path} rig ${RDMACM})
   test(${path} behaviour ${CMAKE_CURRENT_SOURCE_DIR}/run_on_link.sh alone $<TARGET_FILE:${program}>)
 endforeach()

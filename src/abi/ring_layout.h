@@ -1,6 +1,8 @@
 /* The rings that two lanes share, as they lie in memory. link/shm/ring.h reads and writes them. */
 #pragma once
 
+#include <sys/uio.h>
+
 #include "base/base.h"
 
 #define RING_SLOTS 256		    /* packets in a ring */
@@ -36,9 +38,41 @@ struct ring_slot {
 				struct {
 					uint64_t swap_add, compare;
 				};
+				/* A payload by reference. The producer revokes it with a 0 here. */
+				struct {
+					uint64_t source_address;
+					uint32_t source_length;
+				};
 			};
 		};
 	};
+};
+
+/*
+ * One process_vm_readv() or process_vm_writev() on the other lane's memory. The kernel reads the
+ * addresses from here, so the memory's owner can cancel a call even if its caller is stopped just
+ * before it. link/shm/remote.h has the rules.
+ */
+struct remote_call {
+	uint64_t caller; /* the top half is the id of a thread that may be in the call, or 0 */
+	struct iovec parts[2]; /* the owner's canary, and then the data */
+};
+
+/* The low half of a shared copy's `caller`. */
+enum share_state {
+	SHARE_NONE,
+	SHARE_OFFERED, /* by the consumer, who may take that back */
+	SHARE_CLAIMED, /* by the producer, who then sets one of the next two */
+	SHARE_DONE,
+	SHARE_FAILED,
+};
+
+/* The part of a payload by reference that the producer may copy, while the consumer does the rest.
+ */
+struct copy_share {
+	struct remote_call call;
+	uint32_t position; /* the packet's, in the ring */
+	uint32_t offset;   /* in its payload */
 };
 
 /* Packets in one direction, from one producer to one consumer. */
@@ -53,6 +87,9 @@ struct ring {
 	 */
 	uint32_t last_index OWN_LINE;
 	uint32_t refused[RING_SLOTS] OWN_LINE; /* the stamps of refused packets */
+
+	struct remote_call fetch OWN_LINE; /* the consumer's reading of a payload by reference */
+	struct copy_share share OWN_LINE;
 
 	/* Written by the producer. */
 	struct ring_slot slots[RING_SLOTS] OWN_LINE;
@@ -70,6 +107,7 @@ enum ring_role {
 struct pair_side {
 	uint32_t watching OWN_LINE; /* it polls the other side's rings, and needs no call */
 	uint32_t starved;	    /* it waits for space in its ring of responses */
+	uint32_t reaches_peer;	    /* it has found that it can copy from the other's memory */
 	struct ring rings[RING_ROLES];
 };
 

@@ -97,6 +97,21 @@ static const char *parse_cm_roce(struct settings *settings, const char *value)
 	return parse_number(value, 1, 2, &settings->cm_roce) ? NULL : "1 or 2";
 }
 
+static const char *parse_one_copy(struct settings *settings, const char *value)
+{
+	static const char *const modes[] = { [ONE_COPY_AUTO] = "auto",
+					     [ONE_COPY_OFF] = "off",
+					     [ONE_COPY_ALLOW_PTRACE] = "allow-ptrace" };
+
+	for (size_t mode = 0; mode < ARRAY_SIZE(modes); mode++) {
+		if (!strcasecmp(value, modes[mode])) {
+			settings->one_copy = (enum one_copy)mode;
+			return NULL;
+		}
+	}
+	return "auto, off or allow-ptrace";
+}
+
 static const char *parse_explain(struct settings *settings, const char *value)
 {
 	return parse_switch(&settings->explain, value);
@@ -132,6 +147,8 @@ const struct setting all_settings[] = {
 	  parse_cm_pcp },
 	{ "cm-dscp", "URNIC_CM_DSCP", "N", "send connection management with this DSCP", false,
 	  parse_cm_dscp },
+	{ "one-copy", "URNIC_ONE_COPY", "MODE", "for large messages: auto, off or allow-ptrace",
+	  false, parse_one_copy },
 	{ "fault", "URNIC_FAULT", "RULES", "inject faults, as in loss=1%,delay=2ms,seed=7", true },
 	{ "capture", "URNIC_CAPTURE", "FILE", "add every packet to a pcapng file", false,
 	  parse_capture },

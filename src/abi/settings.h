@@ -11,6 +11,13 @@
 #define NAME_PREFIX_MAX 32
 #define PROBLEM_SIZE FAULT_PROBLEM_SIZE
 
+/* Whether large messages on one host are copied straight from one process to the other. */
+enum one_copy {
+	ONE_COPY_AUTO, /* where the host allows it */
+	ONE_COPY_OFF,
+	ONE_COPY_ALLOW_PTRACE, /* the same, after lifting Yama's protection of this process */
+};
+
 struct settings {
 	char name[NAME_PREFIX_MAX + 1]; /* what each device's name begins with */
 	uint32_t netdev_count;
@@ -22,6 +29,7 @@ struct settings {
 	int vlan;				/* -1 for no tag */
 	int cm_pcp;				/* -1 for the connection's own priority */
 	int cm_roce; /* the RoCE version by which the connection manager connects */
+	enum one_copy one_copy;
 	struct fault_rules faults;
 	char capture[PATH_MAX]; /* empty for none */
 	bool explain, check;

@@ -28,6 +28,13 @@ struct lane_id_set {
 	uint64_t words[MAX_LANE_IDS / 64];
 };
 
+/* How to reach a lane's memory from another process. */
+struct remote_memory {
+	int32_t pid;	 /* as the lane's own process sees it */
+	uint64_t canary; /* the address of a page that only that process has; 0 for no access */
+	uint64_t cookie; /* the random word that the page begins with */
+};
+
 /* What a lane's peers and the agent know of it. */
 struct shared_lane {
 	uint32_t generation; /* odd while a lane has the lane id; written by the agent */
@@ -40,6 +47,7 @@ struct shared_lane {
 	/* Written by the lane before it has a QP. */
 	bool filtered;	  /* connections to it take LINK_EXACT */
 	uint64_t capture; /* the id of the file that it records to, or 0 */
+	struct remote_memory memory;
 
 	/* Set by peers whose rings the lane is not watching, and cleared by the lane. */
 	uint32_t called OWN_LINE;

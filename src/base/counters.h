@@ -40,7 +40,8 @@
 	X(BAD_QKEY, "hw_counters/rx_qkey_violations")                   \
 	X(CM_OVERFLOW, "hw_counters/cm_backlog_overflows")              \
 	X(BAD_COMMAND, "hw_counters/bad_commands")                      \
-	X(FOREIGN, "hw_counters/rx_foreign_packets")
+	X(FOREIGN, "hw_counters/rx_foreign_packets")                    \
+	X(ONE_COPY_BYTES, "hw_counters/rx_one_copy_bytes")
 
 enum counter {
 #define X(name, path) COUNT_##name,

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "cli/commands.h"
+#include "cli/copy_path.h"
 #include "cli/options.h"
 #include "cli/preload.h"
 #include "cli/selftest.h"
@@ -195,6 +196,18 @@ static void check_user_namespaces(void)
 		    "=0`");
 }
 
+static void check_copy_path(const struct settings *settings)
+{
+	const char *obstacle = copy_path_obstacle(settings->one_copy);
+
+	if (obstacle)
+		say(ADVICE, "large messages on this host take two copies, through the ring: %s",
+		    obstacle);
+	else
+		say(FINE,
+		    "large messages on this host take one copy, by process_vm_readv and process_vm_writev");
+}
+
 static void check_transfer(void *library)
 {
 	double gbps;
@@ -223,6 +236,7 @@ int command_doctor(char **arguments)
 	void *library = check_libraries();
 
 	check_space();
+	check_copy_path(settings_get());
 	check_buffer("rmem_max");
 	check_buffer("wmem_max");
 	check_offloads();

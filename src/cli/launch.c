@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/sandbox.h"
 #include "base/sys.h"
 #include "cli/commands.h"
 #include "cli/options.h"
@@ -72,6 +73,8 @@ static int prepare(void)
 	    ((settings->netdev_count || *settings->capture) && session_begin()))
 		return EXIT_OURS;
 	settle(settings);
+	if (settings->one_copy != ONE_COPY_OFF)
+		sandbox_try_remote_copies();
 	return EXIT_SUCCESS;
 }
 
@@ -134,6 +137,7 @@ int command_env(char **arguments)
 	print_export("LD_PRELOAD");
 	print_export("ASAN_OPTIONS");
 	print_export("TSAN_OPTIONS");
+	print_export(SANDBOX_VARIABLE);
 	for (const struct setting *setting = all_settings; setting->option; setting++)
 		print_export(setting->variable);
 	return EXIT_SUCCESS;

@@ -12,6 +12,7 @@
 #include "engine/completion.h"
 #include "engine/qp.h"
 #include "host/interfaces.h"
+#include "link/shm/references.h"
 
 /* How long exit() waits for a lane's lock: 0.1 s in all. */
 #define EXIT_LOCK_TRIES 2000
@@ -59,6 +60,7 @@ static void fail_lane(struct lane *lane)
 	lane_lock(lane);
 	lane_drain(lane);
 	lane_kick(lane);
+	references_revoke(&lane->local.link, (struct revocation){ REVOKE_ALL });
 	lane_abandon(lane);
 	for (uint32_t i = 0; i < QPS_PER_LANE && lane->qp_count; i++)
 		if (lane->engine.qps[i])
@@ -508,10 +510,11 @@ void card_visit_qps(void (*visit)(const struct qp *qp, const void *argument), co
 	}
 }
 
-void card_quiesce(void)
+void card_quiesce(uint32_t key)
 {
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
+		references_revoke(&lane->local.link, (struct revocation){ REVOKE_REGION, key });
 		lane_unlock(lane);
 	}
 }

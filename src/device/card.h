@@ -75,5 +75,5 @@ void card_list(struct object_listing *listing);
 /* Takes all that has arrived, on every lane. */
 void card_drain(void);
 
-/* Returns once no engine still uses a region that has left the key table. */
-void card_quiesce(void);
+/* Returns once no engine and no peer still uses the region with `key`, which has left the table. */
+void card_quiesce(uint32_t key);

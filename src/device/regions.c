@@ -67,7 +67,7 @@ static int withdraw(struct region *region, struct region **place)
 {
 	if (!load_acquire(&region->windows)) {
 		store_fenced(place, &placeholder);
-		card_quiesce();
+		card_quiesce(region->kind == REGION_PLAIN ? region->key : 0);
 		/* A bind may have been under way. */
 		if (!load_acquire(&region->windows))
 			return 0;

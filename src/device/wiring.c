@@ -1,6 +1,8 @@
 /* Builds a lane, puts the filter in and takes it out, and takes the lane apart. */
 #include "device/wiring.h"
 
+#include <sys/prctl.h>
+
 #include "base/log.h"
 #include "device/sink.h"
 #include "device/sockets.h"
@@ -116,6 +118,16 @@ static int init_filter(struct lane *lane, const struct lane_plan *plan)
 	return 0;
 }
 
+static void allow_one_copy(struct lane *lane, enum one_copy mode)
+{
+	/* Under Yama, only a process's ancestors may reach its memory unless it says otherwise. */
+	if (mode == ONE_COPY_ALLOW_PTRACE)
+		prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+	/* The filter has to see every payload. */
+	if (mode != ONE_COPY_OFF && !lane->record->filtered)
+		local_allow_references(&lane->local);
+}
+
 void lane_set_port(struct lane *lane, struct port_state port)
 {
 	lane->engine.port = port;
@@ -151,6 +163,7 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 		err = open_ethernet(lane, plan->settings);
 	if (!err)
 		err = init_filter(lane, plan);
+	allow_one_copy(lane, plan->settings->one_copy);
 	lane_set_port(lane, plan->port);
 	lane_set_attention(lane, ATTENTION_ARMED);
 	return err;

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "engine/completion.h"
+#include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
 
@@ -190,6 +191,13 @@ static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
 	timer_start(&qp->engine->timers, &req->timer, rnr_delay(timer_code));
 }
 
+/* The packets that were sent after this one are thrown away, as after a loss. */
+static void resend_by_value(struct qp *qp)
+{
+	reference_back_off(qp);
+	resend_lost(qp);
+}
+
 static void refused_by_peer(struct qp *qp, enum ibv_wc_status status, const char *cause)
 {
 	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
@@ -218,6 +226,8 @@ static void take_nak(struct qp *qp, uint8_t syndrome)
 		count(counters, COUNT_SEQUENCE_NAK);
 		if (!qp->req.rnr_waiting)
 			retry(qp, "keeps reporting a gap in the PSNs");
+	} else if (syndrome == NAK_SEND_BY_VALUE && qp->has_referred) {
+		resend_by_value(qp);
 	} else if (syndrome == NAK_INVALID_REQUEST) {
 		count(counters, COUNT_REQ_REMOTE_INVALID);
 		refused_by_peer(
@@ -265,10 +275,13 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *w
 			"QP %#x: %s of %u bytes does not fit the request (do the path MTUs match?)",
 			qp_number(qp), packet_name(packet), packet->length);
 	qp_note_arrival(qp);
-	if (!sge_scatter(&list, offset, from, length,
-			 offset + length == wqe->length ? COPY_ORDERED : COPY_PLAIN))
-		return IBV_WC_LOC_PROT_ERR;
-	return IBV_WC_SUCCESS;
+
+	enum copy_mode mode = offset + length == wqe->length ? COPY_ORDERED : COPY_PLAIN;
+	bool stored = unlikely(packet->by_reference)
+			      ? reference_scatter(qp, &list, offset, length)
+			      : sge_scatter(&list, offset, from, length, mode);
+
+	return stored ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
 static void take_response(struct qp *qp, const struct packet *packet, uint32_t psn)
@@ -278,6 +291,10 @@ static void take_response(struct qp *qp, const struct packet *packet, uint32_t p
 	enum ibv_wc_status status =
 		store_response(qp, wqe, packet, (psn - wqe->first_psn) << qp->mtu_shift);
 
+	if (unlikely(status == IBV_WC_LOC_PROT_ERR && packet->by_reference)) {
+		resend_by_value(qp);
+		return;
+	}
 	if (unlikely(status)) {
 		fail_send(qp, status);
 		return;

@@ -2,6 +2,7 @@
 #include "engine/completion.h"
 
 #include "base/log.h"
+#include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
 
@@ -59,17 +60,15 @@ enum ibv_wc_status fill_recv(struct qp *qp, uint32_t offset, const void *from, u
 			     enum copy_mode mode)
 {
 	const struct recv_wqe *wqe = qp->resp.recv;
-	struct accessor by = qp->who;
+	struct accessor by = recv_accessor(qp);
 
-	if (unlikely((uint64_t)offset + length > MIN(wqe->length, MAX_MESSAGE))) {
+	if (unlikely(!recv_has_space(qp, offset, length))) {
 		count(qp->engine->counters, COUNT_RESP_LOCAL_LENGTH);
 		return refuse(
 			IBV_WC_LOC_LEN_ERR,
 			"QP %#x: a message of at least %u bytes does not fit the receive of %u bytes",
 			qp_number(qp), offset + length, wqe->length);
 	}
-	if (qp->srq)
-		by.pd = qp->srq->pd;
 
 	struct sge_list list = { &by, "receive", wqe->sge, wqe->num_sge };
 	return sge_scatter(&list, offset, from, length, mode) ? IBV_WC_SUCCESS
@@ -118,6 +117,7 @@ NOINLINE void qp_flush(struct qp *qp)
 		explain("QP %#x: flushes %u sends and %u receives with IBV_WC_WR_FLUSH_ERR: it is in %s",
 			qp_number(qp), qp->sq.head - qp->sq.tail, receives,
 			qp->state == IBV_QPS_ERR ? "ERR" : "SQE");
+	reference_revoke(qp, REVOKE_REQUESTS);
 	while (!wq_empty(&qp->sq))
 		complete_send(qp, IBV_WC_WR_FLUSH_ERR);
 	requester_stop(qp);
@@ -139,6 +139,7 @@ void qp_enter_error(struct qp *qp)
 
 void fail_send(struct qp *qp, enum ibv_wc_status status)
 {
+	reference_revoke(qp, REVOKE_REQUESTS);
 	complete_send(qp, status);
 	if (qp->service == SERVICE_RC) {
 		qp_enter_error(qp);

@@ -38,6 +38,18 @@ static inline bool take_recv(struct qp *qp)
 	return qp->resp.recv || !take_recv_for(qp, 0);
 }
 
+/* Whether `length` bytes at `offset` lie within resp.recv. */
+static inline bool recv_has_space(const struct qp *qp, uint32_t offset, uint32_t length)
+{
+	return (uint64_t)offset + length <= MIN(qp->resp.recv->length, MAX_MESSAGE);
+}
+
+/* Who writes to resp.recv: a shared queue's entries are of that queue's PD. */
+static inline struct accessor recv_accessor(const struct qp *qp)
+{
+	return (struct accessor){ qp->who.table, qp->srq ? qp->srq->pd : qp->who.pd, qp->who.qpn };
+}
+
 /* Copies into resp.recv. Returns the status for its completion. */
 enum ibv_wc_status fill_recv(struct qp *qp, uint32_t offset, const void *from, uint32_t length,
 			     enum copy_mode mode);

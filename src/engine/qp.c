@@ -5,6 +5,7 @@
 #include "engine/completion.h"
 #include "engine/congestion.h"
 #include "engine/pacer.h"
+#include "engine/reference.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/transitions.h"
@@ -23,7 +24,7 @@ static void clear(struct qp *qp)
 	qp->link = NULL;
 	qp->fast_path_open = false;
 	qp->dest_qp = 0;
-	qp->ended_by_program = false;
+	qp->ended_by_program = qp->has_referred = false;
 	qp->req.sender.run = requester_run;
 	qp->resp.sender.run = replies_run;
 	list_init(&qp->req.sender.node);
@@ -36,16 +37,18 @@ static void clear(struct qp *qp)
 	store_relaxed(&qp->state, IBV_QPS_RESET);
 }
 
-/* Whatever was executed is acknowledged, however soon the QP goes. */
-static void send_final_ack(struct qp *qp)
+/* The program ends the connection. Whatever was executed is still acknowledged. */
+static void hang_up(struct qp *qp)
 {
+	reference_revoke(qp, REVOKE_REQUESTS);
+	reference_revoke(qp, REVOKE_RESPONSES);
 	qp->resp.reply_count = 0;
 	replies_run(&qp->resp.sender);
 }
 
 static void reset(struct qp *qp)
 {
-	send_final_ack(qp);
+	hang_up(qp);
 	list_remove(&qp->resp.sender.node);
 	pacer_set_static(qp, 0);
 	pacer_set(qp, 0, 0);
@@ -137,7 +140,7 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 		return;
 	}
 	if (to == IBV_QPS_ERR) {
-		send_final_ack(qp);
+		hang_up(qp);
 		qp->ended_by_program |= qp->state != IBV_QPS_ERR;
 		qp_enter_error(qp);
 		return;

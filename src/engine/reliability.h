@@ -73,6 +73,12 @@ static inline bool reliability_trusts_link(const struct qp *qp)
 	return !by_acks(qp);
 }
 
+/* Whether a duplicate request may be a late copy, for which nobody waits any more. */
+static inline bool reliability_has_strays(const struct qp *qp)
+{
+	return by_acks(qp);
+}
+
 /* The responder is about to complete a receive, after which the program may end at once. */
 static inline void reliability_confirm(struct qp *qp)
 {

@@ -3,6 +3,8 @@
 
 #include "engine/completion.h"
 #include "engine/pacer.h"
+#include "engine/reference.h"
+#include "engine/reliability.h"
 #include "engine/transmit.h"
 
 /* The least time between two congestion notifications of one QP. */
@@ -85,21 +87,26 @@ static void release_answer(struct qp *qp)
 static bool send_reply(struct qp *qp, struct reply *reply)
 {
 	struct responder *resp = &qp->resp;
+	struct packet packet = response(qp, OP_ATOMIC_ACK, reply->psn, reply->msn);
 	uint32_t length = MIN(reply->length, qp_segment(qp, qp->link));
+
+	if (unlikely(reply->by_reference))
+		length = reference_response(qp, reply, &packet) ?: length;
+
 	bool last = length == reply->length;
-	uint8_t opcode =
-		reply->atomic ? OP_ATOMIC_ACK : read_ops[(reply->begun ? 0 : 1) | last << 1];
-	struct packet packet = response(qp, opcode, reply->psn, reply->msn);
 	struct access access = { &qp->who,    "READ",	 IBV_ACCESS_REMOTE_READ,
 				 reply->rkey, reply->va, length };
 	struct tx_buffer buffer;
 
+	if (!reply->atomic)
+		packet.opcode = read_ops[(reply->begun ? 0 : 1) | last << 1];
 	packet.length = length;
 	packet.swap_add = reply->va;
 	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer))
 		return false;
-	if (length && unlikely(!key_read(&access, buffer.payload, buffer.mode, buffer.crc))) {
-		if (!reply->repeated) {
+	if (length && !packet.by_reference &&
+	    unlikely(!key_read(&access, buffer.payload, buffer.mode, buffer.crc))) {
+		if (!reply->repeated || !reliability_has_strays(qp)) {
 			abandon_read(qp, reply);
 			return true;
 		}
@@ -111,7 +118,7 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	engine_commit(qp->engine, qp->link, &packet);
 
 	if (unlikely(qp->req.pacer.static_kbps))
-		pacer_charge(qp, length + opcodes[opcode].header_size);
+		pacer_charge(qp, length + opcodes[packet.opcode].header_size);
 	if (unlikely(resp->holds_answer) &&
 	    ((reply->psn - resp->message_end) & PSN_MASK) < PSN_WINDOW)
 		release_answer(qp);

@@ -5,6 +5,7 @@
 #include "engine/atomic.h"
 #include "engine/completer.h"
 #include "engine/raw_frame.h"
+#include "engine/reference.h"
 #include "engine/request.h"
 #include "engine/scatter.h"
 #include "memory/mw.h"
@@ -90,6 +91,10 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 	/* A paced QP sends small packets on any link, or its bursts would be too long. */
 	uint32_t segment = unlikely(req->pacer.kbps) ? qp_mtu(qp) : qp_segment(qp, link);
 	uint32_t length = MIN(wqe->length - offset, segment);
+
+	if (reference_pays(link, wqe->length))
+		length = reference_request(qp, wqe, offset, &packet) ?: length;
+
 	uint32_t packets = qp_packets(qp, length);
 
 	if (qp->service == SERVICE_RC) {
@@ -103,7 +108,7 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 	request_describe(qp, wqe, offset, length, &packet);
 	if (!sender_reserve(&req->sender, link, &packet, &buffer))
 		return STEP_LINK_FULL;
-	if (unlikely(!wqe_gather(&qp->who, wqe, offset, length, &buffer))) {
+	if (!packet.by_reference && unlikely(!wqe_gather(&qp->who, wqe, offset, length, &buffer))) {
 		wqe->status = IBV_WC_LOC_PROT_ERR;
 		return STEP_WAIT;
 	}
@@ -121,6 +126,8 @@ static uint32_t describe_read(const struct qp *qp, const struct send_wqe *wqe,
 	uint32_t packets = MIN(wqe->end_psn - qp->req.psn, chunk - (done & (chunk - 1)));
 	uint32_t offset = done << qp->mtu_shift;
 
+	packet->by_reference =
+		reference_pays(qp->link, wqe->length) && reference_suits_read(qp, wqe);
 	packet->va += offset;
 	packet->dma_length = MIN(wqe->length - offset, packets << qp->mtu_shift);
 	return packets;

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "engine/atomic.h"
 #include "engine/completion.h"
+#include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/replies.h"
 #include "memory/mw.h"
@@ -112,6 +113,20 @@ static uint8_t spoil_recv(struct qp *qp, enum ibv_wc_status status, uint8_t synd
 	return syndrome;
 }
 
+/* Such a packet is never a message's last, so it completes nothing. */
+static NOINLINE uint8_t fetch_send(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->resp;
+	struct accessor by = recv_accessor(qp);
+	struct sge_list list = { &by, "receive", resp->recv->sge, resp->recv->num_sge };
+
+	if (!recv_has_space(qp, resp->offset, packet->length) ||
+	    !reference_scatter(qp, &list, resp->offset, packet->length))
+		return NAK_SEND_BY_VALUE;
+	resp->offset += packet->length;
+	return EXECUTED;
+}
+
 static uint8_t execute_send(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;
@@ -119,6 +134,8 @@ static uint8_t execute_send(struct qp *qp, const struct packet *packet)
 
 	if (unlikely(!take_recv(qp)))
 		return not_ready(qp, packet);
+	if (unlikely(packet->by_reference))
+		return fetch_send(qp, packet);
 
 	enum ibv_wc_status status =
 		fill_recv(qp, resp->offset, packet->payload, packet->length, mode_for(packet));
@@ -163,7 +180,11 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet)
 		return NAK_REMOTE_ACCESS;
 
 	access.length = packet->length;
-	if (packet->length && unlikely(!key_write(&access, packet->payload, mode_for(packet)))) {
+	if (unlikely(packet->by_reference)) {
+		if (!reference_write(qp, &access))
+			return NAK_SEND_BY_VALUE;
+	} else if (packet->length &&
+		   unlikely(!key_write(&access, packet->payload, mode_for(packet)))) {
 		if (traits & HAS_IMM && qp->service == SERVICE_RC)
 			return spoil_recv(qp, IBV_WC_LOC_ACCESS_ERR, NAK_REMOTE_ACCESS);
 		return NAK_REMOTE_ACCESS;
@@ -188,7 +209,8 @@ static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool rep
 			       .length = packet->dma_length,
 			       .psn = packet->psn,
 			       .msn = qp->resp.msn + !repeated,
-			       .repeated = repeated };
+			       .repeated = repeated,
+			       .by_reference = packet->by_reference };
 
 	if (unlikely(packet->length))
 		return invalid(qp, packet, "it carries a payload");
@@ -264,7 +286,8 @@ static COLD void reject(struct qp *qp, const struct packet *packet, uint8_t synd
 
 	reply_nak(qp, syndrome, packet->psn);
 	qp->resp.nak_sent = true;
-	if ((syndrome & AETH_KIND_MASK) == AETH_RNR_NAK || qp->state == IBV_QPS_ERR)
+	if ((syndrome & AETH_KIND_MASK) == AETH_RNR_NAK || syndrome == NAK_SEND_BY_VALUE ||
+	    qp->state == IBV_QPS_ERR)
 		return;
 	qp->raise(qp,
 		  syndrome == NAK_REMOTE_ACCESS ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
@@ -342,9 +365,14 @@ static void repeat_read(struct qp *qp, const struct packet *packet)
 	uint32_t behind = (qp->resp.psn - packet->psn) & PSN_MASK;
 
 	/* A repeat is checked like a new request, but a stray one must not break the connection. */
-	if (qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ && qp->attr.max_dest_rd_atomic &&
-	    !check_length(qp, packet) && qp_packets(qp, packet->dma_length) <= behind)
-		execute_read(qp, packet, true);
+	if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ) || !qp->attr.max_dest_rd_atomic ||
+	    check_length(qp, packet) || qp_packets(qp, packet->dma_length) > behind)
+		return;
+
+	uint8_t syndrome = execute_read(qp, packet, true);
+
+	if (syndrome && !reliability_has_strays(qp))
+		reject(qp, packet, syndrome);
 }
 
 static COLD void out_of_order(struct qp *qp, const struct packet *packet)

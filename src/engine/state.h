@@ -52,6 +52,7 @@ struct requester {
 	uint8_t retries, rnr_retries; /* used since the last progress */
 	uint8_t probes;		      /* early retries since the last timeout or progress */
 	uint8_t free_timeouts;	      /* put down to congestion since the last progress */
+	uint32_t by_value_until;      /* no WQE before this one goes by reference */
 	uint32_t seen_recoveries;     /* engine.recoveries at the last timeout */
 	bool recovering;	      /* has gone back, and seen no progress since */
 	bool timed_out;		      /* since the last progress: early retries have not helped */
@@ -73,8 +74,9 @@ struct reply {
 	uint32_t length;   /* still to send */
 	uint32_t psn, msn; /* for its next packet */
 	bool atomic;
-	bool begun;    /* its first packet has left */
-	bool repeated; /* it answers a duplicate request */
+	bool begun;	   /* its first packet has left */
+	bool repeated;	   /* it answers a duplicate request */
+	bool by_reference; /* the requester allows that */
 };
 
 /* An atomic must not run twice, so a duplicate is answered from this. */
@@ -130,6 +132,7 @@ struct qp {
 	uint8_t mtu_shift; /* the path MTU's logarithm */
 	uint8_t delivery;  /* its link's enum delivery */
 	bool fast_path_open;   /* see engine/fast_path.h */
+	bool has_referred;     /* a payload of its has gone by reference */
 	bool strips_vlan;      /* a raw packet QP's frames arrive without their tag */
 	bool ended_by_program; /* it asked for ERR, so flushes and late packets are no surprise */
 	uint16_t path_sum;     /* route_path_sum() of its route */

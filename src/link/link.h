@@ -33,6 +33,21 @@ struct link_caps {
 	uint32_t segment;
 	/* With DELIVERY_BY_ACKS, the most payload bytes worth having in flight. */
 	uint32_t window;
+	/* From this many bytes on, a message is better sent by reference. 0 for never. */
+	uint32_t min_reference;
+	/* The most payload that one packet refers to, a multiple of every MTU. */
+	uint32_t max_reference;
+};
+
+/* Which payloads that went by reference are taken back. */
+struct revocation {
+	enum {
+		REVOKE_REQUESTS,  /* those of a QP's SENDs and WRITEs */
+		REVOKE_RESPONSES, /* those of its READ responses */
+		REVOKE_REGION,	  /* all that lie in a region */
+		REVOKE_ALL,
+	} what;
+	uint32_t number; /* the QP's, or the region's key */
 };
 
 /* A link's answer to reserve(). */
@@ -73,6 +88,16 @@ struct link_ops {
 	void (*confirm)(struct link *link);
 	/* Gives the packet that was just committed a wrong ICRC. */
 	void (*damage)(struct link *link);
+
+	/* Whether a payload for this QP may go by reference now. */
+	bool (*takes_reference)(struct link *link, uint32_t dest_qp);
+	/*
+	 * Copies a part of the payload that the packet being received refers to. Returns false,
+	 * perhaps with some bytes copied, if either memory is gone or the host forbids it.
+	 */
+	bool (*fetch)(struct link *link, void *to, uint32_t offset, uint32_t length);
+	/* Returns once no peer reads those payloads, or ever will. */
+	void (*revoke)(struct link *link, struct revocation revocation);
 };
 
 struct link {

@@ -31,6 +31,8 @@ enum syndrome {
 	NAK_INVALID_REQUEST = AETH_NAK | 1,
 	NAK_REMOTE_ACCESS = AETH_NAK | 2,
 	NAK_REMOTE_OPERATION = AETH_NAK | 3,
+	/* Ours, and never on a wire: the payload could not be fetched, so send it by value. */
+	NAK_SEND_BY_VALUE = AETH_NAK | AETH_VALUE_MASK,
 };
 
 struct packet {
@@ -44,9 +46,14 @@ struct packet {
 		bool solicited; /* the sender asks for an event at the receiver */
 		bool checksum;	/* of a raw frame: the link is to fill its checksums in */
 	};
-	bool ack_request; /* the sender wants an ACK for this packet */
-	bool migrated;	  /* the BTH's MigReq bit */
-	bool becn;	  /* the BTH's backward congestion bit */
+	bool ack_request;  /* the sender wants an ACK for this packet */
+	bool migrated : 1; /* the BTH's MigReq bit */
+	bool becn : 1;	   /* the BTH's backward congestion bit */
+	/*
+	 * The payload stays in the sender's memory: see engine/reference.h. On a READ request, the
+	 * response's may.
+	 */
+	bool by_reference;
 	uint8_t syndrome; /* of a response: enum syndrome */
 	uint16_t pkey;	  /* the partition's key */
 	uint32_t dest_qp;
@@ -73,7 +80,10 @@ struct packet {
 
 	uint64_t va;	   /* the remote address of a READ, a WRITE or an atomic */
 	uint64_t swap_add; /* in an atomic ACK, the original value */
-	uint64_t compare;  /* of a compare-and-swap */
+	union {
+		uint64_t compare;    /* of a compare-and-swap */
+		uint32_t source_key; /* of the region that a payload by reference lies in */
+	};
 };
 
 _Static_assert(sizeof(struct packet) <= 80,
@@ -98,6 +108,12 @@ static inline unsigned int packet_traits(const struct packet *packet)
 }
 
 /* Its opcode's name, for messages. */
+/* Whether it has a payload, which `payload` points to only at the sender. */
+static inline bool packet_has_reference(const struct packet *packet)
+{
+	return packet->by_reference && packet->length;
+}
+
 static inline const char *packet_name(const struct packet *packet)
 {
 	return opcodes[packet->opcode].name ?: "unknown opcode";

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "copies.h"
 #include "device/rounds.h"
 #include "device/wiring.h"
 #include "engine/qp.h"
@@ -72,6 +73,7 @@ void machine_begin(void)
 	require(!fallocate(machine.memory_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
 			   (off_t)size),
 		"the shared memory cannot be emptied");
+	copies_begin();
 	machine.count = 0;
 	machine.exact = one_in(5);
 	machine.stop_rarity = one_in(3) ? 0 : (uint32_t)any_scale(10, 1000);
@@ -107,12 +109,14 @@ void process_start(struct process *process, uint8_t index, struct link_sink *sin
 	process->lane->local.sink = sink;
 	process->table = (struct lane_table){ { process->lane }, 1 };
 	machine.processes[machine.count++] = process;
+	copies_add(process);
 }
 
 void process_kill(struct process *process)
 {
 	uint32_t lane_id = process->lane->engine.lane_id;
 
+	copies_resume();
 	process->lane->record->generation++;
 	lane_abandon(process->lane);
 	for (uint32_t i = 0; i < machine.count; i++)
@@ -232,6 +236,8 @@ void process_run(struct process *process)
 		totals.stops++;
 	}
 	check_promptness(process);
+	if (one_in(20))
+		copies_resume();
 	if (world.now < process->stopped_until)
 		return;
 	if (process->poll_at <= world.now)

@@ -132,6 +132,8 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "repeated", totals.repeated },
 		{ "delayed", totals.delayed },
 		{ "packets in rings", totals.ring_packets },
+		{ "bytes by reference", counted[COUNT_ONE_COPY_BYTES] },
+		{ "shared copies", totals.shares },
 		{ "wake-ups", totals.wakes },
 		{ "stops", totals.stops },
 		{ "retries", counted[COUNT_ACK_TIMEOUT] + counted[COUNT_EARLY_RETRY] +

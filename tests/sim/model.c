@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "copies.h"
 #include "wire/network.h"
 
 #define RNR_FOR_EVER 7
@@ -182,7 +183,7 @@ static bool may_exhaust_retries(const struct end *end)
 
 	/* A ring loses nothing, and a peer that is only stopped is waited for. */
 	if (end->qp.route.link == LINK_LOCAL)
-		return peer->broken && !peer->refused_at;
+		return peer->broken && (!peer->refused_at || copies_failed());
 	if (world.now < cluster.settled_at)
 		return true;
 	/* A peer in ERR is silent; but in the calm, the NAK with which it went there must count. */

@@ -8,12 +8,16 @@
 
 struct local_link {
 	struct link link;
-	struct link exact; /* the same rings, for LINK_EXACT */
+	struct link exact;     /* the same rings, for LINK_EXACT */
+	struct link_caps caps; /* of `link` */
 	struct link_sink *sink;
 	struct counters *counters;
 	struct shared_lane *record;	       /* our own */
 	struct peer *reserved_for;	       /* NULL if the reserved packet goes nowhere */
 	const struct ring_consumer *receiving; /* whose packet the sink has now */
+	struct peer *receiving_from;	       /* and the peer that this ring belongs to */
+	struct remote_memory memory;	       /* our own; zeroed if peers may not reach it */
+	uint32_t min_share; /* the fewest bytes of a copy that are worth offering to the peer */
 	/* While set, a completion waits longer for the peer's answer: see local_expect_answers().
 	 */
 	bool patient;
@@ -26,6 +30,9 @@ struct local_link {
 /* `local` is zeroed. The owner then sets peers.memory_fd and peers.waker. */
 void local_init(struct local_link *local, struct shared_state *shared, uint32_t lane_id,
 		struct link_sink *sink);
+
+/* Lets large payloads go by reference, to and from the peers that the host lets us reach. */
+void local_allow_references(struct local_link *local);
 
 /* Lets go of all shared memory, and writes none of it. Later packets go nowhere. */
 void local_close(struct local_link *local, struct counters *counters);

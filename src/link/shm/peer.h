@@ -24,6 +24,8 @@ struct peer {
 	nanos waiting_since; /* for it to take a packet; 0 until the clock is next read */
 	nanos kick_after;    /* how long a wait makes us wake it */
 	struct store_choice stores;
+	bool probed;		     /* we have tried to copy from its memory */
+	struct remote_memory memory; /* its own, as it was then */
 
 	struct ring_consumer in[RING_ROLES];
 	struct ring_producer out[RING_ROLES];

@@ -1,6 +1,6 @@
 /* Taking packets and consumer indexes from the peers' rings, and what a dead peer left there. */
 #include "base/log.h"
-#include "link/shm/local.h"
+#include "link/shm/references.h"
 
 static unsigned int reclaim(struct local_link *local, struct peer *peer, enum ring_role role,
 			    uint32_t consumer_index)
@@ -41,6 +41,7 @@ static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring
 	if (ring_index_news(&peer->out[RING_REQUESTS], consumer_index))
 		reclaim(local, peer, RING_REQUESTS, consumer_index);
 	local->receiving = consumer;
+	local->receiving_from = peer;
 	if (likely(ring_read(consumer, slot, peer->lane_id, &packet, &route)))
 		executed = local->sink->packet(local->sink, &packet);
 	else
@@ -53,37 +54,54 @@ static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring
 		ring_publish(consumer);
 		peer->has_news |= role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
 	}
+	/* Only now, since the host may log each refusal, and most programs send nothing large. */
+	if (unlikely(!peer->probed) && packet.length == RING_SEGMENT)
+		references_probe(local, peer);
 	peer->has_asked |= role == RING_REQUESTS;
 	return packet.length;
 }
 
-/* Takes up to a ring's worth, and returns how many. */
-static unsigned int take_responses(struct local_link *local, struct peer *peer)
+/* A payload by reference counts as the packets that it stands for. */
+static unsigned int work_of(uint32_t bytes)
 {
-	const struct ring_slot *slot;
-	unsigned int taken = 0;
-
-	for (uint32_t bytes = 0; taken < RING_SLOTS && bytes < RING_DATA_SIZE &&
-				 (slot = ring_peek(&peer->in[RING_RESPONSES]));
-	     taken++)
-		bytes += take_slot(local, peer, RING_RESPONSES, slot);
-	return taken;
+	return 1 + bytes / (2 * RING_SEGMENT);
 }
 
-/* Takes up to a ring's worth of requests, and the responses. Returns how many packets. */
+/* Takes up to a ring's worth. Returns whether that was all. */
+static bool take_responses(struct local_link *local, struct peer *peer, unsigned int *work)
+{
+	const struct ring_slot *slot;
+
+	for (uint32_t bytes = 0, taken = 0; (slot = ring_peek(&peer->in[RING_RESPONSES]));
+	     taken++) {
+		if (taken == RING_SLOTS || bytes >= RING_DATA_SIZE)
+			return false;
+
+		uint32_t length = take_slot(local, peer, RING_RESPONSES, slot);
+
+		bytes += length;
+		*work += work_of(length);
+	}
+	return true;
+}
+
+/* Takes up to a ring's worth of requests, and the responses. Returns how much work that was. */
 static unsigned int receive(struct local_link *local, struct peer *peer)
 {
 	unsigned int taken = 0;
 
-	for (uint32_t bytes = 0; taken < 2 * RING_SLOTS && bytes < RING_DATA_SIZE; taken++) {
+	for (uint32_t bytes = 0; taken < 2 * RING_SLOTS && bytes < RING_DATA_SIZE;) {
 		const struct ring_slot *request = ring_peek(&peer->in[RING_REQUESTS]);
 
 		/* No request passes a response that was sent before it, since the request may
 		 * answer a send which that response completes. */
-		taken += take_responses(local, peer);
-		if (!request)
+		if (!take_responses(local, peer, &taken) || !request)
 			break;
-		bytes += take_slot(local, peer, RING_REQUESTS, request);
+
+		uint32_t length = take_slot(local, peer, RING_REQUESTS, request);
+
+		bytes += length;
+		taken += work_of(length);
 	}
 	if (taken)
 		peer_touch(&local->peers, peer);
@@ -135,6 +153,21 @@ static void answer_calls(struct local_link *local)
 	}
 }
 
+static NOINLINE unsigned int help(struct peer *peer)
+{
+	unsigned int work = 0;
+
+	for (int role = 0; role < RING_ROLES; role++) {
+		uint32_t copied = peer->out[role].references ? references_help(peer, role) : 0;
+
+		if (copied) {
+			work += work_of(copied);
+			peer->waiting_since = 0;
+		}
+	}
+	return work;
+}
+
 static unsigned int poll_peer(struct local_link *local, struct peer *peer, bool thorough)
 {
 	if (unlikely(!peer_alive(peer)))
@@ -142,6 +175,8 @@ static unsigned int poll_peer(struct local_link *local, struct peer *peer, bool 
 
 	unsigned int work = receive(local, peer);
 
+	if (unlikely(peer->out[RING_REQUESTS].references | peer->out[RING_RESPONSES].references))
+		work += help(peer);
 	/* Each look at a consumer index costs its writer a cache miss, so none is taken without
 	 * need. */
 	if (!peer->answers || (thorough && !local->patient) ||

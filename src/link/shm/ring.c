@@ -7,6 +7,7 @@
 
 #define FLAG_SOLICITED 0x01
 #define FLAG_ACK_REQUEST 0x02
+#define FLAG_BY_REFERENCE 0x04
 #define FLAG_MTU_SHIFT 4 /* the MTU's logarithm */
 
 /* A datagram's route goes in the data area, in front of its payload. */
@@ -57,7 +58,7 @@ uint8_t *ring_reserve(struct ring_producer *producer, const struct packet *packe
 
 	if (unlikely(producer->head - producer->tail == RING_SLOTS))
 		return NULL;
-	if ((int)packet->length <= slot_capacity(traits)) {
+	if ((int)packet->length <= slot_capacity(traits) || packet->by_reference) {
 		producer->reserved_size = 0;
 		return producer->small_payload;
 	}
@@ -65,6 +66,20 @@ uint8_t *ring_reserve(struct ring_producer *producer, const struct packet *packe
 			  data_limit))
 		return NULL;
 	return producer->ring->data + producer->reserved_at + prefix;
+}
+
+static void write_reference(struct ring_producer *producer, const struct packet *packet,
+			    struct ring_slot *slot)
+{
+	uint32_t index = producer->head % RING_SLOTS;
+
+	slot->va = packet->va;
+	slot->dma_length = packet->dma_length;
+	slot->source_address = (uintptr_t)packet->payload;
+	slot->source_length = packet->length;
+	producer->records[index].refers = true;
+	producer->referred[index] = (struct ring_reference){ packet->payload, packet->source_key };
+	producer->references++;
 }
 
 /* `small` is the payload, unless that ends at `data_end` of the data area. */
@@ -78,7 +93,7 @@ write_slot(struct ring_producer *producer, const struct packet *packet, unsigned
 		.psn = packet->psn,
 		.data_end = data_end,
 		.src_index = (uint16_t)qpn_index(packet->src_qp),
-		.length = (uint16_t)packet->length,
+		.length = packet->length,
 		.epoch = packet->epoch,
 		.reliable =
 			(packet->opcode & SERVICE_MASK) == SERVICE_RC && !(traits & IS_RESPONSE),
@@ -90,6 +105,7 @@ write_slot(struct ring_producer *producer, const struct packet *packet, unsigned
 	slot->opcode = packet->opcode;
 	slot->flags = (uint8_t)((packet->solicited ? FLAG_SOLICITED : 0) |
 				(packet->ack_request ? FLAG_ACK_REQUEST : 0) |
+				(packet->by_reference ? FLAG_BY_REFERENCE : 0) |
 				packet->mtu_shift << FLAG_MTU_SHIFT);
 	slot->epoch = packet->epoch;
 	slot->syndrome = packet->syndrome;
@@ -99,7 +115,9 @@ write_slot(struct ring_producer *producer, const struct packet *packet, unsigned
 	slot->length = (uint16_t)packet->length;
 	slot->imm = packet->imm;
 	slot->key = packet->rkey;
-	if (!data_end && slot_capacity(traits) == sizeof(slot->wide_payload)) {
+	if (unlikely(packet_has_reference(packet))) {
+		write_reference(producer, packet, slot);
+	} else if (!data_end && slot_capacity(traits) == sizeof(slot->wide_payload)) {
 		memcpy(slot->wide_payload, small, sizeof(slot->wide_payload));
 	} else {
 		slot->va = packet->va;
@@ -169,6 +187,7 @@ uint32_t ring_reclaim(struct ring_producer *producer, uint32_t consumer_index,
 			producer->data_tail = record->data_end;
 			producer->data_users--;
 		}
+		producer->references -= record->refers;
 		if (!record->reliable ||
 		    (consumer_index & INDEX_HAS_REFUSALS &&
 		     load_relaxed(&producer->ring->refused[index]) == producer->tail))
@@ -190,12 +209,65 @@ bool ring_holds(const struct ring_producer *producer, uint32_t src_qp)
 	return false;
 }
 
+const void *ring_referred(const struct ring_producer *producer, uint32_t position, uint32_t offset,
+			  uint64_t length)
+{
+	const struct ring_record *record = &producer->records[position % RING_SLOTS];
+
+	if (position - producer->tail >= producer->head - producer->tail || !record->refers ||
+	    length > record->length || offset > record->length - length)
+		return NULL;
+	return producer->referred[position % RING_SLOTS].address + offset;
+}
+
+bool ring_revoke(struct ring_producer *producer, struct revocation revocation)
+{
+	uint32_t before = producer->references;
+
+	for (uint32_t at = producer->tail; at != producer->head; at++) {
+		uint32_t index = at % RING_SLOTS;
+		struct ring_record *record = &producer->records[index];
+		bool meant = revocation.what == REVOKE_REGION
+				     ? producer->referred[index].key == revocation.number
+				     : record->src_index == qpn_index(revocation.number);
+
+		if (record->refers && (meant || revocation.what == REVOKE_ALL)) {
+			store_fenced(&producer->ring->slots[index].source_address, 0);
+			record->refers = false;
+			producer->references--;
+		}
+	}
+	return producer->references != before;
+}
+
 uint32_t ring_bytes(const struct ring_producer *producer)
 {
+	/* A short packet may lie ahead of a payload by reference. */
+	for (uint32_t at = producer->tail; producer->references && at != producer->head; at++)
+		if (producer->records[at % RING_SLOTS].refers)
+			return MAX(producer->records[at % RING_SLOTS].length, RING_DATA_SIZE);
 	if (!producer->data_users)
 		return 0;
 	return producer->data_head > producer->data_tail ? producer->data_head - producer->data_tail
 							 : RING_DATA_SIZE;
+}
+
+/* Only the early packets of an RC message or a READ response may refer, and a READ may ask for it.
+ */
+static COLD bool read_reference(const struct ring_consumer *consumer, const struct ring_slot *slot,
+				struct packet *packet)
+{
+	unsigned int traits = packet_traits(packet);
+
+	packet->by_reference = true;
+	if (packet->opcode == OP_READ)
+		return !packet->length;
+	packet->length = load_relaxed(&slot->source_length);
+	return consumer->takes_references && packet->length && packet->length <= MAX_MESSAGE &&
+	       (packet->opcode & SERVICE_MASK) == SERVICE_RC &&
+	       ((traits & (IS_SEND | IS_WRITE) && !(traits & IS_LAST)) ||
+		packet->opcode == OP_READ_RESPONSE_FIRST ||
+		packet->opcode == OP_READ_RESPONSE_MIDDLE);
 }
 
 bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slot,
@@ -226,6 +298,9 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 	};
 
 	unsigned int traits = packet_traits(packet);
+
+	if (unlikely(slot->flags & FLAG_BY_REFERENCE))
+		return read_reference(consumer, slot, packet);
 	if ((int)packet->length <= slot_capacity(traits)) {
 		packet->payload = slot_payload(slot, traits);
 		return true;

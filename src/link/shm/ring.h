@@ -11,10 +11,18 @@
 /* What the producer remembers of a packet, so as not to read the shared line again. */
 struct ring_record {
 	uint32_t psn;
-	uint32_t data_end;	    /* 0 if it has no part in the data area */
-	uint16_t src_index, length; /* the sender's index in its lane; the payload's bytes */
-	uint8_t epoch;		    /* the sender's */
-	bool reliable;		    /* an RC request, whose delivery is reported */
+	uint32_t data_end;  /* 0 if it has no part in the data area */
+	uint32_t length;    /* of the payload */
+	uint16_t src_index; /* the sender's index in its lane */
+	uint8_t epoch;	    /* the sender's */
+	bool reliable : 1;  /* an RC request, whose delivery is reported */
+	bool refers : 1;    /* its payload is by reference, and has not been revoked */
+};
+
+/* Where such a payload is. */
+struct ring_reference {
+	const uint8_t *address;
+	uint32_t key; /* of its region */
 };
 
 /* The writing end, in its own process's memory. Positions count packets, and wrap. */
@@ -26,7 +34,9 @@ struct ring_producer {
 	uint32_t reserved_at, reserved_size;  /* the reserved packet's part; the size may be 0 */
 	uint8_t small_payload[SMALL_PAYLOAD]; /* waits here until the whole slot is written */
 	struct list waiters;		      /* senders that found the ring full */
+	uint32_t references;		      /* how many records refer */
 	struct ring_record records[RING_SLOTS];
+	struct ring_reference referred[RING_SLOTS]; /* beside those records */
 };
 
 /* The reading end, in its own process's memory. */
@@ -35,6 +45,7 @@ struct ring_consumer {
 	uint32_t next;		/* the position to read */
 	uint32_t refused_until; /* consumer indexes up to here carry INDEX_HAS_REFUSALS */
 	bool has_refused;	/* `next` is not past that yet */
+	bool takes_references;	/* otherwise a payload by reference makes no sense */
 	uint32_t published;	/* the position in ring.consumer_index */
 };
 
@@ -71,7 +82,12 @@ uint32_t ring_reclaim(struct ring_producer *producer, uint32_t consumer_index,
 		      struct link_sink *sink, uint32_t own_lane_id);
 /* Whether a packet of this QP is not known to be taken. */
 bool ring_holds(const struct ring_producer *producer, uint32_t src_qp);
-/* About how much of the data area is in use. */
+/* A range of the payload that the packet at `position` refers to; NULL if it has none such. */
+const void *ring_referred(const struct ring_producer *producer, uint32_t position, uint32_t offset,
+			  uint64_t length);
+/* Takes those references out of their slots, with a fence. Returns whether there were any. */
+bool ring_revoke(struct ring_producer *producer, struct revocation revocation);
+/* About how many bytes the consumer has to copy before it next moves its index. */
 uint32_t ring_bytes(const struct ring_producer *producer);
 
 /* The next packet's slot, or NULL. */

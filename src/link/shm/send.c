@@ -1,6 +1,12 @@
 /* The local link's operations: putting packets into a peer's rings, and telling the peer. */
 #include "base/log.h"
-#include "link/shm/local.h"
+#include "link/shm/references.h"
+#include "link/shm/remote.h"
+
+/* In bytes. Below the first, two copies through the ring are faster once the data is used. */
+#define MIN_REFERENCE (768 * 1024)
+#define MAX_REFERENCE (2 * 1024 * 1024)
+#define MIN_SHARE (64 * 1024)
 
 /* What a QP on LINK_EXACT may have in flight, in bytes. */
 #define EXACT_WINDOW (128 * 1024)
@@ -13,7 +19,8 @@ static enum ring_role role_of(const struct packet *packet)
 static bool worth_timing(const struct local_link *local, const struct peer *peer,
 			 const struct packet *packet)
 {
-	return packet->length >= STORE_CHOICE_MIN_LENGTH && peer->lane_id != local->peers.lane_id;
+	return packet->length >= STORE_CHOICE_MIN_LENGTH && !packet->by_reference &&
+	       peer->lane_id != local->peers.lane_id;
 }
 
 static void ring_is_full(struct local_link *local, struct peer *peer, const struct packet *packet,
@@ -160,26 +167,45 @@ static bool peer_is_behind_exact(struct link *link, uint32_t src_qp, uint32_t de
 void local_init(struct local_link *local, struct shared_state *shared, uint32_t lane_id,
 		struct link_sink *sink)
 {
-	static const struct link_ops ops = { reserve, commit, send_small, peer_is_behind, confirm };
+	static const struct link_ops ops = { reserve,
+					     commit,
+					     send_small,
+					     peer_is_behind,
+					     confirm,
+					     .takes_reference = references_allowed,
+					     .fetch = references_fetch,
+					     .revoke = references_revoke };
 	static const struct link_ops exact_ops = { reserve_exact, commit_exact,
 						   .peer_is_behind = peer_is_behind_exact };
-	static const struct link_caps caps = { DELIVERY_BY_INDEX, .in_memory = true,
-					       .segment = RING_SEGMENT };
 	static const struct link_caps exact_caps = { DELIVERY_BY_ACKS, .in_memory = true,
 						     .like_network = true, .window = EXACT_WINDOW };
 
-	local->link = (struct link){ &ops, &caps };
+	local->caps =
+		(struct link_caps){ DELIVERY_BY_INDEX, .in_memory = true, .segment = RING_SEGMENT };
+	local->link = (struct link){ &ops, &local->caps };
 	local->exact = (struct link){ &exact_ops, &exact_caps };
 	local->sink = sink;
 	local->record = &shared->lanes[lane_id];
+	local->record->memory = (struct remote_memory){ 0 };
 	local->counters = &local->record->counters;
 	peers_init(&local->peers, shared, lane_id);
+}
+
+void local_allow_references(struct local_link *local)
+{
+	remote_open(&local->memory);
+	local->record->memory = local->memory;
+	local->caps.min_reference = local->memory.canary ? MIN_REFERENCE : 0;
+	local->caps.max_reference = MAX_REFERENCE;
+	local->min_share = MIN_SHARE;
 }
 
 void local_close(struct local_link *local, struct counters *counters)
 {
 	struct list waiters = LIST_INIT(waiters);
 
+	remote_close(&local->memory);
+	local->memory.canary = 0;
 	local->peers.memory_fd = NULL;
 	local->counters = counters;
 	for (uint32_t lane_id = 0; lane_id < MAX_LANE_IDS && local->peers.count; lane_id++)

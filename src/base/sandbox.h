@@ -1,0 +1,19 @@
+/*
+ * Whether process_vm_readv() and process_vm_writev() may be tried. A seccomp filter may answer them
+ * by killing the process, and cannot be asked. So the launcher tries them in a child, and the
+ * library trusts only the very filters that the child had.
+ */
+#pragma once
+#include "base/base.h"
+
+/* Holds the number of those filters. */
+#define SANDBOX_VARIABLE "URNIC_TRIED_FILTERS"
+
+/* For the launcher: if there is a filter, and it lets those calls work, sets that variable. */
+void sandbox_try_remote_copies(void);
+
+/* Reads the variable. Call it before the next, and where getenv() is safe. */
+void sandbox_init(void);
+
+/* Whether this thread may make those calls. It costs a system call. */
+bool sandbox_allows_remote_copies(void);

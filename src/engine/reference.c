@@ -1,0 +1,113 @@
+/* Decides which bytes go by reference, and checks the keys at both ends before any moves. */
+#include "engine/reference.h"
+
+/* What made one fetch fail, such as a window as its target, is likely to come again. */
+#define BACK_OFF_REQUESTS 256
+/* A piece that is shorter than this part of link_caps.min_reference goes by value. */
+#define MIN_PIECE_DIVISOR 4
+
+static bool backs_off(const struct qp *qp)
+{
+	return qp->req.by_value_until - qp->req.next - 1 < qp->sq.depth + BACK_OFF_REQUESTS;
+}
+
+void reference_back_off(struct qp *qp)
+{
+	qp->req.by_value_until = qp->sq.head + BACK_OFF_REQUESTS;
+}
+
+/* `source` is what lies in one piece of the `left` bytes that the message still has. */
+static uint32_t refer(struct qp *qp, struct access source, uint32_t left, struct packet *packet)
+{
+	struct link *link = qp->link;
+	uint64_t most = MIN(MIN(source.length, left - 1), link->caps->max_reference);
+
+	source.length = most >> qp->mtu_shift << qp->mtu_shift;
+	if (qp->req.pacer.kbps || source.length <= link->caps->min_reference / MIN_PIECE_DIVISOR ||
+	    !link->ops->takes_reference || !link->ops->takes_reference(link, qp->dest_qp))
+		return 0;
+	packet->payload = key_plain_memory(&source);
+	if (!packet->payload)
+		return 0;
+	packet->by_reference = qp->has_referred = true;
+	packet->source_key = source.key;
+	return (uint32_t)source.length;
+}
+
+uint32_t reference_request(struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
+			   struct packet *packet)
+{
+	const struct ibv_sge *sge = wqe->sge;
+	uint32_t within = offset;
+
+	if (qp->service != SERVICE_RC || wqe->flags & WQE_INLINE || backs_off(qp))
+		return 0;
+	for (; within >= sge->length; sge++)
+		within -= sge->length;
+	return refer(qp,
+		     (struct access){ &qp->who, .key = sge->lkey, .iova = sge->addr + within,
+				      .length = sge->length - within },
+		     wqe->length - offset, packet);
+}
+
+uint32_t reference_response(struct qp *qp, const struct reply *reply, struct packet *packet)
+{
+	if (!reply->length)
+		return 0;
+	return refer(qp,
+		     (struct access){ &qp->who, .right = IBV_ACCESS_REMOTE_READ, reply->rkey,
+				      reply->va, reply->length },
+		     reply->length, packet);
+}
+
+static void *writable(const struct accessor *by, const struct ibv_sge *sge)
+{
+	return key_plain_memory(&(struct access){ by, .right = IBV_ACCESS_LOCAL_WRITE, sge->lkey,
+						  sge->addr, sge->length });
+}
+
+bool reference_suits_read(const struct qp *qp, const struct send_wqe *wqe)
+{
+	for (uint32_t i = 0; i < wqe->num_sge; i++)
+		if (wqe->sge[i].length && !writable(&qp->who, &wqe->sge[i]))
+			return false;
+	return !backs_off(qp);
+}
+
+static bool fetch(struct qp *qp, void *to, uint32_t offset, uint32_t length)
+{
+	bool fetched =
+		to && qp->link->ops->fetch && qp->link->ops->fetch(qp->link, to, offset, length);
+
+	if (fetched)
+		count_by(qp->engine->counters, COUNT_ONE_COPY_BYTES, length);
+	return fetched;
+}
+
+bool reference_write(struct qp *qp, const struct access *access)
+{
+	return fetch(qp, key_plain_memory(access), 0, (uint32_t)access->length);
+}
+
+bool reference_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset, uint32_t length)
+{
+	uint32_t done = 0;
+
+	for (const struct ibv_sge *sge = list->sge; done < length; sge++) {
+		uint32_t skipped = MIN(offset, sge->length);
+		struct ibv_sge piece = { sge->addr + skipped,
+					 MIN(sge->length - skipped, length - done), sge->lkey };
+
+		if (piece.length && !fetch(qp, writable(list->by, &piece), done, piece.length))
+			return false;
+		offset -= skipped;
+		done += piece.length;
+	}
+	return true;
+}
+
+void reference_revoke(struct qp *qp, int what)
+{
+	if (qp->has_referred && qp->link && qp->link->ops->revoke)
+		qp->link->ops->revoke(qp->link, (struct revocation){ what, qp_number(qp) });
+}
