@@ -2,9 +2,11 @@
  * What the machine can do with no RDMA in the way.
  *
  *   bare writev                   ping-pong by process_vm_writev: median and p99, in us one way
+ *   bare tcp-lat                  ping-pong on loopback, asleep in between: the mean, in us one way
  *   bare udp-lat|udp-bw [SERVER]  busy-polled ping-pong, in us one way; GSO and GRO, in Gb/s
  */
 #include <arpa/inet.h>
+#include <netinet/tcp.h>
 #include <netinet/udp.h>
 #include <stdbool.h>
 #include <sys/prctl.h>
@@ -52,6 +54,29 @@ static void writev_ping_pong(void)
 	}
 	if (child && wait(NULL))
 		print_latency();
+}
+
+static void tcp_ping_pong(void)
+{
+	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+	int listener = socket(AF_INET, SOCK_STREAM, 0), fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	must(!bind(listener, (void *)&address, sizeof(address)) && !listen(listener, 1) &&
+	     !getsockname(listener, (void *)&address, &(socklen_t){ sizeof(address) }) &&
+	     !connect(fd, (void *)&address, sizeof(address)));
+
+	pid_t child = fork();
+	double began = seconds();
+
+	fd = child ? fd : accept(listener, NULL, NULL);
+	setsockopt(fd, SOL_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	for (int round = 0; round < ROUNDS; round++) {
+		must(!child || write(fd, buffer, 8) == 8);
+		must(read(fd, buffer, 8) == 8);
+		must(child || write(fd, buffer, 8) == 8);
+	}
+	if (child && wait(NULL))
+		printf("%.3f\n", (seconds() - began) / ROUNDS / 2 * 1e6);
 }
 
 /* The client connects; the server does so to whoever speaks first. */
@@ -108,6 +133,8 @@ int main(int argc, char **argv)
 	must(argc > 1);
 	if (!strcmp(argv[1], "writev"))
 		writev_ping_pong();
+	else if (!strcmp(argv[1], "tcp-lat"))
+		tcp_ping_pong();
 	else
 		(strcmp(argv[1], "udp-lat") ? udp_stream : udp_ping_pong)(open_udp(argv[2]),
 									  argc > 2);

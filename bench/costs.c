@@ -5,78 +5,13 @@
 #include <stdbool.h>
 
 #include "common.h"
+#include "node.h"
 
-#define MAX_QPS 10000
-#define MAX_RANKS 32
 #define MESSAGE 65536
-#define DEPTH 16
 #define IN_FLIGHT 128
 
-static struct ibv_context *context;
-static struct ibv_pd *pd;
-static union ibv_gid gid;
-
-/* Forked processes have the buffer at one address, and post their numbers here. */
+/* Forked processes have the buffer at one address. */
 static char buffer[2 * MESSAGE] __attribute__((aligned(4096)));
-static struct board {
-	pthread_barrier_t barrier;
-	uint32_t rkeys[MAX_RANKS];
-	uint32_t qpns[MAX_RANKS][MAX_QPS];
-} * board;
-
-struct node {
-	struct ibv_cq *cq;
-	struct ibv_mr *mr;
-	struct ibv_qp *qps[MAX_QPS];
-	int count;
-};
-
-static void open_device(void)
-{
-	struct ibv_device **list = ibv_get_device_list(NULL);
-
-	must(list && list[0] && (context = ibv_open_device(list[0])) &&
-	     (pd = ibv_alloc_pd(context)) && !ibv_query_gid(context, 1, 0, &gid));
-	ibv_free_device_list(list);
-}
-
-static void open_node(struct node *node, int count, uint32_t depth, char *memory)
-{
-	node->cq = ibv_create_cq(context, 1024, NULL, NULL, 0);
-	node->mr = ibv_reg_mr(pd, memory, sizeof(buffer),
-			      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-	node->count = count;
-	for (int i = 0; i < count; i++)
-		must(node->qps[i] = ibv_create_qp(
-			     pd, &(struct ibv_qp_init_attr){ NULL,
-							     node->cq,
-							     node->cq,
-							     NULL,
-							     { depth, DEPTH, 1, 1, 0 },
-							     IBV_QPT_RC,
-							     1 }));
-}
-
-static void connect_qp(struct ibv_qp *qp, uint32_t peer)
-{
-	static const int masks[] = {
-		IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-		IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-			IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-			IBV_QP_MAX_QP_RD_ATOMIC,
-	};
-	struct ibv_qp_attr attr = { .path_mtu = IBV_MTU_4096,
-				    .dest_qp_num = peer,
-				    .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
-				    .ah_attr = { .grh.dgid = gid, .is_global = 1, .port_num = 1 },
-				    .port_num = 1,
-				    .timeout = 14,
-				    .retry_cnt = 7 };
-
-	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-		must(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state - IBV_QPS_INIT]));
-}
 
 /* WRITEs round the node's QPs in turn. QP i uses rkeys[i % key_count]. Returns messages per second.
  */
@@ -104,36 +39,6 @@ static double stream(struct node *node, long total, uint32_t size, const uint32_
 	return (double)total / (seconds() - began);
 }
 
-/* Returns the rank; the caller is 0. */
-static int fork_ranks(int ranks)
-{
-	pthread_barrierattr_t shared;
-	int rank = ranks - 1;
-
-	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
-		     0);
-	pthread_barrierattr_init(&shared);
-	pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-	pthread_barrier_init(&board->barrier, &shared, ranks);
-	while (rank && fork())
-		rank--;
-	open_device();
-	return rank;
-}
-
-static void meet(void)
-{
-	pthread_barrier_wait(&board->barrier);
-}
-
-static void publish(const struct node *node, int rank)
-{
-	board->rkeys[rank] = node->mr->rkey;
-	for (int i = 0; i < node->count; i++)
-		board->qpns[rank][i] = node->qps[i]->qp_num;
-	meet();
-}
-
 static double kibibytes(const char *path, const char *field)
 {
 	char text[8192] = "";
@@ -151,14 +56,14 @@ static void many_qps(int count)
 	int rank = fork_ranks(2);
 	double memory = kibibytes("/proc/self/status", "VmData:");
 
-	open_node(&node, count, count == 1 ? IN_FLIGHT : DEPTH, buffer);
+	open_node(&node, count, count == 1 ? IN_FLIGHT : DEPTH, buffer, sizeof(buffer));
 	publish(&node, rank);
 	for (int i = 0; i < count; i++)
-		connect_qp(node.qps[i], board->qpns[!rank][i]);
+		connect_qp(node.qps[i], roster->qpns[!rank][i]);
 	memory = kibibytes("/proc/self/status", "VmData:") - memory;
 	meet();
 	if (!rank)
-		printf("%.3f %.2f\n", stream(&node, 3000000, 8, &board->rkeys[1], 1) / 1e6,
+		printf("%.3f %.2f\n", stream(&node, 3000000, 8, &roster->rkeys[1], 1) / 1e6,
 		       memory / count);
 	meet();
 }
@@ -167,7 +72,7 @@ static void *stream_to_itself(void *argument)
 {
 	struct node *node = calloc(1, sizeof(*node));
 
-	open_node(node, 1, IN_FLIGHT, aligned_alloc(4096, sizeof(buffer)));
+	open_node(node, 1, IN_FLIGHT, aligned_alloc(4096, sizeof(buffer)), sizeof(buffer));
 	connect_qp(node->qps[0], node->qps[0]->qp_num);
 	*(double *)argument = stream(node, 4000000, 8, &node->mr->rkey, 1);
 	return NULL;
@@ -195,13 +100,13 @@ static void all_to_all(int ranks)
 	double memory = kibibytes("/proc/meminfo", "Shmem:");
 	int rank = fork_ranks(ranks);
 
-	open_node(&node, ranks, DEPTH, buffer);
+	open_node(&node, ranks, DEPTH, buffer, sizeof(buffer));
 	publish(&node, rank);
 	for (int i = 0; i < ranks; i++)
-		connect_qp(node.qps[i], board->qpns[i][rank]);
+		connect_qp(node.qps[i], roster->qpns[i][rank]);
 	meet();
 	double began = seconds();
-	stream(&node, 100L * ranks, MESSAGE, board->rkeys, ranks);
+	stream(&node, 100L * ranks, MESSAGE, roster->rkeys, ranks);
 	meet();
 	if (!rank)
 		printf("%.2f %.1f\n",

@@ -11,6 +11,7 @@ from typing import NamedTuple, Optional
 from plot import draw
 
 Samples = dict[str, list[float]]
+MIB = 1048576
 
 
 class Row(NamedTuple):
@@ -23,13 +24,20 @@ class Row(NamedTuple):
 
 
 ROWS = [
-    Row("send_lat 8 B", "us", "send_lat", "UCX tag_lat", "ucx_lat", "<= 1.5"),
+    Row("send_lat 8 B", "us", "send_lat", "UCX tag_lat", "ucx_lat", "<= 1.1"),
     *(
-        Row(f"{verb}_bw {name}", "Gb/s", f"{verb}_bw_{size}", "UCX tag_bw", f"ucx_bw_{size}", ">= 1.3")
-        for name, size in (("64 KiB", 65536), ("1 MiB", 1048576))
+        Row(f"{verb}_bw {name}", "Gb/s", f"{verb}_bw_{size}", "UCX tag_bw", f"ucx_bw_{size}", target)
+        for name, size, target in (("64 KiB", 65536, ">= 1.1"), ("1 MiB", MIB, ">= 2"))
         for verb in ("write", "send", "read")
     ),
-    Row("write_bw 8 B", "M/s", "write_rate", "UCX tag_bw", "ucx_rate", ">= 0.8"),
+    Row("write_bw 16 MiB", "Gb/s", "write_bw_large", "UCX tag_bw", "ucx_bw_large", ">= 1.7"),
+    *(
+        Row(f"touched SENDs, {name}", "Gb/s", f"touch_{size}", "the ring alone", f"touch_ring_{size}", ">= 1")
+        for name, size in (("64 KiB", 65536), ("1 MiB", MIB), ("4 MiB", 4 * MIB), ("16 MiB", 16 * MIB))
+    ),
+    Row("write_bw 8 B", "M/s", "write_rate", "UCX tag_bw", "ucx_rate", ">= 1.3"),
+    Row("event-driven ping-pong", "us", "event_lat", "TCP, asleep", "tcp_lat"),
+    Row("valkey-benchmark GET", "k/s", "valkey_rdma", "TCP", "valkey_tcp"),
     Row("read_lat 8 B", "us", "read_lat", "our send_lat", "send_lat", "<= 3"),
     Row("atomic_lat", "us", "atomic_lat", "our send_lat", "send_lat", "<= 3"),
     Row("write_lat 8 B, median", "us", "write_lat", "process_vm_writev", "writev_lat", "<= 1.3"),
@@ -37,17 +45,18 @@ ROWS = [
     *(
         Row(f"veth 9000: {verb}_bw 1 MiB", "Gb/s", f"veth_{verb}_bw", beside, peer, target)
         for verb in ("write", "read")
-        for beside, peer, target in (("TCP", "tcp_9000", ">= 1.5"), ("bare UDP", "udp_bw", ">= 0.6"))
+        for beside, peer, target in (("TCP", "tcp_9000", ">= 1.1"), ("the prototype", "prototype_4096", ">= 0.9"), ("bare UDP", "udp_bw", ">= 0.6"))
     ),
     Row("veth 1500: write_bw 1 MiB", "Gb/s", "veth_1500_write_bw", "TCP", "tcp_1500", ">= 1"),
-    Row("veth: send_lat 8 B", "us", "veth_send_lat", "bare UDP", "udp_lat", "<= 1.6"),
+    Row("veth 1500: write_bw 1 MiB", "Gb/s", "veth_1500_write_bw", "the prototype", "prototype_1024", ">= 0.9"),
+    Row("veth: send_lat 8 B", "us", "veth_send_lat", "bare UDP", "udp_lat", "<= 1.5"),
     Row("veth: 208 KiB buffers", "Gb/s", "small_buffers_bw", "large buffers", "large_buffers_bw", ">= 0.6"),
     Row("veth: 1% loss", "Gb/s", "lossy_bw", "no loss", "large_buffers_bw", ">= 0.25"),
     Row("veth: four senders, total", "Gb/s", "four_senders_bw", "one sender", "one_sender_bw", ">= 0.7"),
     Row("veth: four senders, slowest", "Gb/s", "slowest_sender_bw", "their total", "four_senders_bw", ">= 0.1"),
     Row("emulated: send_lat 8 B", "us", "guest_urnic_lat", "Soft-RoCE", "guest_rxe_lat", "<= 0.3"),
     Row("emulated: write_bw 64 KiB", "Gb/s", "guest_urnic_bw", "Soft-RoCE", "guest_rxe_bw", ">= 5"),
-    Row("10,000 QPs, 8 B", "M/s", "many_qps_rate", "one QP", "one_qp_rate", ">= 0.5"),
+    Row("10,000 QPs, 8 B", "M/s", "many_qps_rate", "one QP", "one_qp_rate", ">= 0.6"),
     Row("slower of two threads, 8 B", "M/s", "two_threads_rate", "one thread", "one_thread_rate", ">= 0.9"),
     Row("slower of two threads, 8 B", "M/s", "two_threads_rate", "two processes", "two_processes_rate", ">= 0.9"),
     Row("an idle QP", "KiB", "idle_qp_kib", target="<= 8"),

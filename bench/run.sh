@@ -1,12 +1,12 @@
 #!/bin/bash
 # The benchmark: urnic and its peers, interleaved. docs/performance.md has the method.
-#   ROUNDS=5   ONLY='local veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
+#   ROUNDS=5   ONLY='local touch events veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
 set -uo pipefail
 BENCH=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=scripts/hosts.sh
 source "$BENCH/../scripts/hosts.sh"
 ROUNDS=${ROUNDS:-5}
-ONLY=${ONLY:-local veth small crowd costs guest}
+ONLY=${ONLY:-local touch events veth small crowd costs guest}
 GUEST=$BENCH/../tests/interop/rxe-guest
 MIB=1048576
 
@@ -59,6 +59,24 @@ bare_udp() {
     record "$1" "$(awk '{ print $1 }' "$WORK/server")"
 }
 
+# prototype NAME PAYLOAD: the better of its two ways.
+prototype() {
+    local way
+    for way in copy gather; do
+        WITHOUT_URNIC=1 start_on "$SERVER_HOST" "$WORK/$way" "$BUILD/bench/prototype" $way "$2"
+        sleep 0.2
+        WITHOUT_URNIC=1 run_on "$CLIENT_HOST" "$BUILD/bench/prototype" $way "$2" "$TCP_ADDRESS" >"$WORK/client"
+        wait $!
+    done
+    record "$1" "$(sort -g "$WORK/copy" "$WORK/gather" | tail -n 1)"
+}
+
+# valkey NAME ARG...: thousands of GETs a second, at valkey-benchmark's defaults.
+valkey() {
+    "${CLIENT_PREFIX[@]}" "$VALKEY/valkey-benchmark" -p 6379 -t set,get --csv "${@:2}" >"$WORK/client"
+    record "$1" "$(awk -F '"' '$2 == "GET" { print $4 / 1000 }' "$WORK/client")"
+}
+
 here() { CLIENT_HOST=a SERVER_HOST=a OPTIONS='' TCP_ADDRESS=127.0.0.1; }
 between() { CLIENT_HOST=$1 SERVER_HOST=$2 OPTIONS='--netdev eth0' TCP_ADDRESS=198.51.100.2; }
 
@@ -81,9 +99,26 @@ round_local() {
             bandwidth "${verb}_bw_$size" "ib_${verb}_bw" "$size" $((4000 * MIB / size))
         done
     done
+    ucx ucx_bw_large tag_bw $((16 * MIB)) 250 "$UCX_GBPS"
+    bandwidth write_bw_large ib_write_bw $((16 * MIB)) 250
     perftest ib_write_bw -s 8 -n 3000000
     record write_rate "$(result 5)"
     ucx ucx_rate tag_bw 8 3000000 "$UCX_MILLIONS"
+}
+
+round_touch() {
+    local size
+    here
+    for size in 65536 $MIB $((4 * MIB)) $((16 * MIB)); do
+        record "touch_$size" "$(run_on a "$BUILD/bench/messages" touch "$size" 2>"$WORK/client")"
+        record "touch_ring_$size" "$(OPTIONS='--one-copy off' run_on a "$BUILD/bench/messages" touch "$size" 2>"$WORK/client")"
+    done
+}
+
+round_events() {
+    here
+    record event_lat "$(run_on a "$BUILD/bench/messages" events 30000 2>"$WORK/client")"
+    record tcp_lat "$("$BUILD/bench/bare" tcp-lat)"
 }
 
 round_veth() {
@@ -91,12 +126,14 @@ round_veth() {
     tcp tcp_9000
     bandwidth veth_write_bw ib_write_bw $MIB 2500
     bandwidth veth_read_bw ib_read_bw $MIB 2500
+    prototype prototype_4096 4096
     bare_udp udp_bw udp-bw
     latency veth_send_lat ib_send_lat 8 50000
     bare_udp udp_lat udp-lat
     between d e
     tcp tcp_1500
     bandwidth veth_1500_write_bw ib_write_bw $MIB 2000
+    prototype prototype_1024 1024
 }
 
 round_small() {
