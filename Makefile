@@ -71,7 +71,7 @@ coverage:
 bench:
 	@scripts/need build test bench
 	@$(call compile,-DURNIC_TESTS=ON)
-	@BUILD=$(abspath $(BUILD)) bench/run.sh
+	@BUILD=$(abspath $(BUILD)) STACKS='$(abspath $(STACKS))' bench/run.sh
 
 lint:
 	@scripts/need build test lint

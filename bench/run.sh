@@ -1,12 +1,13 @@
 #!/bin/bash
 # The benchmark: urnic and its peers, interleaved. docs/performance.md has the method.
-#   ROUNDS=5   ONLY='local touch events veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
+#   ROUNDS=5   ONLY='local touch events valkey veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
 set -uo pipefail
 BENCH=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=scripts/hosts.sh
 source "$BENCH/../scripts/hosts.sh"
 ROUNDS=${ROUNDS:-5}
-ONLY=${ONLY:-local touch events veth small crowd costs guest}
+ONLY=${ONLY:-local touch events valkey veth small crowd costs guest}
+VALKEY=${STACKS-}/valkey/bin
 GUEST=$BENCH/../tests/interop/rxe-guest
 MIB=1048576
 
@@ -14,6 +15,10 @@ MIB=1048576
 if [[ $ONLY == *guest* && -z ${URNIC_ISOLATED-} ]] && ! "$GUEST" -- true 2>/dev/null; then
     echo "No guest rows: they need the packages of 'make test-interop'." >&2
     export ONLY=${ONLY/guest/}
+fi
+if [[ $ONLY == *valkey* && ! -x $VALKEY/valkey-server ]]; then
+    echo "No Valkey row: 'make test-stacks' builds a Valkey that has RDMA." >&2
+    export ONLY=${ONLY/valkey/}
 fi
 isolate "$@" || { echo "The benchmark needs user namespaces, which this host forbids." >&2; exit 1; }
 make_work_directory
@@ -71,10 +76,15 @@ prototype() {
     record "$1" "$(sort -g "$WORK/copy" "$WORK/gather" | tail -n 1)"
 }
 
-# valkey NAME ARG...: thousands of GETs a second, at valkey-benchmark's defaults.
+# valkey NAME SERVER-ARG... -- CLIENT-ARG...: thousands of GETs a second, at valkey-benchmark's defaults.
 valkey() {
-    "${CLIENT_PREFIX[@]}" "$VALKEY/valkey-benchmark" -p 6379 -t set,get --csv "${@:2}" >"$WORK/client"
-    record "$1" "$(awk -F '"' '$2 == "GET" { print $4 / 1000 }' "$WORK/client")"
+    local name=$1 server=()
+    while shift && [[ $1 != -- ]]; do server+=("$1"); done
+    start_on a "$WORK/server" "$VALKEY/valkey-server" --protected-mode no --save '' "${server[@]}"
+    until_true grep -q 'Ready to accept' "$WORK/server"
+    run_on a "$VALKEY/valkey-benchmark" -t set,get --csv "${@:2}" >"$WORK/client" 2>&1
+    kill $! && wait $!
+    record "$name" "$(awk -F '"' '$2 == "GET" { print $4 / 1000 }' "$WORK/client")"
 }
 
 here() { CLIENT_HOST=a SERVER_HOST=a OPTIONS='' TCP_ADDRESS=127.0.0.1; }
@@ -119,6 +129,12 @@ round_events() {
     here
     record event_lat "$(run_on a "$BUILD/bench/messages" events 30000 2>"$WORK/client")"
     record tcp_lat "$("$BUILD/bench/bare" tcp-lat)"
+}
+
+round_valkey() {
+    here
+    valkey valkey_rdma --port 0 --rdma-bind 127.0.0.1 --rdma-port 6379 -- --rdma -h 127.0.0.1
+    WITHOUT_URNIC=1 valkey valkey_tcp --port 6379 -- -h 127.0.0.1
 }
 
 round_veth() {

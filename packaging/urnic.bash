@@ -5,7 +5,7 @@ _urnic_offer() { mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWO
 
 # For run, env and doctor. Returns 1 once the words are the program's, and sets `at` to its place.
 _urnic_options() {
-    local valued='--netdev --name --devices --link-layer --vlan --cm-roce --cm-pcp --cm-dscp --fault --capture'
+    local valued='--netdev --name --devices --link-layer --vlan --cm-roce --cm-pcp --cm-dscp --one-copy --fault --capture'
     for ((at = 2; at < COMP_CWORD; at++)); do
         if [[ ${COMP_WORDS[at]} == -- ]]; then
             at=$((at + 1))
@@ -26,6 +26,7 @@ _urnic_options() {
         --netdev) _urnic_offer -W "$(ls /sys/class/net)" ;;
         --link-layer) _urnic_offer -W 'ethernet infiniband' ;;
         --cm-roce) _urnic_offer -W '1 2' ;;
+        --one-copy) _urnic_offer -W 'auto off allow-ptrace' ;;
         --capture) _urnic_offer -f ;;
         --fault) _urnic_offer -W 'loss reorder duplicate corrupt delay fail seed' ;;
     esac

@@ -38,11 +38,10 @@ static int join(struct lane *lane, const struct in6_addr *group)
 	for (uint32_t i = 0; i < settings->netdev_count && !err; i++) {
 		int fd = udp_socket_group(group, if_nametoindex(settings->netdevs[i]));
 
-		err = fd < 0 ? errno
-			     : lane_add_socket(lane,
-					       (struct lane_socket){ fd, SOCKET_UDP, *group });
-		if (!err && settings->raw)
+		if (fd >= 0 && settings->raw)
 			udp_socket_deafen(fd, true);
+		err = fd < 0 ? errno
+			     : lane_add_socket(lane, (struct lane_socket){ fd, SOCKET_UDP, *group });
 	}
 	if (!err)
 		return 0;

@@ -3,7 +3,7 @@
 
 #include "device/lane_state.h"
 
-/* Takes over the socket's descriptor. Returns 0 or an errno. */
+/* Takes over the socket's descriptor, and may renumber it. Returns 0 or an errno. */
 int lane_add_socket(struct lane *lane, struct lane_socket socket);
 /* Closes those of this kind and group. */
 void lane_remove_sockets(struct lane *lane, enum socket_kind kind, const struct in6_addr *group);

@@ -56,12 +56,12 @@ static int open_ethernet(struct lane *lane, const struct settings *settings)
 
 		if (fd < 0)
 			return errno;
+		ethernet->caps = network_caps(udp_socket_capacity(fd));
 
 		int err = lane_add_socket(lane, (struct lane_socket){ fd, SOCKET_ROCE_FRAMES });
 
 		if (err)
 			return err;
-		ethernet->caps = network_caps(udp_socket_capacity(fd));
 	}
 	lane_read_interfaces(lane, settings);
 	return 0;

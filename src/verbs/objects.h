@@ -27,85 +27,95 @@ enum object_kind {
 /* What every object has. */
 struct object {
 	struct list node; /* under the context's lock */
-	struct context *context;
+	struct context *context; /* that it was created on */
 	enum object_kind kind;
 	uint32_t users;	 /* objects that depend on this one; atomic */
 	uint32_t offset; /* of this member, in what object_new() returned */
-	int (*destroy)(struct object *object);
-	/* For --check. */
+	int (*destroy)(struct object *object); /* returns 0 or an errno */
+	/* For --check: the call that created it, and the process that made that call. */
 	char *origin;
 	pid_t creator;
 };
 
+/* An open device. */
 struct context {
-	struct card_listener listener;
-	struct event_queue async;
-	struct event events[CARD_EVENTS];
+	struct card_listener listener; /* hears of the port's and the device's events */
+	struct event_queue async; /* behind async_fd */
+	struct event events[CARD_EVENTS]; /* those that belong to no object */
 	int command_fd; /* the public cmd_fd, until the program closes it */
 	bool failed;	/* by `urnic fault`: it takes no new objects */
-	struct lock lock;
-	struct list objects[OBJECT_KINDS];
+	struct lock lock; /* RANK_OBJECTS */
+	struct list objects[OBJECT_KINDS]; /* of struct object */
 	struct list node;      /* among the open contexts, and later the closed ones */
 	bool closing;	       /* from the start of ibv_close_device() on */
 	struct list leftovers; /* objects that were still there then: see objects_close() */
 	bool pinned;	       /* a thread still waits for an event, so the memory must stay */
 	/* Newer libibverbs have more operations in front. Theirs read as absent. */
 	void *newer_ops[32];
-	struct verbs_context verbs;
+	struct verbs_context verbs; /* ends with the program's ibv_context */
 };
 
+/* In each of the following, `ibv` is the part that the program sees. */
+
+/* A thread domain. */
 struct td {
 	struct ibv_td ibv;
 	struct object object;
-	lane_set lanes;
+	lane_set lanes; /* of its QPs */
 };
 
+/* A protection domain, or a parent domain. */
 struct pd {
 	struct ibv_pd ibv;
 	struct object object;
 	struct pd *protection; /* itself, or a parent domain's PD */
-	struct td *td;
+	struct td *td; /* a parent domain's; may be NULL */
 	struct ibv_parent_domain_init_attr parent; /* its allocators, if any */
 };
 
+/* A block of device memory. */
 struct dm {
 	struct ibv_dm ibv;
-	uint64_t newer_fields[4];
+	uint64_t newer_fields[4]; /* of struct ibv_dm in later headers; they read as 0 */
 	struct object object;
-	char *memory;
-	size_t length;
+	char *memory; /* pages of our own */
+	size_t length; /* in bytes */
 };
 
+/* A memory region. */
 struct mr {
 	struct ibv_mr ibv;
 	struct object object;
-	struct region region;
-	struct dm *dm;
+	struct region region; /* what the key table points to */
+	struct dm *dm; /* that it lies in, or NULL */
 };
 
+/* A memory window. */
 struct mw {
 	struct ibv_mw ibv;
 	struct object object;
-	struct region region;
+	struct region region; /* what the key table points to */
 };
 
+/* An address handle. */
 struct ah {
 	struct ibv_ah ibv;
 	struct object object;
-	struct route route;
+	struct route route; /* copied into each request that names the handle */
 	uint32_t static_kbps; /* 0 for the port's own rate */
 };
 
 /* A queue's memory, which a parent domain's allocator may have supplied. */
 struct buffer {
 	void *memory;
-	struct pd *allocator;
-	uint64_t resource;
+	struct pd *allocator; /* that parent domain, or NULL */
+	uint64_t resource; /* what its allocator was told that the memory is for */
 };
 
+/* A completion channel. */
 struct channel {
 	struct ibv_comp_channel ibv;
-	struct event_queue events;
+	struct event_queue events; /* behind its descriptor */
 	lane_set lanes; /* of its CQs */
 };
 
@@ -114,26 +124,26 @@ struct verbs_cq {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
-	void *newer_ops[8];
-	struct cq ring;
+	void *newer_ops[8]; /* of struct ibv_cq_ex in later headers; they read as absent */
+	struct cq ring; /* what the engines fill */
 	lane_set lanes; /* of its QPs */
-	uint32_t full_polls;
-	bool single_threaded;
+	uint32_t full_polls; /* counts the polls that found it not empty */
+	bool single_threaded; /* the program has promised that, so polls need no lock */
 	struct lock batch_lock; /* covers `current`, and the fields of `ex` that show it */
 	struct cqe current;	/* between ibv_start_poll() and ibv_end_poll() */
 
 	struct object object;
-	struct buffer buffer;
-	struct pd *parent_domain;
-	struct event completion, overrun;
+	struct buffer buffer; /* holds the ring's entries */
+	struct pd *parent_domain; /* may be NULL */
+	struct event completion, overrun; /* for its channel, and for its context */
 };
 
 struct verbs_srq {
 	struct ibv_srq ibv;
-	struct srq ring;
+	struct srq ring; /* what the engines take from */
 	struct object object;
-	struct buffer buffer;
-	struct event limit;
+	struct buffer buffer; /* holds the ring's entries */
+	struct event limit; /* IBV_EVENT_SRQ_LIMIT_REACHED */
 };
 
 enum qp_event {
@@ -151,10 +161,10 @@ extern const enum ibv_event_type qp_event_types[QP_EVENTS];
 /* The requests between ibv_wr_start() and ibv_wr_complete(), which lie past the queue's head. */
 struct batch {
 	struct lock lock; /* outside the lane's */
-	uint32_t count;
-	int err;
-	struct send_wqe *wqe;
-	bool needs_data, needs_address;
+	uint32_t count; /* so far */
+	int err; /* the first, which ibv_wr_complete() returns */
+	struct send_wqe *wqe; /* the newest */
+	bool needs_data, needs_address; /* the calls that must still follow for it */
 };
 
 struct verbs_qp {
@@ -162,27 +172,27 @@ struct verbs_qp {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
 	};
-	void *newer_ops[8];
-	struct lane *lane;
-	uint32_t max_inline;
-	uint16_t max_tso_header;
+	void *newer_ops[8]; /* of struct ibv_qp_ex in later headers; they read as absent */
+	struct lane *lane; /* whose lock covers `engine` */
+	uint32_t max_inline; /* in bytes */
+	uint16_t max_tso_header; /* in bytes */
 	uint8_t send_flags;   /* those that the QP's type has */
 	uint16_t ops;	      /* a bit for each enum wqe_op that the QP's type has */
 	uint8_t always_flags; /* WQE_SIGNALLED for sq_sig_all */
 	bool locks_batches;   /* has ibv_wr_*(), and no thread domain */
-	struct qp engine;
+	struct qp engine; /* its transport */
 
 	struct batch batch;
-	uint64_t send_ops_flags;
-	bool extended;
-	bool was_modified;
-	bool block_own_multicast;
-	uint32_t groups;
+	uint64_t send_ops_flags; /* which ibv_wr_*() the program asked for */
+	bool extended; /* ibv_qp_to_qp_ex() works on it */
+	bool was_modified; /* ibv_modify_qp() has been called on it */
+	bool block_own_multicast; /* it does not get what it sends to a group */
+	uint32_t groups; /* how many it is attached to */
 	struct object object;
-	struct buffer buffer;
+	struct buffer buffer; /* holds both queues' entries */
 	struct send_watch *watch;   /* for --check */
 	struct resource *resources; /* for a responder deeper than its built-in ones */
-	struct event events[QP_EVENTS];
+	struct event events[QP_EVENTS]; /* indexed by enum qp_event */
 };
 
 static inline struct context *to_context(struct ibv_context *context)

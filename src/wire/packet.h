@@ -107,13 +107,13 @@ static inline unsigned int packet_traits(const struct packet *packet)
 	return opcodes[packet->opcode].traits;
 }
 
-/* Its opcode's name, for messages. */
 /* Whether it has a payload, which `payload` points to only at the sender. */
 static inline bool packet_has_reference(const struct packet *packet)
 {
 	return packet->by_reference && packet->length;
 }
 
+/* Its opcode's name, for messages. */
 static inline const char *packet_name(const struct packet *packet)
 {
 	return opcodes[packet->opcode].name ?: "unknown opcode";

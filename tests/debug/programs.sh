@@ -95,7 +95,7 @@ names_the_line_of_a_leak() {
     printf '%s\n' '#include <infiniband/verbs.h>' 'int main(void) {' \
         'return !ibv_alloc_pd(ibv_open_device(*ibv_get_device_list(0))); }' >"$WORK/leaky.c"
     cc -g -o "$WORK/leaky" "$WORK/leaky.c" -libverbs && prints 'check: PD.* at .*/leaky\+0x.*: leaked at exit' run_on a "$WORK/leaky" &&
-        offset=$(sed -nE 's/.*check: PD.* /leaky\+(0x[0-9a-f]+).*/\1/p' "$WORK/client") &&
+        offset=$(sed -nE 's/.*check: PD.*leaky\+(0x[0-9a-f]+).*/\1/p' "$WORK/client") &&
         prints 'leaky.c:3' addr2line -e "$WORK/leaky" "$offset"
 }
 

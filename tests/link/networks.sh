@@ -13,7 +13,9 @@ addresses() { run_on a "$BUILD/tests/link_addresses" "$1"; }
 traffic() {
     local host pids=()
     for host in "${@:2}"; do pids+=("${host_pid[$host]}"); done
-    HOSTS=${pids[*]} CAPABILITY=sys_admin,+sys_ptrace run_on a "$BUILD/tests/link_traffic" "$1"
+    # shellcheck disable=SC2016 # the inner shell expands it
+    HOSTS=${pids[*]} CAPABILITY=sys_admin,+sys_ptrace run_on a sh -c 'LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"' \
+        "$BUILD/tests/libstale_sockets.so" "$BUILD/tests/link_traffic" "$1"
 }
 
 ip route add 198.18.9.0/24 via 198.51.100.2 hoplimit 9

@@ -97,13 +97,15 @@ static void send_datagram(struct ibv_ah *ah, uint32_t qpn)
 
 static void take_datagrams(size_t count)
 {
-	for (size_t i = 0; i < count; i++)
+	/* One more, which a duplicate would take. */
+	for (size_t i = 0; i <= count; i++)
 		assert_ok(post_recv(b.qp, i, span(&b, 128 * i, 128)));
 	meet(0);
 	for (size_t i = 0; i < count; i++) {
 		done(b.cq);
 		assert_memory_equal(b.buffer + 128 * i + GRH, a.buffer, 64);
 	}
+	assert_true(stays_empty(b.cq));
 }
 
 /* What a card hands the kernel once it has merged one flow's packets: a datagram with all of them.

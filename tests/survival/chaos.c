@@ -120,6 +120,16 @@ static const char *await_progress(void)
 	return NULL;
 }
 
+static unsigned long one_copy_bytes(void)
+{
+	FILE *file = fopen("/sys/class/infiniband/urnic0/ports/1/hw_counters/rx_one_copy_bytes", "r");
+	char text[32];
+
+	require(file && fgets(text, sizeof(text), file));
+	fclose(file);
+	return strtoul(text, NULL, 10);
+}
+
 int main(int argc, char **argv)
 {
 	int rounds = argc == 3 && getenv("URNIC_ISOLATED") ? (int)strtol(argv[1], NULL, 10) : 0,
@@ -144,10 +154,13 @@ int main(int argc, char **argv)
 		agents += strike(&seed);
 		problem = await_progress();
 	}
+
+	unsigned long copied = one_copy_bytes();
+
 	for (int worker = 0; worker < WORKERS; worker++)
 		kill_worker(worker);
-	printf("%d rounds, %d of whose blows killed the agent, and %lu checked exchanges: %s\n",
-	       round, agents, score->exchanges[0] + score->exchanges[1] + score->exchanges[2],
+	printf("%d rounds, %d of whose blows killed the agent, and %lu checked exchanges, with %lu MB by one copy: %s\n",
+	       round, agents, score->exchanges[0] + score->exchanges[1] + score->exchanges[2], copied / 1000000,
 	       problem ?: "all right");
 	return problem != NULL;
 }

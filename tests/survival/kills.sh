@@ -86,11 +86,17 @@ with_jobs() {
     return "$status"
 }
 
+# Where the host allows one copy, the blows must fall on such messages too.
+survives_chaos() {
+    run_on a "$BUILD/tests/survival_chaos" "$KILL_ROUNDS" "${KILL_SEED:-1}" | tee "$WORK/chaos" || return
+    [[ $OPTIONS || $("$URNIC" doctor) != *'take one copy'* ]] || grep -q 'with [1-9][0-9]* MB' "$WORK/chaos"
+}
+
 check "the agent does not keep its first job's limits" with_jobs limits_stay_with_their_job
 for OPTIONS in '' '--netdev lo'; do
     check "two jobs outlive their agents with '$OPTIONS'" with_jobs two_jobs_go_on
     grep rounds "$WORK/check"
-    check "$KILL_ROUNDS rounds with '$OPTIONS'" run_on a "$BUILD/tests/survival_chaos" "$KILL_ROUNDS" "${KILL_SEED:-1}"
+    check "$KILL_ROUNDS rounds with '$OPTIONS'" survives_chaos
     grep rounds "$WORK/check"
 done
 check 'no process, socket or file is left' until_true nothing_is_left

@@ -47,7 +47,9 @@ static bool expect_message(struct talk *talk)
 
 static uint32_t length_of(uint32_t key)
 {
-	return key % 3 ? key % 8 + 1 : key % WORDS + 1;
+	if (key % 7 == 0)
+		return WORDS - key % 1000;
+	return key % 3 ? key % 8 + 1 : key % 12000 + 1;
 }
 
 bool say(struct talk *talk, uint32_t key)

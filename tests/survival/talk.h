@@ -4,7 +4,8 @@
 #include <rdma/rdma_verbs.h>
 #include <stdbool.h>
 
-#define WORDS 12000
+/* The longest messages are large enough to be copied straight between the processes. */
+#define WORDS 300000
 
 /* One end. Its messages depend on the token, so that one which strays is seen as wrong. */
 struct talk {

@@ -22,7 +22,7 @@ void waker_wake(const struct waker *waker, uint64_t name);
 /* Takes one datagram that has come. */
 void waker_take(const struct waker *waker);
 
-/* Wakes the lane's progress thread, if it asked for that. Pairs with arm() in device/progress.c. */
+/* Wakes the lane's progress thread, if it asked for that. Pairs with arm() in device/rounds.c. */
 static inline void shared_lane_wake(struct shared_lane *lane, const struct waker *waker)
 {
 	uint32_t armed = ATTENTION_ARMED;
