@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/sys.h"
@@ -25,6 +26,7 @@ static pid_t start_owner(void (*act)(void))
 	pid_t pid = fork();
 
 	if (!pid) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		remote_open(published);
 		remote_aim(call, published, (uintptr_t)target, sizeof(target));
 		raise(SIGSTOP);
@@ -75,6 +77,7 @@ TEST(a_process_id_that_names_another_process_reaches_nothing_there)
 static void cancel_parents_call(void)
 {
 	remote_cancel(call, &(struct remote_memory){ getppid() });
+	store_release(&call->parts[0].iov_len, 0); /* says that it has returned */
 	raise(SIGSTOP);
 }
 
@@ -97,8 +100,9 @@ TEST(a_caller_that_is_running_is_waited_for)
 	kill(pid, SIGCONT);
 	while (load_acquire(&call->parts[1].iov_len))
 		;
+	/* No system call here: even waitpid(WNOHANG) shows a thread as asleep for a moment. */
 	for (nanos began = sys_now(); sys_now() - began < 20 * MILLISECOND;)
-		assert_int_equal(waitpid(pid, NULL, WUNTRACED | WNOHANG), 0);
+		assert_true(load_acquire(&call->parts[0].iov_len));
 	store_release(&call->caller, 1);
 	assert_int_equal(waitpid(pid, NULL, WUNTRACED), pid);
 	assert_int_equal(finish(pid), 0);
