@@ -4,6 +4,7 @@
  *   bare writev                   ping-pong by process_vm_writev: median and p99, in us one way
  *   bare tcp-lat                  ping-pong on loopback, asleep in between: the mean, in us one way
  *   bare udp-lat|udp-bw [SERVER]  busy-polled ping-pong, in us one way; GSO and GRO, in Gb/s
+ *   bare udp-acked [SERVER]       that ping-pong with the ACKs and the sockets of RoCE
  */
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
@@ -87,11 +88,11 @@ static int open_udp(const char *server)
 
 	setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 4 << 20 }, sizeof(int));
 	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ 4 << 20 }, sizeof(int));
+	must(!bind(fd, (void *)&address, sizeof(address)));
 	if (server)
 		must(inet_pton(AF_INET, server, &address.sin_addr) == 1);
 	else
-		must(!bind(fd, (void *)&address, sizeof(address)) &&
-		     recvfrom(fd, buffer, 1, MSG_PEEK, (void *)&address,
+		must(recvfrom(fd, buffer, 1, MSG_PEEK, (void *)&address,
 			      &(socklen_t){ sizeof(address) }) > 0);
 	must(!connect(fd, (void *)&address, sizeof(address)));
 	return fd;
@@ -106,6 +107,61 @@ static void udp_ping_pong(int fd, bool client)
 		while (recv(fd, buffer, 8, MSG_DONTWAIT) < 0)
 			;
 		must(client || send(fd, buffer, 8, 0) == 8);
+		samples[round] = seconds() - began;
+	}
+	print_latency();
+}
+
+/* Sends as a RoCE stack must: from a socket that is not connected, and with a source address. */
+static void send_unconnected(int fd, struct sockaddr_in *to)
+{
+	struct {
+		struct cmsghdr header;
+		struct in_pktinfo source;
+	} control = { { CMSG_LEN(sizeof(control.source)), SOL_IP, IP_PKTINFO } };
+	struct msghdr message = { to, sizeof(*to), &(struct iovec){ buffer, 24 },
+				  1,  &control,	   sizeof(control) };
+
+	must(sendmsg(fd, &message, 0) > 0);
+}
+
+static void receive_with_addresses(int fd)
+{
+	struct sockaddr_in from;
+	uint64_t control[16];
+	struct msghdr message = { &from, sizeof(from), &(struct iovec){ buffer, sizeof(buffer) },
+				  1,	 control,      sizeof(control) };
+
+	while (recvmsg(fd, &message, MSG_DONTWAIT) < 0)
+		;
+}
+
+/* The system calls of an RC ping-pong, and nothing else: each message is acknowledged before its
+ * answer. */
+static void acked_ping_pong(int fd, bool client)
+{
+	int sender = socket(AF_INET, SOCK_DGRAM, 0);
+	struct sockaddr_in peer;
+
+	/* From here on, `fd` takes datagrams from any port. */
+	must(!client || send(fd, buffer, 8, 0) == 8);
+	must(client || recv(fd, buffer, 8, 0) == 8);
+	must(!getpeername(fd, (void *)&peer, &(socklen_t){ sizeof(peer) }) &&
+	     !connect(fd, &(struct sockaddr){ AF_UNSPEC }, sizeof(struct sockaddr)));
+	setsockopt(fd, SOL_IP, IP_PKTINFO, &(int){ 1 }, sizeof(int));
+	usleep(client ? 100000 : 0);
+	for (int round = 0; round < ROUNDS; round++) {
+		double began = seconds();
+
+		for (int hop = 0; hop < 2; hop++) {
+			if (hop != client) {
+				send_unconnected(sender, &peer);
+				receive_with_addresses(fd);
+			} else {
+				receive_with_addresses(fd);
+				send_unconnected(sender, &peer);
+			}
+		}
 		samples[round] = seconds() - began;
 	}
 	print_latency();
@@ -135,6 +191,8 @@ int main(int argc, char **argv)
 		writev_ping_pong();
 	else if (!strcmp(argv[1], "tcp-lat"))
 		tcp_ping_pong();
+	else if (!strcmp(argv[1], "udp-acked"))
+		acked_ping_pong(open_udp(argv[2]), argc > 2);
 	else
 		(strcmp(argv[1], "udp-lat") ? udp_stream : udp_ping_pong)(open_udp(argv[2]),
 									  argc > 2);

@@ -8,10 +8,10 @@
  * before a packet is checked.
  */
 #include <arpa/inet.h>
-#include <isa-l/crc.h>
 #include <netinet/udp.h>
 #include <stdbool.h>
 
+#include "base/crc.h"
 #include "common.h"
 
 #define PORT 5792
@@ -49,10 +49,11 @@ static char *payload_of(uint64_t offset, uint32_t packet)
 	return gathers ? place_of(offset, packet) : (char *)(header_of(packet) + 1);
 }
 
-static uint32_t crc_of(uint64_t offset, uint32_t packet)
+/* With urnic's own routine, which is the fastest that we know. */
+static uint32_t crc_of(uint32_t packet, const char *bytes, char *copy)
 {
-	return crc32_gzip_refl((uint32_t)header_of(packet)->offset,
-			       (uint8_t *)payload_of(offset, packet), payload);
+	return crc_extend((uint32_t)header_of(packet)->offset, (const uint8_t *)bytes, payload,
+			  (uint8_t *)copy);
 }
 
 /* The batch that begins at `offset` of the stream. */
@@ -78,10 +79,9 @@ static void send_all(int fd, uint64_t window)
 			if (recv(fd, &acked, sizeof(acked), MSG_DONTWAIT) < 0)
 				must(seconds() - began < 20);
 		for (uint32_t i = 0; i < batch; i++) {
-			if (!gathers)
-				memcpy(payload_of(sent, i), place_of(sent, i), payload);
 			header_of(i)->offset = sent + (uint64_t)i * payload;
-			header_of(i)->crc = crc_of(sent, i);
+			header_of(i)->crc =
+				crc_of(i, place_of(sent, i), gathers ? NULL : payload_of(sent, i));
 		}
 		must(sendmsg(fd, &message, 0) > 0);
 	}
@@ -100,7 +100,7 @@ static void receive_all(int fd, uint64_t window)
 		must(count || seconds() - began < 20);
 		for (uint32_t i = 0; i < count; i++) {
 			must(header_of(i)->offset == received + (uint64_t)i * payload &&
-			     header_of(i)->crc == crc_of(received, i));
+			     header_of(i)->crc == crc_of(i, payload_of(received, i), NULL));
 			if (!gathers)
 				memcpy(place_of(received, i), payload_of(received, i), payload);
 		}

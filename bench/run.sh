@@ -146,6 +146,7 @@ round_veth() {
     bare_udp udp_bw udp-bw
     latency veth_send_lat ib_send_lat 8 50000
     bare_udp udp_lat udp-lat
+    bare_udp udp_acked_lat udp-acked
     between d e
     tcp tcp_1500
     bandwidth veth_1500_write_bw ib_write_bw $MIB 2000

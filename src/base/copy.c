@@ -80,6 +80,8 @@ void copy_bytes(void *to, const void *from, size_t length, enum copy_mode mode)
 {
 	if (mode == COPY_ORDERED)
 		copy_ordered(to, from, length);
+	else if (mode == COPY_WARM)
+		memcpy(to, from, length);
 	else
 		copy_body(to, from, length, mode == COPY_STREAMING);
 }

@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/crc_fold.h"
+
 uint32_t crc_multiply(uint32_t a, uint32_t b)
 {
 	uint32_t product = 0;
@@ -41,112 +43,45 @@ static void make_tables(void)
 	store_release(&have_tables, true);
 }
 
-static inline uint32_t extend_words(uint32_t crc, const uint8_t *bytes, size_t length)
+static inline uint32_t extend_by_tables(uint32_t crc, const uint8_t *bytes, size_t length)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	if (unlikely(!load_acquire(&have_tables)))
 		pthread_once(&once, make_tables);
 	crc = ~crc;
-	for (size_t at = 0; at < length; at += 4) {
+	for (; length >= 4; bytes += 4, length -= 4) {
 		uint32_t word;
 
-		memcpy(&word, bytes + at, 4);
+		memcpy(&word, bytes, 4);
 		word = le32toh(word) ^ crc;
 		crc = (tables[0][word & 0xff] ^ tables[1][word >> 8 & 0xff]) ^
 		      (tables[2][word >> 16 & 0xff] ^ tables[3][word >> 24]);
 	}
+	for (size_t at = 0; at < length; at++)
+		crc = crc >> 8 ^ tables[3][(crc ^ bytes[at]) & 0xff];
 	return ~crc;
 }
 
-static inline uint32_t extend_plainly(uint32_t crc, const uint8_t *bytes, size_t length,
-				      uint8_t *copy)
+static NOINLINE uint32_t extend_long(uint32_t crc, const uint8_t *bytes, size_t length,
+				     uint8_t *copy)
 {
+	size_t done = crc_fold(&crc, bytes, length, copy);
+
+	if (done == length)
+		return crc;
+	bytes += done;
+	length -= done;
 	/* From the copy, which the program cannot change under us. */
 	if (copy)
-		bytes = memcpy(copy, bytes, length);
-	return length <= SHORT_MAX && length % 4 == 0 ? extend_words(crc, bytes, length)
-						      : crc32_gzip_refl(crc, bytes, length);
-}
-
-#if defined(__x86_64__)
-#include <immintrin.h>
-
-/*
- * ISA-L multiplies 128 bits at a time unless it finds AVX-512. Processors that have only the
- * 256-bit form go twice as fast with it, and can copy for free meanwhile.
- */
-#define WIDE __attribute__((target("avx2,pclmul,vpclmulqdq"), always_inline)) static inline
-#define STRIDE 128
-#define WIDE_MIN (2 * STRIDE)
-
-/* x^(n+32) and x^(n-32) modulo the polynomial, reflected and doubled: they move a value n bits on.
- */
-#define FOLD_1024 0x14a7fe880, 0x1e88ef372
-#define FOLD_256 0x15a546366, 0x0f1da05aa
-#define FOLD_128 0x0ccaa009e, 0x1751997d0
-
-WIDE __m256i take(const uint8_t *bytes, uint8_t *copy, size_t at)
-{
-	__m256i block = _mm256_loadu_si256((const void *)(bytes + at));
-
-	if (copy)
-		_mm256_storeu_si256((void *)(copy + at), block);
-	return block;
-}
-
-WIDE __m256i fold(__m256i sum, long long high, long long low, __m256i next)
-{
-	__m256i factors = _mm256_set_epi64x(high, low, high, low);
-
-	return _mm256_clmulepi64_epi128(sum, factors, 0x00) ^
-	       _mm256_clmulepi64_epi128(sum, factors, 0x11) ^ next;
-}
-
-WIDE uint32_t fold_all(uint32_t crc, const uint8_t *bytes, size_t length, uint8_t *copy)
-{
-	__m256i a = take(bytes, copy, 0) ^ _mm256_set_epi64x(0, 0, 0, ~crc),
-		b = take(bytes, copy, 32);
-	__m256i c = take(bytes, copy, 64), d = take(bytes, copy, 96);
-	uint8_t rest[16 + STRIDE];
-	size_t at = STRIDE;
-
-	for (; at + STRIDE <= length; at += STRIDE) {
-		__builtin_prefetch(bytes + at + 8 * STRIDE);
-		__builtin_prefetch(bytes + at + 8 * STRIDE + CACHE_LINE);
-		a = fold(a, FOLD_1024, take(bytes, copy, at));
-		b = fold(b, FOLD_1024, take(bytes, copy, at + 32));
-		c = fold(c, FOLD_1024, take(bytes, copy, at + 64));
-		d = fold(d, FOLD_1024, take(bytes, copy, at + 96));
-	}
-	d = fold(fold(fold(a, FOLD_256, b), FOLD_256, c), FOLD_256, d);
-	d = fold(d, FOLD_128, _mm256_permute2x128_si256(d, d, 1));
-
-	/* What is left has the same CRC as the whole. */
-	_mm_storeu_si128((void *)rest, _mm256_castsi256_si128(d));
-	if (at < length)
-		memcpy(rest + 16, bytes + at, length - at);
-	if (at < length && copy)
-		memcpy(copy + at, rest + 16, length - at);
-	return extend_plainly(UINT32_MAX, rest, 16 + length - at, NULL);
-}
-
-__attribute__((target("avx2,pclmul,vpclmulqdq"))) static uint32_t
-extend_wide(uint32_t crc, const uint8_t *bytes, size_t length, uint8_t *copy)
-{
-	return copy ? fold_all(crc, bytes, length, copy) : fold_all(crc, bytes, length, NULL);
+		bytes = memcpy(copy + done, bytes, length);
+	return length <= SHORT_MAX ? extend_by_tables(crc, bytes, length)
+				   : crc32_gzip_refl(crc, bytes, length);
 }
 
 uint32_t crc_extend(uint32_t crc, const uint8_t *bytes, size_t length, uint8_t *copy)
 {
-	if (length >= WIDE_MIN && __builtin_cpu_supports("vpclmulqdq") &&
-	    __builtin_cpu_supports("avx2") && !__builtin_cpu_supports("avx512vl"))
-		return extend_wide(crc, bytes, length, copy);
-	return extend_plainly(crc, bytes, length, copy);
+	if (length < SHORT_MAX && !copy)
+		return extend_by_tables(crc, bytes, length);
+	return extend_long(crc, bytes, length, copy);
 }
-#else
-uint32_t crc_extend(uint32_t crc, const uint8_t *bytes, size_t length, uint8_t *copy)
-{
-	return extend_plainly(crc, bytes, length, copy);
-}
-#endif

@@ -31,6 +31,7 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_SRQ 65536
 #define MAX_RD_ATOMIC 128
 #define MAX_MESSAGE (1U << 31)
+#define MIN_MTU 256
 #define MAX_MTU 4096
 #define MAX_COMP_VECTORS 16
 #define MAX_DEVICE_MEMORY (1 << 20)

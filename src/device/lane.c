@@ -212,9 +212,15 @@ bool lane_poll(struct lane *lane)
 	bool yield = false;
 
 	if (lock_try(&lane->lock, RANK_LANE)) {
+		const uint64_t *sent = &lane->engine.counters->value[COUNT_XMIT_PACKETS];
+		uint64_t sent_before = *sent;
+
 		/* After arming, a program polls once more and sleeps: that poll must miss nothing.
 		 */
 		work = lane_run(lane, arming_polls);
+		/* One poll that sends a whole window stands for the many that would fit in its
+		 * time. */
+		work += (unsigned int)(*sent - sent_before);
 		if (work)
 			rouse(lane);
 		else if (check)

@@ -132,6 +132,7 @@ void lane_set_port(struct lane *lane, struct port_state port)
 {
 	lane->engine.port = port;
 	lane->filtering = filter_in_force(&lane->filter);
+	lane->udp.merges = !lane->filtering;
 	for (int kind = 0; kind < LINK_KINDS; kind++) {
 		struct filter_stage *stage = &lane->stages[kind];
 		/* What has no way to go is not on any wire, so it is not recorded either. */

@@ -11,11 +11,21 @@
 #define MIN_READ_PACKETS 4
 #define MAX_READ_PACKETS 128
 
+/* In packets, a power of two. */
+static uint32_t ack_interval(const struct qp *qp)
+{
+	return round_up_pow2(congestion_limit(qp) / PARTS_PER_WINDOW);
+}
+
 /* Asks at each message's end, and often enough within one to keep the window moving. */
 bool acks_wanted(const struct qp *qp, bool last, uint32_t space)
 {
-	return last || space == 1 || qp->req.pacer.kbps ||
-	       !(qp->req.psn & (round_up_pow2(congestion_limit(qp) / PARTS_PER_WINDOW) - 1));
+	return last || space == 1 || qp->req.pacer.kbps || !(qp->req.psn & (ack_interval(qp) - 1));
+}
+
+uint32_t acks_unwanted(const struct qp *qp, uint32_t space)
+{
+	return space ? MIN(space - 1, -qp->req.psn & (ack_interval(qp) - 1)) : 0;
 }
 
 /* Responses have no flow control of their own, so each part of a READ must fit in the window. */

@@ -254,8 +254,14 @@ static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
 	if (wqe->op != WQE_READ)
 		return wqe->op == WQE_ATOMIC_WRITE && !packet->length;
 	/* FIRST, MIDDLE and LAST are not told apart: peers differ on them after a retry. */
-	if (!qp->link->caps->in_memory)
+	if (!packet->mtu_shift)
 		return packet->length == MIN(left, qp_mtu(qp));
+
+	uint32_t chunk = reliability_read_chunk(qp);
+
+	/* A packet that stands for several must not answer more than one request. */
+	if ((offset >> qp->mtu_shift & (chunk - 1)) + qp_packets(qp, packet->length) > chunk)
+		return false;
 	return packet->length == left ||
 	       (packet->length && packet->length < left && !(packet->length & (qp_mtu(qp) - 1)));
 }
@@ -276,7 +282,7 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *w
 			qp_number(qp), packet_name(packet), packet->length);
 	qp_note_arrival(qp);
 
-	enum copy_mode mode = offset + length == wqe->length ? COPY_ORDERED : COPY_PLAIN;
+	enum copy_mode mode = scatter_mode(packet, offset + length == wqe->length);
 	bool stored = unlikely(packet->by_reference)
 			      ? reference_scatter(qp, &list, offset, length)
 			      : sge_scatter(&list, offset, from, length, mode);
@@ -284,7 +290,7 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *w
 	return stored ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
-static void take_response(struct qp *qp, const struct packet *packet, uint32_t psn)
+static bool take_response(struct qp *qp, const struct packet *packet, uint32_t psn)
 {
 	struct requester *req = &qp->req;
 	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
@@ -293,11 +299,11 @@ static void take_response(struct qp *qp, const struct packet *packet, uint32_t p
 
 	if (unlikely(status == IBV_WC_LOC_PROT_ERR && packet->by_reference)) {
 		resend_by_value(qp);
-		return;
+		return false;
 	}
 	if (unlikely(status)) {
 		fail_send(qp, status);
-		return;
+		return false;
 	}
 	req->bytes_read += packet->length;
 	req->done_psn += qp_packets(qp, packet->length);
@@ -307,9 +313,10 @@ static void take_response(struct qp *qp, const struct packet *packet, uint32_t p
 								(reliability_read_chunk(qp) - 1))))
 		req->awaited--;
 	advance_from(qp, psn);
+	return true;
 }
 
-void completer_receive(struct qp *qp, const struct packet *packet)
+bool completer_receive(struct qp *qp, const struct packet *packet)
 {
 	bool is_ack = packet->opcode == OP_ACK;
 	bool positive = is_ack && (packet->syndrome & AETH_KIND_MASK) == AETH_ACK;
@@ -319,15 +326,16 @@ void completer_receive(struct qp *qp, const struct packet *packet)
 		if (unlikely(!positive && is_ack && qp->req.done_psn != qp->req.sent_psn))
 			explain("QP %#x: ignores a NAK for PSN %#x, which it has not in flight; it is sending PSN %#x",
 				qp_number(qp), packet->psn, qp->req.done_psn & PSN_MASK);
-		return;
+		return false;
 	}
 	psn += positive;
 	if (!acknowledge(qp, psn))
-		return;
+		return false;
 	if (unlikely(qp->req.done_psn != psn))
 		response_lost(qp);
 	else if (!is_ack)
-		take_response(qp, packet, psn);
+		return take_response(qp, packet, psn);
 	else if (!positive)
 		take_nak(qp, packet->syndrome);
+	return false;
 }

@@ -3,8 +3,8 @@
 
 #include "engine/state.h"
 
-/* Takes an ACK, a NAK or a response. */
-void completer_receive(struct qp *qp, const struct packet *packet);
+/* Takes an ACK, a NAK or a response. Returns whether it was the response that was due. */
+bool completer_receive(struct qp *qp, const struct packet *packet);
 
 /* The link reports that the packet with `psn` and `length` bytes was executed. */
 void completer_delivered(struct qp *qp, uint32_t psn, uint32_t length);

@@ -83,9 +83,7 @@ static bool take_connected(struct engine *engine, struct qp *qp, const struct pa
 	}
 	if (!(traits & IS_RESPONSE))
 		return responder_receive(qp, packet);
-	if (!is_stale_response(qp, packet))
-		completer_receive(qp, packet);
-	return false;
+	return !is_stale_response(qp, packet) && completer_receive(qp, packet);
 }
 
 bool engine_receive(struct engine *engine, const struct packet *packet)

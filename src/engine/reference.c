@@ -37,17 +37,9 @@ static uint32_t refer(struct qp *qp, struct access source, uint32_t left, struct
 uint32_t reference_request(struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
 			   struct packet *packet)
 {
-	const struct ibv_sge *sge = wqe->sge;
-	uint32_t within = offset;
-
 	if (qp->service != SERVICE_RC || wqe->flags & WQE_INLINE || backs_off(qp))
 		return 0;
-	for (; within >= sge->length; sge++)
-		within -= sge->length;
-	return refer(qp,
-		     (struct access){ &qp->who, .key = sge->lkey, .iova = sge->addr + within,
-				      .length = sge->length - within },
-		     wqe->length - offset, packet);
+	return refer(qp, wqe_source_at(&qp->who, wqe, offset), wqe->length - offset, packet);
 }
 
 uint32_t reference_response(struct qp *qp, const struct reply *reply, struct packet *packet)

@@ -34,6 +34,12 @@ static inline bool reliability_wants_ack(const struct qp *qp, bool last, uint32_
 	return by_acks(qp) && acks_wanted(qp, last, space);
 }
 
+/* How many packets from within a message may leave next, without asking for an ACK. */
+static inline uint32_t reliability_run(const struct qp *qp)
+{
+	return by_acks(qp) ? acks_unwanted(qp, reliability_space(qp)) : reliability_space(qp);
+}
+
 /* The most packets that one READ request asks for, a power of two. A longer READ goes in parts. */
 static inline uint32_t reliability_read_chunk(const struct qp *qp)
 {

@@ -5,6 +5,7 @@
 #include "engine/pacer.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
+#include "engine/run.h"
 #include "engine/transmit.h"
 
 /* The least time between two congestion notifications of one QP. */
@@ -84,6 +85,25 @@ static void release_answer(struct qp *qp)
 	sender_wake(qp->engine, &qp->req.sender);
 }
 
+/* So many more bytes of the reply have left, in so many PSNs. */
+static void move_on(struct qp *qp, struct reply *reply, uint32_t length, uint32_t packets)
+{
+	qp->resp.bytes_read += length;
+	reply->begun = true;
+	reply->va += length;
+	reply->length -= length;
+	reply->psn += packets;
+}
+
+static void send_run(struct qp *qp, struct reply *reply)
+{
+	struct access rest = { &qp->who, .right = IBV_ACCESS_REMOTE_READ, reply->rkey, reply->va,
+			       reply->length };
+	uint32_t packets = run_send(qp, rest, qp_packets(qp, reply->length) - 1);
+
+	move_on(qp, reply, packets << qp->mtu_shift, packets);
+}
+
 static bool send_reply(struct qp *qp, struct reply *reply)
 {
 	struct responder *resp = &qp->resp;
@@ -122,11 +142,9 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	if (unlikely(resp->holds_answer) &&
 	    ((reply->psn - resp->message_end) & PSN_MASK) < PSN_WINDOW)
 		release_answer(qp);
-	resp->bytes_read += length;
-	reply->begun = true;
-	reply->va += length;
-	reply->length -= length;
-	reply->psn += qp_packets(qp, length);
+	move_on(qp, reply, length, qp_packets(qp, length));
+	if (run_may_follow(qp, &packet))
+		send_run(qp, reply);
 	if (last) {
 		resp->first_reply++;
 		resp->reply_count--;

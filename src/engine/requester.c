@@ -7,6 +7,7 @@
 #include "engine/raw_frame.h"
 #include "engine/reference.h"
 #include "engine/request.h"
+#include "engine/run.h"
 #include "engine/scatter.h"
 #include "memory/mw.h"
 
@@ -79,6 +80,21 @@ static struct link *address_datagram(const struct qp *qp, const struct send_wqe 
 	return qp->engine->links[to->route.link];
 }
 
+/* A retry goes packet by packet, so that each one is counted. */
+static NOINLINE void send_run(struct qp *qp, const struct send_wqe *wqe)
+{
+	const struct requester *req = &qp->req;
+
+	if (wqe->flags & WQE_INLINE || req->psn != req->sent_psn)
+		return;
+
+	uint32_t offset = (req->psn - wqe->first_psn) << qp->mtu_shift;
+	uint32_t packets = run_send(qp, wqe_source_at(&qp->who, wqe, offset),
+				    MIN(wqe->end_psn - req->psn - 1, reliability_run(qp)));
+
+	request_sent(qp, wqe, &(struct packet){ .length = packets << qp->mtu_shift }, packets);
+}
+
 static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *req = &qp->req;
@@ -114,6 +130,8 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 	}
 	engine_commit(qp->engine, link, &packet);
 	request_sent(qp, wqe, &packet, packets);
+	if (run_may_follow(qp, &packet))
+		send_run(qp, wqe);
 	return STEP_SENT;
 }
 

@@ -55,7 +55,7 @@ static uint8_t check_length(const struct qp *qp, const struct packet *packet)
 
 	if (traits & HAS_RETH && unlikely(packet->dma_length > MAX_MESSAGE))
 		return invalid(qp, packet, "%u bytes exceed 2 GiB", packet->dma_length);
-	if (!qp->link->caps->in_memory) {
+	if (!packet->mtu_shift) {
 		if (likely(last ? packet->length <= mtu : packet->length == mtu))
 			return EXECUTED;
 		return invalid(qp, packet, "%u bytes do not fit the path MTU of %u", packet->length,
@@ -102,7 +102,7 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 
 static enum copy_mode mode_for(const struct packet *packet)
 {
-	return packet_traits(packet) & IS_LAST ? COPY_ORDERED : COPY_PLAIN;
+	return scatter_mode(packet, packet_traits(packet) & IS_LAST);
 }
 
 /* A receive that fails takes its QP with it, and its completion stands in for the event. */

@@ -54,3 +54,13 @@ bool wqe_gather(const struct accessor *by, const struct send_wqe *wqe, uint32_t 
 	memcpy(to->payload, (const char *)wqe->sge + offset, length);
 	return true;
 }
+
+struct access wqe_source_at(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset)
+{
+	const struct ibv_sge *sge = wqe->sge;
+
+	for (; offset >= sge->length; sge++)
+		offset -= sge->length;
+	return (struct access){ by, .key = sge->lkey, .iova = sge->addr + offset,
+				.length = sge->length - offset };
+}

@@ -20,3 +20,14 @@ bool sge_scatter(const struct sge_list *list, uint32_t offset, const void *from,
 /* Reads such a range of a send's data, which may be inline, into a link's buffer. */
 bool wqe_gather(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset,
 		uint32_t length, const struct tx_buffer *to);
+
+/* The rest of the scatter entry in which `offset` lies. The WQE is not inline, and is longer. */
+struct access wqe_source_at(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset);
+
+/* How to copy a received payload. `last` says that it ends its message. */
+static inline enum copy_mode scatter_mode(const struct packet *packet, bool last)
+{
+	if (last)
+		return COPY_ORDERED;
+	return packet->route ? COPY_WARM : COPY_PLAIN;
+}

@@ -76,6 +76,12 @@ struct link_ops {
 	 */
 	bool (*send_small)(struct link *link, const struct packet *packet);
 	/*
+	 * Follows the MIDDLE packet that was just committed with up to `most` like it. They have
+	 * the next PSNs, ask for no ACK, and take their payloads from `from` on. Returns how many.
+	 * That memory may fault, and then none of them counts.
+	 */
+	uint32_t (*repeat)(struct link *link, const uint8_t *from, uint32_t most);
+	/*
 	 * Whether a living peer has yet to look at a request of this QP, or may be in the midst of
 	 * its response. Such a peer is slow or stopped, and is waited for.
 	 */
@@ -129,7 +135,7 @@ static inline struct link_caps network_caps(uint32_t capacity)
 
 /* What a link calls. An owner sets only those that its links need, and never changes them. */
 struct link_sink {
-	/* Returns whether the packet was a request that the responder executed. */
+	/* Returns whether a connected QP expected this request or response, and carried it out. */
 	bool (*packet)(struct link_sink *sink, const struct packet *packet);
 	/* The peer executed this QP's requests, up to the packet with `psn` and `length` bytes. */
 	void (*delivered)(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,

@@ -176,6 +176,20 @@ bool guard_copy_any(void *to, const void *from, size_t length, enum copy_mode mo
 	return true;
 }
 
+bool guard_call(void (*function)(void *argument), void *argument)
+{
+	escape_route here;
+
+	if (mark_escape(here)) {
+		set_escape(NULL);
+		return false;
+	}
+	set_escape(&here);
+	function(argument);
+	set_escape(NULL);
+	return true;
+}
+
 bool guard_update(uint64_t *word, uint64_t (*update)(uint64_t old, const void *argument),
 		  const void *argument, uint64_t *old)
 {

@@ -96,14 +96,20 @@ void icrc_seal(uint8_t *bytes, size_t size, const struct route *route,
 		    icrc_begin(&(struct icrc_flow){ 0 }, bytes, size, BTH_SIZE, route, envelope));
 }
 
-static uint32_t mismatch(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
-			 const struct route *route, const struct envelope *envelope)
+uint32_t icrc_of(const uint8_t *bytes, size_t size)
 {
 	uint32_t icrc;
 
 	memcpy(&icrc, bytes + size - ICRC_SIZE, ICRC_SIZE);
-	return le32toh(icrc) ^ extend(icrc_begin(flow, bytes, size, BTH_SIZE, route, envelope),
-				      bytes, size, BTH_SIZE);
+	return le32toh(icrc);
+}
+
+static uint32_t mismatch(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
+			 const struct route *route, const struct envelope *envelope)
+{
+	return icrc_of(bytes, size) ^
+	       extend(icrc_begin(flow, bytes, size, BTH_SIZE, route, envelope), bytes, size,
+		      BTH_SIZE);
 }
 
 bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,

@@ -22,7 +22,10 @@ uint32_t icrc_begin(struct icrc_flow *flow, const uint8_t *bytes, size_t size, s
 		    const struct route *route, const struct envelope *envelope);
 void icrc_finish(uint8_t *bytes, size_t size, size_t begun, uint32_t crc);
 
-/* Whether the last four bytes are the right ICRC. */
+/* The last four bytes, as a number. */
+uint32_t icrc_of(const uint8_t *bytes, size_t size);
+
+/* Whether they are the right ICRC. */
 bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
 		const struct envelope *envelope);
 

@@ -70,9 +70,10 @@ struct packet {
 	uint32_t dma_length; /* of the whole READ or WRITE, in bytes */
 
 	/*
-	 * Only the local link carries these. One of its packets may stand for several on a wire,
-	 * each of 1 << `mtu_shift` bytes. `epoch` tells a QP's lives apart; a response echoes its
-	 * request's. `path_sum` stands for the GIDs: see route_path_sum().
+	 * A packet that is received with an `mtu_shift` may stand for several on a wire, each of
+	 * 1 << `mtu_shift` bytes. Only the local link carries the other two. `epoch` tells a QP's
+	 * lives apart; a response echoes its request's. `path_sum` stands for the GIDs: see
+	 * route_path_sum().
 	 */
 	uint16_t path_sum;
 	uint8_t mtu_shift;
@@ -105,6 +106,13 @@ static inline bool packet_is_congested(const struct packet *packet)
 static inline unsigned int packet_traits(const struct packet *packet)
 {
 	return opcodes[packet->opcode].traits;
+}
+
+/* Whether it is an RC packet that neither begins nor ends its message. Those have only a BTH. */
+static inline bool packet_is_middle(const struct packet *packet)
+{
+	return packet->opcode == OP_WRITE_MIDDLE || packet->opcode == OP_SEND_MIDDLE ||
+	       packet->opcode == OP_READ_RESPONSE_MIDDLE;
 }
 
 /* Whether it has a payload, which `payload` points to only at the sender. */

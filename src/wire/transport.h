@@ -1,7 +1,11 @@
 /* The bytes of a packet from its BTH to its ICRC. */
 #pragma once
 
+#include "wire/bytes.h"
 #include "wire/packet.h"
+
+/* The offset of the 32 bits that end with the PSN, and begin with the request for an ACK. */
+#define BTH_PSN_WORD 8
 
 /* The bytes that bring the payload to a multiple of 4. */
 static inline uint32_t transport_padding(const struct packet *packet)
@@ -18,6 +22,12 @@ static inline uint32_t transport_size(const struct packet *packet)
 
 /* Writes the headers and the padding. The payload and the ICRC are the caller's. */
 void transport_build(uint8_t *bytes, const struct packet *packet);
+
+/* Those 32 bits, for the packet that comes `steps` after this one and asks for no ACK. */
+static inline uint32_t transport_psn_after(const uint8_t *bth, uint32_t steps)
+{
+	return (get32(bth + BTH_PSN_WORD) + steps) & PSN_MASK;
+}
 
 /*
  * Fills all of `packet` but its route; the payload stays in `bytes`. Returns NULL, or what is

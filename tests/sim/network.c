@@ -5,6 +5,7 @@
 #define MAX_FLIGHTS 8192
 /* Left for copies, and for the cm, which does not wait for room. */
 #define SPARE_FLIGHTS 256
+#define MAX_RUN 16
 #define MAX_DELAY (30 * MILLISECOND)
 
 struct flight {
@@ -37,6 +38,7 @@ static struct flight flights[MAX_FLIGHTS];
 /* A heap of the `flying` ones, and then the free ones, up to `made`. */
 static struct flight *heap[MAX_FLIGHTS];
 static uint8_t staged_payload[MAX_MTU];
+static struct packet committed; /* the last one */
 
 static bool is_earlier(const struct flight *a, const struct flight *b)
 {
@@ -172,7 +174,22 @@ static void commit(struct link *link, const struct packet *packet)
 	struct packet whole = *packet;
 
 	whole.payload = staged_payload;
+	committed = whole;
 	network_send(container_of(link, struct port, link), &whole);
+}
+
+static uint32_t repeat(struct link *link, const uint8_t *from, uint32_t most)
+{
+	uint32_t count =
+		net.flying > MAX_FLIGHTS - SPARE_FLIGHTS ? 0 : between(0, MIN(most, MAX_RUN));
+
+	committed.ack_request = false;
+	for (uint32_t i = 0; i < count; i++) {
+		committed.psn = (committed.psn + 1) & PSN_MASK;
+		committed.payload = from + (size_t)i * committed.length;
+		network_send(container_of(link, struct port, link), &committed);
+	}
+	return count;
 }
 
 bool network_deliver(void)
@@ -264,7 +281,7 @@ struct in6_addr network_group(const struct port *port, uint8_t number)
 
 void network_plug(struct port *port, uint8_t index, struct link_sink *sink)
 {
-	static const struct link_ops ops = { reserve, commit };
+	static const struct link_ops ops = { reserve, commit, .repeat = repeat };
 
 	*port = (struct port){
 		.link = { &ops, &port->caps },

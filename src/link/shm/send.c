@@ -170,8 +170,8 @@ void local_init(struct local_link *local, struct shared_state *shared, uint32_t 
 	static const struct link_ops ops = { reserve,
 					     commit,
 					     send_small,
-					     peer_is_behind,
-					     confirm,
+					     .peer_is_behind = peer_is_behind,
+					     .confirm = confirm,
 					     .takes_reference = references_allowed,
 					     .fetch = references_fetch,
 					     .revoke = references_revoke };

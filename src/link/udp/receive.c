@@ -10,6 +10,17 @@
 #include "wire/icrc.h"
 #include "wire/transport.h"
 
+/* A datagram that is being taken apart. */
+struct datagram {
+	struct udp_link *udp;
+	int fd;			   /* that it came from */
+	const uint8_t *next, *end; /* the packets that are left */
+	uint32_t stride;	   /* the size of each but the last */
+	struct route route;
+	struct envelope envelope; /* a guess at that of the next packet */
+	struct icrc_flow flow;
+};
+
 /* Fills in the route. Returns the size of the datagram's packets, or 0 if it is a single one. */
 static uint32_t read_controls(struct msghdr *message, struct route *route)
 {
@@ -55,29 +66,98 @@ static NOINLINE bool take_multicast(struct udp_link *udp, struct packet packet, 
 	return udp->sink->packet(udp->sink, &packet);
 }
 
-static bool take_packet(struct udp_link *udp, int fd, const uint8_t *bytes, uint32_t size,
-			const struct route *route, struct envelope *envelope,
-			struct icrc_flow *flow)
+/* Returns what the sink does. */
+static bool take_packet(struct datagram *from, struct packet *packet)
 {
-	struct packet packet;
-	const char *problem = transport_parse(&packet, bytes, size);
+	struct udp_link *udp = from->udp;
+	const struct route *route = &from->route;
+	const uint8_t *bytes = from->next;
+	uint32_t size = (uint32_t)MIN(from->stride, from->end - bytes);
+	const char *problem = transport_parse(packet, bytes, size);
 
 	if (unlikely(problem))
 		return drop(udp->counters, COUNT_RCV_ERRORS, "dropped a packet from %s: %s",
 			    gid_text(&route->sgid), problem);
-	if (unlikely(!icrc_check_blind(flow, bytes, size, route, envelope)))
+	if (unlikely(!icrc_check_blind(&from->flow, bytes, size, route, &from->envelope)))
 		return drop(udp->counters, COUNT_BAD_ICRC, "dropped %s from %s: its ICRC is wrong",
-			    packet_name(&packet), gid_text(&route->sgid));
+			    packet_name(packet), gid_text(&route->sgid));
 	/* The kernel chose this socket by the datagram's first packet. */
-	if (unlikely(qpn_lane_id(packet.dest_qp) !=
+	if (unlikely(qpn_lane_id(packet->dest_qp) !=
 		     qpn_lane_id(get32(udp->received + BTH_DEST_QP_WORD) & QPN_MASK))) {
-		udp_relay(udp, fd, bytes, size, route);
+		udp_relay(udp, from->fd, bytes, size, route);
 		return false;
 	}
-	if (unlikely(packet.dest_qp == QPN_MULTICAST))
-		return take_multicast(udp, packet, *route);
-	packet.route = route;
-	return udp->sink->packet(udp->sink, &packet);
+	if (unlikely(packet->dest_qp == QPN_MULTICAST))
+		return take_multicast(udp, *packet, *route);
+	packet->route = route;
+	return udp->sink->packet(udp->sink, packet);
+}
+
+static void move_on(struct datagram *from)
+{
+	from->next += from->stride;
+	from->envelope.ip_id++;
+}
+
+/* Copies out the next packet's payload, if that packet is sound and continues the one before it. */
+static bool merge_next(struct datagram *from, uint8_t *to, uint32_t length)
+{
+	const uint8_t *bytes = from->next, *before = bytes - from->stride;
+
+	if (from->end - bytes < from->stride || memcmp(bytes, before, BTH_PSN_WORD) != 0 ||
+	    get32(bytes + BTH_PSN_WORD) != transport_psn_after(before, 1))
+		return false;
+
+	uint32_t crc = icrc_begin(&from->flow, bytes, from->stride, BTH_SIZE, &from->route,
+				  &from->envelope);
+
+	return crc_extend(crc, bytes + BTH_SIZE, length, to) == icrc_of(bytes, from->stride);
+}
+
+/*
+ * After a MIDDLE packet that its QP has accepted, hands on those that continue it as a few long
+ * ones. Each has its own ICRC checked first.
+ */
+static FLATTEN void take_run(struct datagram *from, struct packet packet)
+{
+	struct udp_link *udp = from->udp;
+	uint32_t length = packet.length, count = 1;
+
+	if (length < MIN_MTU || length & (length - 1) ||
+	    from->stride != BTH_SIZE + length + ICRC_SIZE)
+		return;
+	packet.mtu_shift = (uint8_t)__builtin_ctz(length);
+	packet.payload = udp->merged;
+	packet.ack_request = false;
+	do {
+		packet.psn = (packet.psn + count) & PSN_MASK;
+		packet.length = 0;
+		for (count = 0; packet.length < UDP_MERGED_SIZE &&
+				merge_next(from, udp->merged + packet.length, length);
+		     count++) {
+			packet.length += length;
+			move_on(from);
+		}
+		if (!count)
+			return;
+		/* The sink counts one. */
+		count_by(udp->counters, COUNT_RCV_PACKETS, count - 1);
+		count_by(udp->counters, COUNT_RCV_BYTES, (uint64_t)(count - 1) * BTH_SIZE);
+	} while (udp->sink->packet(udp->sink, &packet));
+}
+
+static void take_packets(struct datagram *from)
+{
+	do {
+		struct packet packet;
+		bool accepted = take_packet(from, &packet);
+
+		move_on(from);
+		/* Each congestion mark is counted, so marked packets go one by one. */
+		if (accepted && packet_is_middle(&packet) && from->udp->merges &&
+		    !packet_is_congested(&packet))
+			take_run(from, packet);
+	} while (from->next < from->end);
 }
 
 unsigned int udp_receive(struct udp_link *udp, int fd)
@@ -98,20 +178,17 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 		return 1;
 	}
 
-	struct route route = { .sgid = gid_from_socket(&from), .link = LINK_UDP };
-	struct envelope envelope = { .source_port = ntohs(from.v4.sin_port),
-				     .ip_flags = IPV4_DONT_FRAGMENT };
-	uint32_t stride = read_controls(&message, &route) ?: (uint32_t)size;
-	struct icrc_flow flow = { 0 };
-	unsigned int packets = 0;
-	uint32_t at = 0;
+	struct datagram datagram = {
+		udp,
+		fd,
+		udp->received,
+		udp->received + size,
+		.route = { .sgid = gid_from_socket(&from), .link = LINK_UDP },
+		.envelope = { .source_port = ntohs(from.v4.sin_port),
+			      .ip_flags = IPV4_DONT_FRAGMENT },
+	};
 
-	do {
-		take_packet(udp, fd, udp->received + at, MIN(stride, (uint32_t)size - at), &route,
-			    &envelope, &flow);
-		envelope.ip_id++;
-		packets++;
-		at += stride;
-	} while (at < size);
-	return packets;
+	datagram.stride = read_controls(&message, &datagram.route) ?: (uint32_t)size;
+	take_packets(&datagram);
+	return size > datagram.stride ? ((uint32_t)size - 1) / datagram.stride + 1 : 1;
 }

@@ -193,6 +193,37 @@ static void commit(struct link *link, const struct packet *packet)
 	batch->bytes += size;
 }
 
+static FLATTEN uint32_t repeat(struct link *link, const uint8_t *from, uint32_t most)
+{
+	struct udp_link *udp = container_of(link, struct udp_link, link);
+	struct udp_batch *batch = &udp->batch;
+	uint32_t size = batch->stride, length = size - BTH_SIZE - ICRC_SIZE;
+
+	/* The model must be as long as the batch's first packet, which may have more headers. */
+	if (udp->without_gso || batch->bytes != batch->packets * size)
+		return 0;
+
+	uint8_t *model = batch->buffer + batch->bytes - size, *bytes = model;
+	uint32_t count = MIN(most, MIN(MAX_BATCH_PACKETS, MAX_BATCH_BYTES / size) - batch->packets);
+
+	for (uint32_t i = 0; i < count; i++, from += length) {
+		struct envelope envelope = envelope_of(batch, batch->packets + i);
+
+		bytes += size;
+		memcpy(bytes, model, BTH_PSN_WORD);
+		put32(bytes + BTH_PSN_WORD, transport_psn_after(model, i + 1));
+
+		uint32_t crc =
+			icrc_begin(&batch->flow, bytes, size, BTH_SIZE, &batch->route, &envelope);
+
+		icrc_finish(bytes, size, BTH_SIZE + length,
+			    crc_extend(crc, from, length, bytes + BTH_SIZE));
+	}
+	batch->packets += count;
+	batch->bytes += count * size;
+	return count;
+}
+
 static void damage(struct link *link)
 {
 	struct udp_batch *batch = &container_of(link, struct udp_link, link)->batch;
@@ -203,8 +234,7 @@ static void damage(struct link *link)
 void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *counters,
 	      uint32_t capacity)
 {
-
-	static const struct link_ops ops = { reserve, commit, .damage = damage };
+	static const struct link_ops ops = { reserve, commit, .repeat = repeat, .damage = damage };
 
 	udp->caps = network_caps(capacity);
 	udp->link = (struct link){ &ops, &udp->caps };

@@ -6,6 +6,8 @@
 #include "wire/icrc.h"
 
 #define UDP_BUFFER_SIZE 65536
+/* The most payload that received packets are merged into. It stays in the first cache. */
+#define UDP_MERGED_SIZE 16384
 /* Lanes get different flows, as far as these go, so that few packets need link/udp/relay.h. */
 #define UDP_FLOWS 8
 
@@ -47,9 +49,11 @@ struct udp_link {
 	uint64_t relay_key;   /* a secret of this host's; set by the owner */
 	uint32_t own_lane_id; /* set by the owner; it spreads a process's lanes over the sockets */
 	bool without_gso;     /* the kernel or the card has refused to cut a batch */
+	bool merges; /* the sink takes a packet that stands for several; set by the owner */
 	const struct udp_senders *senders; /* set by the owner; NULL once packets go nowhere */
 	struct udp_batch batch;
 	uint8_t received[UDP_BUFFER_SIZE] OWN_LINE;
+	uint8_t merged[UDP_MERGED_SIZE];
 };
 
 /* `udp` is zeroed. `capacity` is that of our sockets, and so presumably of the peer's. */
