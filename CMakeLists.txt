@@ -21,6 +21,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_options(-std=gnu17 -Wall -Wextra -Wshadow -Wmissing-prototypes -Wno-missing-field-initializers
                     $<$<BOOL:${URNIC_WERROR}>:-Werror>)
+# A wide load of fields that were just stored one by one waits for every store before it, also for
+# those to another core's lines.
+add_compile_options(-fno-tree-slp-vectorize)
 add_compile_definitions(_GNU_SOURCE URNIC_VERSION="${PROJECT_VERSION}")
 add_compile_definitions($<$<BOOL:${URNIC_TESTS}>:URNIC_TEST_BUILD>)
 include_directories(src include)

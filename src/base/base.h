@@ -81,6 +81,15 @@ static inline void prefetch_for_writing(const void *line)
 #endif
 }
 
+/* For a size that the compiler knows. */
+static inline void prefetch_range(const void *start, size_t size)
+{
+#pragma GCC unroll 8
+	for (size_t at = 0; at < size; at += CACHE_LINE)
+		__builtin_prefetch((const char *)start + at);
+	__builtin_prefetch((const char *)start + size - 1);
+}
+
 static inline void cpu_relax(void)
 {
 #if defined(__x86_64__)

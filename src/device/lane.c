@@ -5,8 +5,8 @@
 #include "device/sockets.h"
 #include "engine/completion.h"
 
-/* Reading the clock takes as long as the rest of an empty poll, so only some polls do. */
-#define RUNS_PER_CLOCK 8
+/* Reading the clock takes longer than the rest of an empty poll, so only some polls do. */
+#define RUNS_PER_CLOCK 16
 #define DATAGRAMS_PER_RUN 16
 /* A peer that keeps sending must not keep a drain going for ever. */
 #define DRAIN_RUNS 64
@@ -193,7 +193,7 @@ void lane_end_post_recv(struct lane *lane, struct qp *qp)
 }
 
 /* The lock is held. */
-static bool should_yield(struct lane *lane, uint32_t idle_polls)
+static NOINLINE bool should_yield(struct lane *lane, uint32_t idle_polls)
 {
 	rouse(lane);
 	return !lane->dead &&
@@ -201,6 +201,29 @@ static bool should_yield(struct lane *lane, uint32_t idle_polls)
 		       idle_polls,
 		       .shares_core = local_shares_core(&lane->local, (uint32_t)sched_getcpu()),
 		       .uses_network = lane->network_qps });
+}
+
+/* Whether a poll can skip its run. Those that read the clock never do. */
+static bool is_quiet(struct lane *lane)
+{
+	bool quiet = !lane->dead && !needs_fresh_time(lane) &&
+		     (lane->untimed_runs + 1) % RUNS_PER_CLOCK && !engine_has_work(&lane->engine) &&
+		     local_is_quiet(&lane->local);
+
+	lane->untimed_runs += quiet;
+	return quiet;
+}
+
+static NOINLINE unsigned int run_for_poll(struct lane *lane, bool thorough)
+{
+	const uint64_t *sent = &lane->engine.counters->value[COUNT_XMIT_PACKETS];
+	uint64_t sent_before = *sent;
+	unsigned int work = lane_run(lane, thorough);
+
+	if (work)
+		rouse(lane);
+	/* One poll that sends a whole window stands for the many that would fit in its time. */
+	return work + (unsigned int)(*sent - sent_before);
 }
 
 bool lane_poll(struct lane *lane)
@@ -212,18 +235,11 @@ bool lane_poll(struct lane *lane)
 	bool yield = false;
 
 	if (lock_try(&lane->lock, RANK_LANE)) {
-		const uint64_t *sent = &lane->engine.counters->value[COUNT_XMIT_PACKETS];
-		uint64_t sent_before = *sent;
-
 		/* After arming, a program polls once more and sleeps: that poll must miss nothing.
 		 */
-		work = lane_run(lane, arming_polls);
-		/* One poll that sends a whole window stands for the many that would fit in its
-		 * time. */
-		work += (unsigned int)(*sent - sent_before);
-		if (work)
-			rouse(lane);
-		else if (check)
+		if (arming_polls || !is_quiet(lane))
+			work = run_for_poll(lane, arming_polls);
+		if (!work && check)
 			yield = should_yield(lane, idle_polls);
 		lane_unlock(lane);
 	} else {

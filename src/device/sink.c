@@ -70,4 +70,12 @@ static void take_frame(struct link_sink *sink, const struct packet *packet)
 		capture_packet(lane->filter.capture, packet, CAPTURE_IN, "");
 }
 
-const struct link_sink lane_sink = { take_packet, take_delivery, resume, take_frame };
+static void expect(struct link_sink *sink, uint32_t qpn)
+{
+	const struct qp *qp = lane_of(sink)->engine.qps[qpn_index(qpn)];
+
+	if (qp)
+		qp_prefetch_responder(qp);
+}
+
+const struct link_sink lane_sink = { take_packet, take_delivery, resume, take_frame, expect };

@@ -24,6 +24,22 @@ void engine_delivered(struct engine *engine, uint32_t qpn, uint8_t epoch, uint32
 		      uint32_t length);
 void engine_resume(struct list *waiters);
 
+/*
+ * Notes a post to `qp`, and guesses the QP of the next one: the same that came after it last time.
+ * Returns NULL if there is no such QP, or the program stays with one.
+ */
+static inline const struct qp *engine_next_poster(const struct qp *qp)
+{
+	struct engine *engine = qp->engine;
+	uint16_t index = (uint16_t)qpn_index(qp_number(qp));
+
+	if (likely(engine->last_poster == index))
+		return NULL;
+	engine->successors[engine->last_poster] = index;
+	engine->last_poster = index;
+	return engine->qps[engine->successors[index]];
+}
+
 /* The program has posted to the send queue. */
 void engine_doorbell(struct qp *qp);
 

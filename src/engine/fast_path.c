@@ -10,9 +10,14 @@ void fast_path_reconsider(struct qp *qp)
 	const struct requester *req = &qp->req;
 	bool connected = qp->state == IBV_QPS_RTS && qp->service == SERVICE_RC;
 	bool held_back = req->rnr_waiting || req->one_at_a_time || qp->resp.holds_answer;
+	bool open = connected && qp->link->ops->send_small && !held_back && !req->pacer.kbps;
 
-	qp->fast_path_open =
-		connected && qp->link->ops->send_small && !held_back && !req->pacer.kbps;
+	if (open && !qp->fast_path_open) {
+		struct packet model = qp_packet(qp, 0, 0);
+
+		qp->req.template = qp->link->ops->make_template(&model);
+	}
+	qp->fast_path_open = open;
 }
 
 /* Whether the newest WQE is the only one to send, and is not being sent again. */
@@ -57,11 +62,11 @@ bool fast_path_send(struct qp *qp)
 	    !gather(qp, wqe, payload))
 		return false;
 
-	struct packet packet = qp_packet(qp, 0, qp->req.psn);
+	struct packet packet = { .psn = qp->req.psn & PSN_MASK };
 
 	request_describe(qp, wqe, 0, wqe->length, &packet);
 	packet.payload = payload;
-	if (!qp->link->ops->send_small(qp->link, &packet))
+	if (!qp->link->ops->send_small(qp->link, &qp->req.template, &packet))
 		return false;
 	engine_count_sent(qp->engine, &packet);
 	request_start(qp, wqe, 1);

@@ -147,6 +147,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	}
 
 	store_attributes(&qp->attr, attr, mask);
+	qp->timeout = qp->attr.timeout;
+	qp->rights = (uint16_t)qp->attr.qp_access_flags;
 	if (qp->service == SERVICE_UD || qp->service == SERVICE_RAW)
 		qp->attr.path_mtu = qp->engine->port.mtu;
 	if (qp->service == SERVICE_RAW)

@@ -12,12 +12,12 @@ static nanos ack_timeout(const struct qp *qp)
 {
 	uint8_t least = by_acks(qp) ? MIN_TIMEOUT_BY_ACKS : MIN_TIMEOUT_BY_INDEX;
 
-	return TIMEOUT_UNIT << MAX(qp->attr.timeout, least);
+	return TIMEOUT_UNIT << MAX(qp->timeout, least);
 }
 
 void reliability_wait(struct qp *qp)
 {
-	if (qp->req.done_psn == qp->req.sent_psn || !qp->attr.timeout) {
+	if (qp->req.done_psn == qp->req.sent_psn || !qp->timeout) {
 		timer_stop(&qp->req.timer);
 		return;
 	}

@@ -32,7 +32,7 @@ static uint8_t check_sequence(const struct qp *qp, const struct packet *packet)
 static uint8_t check_enabled(const struct qp *qp, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
-	unsigned int allowed = qp->attr.qp_access_flags;
+	unsigned int allowed = qp->rights;
 
 	if (traits & (IS_WRITE | IS_ATOMIC_WRITE) && unlikely(!(allowed & IBV_ACCESS_REMOTE_WRITE)))
 		return invalid(qp, packet, "qp_access_flags lacks IBV_ACCESS_REMOTE_WRITE");

@@ -41,19 +41,18 @@ struct pacer {
 /* PSNs here do not wrap at 24 bits: done_psn <= psn <= sent_psn, and done_psn <= acked_psn. */
 struct requester {
 	struct sender sender;
-	uint32_t next;	     /* the WQE to send from; a retry moves it back */
-	uint32_t started;    /* the first WQE that has no PSNs yet */
-	uint32_t psn;	     /* the next to send */
-	uint32_t sent_psn;   /* past the highest ever sent */
-	uint32_t acked_psn;  /* the responder has executed all before it */
-	uint32_t done_psn;   /* all before it are executed, and their responses are here */
-	uint8_t awaited;     /* READs and atomics in flight */
+	uint32_t next;	    /* the WQE to send from; a retry moves it back */
+	uint32_t started;   /* the first WQE that has no PSNs yet */
+	uint32_t psn;	    /* the next to send */
+	uint32_t sent_psn;  /* past the highest ever sent */
+	uint32_t acked_psn; /* the responder has executed all before it */
+	uint32_t done_psn;  /* all before it are executed, and their responses are here */
+	struct packet_template template; /* valid while the fast path is open */
+	uint8_t awaited;		 /* READs and atomics in flight */
 	uint8_t max_awaited; /* as the program asked, since the peer may not round up as we do */
 	uint8_t retries, rnr_retries; /* used since the last progress */
 	uint8_t probes;		      /* early retries since the last timeout or progress */
 	uint8_t free_timeouts;	      /* put down to congestion since the last progress */
-	uint32_t by_value_until;      /* no WQE before this one goes by reference */
-	uint32_t seen_recoveries;     /* engine.recoveries at the last timeout */
 	bool recovering;	      /* has gone back, and seen no progress since */
 	bool timed_out;		      /* since the last progress: early retries have not helped */
 	bool rnr_waiting;	      /* `timer` counts the delay that an RNR NAK asked for */
@@ -61,10 +60,15 @@ struct requester {
 	bool asked_again;   /* has had VERDICT_ASK_AGAIN since the last progress */
 	bool draining;	    /* in SQD, with requests still in flight */
 	bool in_flight;	    /* counted in engine.senders_in_flight */
-	uint64_t bytes, bytes_read, retransmissions, rnr_waits; /* for `urnic stat` */
+	uint64_t bytes;	    /* for `urnic stat` */
 	struct timer timer; /* for the oldest request that is in flight */
-	struct congestion_window window;
 	struct pacer pacer;
+
+	/* A small message on shared memory touches nothing from here on. */
+	struct congestion_window window;
+	uint32_t by_value_until;  /* no WQE before this one goes by reference */
+	uint32_t seen_recoveries; /* engine.recoveries at the last timeout */
+	uint64_t bytes_read, retransmissions, rnr_waits; /* for `urnic stat` */
 };
 
 /* A READ or an atomic that has been executed, but not yet answered. */
@@ -123,6 +127,7 @@ struct responder {
 	nanos notified_at;		  /* of the last CNP */
 };
 
+/* The fields up to `req` are those that every message uses, and fill two cache lines. */
 struct qp {
 	struct engine *engine;
 	struct accessor who; /* its PD and its number */
@@ -135,16 +140,21 @@ struct qp {
 	bool has_referred;     /* a payload of its has gone by reference */
 	bool strips_vlan;      /* a raw packet QP's frames arrive without their tag */
 	bool ended_by_program; /* it asked for ERR, so flushes and late packets are no surprise */
-	uint16_t path_sum;     /* route_path_sum() of its route */
+	/* Copies of attr.timeout and attr.qp_access_flags, which lie in another line. */
+	uint8_t timeout;
+	uint16_t rights;
+	uint16_t path_sum; /* route_path_sum() of its route */
 	uint32_t dest_qp;
 	uint32_t arrivals; /* packets that may have written memory; --check reads it without the
 			      lock */
 	struct link *link; /* of a connected QP */
-	struct cq *send_cq, *recv_cq;
-	struct srq *srq; /* NULL if it receives from `rq` */
-	struct work_queue sq, rq;
+	struct cq *send_cq;
+	struct work_queue sq;
 	struct requester req;
 	struct responder resp;
+	struct cq *recv_cq;
+	struct srq *srq; /* NULL if it receives from `rq` */
+	struct work_queue rq;
 
 	struct route route;	   /* to the peer of a connected QP */
 	struct ibv_qp_attr attr;   /* as the program set them; qp_query() adds what changes */
@@ -173,12 +183,26 @@ struct engine {
 	uint32_t lane_id;	      /* the top bits of its QP numbers */
 	struct list rules;	      /* of struct steering_rule */
 	struct list attachments;      /* of struct attachment */
+	uint16_t last_poster;	      /* the index of the QP that was posted to last */
 	struct qp *qps[QPS_PER_LANE]; /* by the low bits */
+	uint16_t successors[QPS_PER_LANE]; /* see engine_next_poster() */
 };
 
 static inline uint32_t qp_number(const struct qp *qp)
 {
 	return qp->who.qpn;
+}
+
+/* With many QPs in use, each is out of the cache. These have its lines come side by side. */
+static inline void qp_prefetch_requester(const struct qp *qp)
+{
+	prefetch_range(qp, offsetof(struct qp, req.pacer.timer));
+}
+
+static inline void qp_prefetch_responder(const struct qp *qp)
+{
+	prefetch_range(qp, offsetof(struct qp, send_cq));
+	prefetch_range(&qp->resp, sizeof(qp->resp));
 }
 
 /* 0 is the oldest reply that waits. */

@@ -59,6 +59,13 @@ struct tx_buffer {
 	struct list *waiters; /* if the link is full: where to queue until link_sink.resume() */
 };
 
+/* What all small packets of one QP have in common, as the link writes it. */
+struct packet_template {
+	uint32_t dest_qp, psn;
+	uint16_t src_index;
+	uint8_t flags, epoch;
+};
+
 struct link;
 
 struct link_ops {
@@ -72,9 +79,13 @@ struct link_ops {
 
 	/*
 	 * Reserves, commits and flushes a whole SEND or WRITE, whose payload lies in a buffer of
-	 * SMALL_PAYLOAD bytes. It may decline.
+	 * SMALL_PAYLOAD bytes. It may decline. `packet` need not have what went into the template.
 	 */
-	bool (*send_small)(struct link *link, const struct packet *packet);
+	bool (*send_small)(struct link *link, const struct packet_template *template,
+			   const struct packet *packet);
+	/* Takes the fields that are the same in all of a QP's packets. It comes with send_small().
+	 */
+	struct packet_template (*make_template)(const struct packet *packet);
 	/*
 	 * Follows the MIDDLE packet that was just committed with up to `most` like it. They have
 	 * the next PSNs, ask for no ACK, and take their payloads from `from` on. Returns how many.
@@ -144,4 +155,6 @@ struct link_sink {
 	void (*resume)(struct link_sink *sink, struct list *waiters);
 	/* Takes any Ethernet frame, for raw packet QPs. */
 	void (*frame)(struct link_sink *sink, const struct packet *packet);
+	/* A hint that a packet for this QP comes soon. May be NULL. */
+	void (*expect)(struct link_sink *sink, uint32_t qpn);
 };

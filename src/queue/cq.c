@@ -20,9 +20,26 @@ static void thaw(struct cq *cq)
 
 static void put(struct cqe *entry, const struct cqe *cqe, uint32_t position)
 {
-	*entry = *cqe;
-	entry->previous = entry->queue->last_cqe;
-	entry->queue->last_cqe = position;
+	/* Field by field: the caller has just stored them, and a wider load would have to wait. */
+	entry->wc.wr_id = cqe->wc.wr_id;
+	entry->wc.status = cqe->wc.status;
+	entry->wc.opcode = cqe->wc.opcode;
+	entry->wc.vendor_err = cqe->wc.vendor_err;
+	entry->wc.byte_len = cqe->wc.byte_len;
+	entry->wc.imm_data = cqe->wc.imm_data;
+	entry->wc.qp_num = cqe->wc.qp_num;
+	entry->wc.src_qp = cqe->wc.src_qp;
+	entry->wc.wc_flags = cqe->wc.wc_flags;
+	entry->wc.pkey_index = cqe->wc.pkey_index;
+	entry->wc.slid = cqe->wc.slid;
+	entry->wc.sl = cqe->wc.sl;
+	entry->wc.dlid_path_bits = cqe->wc.dlid_path_bits;
+	entry->queue = cqe->queue;
+	entry->position = cqe->position;
+	entry->vlan_tag = cqe->vlan_tag;
+	entry->timestamp = cqe->timestamp;
+	entry->previous = cqe->queue->last_cqe;
+	cqe->queue->last_cqe = position;
 }
 
 /* Moves the entries that are not withdrawn to `entries`, which may be where they are. */

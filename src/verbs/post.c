@@ -1,4 +1,5 @@
 /* Posting chains of requests. */
+#include "engine/engine.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
 #include "verbs/send.h"
@@ -76,6 +77,20 @@ static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr,
 	return err;
 }
 
+/* A program that goes round many QPs finds none of them in the cache. The lane's lock is held. */
+static inline void prefetch_next(const struct verbs_qp *qp)
+{
+	const struct qp *next = engine_next_poster(&qp->engine);
+
+	if (likely(!next))
+		return;
+	prefetch_range(wq_at(&qp->engine.sq, qp->engine.sq.head),
+		       sizeof(struct send_wqe) + sizeof(struct ibv_sge));
+	__builtin_prefetch(&container_of(next, struct verbs_qp, engine)->ibv);
+	__builtin_prefetch(&container_of(next, struct verbs_qp, engine)->lane);
+	qp_prefetch_requester(next);
+}
+
 static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 			     struct ibv_send_wr **bad_wr, enum ibv_mw_type binds)
 {
@@ -88,6 +103,7 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 	if (qp->locks_batches)
 		batch_lock(&qp->batch.lock);
 	lane_begin_post(qp->lane);
+	prefetch_next(qp);
 
 	int err = send_check_state(qp);
 

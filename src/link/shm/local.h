@@ -43,6 +43,9 @@ void local_close(struct local_link *local, struct counters *counters);
  */
 unsigned int local_poll(struct local_link *local, bool thorough);
 
+/* Whether a local_poll() that is not thorough would find nothing, but perhaps a peer's death. */
+bool local_is_quiet(const struct local_link *local);
+
 /* Frees what the peer has taken from one of our rings. Returns how many packets. */
 unsigned int local_read_index(struct local_link *local, struct peer *peer, enum ring_role role);
 

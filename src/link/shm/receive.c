@@ -2,6 +2,11 @@
 #include "base/log.h"
 #include "link/shm/references.h"
 
+/* How many packets ahead the sink is told of a QP. Fetching one takes about as long as those. */
+#define LOOK_AHEAD 6
+/* In a long stream of small packets, the consumer index is published after every so many. */
+#define PACKETS_PER_INDEX 32
+
 static unsigned int reclaim(struct local_link *local, struct peer *peer, enum ring_role role,
 			    uint32_t consumer_index)
 {
@@ -50,7 +55,9 @@ static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring
 	ring_advance(consumer, !executed && role == RING_REQUESTS &&
 				       (packet.opcode & SERVICE_MASK) == SERVICE_RC);
 	/* So that the sender can refill the ring while we empty it. */
-	if (packet.length >= LOCAL_BULK && !consumer->has_refused) {
+	if ((packet.length >= LOCAL_BULK ||
+	     consumer->next - consumer->published >= PACKETS_PER_INDEX) &&
+	    !consumer->has_refused) {
 		ring_publish(consumer);
 		peer->has_news |= role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
 	}
@@ -85,6 +92,14 @@ static bool take_responses(struct local_link *local, struct peer *peer, unsigned
 	return true;
 }
 
+static void look_ahead(struct local_link *local, const struct ring_consumer *consumer)
+{
+	const struct ring_slot *slot = ring_peek_ahead(consumer, LOOK_AHEAD);
+
+	if (slot && local->sink->expect)
+		local->sink->expect(local->sink, slot->dest_qp & QPN_MASK);
+}
+
 /* Takes up to a ring's worth of requests, and the responses. Returns how much work that was. */
 static unsigned int receive(struct local_link *local, struct peer *peer)
 {
@@ -97,6 +112,10 @@ static unsigned int receive(struct local_link *local, struct peer *peer)
 		 * answer a send which that response completes. */
 		if (!take_responses(local, peer, &taken) || !request)
 			break;
+		/* Requests that go round many QPs find none of them in the cache. */
+		if (unlikely(request->dest_qp != peer->last_dest_qp))
+			look_ahead(local, &peer->in[RING_REQUESTS]);
+		peer->last_dest_qp = request->dest_qp;
 
 		uint32_t length = take_slot(local, peer, RING_REQUESTS, request);
 
@@ -196,4 +215,22 @@ unsigned int local_poll(struct local_link *local, bool thorough)
 	list_for_each_safe(peer, &local->peers.active, struct peer, active_node)
 		work += poll_peer(local, peer, thorough);
 	return work;
+}
+
+bool local_is_quiet(const struct local_link *local)
+{
+	list_for_each(peer, &local->peers.active, struct peer, active_node) {
+		const struct ring_producer *requests = &peer->out[RING_REQUESTS];
+
+		if (ring_peek(&peer->in[RING_REQUESTS]) || ring_peek(&peer->in[RING_RESPONSES]) ||
+		    !ring_idle(&peer->out[RING_RESPONSES]))
+			return false;
+		if (ring_idle(requests))
+			continue;
+		if (requests->references || !list_empty(&requests->waiters) ||
+		    (!peer->answers &&
+		     ring_index_news(requests, load_relaxed(&requests->ring->consumer_index))))
+			return false;
+	}
+	return !load_relaxed(&local->record->called) && list_empty(&local->peers.dirty);
 }

@@ -82,19 +82,46 @@ static void write_reference(struct ring_producer *producer, const struct packet 
 	producer->references++;
 }
 
+struct packet_template ring_template(const struct packet *packet)
+{
+	return (struct packet_template){
+		.dest_qp = packet->dest_qp | (uint32_t)(packet->path_sum >> 8) << 24,
+		.psn = (uint32_t)packet->path_sum << 24,
+		.src_index = (uint16_t)qpn_index(packet->src_qp),
+		.flags = (uint8_t)((packet->ack_request ? FLAG_ACK_REQUEST : 0) |
+				   (packet->by_reference ? FLAG_BY_REFERENCE : 0) |
+				   packet->mtu_shift << FLAG_MTU_SHIFT),
+		.epoch = packet->epoch,
+	};
+}
+
+/* The words were just stored, and a wider load would have to wait until they reach the cache. */
+static inline void copy_words(uint8_t *to, const uint8_t *from, size_t size)
+{
+#pragma GCC unroll 4
+	for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+		uint64_t word;
+
+		memcpy(&word, from + at, sizeof(word));
+		__asm__("" : "+r"(word));
+		memcpy(to + at, &word, sizeof(word));
+	}
+}
+
 /* `small` is the payload, unless that ends at `data_end` of the data area. */
 static inline __attribute__((always_inline)) void
-write_slot(struct ring_producer *producer, const struct packet *packet, unsigned int traits,
-	   uint32_t consumer_index, const uint8_t *small, uint32_t data_end)
+write_slot(struct ring_producer *producer, struct packet_template template,
+	   const struct packet *packet, unsigned int traits, uint32_t consumer_index,
+	   const uint8_t *small, uint32_t data_end)
 {
 	struct ring_slot *slot = &producer->ring->slots[producer->head % RING_SLOTS];
 
 	producer->records[producer->head % RING_SLOTS] = (struct ring_record){
 		.psn = packet->psn,
 		.data_end = data_end,
-		.src_index = (uint16_t)qpn_index(packet->src_qp),
+		.src_index = template.src_index,
 		.length = packet->length,
-		.epoch = packet->epoch,
+		.epoch = template.epoch,
 		.reliable =
 			(packet->opcode & SERVICE_MASK) == SERVICE_RC && !(traits & IS_RESPONSE),
 	};
@@ -103,28 +130,25 @@ write_slot(struct ring_producer *producer, const struct packet *packet, unsigned
 	 */
 	slot->consumer_index = consumer_index;
 	slot->opcode = packet->opcode;
-	slot->flags = (uint8_t)((packet->solicited ? FLAG_SOLICITED : 0) |
-				(packet->ack_request ? FLAG_ACK_REQUEST : 0) |
-				(packet->by_reference ? FLAG_BY_REFERENCE : 0) |
-				packet->mtu_shift << FLAG_MTU_SHIFT);
-	slot->epoch = packet->epoch;
+	slot->flags = template.flags | (packet->solicited ? FLAG_SOLICITED : 0);
+	slot->epoch = template.epoch;
 	slot->syndrome = packet->syndrome;
-	slot->dest_qp = packet->dest_qp | (uint32_t)(packet->path_sum >> 8) << 24;
-	slot->psn = packet->psn | (uint32_t)packet->path_sum << 24;
-	slot->src_index = (uint16_t)qpn_index(packet->src_qp);
+	slot->dest_qp = template.dest_qp;
+	slot->psn = template.psn | packet->psn;
+	slot->src_index = template.src_index;
 	slot->length = (uint16_t)packet->length;
 	slot->imm = packet->imm;
 	slot->key = packet->rkey;
 	if (unlikely(packet_has_reference(packet))) {
 		write_reference(producer, packet, slot);
 	} else if (!data_end && slot_capacity(traits) == sizeof(slot->wide_payload)) {
-		memcpy(slot->wide_payload, small, sizeof(slot->wide_payload));
+		copy_words(slot->wide_payload, small, sizeof(slot->wide_payload));
 	} else {
 		slot->va = packet->va;
 		slot->dma_length = packet->dma_length;
 		slot->data_offset = producer->reserved_at;
 		if (traits & HAS_RETH) {
-			memcpy(slot->narrow_payload, small, sizeof(slot->narrow_payload));
+			copy_words(slot->narrow_payload, small, sizeof(slot->narrow_payload));
 		} else {
 			slot->swap_add = packet->swap_add;
 			slot->compare = packet->compare;
@@ -151,18 +175,19 @@ void ring_commit(struct ring_producer *producer, const struct packet *packet,
 		data_end = producer->data_head = producer->reserved_at + producer->reserved_size;
 		producer->data_users++;
 	}
-	write_slot(producer, packet, traits, consumer_index, producer->small_payload, data_end);
+	write_slot(producer, ring_template(packet), packet, traits, consumer_index,
+		   producer->small_payload, data_end);
 }
 
-bool ring_send_small(struct ring_producer *producer, const struct packet *packet,
-		     uint32_t consumer_index)
+bool ring_send_small(struct ring_producer *producer, const struct packet_template *template,
+		     const struct packet *packet, uint32_t consumer_index)
 {
 	unsigned int traits = packet_traits(packet) & HAS_RETH;
 
 	if (producer->head - producer->tail == RING_SLOTS ||
 	    (int)packet->length > slot_capacity(traits))
 		return false;
-	write_slot(producer, packet, traits, consumer_index, packet->payload, 0);
+	write_slot(producer, *template, packet, traits, consumer_index, packet->payload, 0);
 	return true;
 }
 
@@ -273,7 +298,6 @@ static COLD bool read_reference(const struct ring_consumer *consumer, const stru
 bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slot,
 	       uint32_t peer_lane_id, struct packet *packet, struct route *route)
 {
-
 	*packet = (struct packet){
 		.length = slot->length,
 		.opcode = slot->opcode,

@@ -64,8 +64,10 @@ void ring_commit(struct ring_producer *producer, const struct packet *packet,
 
 /* As link_ops.send_small(). Returns false if the ring is full, or the payload needs the data area.
  */
-bool ring_send_small(struct ring_producer *producer, const struct packet *packet,
-		     uint32_t consumer_index);
+bool ring_send_small(struct ring_producer *producer, const struct packet_template *template,
+		     const struct packet *packet, uint32_t consumer_index);
+/* As link_ops.make_template(). */
+struct packet_template ring_template(const struct packet *packet);
 
 /* How many more packets a consumer index covers. */
 static inline uint32_t ring_index_news(const struct ring_producer *producer,
@@ -90,12 +92,19 @@ bool ring_revoke(struct ring_producer *producer, struct revocation revocation);
 /* About how many bytes the consumer has to copy before it next moves its index. */
 uint32_t ring_bytes(const struct ring_producer *producer);
 
-/* The next packet's slot, or NULL. */
+/* The slot of the packet that comes so many after the next one, or NULL. */
+static inline const struct ring_slot *ring_peek_ahead(const struct ring_consumer *consumer,
+						      uint32_t ahead)
+{
+	uint32_t position = consumer->next + ahead;
+	const struct ring_slot *slot = &consumer->ring->slots[position % RING_SLOTS];
+
+	return load_acquire(&slot->stamp) == position + 1 ? slot : NULL;
+}
+
 static inline const struct ring_slot *ring_peek(const struct ring_consumer *consumer)
 {
-	const struct ring_slot *slot = &consumer->ring->slots[consumer->next % RING_SLOTS];
-
-	return load_acquire(&slot->stamp) == consumer->next + 1 ? slot : NULL;
+	return ring_peek_ahead(consumer, 0);
 }
 
 /* Returns false for a slot that makes no sense. A datagram's route is put in `route`. */

@@ -80,16 +80,17 @@ static void note_request(struct peer *peer, bool awaits_response)
 	peer->has_asked = false;
 }
 
-static FLATTEN bool send_small(struct link *link, const struct packet *packet)
+static FLATTEN bool send_small(struct link *link, const struct packet_template *template,
+			       const struct packet *packet)
 {
 	struct local_link *local = container_of(link, struct local_link, link);
-	struct peer *peer = local->peers.by_lane_id[qpn_lane_id(packet->dest_qp)];
+	struct peer *peer = local->peers.by_lane_id[qpn_lane_id(template->dest_qp & QPN_MASK)];
 
 	if (unlikely(!peer))
 		return false;
 	if (ring_idle(&peer->out[RING_REQUESTS]))
 		peer->waiting_since = 0;
-	if (!ring_send_small(&peer->out[RING_REQUESTS], packet,
+	if (!ring_send_small(&peer->out[RING_REQUESTS], template, packet,
 			     ring_consumer_index(&peer->in[RING_REQUESTS])))
 		return false;
 	note_request(peer, false);
@@ -170,6 +171,7 @@ void local_init(struct local_link *local, struct shared_state *shared, uint32_t 
 	static const struct link_ops ops = { reserve,
 					     commit,
 					     send_small,
+					     ring_template,
 					     .peer_is_behind = peer_is_behind,
 					     .confirm = confirm,
 					     .takes_reference = references_allowed,
