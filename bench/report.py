@@ -51,6 +51,7 @@ ROWS = [
     Row("veth 1500: write_bw 1 MiB", "Gb/s", "veth_1500_write_bw", "the prototype", "prototype_1024", ">= 0.9"),
     Row("veth: send_lat 8 B", "us", "veth_send_lat", "bare UDP", "udp_lat", "<= 1.5"),
     Row("veth: send_lat 8 B", "us", "veth_send_lat", "UDP with ACKs", "udp_acked_lat"),
+    Row("veth: write_lat 8 B", "us", "veth_write_lat", "our send_lat", "veth_send_lat"),
     Row("veth: 208 KiB buffers", "Gb/s", "small_buffers_bw", "large buffers", "large_buffers_bw", ">= 0.6"),
     Row("veth: 1% loss", "Gb/s", "lossy_bw", "no loss", "large_buffers_bw", ">= 0.25"),
     Row("veth: four senders, total", "Gb/s", "four_senders_bw", "one sender", "one_sender_bw", ">= 0.7"),

@@ -145,6 +145,7 @@ round_veth() {
     prototype prototype_4096 4096
     bare_udp udp_bw udp-bw
     latency veth_send_lat ib_send_lat 8 50000
+    latency veth_write_lat ib_write_lat 8 2000
     bare_udp udp_lat udp-lat
     bare_udp udp_acked_lat udp-acked
     between d e

@@ -103,7 +103,7 @@ static unsigned int run(struct lane *lane, bool thorough, bool sockets)
 	if (needs_fresh_time(lane))
 		lane->engine.now = sys_now();
 
-	unsigned int work = local_poll(&lane->local, thorough);
+	unsigned int work = local_poll(&lane->local);
 
 	if (sockets)
 		work += poll_sockets(lane, lane->streaming ? DATAGRAMS_PER_RUN : 1);

@@ -118,7 +118,10 @@ static inline void lane_claim(struct lane *lane)
 
 /* These need the lock. */
 
-/* Receives, runs timers and transmits. Returns how much there was to do. See local_poll(). */
+/*
+ * Receives, runs timers and transmits. Returns how much there was to do. A caller that will not be
+ * back at once says `thorough`; otherwise only some runs read the clock.
+ */
 unsigned int lane_run(struct lane *lane, bool thorough);
 /* The same, and reads the sockets even if no QP uses them. */
 unsigned int lane_run_sockets(struct lane *lane);

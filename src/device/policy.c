@@ -11,8 +11,6 @@
 #define SPIN_CHECK_PERIOD (200 * MICROSECOND)
 /* Each spin that finds nothing doubles the chances to spin that are passed up, this many times. */
 #define MAX_SPIN_MISSES 8
-/* Chasing a stream line by line slows its sender. Lagging this far lets both work in batches. */
-#define BATCHING_PAUSE (3 * MICROSECOND / 2)
 #define BUSY_LOCK_NAP (20 * MICROSECOND)
 
 #define NETWORK_POLLS_PER_YIELD (4 * POLLS_PER_CHECK)
@@ -83,8 +81,6 @@ struct lane_action lane_policy_step(struct lane_policy *policy, const struct lan
 		break;
 	case LANE_SERVED:
 		action.expect_answers = note_service(policy, event);
-		action.program_busy = policy->stranded ||
-				      (event->worked && event->awaits_event && !event->one_sided);
 		break;
 	case LANE_ARMED:
 		plan_sleep(policy, event, now, &action);
@@ -98,21 +94,21 @@ struct lane_action lane_policy_step(struct lane_policy *policy, const struct lan
 static struct thread_action after_serving(struct thread_policy *policy,
 					  const struct thread_event *event, nanos now)
 {
-	if (!event->worked || event->program_busy)
+	if (!event->worked)
 		return (struct thread_action){ THREAD_ARM };
 	if (policy->skips) {
 		policy->skips--;
 		return (struct thread_action){ THREAD_ARM };
 	}
 	policy->last_work = policy->last_check = now;
-	policy->paid = policy->was_busy = false;
+	policy->paid = false;
 	return (struct thread_action){ THREAD_SPIN };
 }
 
 /* Whether a core is free cannot be asked. A spin that brings no work says that it is not. */
-static struct thread_action end_spin(struct thread_policy *policy, bool paid)
+static struct thread_action end_spin(struct thread_policy *policy)
 {
-	policy->misses = paid ? 0 : MIN(policy->misses + 1, MAX_SPIN_MISSES);
+	policy->misses = policy->paid ? 0 : MIN(policy->misses + 1, MAX_SPIN_MISSES);
 	policy->skips = (1U << policy->misses) - 1;
 	return (struct thread_action){ THREAD_ARM };
 }
@@ -122,17 +118,12 @@ static struct thread_action after_spinning(struct thread_policy *policy,
 {
 	struct thread_action action = { THREAD_SPIN };
 
-	if (event->program_busy)
-		return end_spin(policy, false);
 	if (event->worked) {
 		policy->paid = true;
 		policy->last_work = now;
 	}
 	if (now - policy->last_work >= SPIN_TIME)
-		return end_spin(policy, policy->paid);
-	if (event->worked && policy->was_busy && !event->answered)
-		action.duration = BATCHING_PAUSE;
-	policy->was_busy = now - policy->last_work < BATCHING_PAUSE / 4;
+		return end_spin(policy);
 	action.check_events = now - policy->last_check > SPIN_CHECK_PERIOD;
 	if (action.check_events)
 		policy->last_check = now;

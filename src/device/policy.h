@@ -42,7 +42,6 @@ struct lane_event {
 
 	bool kicked;	   /* LANE_SEEN: a peer says that its packets lie there */
 	bool lock_held;	   /* LANE_SEEN */
-	bool worked;	   /* LANE_SERVED: there was something to do */
 	bool one_sided;	   /* LANE_SERVED: a request was executed that makes no completion */
 	uint32_t activity; /* LANE_ARMED: a count that grows with all work on the lane */
 	nanos next_timer;  /* LANE_ARMED: when the engine must run, or NEVER */
@@ -52,8 +51,6 @@ struct lane_event {
 struct lane_action {
 	bool serve;    /* the thread is in charge of the lane: it runs it, and arms it to sleep */
 	bool run_once; /* it runs the lane in any case, and reads all its sockets */
-	/* The program needs a core now, perhaps this one: it spins on memory, or was just woken. */
-	bool program_busy;
 	bool expect_answers; /* see local_expect_answers() */
 	bool dormant;	     /* LANE_ARMED: whoever next uses the lane must wake the thread */
 	nanos sleep;	     /* LANE_ARMED: for how long the lane can do without it, or NEVER */
@@ -77,7 +74,6 @@ struct thread_policy {
 	nanos last_work;       /* in this spin */
 	nanos last_check;      /* when this spin last looked for events */
 	bool paid;	       /* this spin has found work */
-	bool was_busy;	       /* its round before this one had work, or came just after some */
 	uint32_t misses;       /* spins in a row that found none */
 	uint32_t skips;	       /* chances to spin that are to be passed up */
 };
@@ -85,15 +81,13 @@ struct thread_policy {
 /* How the step at hand went, over all lanes. */
 struct thread_event {
 	bool worked;
-	bool answered;	   /* some of the work was sending */
-	bool program_busy; /* see lane_action */
-	bool blocked;	   /* THREAD_ARM: a lane's lock could not be had */
-	nanos sleep;	   /* THREAD_ARM: the least that any lane allows */
+	bool blocked; /* THREAD_ARM: a lane's lock could not be had */
+	nanos sleep;  /* THREAD_ARM: the least that any lane allows */
 };
 
 struct thread_action {
 	enum thread_step step;
-	nanos duration;	   /* of a sleep or a yield; before a spin's round, a pause on the core */
+	nanos duration;	   /* of a sleep or a yield */
 	bool check_events; /* before a spin's round: look at the sockets that only wake the thread
 			    */
 };

@@ -37,17 +37,9 @@ static void sleep_for(struct progress *progress, nanos timeout)
 	}
 }
 
-static void pause_for(nanos duration)
-{
-	for (nanos until = sys_now() + duration; sys_now() < until;)
-		cpu_relax();
-}
-
 static void wait_as_told(struct progress *progress, struct thread_action action)
 {
-	if (action.step == THREAD_SPIN && action.duration)
-		pause_for(action.duration);
-	else if (action.step == THREAD_YIELD)
+	if (action.step == THREAD_YIELD)
 		sys_sleep(action.duration);
 
 	if (action.step == THREAD_SLEEP)

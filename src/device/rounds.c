@@ -28,21 +28,17 @@ static struct lane_action look_at(struct lane *lane, nanos now)
 /* Runs a lane whose lock is held, and adds what came of it to `round`. */
 static void serve(struct lane *lane, bool all_sockets, struct thread_event *round)
 {
-	const uint64_t *sent = &lane->engine.counters->value[COUNT_XMIT_PACKETS];
-	uint64_t sent_before = *sent;
 	uint32_t one_sided = lane->engine.one_sided;
 	bool worked = all_sockets ? lane_run_sockets(lane) : lane_run(lane, true);
 	struct lane_action action =
 		ask(lane,
-		    (struct lane_event){ LANE_SERVED, .worked = worked,
+		    (struct lane_event){ LANE_SERVED,
 					 .one_sided = lane->engine.one_sided != one_sided },
 		    lane->engine.now);
 
 	if (action.expect_answers)
 		local_expect_answers(&lane->local, lane->engine.now);
 	round->worked |= worked && action.serve;
-	round->answered |= *sent != sent_before;
-	round->program_busy |= action.program_busy;
 }
 
 static void serve_all(const struct lane_table *table, enum attention attention, nanos now,

@@ -70,12 +70,4 @@ static void take_frame(struct link_sink *sink, const struct packet *packet)
 		capture_packet(lane->filter.capture, packet, CAPTURE_IN, "");
 }
 
-static void expect(struct link_sink *sink, uint32_t qpn)
-{
-	const struct qp *qp = lane_of(sink)->engine.qps[qpn_index(qpn)];
-
-	if (qp)
-		qp_prefetch_responder(qp);
-}
-
-const struct link_sink lane_sink = { take_packet, take_delivery, resume, take_frame, expect };
+const struct link_sink lane_sink = { take_packet, take_delivery, resume, take_frame };

@@ -193,16 +193,10 @@ static inline uint32_t qp_number(const struct qp *qp)
 	return qp->who.qpn;
 }
 
-/* With many QPs in use, each is out of the cache. These have its lines come side by side. */
+/* Fetches the lines that a small message uses at its sender. */
 static inline void qp_prefetch_requester(const struct qp *qp)
 {
 	prefetch_range(qp, offsetof(struct qp, req.pacer.timer));
-}
-
-static inline void qp_prefetch_responder(const struct qp *qp)
-{
-	prefetch_range(qp, offsetof(struct qp, send_cq));
-	prefetch_range(&qp->resp, sizeof(qp->resp));
 }
 
 /* 0 is the oldest reply that waits. */

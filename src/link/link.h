@@ -155,6 +155,4 @@ struct link_sink {
 	void (*resume)(struct link_sink *sink, struct list *waiters);
 	/* Takes any Ethernet frame, for raw packet QPs. */
 	void (*frame)(struct link_sink *sink, const struct packet *packet);
-	/* A hint that a packet for this QP comes soon. May be NULL. */
-	void (*expect)(struct link_sink *sink, uint32_t qpn);
 };

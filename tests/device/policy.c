@@ -78,7 +78,7 @@ TEST(a_program_that_spins_on_memory_between_its_polls_is_served_for_a_while)
 
 	struct lane_action action = lane_after(0, LANE_SERVED, .polls = 5, .one_sided = true);
 
-	assert_true(action.expect_answers && action.program_busy);
+	assert_true(action.expect_answers);
 	for (; wakes < 100 && lane_after(0, LANE_SEEN, .polls = 1000U * (wakes + 1)).serve; wakes++)
 		lane_after(0, LANE_THREAD_WOKE);
 	assert_in_range(wakes, 2, 20);
@@ -149,15 +149,6 @@ TEST(a_spin_that_finds_work_goes_on_and_is_tried_again_at_once)
 	thread_after(0, 0);
 	thread_after(0, 0);
 	assert_true(spin_after_work() > 0);
-}
-
-TEST(the_thread_does_not_spin_beside_a_program_that_needs_the_core)
-{
-	begin();
-	assert_int_equal(thread_after(0, .worked = true, .program_busy = true).step, THREAD_ARM);
-	begin();
-	thread_after(0, .worked = true);
-	assert_int_equal(thread_after(0, .worked = true, .program_busy = true).step, THREAD_ARM);
 }
 
 TEST(a_lock_that_is_taken_makes_the_thread_give_up_the_core)

@@ -37,13 +37,10 @@ void local_allow_references(struct local_link *local);
 /* Lets go of all shared memory, and writes none of it. Later packets go nowhere. */
 void local_close(struct local_link *local, struct counters *counters);
 
-/*
- * Takes packets and consumer indexes, and returns how many. A caller that will not be back at once
- * says `thorough`; otherwise consumer indexes that an answer may bring are left to local_watch().
- */
-unsigned int local_poll(struct local_link *local, bool thorough);
+/* Takes packets and consumer indexes, and returns how many. */
+unsigned int local_poll(struct local_link *local);
 
-/* Whether a local_poll() that is not thorough would find nothing, but perhaps a peer's death. */
+/* Whether that would find nothing, but perhaps a peer's death. */
 bool local_is_quiet(const struct local_link *local);
 
 /* Frees what the peer has taken from one of our rings. Returns how many packets. */
@@ -66,6 +63,12 @@ static inline void local_flush(struct local_link *local)
  * Holding that completion until the answer comes lets the poll itself deliver the answer.
  */
 void local_expect_answers(struct local_link *local, nanos now);
+
+/* Whether the peer's consumer index is left unread for that reason. */
+static inline bool local_awaits_answer(const struct local_link *local, const struct peer *peer)
+{
+	return local->patient && peer->answers;
+}
 
 /* When a sender that waits for a stalled peer must be looked at again. */
 nanos local_deadline(const struct local_link *local);

@@ -20,10 +20,9 @@ struct peer {
 	bool has_asked;	     /* it sent a request since our last one */
 	/* It tends to answer a request with its own, which carries the consumer index. */
 	bool answers;
-	bool stalled;	       /* it has taken nothing for so long that its datagrams are dropped */
-	nanos waiting_since;   /* for it to take a packet; 0 until the clock is next read */
-	nanos kick_after;      /* how long a wait makes us wake it */
-	uint32_t last_dest_qp; /* as in the slot of its latest request */
+	bool stalled;	     /* it has taken nothing for so long that its datagrams are dropped */
+	nanos waiting_since; /* for it to take a packet; 0 until the clock is next read */
+	nanos kick_after;    /* how long a wait makes us wake it */
 	struct store_choice stores;
 	bool probed;		     /* we have tried to copy from its memory */
 	struct remote_memory memory; /* its own, as it was then */

@@ -2,8 +2,6 @@
 #include "base/log.h"
 #include "link/shm/references.h"
 
-/* How many packets ahead the sink is told of a QP. Fetching one takes about as long as those. */
-#define LOOK_AHEAD 6
 /* In a long stream of small packets, the consumer index is published after every so many. */
 #define PACKETS_PER_INDEX 32
 
@@ -92,14 +90,6 @@ static bool take_responses(struct local_link *local, struct peer *peer, unsigned
 	return true;
 }
 
-static void look_ahead(struct local_link *local, const struct ring_consumer *consumer)
-{
-	const struct ring_slot *slot = ring_peek_ahead(consumer, LOOK_AHEAD);
-
-	if (slot && local->sink->expect)
-		local->sink->expect(local->sink, slot->dest_qp & QPN_MASK);
-}
-
 /* Takes up to a ring's worth of requests, and the responses. Returns how much work that was. */
 static unsigned int receive(struct local_link *local, struct peer *peer)
 {
@@ -112,10 +102,6 @@ static unsigned int receive(struct local_link *local, struct peer *peer)
 		 * answer a send which that response completes. */
 		if (!take_responses(local, peer, &taken) || !request)
 			break;
-		/* Requests that go round many QPs find none of them in the cache. */
-		if (unlikely(request->dest_qp != peer->last_dest_qp))
-			look_ahead(local, &peer->in[RING_REQUESTS]);
-		peer->last_dest_qp = request->dest_qp;
 
 		uint32_t length = take_slot(local, peer, RING_REQUESTS, request);
 
@@ -187,7 +173,7 @@ static NOINLINE unsigned int help(struct peer *peer)
 	return work;
 }
 
-static unsigned int poll_peer(struct local_link *local, struct peer *peer, bool thorough)
+static unsigned int poll_peer(struct local_link *local, struct peer *peer)
 {
 	if (unlikely(!peer_alive(peer)))
 		return bury(local, peer);
@@ -196,24 +182,21 @@ static unsigned int poll_peer(struct local_link *local, struct peer *peer, bool 
 
 	if (unlikely(peer->out[RING_REQUESTS].references | peer->out[RING_RESPONSES].references))
 		work += help(peer);
-	/* Each look at a consumer index costs its writer a cache miss, so none is taken without
-	 * need. */
-	if (!peer->answers || (thorough && !local->patient) ||
-	    !list_empty(&peer->out[RING_REQUESTS].waiters))
+	if (!local_awaits_answer(local, peer) || !list_empty(&peer->out[RING_REQUESTS].waiters))
 		work += local_read_index(local, peer, RING_REQUESTS);
 	if (!list_empty(&peer->out[RING_RESPONSES].waiters))
 		work += local_read_index(local, peer, RING_RESPONSES);
 	return work;
 }
 
-unsigned int local_poll(struct local_link *local, bool thorough)
+unsigned int local_poll(struct local_link *local)
 {
 	unsigned int work = 0;
 
 	if (unlikely(load_relaxed(&local->record->called)))
 		answer_calls(local);
 	list_for_each_safe(peer, &local->peers.active, struct peer, active_node)
-		work += poll_peer(local, peer, thorough);
+		work += poll_peer(local, peer);
 	return work;
 }
 
@@ -228,7 +211,7 @@ bool local_is_quiet(const struct local_link *local)
 		if (ring_idle(requests))
 			continue;
 		if (requests->references || !list_empty(&requests->waiters) ||
-		    (!peer->answers &&
+		    (!local_awaits_answer(local, peer) &&
 		     ring_index_news(requests, load_relaxed(&requests->ring->consumer_index))))
 			return false;
 	}

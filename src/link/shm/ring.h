@@ -92,19 +92,12 @@ bool ring_revoke(struct ring_producer *producer, struct revocation revocation);
 /* About how many bytes the consumer has to copy before it next moves its index. */
 uint32_t ring_bytes(const struct ring_producer *producer);
 
-/* The slot of the packet that comes so many after the next one, or NULL. */
-static inline const struct ring_slot *ring_peek_ahead(const struct ring_consumer *consumer,
-						      uint32_t ahead)
-{
-	uint32_t position = consumer->next + ahead;
-	const struct ring_slot *slot = &consumer->ring->slots[position % RING_SLOTS];
-
-	return load_acquire(&slot->stamp) == position + 1 ? slot : NULL;
-}
-
+/* The next packet's slot, or NULL. */
 static inline const struct ring_slot *ring_peek(const struct ring_consumer *consumer)
 {
-	return ring_peek_ahead(consumer, 0);
+	const struct ring_slot *slot = &consumer->ring->slots[consumer->next % RING_SLOTS];
+
+	return load_acquire(&slot->stamp) == consumer->next + 1 ? slot : NULL;
 }
 
 /* Returns false for a slot that makes no sense. A datagram's route is put in `route`. */

@@ -24,7 +24,7 @@ struct store_choice {
 static inline enum copy_mode store_choice_begin(struct store_choice *choice)
 {
 	/* Streaming must win clearly, since it leaves the reader to fetch from memory. */
-	bool better = choice->cost[1] && choice->cost[1] * 5 / 4 < choice->cost[0];
+	bool better = choice->cost[1] && choice->cost[1] * 2 < choice->cost[0];
 	bool probe = ++choice->copies % STORE_PERIOD - STORE_FIRST_PROBE < STORE_PROBES;
 
 	choice->streaming = better != probe;

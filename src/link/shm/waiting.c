@@ -4,9 +4,9 @@
  */
 #include "link/shm/local.h"
 
-/* How long a consumer index may go unread, in the hope that an answer brings it for free. */
-#define HOLD (5 * MICROSECOND / 2)
-/* The same for a program that will spin on memory next: see local_expect_answers(). */
+/* How long a consumer index may go unread while an answer is awaited: see local_expect_answers().
+ */
+#define SILENT_HOLD (5 * MICROSECOND / 2) /* even a look at it would slow its writer */
 #define PATIENT_HOLD (40 * MICROSECOND)
 /* After such a wait was in vain, how long we do without it. That doubles if it goes on failing. */
 #define MIN_IMPATIENCE (100 * MICROSECOND)
@@ -57,9 +57,10 @@ static unsigned int watch_peer(struct local_link *local, struct peer *peer, nano
 	}
 
 	nanos waited = now - peer->waiting_since;
-	if (waited < HOLD)
+
+	if (local_awaits_answer(local, peer) && waited < SILENT_HOLD)
 		return 0;
-	if (local->patient && peer->answers &&
+	if (local_awaits_answer(local, peer) &&
 	    ring_index_news(requests, load_relaxed(&requests->ring->consumer_index))) {
 		if (waited < PATIENT_HOLD)
 			return 0;
