@@ -12,7 +12,8 @@
 #define BUFFERS 4
 #define TOTAL_BYTES (3000L << 20)
 
-typedef uint64_t line __attribute__((vector_size(64)));
+/* What any x86-64 or arm64 compiler keeps in one register. */
+typedef uint64_t words __attribute__((vector_size(16)));
 
 static struct node node;
 
@@ -26,9 +27,9 @@ static void open_pair(int rank, size_t size)
 	connect_qp(node.qps[0], roster->qpns[!rank][0]);
 }
 
-static line *buffer_for(long message, uint32_t size)
+static words *buffer_for(long message, uint32_t size)
 {
-	return (line *)((char *)node.mr->addr + message % BUFFERS * size);
+	return (words *)((char *)node.mr->addr + message % BUFFERS * size);
 }
 
 static void post_send(long message, uint32_t size)
@@ -59,14 +60,12 @@ static void poll_one(void)
 static void produce(long total, uint32_t size)
 {
 	for (long message = 0; message < total + BUFFERS; message++) {
-		line *lines = buffer_for(message, size), value = (line){ 0 } + message;
 
 		if (message >= BUFFERS)
 			poll_one();
 		if (message >= total)
 			continue;
-		for (size_t i = 0; i < size / sizeof(line); i++)
-			lines[i] = value;
+		memset(buffer_for(message, size), (uint8_t)message, size);
 		post_send(message, size);
 	}
 }
@@ -74,14 +73,13 @@ static void produce(long total, uint32_t size)
 static void consume(long total, uint32_t size)
 {
 	for (long message = 0; message < total; message++) {
-		const line *lines = buffer_for(message, size);
-		line sum = { 0 };
+		const words *data = buffer_for(message, size);
+		words sum = { 0 };
 
 		poll_one();
-		for (size_t i = 0; i < size / sizeof(line); i++)
-			sum += lines[i];
-		for (int word = 0; word < 8; word++)
-			must(sum[word] == message * (size / sizeof(line)));
+		for (size_t i = 0; i < size / sizeof(words); i += 4)
+			sum += (data[i] + data[i + 1]) + (data[i + 2] + data[i + 3]);
+		must(sum[0] + sum[1] == (uint8_t)message * 0x0101010101010101UL * (size / 8));
 		post_recv(message, size);
 	}
 }

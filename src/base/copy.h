@@ -8,7 +8,8 @@ enum copy_mode {
 	/* The last bytes land last: programs poll the end of a buffer to see a message arrive. */
 	COPY_ORDERED,
 	/* Past the cache, for a reader on a core that shares none with this one. */
-	COPY_WARM, /* this core has just written the source */
+	/* By libc, which is at its best when the source is in this core's cache. */
+	COPY_WARM,
 	COPY_STREAMING,
 };
 
