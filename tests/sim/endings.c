@@ -161,7 +161,7 @@ void endings_kill(struct process *asking, struct process *serving)
 	}
 	post(WQE_SEND, sent);
 	/* Only the receiving half of a run: no consumer index or ACK is published. */
-	local_poll(&serving->lane->local, true);
+	local_poll(&serving->lane->local);
 	require(successes(&server) == received, "the receives did not complete");
 	process_kill(serving);
 	run(&asker);

@@ -4,7 +4,7 @@
 #include "link/shm/remote.h"
 
 /* In bytes. Below the first, two copies through the ring are faster once the data is used. */
-#define MIN_REFERENCE (768 * 1024)
+#define MIN_REFERENCE (512 * 1024)
 #define MAX_REFERENCE (2 * 1024 * 1024)
 #define MIN_SHARE (64 * 1024)
 
