@@ -41,7 +41,8 @@ static int join(struct lane *lane, const struct in6_addr *group)
 		if (fd >= 0 && settings->raw)
 			udp_socket_deafen(fd, true);
 		err = fd < 0 ? errno
-			     : lane_add_socket(lane, (struct lane_socket){ fd, SOCKET_UDP, *group });
+			     : lane_add_socket(lane,
+					       (struct lane_socket){ fd, SOCKET_UDP, *group });
 	}
 	if (!err)
 		return 0;

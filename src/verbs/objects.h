@@ -26,11 +26,11 @@ enum object_kind {
 
 /* What every object has. */
 struct object {
-	struct list node; /* under the context's lock */
+	struct list node;	 /* under the context's lock */
 	struct context *context; /* that it was created on */
 	enum object_kind kind;
-	uint32_t users;	 /* objects that depend on this one; atomic */
-	uint32_t offset; /* of this member, in what object_new() returned */
+	uint32_t users;			       /* objects that depend on this one; atomic */
+	uint32_t offset;		       /* of this member, in what object_new() returned */
 	int (*destroy)(struct object *object); /* returns 0 or an errno */
 	/* For --check: the call that created it, and the process that made that call. */
 	char *origin;
@@ -39,15 +39,15 @@ struct object {
 
 /* An open device. */
 struct context {
-	struct card_listener listener; /* hears of the port's and the device's events */
-	struct event_queue async; /* behind async_fd */
-	struct event events[CARD_EVENTS]; /* those that belong to no object */
-	int command_fd; /* the public cmd_fd, until the program closes it */
-	bool failed;	/* by `urnic fault`: it takes no new objects */
-	struct lock lock; /* RANK_OBJECTS */
+	struct card_listener listener;	   /* hears of the port's and the device's events */
+	struct event_queue async;	   /* behind async_fd */
+	struct event events[CARD_EVENTS];  /* those that belong to no object */
+	int command_fd;			   /* the public cmd_fd, until the program closes it */
+	bool failed;			   /* by `urnic fault`: it takes no new objects */
+	struct lock lock;		   /* RANK_OBJECTS */
 	struct list objects[OBJECT_KINDS]; /* of struct object */
-	struct list node;      /* among the open contexts, and later the closed ones */
-	bool closing;	       /* from the start of ibv_close_device() on */
+	struct list node;		   /* among the open contexts, and later the closed ones */
+	bool closing;			   /* from the start of ibv_close_device() on */
 	struct list leftovers; /* objects that were still there then: see objects_close() */
 	bool pinned;	       /* a thread still waits for an event, so the memory must stay */
 	/* Newer libibverbs have more operations in front. Theirs read as absent. */
@@ -68,8 +68,8 @@ struct td {
 struct pd {
 	struct ibv_pd ibv;
 	struct object object;
-	struct pd *protection; /* itself, or a parent domain's PD */
-	struct td *td; /* a parent domain's; may be NULL */
+	struct pd *protection;			   /* itself, or a parent domain's PD */
+	struct td *td;				   /* a parent domain's; may be NULL */
 	struct ibv_parent_domain_init_attr parent; /* its allocators, if any */
 };
 
@@ -78,7 +78,7 @@ struct dm {
 	struct ibv_dm ibv;
 	uint64_t newer_fields[4]; /* of struct ibv_dm in later headers; they read as 0 */
 	struct object object;
-	char *memory; /* pages of our own */
+	char *memory;  /* pages of our own */
 	size_t length; /* in bytes */
 };
 
@@ -87,7 +87,7 @@ struct mr {
 	struct ibv_mr ibv;
 	struct object object;
 	struct region region; /* what the key table points to */
-	struct dm *dm; /* that it lies in, or NULL */
+	struct dm *dm;	      /* that it lies in, or NULL */
 };
 
 /* A memory window. */
@@ -101,7 +101,7 @@ struct mw {
 struct ah {
 	struct ibv_ah ibv;
 	struct object object;
-	struct route route; /* copied into each request that names the handle */
+	struct route route;   /* copied into each request that names the handle */
 	uint32_t static_kbps; /* 0 for the port's own rate */
 };
 
@@ -109,14 +109,14 @@ struct ah {
 struct buffer {
 	void *memory;
 	struct pd *allocator; /* that parent domain, or NULL */
-	uint64_t resource; /* what its allocator was told that the memory is for */
+	uint64_t resource;    /* what its allocator was told that the memory is for */
 };
 
 /* A completion channel. */
 struct channel {
 	struct ibv_comp_channel ibv;
 	struct event_queue events; /* behind its descriptor */
-	lane_set lanes; /* of its CQs */
+	lane_set lanes;		   /* of its CQs */
 };
 
 struct verbs_cq {
@@ -124,17 +124,17 @@ struct verbs_cq {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
-	void *newer_ops[8]; /* of struct ibv_cq_ex in later headers; they read as absent */
-	struct cq ring; /* what the engines fill */
-	lane_set lanes; /* of its QPs */
-	uint32_t full_polls; /* counts the polls that found it not empty */
-	bool single_threaded; /* the program has promised that, so polls need no lock */
+	void *newer_ops[8];	/* of struct ibv_cq_ex in later headers; they read as absent */
+	struct cq ring;		/* what the engines fill */
+	lane_set lanes;		/* of its QPs */
+	uint32_t full_polls;	/* counts the polls that found it not empty */
+	bool single_threaded;	/* the program has promised that, so polls need no lock */
 	struct lock batch_lock; /* covers `current`, and the fields of `ex` that show it */
 	struct cqe current;	/* between ibv_start_poll() and ibv_end_poll() */
 
 	struct object object;
-	struct buffer buffer; /* holds the ring's entries */
-	struct pd *parent_domain; /* may be NULL */
+	struct buffer buffer;		  /* holds the ring's entries */
+	struct pd *parent_domain;	  /* may be NULL */
 	struct event completion, overrun; /* for its channel, and for its context */
 };
 
@@ -143,7 +143,7 @@ struct verbs_srq {
 	struct srq ring; /* what the engines take from */
 	struct object object;
 	struct buffer buffer; /* holds the ring's entries */
-	struct event limit; /* IBV_EVENT_SRQ_LIMIT_REACHED */
+	struct event limit;   /* IBV_EVENT_SRQ_LIMIT_REACHED */
 };
 
 enum qp_event {
@@ -160,10 +160,10 @@ extern const enum ibv_event_type qp_event_types[QP_EVENTS];
 
 /* The requests between ibv_wr_start() and ibv_wr_complete(), which lie past the queue's head. */
 struct batch {
-	struct lock lock; /* outside the lane's */
-	uint32_t count; /* so far */
-	int err; /* the first, which ibv_wr_complete() returns */
-	struct send_wqe *wqe; /* the newest */
+	struct lock lock;		/* outside the lane's */
+	uint32_t count;			/* so far */
+	int err;			/* the first, which ibv_wr_complete() returns */
+	struct send_wqe *wqe;		/* the newest */
 	bool needs_data, needs_address; /* the calls that must still follow for it */
 };
 
@@ -172,26 +172,26 @@ struct verbs_qp {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
 	};
-	void *newer_ops[8]; /* of struct ibv_qp_ex in later headers; they read as absent */
-	struct lane *lane; /* whose lock covers `engine` */
-	uint32_t max_inline; /* in bytes */
+	void *newer_ops[8];	 /* of struct ibv_qp_ex in later headers; they read as absent */
+	struct lane *lane;	 /* whose lock covers `engine` */
+	uint32_t max_inline;	 /* in bytes */
 	uint16_t max_tso_header; /* in bytes */
-	uint8_t send_flags;   /* those that the QP's type has */
-	uint16_t ops;	      /* a bit for each enum wqe_op that the QP's type has */
-	uint8_t always_flags; /* WQE_SIGNALLED for sq_sig_all */
-	bool locks_batches;   /* has ibv_wr_*(), and no thread domain */
-	struct qp engine; /* its transport */
+	uint8_t send_flags;	 /* those that the QP's type has */
+	uint16_t ops;		 /* a bit for each enum wqe_op that the QP's type has */
+	uint8_t always_flags;	 /* WQE_SIGNALLED for sq_sig_all */
+	bool locks_batches;	 /* has ibv_wr_*(), and no thread domain */
+	struct qp engine;	 /* its transport */
 
 	struct batch batch;
-	uint64_t send_ops_flags; /* which ibv_wr_*() the program asked for */
-	bool extended; /* ibv_qp_to_qp_ex() works on it */
-	bool was_modified; /* ibv_modify_qp() has been called on it */
+	uint64_t send_ops_flags;  /* which ibv_wr_*() the program asked for */
+	bool extended;		  /* ibv_qp_to_qp_ex() works on it */
+	bool was_modified;	  /* ibv_modify_qp() has been called on it */
 	bool block_own_multicast; /* it does not get what it sends to a group */
-	uint32_t groups; /* how many it is attached to */
+	uint32_t groups;	  /* how many it is attached to */
 	struct object object;
-	struct buffer buffer; /* holds both queues' entries */
-	struct send_watch *watch;   /* for --check */
-	struct resource *resources; /* for a responder deeper than its built-in ones */
+	struct buffer buffer;		/* holds both queues' entries */
+	struct send_watch *watch;	/* for --check */
+	struct resource *resources;	/* for a responder deeper than its built-in ones */
 	struct event events[QP_EVENTS]; /* indexed by enum qp_event */
 };
 

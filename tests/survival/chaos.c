@@ -122,7 +122,8 @@ static const char *await_progress(void)
 
 static unsigned long one_copy_bytes(void)
 {
-	FILE *file = fopen("/sys/class/infiniband/urnic0/ports/1/hw_counters/rx_one_copy_bytes", "r");
+	FILE *file =
+		fopen("/sys/class/infiniband/urnic0/ports/1/hw_counters/rx_one_copy_bytes", "r");
 	char text[32];
 
 	require(file && fgets(text, sizeof(text), file));
@@ -160,7 +161,7 @@ int main(int argc, char **argv)
 	for (int worker = 0; worker < WORKERS; worker++)
 		kill_worker(worker);
 	printf("%d rounds, %d of whose blows killed the agent, and %lu checked exchanges, with %lu MB by one copy: %s\n",
-	       round, agents, score->exchanges[0] + score->exchanges[1] + score->exchanges[2], copied / 1000000,
-	       problem ?: "all right");
+	       round, agents, score->exchanges[0] + score->exchanges[1] + score->exchanges[2],
+	       copied / 1000000, problem ?: "all right");
 	return problem != NULL;
 }
