@@ -115,10 +115,13 @@ static void udp_ping_pong(int fd, bool client)
 /* Sends as a RoCE stack must: from a socket that is not connected, and with a source address. */
 static void send_unconnected(int fd, struct sockaddr_in *to)
 {
-	struct {
+	union {
+		char bytes[CMSG_SPACE(sizeof(struct in_pktinfo))];
 		struct cmsghdr header;
-		struct in_pktinfo source;
-	} control = { { CMSG_LEN(sizeof(control.source)), SOL_IP, IP_PKTINFO } };
+	} control = { 0 };
+
+	control.header =
+		(struct cmsghdr){ CMSG_LEN(sizeof(struct in_pktinfo)), SOL_IP, IP_PKTINFO };
 	struct msghdr message = { to, sizeof(*to), &(struct iovec){ buffer, 24 },
 				  1,  &control,	   sizeof(control) };
 

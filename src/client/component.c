@@ -55,7 +55,9 @@ static bool read_feed(struct component *component)
 	} else if (err == ECONNRESET) {
 		fd_drop(&component->feed);
 		/* The first try may only find out that the session is lost. */
-		if (!open_feed(component) || !open_feed(component))
+		bool reopened = !open_feed(component);
+
+		if (reopened || !open_feed(component))
 			component->resume();
 	}
 	return !err;

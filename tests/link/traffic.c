@@ -50,7 +50,7 @@ static void introduce(struct member *member, const struct end *end)
 static void run(void (*home)(void), void (*peer)(struct member *self))
 {
 	char *hosts = getenv("HOSTS"), path[64];
-	long pids[MAX_PEERS];
+	long pids[MAX_PEERS] = { 0 };
 	int status;
 
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,

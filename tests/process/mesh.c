@@ -119,6 +119,7 @@ static void print_mean(const char *title, const struct usage *usages, uint32_t c
 		sum.private_kib += usages[i].private_kib;
 		sum.shared_kib += usages[i].shared_kib;
 	}
+	count = count ?: 1;
 	printf("%s: %ld descriptors, %ld KiB private, %ld KiB shared\n", title,
 	       sum.descriptors / count, sum.private_kib / count, sum.shared_kib / count);
 }

@@ -31,6 +31,7 @@ static bool complete(struct talk *talk, struct ibv_cq *cq, struct ibv_wc *wc)
 				  { talk->id->channel->fd, POLLIN, 0 } };
 	void *context;
 
+	wc->status = IBV_WC_GENERAL_ERR;
 	while (!ibv_req_notify_cq(cq, 0) && !ibv_poll_cq(cq, 1, wc)) {
 		if (poll(ready, 2, -1) > 0 && ready[1].revents)
 			return false;

@@ -43,7 +43,10 @@ int lanes_init(void)
 			break;
 	shared = sys_map_part(memory_fd, 0, sizeof(*shared));
 
-	int err = shared ? waker_open(&waker) : errno;
+	if (!shared)
+		return errno;
+
+	int err = waker_open(&waker);
 
 	if (err)
 		return err;

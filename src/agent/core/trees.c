@@ -112,7 +112,9 @@ static int update_ports(struct tree *tree, int fd, bool is_new)
 		struct message_port port = { device, !tree->info.active || device_is_down(device) };
 
 		lanes_sum_counters(device, &port.counters);
-		if (is_new || memcmp(&port, &tree->ports[device], sizeof(port)) != 0)
+		if (is_new || port.down != tree->ports[device].down ||
+		    memcmp(&port.counters, &tree->ports[device].counters, sizeof(port.counters)) !=
+			    0)
 			err = sysfs_write_port(fd, &tree->info, device, !port.down, &port.counters);
 		tree->ports[device] = port;
 	}
