@@ -17,6 +17,7 @@
 #define CANARY_SIZE SHARED_UNIT
 
 #define CANCEL_SPIN (300 * MICROSECOND)
+#define SPARE_RANGE (1ULL << 36)
 #define CANCEL_NAP (50 * MICROSECOND)
 /* For a caller that never leaves the kernel, as when a page fault waits for a dead file server. */
 #define CANCEL_LIMIT (5 * SECOND)
@@ -36,16 +37,42 @@ static bool under_valgrind(void)
 	return strstr(getenv("LD_PRELOAD") ?: "", "vgpreload_core");
 }
 
+static long map_at(uint64_t hint, uint64_t size, int rights)
+{
+	return syscall(SYS_mmap, hint, size, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+static uint64_t random_offset(uint64_t range)
+{
+	return sys_random() % range / CANARY_SIZE * CANARY_SIZE;
+}
+
+/* Returns its address, or -1. The kernel's own choice would be the same in related processes. */
+static long map_canary(void)
+{
+	long hint = (long)(CANARY_BASE + random_offset(CANARY_RANGE));
+	long at = map_at(hint, CANARY_SIZE, PROT_READ | PROT_WRITE);
+
+	if (at == hint || at == -1)
+		return at;
+	sys_unmap((void *)at, CANARY_SIZE);
+	/* A sanitizer has taken that range, so the kernel is asked for a smaller one that is free.
+	 */
+	at = map_at(0, SPARE_RANGE, PROT_NONE);
+	if (at == -1)
+		return at;
+	sys_unmap((void *)at, SPARE_RANGE);
+	return map_at(at + random_offset(SPARE_RANGE / 2), CANARY_SIZE, PROT_READ | PROT_WRITE);
+}
+
 void remote_open(struct remote_memory *own)
 {
-	uint64_t hint = CANARY_BASE + sys_random() % CANARY_RANGE / CANARY_SIZE * CANARY_SIZE;
 
 	*own = (struct remote_memory){ 0 };
 	if (!proc_is_ours() || under_valgrind())
 		return;
 
-	long canary = syscall(SYS_mmap, hint, CANARY_SIZE, PROT_READ | PROT_WRITE,
-			      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	long canary = map_canary();
 
 	if (canary == -1)
 		return;
