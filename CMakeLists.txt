@@ -91,7 +91,7 @@ set_source_files_properties(src/shim/loader.c src/shim/symbols.c src/shim/syscal
 # nothing to say about the copies, which stand for DMA: what orders them is a packet. Inlining
 # keeps them from its memcpy.
 if(URNIC_SANITIZE MATCHES thread)
-  set_source_files_properties(src/shim/signals.c src/memory/guard.c src/base/copy.c src/base/crc.c
+  set_source_files_properties(src/shim/signals.c src/memory/guard.c src/base/copy.c src/base/crc.c src/base/crc_fold.c
                               PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-minline-all-stringops")
 endif()
 

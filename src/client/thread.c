@@ -3,8 +3,8 @@
 
 #include <errno.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -19,6 +19,7 @@ struct start {
 	const char *name;
 	void *(*function)(void *);
 	void *argument;
+	sem_t *running; /* the creator waits for this */
 };
 
 /* A card does not share a core with the thread that happened to open it. */
@@ -35,7 +36,7 @@ static void *thread_main(void *argument)
 	struct start start = *(struct start *)argument;
 
 	atomic_add(&thread_count, 1);
-	free(argument);
+	sem_post(start.running);
 	prctl(PR_SET_NAME, start.name);
 	use_every_core();
 	observe_own_thread(true);
@@ -67,27 +68,40 @@ static void escape_real_time(pthread_t thread)
 	}
 }
 
-static int create(pthread_t *thread, const pthread_attr_t *attributes, struct start how)
+/*
+ * AddressSanitizer allocates as a thread begins, and a fork() at that moment would leave the child
+ * with the allocator locked. So the program goes on only once the thread runs.
+ */
+static void await_start(sem_t *running)
 {
-	struct start *start = malloc(sizeof(*start));
-	sigset_t blocked, saved;
+	int cancel_state;
 
-	if (!start)
-		return ENOMEM;
-	*start = how;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	while (sem_wait(running))
+		;
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+static int create(pthread_t *thread, const pthread_attr_t *attributes, struct start start)
+{
+	sigset_t blocked, saved;
+	sem_t running;
+
+	sem_init(&running, 0, 0);
+	start.running = &running;
 	/* A fault that is blocked kills the process, and the guard must see ours. */
 	sigfillset(&blocked);
 	sigdelset(&blocked, SIGSEGV);
 	sigdelset(&blocked, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
 
-	int err = pthread_create(thread, attributes, thread_main, start);
+	int err = pthread_create(thread, attributes, thread_main, &start);
 
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (err)
-		free(start);
-	else
+	if (!err) {
 		escape_real_time(*thread);
+		await_start(&running);
+	}
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	return err;
 }
 
