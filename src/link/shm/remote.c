@@ -39,7 +39,7 @@ static bool under_valgrind(void)
 
 static long map_at(uint64_t hint, uint64_t size, int rights)
 {
-	return syscall(SYS_mmap, hint, size, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	return syscall(SYS_mmap, hint, size, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0L);
 }
 
 static uint64_t random_offset(uint64_t range)
@@ -110,7 +110,7 @@ static bool copy(long number, const struct remote_memory *peer, struct remote_ca
 	struct iovec parts[] = { { &cookie, sizeof(cookie) }, { ours, length } };
 	int saved_errno = errno;
 	bool whole = sandbox_allows_remote_copies() &&
-		     syscall(number, peer->pid, parts, 2, call->parts, 2, 0) ==
+		     syscall(number, peer->pid, parts, 2, call->parts, 2, 0L) ==
 			     (long)(sizeof(cookie) + length);
 
 	errno = saved_errno;
