@@ -35,6 +35,7 @@ has_cores() { [[ $(grep Cpus_allowed: "/proc/$1/status") == $(grep Cpus_allowed:
 # The first job starts the agent, with few descriptors, one core and little priority.
 limits_stay_with_their_job() {
     command_for a "$JOB" 7101
+    : >"$WORK/server"
     prlimit --nofile=60 nice -n 7 chrt --batch 0 taskset -c "$(grep -oP 'Cpus_allowed_list:\s*\K[0-9]+' /proc/self/status)" \
         "${words[@]}" >"$WORK/server" 2>&1 &
     children+=($!) jobs+=($!)
@@ -49,6 +50,7 @@ limits_stay_with_their_job() {
 # The first job has a PID namespace, as in a container, whose end kills the agent.
 first_job_ends() {
     command_for a "$JOB" 7103
+    : >"$WORK/first"
     unshare -pf --mount-proc --kill-child "${words[@]}" >"$WORK/first" 2>&1 &
     local first=$! pid
     children+=("$first")
@@ -81,8 +83,7 @@ with_jobs() {
     local jobs=() status=0 pid
     ! pid=$(agent) || kill "$pid"
     until_true no_agent && "$1" || status=1
-    kill "${jobs[@]}"
-    wait "${jobs[@]}"
+    kill "${jobs[@]}" && wait "${jobs[@]}"
     return "$status"
 }
 
