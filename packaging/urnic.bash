@@ -5,7 +5,7 @@ _urnic_offer() { mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWO
 
 # For run, env and doctor. Returns 1 once the words are the program's, and sets `at` to its place.
 _urnic_options() {
-    local valued='--netdev --name --devices --link-layer --vlan --cm-roce --cm-pcp --cm-dscp --one-copy --fault --capture'
+    local valued='--card --memlock --netdev --name --devices --link-layer --vlan --cm-roce --cm-pcp --cm-dscp --one-copy --fault --capture'
     for ((at = 2; at < COMP_CWORD; at++)); do
         if [[ ${COMP_WORDS[at]} == -- ]]; then
             at=$((at + 1))
@@ -19,10 +19,12 @@ _urnic_options() {
     done
     if ((at == COMP_CWORD)); then
         [[ ${COMP_WORDS[1]} != run || ${COMP_WORDS[at]} == -* ]] || return 1
-        _urnic_offer -W "$valued --raw --check --explain"
+        _urnic_offer -W "$valued --strict --raw --check --explain"
         return 0
     fi
     case ${COMP_WORDS[COMP_CWORD - 1]} in
+        --card) _urnic_offer -f -W 'list connectx6 e810 bnxt qedr soft-roce' ;;
+        --memlock) _urnic_offer -W unlimited ;;
         --netdev) _urnic_offer -W "$(ls /sys/class/net)" ;;
         --link-layer) _urnic_offer -W 'ethernet infiniband' ;;
         --cm-roce) _urnic_offer -W '1 2' ;;

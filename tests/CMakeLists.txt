@@ -45,7 +45,8 @@ function(script path label)
   test(${name} ${label} ${CMAKE_CURRENT_SOURCE_DIR}/${path}.sh ${ARGN})
 endfunction()
 
-foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote fault/rules device/policy memory/backing)
+foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote fault/rules device/policy memory/backing
+             cards/dumps)
   program(${path} check core ${PCAP})
   test(${path} unit ${program})
 endforeach()
@@ -66,13 +67,20 @@ foreach(path verbs/functions devfs/umad)
 endforeach()
 
 # These start themselves again under other options.
-foreach(path link/one_copy fault/injection fault/running debug/explain debug/check survival/limits)
+foreach(path link/one_copy fault/injection fault/running debug/explain debug/check survival/limits
+             cards/limits cards/reported)
   program(${path} rig ${RDMACM})
   test(${path} behaviour ${CMAKE_CURRENT_SOURCE_DIR}/run_on_link.sh alone $<TARGET_FILE:${program}>)
 endforeach()
 target_link_libraries(survival_limits PRIVATE core)
 add_library(talk STATIC survival/talk.c)
 target_link_libraries(talk PUBLIC kit)
+on_both_links(strict/refusals ${RDMACM})
+on_both_links(strict/pages kit)
+script(cards/programs programs)
+# All of a user's processes share one allowance for the pages that io_uring pins.
+set_tests_properties(strict/refusals/local strict/refusals/udp strict/pages/local strict/pages/udp cards/programs
+                     PROPERTIES RESOURCE_LOCK pinned_pages)
 program(survival/chaos talk)
 program(survival/job talk)
 program(survival/forbid)

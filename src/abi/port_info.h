@@ -23,10 +23,14 @@ struct port_info {
 	uint8_t networked;		/* the GIDs' interfaces are open for RoCE */
 	uint8_t mtu;			/* enum ibv_mtu */
 	uint8_t infiniband, raw;	/* as in the settings */
-	uint8_t devices;		/* how many there are */
-	uint8_t device;			/* 0, until port_info_select() */
-	int32_t vlan;			/* -1 for no tag */
-	uint64_t guid;			/* of `device`, in host order */
+	uint8_t interface_mtu; /* the enum ibv_mtu that fits the interface, even if it is not open
+				*/
+	uint8_t width, speed;  /* as ibv_query_port() gives them */
+	uint8_t on_pci;	       /* the devices have PCI paths, as with --card */
+	uint8_t devices;       /* how many there are */
+	uint8_t device;	       /* 0, until port_info_select() */
+	int32_t vlan;	       /* -1 for no tag */
+	uint64_t guid;	       /* of `device`, in host order */
 	struct gid_entry gids[MAX_GIDS];
 };
 
@@ -51,6 +55,16 @@ static inline void port_info_select(struct port_info *info, uint32_t device)
 		info->gids[0].gid = infiniband_gid(info->guid);
 }
 
+/* The interface of the first GID; empty if there is none. */
+static inline const char *port_info_interface(const struct port_info *info)
+{
+	const struct gid_entry *entry = info->gids;
+
+	while (!entry->ifindex && entry < info->gids + MAX_GIDS - 1)
+		entry++;
+	return entry->ifname;
+}
+
 /* The one place where a port's state is put together, for the queries and the lanes alike. */
 static inline struct port_state port_state_of(const struct port_info *info, uint32_t device,
 					      bool held_down)
@@ -71,7 +85,7 @@ static inline enum ibv_gid_type route_gid_type(const struct route *route)
 }
 
 /* The device's capabilities, for ibv_query_device() and for netlink. */
-static inline unsigned int port_info_device_flags(const struct port_info *info)
+static inline unsigned int device_flags(const struct settings *settings)
 {
 	unsigned int flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
 			     IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
@@ -79,9 +93,9 @@ static inline unsigned int port_info_device_flags(const struct port_info *info)
 			     IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
 			     IBV_DEVICE_MEM_MGT_EXTENSIONS;
 
-	if (info->raw)
+	if (settings->raw && model_limit(&settings->model, LIMIT_RAW_QPS))
 		flags |= IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
-	return flags;
+	return flags & (unsigned int)model_limit(&settings->model, LIMIT_FLAGS);
 }
 
 /* These search the GID table. They return the index, or -1. */

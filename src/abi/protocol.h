@@ -12,7 +12,7 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the shared state or the rings. */
-#define PROTOCOL_VERSION 0x75720005
+#define PROTOCOL_VERSION 0x75720006
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 /* Another user may have taken a name, so there are several to try. */
 #define AGENT_NAMES 8
@@ -78,7 +78,7 @@ struct message_hello {
 	uint32_t ifindex[MAX_NETDEVS]; /* of each --netdev */
 	uint32_t failed_netdev;	       /* in a reply with an error */
 	int32_t cm_dscp, cm_pcp, vlan;
-	uint8_t devices, infiniband, raw, explain;
+	uint8_t devices, infiniband, raw, explain, strict;
 	char name[NAME_PREFIX_MAX + 1];
 };
 
@@ -131,6 +131,8 @@ struct message_cm {
 	uint64_t sequence; /* of a notice; they only grow */
 	uint32_t backlog;  /* of a CM_COMMAND_LISTEN */
 	uint32_t device;   /* the id's, as far as it has one */
+	uint32_t
+		came_early; /* of a notice: the connection's request had to wait for its listener */
 	struct cm_address address;
 	struct route from;	   /* the way by which a request came */
 	struct cm_message message; /* what to send to the peer, or what it sent */

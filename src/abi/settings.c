@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 
+#include "abi/devinfo.h"
 #include "base/log.h"
 #include "base/sys.h"
 
@@ -129,7 +130,52 @@ static const char *parse_capture(struct settings *settings, const char *value)
 		       : "a shorter path";
 }
 
+static const char *parse_strict(struct settings *settings, const char *value)
+{
+	return parse_switch(&settings->strict, value);
+}
+
+static const char *parse_memlock(struct settings *settings, const char *value)
+{
+	int kibibytes = 0;
+	bool unlimited = !strcasecmp(value, "unlimited");
+	bool sound = unlimited || parse_number(value, 0, INT32_MAX, &kibibytes);
+
+	settings->memlock = unlimited ? UINT64_MAX : (uint64_t)kibibytes * 1024;
+	return sound ? NULL : "a number of KiB, as to `ulimit -l`, or unlimited";
+}
+
+static bool read_faults(struct settings *settings, const char *value, char problem[PROBLEM_SIZE])
+{
+	return fault_rules_parse(&settings->faults, value, problem);
+}
+
+/* A name, a file, or what `urnic run` has extracted from a file that cannot be read twice. */
+static bool read_card(struct settings *settings, const char *value, char problem[PROBLEM_SIZE])
+{
+	char extract[DEVINFO_EXTRACT_SIZE];
+	bool is_extract = !strncmp(value, DEVINFO_START, strlen(DEVINFO_START));
+
+	if (model_init_named(&settings->model, value))
+		return true;
+
+	int used = snprintf(problem, PROBLEM_SIZE,
+			    "--card (URNIC_CARD) cannot be '%.*s': ", is_extract ? 30 : 200, value);
+	const char *wrong = is_extract ? NULL : devinfo_extract(value, extract);
+
+	if (wrong)
+		snprintf(problem + used, PROBLEM_SIZE - used, "%s", wrong);
+	return !wrong && devinfo_parse(&settings->model, is_extract ? value : extract,
+				       problem + used, PROBLEM_SIZE - used);
+}
+
 const struct setting all_settings[] = {
+	{ "card", "URNIC_CARD", "NAME|FILE",
+	  "have a real card's limits; `--card list` shows the names", .read = read_card },
+	{ "strict", "URNIC_STRICT", NULL, "refuse all that Linux and a card would refuse", false,
+	  parse_strict },
+	{ "memlock", "URNIC_MEMLOCK", "KIB", "stand in for `ulimit -l`, with --strict or --check",
+	  false, parse_memlock },
 	{ "netdev", "URNIC_NETDEV", "IF", "speak RoCE v2 on this interface (repeatable)", true,
 	  parse_netdevs },
 	{ "name", "URNIC_NAME", "PREFIX", "call the device PREFIX0, not urnic0", false,
@@ -149,7 +195,8 @@ const struct setting all_settings[] = {
 	  parse_cm_dscp },
 	{ "one-copy", "URNIC_ONE_COPY", "MODE", "for large messages: auto, off or allow-ptrace",
 	  false, parse_one_copy },
-	{ "fault", "URNIC_FAULT", "RULES", "inject faults, as in loss=1%,delay=2ms,seed=7", true },
+	{ "fault", "URNIC_FAULT", "RULES", "inject faults, as in loss=1%,delay=2ms,seed=7", true,
+	  .read = read_faults },
 	{ "capture", "URNIC_CAPTURE", "FILE", "add every packet to a pcapng file", false,
 	  parse_capture },
 	{ "check", "URNIC_CHECK", NULL, "report bugs that a card would let pass", false,
@@ -177,13 +224,20 @@ static const char *find_conflict(const struct settings *settings)
 bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 {
 	*settings = (struct settings){
-		.name = "urnic", .cm_dscp = -1, .devices = 1, .vlan = -1, .cm_pcp = -1, .cm_roce = 2
+		.name = "urnic",
+		.cm_dscp = -1,
+		.devices = 1,
+		.vlan = -1,
+		.cm_pcp = -1,
+		.cm_roce = 2,
+		.memlock = OWN_MEMLOCK,
 	};
+	model_init_own(&settings->model);
 	for (const struct setting *setting = all_settings; setting->option; setting++) {
 		const char *value = getenv(setting->variable);
 		if (!value || !*value)
 			continue;
-		if (!setting->parse && !fault_rules_parse(&settings->faults, value, problem))
+		if (setting->read && !setting->read(settings, value, problem))
 			return false;
 
 		const char *wanted = setting->parse ? setting->parse(settings, value) : NULL;
@@ -194,6 +248,10 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 			return false;
 		}
 	}
+	/* A dump of an InfiniBand port gives one, unless the user has asked for Ethernet. */
+	if (settings->model.infiniband && !settings->netdev_count &&
+	    !*(getenv("URNIC_LINK_LAYER") ?: ""))
+		settings->infiniband = true;
 	snprintf(problem, PROBLEM_SIZE, "%s", find_conflict(settings) ?: "");
 	return !*problem;
 }
@@ -212,6 +270,7 @@ static void read_own_settings(void)
 	}
 	explaining = own_settings.explain;
 	checking = own_settings.check;
+	strict = own_settings.strict;
 	if (own_settings.faults.count && !own_settings.faults.has_seed) {
 		own_settings.faults.seed = sys_random() >> 32;
 		log_line("--fault drew seed=%" PRIu64 "; add that to repeat this run",

@@ -5,6 +5,7 @@
 
 #include <linux/limits.h>
 
+#include "abi/model.h"
 #include "base/limits.h"
 #include "fault/rules.h"
 
@@ -32,8 +33,12 @@ struct settings {
 	enum one_copy one_copy;
 	struct fault_rules faults;
 	char capture[PATH_MAX]; /* empty for none */
-	bool explain, check;
+	bool explain, check, strict;
+	struct model model;
+	uint64_t memlock; /* in bytes, in place of RLIMIT_MEMLOCK; or OWN_MEMLOCK */
 };
+
+#define OWN_MEMLOCK (UINT64_MAX - 1)
 
 /* How one setting is spelt and read. */
 struct setting {
@@ -41,11 +46,10 @@ struct setting {
 	const char *argument;	       /* NULL for a switch, whose variable is 1 or 0 */
 	const char *help;	       /* its line in --help */
 	bool repeats;		       /* the variable holds a list, with commas */
-	/*
-	 * Returns NULL, or what the value should have been. NULL for --fault, which has more to
-	 * say.
-	 */
+	/* Returns NULL, or what the value should have been. */
 	const char *(*parse)(struct settings *settings, const char *value);
+	/* In its place, for a setting that has more to say. Returns false, with a whole line. */
+	bool (*read)(struct settings *settings, const char *value, char problem[PROBLEM_SIZE]);
 };
 
 /* Ends with an empty entry. */
@@ -56,3 +60,15 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE]);
 
 /* This process's settings, read once. NULL, after a line on stderr, if they are wrong. */
 const struct settings *settings_get(void);
+
+/* That limit of this process's device. The settings must be valid. */
+static inline uint64_t device_limit(enum limit limit)
+{
+	return model_limit(&settings_get()->model, limit);
+}
+
+/* Whose limit that is, as in "an E810". */
+static inline const char *device_limit_source(enum limit limit)
+{
+	return model_source(&settings_get()->model, limit);
+}

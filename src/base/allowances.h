@@ -15,7 +15,8 @@
 
 /*
  * perftest and libfabric tell their peer to connect, and only then listen. A request that finds no
- * listener waits this long for one before it is rejected. See agent/cm/early.c.
+ * listener waits this long for one before it is rejected, unless an end has --strict. See
+ * agent/cm/early.c.
  */
 #define LATE_LISTENER_ALLOWANCE ALLOWANCE(100 * MILLISECOND)
 

@@ -7,9 +7,9 @@ enum copy_mode {
 	COPY_PLAIN,
 	/* The last bytes land last: programs poll the end of a buffer to see a message arrive. */
 	COPY_ORDERED,
-	/* Past the cache, for a reader on a core that shares none with this one. */
 	/* By libc, which is at its best when the source is in this core's cache. */
 	COPY_WARM,
+	/* Past the cache, for a reader on a core that shares none with this one. */
 	COPY_STREAMING,
 };
 

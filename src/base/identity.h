@@ -1,15 +1,23 @@
 /* What the device says of itself, in queries and in sysfs alike. */
 #pragma once
 
+#include "base/base.h"
+
 /* A locally administered OUI, so that it is no vendor's: 02, then "UR". */
 #define VENDOR_ID 0x025552
 #define VENDOR_PART_ID 1
 #define FIRMWARE_VERSION URNIC_VERSION
 
+/* The codes for a port's width and for the speed of each of its lanes. */
+#define PORT_WIDTH_1X 1
 #define PORT_WIDTH_4X 2
+#define PORT_WIDTH_2X 16
+#define PORT_SPEED_SDR 1
 #define PORT_SPEED_EDR 32
+#define PORT_SPEED_HDR 64
+#define PORT_SPEED_NDR 128
+/* The most that a rate limit may be. */
 #define PORT_GBPS 100
-#define PORT_RATE_TEXT "100 Gb/sec (4X EDR)"
 #define PORT_PHYS_DISABLED 3
 #define PORT_PHYS_LINK_UP 5
 #define PORT_CAPABILITIES (IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS)
@@ -26,3 +34,25 @@
 
 #define RDMA_CM_MAJOR 10
 #define RDMA_CM_MINOR 260
+
+/* With --card, device N is at 7572:0M:00.0 behind the bridge 7572:00:0M.0, where M is N + 1. */
+#define PCI_DOMAIN "7572" /* "ur" */
+
+/* The next two give 0 for what is no such code. */
+static inline uint32_t port_lanes(uint64_t width)
+{
+	static const uint8_t lanes[] = { 1, 4, 8, 12, 2 };
+
+	return __builtin_popcountll(width) == 1 && width <= PORT_WIDTH_2X
+		       ? lanes[__builtin_ctzll(width)]
+		       : 0;
+}
+
+static inline uint32_t port_lane_mbps(uint64_t speed)
+{
+	static const uint32_t mbps[] = { 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000 };
+
+	return __builtin_popcountll(speed) == 1 && speed <= PORT_SPEED_NDR
+		       ? mbps[__builtin_ctzll(speed)]
+		       : 0;
+}

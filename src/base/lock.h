@@ -23,6 +23,7 @@ enum lock_rank {
 	RANK_CQ_POP,
 	RANK_CQ_PUSH,
 	RANK_CHECK,	   /* the buffers that --check watches */
+	RANK_PINS,	   /* the pages that regions keep, under --strict or --check */
 	RANK_KEYS,	   /* places in the key table */
 	RANK_EVENT_QUEUES, /* the list of event queues */
 	RANK_WAKEUPS,	   /* no lock: the thread has left one, and has yet to wake those it raised

@@ -13,7 +13,7 @@
 #define LINES_PER_WINDOW 10
 #define WINDOW (5 * SECOND)
 
-bool explaining, checking;
+bool explaining, checking, strict;
 static void (*diverted)(const char *line);
 
 /* Bypasses stdio, whose lock and buffers belong to the program. */

@@ -27,8 +27,22 @@ void log_divert_limited(void (*take)(const char *line));
 		log_limited(&site_, __VA_ARGS__); \
 	})
 
-/* Whether --explain and --check are on. */
-extern bool explaining, checking;
+/* Whether --explain, --check and --strict are on. */
+extern bool explaining, checking, strict;
+
+/* Whether anybody asks for the mistakes that urnic otherwise forgives. */
+static inline bool wary(void)
+{
+	return unlikely(strict | checking);
+}
+
+/* For what is worth knowing, but would be the same each time. */
+#define say_once(...)                                                     \
+	({                                                                \
+		static bool said_;                                        \
+		if (!__atomic_exchange_n(&said_, true, __ATOMIC_RELAXED)) \
+			log_line(__VA_ARGS__);                            \
+	})
 
 /* A bug of the program's that --check has found. */
 #define finding(...) complain("check: " __VA_ARGS__)
@@ -38,6 +52,15 @@ extern bool explaining, checking;
 
 /* Yields `result`, so that no refusal is written without its reason. */
 #define refuse(result, ...) (explain(__VA_ARGS__), (result))
+
+/*
+ * For what Linux or a card would refuse. With --strict this is refuse(). Otherwise it yields 0, and
+ * --check names the mistake.
+ */
+#define mistake(result, ...) \
+	(strict ? refuse(result, __VA_ARGS__) : (checking ? forgiven(__VA_ARGS__) : (void)0, 0))
+#define forgiven(format, ...) \
+	finding(format "; this fails on a card, and with --strict", ##__VA_ARGS__)
 
 /* For functions that report through errno. */
 static inline void *null_with(int err)

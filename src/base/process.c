@@ -1,11 +1,17 @@
 /* Reads this process's status and limits. */
 #include "base/process.h"
 
+#include <linux/capability.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
+#include "base/log.h"
 #include "base/sys.h"
+
+/* The kernel gives the first user namespace this fixed number. */
+#define HOST_USER_NAMESPACE_INODE 0xeffffffd
 
 /* More than the agent can use. */
 #define ENOUGH_DESCRIPTORS 65536
@@ -44,4 +50,42 @@ uint32_t process_headroom(void)
 
 	return descriptors << DESCRIPTORS_SHIFT | unlimited << UNLIMITED_SHIFT |
 	       (uint32_t)(NICEST - MAX(nice, 0));
+}
+
+bool process_has_capability(int capability)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	return !syscall(SYS_capget, &header, sets) &&
+	       sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability);
+}
+
+bool process_has_host_capability(int capability)
+{
+	struct stat namespace;
+
+	return process_has_capability(capability) &&
+	       !stat("/proc/thread-self/ns/user", &namespace) &&
+	       namespace.st_ino == HOST_USER_NAMESPACE_INODE;
+}
+
+struct opener opener_now(void)
+{
+	return (struct opener){ getpid(), geteuid(), getegid() };
+}
+
+int opener_check(const struct opener *opener, const char *what)
+{
+	if (!wary())
+		return 0;
+
+	struct opener now = opener_now();
+
+	if (now.pid != opener->pid)
+		return mistake(EACCES, "%s is used in a forked child of the process that opened it",
+			       what);
+	if (now.user != opener->user || now.group != opener->group)
+		return mistake(EACCES, "%s is used after a change of user or group", what);
+	return 0;
 }

@@ -1,4 +1,4 @@
-/* Finds out what this thread's seccomp filters do with copies between processes. */
+/* Finds out what this thread's seccomp filters do with the calls that urnic can do without. */
 #include "base/sandbox.h"
 
 #include <linux/seccomp.h>
@@ -15,7 +15,7 @@
 /* Counting the filters takes as long as copying 100 KiB, so the count is trusted for this long. */
 #define COUNT_LIFETIME (10 * MILLISECOND)
 
-static long tried_filters;
+static long tried_filters, tried_for_pinning;
 
 static bool is_filtered(void)
 {
@@ -31,7 +31,15 @@ static bool copies_work(void)
 	       process_vm_writev(getpid(), &part, 1, &part, 1, 0) == 1;
 }
 
-void sandbox_try_remote_copies(void)
+/* These arguments are wrong, and only a filter's verdict matters. */
+static bool survives_pinning(void)
+{
+	syscall(SYS_io_uring_setup, 0, NULL);
+	syscall(SYS_userfaultfd, -1);
+	return true;
+}
+
+static void try_in_child(bool (*trial)(void), const char *variable)
 {
 	long filters = is_filtered() ? process_status("Seccomp_filters") : 0;
 	pid_t child = filters > 0 ? fork() : -1;
@@ -41,16 +49,33 @@ void sandbox_try_remote_copies(void)
 	if (!child) {
 		/* A limit of 1 also keeps the core from a program that core_pattern names. */
 		setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 });
-		_exit(!copies_work());
+		_exit(!trial());
 	}
 	snprintf(text, sizeof(text), "%ld", filters);
 	if (child > 0 && waitpid(child, &status, 0) == child && !status)
-		setenv(SANDBOX_VARIABLE, text, 1);
+		setenv(variable, text, 1);
+}
+
+void sandbox_try_remote_copies(void)
+{
+	try_in_child(copies_work, COPIES_VARIABLE);
+}
+
+void sandbox_try_pinning(void)
+{
+	try_in_child(survives_pinning, PINNING_VARIABLE);
 }
 
 void sandbox_init(void)
 {
-	store_relaxed(&tried_filters, strtol(getenv(SANDBOX_VARIABLE) ?: "0", NULL, 10));
+	store_relaxed(&tried_filters, strtol(getenv(COPIES_VARIABLE) ?: "0", NULL, 10));
+	store_relaxed(&tried_for_pinning, strtol(getenv(PINNING_VARIABLE) ?: "0", NULL, 10));
+}
+
+bool sandbox_allows_pinning(void)
+{
+	return !is_filtered() ||
+	       process_status("Seccomp_filters") == load_relaxed(&tried_for_pinning);
 }
 
 bool sandbox_allows_remote_copies(void)

@@ -175,8 +175,8 @@ static void check_network(const struct settings *settings)
 		return;
 	}
 	interfaces_scan(settings, &info);
-	if (info.gids[0].ifname[0])
-		check_mtu(info.gids[0].ifname);
+	if (*port_info_interface(&info))
+		check_mtu(port_info_interface(&info));
 	if (port_is_bound("/proc/net/udp") || port_is_bound("/proc/net/udp6"))
 		say(ADVICE,
 		    "UDP port 4791 is in use; unless that is your own urnic, --netdev needs it stopped (`ss -ulpn 'sport = 4791'` names it)");
@@ -228,6 +228,7 @@ int command_doctor(char **arguments)
 	unsetenv("URNIC_FAULT");
 	unsetenv("URNIC_CAPTURE");
 	unsetenv("URNIC_CHECK");
+	unsetenv("URNIC_STRICT");
 	if (rest && *rest)
 		log_line("`urnic doctor` takes the options of `urnic run`, but not '%s'", *rest);
 	if (!rest || *rest || !settings_get())

@@ -75,6 +75,8 @@ static int prepare(void)
 	settle(settings);
 	if (settings->one_copy != ONE_COPY_OFF)
 		sandbox_try_remote_copies();
+	if (wary())
+		sandbox_try_pinning();
 	return EXIT_SUCCESS;
 }
 
@@ -137,7 +139,8 @@ int command_env(char **arguments)
 	print_export("LD_PRELOAD");
 	print_export("ASAN_OPTIONS");
 	print_export("TSAN_OPTIONS");
-	print_export(SANDBOX_VARIABLE);
+	print_export(COPIES_VARIABLE);
+	print_export(PINNING_VARIABLE);
 	for (const struct setting *setting = all_settings; setting->option; setting++)
 		print_export(setting->variable);
 	return EXIT_SUCCESS;

@@ -67,6 +67,8 @@ static int dispatch(char **words)
 		log_line("no command given; try `urnic run -- ibv_devinfo`, or `urnic --help`");
 		return EXIT_USAGE;
 	}
+	if (options_list_cards(words) || options_list_cards(words + 1))
+		return EXIT_SUCCESS;
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
 		if (strcmp(*words, commands[i].name) != 0)
 			continue;

@@ -3,7 +3,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "abi/devinfo.h"
 #include "abi/settings.h"
 #include "base/log.h"
 
@@ -35,13 +37,55 @@ static const struct setting *find_setting(const char *word)
 	return NULL;
 }
 
+bool options_list_cards(char **words)
+{
+	for (; *words && strcmp(*words, "--") != 0; words++) {
+		if (!strcasecmp(*words, "--card=list") ||
+		    (!strcmp(*words, "--card") && words[1] && !strcasecmp(words[1], "list"))) {
+			models_print(stdout);
+			return true;
+		}
+
+		const struct setting *setting = find_setting(*words);
+
+		if (!setting)
+			break;
+		words += setting->argument && !strchr(*words, '=') && words[1];
+	}
+	return false;
+}
+
+/* Every process of the run reads the card anew, from any directory, and a pipe can be read only
+ * once. */
+static bool settle_card(void)
+{
+	const char *value = getenv("URNIC_CARD");
+	char text[MAX(DEVINFO_EXTRACT_SIZE, PATH_MAX)];
+	struct stat status;
+
+	if (!value || model_init_named(&(struct model){ 0 }, value) || stat(value, &status))
+		return true;
+
+	const char *problem = S_ISREG(status.st_mode) && realpath(value, text)
+				      ? NULL
+				      : devinfo_extract(value, text);
+
+	if (problem)
+		log_line("--card (URNIC_CARD) cannot be '%.200s': %s", value, problem);
+	else
+		setenv("URNIC_CARD", text, 1);
+	return !problem;
+}
+
 char **options_take(char **words)
 {
 	uint32_t seen = 0;
 
 	for (; *words && **words == '-'; words++) {
-		if (!strcmp(*words, "--"))
-			return words + 1;
+		if (!strcmp(*words, "--")) {
+			words++;
+			break;
+		}
 
 		const struct setting *setting = find_setting(*words);
 		const char *equals = strchr(*words, '=');
@@ -70,5 +114,5 @@ char **options_take(char **words)
 			setenv(setting->variable, value, 1);
 		seen |= bit;
 	}
-	return words;
+	return settle_card() ? words : NULL;
 }

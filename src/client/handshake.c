@@ -68,7 +68,7 @@ static int say_hello(int fd, struct session *session, const struct settings *set
 			   .cm_pcp = settings->cm_pcp, .vlan = settings->vlan,
 			   .devices = (uint8_t)settings->devices,
 			   .infiniband = settings->infiniband, .raw = settings->raw,
-			   .explain = settings->explain }
+			   .explain = settings->explain, .strict = settings->strict }
 	};
 	/* The socket alone would miss our death while a child still holds it. */
 	int pidfd = fd_private((int)syscall(SYS_pidfd_open, getpid(), 0));

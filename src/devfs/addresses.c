@@ -3,6 +3,7 @@
 
 #include <linux/capability.h>
 
+#include "base/process.h"
 #include "base/sys.h"
 #include "devfs/resolver.h"
 #include "host/interfaces.h"
@@ -61,12 +62,8 @@ static int route_from(struct cm_id *id, struct port_info *info, int index, enum 
 
 static bool may_take_port(uint16_t port)
 {
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
 	return !port || port >= FIRST_UNPRIVILEGED_PORT || !geteuid() ||
-	       (!syscall(SYS_capget, &header, sets) &&
-		sets[0].effective >> CAP_NET_BIND_SERVICE & 1);
+	       process_has_capability(CAP_NET_BIND_SERVICE);
 }
 
 static int take_port(struct cm_id *id, const struct ip_endpoint *endpoint)
@@ -174,7 +171,7 @@ static int find_route(struct cm_id *id)
 	struct port_info info;
 
 	port_info_get(&info, false);
-	id->mtu = info.mtu;
+	id->mtu = tell_mtu(info.mtu);
 	if (gid_is_wildcard(peer) && !gid_is_wildcard(source))
 		*peer = *source;
 	if (gid_is_wildcard(peer))
@@ -250,7 +247,7 @@ bool id_route_back(struct cm_id *id, const struct route *from, const struct rout
 	port_info_get(&info, false);
 	if (port_info_find_gid(&info, &from->dgid) < 0 && from->link != LINK_LOCAL)
 		port_info_get(&info, true);
-	id->mtu = info.mtu;
+	id->mtu = tell_mtu(info.mtu);
 	id->scope = from->ifindex;
 	id->route = (struct route){ .dgid = from->sgid,
 				    .flow_label = path->flow_label,

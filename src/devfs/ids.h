@@ -8,6 +8,7 @@
 
 #include "abi/protocol.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "base/table.h"
 #include "client/events.h"
 
@@ -43,6 +44,8 @@ struct cm_channel {
 	struct event_queue events;
 	struct list ids; /* struct cm_id, by channel_node */
 	uint32_t users;	 /* the open descriptor, and each thread in a command; atomic */
+
+	struct opener opener; /* with --strict, nobody else may use it */
 
 	/* For late_readers.c. */
 	bool has_waited; /* some thread has slept here for an event */

@@ -8,6 +8,7 @@
 #include "devfs/addresses.h"
 #include "devfs/resolver.h"
 #include "device/card.h"
+#include "host/interfaces.h"
 
 #define RESUME_PATIENCE (2 * SECOND)
 #define RESUME_CHECK_PERIOD (100 * MICROSECOND)
@@ -75,7 +76,7 @@ static bool announce_request(struct cm_id *listener, struct cm_id *id,
 	describe_offer(event, request);
 	agree(&id->agreed, request);
 	id->agreed.retry_count = request->retry_count;
-	id->mtu = request->mtu;
+	id->mtu = tell_mtu(request->mtu);
 	id->ack_timeout = listener->ack_timeout_set ? listener->ack_timeout : request->ack_timeout;
 	if (listener->tos)
 		id->route.traffic_class = listener->tos;
@@ -182,6 +183,10 @@ static void take(struct message *message, const struct fd_list *fds)
 	/* A program may exit at either event, so data and reasons must come before it. */
 	if (message->cm.what == CM_NOTICE_DISCONNECTED || message->cm.what == CM_NOTICE_REJECTED)
 		card_drain();
+	if (checking && message->cm.came_early &&
+	    (message->cm.what == CM_NOTICE_REQUEST || message->cm.what == CM_NOTICE_REPLY))
+		forgiven(
+			"rdma_cm: a connection was asked for before rdma_listen() had been called");
 	ids_lock();
 	component.sequence = message->cm.sequence;
 

@@ -54,6 +54,7 @@ static int add_channel(struct cm_channel *channel)
 	}
 	list_init(&channel->ids);
 	channel->users = 1;
+	channel->opener = opener_now();
 	store_relaxed(&channels[channel->events.bell.fd], channel);
 	return 0;
 }
@@ -315,7 +316,8 @@ ssize_t rdma_cm_write(int fd, const void *buffer, size_t size)
 	} else {
 		atomic_add(&command.channel->users, 1);
 		pthread_cleanup_push(put_channel, command.channel);
-		err = run_command(&command, buffer, size);
+		err = opener_check(&command.channel->opener, "an rdma_cm channel")
+			      ?: run_command(&command, buffer, size);
 		ids_unlock();
 		pthread_cleanup_pop(1);
 	}

@@ -474,13 +474,18 @@ void card_hand_over(lane_set lanes)
 			lane_hand_over(lane);
 }
 
-void card_drain(void)
+void card_drain_lanes(lane_set lanes)
 {
-	for_each_lane(lane, &card.table, ALL_LANES) {
+	for_each_lane(lane, &card.table, lanes) {
 		lane_lock(lane);
 		lane_drain(lane);
 		lane_unlock(lane);
 	}
+}
+
+void card_drain(void)
+{
+	card_drain_lanes(ALL_LANES);
 }
 
 static void visit_lane(struct lane *lane, void (*visit)(const struct qp *qp, const void *argument),

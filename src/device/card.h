@@ -74,6 +74,8 @@ void card_list(struct object_listing *listing);
 
 /* Takes all that has arrived, on every lane. */
 void card_drain(void);
+/* The same on these. */
+void card_drain_lanes(lane_set lanes);
 
 /* Returns once no engine and no peer still uses the region with `key`, which has left the table. */
 void card_quiesce(uint32_t key);

@@ -171,6 +171,12 @@ void lane_begin_post(struct lane *lane)
 	lane_lock(lane);
 }
 
+void lane_take_arrivals(struct lane *lane)
+{
+	for (int i = 0; i < DRAIN_RUNS && lane_run(lane, true); i++)
+		rouse(lane);
+}
+
 void lane_end_post_send(struct lane *lane, struct qp *qp, bool posted)
 {
 	if (likely(posted)) {

@@ -25,6 +25,8 @@ bool lane_is_dead(const struct lane *lane);
  * itself, and may neither wait nor allocate.
  */
 void lane_begin_post(struct lane *lane);
+/* Takes what has arrived, as a card would have done long before this post. */
+void lane_take_arrivals(struct lane *lane);
 /* If anything was `posted`, it rings the doorbell: the engine sends what it can at once. */
 void lane_end_post_send(struct lane *lane, struct qp *qp, bool posted);
 void lane_end_post_recv(struct lane *lane, struct qp *qp);
@@ -35,6 +37,7 @@ struct qp_change {
 	unsigned int mask;
 	struct route route; /* IBV_QP_AV's */
 	int route_err;	    /* why there is none; a wrong mask is reported before this */
+	uint8_t local_mtu;  /* the most that a card would carry to a QP of this host */
 	uint8_t port_mtu;   /* as the program would see it now, as enum ibv_mtu */
 };
 

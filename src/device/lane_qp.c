@@ -32,6 +32,11 @@ static int check_path(const struct qp *qp, const struct qp_change *change)
 			EINVAL,
 			"QP %#x: modify_qp: a connected QP's dgid cannot be a multicast address",
 			qp_number(qp));
+	if (change->route.link == LINK_LOCAL && mtu > change->local_mtu)
+		return mistake(
+			EINVAL,
+			"QP %#x: a path MTU of %d does not fit the interface, which allows %d",
+			qp_number(qp), MTU_BYTES(mtu), MTU_BYTES(change->local_mtu));
 	if (change->route.link == LINK_LOCAL || mtu <= change->port_mtu)
 		return 0;
 	complain(
@@ -53,6 +58,9 @@ static int check_change(const struct lane *lane, const struct qp *qp,
 
 	int err = qp_check_modify(qp, change->attr, change->mask);
 
+	if (!err && qp->state == IBV_QPS_RESET && to == IBV_QPS_ERR)
+		err = mistake(EINVAL, "QP %#x: modify_qp RESET->ERR: there is no such transition",
+			      qp_number(qp));
 	if (!err && change->mask & IBV_QP_RATE_LIMIT)
 		err = check_rate(change->attr->rate_limit);
 	if (!err)

@@ -51,8 +51,9 @@ int region_add(struct region *region)
 		/* Programs take 0 and all ones for "no key". */
 		do
 			region->key = (uint32_t)sys_random();
-		while (*key_place(table, region->key) || region->key <= KEY_TAG_MASK ||
-		       ~region->key <= KEY_TAG_MASK);
+		while (*key_place(table, region->key) ||
+		       (region->key & ~RKEY_BIT) <= KEY_TAG_MASK ||
+		       ~either_key(region->key) <= KEY_TAG_MASK);
 		store_release(key_place(table, region->key), region);
 		region_count++;
 	}
@@ -67,7 +68,7 @@ static int withdraw(struct region *region, struct region **place)
 {
 	if (!load_acquire(&region->windows)) {
 		store_fenced(place, &placeholder);
-		card_quiesce(region->kind == REGION_PLAIN ? region->key : 0);
+		card_quiesce(region->kind == REGION_PLAIN ? either_key(region->key) : 0);
 		/* A bind may have been under way. */
 		if (!load_acquire(&region->windows))
 			return 0;

@@ -6,6 +6,8 @@
 #include "engine/reliability.h"
 #include "engine/scatter.h"
 
+#define JUNK_BYTE 0x6b
+
 static const uint8_t wc_opcodes[WQE_OPS] = {
 	[WQE_SEND] = IBV_WC_SEND,
 	[WQE_SEND_IMM] = IBV_WC_SEND,
@@ -21,6 +23,21 @@ static const uint8_t wc_opcodes[WQE_OPS] = {
 	[WQE_REGISTER] = IBV_WC_DRIVER1,
 	[WQE_TSO] = IBV_WC_TSO,
 };
+
+/* After an error, ibv_poll_cq(3) promises only wr_id, status, qp_num and vendor_err. */
+static COLD void fill_with_junk(struct ibv_wc *wc)
+{
+	struct ibv_wc junk;
+
+	memset(&junk, JUNK_BYTE, sizeof(junk));
+	junk.wr_id = wc->wr_id;
+	junk.status = wc->status;
+	junk.qp_num = wc->qp_num;
+	junk.vendor_err = wc->vendor_err;
+	/* Programs tell receives from sends by this bit. */
+	junk.opcode = (junk.opcode & ~IBV_WC_RECV) | (~wc->opcode & IBV_WC_RECV);
+	*wc = junk;
+}
 
 static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
 {
@@ -53,6 +70,8 @@ void complete_send(struct qp *qp, enum ibv_wc_status status)
 		.queue = &qp->sq,
 		.position = qp->sq.tail,
 	};
+	if (unlikely(status) && strict)
+		fill_with_junk(&cqe.wc);
 	push(qp, qp->send_cq, &cqe, false);
 }
 
@@ -88,9 +107,13 @@ void complete_recv(struct qp *qp, struct cqe *cqe, bool solicited)
 
 void fail_recv(struct qp *qp, enum ibv_wc_status status)
 {
+	struct cqe cqe = { .wc.status = status, .wc.opcode = IBV_WC_RECV };
+
+	if (strict)
+		fill_with_junk(&cqe.wc);
 	count(qp->engine->counters,
 	      status == IBV_WC_WR_FLUSH_ERR ? COUNT_RESP_CQE_FLUSH : COUNT_RESP_CQE_ERROR);
-	complete_recv(qp, &(struct cqe){ .wc.status = status, .wc.opcode = IBV_WC_RECV }, false);
+	complete_recv(qp, &cqe, false);
 }
 
 void requester_stop(struct qp *qp)

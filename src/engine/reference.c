@@ -30,7 +30,7 @@ static uint32_t refer(struct qp *qp, struct access source, uint32_t left, struct
 	if (!packet->payload)
 		return 0;
 	packet->by_reference = qp->has_referred = true;
-	packet->source_key = source.key;
+	packet->source_key = either_key(source.key);
 	return (uint32_t)source.length;
 }
 

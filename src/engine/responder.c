@@ -86,14 +86,15 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 	struct cqe cqe = { .wc.opcode = opcode,
 			   .wc.byte_len = qp->resp.offset,
 			   .wc.src_qp = qp->dest_qp,
+			   .wc.wc_flags = qp->recv_flags,
 			   .wc.slid = qp->route.dlid,
 			   .vlan_tag = route_vlan_tag(packet->route ?: &qp->route) };
 
 	if (traits & HAS_IMM) {
-		cqe.wc.wc_flags = IBV_WC_WITH_IMM;
+		cqe.wc.wc_flags |= IBV_WC_WITH_IMM;
 		cqe.wc.imm_data = htobe32(packet->imm);
 	} else if (traits & HAS_IETH) {
-		cqe.wc.wc_flags = IBV_WC_WITH_INV;
+		cqe.wc.wc_flags |= IBV_WC_WITH_INV;
 		cqe.wc.invalidated_rkey = packet->imm;
 	}
 	reliability_confirm(qp);

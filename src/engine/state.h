@@ -142,6 +142,7 @@ struct qp {
 	bool ended_by_program; /* it asked for ERR, so flushes and late packets are no surprise */
 	/* Copies of attr.timeout and attr.qp_access_flags, which lie in another line. */
 	uint8_t timeout;
+	uint8_t recv_flags; /* the wc_flags that each of a connected QP's receives has */
 	uint16_t rights;
 	uint16_t path_sum; /* route_path_sum() of its route */
 	uint32_t dest_qp;

@@ -11,6 +11,7 @@
 
 #include "base/lock.h"
 #include "base/sys.h"
+#include "host/gid_table.h"
 #include "host/routes.h"
 #include "host/rtnetlink.h"
 
@@ -123,31 +124,28 @@ static uint32_t rank(const struct settings *settings, const struct gid_entry *en
 					    : kind + (entry->ifindex != main_ifindex);
 }
 
-struct listing {
-	uint32_t count;
-	uint32_t ranks[MAX_GIDS];
-	struct gid_entry entries[MAX_GIDS];
-};
-
-static void insert_ranked(struct listing *listing, const struct gid_entry *entry, uint32_t its_rank)
+/* `ranks` are those of the list's entries. */
+static void insert_ranked(struct gid_list *listing, uint32_t *ranks, const struct gid_entry *entry,
+			  uint32_t its_rank)
 {
 	uint32_t at = listing->count;
 
-	while (at && listing->ranks[at - 1] > its_rank)
+	while (at && ranks[at - 1] > its_rank)
 		at--;
 	if (at == MAX_GIDS || its_rank == UNLISTED)
 		return;
 	listing->count = MIN(listing->count + 1, MAX_GIDS);
 	for (uint32_t i = listing->count - 1; i > at; i--) {
-		listing->ranks[i] = listing->ranks[i - 1];
+		ranks[i] = ranks[i - 1];
 		listing->entries[i] = listing->entries[i - 1];
 	}
-	listing->ranks[at] = its_rank;
+	ranks[at] = its_rank;
 	listing->entries[at] = *entry;
 }
 
-static void list_addresses(const struct settings *settings, struct listing *listing)
+static void list_addresses(const struct settings *settings, struct gid_list *listing)
 {
+	uint32_t ranks[MAX_GIDS] = { 0 };
 	uint32_t main_ifindex = settings->netdev_count ? 0 : route_default_interface();
 	struct ifaddrs *all = NULL;
 	struct gid_entry entry;
@@ -159,27 +157,20 @@ static void list_addresses(const struct settings *settings, struct listing *list
 	if (!getifaddrs(&all)) {
 		for (const struct ifaddrs *address = all; address; address = address->ifa_next)
 			if (read_address(address, &entry))
-				insert_ranked(listing, &entry,
+				insert_ranked(listing, ranks, &entry,
 					      rank(settings, &entry, main_ifindex));
 		freeifaddrs(all);
 	}
 	pthread_setcancelstate(cancel_state, NULL);
 	/* Loopback is a last resort: programs take the last GID, and libfabric skips it. */
-	while (listing->count && listing->ranks[0] < RANK_LOOPBACK &&
-	       listing->ranks[listing->count - 1] >= RANK_LOOPBACK)
+	while (listing->count && ranks[0] < RANK_LOOPBACK &&
+	       ranks[listing->count - 1] >= RANK_LOOPBACK)
 		listing->count--;
 	if (!listing->count && !settings->netdev_count)
-		insert_ranked(listing,
+		insert_ranked(listing, ranks,
 			      &(struct gid_entry){ gid_loopback(true), LOOPBACK_IFINDEX,
 						   IBV_GID_TYPE_ROCE_V2, "lo" },
 			      0);
-	/* RoCE v1 comes after, so that each v2 GID has the same index as without it. */
-	if (settings->raw)
-		listing->count = MIN(listing->count, MAX_GIDS / 2);
-	for (uint32_t i = 0, count = settings->raw ? listing->count : 0; i < count; i++) {
-		listing->entries[listing->count] = listing->entries[i];
-		listing->entries[listing->count++].type = IBV_GID_TYPE_ROCE_V1;
-	}
 }
 
 bool may_send_frames(void)
@@ -195,7 +186,7 @@ bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE
 	for (uint32_t i = 0; i < settings->netdev_count; i++) {
 		const char *name = settings->netdevs[i];
 		struct settings alone = { .netdev_count = 1 };
-		struct listing listing;
+		struct gid_list listing;
 
 		memcpy(alone.netdevs[0], name, IF_NAMESIZE);
 		list_addresses(&alone, &listing);
@@ -256,33 +247,6 @@ static uint64_t make_guid(const char *ifname)
 	return next_random(&guid) >> 8 | (uint64_t)LOCALLY_ADMINISTERED << 56;
 }
 
-static bool same_entry(const struct gid_entry *a, const struct gid_entry *b)
-{
-	return a->ifindex == b->ifindex && a->type == b->type && gid_equal(&a->gid, &b->gid);
-}
-
-static void merge_gids(struct port_info *info, struct listing *listing)
-{
-	for (struct gid_entry *entry = info->gids; entry < info->gids + MAX_GIDS; entry++) {
-		uint32_t i = 0;
-
-		while (i < listing->count &&
-		       !(entry->ifindex && same_entry(entry, &listing->entries[i])))
-			i++;
-		if (i < listing->count)
-			listing->entries[i].ifindex = 0;
-		else
-			memset(entry, 0, sizeof(*entry));
-	}
-	for (uint32_t i = 0, free = 0; i < listing->count; i++) {
-		if (!listing->entries[i].ifindex)
-			continue;
-		while (info->gids[free].ifindex)
-			free++;
-		info->gids[free] = listing->entries[i];
-	}
-}
-
 static void read_link_state(const struct settings *settings, struct port_info *info)
 {
 	info->active = !info->networked;
@@ -293,11 +257,16 @@ static void read_link_state(const struct settings *settings, struct port_info *i
 		info->active |= has_carrier(settings->netdevs[i]);
 		info->mtu = MIN(info->mtu, mtu);
 	}
+	info->interface_mtu = info->mtu;
+	if (!info->networked && !info->infiniband && (settings->strict || settings->check))
+		info->interface_mtu = largest_mtu(port_info_interface(info));
+	if (settings->strict)
+		info->mtu = info->interface_mtu;
 }
 
 void interfaces_scan(const struct settings *settings, struct port_info *info)
 {
-	struct listing listing;
+	struct gid_list listing;
 
 	if (settings->infiniband) {
 		info->guid = make_guid("");
@@ -305,14 +274,18 @@ void interfaces_scan(const struct settings *settings, struct port_info *info)
 			(struct gid_entry){ infiniband_gid(info->guid), 1, IBV_GID_TYPE_IB };
 	} else {
 		list_addresses(settings, &listing);
-		merge_gids(info, &listing);
+		info->guid =
+			info->guid ?: make_guid(listing.count ? listing.entries[0].ifname : "");
+		gid_table_update(settings, &listing, info);
 	}
+	info->width = settings->model.width;
+	info->speed = settings->model.speed;
+	info->on_pci = settings->model.is_card;
 	info->infiniband = settings->infiniband;
 	info->raw = settings->raw;
 	info->devices = (uint8_t)settings->devices;
 	info->vlan = settings->vlan;
 	memcpy(info->name, settings->name, sizeof(info->name));
-	info->guid = info->guid ?: make_guid(info->gids[0].ifname);
 	info->networked = settings->netdev_count > 0;
 	read_link_state(settings, info);
 }
@@ -355,6 +328,19 @@ void port_info_get_current(struct port_info *info, uint32_t interface_changes)
 	/* The kernel announces a lost carrier up to a second late. */
 	if (!stale)
 		read_link_state(settings_get(), info);
+}
+
+static uint32_t told_mtus; /* a bit for each */
+
+uint8_t tell_mtu(uint8_t mtu)
+{
+	atomic_or(&told_mtus, 1U << mtu);
+	return mtu;
+}
+
+uint8_t largest_told_mtu(void)
+{
+	return (uint8_t)(31 - __builtin_clz(load_relaxed(&told_mtus) | 1));
 }
 
 bool port_info_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry)

@@ -23,6 +23,13 @@ void port_info_get_current(struct port_info *info, uint32_t interface_changes);
 /* Copies one entry, which may be empty, without asking the kernel. False past the table's end. */
 bool port_info_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry);
 
+/*
+ * Notes that the program is told of this enum ibv_mtu, as the port's or as a peer's, and returns
+ * it. To use it is then no mistake of the program's.
+ */
+uint8_t tell_mtu(uint8_t mtu);
+uint8_t largest_told_mtu(void);
+
 /* Around a fork, so that the child does not find the port info locked. */
 void port_info_freeze(void);
 void port_info_thaw(void);

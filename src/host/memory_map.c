@@ -21,6 +21,7 @@ struct map_query {
 #define MAP_QUERY _IOWR('f', 17, struct map_query)
 #define MAP_READABLE 1
 #define MAP_WRITABLE 2
+#define MAP_IS_SHARED 8
 
 enum answer {
 	NO,
@@ -157,4 +158,15 @@ bool memory_is_mapped(uintptr_t start, size_t length, bool writable)
 
 	fd_close(fd);
 	return mapped;
+}
+
+bool memory_find_mapping(uintptr_t address, struct mapping *mapping)
+{
+	int fd = sys_open("/proc/thread-self/maps", O_RDONLY);
+	struct map_query query = { .size = sizeof(query), .address = address };
+	bool found = !ioctl(fd, MAP_QUERY, &query);
+
+	*mapping = (struct mapping){ query.start, query.end, query.rights & MAP_IS_SHARED };
+	fd_close(fd);
+	return found;
 }

@@ -79,7 +79,7 @@ static void resolve_group(const struct port_info *info, const struct gid_entry *
 {
 	route->link = LINK_MULTICAST;
 	/* Members on this host get it anyway, and loopback would give them a second copy. */
-	if (gid_is_loopback(&source->gid))
+	if (gid_is_loopback(&source->gid) || (route->flags & ROUTE_V1 && !info->raw))
 		route->ifindex = 0;
 	if (route->flags & ROUTE_V1 || gid_is_ipv4(&source->gid) == gid_is_ipv4(&route->dgid))
 		return;
@@ -144,6 +144,12 @@ int route_resolve(const struct port_info *info, unsigned int gid_index, struct r
 		complain(
 			"%s is another host, and the device is closed to the network; run with --netdev IF",
 			gid_text(&route->dgid));
+		return ENETUNREACH;
+	}
+	if (route->flags & ROUTE_V1 && !info->raw) {
+		complain(
+			"GID %u is for RoCE v1, which reaches another host only with --raw, and never through a router; `ibv_devinfo -v` shows those for v2",
+			gid_index);
 		return ENETUNREACH;
 	}
 	route->link = info->raw ? LINK_ETHERNET : LINK_UDP;

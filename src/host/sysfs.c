@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <inttypes.h>
+#include <linux/pci_regs.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,13 +16,23 @@
 #include "base/sys.h"
 
 #define PATH_SIZE 256
-#define PARENT "devices/virtual/urnic/function%u"
+/* Both kinds of parent lie at the same depth. */
+#define VIRTUAL_PARENT "devices/virtual/urnic/function%u"
+#define PCI_ROOT "pci" PCI_DOMAIN ":00"
+#define PCI_BRIDGE "devices/" PCI_ROOT "/" PCI_DOMAIN ":00:%02u.0"
+#define PCI_BUS PCI_DOMAIN ":%02u"
+#define NUMA_NODE "/sys/devices/system/node/node%u"
+#define MAX_NUMA_NODES 64
+#define CLASS_ETHERNET 0x020000
+#define CLASS_INFINIBAND 0x020700
+#define CLASS_BRIDGE 0x060400
 
 /* Writes below one directory, and remembers the first error. */
 struct writer {
 	int root_fd;
 	int err;
 	uint32_t device;
+	char parent[PATH_SIZE / 2]; /* the device's directory, below sys */
 	char directory[PATH_SIZE];
 };
 
@@ -53,19 +64,24 @@ static void note(struct writer *writer, bool failed)
 }
 
 /* Overwrites in place, so that a reader never finds the file missing or empty. */
-static void put_text(struct writer *writer, const char *name, const char *text)
+static void put_bytes(struct writer *writer, const char *name, const void *bytes, size_t size)
 {
 	const char *path = formatted(PATH_SIZE, "%s/%s", writer->directory, name);
-	const char *line = formatted(PATH_SIZE, "%s\n", text);
 	int fd = openat(writer->root_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
 
 	if (fd < 0 && errno == ENOENT) {
 		make_parents(writer, path);
 		fd = openat(writer->root_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
 	}
-	note(writer,
-	     fd < 0 || sys_write(fd, line, strlen(line)) < 0 || ftruncate(fd, (off_t)strlen(line)));
+	note(writer, fd < 0 || sys_write(fd, bytes, size) < 0 || ftruncate(fd, (off_t)size));
 	fd_close(fd);
+}
+
+static void put_text(struct writer *writer, const char *name, const char *text)
+{
+	const char *line = formatted(PATH_SIZE, "%s\n", text);
+
+	put_bytes(writer, name, line, strlen(line));
 }
 
 #define put(writer, name, ...) put_text(writer, name, formatted(PATH_SIZE, __VA_ARGS__))
@@ -92,17 +108,108 @@ static void put_groups(struct writer *writer, const char *name, const uint8_t *b
 static void add_to_class(struct writer *writer, const char *class, const char *name)
 {
 	enter(writer, "sys/class/%s", class);
-	put_link(writer, name,
-		 formatted(PATH_SIZE, "../../" PARENT "/%s/%s", writer->device, class, name));
-	enter(writer, "sys/" PARENT "/%s/%s", writer->device, class, name);
+	put_link(writer, name, formatted(PATH_SIZE, "../../%s/%s/%s", writer->parent, class, name));
+	enter(writer, "sys/%s/%s/%s", writer->parent, class, name);
 	put_link(writer, "device", "../..");
 	put_link(writer, "subsystem", formatted(PATH_SIZE, "../../../../../../class/%s", class));
 }
 
+static void select_device(struct writer *writer, uint32_t device, bool on_pci)
+{
+	writer->device = device;
+	if (on_pci)
+		format_into(writer->parent, sizeof(writer->parent), PCI_BRIDGE "/" PCI_BUS ":00.0",
+			    device + 1, device + 1);
+	else
+		format_into(writer->parent, sizeof(writer->parent), VIRTUAL_PARENT, device);
+}
+
 static void enter_port(struct writer *writer, const struct port_info *info)
 {
-	enter(writer, "sys/" PARENT "/infiniband/%s%u/ports/1", writer->device, info->name,
-	      writer->device);
+	enter(writer, "sys/%s/infiniband/%s%u/ports/1", writer->parent, info->name, writer->device);
+}
+
+static void put_rate(struct writer *writer, const struct port_info *info)
+{
+	static const char *const names[] = { "SDR", "DDR", "QDR", "FDR10",
+					     "FDR", "EDR", "HDR", "NDR" };
+	uint32_t lanes = port_lanes(info->width), mbps = lanes * port_lane_mbps(info->speed);
+
+	put(writer, "rate", "%u%s Gb/sec (%uX %s)", mbps / 1000, mbps % 1000 ? ".5" : "", lanes,
+	    names[__builtin_ctz(info->speed | PORT_SPEED_NDR)]);
+}
+
+/* The devices go round the host's own nodes, whose files programs go on to read. */
+static void put_numa_node(struct writer *writer)
+{
+	uint32_t nodes = 0;
+
+	while (nodes < MAX_NUMA_NODES && !access(formatted(64, NUMA_NODE, nodes), F_OK))
+		nodes++;
+	put(writer, "numa_node", "%d", nodes ? (int)(writer->device % nodes) : -1);
+	if (!nodes)
+		return;
+	put_link(writer, "local_cpus", formatted(64, NUMA_NODE "/cpumap", writer->device % nodes));
+	put_link(writer, "local_cpulist",
+		 formatted(64, NUMA_NODE "/cpulist", writer->device % nodes));
+}
+
+/* The header that anybody may read of a function's configuration space. */
+static void put_pci_header(struct writer *writer, uint32_t class)
+{
+	uint8_t header[PCI_STD_HEADER_SIZEOF] = {
+		[PCI_VENDOR_ID] = (uint8_t)VENDOR_ID,
+		[PCI_VENDOR_ID + 1] = (uint8_t)(VENDOR_ID >> 8),
+		[PCI_DEVICE_ID] = VENDOR_PART_ID,
+		[PCI_CLASS_DEVICE] = (uint8_t)(class >> 8),
+		[PCI_CLASS_DEVICE + 1] = (uint8_t)(class >> 16),
+	};
+
+	if (class == CLASS_BRIDGE) {
+		header[PCI_HEADER_TYPE] = PCI_HEADER_TYPE_BRIDGE;
+		header[PCI_SECONDARY_BUS] = header[PCI_SUBORDINATE_BUS] =
+			(uint8_t)(writer->device + 1);
+	}
+	put_bytes(writer, "config", header, sizeof(header));
+}
+
+static void put_pci_function(struct writer *writer, uint32_t class)
+{
+	put(writer, "class", "0x%06x", class);
+	put_pci_header(writer, class);
+	/* It has no address ranges, but libpci ends the program if this file is missing. */
+	put_bytes(writer, "resource", "", 0);
+	put(writer, "vendor", "0x%04x", VENDOR_ID & UINT16_MAX);
+	put(writer, "subsystem_vendor", "0x%04x", VENDOR_ID & UINT16_MAX);
+	put(writer, "device", "0x%04x", VENDOR_PART_ID);
+	put(writer, "subsystem_device", "0x%04x", VENDOR_PART_ID);
+	put_text(writer, "revision", "0x00");
+	put_text(writer, "irq", "0");
+	put_text(writer, "current_link_speed", "16.0 GT/s PCIe");
+	put_text(writer, "max_link_speed", "16.0 GT/s PCIe");
+	put_text(writer, "current_link_width", "16");
+	put_text(writer, "max_link_width", "16");
+	put_link(writer, "subsystem", "/sys/bus/pci");
+	put_numa_node(writer);
+}
+
+/* Each device has a bus of its own, since NCCL merges the functions of one. */
+static void put_pci(struct writer *writer, const struct port_info *info)
+{
+	uint32_t bus = writer->device + 1;
+
+	enter(writer, "sys/%s", writer->parent);
+	put_pci_function(writer, info->infiniband ? CLASS_INFINIBAND : CLASS_ETHERNET);
+	put(writer, "uevent", "DRIVER=urnic\nPCI_SLOT_NAME=" PCI_BUS ":00.0", bus);
+	enter(writer, "sys/" PCI_BRIDGE, bus);
+	put_pci_function(writer, CLASS_BRIDGE);
+	put_link(writer, formatted(64, "pci_bus/" PCI_BUS "/device", bus), "../..");
+	enter(writer, "sys/class/pci_bus");
+	put_link(writer, formatted(16, PCI_BUS, bus),
+		 formatted(PATH_SIZE, "../../" PCI_BRIDGE "/pci_bus/" PCI_BUS, bus, bus));
+	enter(writer, "sys/bus/pci/devices");
+	put_link(writer, formatted(16, PCI_BUS ":00.0", bus),
+		 formatted(PATH_SIZE, "../../../%s", writer->parent));
 }
 
 static void put_port(struct writer *writer, const struct port_info *info)
@@ -114,7 +221,7 @@ static void put_port(struct writer *writer, const struct port_info *info)
 	put_text(writer, "lid_mask_count", "0");
 	put_text(writer, "link_layer", info->infiniband ? "InfiniBand" : "Ethernet");
 	put_text(writer, "pkeys/0", "0xffff");
-	put_text(writer, "rate", PORT_RATE_TEXT);
+	put_rate(writer, info);
 	put(writer, "sm_lid", "0x%x", info->infiniband ? SM_LID : 0);
 	put_text(writer, "sm_sl", "0");
 	for (int i = 0; i < MAX_GIDS; i++) {
@@ -134,6 +241,7 @@ static void put_port(struct writer *writer, const struct port_info *info)
 static void put_device(struct writer *writer, const struct port_info *info, const char *name)
 {
 	uint64_t guid = htobe64(info->guid);
+	const char *interface = port_info_interface(info);
 
 	add_to_class(writer, "infiniband", name);
 	put_text(writer, "board_id", "urnic");
@@ -145,15 +253,18 @@ static void put_device(struct writer *writer, const struct port_info *info, cons
 	put_groups(writer, "sys_image_guid", (const uint8_t *)&guid, sizeof(guid));
 	put_text(writer, "node_type", "1: CA");
 	put(writer, "uevent", "NAME=%s", name);
-	if (info->gids[0].ifname[0])
-		put_text(writer, "parent", info->gids[0].ifname);
+	if (*interface)
+		put_text(writer, "parent", interface);
 	put_port(writer, info);
 
-	enter(writer, "sys/" PARENT, writer->device);
-	put_text(writer, "numa_node", "-1");
-	if (info->gids[0].ifname[0])
-		put_link(writer, formatted(32, "net/%s", info->gids[0].ifname),
-			 formatted(64, "/sys/class/net/%s", info->gids[0].ifname));
+	enter(writer, "sys/%s", writer->parent);
+	if (*interface)
+		put_link(writer, formatted(32, "net/%s", interface),
+			 formatted(64, "/sys/class/net/%s", interface));
+	if (info->on_pci)
+		put_pci(writer, info);
+	else
+		put_text(writer, "numa_node", "-1");
 }
 
 /* Only root could make a real node. The shim shows the link as one, and answers for it. */
@@ -188,11 +299,12 @@ int sysfs_build(int root_fd, const struct port_info *info)
 	struct writer writer = { .root_fd = root_fd };
 	struct port_info selected = *info;
 
-	for (; writer.device < info->devices; writer.device++) {
-		port_info_select(&selected, writer.device);
+	for (uint32_t device = 0; device < info->devices; device++) {
+		select_device(&writer, device, info->on_pci);
+		port_info_select(&selected, device);
 		put_function(&writer, &selected);
 	}
-	writer.device = 0;
+	select_device(&writer, 0, false);
 	enter(&writer, "sys/class/infiniband_verbs");
 	put(&writer, "abi_version", "%d", UVERBS_CLASS_ABI);
 	enter(&writer, "sys/class/infiniband_mad");
@@ -205,7 +317,9 @@ int sysfs_build(int root_fd, const struct port_info *info)
 int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device, bool active,
 		     const struct counters *counters)
 {
-	struct writer writer = { .root_fd = root_fd, .device = device };
+	struct writer writer = { .root_fd = root_fd };
+
+	select_device(&writer, device, info->on_pci);
 
 	enter_port(&writer, info);
 	put_text(&writer, "phys_state", active ? "5: LinkUp" : "3: Disabled");
@@ -215,14 +329,55 @@ int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device,
 	return writer.err;
 }
 
-const struct sysfs_top sysfs_tops[SYSFS_TOPS] = {
+#define PLAIN_TOPS 6
+#define PCI_TOPS(bus)                                                 \
+	{ "/sys/bus/pci/devices", PCI_DOMAIN ":" bus ":00.0", true }, \
+	{                                                             \
+		"/sys/class/pci_bus", PCI_DOMAIN ":" bus, true        \
+	}
+
+const struct sysfs_top sysfs_tops[MAX_SYSFS_TOPS] = {
 	{ "/dev", "infiniband" },
 	{ "/sys/class", "infiniband" },
 	{ "/sys/class", "infiniband_verbs" },
 	{ "/sys/class", "infiniband_mad" },
 	{ "/sys/class/misc", "rdma_cm", true },
 	{ "/sys/devices/virtual", "urnic" },
+	{ "/sys/devices", PCI_ROOT },
+	PCI_TOPS("01"),
+	PCI_TOPS("02"),
+	PCI_TOPS("03"),
+	PCI_TOPS("04"),
+	PCI_TOPS("05"),
+	PCI_TOPS("06"),
+	PCI_TOPS("07"),
+	PCI_TOPS("08"),
 };
+
+/* Every program's paths come here, so this looks at the variables without reading the settings. */
+int sysfs_top_count(void)
+{
+	static int known;
+	int count = load_relaxed(&known);
+
+	if (likely(count))
+		return count;
+
+	long devices = strtol(getenv("URNIC_DEVICES") ?: "1", NULL, 10);
+
+	count = *(getenv("URNIC_CARD") ?: "")
+			? PLAIN_TOPS + 1 + 2 * (int)CLAMP(devices, 1, MAX_DEVICES)
+			: PLAIN_TOPS;
+	/* A sanitizer opens files before libc has the environment. */
+	if (environ)
+		store_relaxed(&known, count);
+	return count;
+}
+
+bool sysfs_has_pci(void)
+{
+	return sysfs_top_count() > PLAIN_TOPS;
+}
 
 /* What follows the leading components `head` in a path, or NULL if it begins otherwise. */
 static const char *after(const char *path, const char *head)
@@ -236,7 +391,7 @@ static const char *after(const char *path, const char *head)
 
 bool sysfs_covers(const char *path)
 {
-	for (int i = 0; i < SYSFS_TOPS; i++) {
+	for (int i = 0; i < sysfs_top_count(); i++) {
 		const char *rest = after(path, sysfs_tops[i].parent);
 
 		if (rest && *rest && after(rest + 1, sysfs_tops[i].name))
@@ -247,7 +402,7 @@ bool sysfs_covers(const char *path)
 
 bool sysfs_is_above(const char *path)
 {
-	for (int i = 0; i < SYSFS_TOPS && *path; i++)
+	for (int i = 0; i < sysfs_top_count() && *path; i++)
 		if (after(sysfs_tops[i].parent, path))
 			return true;
 	return false;

@@ -23,12 +23,17 @@ int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device,
 #define SYSFS_NODES "/dev/infiniband"
 
 /* Where the tree replaces the host's files: each of these, and all below it. */
-#define SYSFS_TOPS 6
 extern const struct sysfs_top {
 	const char *parent; /* the host's directory in which it appears */
 	const char *name;
 	bool is_link; /* or else a directory */
-} sysfs_tops[SYSFS_TOPS];
+} sysfs_tops[];
+
+#define MAX_SYSFS_TOPS (7 + 2 * MAX_DEVICES)
+
+/* How many of them this process has. Those for PCI come only with --card. */
+int sysfs_top_count(void);
+bool sysfs_has_pci(void);
 
 /* These take absolute paths without "." and ".." or doubled slashes. */
 

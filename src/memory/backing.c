@@ -24,7 +24,8 @@ static enum update_result update_at_address(const struct region *region, uint64_
 										   : UPDATE_FAULT;
 }
 
-const struct backing address_backing = { transfer_at_address, update_at_address };
+const struct backing address_backing = { transfer_at_address, update_at_address,
+					 .has_addresses = true };
 
 static uint64_t offset_in_page(const struct region *region, uint64_t at)
 {

@@ -5,8 +5,6 @@
 
 #include "base/log.h"
 
-#define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
-
 #define deny(access, format, ...)                                                                \
 	refuse(false, "QP %#x: %s of %" PRIu64 " bytes at %#" PRIx64 " refused: %s %#x " format, \
 	       (access)->by->qpn, (access)->what, (access)->length, (access)->iova,              \
@@ -46,10 +44,22 @@ static COLD bool deny_fault(const struct region *region, const struct access *ac
 	return deny(access, "covers memory that is unmapped or protected");
 }
 
+static COLD bool permits_other_key(const struct region *region, const struct access *access)
+{
+	bool remote = access->right & REMOTE_RIGHTS;
+
+	if (!region || !region->keys_differ || either_key(region->key) != either_key(access->key))
+		return deny(access, "is not the key of any region");
+	return !mistake(true, "QP %#x: a %s has the region's %s %#x in place of its %s",
+			access->by->qpn, access->what, remote ? "lkey" : "rkey", access->key,
+			remote ? "rkey" : "lkey");
+}
+
 static inline bool permits(const struct region *region, const struct access *access)
 {
-	if (unlikely(!region || region->key != access->key))
-		return deny(access, "is not the key of any region");
+	if (unlikely(!region || region_key(region, access->right) != access->key) &&
+	    !permits_other_key(region, access))
+		return false;
 	if (unlikely(region->pd != access->by->pd))
 		return deny(access, "belongs to another protection domain");
 	if (unlikely(region->kind != REGION_PLAIN)) {
@@ -99,6 +109,17 @@ bool key_transfer(struct access access, struct transfer transfer)
 
 	put_region(region);
 	return ok;
+}
+
+const void *key_address(const struct access *access)
+{
+	const struct region *region = load_acquire(key_place(access->by->table, access->key));
+
+	if (!region || region->kind != REGION_PLAIN || !region_backing(region)->has_addresses ||
+	    region->key != access->key || region->pd != access->by->pd ||
+	    !region_covers(region, access->iova, access->length))
+		return NULL;
+	return (const void *)(uintptr_t)region_position(region, access->iova);
 }
 
 bool key_check(const struct access *access)

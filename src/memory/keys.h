@@ -55,12 +55,16 @@ static inline void *key_plain_memory(const struct access *access)
 	const struct region *region = load_acquire(key_place(access->by->table, access->key));
 
 	if (unlikely(!region || region->kind != REGION_PLAIN || region->backing ||
-		     region->key != access->key || region->pd != access->by->pd ||
-		     access->right & ~region->access ||
+		     region_key(region, access->right) != access->key ||
+		     region->pd != access->by->pd || access->right & ~region->access ||
 		     !region_covers(region, access->iova, access->length)))
 		return NULL;
 	return (void *)(uintptr_t)region_position(region, access->iova);
 }
+
+/* For --check: where the program has the bytes of a plain region that covers the access, or NULL.
+ */
+const void *key_address(const struct access *access);
 
 /* Extends `crc` over the bytes, unless that is NULL. */
 static inline bool key_read(const struct access *access, void *to, enum copy_mode mode,

@@ -43,6 +43,7 @@ struct backing {
 	/* Atomically replaces the 8 bytes by update(*old, argument). */
 	enum update_result (*update)(const struct region *region, uint64_t at, word_update *update,
 				     const void *argument, uint64_t *old);
+	bool has_addresses; /* a position is where the program had that byte */
 };
 
 /* The program's own addresses: a position is an address. */
@@ -52,7 +53,7 @@ extern const struct backing page_list_backing;
 
 /* A plain region never changes while it is in the table. The other kinds change under `lock`. */
 struct region {
-	uint32_t key;	 /* both the lkey and the rkey */
+	uint32_t key;	 /* the lkey; see region_key() */
 	uint32_t access; /* IBV_ACCESS_ flags */
 	const void *pd;	 /* only compared */
 	uint64_t iova;	 /* the address by which requests name its first byte */
@@ -63,6 +64,7 @@ struct region {
 	uint8_t kind;	    /* enum region_kind */
 	bool valid;	    /* a window is bound, or a fast region registered */
 	uint8_t page_shift; /* the logarithm of the size of `pages` */
+	bool keys_differ;   /* its rkey is not its lkey, as on some cards */
 	struct lock lock;
 	uint32_t windows;      /* bound to this region; atomic */
 	struct region *parent; /* what a window is bound to */
@@ -71,6 +73,28 @@ struct region {
 	uint64_t *pages;       /* a fast region's addresses */
 	const char *origin;    /* the call that made it, for --check; may be NULL */
 };
+
+#define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+/* Where an lkey and an rkey differ, they do so in this bit alone. */
+#define RKEY_BIT (1U << 31)
+
+/* The lkey, or for a remote right the rkey. */
+static inline uint32_t region_key(const struct region *region, uint32_t right)
+{
+	return right & REMOTE_RIGHTS && region->keys_differ ? region->key ^ RKEY_BIT : region->key;
+}
+
+/* The same number for both of a region's keys, and never 0. */
+static inline uint32_t either_key(uint32_t key)
+{
+	return key | RKEY_BIT;
+}
+
+/* Whether a card may write to its pages. */
+static inline bool region_is_writable(const struct region *region)
+{
+	return region->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+}
 
 static inline const struct backing *region_backing(const struct region *region)
 {

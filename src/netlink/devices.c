@@ -40,7 +40,7 @@ static void put_device(struct reply *reply, uint32_t device)
 	port_info_select(&info, device);
 	reply_begin_device(reply, device);
 	put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, 1); /* here, the number of ports */
-	put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, port_info_device_flags(&info));
+	put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, device_flags(settings_get()));
 	put_string(reply, RDMA_NLDEV_ATTR_FW_VERSION, FIRMWARE_VERSION);
 	put_u64(reply, RDMA_NLDEV_ATTR_NODE_GUID, info.guid);
 	put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, info.guid);
@@ -70,7 +70,7 @@ int devices_dump(const struct request *request, struct reply *reply)
 /* That of the first GID, as in sysfs. An interface that has lost its addresses is still ours. */
 static void put_netdev(struct reply *reply, const struct port_info *info)
 {
-	const char *name = info->networked ? settings_get()->netdevs[0] : info->gids[0].ifname;
+	const char *name = info->networked ? settings_get()->netdevs[0] : port_info_interface(info);
 	uint32_t index = if_nametoindex(name);
 
 	if (!index)

@@ -6,23 +6,9 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/sys.h"
 #include "client/snapshot.h"
-
-/* The kernel gives the first user namespace this fixed number. */
-#define HOST_USER_NAMESPACE_INODE 0xeffffffd
-
-/* The kernel's rule: CAP_NET_ADMIN on the host, not just in a user namespace. */
-static bool may_see_keys(void)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-	struct stat namespace;
-
-	return !syscall(SYS_capget, &header, sets) && sets[0].effective >> CAP_NET_ADMIN & 1 &&
-	       !stat("/proc/thread-self/ns/user", &namespace) &&
-	       namespace.st_ino == HOST_USER_NAMESPACE_INODE;
-}
 
 static int add(struct inventory *inventory, const struct object_facts *objects, size_t count)
 {
@@ -108,7 +94,7 @@ int inventory_take(struct inventory *inventory, uint32_t kinds)
 	struct snapshot snapshot;
 	int err = snapshot_take(&snapshot) ? 0 : EIO;
 
-	*inventory = (struct inventory){ .with_keys = may_see_keys() };
+	*inventory = (struct inventory){ .with_keys = process_has_host_capability(CAP_NET_ADMIN) };
 	/* A snapshot has no devices if no agent runs, and then nothing is open. */
 	if (!err && snapshot.device_count && kinds & ~ids)
 		err = ask_processes(inventory, &snapshot, kinds);

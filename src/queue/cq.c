@@ -103,7 +103,7 @@ bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited, struct wakeup
 		entry->timestamp = cq->clock();
 	store_release(&cq->head, cq->head + 1);
 	if (fire)
-		cq->arm = CQ_UNARMED;
+		store_relaxed(&cq->arm, CQ_UNARMED);
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 	if (fire)
 		cq->notify(cq, CQ_EVENT_COMPLETION, wakeups);
@@ -123,7 +123,7 @@ NOINLINE const struct cqe *cq_skip_withdrawn(struct cq *cq)
 bool cq_arm(struct cq *cq, enum cq_arm arm)
 {
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
-	cq->arm = MAX(cq->arm, (uint8_t)arm);
+	store_relaxed(&cq->arm, MAX(cq->arm, (uint8_t)arm));
 
 	uint32_t count = cq_count(cq);
 	bool waiting = count > load_acquire(&cq->withdrawn);

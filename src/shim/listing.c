@@ -64,13 +64,13 @@ static struct listing *take_listing(DIR *stream)
 static uint32_t tops_in(int dir)
 {
 	/* Remembered, so that other directories cost no further system call. 0 until then. */
-	static ino_t inodes[SYSFS_TOPS];
+	static ino_t inodes[MAX_SYSFS_TOPS];
 	struct stat own, parent;
 	uint32_t tops = 0;
 
 	if (fstat(dir, &own))
 		return 0;
-	for (int i = 0; i < SYSFS_TOPS; i++) {
+	for (int i = 0; i < sysfs_top_count(); i++) {
 		ino_t known = load_relaxed(&inodes[i]);
 
 		if (known && known != own.st_ino)
@@ -115,7 +115,7 @@ static bool may_hold_tops(const char *path)
 	const char *slash = memrchr(path, '/', end), *name = slash ? slash + 1 : path;
 	size_t length = path + end - name;
 
-	for (int i = 0; i < SYSFS_TOPS; i++) {
+	for (int i = 0; i < sysfs_top_count(); i++) {
 		const char *parent = strrchr(sysfs_tops[i].parent, '/') + 1;
 
 		if (!strncmp(name, parent, length) && !parent[length])
@@ -149,7 +149,7 @@ EXPORT int closedir(DIR *stream)
 /* A host with RDMA drivers has entries of the same names, which ours hide. */
 static bool is_hidden(const struct listing *listing, const char *name)
 {
-	for (int i = 0; i < SYSFS_TOPS; i++)
+	for (int i = 0; i < sysfs_top_count(); i++)
 		if (listing->tops & 1U << i && !strcmp(name, sysfs_tops[i].name))
 			return true;
 	return false;
@@ -157,9 +157,9 @@ static bool is_hidden(const struct listing *listing, const char *name)
 
 static struct dirent *next_top(struct listing *listing)
 {
-	while (listing->done < SYSFS_TOPS && !(listing->tops & 1U << listing->done))
+	while (listing->done < sysfs_top_count() && !(listing->tops & 1U << listing->done))
 		listing->done++;
-	if (listing->done == SYSFS_TOPS)
+	if (listing->done == sysfs_top_count())
 		return NULL;
 
 	const struct sysfs_top *top = &sysfs_tops[listing->done++];
@@ -245,7 +245,7 @@ EXPORT long telldir(DIR *stream)
 EXPORT void seekdir(DIR *stream, long position)
 {
 	struct listing *listing = listing_of(stream);
-	bool is_ours = position < PAST_THE_END && position >= PAST_THE_END - SYSFS_TOPS;
+	bool is_ours = position < PAST_THE_END && position >= PAST_THE_END - sysfs_top_count();
 
 	if (listing)
 		listing->done = is_ours ? (int)(PAST_THE_END - position) : 0;

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -110,7 +111,7 @@ static bool names_a_top(const char *path)
 		const char *name = at;
 
 		at = strchrnul(at, '/');
-		for (int i = 0; i < SYSFS_TOPS; i++) {
+		for (int i = 0; i < sysfs_top_count(); i++) {
 			const char *top = sysfs_tops[i].name;
 
 			if (*name == *top && !strncmp(name, top, at - name) && !top[at - name])
@@ -120,12 +121,25 @@ static bool names_a_top(const char *path)
 	return false;
 }
 
+/*
+ * MPICH's mpirun hands its ranks the host's topology in a file. If mpirun runs without urnic, that
+ * lacks the PCI device of --card, and a rank crashes as it looks for it there. A rank that finds
+ * the file empty reads the topology by itself.
+ */
+static bool is_foreign_topology(const char *path)
+{
+	return unlikely(sysfs_has_pci()) && strstr(path, "/hydra_hwloc_xmlfile_") &&
+	       getenv("MPI_LOCALRANKID");
+}
+
 bool place_is_candidate(int dir, const char *path)
 {
 	/* libc's headers rule NULL out, so the compiler would drop the test. Programs do pass it.
 	 */
 	__asm__("" : "+r"(path));
-	return path && *path && (names_a_top(path) || (*path != '/' && may_be_inside(dir)));
+	return path && *path &&
+	       (names_a_top(path) || (*path != '/' && may_be_inside(dir)) ||
+		is_foreign_topology(path));
 }
 
 /* Sets place->real to where place->shown is, with `tail` added. */
@@ -263,6 +277,11 @@ COLD struct place *place_resolve(struct place *place, int dir, const char *path,
 
 	place->node = 0;
 	place->stand_in = false;
+
+	if (is_foreign_topology(path)) {
+		*place = (struct place){ "/dev/null", "/dev/null" };
+		return place;
+	}
 
 	bool ours = begin(&walk, dir, path) && walk_on(&walk) && walk.touched;
 

@@ -1,7 +1,7 @@
 /* Completion channels and asynchronous events. */
 #include <stdlib.h>
 
-#include "verbs/objects.h"
+#include "verbs/check/timing.h"
 
 #define to_channel(handle) container_of(handle, struct channel, ibv)
 
@@ -23,7 +23,7 @@ static struct event *take_event(struct event_queue *queue, const lane_set *lanes
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	if (verb_result(reentered() ? EDEADLK : injected_failure(TARGET_CREATE_COMP_CHANNEL)))
+	if (verb_result(reentered() ? EDEADLK : context_check_caller(context) ?: injected_failure(TARGET_CREATE_COMP_CHANNEL)))
 		return NULL;
 
 	struct channel *channel = calloc(1, sizeof(*channel));
@@ -56,6 +56,8 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	if (!event)
 		return -1;
 	*cq = &((struct verbs_cq *)event->object)->ibv;
+	if (unlikely(checking))
+		check_event_was_due(to_cq(*cq));
 	*cq_context = (*cq)->cq_context;
 	return 0;
 }

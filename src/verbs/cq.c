@@ -1,5 +1,6 @@
 /* Creating, resizing and destroying CQs. */
 #include "verbs/contexts.h"
+#include "verbs/limits.h"
 #include "verbs/ops.h"
 
 #define TIMESTAMPS \
@@ -46,9 +47,15 @@ static int destroy_cq(struct object *object)
 
 static int check_size(int64_t cqe)
 {
-	return cqe >= 1 && cqe <= MAX_CQE ? 0
-					  : refuse(EINVAL, "CQ size refused: %lld is not 1 to %d",
-						   (long long)cqe, MAX_CQE);
+	if (cqe < 1)
+		return refuse(EINVAL, "CQ size refused: cqe is %lld, and must be at least 1",
+			      (long long)cqe);
+	return check_limit("CQ size", "cqe", (uint64_t)cqe, LIMIT_CQE);
+}
+
+static int reported_size(uint32_t capacity)
+{
+	return (int)MIN(capacity, device_limit(LIMIT_CQE));
 }
 
 static uint32_t capacity_for(uint32_t cqe)
@@ -71,7 +78,9 @@ static int check_create(struct ibv_context *context, const struct ibv_cq_init_at
 	    (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && attr->flags & ~KNOWN_FLAGS))
 		return refuse(EOPNOTSUPP,
 			      "create_cq refused: one of its wc_flags or flags is not supported");
-	if (attr->comp_vector >= MAX_COMP_VECTORS)
+	if (attr->wc_flags & TIMESTAMPS && !device_limit(LIMIT_TIMESTAMPS))
+		return refuse_lacking("create_cq", "timestamps", LIMIT_TIMESTAMPS);
+	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
 		return refuse(EINVAL, "create_cq refused: there is no completion vector %d",
 			      (int)attr->comp_vector);
 	if (attr->channel && attr->channel->context != context)
@@ -111,7 +120,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 				   attr->channel,
 				   attr->cq_context,
 				   object_handle(),
-				   (int)cq->ring.capacity,
+				   reported_size(cq->ring.capacity),
 				   PTHREAD_MUTEX_INITIALIZER,
 				   PTHREAD_COND_INITIALIZER,
 				   0,
@@ -152,7 +161,7 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 	uint32_t capacity = capacity_for((uint32_t)cqe);
 
 	if (!allocate_ring(&buffer, cq->parent_domain, capacity))
-		return ENOMEM;
+		return errno;
 	contexts_take_lock();
 
 	bool moved = cq_move(&cq->ring, buffer.memory, capacity, (uint32_t)cqe);
@@ -160,7 +169,7 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 
 	if (moved) {
 		cq->buffer = buffer;
-		ibv->cqe = (int)capacity;
+		ibv->cqe = reported_size(capacity);
 	}
 	contexts_release_lock();
 	buffer_free(&unused);

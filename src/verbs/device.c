@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "host/interfaces.h"
+#include "pin/pin.h"
 #include "verbs/check/objects.h"
 #include "verbs/check/sends.h"
 #include "verbs/contexts.h"
@@ -128,13 +129,14 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 	fd_lend(&context->command_fd, sys_open("/dev/null", O_RDWR));
 	verbs->context.cmd_fd = context->command_fd;
 	verbs->context.async_fd = context->async.bell.fd;
-	verbs->context.num_comp_vectors = MAX_COMP_VECTORS;
+	verbs->context.num_comp_vectors = (int)MAX(device_limit(LIMIT_VECTORS), 1);
 	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
 	pthread_mutex_init(&verbs->context.mutex, NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(fillers); i++)
 		fillers[i](verbs);
 
 	context->listener.device = (uint32_t)ibv_get_device_index(ibv);
+	context->opener = opener_now();
 	context->listener.notify = on_card_event;
 	context->listener.list = listing_add_context;
 	for (int kind = 0; kind < OBJECT_KINDS; kind++)
@@ -195,12 +197,13 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 	objects_close(context);
 	contexts_remove(context);
 	context->pinned = !close_descriptors(context);
+	pins_tidy();
 	card_close();
 	context_free(context);
 	return 0;
 }
 
-/* No page is pinned, so fork needs no preparation. */
+/* Fork needs no preparation: as with a card, the kernel gives a child copies of pinned pages. */
 EXPORT int ibv_fork_init(void)
 {
 	return 0;

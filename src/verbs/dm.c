@@ -1,4 +1,5 @@
 /* Device memory: pages that the program reaches only through copies and zero-based regions. */
+#include "verbs/limits.h"
 #include "verbs/mr.h"
 #include "verbs/ops.h"
 
@@ -57,18 +58,20 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 {
 	if (attr->comp_mask)
 		return refuse_null(EOPNOTSUPP, "alloc_dm refused: unknown comp_mask");
-	if (!attr->length || attr->length > MAX_DEVICE_MEMORY ||
-	    attr->log_align_req > MAX_LOG_ALIGNMENT)
+	if (verb_result(check_feature("alloc_dm", "device memory", LIMIT_DEVICE_MEMORY)
+				?: check_limit("alloc_dm", "the length", attr->length,
+					       LIMIT_DEVICE_MEMORY)))
+		return NULL;
+	if (!attr->length || attr->log_align_req > MAX_LOG_ALIGNMENT)
 		return refuse_null(
 			EINVAL,
-			"alloc_dm refused: a block is 1 to %d bytes, aligned to at most a page",
-			MAX_DEVICE_MEMORY);
+			"alloc_dm refused: a block has at least 1 byte, and is aligned to at most a page");
 
 	struct dm *dm = OBJECT_NEW(context, OBJECT_DM, struct dm, destroy_dm);
 	if (!dm)
 		return NULL;
 	dm->length = attr->length;
-	if (atomic_add(&allocated, dm->length) <= MAX_DEVICE_MEMORY)
+	if (atomic_add(&allocated, dm->length) <= device_limit(LIMIT_DEVICE_MEMORY))
 		dm->memory = sys_pages(dm->length);
 	if (!dm->memory) {
 		destroy_dm(&dm->object);

@@ -1,11 +1,53 @@
 /* Modifying, querying and draining QPs. */
 #include <infiniband/urnicdv.h>
+#include <linux/capability.h>
 #include <stdlib.h>
 
 #include "host/interfaces.h"
 #include "verbs/ah.h"
 #include "verbs/check/sends.h"
+#include "verbs/limits.h"
 #include "verbs/ops.h"
+
+/* A Q_Key with this bit is for privileged programs. */
+#define CONTROLLED_QKEY 0x80000000U
+
+static int check_rate_limits(const struct verbs_qp *qp)
+{
+	return qp->engine.service == SERVICE_RAW
+		       ? 0
+		       : check_feature("modify_qp", "rate limits on this type of QP",
+				       LIMIT_RATE_LIMITS);
+}
+
+/* What depends on the card and on the caller, and not on the QP's state. */
+static int check_allowed(const struct verbs_qp *qp, const struct ibv_qp_attr *attr,
+			 unsigned int mask)
+{
+	int err = 0;
+
+	if (wary() && mask & IBV_QP_QKEY && attr->qkey & CONTROLLED_QKEY &&
+	    !process_has_host_capability(CAP_NET_RAW))
+		err = mistake(
+			EPERM,
+			"QP %#x: modify_qp: Q_Key %#x has its top bit set, which needs CAP_NET_RAW",
+			qp->ibv.qp_num, attr->qkey);
+	if (!err && mask & IBV_QP_MAX_QP_RD_ATOMIC)
+		err = check_limit("modify_qp", "max_rd_atomic", attr->max_rd_atomic,
+				  LIMIT_SENT_READS);
+	if (!err && mask & IBV_QP_MAX_DEST_RD_ATOMIC)
+		err = check_limit("modify_qp", "max_dest_rd_atomic", attr->max_dest_rd_atomic,
+				  LIMIT_SERVED_READS);
+	if (!err && mask & IBV_QP_RATE_LIMIT && attr->rate_limit)
+		err = check_rate_limits(qp);
+	return err;
+}
+
+/* A program that takes the MTU that urnic has told it would take the card's as well. */
+static uint8_t local_mtu(const struct port_info *info)
+{
+	return wary() ? MAX(info->interface_mtu, largest_told_mtu()) : IBV_MTU_4096;
+}
 
 static int provide_depth(struct verbs_qp *qp, uint32_t depth)
 {
@@ -40,12 +82,19 @@ static int provide_senders(const struct verbs_qp *qp, const struct ibv_qp_attr *
 EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_mask)
 {
 	struct verbs_qp *qp = to_qp(ibv);
+	struct ibv_qp_attr without_atomics;
 	struct qp_change change = { attr, (unsigned int)attr_mask };
 	struct port_info info;
-	int err = context_check_open(ibv->context) ?: injected_failure(TARGET_MODIFY_QP);
+	int err = context_check_open(ibv->context) ?: injected_failure(TARGET_MODIFY_QP) ?: check_allowed(qp, attr, change.mask);
 
 	if (err)
 		return verb_result(err);
+	/* Such a card takes the flag, and still executes no atomic. */
+	if (!device_limit(LIMIT_ATOMICS)) {
+		without_atomics = *attr;
+		without_atomics.qp_access_flags &= ~IBV_ACCESS_REMOTE_ATOMIC;
+		change.attr = &without_atomics;
+	}
 	if (change.mask & IBV_QP_AV)
 		change.route_err = ah_resolve(ibv->context, &attr->ah_attr, &change.route);
 	if (change.mask & IBV_QP_MAX_DEST_RD_ATOMIC && provide_depth(qp, attr->max_dest_rd_atomic))
@@ -54,6 +103,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 		change.route_err = provide_senders(qp, attr, change.mask, &change.route);
 	port_info_get(&info, false);
 	change.port_mtu = info.mtu;
+	change.local_mtu = local_mtu(&info);
 	err = lane_modify_qp(qp->lane, &qp->engine, &change);
 	if (err)
 		return verb_result(err);
@@ -72,8 +122,10 @@ EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_m
 {
 	struct verbs_qp *qp = to_qp(ibv);
 
-	if (reentered())
-		return verb_result(EDEADLK);
+	int err = reentered() ? EDEADLK : context_check_caller(ibv->context);
+
+	if (err)
+		return verb_result(err);
 	lane_query_qp(qp->lane, &qp->engine, attr);
 	if (attr_mask & IBV_QP_STATE)
 		store_relaxed(&ibv->state, attr->qp_state);
@@ -100,8 +152,10 @@ static int modify_rate_limit(struct ibv_qp *ibv, struct ibv_qp_rate_limit_attr *
 {
 	struct verbs_qp *qp = to_qp(ibv);
 
-	if (reentered())
-		return verb_result(EDEADLK);
+	int err = reentered() ? EDEADLK : context_check_caller(ibv->context) ?: check_rate_limits(qp);
+
+	if (err)
+		return verb_result(err);
 	if (attr->comp_mask)
 		return verb_result(
 			refuse(EOPNOTSUPP, "modify_qp_rate_limit refused: unknown comp_mask"));

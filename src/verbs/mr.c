@@ -8,7 +8,9 @@
 
 #include "device/regions.h"
 #include "host/memory_map.h"
+#include "pin/pin.h"
 #include "verbs/check/objects.h"
+#include "verbs/limits.h"
 #include "verbs/ops.h"
 
 #undef ibv_reg_mr
@@ -32,10 +34,26 @@ int mr_check_access(unsigned int access)
 	return 0;
 }
 
+/* Also takes away the right to atomics where the card has none on demand. */
+static int fit_to_card(struct region *region)
+{
+	bool on_demand = region->access & IBV_ACCESS_ON_DEMAND;
+	bool implicit = on_demand && region->length == SIZE_MAX;
+
+	if (on_demand && !(device_limit(LIMIT_ODP) & IBV_ODP_SUPPORT))
+		return refuse_lacking("registration", "on-demand paging", LIMIT_ODP);
+	if (implicit && !(device_limit(LIMIT_ODP) & IBV_ODP_SUPPORT_IMPLICIT))
+		return refuse_lacking("registration", "implicit on-demand regions", LIMIT_ODP);
+	if (on_demand && !(device_limit(LIMIT_RC_ODP) & IBV_ODP_SUPPORT_ATOMIC))
+		region->access &= ~IBV_ACCESS_REMOTE_ATOMIC;
+	return implicit ? 0
+			: check_limit("registration", "the length", region->length, LIMIT_MR_SIZE);
+}
+
 static int check_range(const struct region *region)
 {
 	bool on_demand = region->access & IBV_ACCESS_ON_DEMAND;
-	bool writable = region->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+	bool writable = region_is_writable(region);
 
 	/* Linux counts pages, so it takes 0 bytes that lie within one. */
 	bool has_page = region->length || region->base % (uintptr_t)getpagesize();
@@ -68,6 +86,8 @@ static int destroy_mr(struct object *object)
 	object_release(&to_pd(mr->ibv.pd)->object);
 	if (mr->dm)
 		object_release(&mr->dm->object);
+	if (mr->region.kind == REGION_PLAIN)
+		pin_release(mr->region.backing);
 	free(mr->region.pages);
 	object_free(object);
 	return 0;
@@ -82,6 +102,8 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 	mr->region = *region;
 	mr->region.pd = to_pd(pd)->protection;
 	mr->region.origin = mr->object.origin;
+	mr->region.keys_differ = wary() && region->kind == REGION_PLAIN;
+	pin_set_origin(region->backing, mr->object.origin);
 
 	int err = region_add(&mr->region);
 	if (err) {
@@ -89,10 +111,13 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 		return null_with(err);
 	}
 	object_use(&to_pd(pd)->object);
-	mr->ibv = (struct ibv_mr){ pd->context,		 pd,
-				   (void *)region->base, region->length,
-				   object_handle(),	 mr->region.key,
-				   mr->region.key };
+	mr->ibv = (struct ibv_mr){ pd->context,
+				   pd,
+				   (void *)region->base,
+				   region->length,
+				   object_handle(),
+				   mr->region.key,
+				   region_key(&mr->region, REMOTE_RIGHTS) };
 	return mr;
 }
 
@@ -108,7 +133,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 				 .iova = first_iova(access, iova),
 				 .length = length,
 				 .base = (uintptr_t)addr };
-	int err = mr_check_access(access) ?: check_range(&region);
+	int err = mr_check_access(access) ?: fit_to_card(&region) ?: check_range(&region);
 
 	if (err)
 		return null_with(err);
@@ -119,8 +144,16 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 				   " and address %p differ within the page",
 				   iova, addr);
 
+	if (verb_result(reentered() ? EDEADLK : pin_region(&region)))
+		return NULL;
+
 	struct mr *mr = mr_new(pd, &region);
-	return mr ? &mr->ibv : NULL;
+
+	if (mr)
+		return &mr->ibv;
+	err = errno;
+	pin_release(region.backing);
+	return null_with(err);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -183,6 +216,27 @@ static int check_rereg_command(const struct mr *mr, int flags, const struct ibv_
 	return context_check_open(mr->ibv.context);
 }
 
+/* As on a card, the pages are pinned anew only for another range, or for a right that needs it. */
+static int change_region(struct region *region, struct region *changed, bool new_range)
+{
+	const struct backing *old = region->backing;
+	bool repin = new_range || (changed->access ^ region->access) & IBV_ACCESS_ON_DEMAND ||
+		     (region_is_writable(changed) && !region_is_writable(region));
+	int err = mr_check_access(changed->access) ?: fit_to_card(changed) ?: check_range(changed);
+
+	changed->backing = repin ? NULL : old;
+	if (!err && repin)
+		err = pin_region(changed);
+	if (err)
+		return err;
+	if (repin)
+		pin_set_origin(changed->backing, changed->origin);
+	err = region_change(region, changed);
+	if (repin)
+		pin_release(err ? changed->backing : old);
+	return err;
+}
+
 /* Any refusal leaves the region as it was, though only IBV_REREG_MR_ERR_INPUT promises that. */
 EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
 			int access)
@@ -192,6 +246,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 				  .iova = mr->region.iova,
 				  .length = mr->region.length,
 				  .base = mr->region.base,
+				  .keys_differ = mr->region.keys_differ,
 				  .origin = mr->region.origin };
 
 	if (verb_result(check_rereg_input(mr, flags, addr, length, access)))
@@ -209,7 +264,8 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION ||
 	    (changed.access ^ mr->region.access) & IBV_ACCESS_ZERO_BASED)
 		changed.iova = first_iova(changed.access, changed.base);
-	if (verb_result(mr_check_access(changed.access) ?: check_range(&changed) ?: region_change(&mr->region, &changed)))
+	if (verb_result(
+		    change_region(&mr->region, &changed, flags & IBV_REREG_MR_CHANGE_TRANSLATION)))
 		return IBV_REREG_MR_ERR_CMD;
 
 	object_use(&to_pd(pd)->object);

@@ -1,5 +1,6 @@
 /* Memory windows. Work requests bind them: see post.c. */
 #include "device/regions.h"
+#include "verbs/limits.h"
 #include "verbs/ops.h"
 
 static int destroy_mw(struct object *object)
@@ -16,6 +17,9 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
 		return refuse_null(EINVAL, "alloc_mw refused: there is no type %d", type);
+
+	if (verb_result(check_feature("alloc_mw", "memory windows", LIMIT_MW)))
+		return NULL;
 
 	struct mw *mw = OBJECT_NEW(pd->context, OBJECT_MW, struct mw, destroy_mw);
 	if (!mw)

@@ -2,28 +2,28 @@
 #include "verbs/objects.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "verbs/check/objects.h"
 #include "verbs/contexts.h"
-
-#include <stdlib.h>
+#include "verbs/limits.h"
 
 static const struct {
 	const char *name, *verb;
-	uint32_t limit;
+	enum limit limit;
 	enum fault_target target; /* 0 if --fault cannot aim at its creation */
 } kinds[OBJECT_KINDS] = {
-	[OBJECT_FLOW] = { "flow rule", "ibv_create_flow", MAX_FLOWS, TARGET_CREATE_FLOW },
-	[OBJECT_QP] = { "QP", "ibv_create_qp", MAX_QP, TARGET_CREATE_QP },
-	[OBJECT_MW] = { "memory window", "ibv_alloc_mw", MAX_MR, TARGET_ALLOC_MW },
-	[OBJECT_AH] = { "address handle", "ibv_create_ah", MAX_AH, TARGET_CREATE_AH },
-	[OBJECT_SRQ] = { "SRQ", "ibv_create_srq", MAX_SRQ, TARGET_CREATE_SRQ },
-	[OBJECT_MR] = { "memory region", "ibv_reg_mr", MAX_MR, TARGET_REG_MR },
-	[OBJECT_CQ] = { "CQ", "ibv_create_cq", MAX_CQ, TARGET_CREATE_CQ },
-	[OBJECT_DM] = { "device memory block", "ibv_alloc_dm", MAX_MR, TARGET_ALLOC_DM },
-	[OBJECT_PARENT_DOMAIN] = { "parent domain", "ibv_alloc_parent_domain", MAX_PD },
-	[OBJECT_TD] = { "thread domain", "ibv_alloc_td", MAX_PD },
-	[OBJECT_PD] = { "PD", "ibv_alloc_pd", MAX_PD, TARGET_ALLOC_PD },
+	[OBJECT_FLOW] = { "flow rule", "ibv_create_flow", LIMIT_FLOWS, TARGET_CREATE_FLOW },
+	[OBJECT_QP] = { "QP", "ibv_create_qp", LIMIT_QP, TARGET_CREATE_QP },
+	[OBJECT_MW] = { "memory window", "ibv_alloc_mw", LIMIT_MW, TARGET_ALLOC_MW },
+	[OBJECT_AH] = { "address handle", "ibv_create_ah", LIMIT_AH, TARGET_CREATE_AH },
+	[OBJECT_SRQ] = { "SRQ", "ibv_create_srq", LIMIT_SRQ, TARGET_CREATE_SRQ },
+	[OBJECT_MR] = { "memory region", "ibv_reg_mr", LIMIT_MR, TARGET_REG_MR },
+	[OBJECT_CQ] = { "CQ", "ibv_create_cq", LIMIT_CQ, TARGET_CREATE_CQ },
+	[OBJECT_DM] = { "device memory block", "ibv_alloc_dm", LIMIT_MR, TARGET_ALLOC_DM },
+	[OBJECT_PARENT_DOMAIN] = { "parent domain", "ibv_alloc_parent_domain", LIMIT_PD },
+	[OBJECT_TD] = { "thread domain", "ibv_alloc_td", LIMIT_PD },
+	[OBJECT_PD] = { "PD", "ibv_alloc_pd", LIMIT_PD, TARGET_ALLOC_PD },
 };
 
 const enum ibv_event_type qp_event_types[QP_EVENTS] = {
@@ -54,15 +54,15 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 
 	/* Whole lines, so that two threads' objects never share one. */
 	size_t rounded = align_up(size, CACHE_LINE);
-	char *whole = atomic_add(&counts[kind], 1) <= kinds[kind].limit
-			      ? aligned_alloc(CACHE_LINE, rounded)
-			      : NULL;
+	uint32_t limit = (uint32_t)device_limit(kinds[kind].limit);
+	char *whole =
+		atomic_add(&counts[kind], 1) <= limit ? aligned_alloc(CACHE_LINE, rounded) : NULL;
 
 	if (!whole) {
 		atomic_add(&counts[kind], -1);
-		return refuse_null(ENOMEM,
-				   "new %s refused: no memory, or the limit of %u is reached",
-				   kinds[kind].name, kinds[kind].limit);
+		return refuse_null(
+			ENOMEM, "new %s refused: no memory, or the limit is reached; %s allows %u",
+			kinds[kind].name, device_limit_source(kinds[kind].limit), limit);
 	}
 	memset(whole, 0, size);
 
@@ -138,7 +138,8 @@ int object_destroy(struct object *object)
 	if (reentered_at(object->kind == OBJECT_MR ? RANK_CONTEXTS : RANK_LIFE))
 		return 0;
 	if (!object->context->closing)
-		return object->destroy(object);
+		return context_check_caller(&object->context->verbs.context)
+			       ?: object->destroy(object);
 	shrink_closed(object->context, object);
 	return 0;
 }
@@ -148,7 +149,7 @@ int context_check_open(struct ibv_context *context)
 	if (reentered())
 		return EDEADLK;
 	return to_context(context)->closing ? refuse(EBADF, "verb refused: its context is closed")
-					    : 0;
+					    : context_check_caller(context);
 }
 
 const char *object_format(const struct object *object, char text[OBJECT_TEXT_SIZE])
@@ -206,6 +207,11 @@ bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind
 	*buffer = (struct buffer){ .memory = IBV_ALLOCATOR_USE_DEFAULT,
 				   .resource = kind - OBJECT_QP };
 	size = align_up(MAX(size, 1), CACHE_LINE);
+	if (wary() && settings_get()->model.pins_queues &&
+	    verb_result(memlock_charge(&buffer->charge, size, kinds[kind].verb))) {
+		buffer->memory = NULL;
+		return false;
+	}
 	if (pd && pd->parent.alloc)
 		buffer->memory = pd->parent.alloc(&pd->ibv, pd->parent.pd_context, size, CACHE_LINE,
 						  buffer->resource);
@@ -213,6 +219,8 @@ bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind
 		buffer->memory = aligned_alloc(CACHE_LINE, size);
 	else
 		buffer->allocator = pd;
+	if (!buffer->memory)
+		memlock_refund(&buffer->charge);
 	return buffer->memory || refuse_null(ENOMEM, "new %s refused: no memory for %zu bytes",
 					     kinds[kind].name, size);
 }
@@ -221,6 +229,7 @@ void buffer_free(struct buffer *buffer)
 {
 	struct pd *pd = buffer->allocator;
 
+	memlock_refund(&buffer->charge);
 	if (!pd)
 		free(buffer->memory);
 	else if (buffer->memory)

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/sys.h"
 #include "client/events.h"
 #include "device/card.h"
 #include "host/interfaces.h"
+#include "pin/memlock.h"
 #include "verbs/failures.h"
 
 /* In the order in which closing a context destroys them. */
@@ -43,6 +45,7 @@ struct context {
 	struct event_queue async;	   /* behind async_fd */
 	struct event events[CARD_EVENTS];  /* those that belong to no object */
 	int command_fd;			   /* the public cmd_fd, until the program closes it */
+	struct opener opener;		   /* with --strict, nobody else may use it */
 	bool failed;			   /* by `urnic fault`: it takes no new objects */
 	struct lock lock;		   /* RANK_OBJECTS */
 	struct list objects[OBJECT_KINDS]; /* of struct object */
@@ -110,6 +113,7 @@ struct buffer {
 	void *memory;
 	struct pd *allocator; /* that parent domain, or NULL */
 	uint64_t resource;    /* what its allocator was told that the memory is for */
+	struct charge charge; /* on a card that pins its queues */
 };
 
 /* A completion channel. */
@@ -124,11 +128,13 @@ struct verbs_cq {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
-	void *newer_ops[8];	/* of struct ibv_cq_ex in later headers; they read as absent */
-	struct cq ring;		/* what the engines fill */
-	lane_set lanes;		/* of its QPs */
-	uint32_t full_polls;	/* counts the polls that found it not empty */
-	bool single_threaded;	/* the program has promised that, so polls need no lock */
+	void *newer_ops[8];   /* of struct ibv_cq_ex in later headers; they read as absent */
+	struct cq ring;	      /* what the engines fill */
+	lane_set lanes;	      /* of its QPs */
+	uint32_t full_polls;  /* counts the polls that found it not empty */
+	bool single_threaded; /* the program has promised that, so polls need no lock */
+	bool armed_late; /* for --check: it was armed after a completion was due, and not polled
+			    since */
 	struct lock batch_lock; /* covers `current`, and the fields of `ex` that show it */
 	struct cqe current;	/* between ibv_start_poll() and ibv_end_poll() */
 
@@ -174,7 +180,10 @@ struct verbs_qp {
 	};
 	void *newer_ops[8];	 /* of struct ibv_qp_ex in later headers; they read as absent */
 	struct lane *lane;	 /* whose lock covers `engine` */
-	uint32_t max_inline;	 /* in bytes */
+	uint32_t max_message;	 /* in bytes */
+	uint16_t max_inline;	 /* in bytes, as the program was told */
+	uint16_t inline_room;	 /* what an entry has room for, which may be more */
+	uint8_t max_read_sge;	 /* the most scatter entries in a READ */
 	uint16_t max_tso_header; /* in bytes */
 	uint8_t send_flags;	 /* those that the QP's type has */
 	uint16_t ops;		 /* a bit for each enum wqe_op that the QP's type has */
@@ -223,8 +232,10 @@ static inline struct ibv_qp_cap qp_capacity(const struct verbs_qp *qp)
 {
 	const struct qp *engine = &qp->engine;
 
-	return (struct ibv_qp_cap){ engine->sq.depth, engine->rq.depth, engine->sq.max_sge,
-				    engine->rq.max_sge, qp->max_inline };
+	uint32_t most = (uint32_t)device_limit(LIMIT_QP_WR);
+
+	return (struct ibv_qp_cap){ MIN(engine->sq.depth, most), MIN(engine->rq.depth, most),
+				    engine->sq.max_sge, engine->rq.max_sge, qp->max_inline };
 }
 
 /* Explains a refusal by a verb that returns a pointer. */
@@ -254,8 +265,13 @@ void object_free(struct object *object);
  */
 int object_destroy(struct object *object);
 
-/* Returns 0; or EBADF for a verb after ibv_close_device(), and EDEADLK for one that interrupts
- * another. */
+/* With --strict, EACCES in a forked child or after a change of user. Otherwise 0. */
+static inline int context_check_caller(struct ibv_context *context)
+{
+	return opener_check(&to_context(context)->opener, "a context");
+}
+
+/* The same; or EBADF after ibv_close_device(), and EDEADLK for a verb that interrupts another. */
 int context_check_open(struct ibv_context *context);
 
 /* What it is, and the call that created it. The text lasts to the end of the enclosing block. */

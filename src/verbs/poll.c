@@ -2,6 +2,7 @@
 #include <infiniband/urnicdv.h>
 
 #include "verbs/check/sends.h"
+#include "verbs/check/timing.h"
 #include "verbs/ops.h"
 
 /* A CQ that never runs dry must not keep its lanes from running. */
@@ -16,8 +17,10 @@ static inline int begin_poll(struct verbs_cq *cq)
 
 	if (err)
 		return err;
-	if (unlikely(checking))
+	if (unlikely(checking)) {
 		check_before_poll();
+		store_relaxed(&cq->armed_late, false);
+	}
 	if (cq_count(&cq->ring)) {
 		uint32_t full_polls = load_relaxed(&cq->full_polls) + 1;
 
@@ -118,6 +121,27 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	return err;
 }
 
+/* These readers serve a CQ under --check. ibv_poll_cq() cannot tell which fields a program reads.
+ */
+static void check_read(struct ibv_cq_ex *ex, const char *field)
+{
+	if (ex->status != IBV_WC_SUCCESS)
+		forgiven("%s: the %s of a failed completion was read, which holds junk",
+			 OBJECT_TEXT(&of_ex(ex)->object), field);
+}
+
+static enum ibv_wc_opcode read_opcode_checked(struct ibv_cq_ex *ex)
+{
+	check_read(ex, "opcode");
+	return of_ex(ex)->current.wc.opcode;
+}
+
+static uint32_t read_byte_len_checked(struct ibv_cq_ex *ex)
+{
+	check_read(ex, "byte_len");
+	return of_ex(ex)->current.wc.byte_len;
+}
+
 #define READER(type, name, field)                     \
 	static type read_##name(struct ibv_cq_ex *ex) \
 	{                                             \
@@ -147,9 +171,9 @@ void poll_set_cq_ops(struct ibv_cq_ex *cq)
 	cq->start_poll = start_poll;
 	cq->next_poll = next_poll;
 	cq->end_poll = end_poll_ex;
-	cq->read_opcode = read_opcode;
+	cq->read_opcode = checking ? read_opcode_checked : read_opcode;
 	cq->read_vendor_err = read_vendor_err;
-	cq->read_byte_len = read_byte_len;
+	cq->read_byte_len = checking ? read_byte_len_checked : read_byte_len;
 	cq->read_imm_data = read_imm_data;
 	cq->read_qp_num = read_qp_num;
 	cq->read_src_qp = read_src_qp;
@@ -170,7 +194,15 @@ EXPORT int urnicdv_req_notify_cq(struct ibv_cq *ibv, int solicited_only, bool *w
 
 	if (err)
 		return verb_result(err);
+	/* On a card, what was sent before this call has completed already, and raises no event. */
+	if (unlikely(strict))
+		card_drain_lanes(load_relaxed(&cq->lanes));
+
+	bool was_armed = load_relaxed(&cq->ring.arm);
+
 	*waiting = cq_arm(&cq->ring, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
+	if (unlikely(checking) && !strict && !was_armed)
+		check_armed_in_time(cq);
 	card_hand_over(load_relaxed(&cq->lanes));
 	return 0;
 }

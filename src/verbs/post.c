@@ -1,5 +1,6 @@
 /* Posting chains of requests. */
 #include "engine/engine.h"
+#include "verbs/check/timing.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
 #include "verbs/send.h"
@@ -151,6 +152,33 @@ static int check_recv_state(const struct verbs_qp *qp)
 	return injected_failure(TARGET_POST_RECV);
 }
 
+static inline int post_recvs(struct verbs_qp *qp, struct ibv_recv_wr *wr,
+			     struct ibv_recv_wr **bad_wr)
+{
+	int err = check_recv_state(qp);
+
+	if (likely(!err))
+		return post_recv_chain(&qp->engine.rq, wr, bad_wr);
+	*bad_wr = wr;
+	return err;
+}
+
+/* On a card, a message that was sent before this post has already looked for its receive. */
+static NOINLINE int post_recvs_warily(struct verbs_qp *qp, struct ibv_recv_wr *wr,
+				      struct ibv_recv_wr **bad_wr)
+{
+	if (strict)
+		lane_take_arrivals(qp->lane);
+
+	uint32_t first = qp->engine.rq.head;
+	bool was_empty = wq_empty(&qp->engine.rq);
+	int err = post_recvs(qp, wr, bad_wr);
+
+	if (!err && was_empty && !strict)
+		check_recv_in_time(qp, first);
+	return err;
+}
+
 static FLATTEN int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
 			     struct ibv_recv_wr **bad_wr)
 {
@@ -162,11 +190,7 @@ static FLATTEN int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
 	}
 	lane_begin_post(qp->lane);
 
-	int err = check_recv_state(qp);
-	if (unlikely(err))
-		*bad_wr = wr;
-	else
-		err = post_recv_chain(&qp->engine.rq, wr, bad_wr);
+	int err = wary() ? post_recvs_warily(qp, wr, bad_wr) : post_recvs(qp, wr, bad_wr);
 	lane_end_post_recv(qp->lane, &qp->engine);
 	return err;
 }

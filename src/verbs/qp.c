@@ -3,6 +3,7 @@
 
 #include "device/groups.h"
 #include "device/regions.h"
+#include "verbs/limits.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
 #include "verbs/send.h"
@@ -41,26 +42,29 @@ static void raise_event(struct qp *engine, enum ibv_event_type type)
 				    engine->engine->wakeups);
 }
 
-static int check_capacity(const struct ibv_qp_cap *cap, bool shared)
+static int check_capacity(const struct ibv_qp_init_attr_ex *attr)
 {
-	const struct {
-		const char *name;
-		uint32_t value, limit;
-	} sizes[] = {
-		{ "max_send_wr", cap->max_send_wr, MAX_QP_WR },
-		{ "max_send_sge", cap->max_send_sge, MAX_SGE },
-		{ "max_inline_data", cap->max_inline_data, MAX_INLINE },
-		{ "max_recv_wr", shared ? 0 : cap->max_recv_wr, MAX_QP_WR },
-		{ "max_recv_sge", shared ? 0 : cap->max_recv_sge, MAX_SGE },
-	};
-
-	if (cap->max_inline_data > MAX_INLINE && load_relaxed(&searches_inline_limit))
+	if (attr->cap.max_inline_data > device_limit(LIMIT_INLINE) &&
+	    load_relaxed(&searches_inline_limit))
 		return EINVAL;
-	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
-		if (sizes[i].value > sizes[i].limit)
-			return refuse(EINVAL, "create_qp refused: %s is %u, past the limit of %u",
-				      sizes[i].name, sizes[i].value, sizes[i].limit);
-	return 0;
+	return check_qp_limits(attr->qp_type, &attr->cap, attr->srq);
+}
+
+static int check_send_ops(const struct ibv_qp_init_attr_ex *attr)
+{
+	uint64_t unknown =
+		attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ? attr->send_ops_flags : 0;
+
+	for (int op = 0; op < WQE_OPS; op++) {
+		if (unknown & send_ops[op].ex_flag && lacking_ops() >> op & 1)
+			return refuse_lacking("create_qp", send_ops[op].name, LIMIT_FLAGS);
+		if (types[attr->qp_type].ops >> op & 1)
+			unknown &= ~send_ops[op].ex_flag;
+	}
+	return unknown ? refuse(EOPNOTSUPP,
+				"create_qp refused: this type has no send_ops_flags %#llx",
+				(unsigned long long)unknown)
+		       : 0;
 }
 
 static uint32_t create_flags(const struct ibv_qp_init_attr_ex *attr)
@@ -76,7 +80,6 @@ static uint16_t max_tso_header(const struct ibv_qp_init_attr_ex *attr)
 static int check_extensions(const struct ibv_qp_init_attr_ex *attr)
 {
 	bool raw = attr->qp_type == IBV_QPT_RAW_PACKET;
-	uint64_t offered = 0;
 
 	if (attr->comp_mask & ~KNOWN_MASK)
 		return refuse(EOPNOTSUPP, "create_qp refused: comp_mask %#x is not supported",
@@ -93,14 +96,7 @@ static int check_extensions(const struct ibv_qp_init_attr_ex *attr)
 	    ~(raw ? IBV_QP_CREATE_CVLAN_STRIPPING : IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
 		return refuse(EOPNOTSUPP, "create_qp refused: create_flags %#x are not supported",
 			      attr->create_flags);
-	for (int op = 0; op < WQE_OPS; op++)
-		if (types[attr->qp_type].ops >> op & 1)
-			offered |= send_ops[op].ex_flag;
-	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS && attr->send_ops_flags & ~offered)
-		return refuse(EOPNOTSUPP,
-			      "create_qp refused: this type has no send_ops_flags %#llx",
-			      (unsigned long long)(attr->send_ops_flags & ~offered));
-	return 0;
+	return check_send_ops(attr);
 }
 
 static int check_create(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
@@ -120,7 +116,7 @@ static int check_create(const struct ibv_context *context, const struct ibv_qp_i
 	    attr->recv_cq->context != context || (attr->srq && attr->srq->context != context))
 		return refuse(EINVAL,
 			      "create_qp refused: its PD, CQs and SRQ are not all of one context");
-	return check_capacity(&attr->cap, attr->srq);
+	return check_capacity(attr);
 }
 
 static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
@@ -130,9 +126,13 @@ static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_e
 
 	sq->depth = cap->max_send_wr ? round_up_pow2(cap->max_send_wr) : 0;
 	sq->max_sge = MAX(cap->max_send_sge, 1);
-	qp->max_inline = (uint32_t)MAX(align_up(cap->max_inline_data, sizeof(struct ibv_sge)),
-				       sq->max_sge * sizeof(struct ibv_sge));
-	sq->stride = (uint32_t)(sizeof(struct send_wqe) + qp->max_inline +
+	qp->inline_room = (uint16_t)MAX(align_up(cap->max_inline_data, sizeof(struct ibv_sge)),
+					sq->max_sge * sizeof(struct ibv_sge));
+	/* Some cards round it up, and others give exactly what was asked for. */
+	qp->max_inline = (uint16_t)(wary() ? cap->max_inline_data
+					   : MIN(qp->inline_room, device_limit(LIMIT_INLINE)));
+	qp->max_read_sge = (uint8_t)MIN(sq->max_sge, device_limit(LIMIT_READ_SGE));
+	sq->stride = (uint32_t)(sizeof(struct send_wqe) + qp->inline_room +
 				align_up(qp->max_tso_header, sizeof(uint64_t)));
 	if (!attr->srq)
 		recv_queue_shape(rq, cap->max_recv_wr, cap->max_recv_sge);
@@ -165,7 +165,9 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 				   PTHREAD_MUTEX_INITIALIZER,
 				   PTHREAD_COND_INITIALIZER,
 				   0 };
-	qp->ops = types[attr->qp_type].ops;
+	qp->ops = types[attr->qp_type].ops & ~lacking_ops();
+	qp->max_message = (uint32_t)device_limit(LIMIT_MESSAGE);
+	engine->recv_flags = strict && !settings_get()->infiniband ? IBV_WC_GRH : 0;
 	qp->always_flags = attr->sq_sig_all ? WQE_SIGNALLED : 0;
 	qp->send_flags = WQE_FENCE | WQE_SIGNALLED | WQE_SOLICITED |
 			 (attr->qp_type == IBV_QPT_RAW_PACKET ? WQE_CHECKSUM : 0);
@@ -259,7 +261,7 @@ static int destroy_qp(struct object *object)
 	buffer_free(&qp->buffer);
 	free(qp->resources);
 	qp->engine.sq.depth = 0;
-	if (qp->max_inline >= MAX_INLINE && !qp->was_modified)
+	if (2U * qp->max_inline > device_limit(LIMIT_INLINE) && !qp->was_modified)
 		store_relaxed(&searches_inline_limit, true);
 	for_each_dependency(&qp->ibv, object_release);
 	object_free(object);
@@ -330,7 +332,7 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16
 	struct verbs_qp *qp = to_qp(ibv);
 	struct in6_addr group = gid_from_bytes(gid);
 
-	int err = context_check_open(ibv->context) ?: injected_failure(TARGET_ATTACH_MCAST);
+	int err = context_check_open(ibv->context) ?: injected_failure(TARGET_ATTACH_MCAST) ?: check_feature("attach_mcast", "multicast", LIMIT_GROUPS);
 
 	(void)lid;
 	if (err)
@@ -346,7 +348,8 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16
 			       ibv->qp_num));
 
 	struct attachment *attachment =
-		atomic_add(&attachment_count, 1) <= MAX_GROUPS * MAX_GROUP_QPS
+		atomic_add(&attachment_count, 1) <=
+				device_limit(LIMIT_GROUPS) * device_limit(LIMIT_GROUP_QPS)
 			? malloc(sizeof(*attachment))
 			: NULL;
 	err = attachment

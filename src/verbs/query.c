@@ -4,6 +4,7 @@
 #include "base/identity.h"
 #include "client/files.h"
 #include "host/interfaces.h"
+#include "verbs/limits.h"
 #include "verbs/ops.h"
 
 #undef ibv_query_port
@@ -12,9 +13,12 @@
 #define COMPAT_PORT_ATTR_SIZE 48
 #define SYSFS_GID_TYPE_ROCE_V2 1
 
-#define ODP_UD (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
-#define ODP_UC (ODP_UD | IBV_ODP_SUPPORT_WRITE)
-#define ODP_RC (ODP_UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
+#define MBPS_PER_SPEED_UNIT 100
+
+static int limit(enum limit which)
+{
+	return (int)device_limit(which);
+}
 
 static void copy_out(void *to, size_t room, const void *from, size_t size)
 {
@@ -32,47 +36,46 @@ static int check_port(uint32_t port_num)
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	__be64 guid = ibv_get_device_guid(context->device);
+	bool has_raw_qps = settings_get()->raw && limit(LIMIT_RAW_QPS);
+	int err = context_check_caller(context);
+
+	if (err)
+		return verb_result(err);
 
 	*attr = (struct ibv_device_attr){
 		.fw_ver = FIRMWARE_VERSION,
 		.node_guid = guid,
 		.sys_image_guid = guid,
-		.max_mr_size = UINT64_MAX,
+		.max_mr_size = device_limit(LIMIT_MR_SIZE),
 		.page_size_cap = ~(uint64_t)0xfff,
 		.vendor_id = VENDOR_ID,
 		.vendor_part_id = VENDOR_PART_ID,
-		.max_qp = MAX_QP,
-		.max_qp_wr = MAX_QP_WR,
-		.device_cap_flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
-				    IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
-				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
-				    IBV_DEVICE_MEM_MGT_EXTENSIONS,
-		.max_raw_ethy_qp = settings_get()->raw ? MAX_QP : 0,
-		.max_sge = MAX_SGE,
-		.max_sge_rd = MAX_SGE,
-		.max_cq = MAX_CQ,
-		.max_cqe = MAX_CQE,
-		.max_mr = MAX_MR,
-		.max_pd = MAX_PD,
-		.max_qp_rd_atom = MAX_RD_ATOMIC,
-		.max_res_rd_atom = MAX_RD_ATOMIC * MAX_QP,
-		.max_qp_init_rd_atom = MAX_RD_ATOMIC,
-		.atomic_cap = IBV_ATOMIC_HCA,
-		.max_mw = MAX_MR,
-		.max_mcast_grp = MAX_GROUPS,
-		.max_mcast_qp_attach = MAX_GROUP_QPS,
-		.max_total_mcast_qp_attach = MAX_GROUPS * MAX_GROUP_QPS,
-		.max_ah = MAX_AH,
-		.max_srq = MAX_SRQ,
-		.max_srq_wr = MAX_QP_WR,
-		.max_srq_sge = MAX_SGE,
+		.max_qp = limit(LIMIT_QP),
+		.max_qp_wr = limit(LIMIT_QP_WR),
+		.device_cap_flags = device_flags(settings_get()),
+		.max_raw_ethy_qp = has_raw_qps ? limit(LIMIT_QP) : 0,
+		.max_sge = limit(LIMIT_SGE),
+		.max_sge_rd = limit(LIMIT_READ_SGE),
+		.max_cq = limit(LIMIT_CQ),
+		.max_cqe = limit(LIMIT_CQE),
+		.max_mr = limit(LIMIT_MR),
+		.max_pd = limit(LIMIT_PD),
+		.max_qp_rd_atom = limit(LIMIT_SERVED_READS),
+		.max_res_rd_atom = limit(LIMIT_SERVED_READS) * limit(LIMIT_QP),
+		.max_qp_init_rd_atom = limit(LIMIT_SENT_READS),
+		.atomic_cap = limit(LIMIT_ATOMICS),
+		.max_mw = limit(LIMIT_MW),
+		.max_mcast_grp = limit(LIMIT_GROUPS),
+		.max_mcast_qp_attach = limit(LIMIT_GROUP_QPS),
+		.max_total_mcast_qp_attach = limit(LIMIT_GROUPS) * limit(LIMIT_GROUP_QPS),
+		.max_ah = limit(LIMIT_AH),
+		.max_srq = limit(LIMIT_SRQ),
+		.max_srq_wr = limit(LIMIT_SRQ) ? limit(LIMIT_SRQ_WR) : 0,
+		.max_srq_sge = limit(LIMIT_SRQ) ? limit(LIMIT_SRQ_SGE) : 0,
 		.max_pkeys = 1,
 		.local_ca_ack_delay = ACK_DELAY_EXPONENT,
 		.phys_port_cnt = 1,
 	};
-	if (settings_get()->raw)
-		attr->device_cap_flags |= IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
 	return 0;
 }
 
@@ -81,25 +84,35 @@ static int query_device_ex(struct ibv_context *context,
 			   struct ibv_device_attr_ex *attr, size_t size)
 {
 	struct ibv_device_attr_ex all = {
-		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
-			      { ODP_RC, ODP_UC, ODP_UD } },
-		.completion_timestamp_mask = UINT64_MAX,
-		.hca_core_clock = SECOND / 1000, /* in kHz */
-		.packet_pacing_caps = { 1, PORT_GBPS * 1000000,
-					1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD },
-		.max_dm_size = MAX_DEVICE_MEMORY,
+		.odp_caps = { limit(LIMIT_ODP),
+			      { limit(LIMIT_RC_ODP), limit(LIMIT_UC_ODP), limit(LIMIT_UD_ODP) } },
+		.max_dm_size = device_limit(LIMIT_DEVICE_MEMORY),
 		.phys_port_cnt_ex = 1,
 	};
 
 	if ((input && input->comp_mask) || size < sizeof(all.orig_attr))
 		return refuse(EINVAL,
 			      "query_device_ex refused: unknown comp_mask, or too small a struct");
-	ibv_query_device(context, &all.orig_attr);
-	if (settings_get()->raw) {
+	int err = ibv_query_device(context, &all.orig_attr);
+
+	if (err)
+		return err;
+	if (limit(LIMIT_TIMESTAMPS)) {
+		all.completion_timestamp_mask = UINT64_MAX;
+		all.hca_core_clock = SECOND / 1000; /* in kHz */
+	}
+	if (limit(LIMIT_RATE_LIMITS))
+		all.packet_pacing_caps.supported_qpts =
+			1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD;
+	if (all.orig_attr.max_raw_ethy_qp) {
 		all.tso_caps = (struct ibv_tso_caps){ MAX_TSO, 1 << IBV_QPT_RAW_PACKET };
 		all.raw_packet_caps =
 			IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | IBV_RAW_PACKET_CAP_IP_CSUM;
 		all.packet_pacing_caps.supported_qpts |= 1 << IBV_QPT_RAW_PACKET;
+	}
+	if (all.packet_pacing_caps.supported_qpts) {
+		all.packet_pacing_caps.qp_rate_limit_min = 1;
+		all.packet_pacing_caps.qp_rate_limit_max = PORT_GBPS * 1000000;
 	}
 	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
 	copy_out(attr, size, &all, sizeof(all));
@@ -110,7 +123,7 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		      size_t size)
 {
 	struct port_info info;
-	int err = check_port(port_num) ?: injected_failure(TARGET_QUERY_PORT);
+	int err = context_check_caller(context) ?: check_port(port_num) ?: injected_failure(TARGET_QUERY_PORT);
 
 	if (err)
 		return verb_result(err);
@@ -123,17 +136,17 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 	struct ibv_port_attr all = {
 		.state = state.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = state.mtu,
+		.active_mtu = tell_mtu(info.mtu),
 		.lid = state.lid,
 		.gid_tbl_len = MAX_GIDS,
 		.port_cap_flags = PORT_CAPABILITIES,
-		.max_msg_sz = MAX_MESSAGE,
+		.max_msg_sz = (uint32_t)device_limit(LIMIT_MESSAGE),
 		.bad_pkey_cntr = (uint32_t)port.counters.value[COUNT_BAD_PKEY],
 		.qkey_viol_cntr = (uint32_t)port.counters.value[COUNT_BAD_QKEY],
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,
-		.active_width = PORT_WIDTH_4X,
-		.active_speed = PORT_SPEED_EDR,
+		.active_width = info.width,
+		.active_speed = info.speed,
 		.phys_state = state.active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
@@ -159,8 +172,10 @@ EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed);
 int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed)
 {
+	const struct model *model = &settings_get()->model;
+
 	(void)context;
-	*speed = (uint64_t)PORT_GBPS * 10;
+	*speed = port_lanes(model->width) * port_lane_mbps(model->speed) / MBPS_PER_SPEED_UNIT;
 	return verb_result(check_port(port_num));
 }
 
@@ -268,6 +283,8 @@ EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __b
 static int query_clock(struct ibv_context *context, struct ibv_values_ex *values)
 {
 	(void)context;
+	if (!limit(LIMIT_TIMESTAMPS))
+		return refuse_lacking("query_rt_values", "clock", LIMIT_TIMESTAMPS);
 	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
 		return refuse(EOPNOTSUPP, "query_rt_values refused: unknown comp_mask");
 	/* As on cards, the raw count of ticks goes whole into the nanoseconds. */

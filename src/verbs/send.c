@@ -1,6 +1,10 @@
 /* The WQE builders that are not on the hot path. */
 #include "verbs/send.h"
 
+#include <inttypes.h>
+
+#include "verbs/limits.h"
+
 #define WINDOW_ACCESS                                                                \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
 	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED)
@@ -20,6 +24,45 @@ const struct send_op send_ops[WQE_OPS] = {
 	[WQE_REGISTER] = { "fast registration", 0 },
 	[WQE_TSO] = { "TSO", IBV_QP_EX_WITH_TSO },
 };
+
+COLD int send_refuse_op(const struct verbs_qp *qp, enum wqe_op op)
+{
+	return deny_send(qp, EINVAL, "%s has no %s",
+			 lacking_ops() >> op & 1 ? device_limit_source(LIMIT_FLAGS)
+						 : "a QP of this type",
+			 send_ops[op].name);
+}
+
+COLD int send_check_list(const struct verbs_qp *qp, const struct send_wqe *wqe, size_t count)
+{
+	if (count > qp->engine.sq.max_sge)
+		return deny_send(qp, EINVAL, "%d scatter entries exceed the queue's %u", (int)count,
+				 qp->engine.sq.max_sge);
+	return wqe->op == WQE_READ
+		       ? check_limit("post_send", "a READ's num_sge", count, LIMIT_READ_SGE)
+		       : 0;
+}
+
+COLD int send_check_inline(const struct verbs_qp *qp, size_t length)
+{
+	if (strict || length > MIN(qp->inline_room, device_limit(LIMIT_INLINE)))
+		return deny_send(qp, EINVAL, "the inline data exceeds max_inline_data, which is %u",
+				 qp->max_inline);
+	forgiven("QP %#x: %zu inline bytes exceed the max_inline_data of %u", qp->ibv.qp_num,
+		 length, qp->max_inline);
+	return 0;
+}
+
+COLD enum ibv_wc_status send_refuse_length(const struct verbs_qp *qp, const struct send_wqe *wqe,
+					   uint64_t length)
+{
+	if (wqe_is_atomic(wqe))
+		return refuse(IBV_WC_LOC_LEN_ERR, "QP %#x: %s cannot have %" PRIu64 " bytes",
+			      qp->ibv.qp_num, send_ops[wqe->op].name, length);
+	return refuse(IBV_WC_LOC_LEN_ERR, "QP %#x: %s cannot have %" PRIu64 " bytes; %s allows %u",
+		      qp->ibv.qp_num, send_ops[wqe->op].name, length,
+		      device_limit_source(LIMIT_MESSAGE), qp->max_message);
+}
 
 int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ibv_ah *ah,
 		      uint32_t qpn, uint32_t qkey)
@@ -41,7 +84,7 @@ int send_set_tso(const struct verbs_qp *qp, struct send_wqe *wqe, const void *he
 			qp, EINVAL,
 			"TSO needs an mss, and a header of at most max_tso_header, which is %u",
 			qp->max_tso_header);
-	wqe->tso = (struct wqe_tso){ memcpy((char *)wqe->sge + qp->max_inline, header, size), size,
+	wqe->tso = (struct wqe_tso){ memcpy((char *)wqe->sge + qp->inline_room, header, size), size,
 				     mss };
 	return 0;
 }

@@ -14,6 +14,14 @@ extern const struct send_op send_ops[WQE_OPS];
 #define deny_send(qp, err, format, ...) \
 	refuse(err, "QP %#x: post_send refused: " format, (qp)->ibv.qp_num, ##__VA_ARGS__)
 
+/* The rare cases of the builders below. */
+int send_refuse_op(const struct verbs_qp *qp, enum wqe_op op);
+int send_check_list(const struct verbs_qp *qp, const struct send_wqe *wqe, size_t count);
+int send_check_inline(const struct verbs_qp *qp, size_t length);
+/* Returns the status with which such a request completes. */
+enum ibv_wc_status send_refuse_length(const struct verbs_qp *qp, const struct send_wqe *wqe,
+				      uint64_t length);
+
 /* Whether the QP takes sends at all. */
 static inline int send_check_state(const struct verbs_qp *qp)
 {
@@ -41,7 +49,7 @@ static inline int send_begin(struct verbs_qp *qp, uint32_t ahead, enum wqe_op op
 	struct send_wqe *wqe = *result = wq_reserve(sq, sq->head + ahead);
 
 	if (unlikely(!(qp->ops >> op & 1)))
-		return deny_send(qp, EINVAL, "a QP of this type has no %s", send_ops[op].name);
+		return send_refuse_op(qp, op);
 	if (unlikely(!wqe))
 		return deny_send(
 			qp, ENOMEM,
@@ -63,9 +71,8 @@ static inline int send_set_list(const struct verbs_qp *qp, struct send_wqe *wqe,
 {
 	uint64_t length = 0;
 
-	if (unlikely(count > qp->engine.sq.max_sge))
-		return deny_send(qp, EINVAL, "%d scatter entries exceed the queue's %u", (int)count,
-				 qp->engine.sq.max_sge);
+	if (unlikely(count > qp->max_read_sge) && send_check_list(qp, wqe, count))
+		return EINVAL;
 	for (size_t i = 0; i < count; i++) {
 		wqe->sge[i] = list[i];
 		length += list[i].length;
@@ -76,10 +83,9 @@ static inline int send_set_list(const struct verbs_qp *qp, struct send_wqe *wqe,
 	if (unlikely(wqe_is_atomic(wqe)))
 		wqe->length = (uint32_t)(length = MIN(length, sizeof(uint64_t)));
 	/* A card finds these out only when it runs the request. */
-	if (unlikely(length > MAX_MESSAGE || (wqe_is_atomic(wqe) && length != sizeof(uint64_t))))
-		wqe->status =
-			refuse(IBV_WC_LOC_LEN_ERR, "QP %#x: %s cannot have %llu bytes",
-			       qp->ibv.qp_num, send_ops[wqe->op].name, (unsigned long long)length);
+	if (unlikely(length > qp->max_message ||
+		     (wqe_is_atomic(wqe) && length != sizeof(uint64_t))))
+		wqe->status = send_refuse_length(qp, wqe, length);
 	return 0;
 }
 
@@ -89,9 +95,9 @@ static inline int send_add_inline(const struct verbs_qp *qp, struct send_wqe *wq
 {
 	if (unlikely(wqe->op > WQE_WRITE_IMM))
 		return deny_send(qp, EINVAL, "%s cannot be inline", send_ops[wqe->op].name);
-	if (unlikely(length > qp->max_inline - wqe->length))
-		return deny_send(qp, EINVAL, "the inline data exceeds max_inline_data, which is %u",
-				 qp->max_inline);
+	if (unlikely(length > qp->max_inline || length + wqe->length > qp->max_inline) &&
+	    send_check_inline(qp, MIN(length, UINT32_MAX) + wqe->length))
+		return EINVAL;
 	if (length)
 		memcpy((char *)wqe->sge + wqe->length, data, length);
 	wqe->length += (uint32_t)length;

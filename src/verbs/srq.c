@@ -1,5 +1,6 @@
 /* Shared receive queues. */
 #include "verbs/contexts.h"
+#include "verbs/limits.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
 
@@ -27,18 +28,21 @@ static int destroy_srq(struct object *object)
 
 static int check_depth(uint32_t max_wr)
 {
-	return max_wr && max_wr <= MAX_QP_WR
-		       ? 0
-		       : refuse(EINVAL, "SRQ size refused: %u is not 1 to %d", max_wr, MAX_QP_WR);
+	return max_wr ? check_limit("SRQ size", "max_wr", max_wr, LIMIT_SRQ_WR)
+		      : refuse(EINVAL, "SRQ size refused: max_wr is 0");
+}
+
+static uint32_t reported_depth(uint32_t depth)
+{
+	return (uint32_t)MIN(depth, device_limit(LIMIT_SRQ_WR));
 }
 
 EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 {
-	if (check_depth(init->attr.max_wr))
-		return null_with(EINVAL);
-	if (init->attr.max_sge > MAX_SGE)
-		return refuse_null(EINVAL, "create_srq refused: max_sge %u exceeds %d",
-				   init->attr.max_sge, MAX_SGE);
+	int err = check_feature("create_srq", "SRQs", LIMIT_SRQ) ?: check_depth(init->attr.max_wr) ?: check_limit("create_srq", "max_sge", init->attr.max_sge, LIMIT_SRQ_SGE);
+
+	if (err)
+		return null_with(err);
 
 	struct verbs_srq *srq = OBJECT_NEW(pd->context, OBJECT_SRQ, struct verbs_srq, destroy_srq);
 	if (!srq)
@@ -63,7 +67,7 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 				     0 };
 	event_init(&srq->limit, IBV_EVENT_SRQ_LIMIT_REACHED, &srq->ibv);
 	object_use(&to_pd(pd)->object);
-	init->attr.max_wr = queue->depth;
+	init->attr.max_wr = reported_depth(queue->depth);
 	init->attr.max_sge = queue->max_sge;
 	return &srq->ibv;
 }
@@ -98,7 +102,7 @@ static int modify_locked(struct verbs_srq *srq, struct ibv_srq_attr *attr, int m
 			return refuse(EINVAL, "modify_srq refused: it holds more than %u requests",
 				      attr->max_wr);
 		move_queue(srq, buffer, depth);
-		attr->max_wr = depth;
+		attr->max_wr = reported_depth(depth);
 	}
 	srq->ring.limit = limit;
 	return 0;
@@ -116,11 +120,15 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int ma
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
 		return verb_result(refuse(EOPNOTSUPP, "modify_srq refused: unknown mask"));
 	if (mask & IBV_SRQ_MAX_WR) {
+		if (!(device_limit(LIMIT_FLAGS) & IBV_DEVICE_SRQ_RESIZE))
+			return verb_result(refuse(EINVAL,
+						  "modify_srq refused: %s cannot resize an SRQ",
+						  device_limit_source(LIMIT_FLAGS)));
 		if (check_depth(attr->max_wr))
 			return verb_result(EINVAL);
 		if (!buffer_allocate(&buffer, to_pd(ibv->pd), OBJECT_SRQ,
 				     (size_t)round_up_pow2(attr->max_wr) * srq->ring.queue.stride))
-			return ENOMEM;
+			return errno;
 	}
 	contexts_take_lock();
 	lock_take(&srq->ring.lock, RANK_SRQ);
@@ -135,10 +143,13 @@ EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
 {
 	struct srq *ring = &to_srq(ibv)->ring;
 
-	if (reentered())
-		return verb_result(EDEADLK);
+	int err = reentered() ? EDEADLK : context_check_caller(ibv->context);
+
+	if (err)
+		return verb_result(err);
 	lock_take(&ring->lock, RANK_SRQ);
-	*attr = (struct ibv_srq_attr){ ring->queue.depth, ring->queue.max_sge, ring->limit };
+	*attr = (struct ibv_srq_attr){ reported_depth(ring->queue.depth), ring->queue.max_sge,
+				       ring->limit };
 	lock_release(&ring->lock, RANK_SRQ);
 	return 0;
 }
@@ -158,6 +169,10 @@ static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv
 		*bad_wr = wr;
 		return err;
 	}
+	/* On a card, a message that was sent before this post has already looked for its receive.
+	 */
+	if (unlikely(strict))
+		card_drain();
 	lock_take(&ring->lock, RANK_SRQ);
 	err = post_recv_chain(&ring->queue, wr, bad_wr);
 	lock_release(&ring->lock, RANK_SRQ);

@@ -80,7 +80,7 @@ check 'another file is left alone' another_file_is_left_alone
 
 silent() { "$@" && ! grep 'urnic:' "$WORK/client" "$WORK/server"; }
 
-OPTIONS=--check
+OPTIONS='--check --memlock unlimited'
 check '--check on rping' silent rping_verifies 9001
 for test in send_lat write_lat read_bw 'send_bw -b' 'write_bw -b' 'send_lat -e' atomic_bw; do
     read -ra test <<<"ib_$test"

@@ -170,6 +170,18 @@ static void change_user(void)
 	require(!await_child(start_child(use_everything)));
 }
 
+/* For --strict. */
+static void be_refused_as_another_user(void)
+{
+	struct ibv_pd *pd = open_pd();
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_id *id;
+
+	require(channel && !setgid(OTHER_USER) && !setuid(OTHER_USER));
+	require(!ibv_alloc_pd(pd->context) && errno == EACCES);
+	require(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) && errno == EACCES);
+}
+
 static void *send_from_a_thread(void *argument)
 {
 	struct loop *loop = argument;
@@ -237,15 +249,11 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*run)(void);
 	} modes[] = {
-		{ "plain", use_everything },
-		{ "init", be_init },
-		{ "subreaper", be_a_subreaper },
-		{ "sandboxed", be_sandboxed },
-		{ "pinned", spin_for_a_message },
-		{ "real-time", be_real_time },
-		{ "setuid", change_user },
-		{ "threads", share_buffers },
-		{ "race", race },
+		{ "plain", use_everything },	  { "init", be_init },
+		{ "subreaper", be_a_subreaper },  { "sandboxed", be_sandboxed },
+		{ "pinned", spin_for_a_message }, { "real-time", be_real_time },
+		{ "setuid", change_user },	  { "setuid-refused", be_refused_as_another_user },
+		{ "threads", share_buffers },	  { "race", race },
 	};
 
 	for (size_t i = 0; argc == 2 && i < sizeof(modes) / sizeof(modes[0]); i++) {

@@ -1,7 +1,11 @@
 # Today's stacks, which `make test-stacks` runs and `make test` leaves out.
 foreach(library openmpi mpich)
   test(stacks/${library} stacks ${CMAKE_CURRENT_SOURCE_DIR}/mpi.sh ${library})
+  test(stacks/${library}/strict stacks env AS_CARD=1 ${CMAKE_CURRENT_SOURCE_DIR}/mpi.sh ${library})
 endforeach()
 foreach(name benchmarks tgt valkey)
   test(stacks/${name} stacks ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh)
+endforeach()
+foreach(name benchmarks valkey)
+  test(stacks/${name}/strict stacks env AS_CARD=1 ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh)
 endforeach()

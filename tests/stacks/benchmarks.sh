@@ -10,6 +10,9 @@ counted_hosts
 # Without this, the put and get tests READ with rkey 0xff (docs/compatibility.md).
 export UCX_FENCE_MODE=weak
 
+# Datagram endpoints take GID 0, which on a ConnectX is for RoCE v1 (docs/cards.md).
+[[ -z ${AS_CARD-} ]] || export FI_VERBS_GID_IDX=3
+
 quietly() { "$@" && is_quiet "$WORK/server" "$WORK/client"; }
 
 # conda-forge ships libfabric without its programs, so the system's fi_pingpong is given that library.

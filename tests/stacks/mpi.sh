@@ -18,6 +18,9 @@ RXM_OVERFILLS='post_recv refused: the queue.s 128 entries are in use'
 # In MPI_Finalize a slow rank flushes its endpoints, with an empty WRITE, to ranks that have gone.
 MPICH_FLUSHES_LATE='dropped RC WRITE_ONLY|gave up on PSN'
 
+# UCX's hooks hide free() from libfabric's cache of regions, which a card then shows (docs/compatibility.md).
+[[ -z ${AS_CARD-} ]] || export FI_MR_CACHE_MONITOR=userfaultfd
+
 # calls MPIRUN-ARG...: all five parts pass on three ranks. mpirun stays outside urnic, since entering b takes privilege.
 calls() {
     command_for a "$WORK/mpi_calls" /sys/class/infiniband/urnic0/ports/1/counters/port_rcv_data

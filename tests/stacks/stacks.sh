@@ -17,10 +17,12 @@ counted_hosts() {
     hold_agent b
 }
 
-# `use`, with --explain.
+# `use`, with --explain. If AS_CARD is set, also as a ConnectX-6 would have it.
 use_explained() {
     use "$1"
-    OPTIONS+=' --explain'
+    OPTIONS+=" --explain${AS_CARD:+ --strict --card connectx6 --memlock unlimited}"
+    # The connection manager needs an address that is one of the card's GIDs.
+    [[ -z ${AS_CARD-} || $1 != local ]] || ADDRESS=198.51.100.1
 }
 
 # receives BYTES COMMAND...: the command succeeds, and the server's device receives that much meanwhile.
@@ -35,5 +37,5 @@ receives() {
 
 # is_quiet LOG...: neither --explain nor UCX complains there, except in lines that match EXCUSED.
 is_quiet() {
-    ls "$@" >/dev/null && ! grep -ahE 'urnic: |UCX +(ERROR|WARN)' "$@" | grep -vE "${EXCUSED:-^$}"
+    ls "$@" >/dev/null && ! grep -ahE 'urnic: |UCX +(ERROR|WARN)' "$@" | grep -vE "${EXCUSED:-^$}|--strict cannot keep"
 }

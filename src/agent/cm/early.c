@@ -52,3 +52,8 @@ nanos early_offer(struct cm *cm,
 	offering = false;
 	return next;
 }
+
+bool early_is_offering(void)
+{
+	return offering;
+}

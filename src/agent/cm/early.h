@@ -10,3 +10,6 @@ bool early_keep(const struct route *from, const struct cm_message *request, nano
  */
 nanos early_offer(struct cm *cm,
 		  bool (*has_listener)(const struct route *from, const struct cm_message *request));
+
+/* Whether the request that the cm has now is one of those. */
+bool early_is_offering(void);

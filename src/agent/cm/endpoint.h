@@ -28,6 +28,8 @@ struct endpoint {
 	struct ip_endpoint destination;
 	bool disconnected;
 
+	bool came_early; /* its request had to wait for the listener */
+
 	/* The last command, and each notice so far, in case the agent dies before the client has
 	 * them. */
 	uint32_t serial;

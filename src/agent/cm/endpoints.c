@@ -160,11 +160,21 @@ static struct endpoint *find_by_id(uint32_t id)
 	return NULL;
 }
 
+/* NULL if it is on another host. */
+static struct endpoint *find_sender(const struct route *from, const struct cm_message *message)
+{
+	return link_is_local(from->link) ? find_by_id(message->local_id) : NULL;
+}
+
+static bool is_strict(const struct endpoint *endpoint)
+{
+	return endpoint && endpoint->client && endpoint->client->hello.strict;
+}
+
 static void record_arrival(const struct endpoint *receiver, const struct route *from,
 			   const struct cm_message *message)
 {
-	const struct endpoint *sender =
-		link_is_local(from->link) ? find_by_id(message->local_id) : NULL;
+	const struct endpoint *sender = find_sender(from, message);
 
 	if (receiver)
 		cm_filter_record(receiver->filter, sender ? sender->filter : NULL, from, message);
@@ -185,9 +195,14 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 	struct ip_endpoint to;
 	struct endpoint *listener = find_listener(from, request, &to);
 
+	struct endpoint *sender = find_sender(from, request);
+
 	(void)own;
-	if (!listener && early_keep(from, request, cm.now))
+	/* With --strict at either end, a listener that is late has missed the request. */
+	if (!listener && !is_strict(sender) && early_keep(from, request, cm.now))
 		return NULL;
+	if (early_is_offering() && is_strict(listener))
+		listener = NULL;
 	*reason = listener ? check_request(from, request, &to) : CM_REJ_INVALID_SERVICE_ID;
 	if (*reason)
 		return refuse(NULL,
@@ -207,6 +222,9 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 		return NULL;
 	}
 	listener->unread++;
+	endpoint->came_early = early_is_offering();
+	if (sender)
+		sender->came_early = endpoint->came_early;
 	endpoint->device = device_reached(listener, from);
 	endpoint->listener = handle_of(listener);
 	cm_get_endpoints(request, &endpoint->source.space, &endpoint->destination,

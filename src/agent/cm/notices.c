@@ -38,6 +38,7 @@ static struct message_cm notice_of(struct endpoint *endpoint, enum cm_what what)
 				     .sequence =
 					     endpoint->notice_sequences[what - CM_NOTICE_REQUEST],
 				     .listener = endpoint->listener,
+				     .came_early = endpoint->came_early,
 				     .from = endpoint->from };
 
 	if (message_of(endpoint, what))

@@ -99,9 +99,9 @@ static bool is_sound(struct port_info *info)
 
 static bool same_info(const struct port_info *a, const struct port_info *b)
 {
-	return !strcmp(a->name, b->name) && a->devices == b->devices &&
-	       a->infiniband == b->infiniband && a->guid == b->guid &&
-	       !memcmp(a->gids, b->gids, sizeof(a->gids));
+	return !strcmp(a->name, b->name) && a->devices == b->devices && a->width == b->width &&
+	       a->speed == b->speed && a->on_pci == b->on_pci && a->infiniband == b->infiniband &&
+	       a->guid == b->guid && !memcmp(a->gids, b->gids, sizeof(a->gids));
 }
 
 static int update_ports(struct tree *tree, int fd, bool is_new)

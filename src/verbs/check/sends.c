@@ -135,11 +135,11 @@ static void remember(struct send_watch *watch, const struct send_wqe *wqe)
 		const struct ibv_sge *sge = &wqe->sge[i];
 		struct watched_buffer *buffer = &send->buffers[i];
 
-		*buffer = (struct watched_buffer){ key_plain_memory(&(struct access){
-							   &watch->qp->engine.who, .key = sge->lkey,
-							   .iova = sge->addr,
-							   .length = sge->length }),
-						   sge->length, sge->lkey };
+		*buffer = (struct watched_buffer){
+			key_address(&(struct access){ &watch->qp->engine.who, .key = sge->lkey,
+						      .iova = sge->addr, .length = sge->length }),
+			sge->length, sge->lkey
+		};
 		if (buffer->memory && !sum(buffer, &buffer->crc))
 			buffer->memory = NULL;
 	}

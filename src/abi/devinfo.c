@@ -1,0 +1,300 @@
+/* A dump is searched as one line, so whatever has become of its line ends and indents does no harm.
+ */
+#include "abi/devinfo.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/identity.h"
+#include "base/sys.h"
+
+#define NEEDS_V "it lacks the limits; save the output of `ibv_devinfo -v`, with the -v"
+
+static const struct field {
+	const char *key;
+	enum limit limit;
+	bool needed; /* every version prints it, ahead of the ports */
+} fields[] = {
+	{ "max_mr_size:", LIMIT_MR_SIZE, true },
+	{ "max_qp:", LIMIT_QP, true },
+	{ "max_qp_wr:", LIMIT_QP_WR, true },
+	{ "device_cap_flags:", LIMIT_FLAGS, true },
+	{ "max_sge:", LIMIT_SGE, true },
+	{ "max_sge_rd:", LIMIT_READ_SGE, true },
+	{ "max_cq:", LIMIT_CQ, true },
+	{ "max_cqe:", LIMIT_CQE, true },
+	{ "max_mr:", LIMIT_MR, true },
+	{ "max_pd:", LIMIT_PD, true },
+	{ "max_qp_rd_atom:", LIMIT_SERVED_READS, true },
+	{ "max_qp_init_rd_atom:", LIMIT_SENT_READS, true },
+	{ "atomic_cap:", LIMIT_ATOMICS, true },
+	{ "max_mw:", LIMIT_MW, true },
+	{ "max_mcast_grp:", LIMIT_GROUPS, true },
+	{ "max_mcast_qp_attach:", LIMIT_GROUP_QPS, true },
+	{ "max_ah:", LIMIT_AH, true },
+	{ "max_srq:", LIMIT_SRQ, true },
+	{ "max_srq_wr:", LIMIT_SRQ_WR },
+	{ "max_srq_sge:", LIMIT_SRQ_SGE },
+	{ "timestamp_mask:", LIMIT_TIMESTAMPS },
+	{ "device memory:", LIMIT_DEVICE_MEMORY },
+	{ "num_comp_vectors:", LIMIT_VECTORS },
+	{ "max_msg_sz:", LIMIT_MESSAGE },
+};
+
+static bool is_word(char c)
+{
+	return isalnum((unsigned char)c) || c == '_';
+}
+
+/* Where a whole word, or several, begin in the text before `end`. */
+static const char *find(const char *text, const char *end, const char *words)
+{
+	size_t length = strlen(words);
+
+	for (const char *at = text; (at = memmem(at, (size_t)(end - at), words, length)); at++)
+		if ((at == text || !is_word(at[-1])) &&
+		    (!is_word(words[length - 1]) || !is_word(at[length])))
+			return at;
+	return NULL;
+}
+
+/* What follows a key, or NULL. */
+static const char *value_of(const char *text, const char *key)
+{
+	const char *at = find(text, text + strlen(text), key);
+
+	return at ? at + strlen(key) + (at[strlen(key)] == ' ') : NULL;
+}
+
+/* Zeros are dropped, which also makes text of UTF-16. Any other odd byte counts as a space. */
+static void flatten(char *text, size_t size)
+{
+	char *to = text;
+
+	for (const char *from = text; from < text + size; from++) {
+		unsigned char c = (unsigned char)*from;
+
+		if (c > ' ' && c <= '~')
+			*to++ = (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+		else if (c && to > text && to[-1] != ' ')
+			*to++ = ' ';
+	}
+	*to = '\0';
+}
+
+/* A paste may have a short listing before the long one, or have lost its first line. */
+static const char *cut_device(const char *text, char extract[DEVINFO_EXTRACT_SIZE])
+{
+	const char *end = text + strlen(text),
+		   *limits = find(text, end, "max_mr_size:") ?: find(text, end, "max_qp:");
+
+	if (!limits && (find(text, end, DEVINFO_START) || find(text, end, "node_guid:")))
+		return NEEDS_V;
+	if (!limits)
+		return "it is not the output of `ibv_devinfo -v`";
+
+	const char *start = NULL, *vendor = find(text, limits, "vendor_id:");
+
+	for (const char *at = text; (at = find(at, limits, DEVINFO_START));
+	     at += strlen(DEVINFO_START))
+		start = at;
+	end = find(limits, end, DEVINFO_START) ?: end;
+
+	const char *from = start ?: vendor ?: limits;
+
+	snprintf(extract, DEVINFO_EXTRACT_SIZE, "%s%.*s", start ? "" : DEVINFO_START " unnamed ",
+		 (int)(end - from), from);
+	return NULL;
+}
+
+const char *devinfo_extract(const char *path, char extract[DEVINFO_EXTRACT_SIZE])
+{
+	int fd = sys_open(path, O_RDONLY);
+	char *text = fd < 0 ? NULL : sys_pages(DEVINFO_MAX_BYTES + 2);
+	ssize_t got = text ? 1 : -1;
+	size_t size = 0;
+
+	while (got > 0 && size <= DEVINFO_MAX_BYTES) {
+		got = sys_read(fd, text + size, DEVINFO_MAX_BYTES + 1 - size);
+		size += (size_t)MAX(got, 0);
+	}
+
+	const char *problem = got < 0 ? strerrordesc_np(errno) : NULL;
+
+	if (got < 0 && errno == ENOENT)
+		problem = "there is no such file, and no such card; `--card list` shows the cards";
+	if (size > DEVINFO_MAX_BYTES)
+		problem = "it is larger than 1 MiB, which no output of `ibv_devinfo -v` is";
+	if (!problem) {
+		flatten(text, size);
+		problem = cut_device(text, extract);
+	}
+	sys_unmap(text, DEVINFO_MAX_BYTES + 2);
+	fd_close(fd);
+	return problem;
+}
+
+/* Returns false for anything else, such as the "32,768" or "1.8e+19" of a spreadsheet. */
+static bool read_number(const char *text, uint64_t *number)
+{
+	char *end;
+
+	*number = strtoull(text, &end, strncmp(text, "0x", 2) ? 10 : 16);
+	return isdigit((unsigned char)*text) && (!is_word(*end) || !strncmp(end, "bytes", 5)) &&
+	       !(*end && strchr(",.'", *end) && isdigit((unsigned char)end[1]));
+}
+
+/* A name that has its number in brackets, as in "2x (16)". */
+static bool read_code(const char *text, uint64_t *number)
+{
+	text = text ? strpbrk(text, "(:") : NULL;
+	return text && *text == '(' && read_number(text + 1, number);
+}
+
+static bool read_limits(struct model *model, const char *extract, char *problem, size_t size)
+{
+	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
+		const char *value = value_of(extract, field->key);
+		uint64_t *limit = &model->limits[field->limit];
+		int name_length = (int)strlen(field->key) - 1;
+
+		if (!value && field->needed)
+			snprintf(
+				problem, size,
+				"it lacks the line %.*s; save the whole output of `ibv_devinfo -v`",
+				name_length, field->key);
+		else if (value &&
+			 !(field->limit == LIMIT_ATOMICS ? read_code : read_number)(value, limit))
+			snprintf(problem, size,
+				 "its %.*s is '%.*s', and not a number as ibv_devinfo prints it",
+				 name_length, field->key, (int)MIN(strcspn(value, " "), 30), value);
+		else
+			continue;
+		return false;
+	}
+	return true;
+}
+
+/* The bits of the names that stand between a key and the next. */
+static uint64_t read_odp(const char *extract, const char *key)
+{
+	static const struct {
+		const char *name;
+		uint32_t bit;
+	} names[] = {
+		{ "odp_support", IBV_ODP_SUPPORT },
+		{ "odp_support_implicit", IBV_ODP_SUPPORT_IMPLICIT },
+		{ "support_send", IBV_ODP_SUPPORT_SEND },
+		{ "support_recv", IBV_ODP_SUPPORT_RECV },
+		{ "support_write", IBV_ODP_SUPPORT_WRITE },
+		{ "support_read", IBV_ODP_SUPPORT_READ },
+		{ "support_atomic", IBV_ODP_SUPPORT_ATOMIC },
+		{ "support_srq", IBV_ODP_SUPPORT_SRQ_RECV },
+	};
+	const char *list = value_of(extract, key);
+	uint64_t bits = 0;
+
+	for (size_t i = 0; list && i < ARRAY_SIZE(names); i++)
+		if (find(list, strchrnul(list, ':'), names[i].name))
+			bits |= names[i].bit;
+	return bits;
+}
+
+/* For a dump that reaches its port. A line that it lacks then stands for a feature that is lacking.
+ */
+static void read_features(struct model *model, const char *extract)
+{
+	const char *pacing = value_of(extract, "qp_rate_limit_max:");
+
+	model->limits[LIMIT_ODP] = read_odp(extract, "general_odp_caps:");
+	model->limits[LIMIT_RC_ODP] = read_odp(extract, "rc_odp_caps:");
+	model->limits[LIMIT_UC_ODP] = read_odp(extract, "uc_odp_caps:");
+	model->limits[LIMIT_UD_ODP] = read_odp(extract, "ud_odp_caps:");
+	model->limits[LIMIT_RATE_LIMITS] =
+		pacing && find(pacing, pacing + strlen(pacing), "support_rc");
+	if (!value_of(extract, "timestamp_mask:"))
+		model->limits[LIMIT_TIMESTAMPS] = 0;
+	if (!value_of(extract, "device memory:"))
+		model->limits[LIMIT_DEVICE_MEMORY] = 0;
+}
+
+/* The place of the RoCE v2 GID of this address, which may have all its zeros or not. */
+static enum gid_place place_of(const char *address)
+{
+	if (!strncmp(address, "fe80:", 5))
+		return PLACE_LINK_LOCAL_V2;
+	return strncmp(address + strspn(address, "0:"), "ffff:", 5) ? PLACE_IPV6_V2 : PLACE_IPV4_V2;
+}
+
+/* Lines such as "gid[ 3]: ::ffff:198.51.100.7, roce v2". Old versions print no type. */
+static void read_gids(struct model *model, const char *port, const char *end)
+{
+	uint8_t places[GID_PLACES] = { 0 }, count = 0;
+	const char *previous = "";
+
+	for (const char *at = port; (at = find(at, end, "gid[")); at++) {
+		char *address;
+		unsigned long index = strtoul(at + strlen("gid["), &address, 10);
+
+		address += strspn(address, "]: ");
+
+		size_t length = strcspn(address, ", ");
+		const char *type = address + length + strspn(address + length, ", ");
+
+		if (index >= GID_PLACES || index < count || !length)
+			break;
+		places[index] = place_of(address) - !strncmp(type, "roce v1", 7);
+		/* An address that comes twice is for v1 first. */
+		if (count && !strncmp(previous, address, length + 1))
+			places[count - 1] = place_of(address) - 1;
+		previous = address;
+		count = (uint8_t)(index + 1);
+	}
+	/* A port that has no address yet shows nothing of where they go. */
+	if (count && memchr(places, PLACE_IPV4_V2, count)) {
+		model->gid_count = count;
+		memcpy(model->gid_places, places, sizeof(places));
+	}
+}
+
+static void read_port(struct model *model, const char *port)
+{
+	const char *end = port + strlen(port), *link_layer = value_of(port, "link_layer:");
+	uint64_t width, speed;
+
+	/* The next port has this line too. */
+	end = find(value_of(port, "max_msg_sz:"), end, "max_msg_sz:") ?: end;
+	model->infiniband = link_layer && !strncmp(link_layer, "infiniband", strlen("infiniband"));
+	if (read_code(value_of(port, "active_width:"), &width) && port_lanes(width))
+		model->width = (uint8_t)width;
+	/* Past NDR, the query's field is too small. */
+	if (read_code(value_of(port, "active_speed:"), &speed) &&
+	    port_lane_mbps(MIN(speed, PORT_SPEED_NDR)))
+		model->speed = (uint8_t)MIN(speed, PORT_SPEED_NDR);
+	if (!model->infiniband)
+		read_gids(model, port, end);
+}
+
+bool devinfo_parse(struct model *model, const char *extract, char *problem, size_t size)
+{
+	const char *name = value_of(extract, DEVINFO_START) ?: "";
+	uint64_t vendor_id = 0;
+
+	read_number(value_of(extract, "vendor_id:") ?: "", &vendor_id);
+	model_init_vendor(model, vendor_id);
+	snprintf(model->title, sizeof(model->title), "the dump's %.*s", (int)strcspn(name, " "),
+		 name);
+	if (!read_limits(model, extract, problem, size))
+		return false;
+	if (model->send_queue_bytes)
+		model->send_queue_bytes = (uint32_t)MIN(model->limits[LIMIT_QP_WR], 1 << 20) * 64;
+	if (value_of(extract, "max_msg_sz:")) {
+		read_features(model, extract);
+		read_port(model, extract);
+	}
+	return true;
+}

@@ -1,0 +1,98 @@
+/* The card that the device stands in for: urnic's own generous one, or that of --card. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/base.h"
+
+/* What cards differ in. A feature is 0 if the card lacks it. */
+enum limit {
+	LIMIT_QP,
+	LIMIT_QP_WR,
+	LIMIT_SGE,
+	LIMIT_READ_SGE,
+	LIMIT_INLINE,
+	LIMIT_CQ,
+	LIMIT_CQE,
+	LIMIT_MR,
+	LIMIT_MR_SIZE,
+	LIMIT_PD,
+	LIMIT_MW,
+	LIMIT_AH,
+	LIMIT_SRQ,
+	LIMIT_SRQ_WR,
+	LIMIT_SRQ_SGE,
+	LIMIT_SERVED_READS,
+	LIMIT_SENT_READS,
+	LIMIT_MESSAGE,
+	LIMIT_FLOWS,
+	LIMIT_GROUPS,
+	LIMIT_GROUP_QPS,
+	LIMIT_DEVICE_MEMORY,
+	LIMIT_VECTORS,
+	LIMIT_ATOMICS,
+	LIMIT_ATOMIC_WRITE,
+	LIMIT_UC,
+	LIMIT_RAW_QPS,
+	LIMIT_TIMESTAMPS,
+	LIMIT_RATE_LIMITS, /* on QPs other than raw packet ones */
+
+	/* From here on they are sets of bits, as the queries report them. */
+	LIMIT_FIRST_SET,
+	LIMIT_FLAGS = LIMIT_FIRST_SET,
+	LIMIT_ODP,
+	LIMIT_RC_ODP,
+	LIMIT_UC_ODP,
+	LIMIT_UD_ODP,
+	LIMITS,
+};
+
+/* What an index of the GID table is kept for. Each kind of address has v1, and then v2. */
+enum gid_place {
+	PLACE_EMPTY,
+	PLACE_LINK_LOCAL_V1,
+	PLACE_LINK_LOCAL_V2,
+	PLACE_IPV4_V1,
+	PLACE_IPV4_V2,
+	PLACE_IPV6_V1,
+	PLACE_IPV6_V2,
+};
+
+#define GID_PLACES 16
+#define MODEL_TITLE_SIZE 72
+
+struct model {
+	char title[MODEL_TITLE_SIZE]; /* as in "an E810 allows 6" */
+	bool is_card;		      /* or else urnic's own */
+	uint64_t limits[LIMITS];      /* the card's, which may exceed urnic's: see model_limit() */
+	/* The bytes that one send queue's entries may take in all; 0 if only their number counts.
+	 */
+	uint32_t send_queue_bytes;
+	bool pins_queues;     /* they count against RLIMIT_MEMLOCK */
+	bool infiniband;      /* a dump says that its port is */
+	uint8_t width, speed; /* as ibv_query_port() gives them */
+	/* The first indexes of the GID table on Ethernet. Other addresses follow them. */
+	uint8_t gid_count;
+	uint8_t gid_places[GID_PLACES];
+};
+
+void model_init_own(struct model *model);
+
+/* Returns false unless that is the name of a built-in card. Only its letters and digits count. */
+bool model_init_named(struct model *model, const char *name);
+
+/* The built-in card of this vendor, for what a dump does not show; or else one with urnic's limits.
+ */
+void model_init_vendor(struct model *model, uint64_t vendor_id);
+
+/* For `--card list`. */
+void models_print(FILE *to);
+
+/* What holds: the lower of the card's limit and urnic's own. */
+uint64_t model_limit(const struct model *model, enum limit limit);
+
+/* Whose limit that is: the model's title, or "urnic". */
+const char *model_source(const struct model *model, enum limit limit);
+
+/* Whether the GID table has RoCE v1 entries. */
+bool model_has_roce_v1(const struct model *model);

@@ -1,0 +1,27 @@
+/* Holding verbs to the device's limits, which are urnic's own or those of --card. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "abi/settings.h"
+
+/* Each returns 0 or an errno. A refusal's explanation begins with `verb`, and says whose limit it
+ * is. */
+
+/* EINVAL if `value`, which the program knows as `name`, exceeds the limit. */
+int check_limit(const char *verb, const char *name, uint64_t value, enum limit limit);
+
+/* Always EOPNOTSUPP. `feature` is as in "SRQs". */
+int refuse_lacking(const char *verb, const char *feature, enum limit limit);
+
+/* EOPNOTSUPP if the limit is 0. */
+static inline int check_feature(const char *verb, const char *feature, enum limit limit)
+{
+	return device_limit(limit) ? 0 : refuse_lacking(verb, feature, limit);
+}
+
+/* A new QP's type, and the sizes of its queues. */
+int check_qp_limits(enum ibv_qp_type type, const struct ibv_qp_cap *cap, bool has_srq);
+
+/* The operations that the device lacks, with a bit for each enum wqe_op. */
+uint16_t lacking_ops(void);

@@ -1,0 +1,145 @@
+/* Dumps of `ibv_devinfo -v`, as people save them. */
+#include <infiniband/verbs.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "abi/devinfo.h"
+#include "check.h"
+
+#define HEAD \
+	"hca_id:\tcard7\n\ttransport:\t\t\tInfiniBand (0)\n\tnode_guid:\t\t\t0200:00ff:fe00:0001\n\tvendor_id:\t\t\t0x1234\n"
+#define LIMITS_OF(qp_wr)                                                                           \
+	"\tmax_mr_size:\t\t\t0x80000000\n\tmax_qp:\t\t\t\t512\n\tmax_qp_wr:\t\t\t" qp_wr "\n"      \
+	"\tdevice_cap_flags:\t\t0x00201800\n\t\t\t\t\tSYS_IMAGE_GUID\n\tmax_sge:\t\t\t5\n"         \
+	"\tmax_sge_rd:\t\t\t1\n\tmax_cq:\t\t\t\t600\n\tmax_cqe:\t\t\t7000\n\tmax_mr:\t\t\t\t800\n" \
+	"\tmax_pd:\t\t\t\t90\n\tmax_qp_rd_atom:\t\t\t3\n\tmax_qp_init_rd_atom:\t\t4\n"             \
+	"\tatomic_cap:\t\t\tATOMIC_NONE (0)\n\tmax_mw:\t\t\t\t0\n\tmax_mcast_grp:\t\t\t0\n"        \
+	"\tmax_mcast_qp_attach:\t\t0\n\tmax_ah:\t\t\t\t11\n\tmax_srq:\t\t\t0\n"
+#define PORT_WITH(gids)                                                                \
+	"\t\tport:\t1\n\t\t\tlink_layer:\t\tEthernet\n\t\t\tmax_msg_sz:\t\t0x800000\n" \
+	"\t\t\tactive_width:\t\t1X (1)\n\t\t\tactive_speed:\t\t25.0 Gbps (32)\n" gids "\n"
+#define GIDS                                                                    \
+	"\t\t\tGID[  0]:\t\tfe80:0000:0000:0000:0000:00ff:fe00:0001, RoCE v1\n" \
+	"\t\t\tGID[  1]:\t\tfe80::ff:fe00:1, RoCE v2\n"                         \
+	"\t\t\tGID[  6]:\t\t0000:0000:0000:0000:0000:ffff:c633:6407, RoCE v1\n" \
+	"\t\t\tGID[  7]:\t\t::ffff:198.51.100.7, RoCE v2\n"
+#define DUMP HEAD LIMITS_OF("1000") PORT_WITH(GIDS)
+
+static struct model model;
+static char problem[400];
+
+static bool read_bytes(const char *bytes, size_t size)
+{
+	char path[40], extract[DEVINFO_EXTRACT_SIZE];
+	int fd = memfd_create("dump", 0);
+
+	assert_int_equal(write(fd, bytes, size), size);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	snprintf(problem, sizeof(problem), "%s", devinfo_extract(path, extract) ?: "");
+	close(fd);
+	return !*problem && devinfo_parse(&model, extract, problem, sizeof(problem));
+}
+
+static void expect_the_card(const char *bytes, size_t size)
+{
+	if (!read_bytes(bytes, size))
+		fail_msg("%s", problem);
+	assert_string_equal(model.title, "the dump's card7");
+	assert_int_equal(model_limit(&model, LIMIT_QP_WR), 1000);
+	assert_int_equal(model_limit(&model, LIMIT_SGE), 5);
+	assert_int_equal(model_limit(&model, LIMIT_READ_SGE), 1);
+	assert_int_equal(model_limit(&model, LIMIT_CQ), 600);
+	assert_int_equal(model_limit(&model, LIMIT_CQE), 7000);
+	assert_int_equal(model_limit(&model, LIMIT_MR_SIZE), 0x80000000);
+	assert_int_equal(model_limit(&model, LIMIT_SERVED_READS), 3);
+	assert_int_equal(model_limit(&model, LIMIT_SENT_READS), 4);
+	assert_int_equal(model_limit(&model, LIMIT_MESSAGE), 8 << 20);
+	assert_int_equal(model_limit(&model, LIMIT_ATOMICS) | model_limit(&model, LIMIT_SRQ) |
+				 model_limit(&model, LIMIT_ODP),
+			 0);
+	assert_true(model.width == 1 && model.speed == 32 && !model.infiniband);
+	assert_memory_equal(
+		model.gid_places,
+		((uint8_t[]){ PLACE_LINK_LOCAL_V1, PLACE_LINK_LOCAL_V2, [6] = PLACE_IPV4_V1,
+			      PLACE_IPV4_V2 }),
+		8);
+}
+
+static void expect_the_card_in(const char *text)
+{
+	expect_the_card(text, strlen(text));
+}
+
+static void expect_it_with(char old, const char *new)
+{
+	char text[8000] = "", *end = text;
+
+	for (const char *at = DUMP; *at; at++)
+		end = stpcpy(end, *at == old ? new : (char[]){ *at, '\0' });
+	expect_the_card_in(text);
+}
+
+TEST(white_space_and_line_ends_do_not_matter)
+{
+	expect_the_card_in(DUMP);
+	expect_it_with('\n', "\r\n");
+	expect_it_with('\n', "\r");
+	expect_it_with('\n', "  \n\n");
+	expect_it_with('\n', "\n> ");
+	expect_it_with('\n', "\nnode01: ");
+	expect_it_with('\t', "    ");
+	expect_it_with('\t', "\xc2\xa0");
+	expect_it_with('\t', "");
+}
+
+TEST(utf_16_is_read)
+{
+	char wide[2 * sizeof(DUMP)] = "\xff\xfe";
+
+	for (size_t i = 0; i < strlen(DUMP); i++)
+		wide[2 + 2 * i] = DUMP[i];
+	expect_the_card(wide, sizeof(wide));
+}
+
+TEST(text_around_it_and_later_devices_are_ignored)
+{
+	expect_the_card_in("\xef\xbb\xbfMy card:\n```\nuser@host:~$ ibv_devinfo -v\n" DUMP
+			   "user@host:~$ \n```\nThanks");
+	expect_the_card_in("I set max_sge: 16 and max_qp_wr: 9, and max_qp: 3 fails\n" DUMP
+			   "and max_srq_wr: 1");
+	expect_the_card_in(HEAD "$ ibv_devinfo -v\n" DUMP);
+	expect_the_card_in(DUMP "hca_id:\tcard8\n" LIMITS_OF("5") PORT_WITH(""));
+}
+
+TEST(an_old_version_prints_no_gid_types)
+{
+	expect_the_card_in(HEAD LIMITS_OF("1000") PORT_WITH(
+		"GID[  0]: fe80:0000:0000:0000:0000:00ff:fe00:0001\nGID[  1]: fe80:0000:0000:0000:0000:00ff:fe00:0001\n"
+		"GID[  6]: 0000:0000:0000:0000:0000:ffff:c633:6407\nGID[  7]: 0000:0000:0000:0000:0000:ffff:c633:6407"));
+}
+
+static void expect_refusal(const char *text, const char *words)
+{
+	assert_false(read_bytes(text, strlen(text)));
+	if (!strstr(problem, words))
+		fail_msg("'%s' lacks '%s'", problem, words);
+}
+
+TEST(what_is_no_whole_dump_is_named)
+{
+	char *huge = calloc(1, DEVINFO_MAX_BYTES + 2);
+
+	expect_refusal("", "not the output of");
+	expect_refusal("Dear support,\n", "not the output of");
+	expect_refusal(HEAD, "with the -v");
+	expect_refusal(HEAD "max_mr_size: 0x1000\nmax_qp: 5\n", "lacks the line max_qp_wr");
+	expect_refusal(HEAD LIMITS_OF("32,768"), "max_qp_wr is '32,768'");
+	expect_refusal(HEAD LIMITS_OF("-1"), "max_qp_wr is '-1'");
+	memset(huge, ' ', DEVINFO_MAX_BYTES);
+	expect_the_card_in(memcpy(huge, DUMP, sizeof(DUMP) - 1));
+	huge[DEVINFO_MAX_BYTES] = ' ';
+	expect_refusal(huge, "larger than 1 MiB");
+	free(huge);
+}
