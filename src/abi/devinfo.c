@@ -123,7 +123,7 @@ const char *devinfo_extract(const char *path, char extract[DEVINFO_EXTRACT_SIZE]
 		size += (size_t)MAX(got, 0);
 	}
 
-	const char *problem = got < 0 ? strerrordesc_np(errno) : NULL;
+	const char *problem = got < 0 ? strerrordesc_np(errno) ?: "it cannot be read" : NULL;
 
 	if (got < 0 && errno == ENOENT)
 		problem = "there is no such file, and no such card; `--card list` shows the cards";

@@ -26,7 +26,7 @@ static bool on_each_card(void)
 
 	for (card = cards; card < cards + COUNT(cards); card++) {
 		snprintf(setting, sizeof(setting), "URNIC_CARD=%s URNIC_EXPLAIN=1", card->name);
-		if (rerun_with(setting) && !strcmp(getenv("URNIC_CARD"), card->name))
+		if (rerun_with(setting) && !strcmp(getenv("URNIC_CARD") ?: "", card->name))
 			break;
 	}
 	if (card == cards + COUNT(cards))
