@@ -47,7 +47,7 @@ large_mtu() { OPTIONS=$1 pingpong ibv_rc_pingpong -m 4096 -n 5; }
 mtu_is_refused() { ! large_mtu '--strict --explain' && shows server 'MTU of 4096 does not fit the interface, which allows 1024'; }
 check 'a path MTU above that of the interface passes by default' large_mtu ''
 check 'and fails with --strict' mtu_is_refused
-check 'which reports the MTU that fits' prints 'active_mtu:.*1024' "$URNIC" run --strict ibv_devinfo
+OPTIONS=--strict check 'which reports the MTU that fits' prints 'active_mtu:.*1024' run_on a ibv_devinfo
 
 strict_listener() {
     OPTIONS='' pair cm "$URNIC" run --strict rping -s -V -C 3 -- rping -c -V -v -C 3 -a 198.51.100.1 && shows client rdma-ping-2
@@ -78,7 +78,7 @@ done
 
 run_on a ibv_devinfo >"$WORK/short"
 check '--card list' prints '^e810 +8127 +6 +101 +8 +no +no +1 ' "$URNIC" run --card list
-check 'a name as people write it' prints 'max_sge:.30$' sh -c "'$URNIC' run --card ' ConnectX-6' ibv_devinfo -v | tr -s '\t'"
+check 'a name as people write it' prints 'max_sge:\s+30$' run_on a "$URNIC" run --card ' ConnectX-6' ibv_devinfo -v
 check 'an unknown card' fails 2 'no such card' run --card connectx99 true
 check 'a dump without -v' fails 2 'with the -v' run --card "$WORK/short" true
 check 'an endless file' fails 2 'larger than 1 MiB' run --card /dev/zero true
