@@ -90,7 +90,7 @@ command_for() {
     words+=(timeout -k 2 "$LIMIT")
     # A sanitizer's runtime must come first, and other people's leaks are not our business.
     [[ -z ${SANITIZER_RUNTIME-} ]] ||
-        words+=(env "LD_PRELOAD=$SANITIZER_RUNTIME" "ASAN_OPTIONS=detect_leaks=${LEAKS:-0}:detect_odr_violation=0")
+        words+=(env "LD_PRELOAD=$SANITIZER_RUNTIME" "ASAN_OPTIONS=detect_leaks=${LEAKS:-0}:detect_odr_violation=0:${ASAN_OPTIONS-}")
     # shellcheck disable=SC2206 # OPTIONS is a list of words
     [[ ${WITHOUT_URNIC-} ]] || words+=("$URNIC" run ${OPTIONS-} --)
     words+=("$@")
