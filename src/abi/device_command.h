@@ -50,16 +50,9 @@ struct qp_facts {
 	uint64_t retransmissions, rnr_waits; /* packets sent again, and waits for a receive */
 };
 
-#define FACTS_PER_REPORT 64
-
-/* Sent up to its last QP or object. One with none is the process's last. */
+/* A process's answer. Its facts come in a memfd, so that it need not wait for a slow reader. */
 struct report {
 	uint32_t process;  /* the agent's number for the sender */
-	uint32_t affected; /* in the last: how many QPs or contexts the command has failed */
-	union {
-		struct qp_facts qps[FACTS_PER_REPORT];
-		struct object_facts objects[FACTS_PER_REPORT];
-	};
+	uint32_t affected; /* how many QPs or contexts the command has failed */
+	uint32_t count;	   /* how many facts there are; with none there is no memfd */
 };
-
-#define REPORT_HEADER_SIZE offsetof(struct report, qps)

@@ -12,7 +12,7 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the shared state or the rings. */
-#define PROTOCOL_VERSION 0x75720006
+#define PROTOCOL_VERSION 0x75720007
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 /* Another user may have taken a name, so there are several to try. */
 #define AGENT_NAMES 8
@@ -65,6 +65,8 @@ enum message_type {
 	MESSAGE_PORT_INFO,
 	/* Replies with a memfd that holds a struct object_facts for each rdma_cm id. */
 	MESSAGE_LIST_IDS,
+	/* From a process straight to the sender of a MESSAGE_COMMAND. */
+	MESSAGE_REPORT,
 	MESSAGE_TYPES,
 };
 
@@ -190,6 +192,7 @@ struct message {
 		struct device_command command;
 		struct fault_rules faults;
 		struct process_facts process;
+		struct report report;
 	};
 };
 

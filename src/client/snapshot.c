@@ -99,28 +99,24 @@ bool snapshot_take(struct snapshot *snapshot)
 	return true;
 }
 
-/* `size` is that of all the facts in the report, and `each` that of one. */
-static bool take_report(struct snapshot *snapshot, const struct report *report, size_t size,
-			size_t each)
+/* `each` is the size of one of its facts. */
+static bool take_report(struct snapshot *snapshot, const struct report *report,
+			const struct fd_list *fds, size_t each)
 {
-	size_t count = size / each;
-
 	for (struct process_entry *entry = snapshot->processes;
 	     entry < snapshot->processes + snapshot->process_count; entry++) {
-		if (entry->facts.process != report->process)
+		if (entry->facts.process != report->process || entry->answered)
 			continue;
-		entry->answered = !count;
+		if (fds->count) {
+			entry->size = report->count * each;
+			entry->records = sys_map(fds->fds[0], entry->size);
+			if (!entry->records)
+				return failed("keep the reports", errno);
+			entry->count = report->count;
+		}
+		entry->facts_lost = report->count && !fds->count;
+		entry->answered = !entry->facts_lost;
 		entry->affected = report->affected;
-
-		char *more = reallocarray(entry->records,
-					  round_up_pow2(entry->count + (uint32_t)count), each);
-
-		if (!more)
-			return failed("keep the reports", ENOMEM);
-		entry->records = more;
-		memcpy(more + entry->count * each, (const char *)report + REPORT_HEADER_SIZE,
-		       count * each);
-		entry->count += (uint32_t)count;
 	}
 	return true;
 }
@@ -129,8 +125,7 @@ static nanos patience(const struct snapshot *snapshot)
 {
 	for (const struct process_entry *entry = snapshot->processes;
 	     entry < snapshot->processes + snapshot->process_count; entry++)
-		if (entry->asked && !entry->answered &&
-		    (entry->count || !(entry->facts.stopped || was_silent(entry))))
+		if (entry->asked && !entry->answered && !entry->facts.stopped && !was_silent(entry))
 			return PATIENCE;
 	return SHORT_PATIENCE;
 }
@@ -151,11 +146,11 @@ static void note_silence(struct snapshot *snapshot, bool timed_out)
 	for (struct process_entry *entry = snapshot->processes;
 	     entry < snapshot->processes + snapshot->process_count; entry++) {
 		/* Any other that has not answered has ended meanwhile. */
-		bool is_there = timed_out || entry->facts.stopped;
+		bool is_there = timed_out || entry->facts.stopped || entry->facts_lost;
 
 		if (entry->answered && was_silent(entry)) {
 			store_relaxed(place_in_silent(entry), 0);
-		} else if (entry->asked && !entry->answered && (is_there || entry->count)) {
+		} else if (entry->asked && !entry->answered && is_there) {
 			entry->newly_silent = !was_silent(entry);
 			store_relaxed(place_in_silent(entry), number_and_pid(entry));
 		}
@@ -165,19 +160,21 @@ static void note_silence(struct snapshot *snapshot, bool timed_out)
 /* Each process closes the socket when it is done, so the end of file is the last one's. */
 static bool collect(struct snapshot *snapshot, int fd, size_t each)
 {
-	struct report *report = malloc(sizeof(*report));
-	bool ok = report || failed("keep the reports", ENOMEM), in_time = true;
+	bool ok = true, in_time = true;
 
 	while (ok && (in_time = await_report(snapshot, fd))) {
-		ssize_t size = sys_read(fd, report, sizeof(*report));
+		struct message message;
+		struct fd_list fds;
+		int err = message_receive(fd, &message, &fds, 0);
 
-		if (size < (ssize_t)REPORT_HEADER_SIZE)
+		if (err == ECONNRESET)
 			break;
-		ok = take_report(snapshot, report, (size_t)size - REPORT_HEADER_SIZE, each);
+		ok = err ? failed("read the reports", err)
+			 : take_report(snapshot, &message.report, &fds, each);
+		fd_list_close(&fds);
 	}
 	if (ok)
 		note_silence(snapshot, !in_time);
-	free(report);
 	return ok;
 }
 
@@ -188,7 +185,7 @@ bool snapshot_command(struct snapshot *snapshot, struct device_command command, 
 
 	if (!snapshot->device_count)
 		return true;
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends))
 		return failed("make a socket", errno);
 
 	struct fd_list reports = { 1, { fd_private(ends[1]) } };
@@ -220,8 +217,8 @@ bool snapshot_command(struct snapshot *snapshot, struct device_command command, 
 
 void snapshot_free(struct snapshot *snapshot)
 {
-	while (snapshot->process_count)
-		free(snapshot->processes[--snapshot->process_count].records);
+	for (uint32_t i = 0; i < snapshot->process_count; i++)
+		sys_unmap(snapshot->processes[i].records, snapshot->processes[i].size);
 	free(snapshot->processes);
 	if (snapshot->device_count)
 		fd_close(snapshot->socket);

@@ -4,11 +4,13 @@
 
 struct process_entry {
 	struct process_facts facts; /* as the agent knows it */
-	bool asked, answered;	    /* it was sent the command; its report is complete */
-	bool newly_silent; /* it is there but gave no whole answer, for the first time in a row */
+	bool asked, answered;	    /* it was sent the command; its report has come */
+	bool facts_lost;	    /* its report came without them */
+	bool newly_silent; /* it is there but gave no answer, for the first time in a row */
 	uint32_t affected; /* how many QPs or contexts a fault has hit */
 	/* What it has reported. The command says which kind of facts those are. */
 	uint32_t count;
+	size_t size; /* of their mapping */
 	union {
 		void *records;
 		struct qp_facts *qps;

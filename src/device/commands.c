@@ -8,19 +8,24 @@
 #include "device/lane_state.h"
 #include "engine/completion.h"
 
+/* Only the reports of hundreds of processes can fill the reader's socket. */
 #define READER_PATIENCE (200 * MILLISECOND)
 
-/* `size` is that of the facts in it. */
-static bool send_report(int fd, const struct report *report, size_t size)
+/* If no memfd can be made, the report goes without, and the reader says that facts are missing. */
+static void send_report(int socket, struct report report, const void *facts, size_t each)
 {
-	struct iovec data = { (void *)report, REPORT_HEADER_SIZE + size };
+	struct message message = { .type = MESSAGE_REPORT, .report = report };
+	struct fd_list fds = { 0 };
+	size_t size = report.count * each;
 
-	do {
-		if (sys_sendmsg(fd, &(struct msghdr){ .msg_iov = &data, .msg_iovlen = 1 },
-				MSG_DONTWAIT) >= 0)
-			return true;
-	} while (errno == EAGAIN && sys_wait(fd, POLLOUT, READER_PATIENCE));
-	return false;
+	if (size)
+		fd_list_add(&fds, fd_private(sys_sealed_memfd("urnic-report", size)));
+	if (fds.count && sys_write(fds.fds[0], facts, size) != (ssize_t)size)
+		fd_list_close(&fds);
+	while (message_send(socket, &message, &fds) == EAGAIN &&
+	       sys_wait(socket, POLLOUT, READER_PATIENCE))
+		;
+	fd_list_close(&fds);
 }
 
 static void describe(struct qp_facts *facts, const struct lane *lane, const struct qp *qp)
@@ -51,40 +56,40 @@ static void describe(struct qp_facts *facts, const struct lane *lane, const stru
 		lock_release(&qp->srq->lock, RANK_SRQ);
 }
 
-/* The lane is not held while the reader is waited for. */
-static bool report_lane(struct lane *lane, struct report *report, int fd)
+static void report_qps(const struct device_command *command, int socket)
 {
-	for (uint32_t index = 0; index < QPS_PER_LANE;) {
-		uint32_t count = 0;
+	const size_t room = sizeof(struct qp_facts) * MAX_LANES * QPS_PER_LANE;
+	struct qp_facts *facts = sys_pages(room);
+	struct report report = { command->process };
 
+	if (!facts)
+		return;
+	for (uint32_t index = 0; index < MAX_LANES; index++) {
+		struct lane *lane = card_lane(index);
+
+		if (!lane)
+			continue;
 		lane_lock(lane);
-		for (; index < QPS_PER_LANE && count < FACTS_PER_REPORT; index++)
-			if (lane->engine.qps[index])
-				describe(&report->qps[count++], lane, lane->engine.qps[index]);
+		for (uint32_t qp = 0; qp < QPS_PER_LANE; qp++)
+			if (lane->engine.qps[qp])
+				describe(&facts[report.count++], lane, lane->engine.qps[qp]);
 		lane_unlock(lane);
-		if (count && !send_report(fd, report, count * sizeof(report->qps[0])))
-			return false;
 	}
-	return true;
+	send_report(socket, report, facts, sizeof(*facts));
+	sys_unmap(facts, room);
 }
 
-/* All is copied first, so that no lock is held while the reader is waited for. */
-static bool report_objects(const struct device_command *command, struct report *report, int fd)
+static void report_objects(const struct device_command *command, int socket)
 {
 	const size_t each = sizeof(struct object_facts);
 	struct object_listing listing = { command, sys_pages(LISTING_CAPACITY * each) };
-	bool ok = listing.objects;
 
-	if (ok)
-		card_list(&listing);
-	for (uint32_t sent = 0; ok && sent < listing.count; sent += FACTS_PER_REPORT) {
-		size_t size = MIN(listing.count - sent, FACTS_PER_REPORT) * each;
-
-		memcpy(report->objects, listing.objects + sent, size);
-		ok = send_report(fd, report, size);
-	}
+	if (!listing.objects)
+		return;
+	card_list(&listing);
+	send_report(socket, (struct report){ command->process, .count = listing.count },
+		    listing.objects, each);
 	sys_unmap(listing.objects, LISTING_CAPACITY * each);
-	return ok;
 }
 
 static bool fail_qp(struct lane *lane, uint32_t qpn)
@@ -104,36 +109,46 @@ static bool fail_qp(struct lane *lane, uint32_t qpn)
 	return qp;
 }
 
-static void carry_out(struct device_command *command, int report_fd)
+/* Returns how many QPs or contexts the command has failed. */
+static uint32_t carry_out(struct device_command *command)
 {
-	static struct report report;
+	uint32_t affected = 0;
 
-	report.process = command->process;
-	report.affected = 0;
-	command->line[sizeof(command->line) - 1] = '\0';
-	if (command->what == DEVICE_COMMAND_RESCAN)
+	switch (command->what) {
+	case DEVICE_COMMAND_RESCAN:
 		card_rescan(command->devices);
-	else if (command->what == DEVICE_COMMAND_FAIL_DEVICE)
-		report.affected = card_fail(command->devices);
-	else if (command->what == DEVICE_COMMAND_EXPLAIN)
-		log_line("agent: %s", command->line);
-	else if (command->what == DEVICE_COMMAND_LIST &&
-		 !report_objects(command, &report, report_fd))
-		return;
-	for (uint32_t index = 0; index < MAX_LANES; index++) {
-		struct lane *lane = card_lane(index);
+		break;
+	case DEVICE_COMMAND_FAIL_DEVICE:
+		affected = card_fail(command->devices);
+		break;
+	case DEVICE_COMMAND_FAIL_QP:
+		for (uint32_t index = 0; index < MAX_LANES; index++) {
+			struct lane *lane = card_lane(index);
 
-		if (lane && command->what == DEVICE_COMMAND_FAIL_QP)
-			report.affected += fail_qp(lane, command->qpn);
-		if (lane && command->what == DEVICE_COMMAND_REPORT &&
-		    !report_lane(lane, &report, report_fd))
-			return;
+			affected += lane && fail_qp(lane, command->qpn);
+		}
+		break;
+	case DEVICE_COMMAND_EXPLAIN:
+		command->line[sizeof(command->line) - 1] = '\0';
+		log_line("agent: %s", command->line);
+		break;
+	default:
+		break;
 	}
-	if (report_fd >= 0)
-		send_report(report_fd, &report, 0);
+	return affected;
 }
 
 void commands_take(struct message *message, const struct fd_list *fds)
 {
-	carry_out(&message->command, fds->count ? fds->fds[0] : -1);
+	struct device_command *command = &message->command;
+	struct report report = { command->process, carry_out(command) };
+
+	if (!fds->count)
+		return;
+	if (command->what == DEVICE_COMMAND_LIST)
+		report_objects(command, fds->fds[0]);
+	else if (command->what == DEVICE_COMMAND_REPORT)
+		report_qps(command, fds->fds[0]);
+	else
+		send_report(fds->fds[0], report, NULL, 0);
 }

@@ -2,6 +2,7 @@
  * death. */
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <signal.h>
 
 #include "abi/protocol.h"
@@ -66,6 +67,39 @@ TEST(a_client_that_talks_nonsense_harms_nobody)
 	close(fd);
 	assert_true(read_counter("hw_counters/bad_commands") > before);
 	check_that_traffic_flows();
+}
+
+TEST(a_reader_that_is_kept_waiting_gets_the_whole_list)
+{
+	enum {
+		REGIONS = 20000
+	};
+	struct message message = { .type = MESSAGE_COMMAND,
+				   .command = { DEVICE_COMMAND_LIST, .kinds = 1 << LISTED_MR } };
+	int fd = connect_to_agent(), ends[2], found = 0;
+	struct fd_list fds;
+
+	open_pair();
+	for (int i = 0; i < REGIONS; i++)
+		assert_non_null(ibv_reg_mr(rig.pd, a.buffer, 123, 0));
+	assert_ok(call(fd, &(struct message){ .hello.version = PROTOCOL_VERSION }, NULL));
+	assert_ok(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
+	assert_ok(call(fd, &message, &(struct fd_list){ 1, { ends[1] } }));
+	close(ends[1]);
+	/* Nothing is read until every process has closed its end. */
+	assert_int_equal(poll(&(struct pollfd){ ends[0], POLLRDHUP }, 1, 10000), 1);
+	while (!message_receive(ends[0], &message, &fds, 0)) {
+		struct object_facts facts;
+
+		for (uint32_t i = 0; i < message.report.count; i++) {
+			assert_int_equal(
+				pread(fds.fds[0], &facts, sizeof(facts), i * sizeof(facts)),
+				sizeof(facts));
+			found += facts.mr.length == 123;
+		}
+		fd_list_close(&fds);
+	}
+	assert_int_equal(found, REGIONS);
 }
 
 static int command(int fd, uint32_t number, const void *body, uint16_t size, uint16_t reply_size)
