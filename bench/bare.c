@@ -9,6 +9,7 @@
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
@@ -42,6 +43,8 @@ static void writev_ping_pong(void)
 
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 	pid_t child = fork();
+	/* Or a child would spin for ever after the host refused its parent's call. */
+	must(child || (!prctl(PR_SET_PDEATHSIG, SIGKILL) && getppid() == parent));
 	for (long round = 1; round <= ROUNDS; round++) {
 		double began = seconds();
 
