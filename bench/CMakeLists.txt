@@ -1,6 +1,7 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 add_executable(bare bare.c)
+add_executable(ring ring.c)
 add_executable(prototype prototype.c)
 target_link_libraries(prototype PRIVATE core)
 foreach(name costs messages)

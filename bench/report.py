@@ -25,6 +25,8 @@ class Row(NamedTuple):
 
 ROWS = [
     Row("send_lat 8 B", "us", "send_lat", "UCX tag_lat", "ucx_lat", "<= 1.1"),
+    Row("send_lat 8 B", "us", "send_lat", "a bare ring", "ring_lat"),
+    Row("write_bw 64 KiB", "Gb/s", "write_bw_65536", "a bare ring", "ring_bw"),
     *(
         Row(f"{verb}_bw {name}", "Gb/s", f"{verb}_bw_{size}", "UCX tag_bw", f"ucx_bw_{size}", target)
         for name, size, target in (("64 KiB", 65536, ">= 1.1"), ("1 MiB", MIB, ">= 2"))
@@ -36,6 +38,7 @@ ROWS = [
         for name, size in (("64 KiB", 65536), ("1 MiB", MIB), ("4 MiB", 4 * MIB), ("16 MiB", 16 * MIB))
     ),
     Row("write_bw 8 B", "M/s", "write_rate", "UCX tag_bw", "ucx_rate", ">= 1.3"),
+    Row("write_bw 8 B", "M/s", "write_rate", "a bare ring", "ring_rate"),
     Row("event-driven ping-pong", "us", "event_lat", "TCP, asleep", "tcp_lat"),
     Row("valkey-benchmark GET", "k/s", "valkey_rdma", "TCP", "valkey_tcp"),
     Row("read_lat 8 B", "us", "read_lat", "our send_lat", "send_lat", "<= 3"),
@@ -59,6 +62,7 @@ ROWS = [
     Row("emulated: send_lat 8 B", "us", "guest_urnic_lat", "Soft-RoCE", "guest_rxe_lat", "<= 0.3"),
     Row("emulated: write_bw 64 KiB", "Gb/s", "guest_urnic_bw", "Soft-RoCE", "guest_rxe_bw", ">= 5"),
     Row("10,000 QPs, 8 B", "M/s", "many_qps_rate", "one QP", "one_qp_rate", ">= 0.6"),
+    Row("bare ring, 10,000 QPs", "M/s", "ring_many_qps_rate", "one QP", "ring_rate"),
     Row("slower of two threads, 8 B", "M/s", "two_threads_rate", "one thread", "one_thread_rate", ">= 0.9"),
     Row("slower of two threads, 8 B", "M/s", "two_threads_rate", "two processes", "two_processes_rate", ">= 0.9"),
     Row("an idle QP", "KiB", "idle_qp_kib", target="<= 8"),

@@ -96,6 +96,7 @@ round_local() {
     latency read_lat ib_read_lat
     latency send_lat ib_send_lat
     ucx ucx_lat tag_lat 8 300000 "$UCX_US"
+    record ring_lat "$("$BUILD/bench/ring" lat)"
     perftest ib_atomic_lat -n 100000
     record atomic_lat "$(result 5)"
     latency write_lat ib_write_lat
@@ -103,6 +104,7 @@ round_local() {
     read -r median p99 < <("$BUILD/bench/bare" writev)
     record writev_lat "$median"
     record writev_lat_p99 "$p99"
+    record ring_bw "$("$BUILD/bench/ring" bw)"
     for size in 65536 $MIB; do
         ucx "ucx_bw_$size" tag_bw "$size" $((4000 * MIB / size)) "$UCX_GBPS"
         for verb in write send read; do
@@ -114,6 +116,8 @@ round_local() {
     perftest ib_write_bw -s 8 -n 3000000
     record write_rate "$(result 5)"
     ucx ucx_rate tag_bw 8 3000000 "$UCX_MILLIONS"
+    record ring_rate "$("$BUILD/bench/ring" rate 1)"
+    record ring_many_qps_rate "$("$BUILD/bench/ring" rate 10000)"
 }
 
 round_touch() {
