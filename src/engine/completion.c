@@ -49,12 +49,8 @@ static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solic
 	qp_enter_error(qp);
 }
 
-void complete_send(struct qp *qp, enum ibv_wc_status status)
+static NOINLINE void push_send(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status)
 {
-	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail++);
-
-	if (likely(status == IBV_WC_SUCCESS) && !(wqe->flags & WQE_SIGNALLED))
-		return;
 	if (unlikely(status))
 		count(qp->engine->counters,
 		      status == IBV_WC_WR_FLUSH_ERR ? COUNT_REQ_CQE_FLUSH : COUNT_REQ_CQE_ERROR);
@@ -73,6 +69,14 @@ void complete_send(struct qp *qp, enum ibv_wc_status status)
 	if (unlikely(status) && strict)
 		fill_with_junk(&cqe.wc);
 	push(qp, qp->send_cq, &cqe, false);
+}
+
+void complete_send(struct qp *qp, enum ibv_wc_status status)
+{
+	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail++);
+
+	if (unlikely(status) || wqe->flags & WQE_SIGNALLED)
+		push_send(qp, wqe, status);
 }
 
 enum ibv_wc_status fill_recv(struct qp *qp, uint32_t offset, const void *from, uint32_t length,

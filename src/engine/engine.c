@@ -165,7 +165,7 @@ void engine_doorbell(struct qp *qp)
 		qp_flush(qp);
 		return;
 	}
-	if (list_linked(&qp->req.sender.node) || fast_path_send(qp))
+	if (unlikely(list_linked(&qp->req.sender.node)) || likely(fast_path_send(qp)))
 		return;
 	requester_run(&qp->req.sender);
 	fast_path_reconsider(qp);

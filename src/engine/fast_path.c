@@ -44,13 +44,13 @@ static bool gather(const struct qp *qp, const struct send_wqe *wqe, uint8_t *pay
 		return true;
 	}
 
-	if (wqe->num_sge != 1)
+	if (unlikely(wqe->num_sge != 1))
 		return false;
 
 	const void *from = key_plain_memory(&(struct access){
 		&qp->who, .key = wqe->sge->lkey, .iova = wqe->sge->addr, .length = wqe->length });
 
-	return from && guard_copy(payload, from, wqe->length, COPY_PLAIN);
+	return likely(from) && guard_copy(payload, from, wqe->length, COPY_PLAIN);
 }
 
 bool fast_path_send(struct qp *qp)
@@ -58,15 +58,15 @@ bool fast_path_send(struct qp *qp)
 	struct send_wqe *wqe = wq_at(&qp->sq, qp->req.next);
 	uint8_t payload[SMALL_PAYLOAD] = { 0 };
 
-	if (!qp->fast_path_open || !is_alone(qp) || !is_small_message(wqe) ||
-	    !gather(qp, wqe, payload))
+	if (unlikely(!qp->fast_path_open || !is_alone(qp) || !is_small_message(wqe) ||
+		     !gather(qp, wqe, payload)))
 		return false;
 
 	struct packet packet = { .psn = qp->req.psn & PSN_MASK };
 
 	request_describe(qp, wqe, 0, wqe->length, &packet);
 	packet.payload = payload;
-	if (!qp->link->ops->send_small(qp->link, &qp->req.template, &packet))
+	if (unlikely(!qp->link->ops->send_small(qp->link, &qp->req.template, &packet)))
 		return false;
 	engine_count_sent(qp->engine, &packet);
 	request_start(qp, wqe, 1);

@@ -78,7 +78,7 @@ struct link_ops {
 	/* The rest may be NULL. */
 
 	/*
-	 * Reserves, commits and flushes a whole SEND or WRITE, whose payload lies in a buffer of
+	 * Reserves, commits and flushes a whole RC SEND or WRITE, whose payload lies in a buffer of
 	 * SMALL_PAYLOAD bytes. It may decline. `packet` need not have what went into the template.
 	 */
 	bool (*send_small)(struct link *link, const struct packet_template *template,

@@ -32,7 +32,7 @@ bool guard_copy_words(void *to, const void *from, size_t length);
 static inline bool guard_copy(void *to, const void *from, size_t length, enum copy_mode mode)
 {
 #if defined(__x86_64__)
-	if (length - 1 < CACHE_LINE && length % 8 == 0)
+	if (likely(length - 1 < CACHE_LINE && length % 8 == 0))
 		return guard_copy_words(to, from, length);
 #endif
 	return guard_copy_any(to, from, length, mode, NULL);

@@ -63,19 +63,29 @@ static inline int fill_send(const struct verbs_qp *qp, struct send_wqe *wqe,
 	return set_data(qp, wqe, wr);
 }
 
-static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr,
-			   enum ibv_mw_type binds)
+static inline int post_op(struct verbs_qp *qp, const struct ibv_send_wr *wr, enum wqe_op op,
+			  enum ibv_mw_type binds)
 {
 	struct send_wqe *wqe;
-
-	if (unlikely(wr->opcode >= ARRAY_SIZE(wqe_ops)))
-		return deny_send(qp, EINVAL, "opcode %d is not supported here", wr->opcode);
-
-	int err = send_begin(qp, 0, wqe_ops[wr->opcode] - 1, wr->wr_id, wr->send_flags, &wqe)
+	int err = send_begin(qp, 0, op, wr->wr_id, wr->send_flags, &wqe)
 			  ?: fill_send(qp, wqe, wr, binds);
+
 	if (likely(!err))
 		qp->engine.sq.head++;
 	return err;
+}
+
+static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr,
+			   enum ibv_mw_type binds)
+{
+	/* The two usual requests get copies of the builders that are compiled for them alone. */
+	if (wr->opcode == IBV_WR_RDMA_WRITE)
+		return post_op(qp, wr, WQE_WRITE, binds);
+	if (likely(wr->opcode == IBV_WR_SEND))
+		return post_op(qp, wr, WQE_SEND, binds);
+	if (unlikely(wr->opcode >= ARRAY_SIZE(wqe_ops)))
+		return deny_send(qp, EINVAL, "opcode %d is not supported here", wr->opcode);
+	return post_op(qp, wr, wqe_ops[wr->opcode] - 1, binds);
 }
 
 /* A program that goes round many QPs finds none of them in the cache. The lane's lock is held. */

@@ -14,6 +14,7 @@
 #define ROUTE_SIZE CACHE_LINE
 
 _Static_assert(sizeof(struct ring_slot) == CACHE_LINE, "a packet is one line");
+_Static_assert(sizeof((struct ring_slot){ 0 }.wide_payload) == SMALL_PAYLOAD, "a small SEND fits");
 _Static_assert(sizeof(struct route) <= ROUTE_SIZE, "a route is one line");
 
 /* How much payload fits in the slot itself. */
@@ -108,86 +109,99 @@ static inline void copy_words(uint8_t *to, const uint8_t *from, size_t size)
 	}
 }
 
-/* `small` is the payload, unless that ends at `data_end` of the data area. */
-static inline __attribute__((always_inline)) void
-write_slot(struct ring_producer *producer, struct packet_template template,
-	   const struct packet *packet, unsigned int traits, uint32_t consumer_index,
-	   const uint8_t *small, uint32_t data_end)
-{
-	struct ring_slot *slot = &producer->ring->slots[producer->head % RING_SLOTS];
+/* What kind of packet goes in a slot. For a small one, the compiler knows all of this. */
+struct slot_shape {
+	unsigned int traits;
+	uint32_t data_end;     /* as in struct ring_record */
+	bool reliable, refers; /* likewise */
+};
 
-	producer->records[producer->head % RING_SLOTS] = (struct ring_record){
+/* `small` is the payload, unless that is in the data area or by reference. */
+static inline __attribute__((always_inline)) void
+write_slot(struct ring_producer *producer, const struct packet_template *template,
+	   const struct packet *packet, struct slot_shape shape, uint32_t consumer_index,
+	   const uint8_t *small)
+{
+	uint32_t head = producer->head;
+	struct ring_slot *slots = producer->ring->slots, *slot = &slots[head % RING_SLOTS];
+
+	producer->records[head % RING_SLOTS] = (struct ring_record){
 		.psn = packet->psn,
-		.data_end = data_end,
-		.src_index = template.src_index,
+		.data_end = shape.data_end,
+		.src_index = template->src_index,
 		.length = packet->length,
-		.epoch = template.epoch,
-		.reliable =
-			(packet->opcode & SERVICE_MASK) == SERVICE_RC && !(traits & IS_RESPONSE),
+		.epoch = template->epoch,
+		.reliable = shape.reliable,
 	};
 
 	/* The consumer polls this line, so it is written in one burst, to change hands only once.
 	 */
 	slot->consumer_index = consumer_index;
 	slot->opcode = packet->opcode;
-	slot->flags = template.flags | (packet->solicited ? FLAG_SOLICITED : 0);
-	slot->epoch = template.epoch;
+	slot->flags = template->flags | (packet->solicited ? FLAG_SOLICITED : 0);
+	slot->epoch = template->epoch;
 	slot->syndrome = packet->syndrome;
-	slot->dest_qp = template.dest_qp;
-	slot->psn = template.psn | packet->psn;
-	slot->src_index = template.src_index;
+	slot->dest_qp = template->dest_qp;
+	slot->psn = template->psn | packet->psn;
+	slot->src_index = template->src_index;
 	slot->length = (uint16_t)packet->length;
 	slot->imm = packet->imm;
 	slot->key = packet->rkey;
-	if (unlikely(packet_has_reference(packet))) {
+	if (unlikely(shape.refers)) {
 		write_reference(producer, packet, slot);
-	} else if (!data_end && slot_capacity(traits) == sizeof(slot->wide_payload)) {
+	} else if (!shape.data_end && slot_capacity(shape.traits) == sizeof(slot->wide_payload)) {
 		copy_words(slot->wide_payload, small, sizeof(slot->wide_payload));
 	} else {
 		slot->va = packet->va;
 		slot->dma_length = packet->dma_length;
 		slot->data_offset = producer->reserved_at;
-		if (traits & HAS_RETH) {
+		if (shape.traits & HAS_RETH) {
 			copy_words(slot->narrow_payload, small, sizeof(slot->narrow_payload));
 		} else {
 			slot->swap_add = packet->swap_add;
 			slot->compare = packet->compare;
 		}
 	}
-	store_release(&slot->stamp, ++producer->head);
+	producer->head = ++head;
+	store_release(&slot->stamp, head);
 	/* In a stream, the next lock would otherwise wait for each slot's line to come back to us.
 	 */
-	if (producer->head - producer->tail > 1)
-		prefetch_for_writing(
-			&producer->ring->slots[(producer->head + PREFETCH_AHEAD) % RING_SLOTS]);
+	if (head - producer->tail > 1)
+		prefetch_for_writing(&slots[(head + PREFETCH_AHEAD) % RING_SLOTS]);
 }
 
 void ring_commit(struct ring_producer *producer, const struct packet *packet,
 		 uint32_t consumer_index)
 {
-	unsigned int traits = packet_traits(packet);
-	uint32_t data_end = 0;
+	struct packet_template template = ring_template(packet);
+	struct slot_shape shape = { packet_traits(packet), .refers = packet_has_reference(packet) };
 
+	shape.reliable =
+		(packet->opcode & SERVICE_MASK) == SERVICE_RC && !(shape.traits & IS_RESPONSE);
 	if (producer->reserved_size) {
-		if (traits & HAS_DETH)
+		if (shape.traits & HAS_DETH)
 			memcpy(producer->ring->data + producer->reserved_at, packet->route,
 			       sizeof(struct route));
-		data_end = producer->data_head = producer->reserved_at + producer->reserved_size;
+		shape.data_end = producer->data_head =
+			producer->reserved_at + producer->reserved_size;
 		producer->data_users++;
 	}
-	write_slot(producer, ring_template(packet), packet, traits, consumer_index,
-		   producer->small_payload, data_end);
+	write_slot(producer, &template, packet, shape, consumer_index, producer->small_payload);
 }
 
 bool ring_send_small(struct ring_producer *producer, const struct packet_template *template,
 		     const struct packet *packet, uint32_t consumer_index)
 {
-	unsigned int traits = packet_traits(packet) & HAS_RETH;
+	const struct slot_shape send = { .reliable = true }, write = { HAS_RETH, .reliable = true };
 
-	if (producer->head - producer->tail == RING_SLOTS ||
-	    (int)packet->length > slot_capacity(traits))
+	if (unlikely(producer->head - producer->tail == RING_SLOTS))
 		return false;
-	write_slot(producer, *template, packet, traits, consumer_index, packet->payload, 0);
+	if (!(packet_traits(packet) & HAS_RETH))
+		write_slot(producer, template, packet, send, consumer_index, packet->payload);
+	else if (likely((int)packet->length <= slot_capacity(HAS_RETH)))
+		write_slot(producer, template, packet, write, consumer_index, packet->payload);
+	else
+		return false;
 	return true;
 }
 
@@ -212,9 +226,10 @@ uint32_t ring_reclaim(struct ring_producer *producer, uint32_t consumer_index,
 			producer->data_tail = record->data_end;
 			producer->data_users--;
 		}
-		producer->references -= record->refers;
+		if (unlikely(record->refers))
+			producer->references--;
 		if (!record->reliable ||
-		    (consumer_index & INDEX_HAS_REFUSALS &&
+		    (unlikely(consumer_index & INDEX_HAS_REFUSALS) &&
 		     load_relaxed(&producer->ring->refused[index]) == producer->tail))
 			continue;
 		/* One report covers a run of one QP's packets. */
