@@ -15,9 +15,16 @@ static nanos ack_timeout(const struct qp *qp)
 	return TIMEOUT_UNIT << MAX(qp->timeout, least);
 }
 
+/* A QP that has gone back may have to wait for its rate limit. The peer owes it nothing meanwhile.
+ */
+static bool awaits_own_pacer(const struct qp *qp)
+{
+	return qp->req.pacer.kbps && qp->req.psn == qp->req.done_psn;
+}
+
 void reliability_wait(struct qp *qp)
 {
-	if (qp->req.done_psn == qp->req.sent_psn || !qp->timeout) {
+	if (qp->req.done_psn == qp->req.sent_psn || !qp->timeout || awaits_own_pacer(qp)) {
 		timer_stop(&qp->req.timer);
 		return;
 	}
@@ -57,6 +64,8 @@ enum verdict reliability_expired(struct qp *qp)
 {
 	enum verdict verdict = VERDICT_WAIT;
 
+	if (awaits_own_pacer(qp))
+		return verdict;
 	if (!peer_is_only_slow(qp))
 		verdict = by_acks(qp) ? acks_expired(qp, ack_timeout(qp)) : index_expired(qp);
 	if (verdict == VERDICT_WAIT || verdict == VERDICT_ASK_AGAIN)

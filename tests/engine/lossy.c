@@ -352,6 +352,26 @@ TEST(a_slowly_paced_message_does_not_time_out)
 	assert_ok(next_completion(asker).status);
 }
 
+TEST(a_retry_that_waits_for_the_rate_limit_is_not_timed_out)
+{
+	/* The first try is lost. The second leaves 2 s later, which is many timeouts. */
+	begin(1, 100, 1);
+	pacer_set(&asker->qp, 1, 0);
+	post(1, WQE_WRITE, 0, 256);
+	fault_percent = 0;
+	assert_ok(next_completion(asker).status);
+	assert_int_equal(sent_of[OP_WRITE_ONLY], 2);
+}
+
+TEST(a_paced_qp_gives_up_on_a_silent_peer_after_all_its_tries)
+{
+	begin(1, 100, 2);
+	pacer_set(&asker->qp, 10, 0);
+	post(1, WQE_WRITE, 0, 256);
+	assert_int_equal(next_completion(asker).status, IBV_WC_RETRY_EXC_ERR);
+	assert_true(sent_of[OP_WRITE_ONLY] >= 3);
+}
+
 TEST(a_response_of_the_wrong_kind_fails_the_request)
 {
 	begin(1, 100, 7);
