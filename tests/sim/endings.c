@@ -1,11 +1,14 @@
 #include "endings.h"
 
+#include "engine/completion.h"
 #include "engine/qp.h"
 
 #define DEPTH 8
 #define KEY 0x100
 #define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define WQE_WORDS 20
+/* A message of this many bytes goes by reference in most seeds. */
+#define LARGE 8192
 /* Polls, in the hope of an answer, may put off reading a consumer index for this long. */
 #define INDEX_DELAY (50 * MICROSECOND)
 
@@ -20,6 +23,7 @@ static struct side {
 /* Both sides' memory, where an address is an offset. */
 static struct {
 	uint64_t asker[DEPTH], server[DEPTH];
+	uint8_t source[LARGE], target[LARGE];
 } words;
 static struct region region = { KEY, RIGHTS, &region, .length = sizeof(words) };
 static struct key_table keys;
@@ -89,23 +93,25 @@ static void end(void)
 	qp_detach(&server.qp);
 }
 
+static void post_one(enum wqe_op op, const void *local, const void *remote, uint32_t length)
+{
+	struct send_wqe *wqe = wq_at(&asker.qp.sq, asker.qp.sq.head++);
+
+	*wqe = (struct send_wqe){ .op = op,
+				  .flags = WQE_SIGNALLED,
+				  .num_sge = 1,
+				  .length = length,
+				  .remote = { (uintptr_t)remote - region.base, KEY } };
+	wqe->sge[0] = (struct ibv_sge){ (uintptr_t)local - region.base, length, KEY };
+	process_doorbell(asker.process, &asker.qp);
+}
+
 /* Posts `count` requests, each between a word of the asker's and the same word of the server's. */
 static void post(enum wqe_op op, uint32_t count)
 {
-	random_bytes((uint8_t *)&words, sizeof(words));
-	for (uint32_t i = 0; i < count; i++) {
-		struct send_wqe *wqe = wq_at(&asker.qp.sq, asker.qp.sq.head++);
-
-		*wqe = (struct send_wqe){ i,
-					  op,
-					  WQE_SIGNALLED,
-					  1,
-					  .length = sizeof(uint64_t),
-					  .remote = { sizeof(words.asker) + i * sizeof(uint64_t),
-						      KEY } };
-		wqe->sge[0] = (struct ibv_sge){ i * sizeof(uint64_t), sizeof(uint64_t), KEY };
-		process_doorbell(asker.process, &asker.qp);
-	}
+	random_bytes((uint8_t *)&words, sizeof(words.asker) + sizeof(words.server));
+	for (uint32_t i = 0; i < count; i++)
+		post_one(op, &words.asker[i], &words.server[i], sizeof(uint64_t));
 }
 
 static void run(const struct side *side)
@@ -144,6 +150,23 @@ void endings_reset(struct process *asking, struct process *serving)
 	require(successes(&asker) == count &&
 			!memcmp(words.asker, words.server, count * sizeof(uint64_t)),
 		"a QP does not work after a RESET");
+	end();
+}
+
+void endings_flush(struct process *asking, struct process *serving)
+{
+	const uint8_t reused = 0xff;
+
+	begin(asking, serving);
+	memset(words.source, 0, LARGE);
+	memset(words.target, 0, LARGE);
+	post_one(WQE_WRITE, words.source, words.target, LARGE);
+	qp_enter_error(&asker.qp);
+	require(cq_count(&asker.cq) == 1 && !successes(&asker), "the request was not flushed");
+
+	memset(words.source, reused, LARGE);
+	run(&server);
+	require(!memchr(words.target, reused, LARGE), "a buffer was read after its flush");
 	end();
 }
 

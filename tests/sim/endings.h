@@ -9,5 +9,8 @@
 /* Resets a connection with requests and answers still in its rings, and uses it again. */
 void endings_reset(struct process *asker, struct process *server);
 
+/* Flushes a large WRITE that the server has yet to take, and reuses its buffer. */
+void endings_flush(struct process *asker, struct process *server);
+
 /* Kills the server just after a receive has completed, and before it could tell anyone. */
 void endings_kill(struct process *asker, struct process *server);

@@ -329,8 +329,10 @@ void hosts_begin(void)
 
 void hosts_end(void)
 {
-	if (cluster.in_memory)
+	if (cluster.in_memory) {
+		endings_flush(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		endings_kill(&cluster.hosts[0].process, &cluster.hosts[1].process);
+	}
 	for_each_end(end) {
 		if (is_datagram(end))
 			list_remove(&end->membership.node);
