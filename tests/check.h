@@ -8,6 +8,9 @@
 
 #include <cmocka.h>
 
+/* CTest takes this exit status for a skipped test. */
+#define EXIT_SKIPPED 77
+
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Each TEST() registers itself, so that none can be left out of a list. */

@@ -75,8 +75,8 @@ static int prepare(void)
 	settle(settings);
 	if (settings->one_copy != ONE_COPY_OFF)
 		sandbox_try_remote_copies();
-	if (wary())
-		sandbox_try_pinning();
+	/* Even without --strict or --check: a script may set their variables later. */
+	sandbox_try_pinning();
 	return EXIT_SUCCESS;
 }
 

@@ -15,6 +15,12 @@
 static uint8_t *pages;
 static struct ibv_mr *region;
 
+static __attribute__((constructor)) void skip_all_where_forbidden(void)
+{
+	if (host_forbids_pinning())
+		exit(EXIT_SKIPPED);
+}
+
 static uint8_t *map_at(void *address, size_t size, int byte)
 {
 	uint8_t *start = mmap(address, size, PROT_READ | PROT_WRITE,

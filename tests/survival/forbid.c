@@ -15,10 +15,12 @@ int main(int argc, char **argv)
 {
 	struct sock_filter code[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+		FORBID(io_uring_setup),
 		FORBID(membarrier),
 		FORBID(pidfd_open),
 		FORBID(process_vm_readv),
 		FORBID(process_vm_writev),
+		FORBID(userfaultfd),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 	struct sock_fprog filter = { sizeof(code) / sizeof(code[0]), code };
