@@ -102,6 +102,7 @@ static const char *reason_not_kept(int err)
 			     : "this host forbids or lacks io_uring";
 }
 
+/* --check alone says nothing: scripts take any line of it for a fault of the program. */
 static void tell_what_is_missed(int err, bool watched)
 {
 	if (strict && err && watched)
@@ -112,7 +113,7 @@ static void tell_what_is_missed(int err, bool watched)
 		say_once(
 			"--strict cannot keep or watch some regions' pages: %s, and userfaultfd is not to be had; those regions follow their addresses",
 			reason_not_kept(err));
-	else if (checking && !watched)
+	else if (strict && checking && !watched)
 		say_once(
 			"--check cannot see some regions' pages being unmapped: userfaultfd is not to be had");
 }

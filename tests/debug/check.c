@@ -112,8 +112,6 @@ BUG(an_object_leaked_at_exit, "PD, from ibv_alloc_pd" PLACE ": leaked at exit")
 
 TEST(a_correct_program_hears_nothing)
 {
-	if (host_forbids_pinning())
-		skip();
 	if (!rerun_with("URNIC_CHECK=1")) {
 		assert_null(strstr(printed, "urnic:"));
 		return;

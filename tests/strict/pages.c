@@ -17,8 +17,14 @@ static struct ibv_mr *region;
 
 static __attribute__((constructor)) void skip_all_where_forbidden(void)
 {
-	if (host_forbids_pinning())
-		exit(EXIT_SKIPPED);
+	/* The arguments are wrong, so a call that is allowed complains of them. */
+	bool allowed = syscall(SYS_io_uring_setup, 0, NULL) && errno == EFAULT &&
+		       syscall(SYS_userfaultfd, -1) && errno == EINVAL;
+
+	if (allowed || getenv("CI"))
+		return;
+	print_message("skipped: this host forbids io_uring or userfaultfd\n");
+	exit(EXIT_SKIPPED);
 }
 
 static uint8_t *map_at(void *address, size_t size, int byte)
@@ -247,6 +253,19 @@ TEST(a_filter_that_kills_is_not_tried)
 	register_old_pages(ALL_RIGHTS);
 	map_at(pages, SIZE, 'n');
 	assert_int_equal(sent_from(pages), 'n');
+}
+
+TEST(check_alone_is_silent_without_userfaultfd)
+{
+	if (!rerun_with(CHECK)) {
+		assert_null(strstr(printed, "userfaultfd"));
+		return;
+	}
+	after_each(NULL);
+	fail_system_call(SYS_userfaultfd, EPERM);
+	rig_open();
+	register_old_pages(ALL_RIGHTS);
+	assert_int_equal(sent_from(pages), 'o');
 }
 
 static void register_with_own_userfaultfd(void)

@@ -2,7 +2,6 @@
 
 #include <regex.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 char printed[65536];
@@ -45,18 +44,6 @@ void expect_line(const char *pattern)
 	regfree(&compiled);
 	if (!found)
 		fail_msg("no line matches '%s' in:\n%s", pattern, printed);
-}
-
-bool host_forbids_pinning(void)
-{
-	/* The arguments are wrong, so a call that is allowed complains of them. */
-	bool allowed = syscall(SYS_io_uring_setup, 0, NULL) && errno == EFAULT &&
-		       syscall(SYS_userfaultfd, -1) && errno == EINVAL;
-
-	if (allowed || getenv("CI"))
-		return false;
-	print_message("skipped: this host forbids io_uring or userfaultfd\n");
-	return true;
 }
 
 int urnic(const char *format, ...)

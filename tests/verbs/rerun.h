@@ -13,10 +13,6 @@ extern char printed[65536];
 /* Asserts that a line of `printed` matches the extended regular expression. */
 void expect_line(const char *pattern);
 
-/* Whether to skip what needs io_uring and userfaultfd. If so, says why. In CI nothing is skipped.
- */
-bool host_forbids_pinning(void);
-
 /* Runs the urnic command. Returns its exit status, and `printed` holds its output. */
 int urnic(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
