@@ -134,6 +134,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 		object_use(&cq->parent_domain->object);
 	if (attr->channel)
 		atomic_add(&attr->channel->refcnt, 1);
+	object_publish(&cq->object);
 	return &cq->ex;
 }
 
@@ -169,7 +170,7 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 
 	if (moved) {
 		cq->buffer = buffer;
-		ibv->cqe = reported_size(capacity);
+		store_relaxed(&ibv->cqe, reported_size(capacity));
 	}
 	contexts_release_lock();
 	buffer_free(&unused);

@@ -36,7 +36,10 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct pd *pd = new_pd(context, OBJECT_PD);
 
-	return pd ? &pd->ibv : NULL;
+	if (!pd)
+		return NULL;
+	object_publish(&pd->object);
+	return &pd->ibv;
 }
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)

@@ -1,6 +1,6 @@
 /*
- * An object is on its context's list from before it is filled in until after it is taken apart, so
- * one that lacks a part is left out. The context's lock keeps it, and its PD, from being freed.
+ * Describes a context's objects for `rdma resource`, while other threads use them. The context's
+ * lock keeps each, and its PD, from being freed.
  */
 #include "verbs/listing.h"
 
@@ -23,36 +23,29 @@ static uint32_t number_of_pd(const struct device_command *command, struct ibv_pd
 static bool describe_pd(struct object *object, const struct device_command *command,
 			struct object_facts *facts)
 {
-	uint32_t handle = load_relaxed(&container_of(object, struct pd, object)->ibv.handle);
-
-	facts->number = number_of(command, handle);
+	facts->number = number_of(command, container_of(object, struct pd, object)->ibv.handle);
 	facts->pd_users = load_relaxed(&object->users);
-	return handle;
+	return true;
 }
 
 static bool describe_cq(struct object *object, const struct device_command *command,
 			struct object_facts *facts)
 {
 	struct ibv_cq *cq = &container_of(object, struct verbs_cq, object)->ibv;
-	uint32_t handle = load_relaxed(&cq->handle);
 
-	facts->number = number_of(command, handle);
+	facts->number = number_of(command, cq->handle);
 	facts->cq.entries = (uint32_t)load_relaxed(&cq->cqe);
 	facts->cq.users = load_relaxed(&object->users);
-	return handle;
+	return true;
 }
 
 static bool describe_mr(struct object *object, const struct device_command *command,
 			struct object_facts *facts)
 {
 	struct ibv_mr *mr = &container_of(object, struct mr, object)->ibv;
-	struct ibv_pd *pd = load_relaxed(&mr->pd);
-	uint32_t handle = load_relaxed(&mr->handle);
 
-	if (!pd || !handle)
-		return false;
-	facts->number = number_of(command, handle);
-	facts->parent = number_of_pd(command, pd);
+	facts->number = number_of(command, mr->handle);
+	facts->parent = number_of_pd(command, load_acquire(&mr->pd));
 	facts->mr.length = load_relaxed(&mr->length);
 	if (command->with_keys) {
 		facts->mr.lkey = load_relaxed(&mr->lkey);
@@ -65,13 +58,9 @@ static bool describe_srq(struct object *object, const struct device_command *com
 			 struct object_facts *facts)
 {
 	struct ibv_srq *srq = &container_of(object, struct verbs_srq, object)->ibv;
-	struct ibv_pd *pd = load_relaxed(&srq->pd);
-	uint32_t handle = load_relaxed(&srq->handle);
 
-	if (!pd || !handle)
-		return false;
-	facts->number = number_of(command, handle);
-	facts->parent = number_of_pd(command, pd);
+	facts->number = number_of(command, srq->handle);
+	facts->parent = number_of_pd(command, srq->pd);
 	return true;
 }
 
@@ -79,11 +68,11 @@ static bool describe_qp(struct object *object, const struct device_command *comm
 			struct object_facts *facts)
 {
 	struct verbs_qp *qp = container_of(object, struct verbs_qp, object);
-	struct lane *lane = load_relaxed(&qp->lane);
+	struct lane *lane = load_acquire(&qp->lane);
 	struct ibv_qp_attr attr;
 
 	/* The QPs of a dead lane, and a child's copies of its parent's, have no number any more. */
-	if (!lane || !lane_peek_qp(lane, &qp->engine, &attr))
+	if (!lane_peek_qp(lane, &qp->engine, &attr))
 		return false;
 	facts->number = qp_number(&qp->engine);
 	facts->port = attr.port_num;
@@ -131,7 +120,8 @@ void listing_add_context(struct card_listener *listener, struct object_listing *
 		list_for_each(object, &context->objects[kinds[kind].kind], struct object, node) {
 			struct object_facts facts = { (uint8_t)kind, devices, .parent = number };
 
-			if (kinds[kind].describe(object, command, &facts))
+			if (load_acquire(&object->published) &&
+			    kinds[kind].describe(object, command, &facts))
 				add(listing, &facts);
 		}
 		lock_release(&context->lock, RANK_OBJECTS);

@@ -83,6 +83,7 @@ static int destroy_mr(struct object *object)
 
 	if (err)
 		return err;
+	object_unpublish(object);
 	object_release(&to_pd(mr->ibv.pd)->object);
 	if (mr->dm)
 		object_release(&mr->dm->object);
@@ -118,6 +119,7 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 				   object_handle(),
 				   mr->region.key,
 				   region_key(&mr->region, REMOTE_RIGHTS) };
+	object_publish(&mr->object);
 	return mr;
 }
 
@@ -269,10 +271,9 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 		return IBV_REREG_MR_ERR_CMD;
 
 	object_use(&to_pd(pd)->object);
-	object_release(&to_pd(ibv->pd)->object);
-	ibv->pd = pd;
+	object_release(&to_pd(__atomic_exchange_n(&ibv->pd, pd, __ATOMIC_ACQ_REL))->object);
 	ibv->addr = (void *)changed.base;
-	ibv->length = changed.length;
+	store_relaxed(&ibv->length, changed.length);
 	return 0;
 }
 

@@ -34,6 +34,7 @@ struct object {
 	uint32_t users;			       /* objects that depend on this one; atomic */
 	uint32_t offset;		       /* of this member, in what object_new() returned */
 	int (*destroy)(struct object *object); /* returns 0 or an errno */
+	bool published;			       /* see object_publish() */
 	/* For --check: the call that created it, and the process that made that call. */
 	char *origin;
 	pid_t creator;
@@ -255,6 +256,18 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 		 int (*destroy)(struct object *object));
 #define OBJECT_NEW(context, kind, type, destroy) \
 	((type *)object_new(context, kind, sizeof(type), offsetof(type, object), destroy))
+
+/* Shows a finished object to `rdma resource`. What listing.c reads must then change atomically. */
+static inline void object_publish(struct object *object)
+{
+	store_release(&object->published, true);
+}
+
+/* Hides it again. This comes before it lets go of its PD, which a listing reads. */
+static inline void object_unpublish(struct object *object)
+{
+	store_release(&object->published, false);
+}
 
 /* Ends an object's destroy function. Keeps errno. */
 void object_free(struct object *object);

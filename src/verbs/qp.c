@@ -255,7 +255,7 @@ static int destroy_qp(struct object *object)
 	card_remove_qp(qp->lane, &qp->engine);
 	/* The program may go on using a QP of a closed context, whose lanes are freed. */
 	if (object->context->closing)
-		qp->lane = lane_adopt_orphan(&qp->engine);
+		store_release(&qp->lane, lane_adopt_orphan(&qp->engine));
 	for (int i = 0; i < QP_EVENTS; i++)
 		object_retire_event(object, &object->context->async, &qp->events[i]);
 	buffer_free(&qp->buffer);
@@ -285,6 +285,7 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 	}
 	for_each_dependency(&qp->ibv, object_use);
 	attr->cap = qp_capacity(qp);
+	object_publish(&qp->object);
 	return &qp->ibv;
 }
 

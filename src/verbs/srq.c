@@ -21,6 +21,7 @@ static int destroy_srq(struct object *object)
 	object_retire_event(object, &object->context->async, &srq->limit);
 	buffer_free(&srq->buffer);
 	srq->ring.queue.depth = 0;
+	object_unpublish(object);
 	object_release(&to_pd(srq->ibv.pd)->object);
 	object_free(object);
 	return 0;
@@ -69,6 +70,7 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	object_use(&to_pd(pd)->object);
 	init->attr.max_wr = reported_depth(queue->depth);
 	init->attr.max_sge = queue->max_sge;
+	object_publish(&srq->object);
 	return &srq->ibv;
 }
 

@@ -69,20 +69,16 @@ TEST(a_client_that_talks_nonsense_harms_nobody)
 	check_that_traffic_flows();
 }
 
-TEST(a_reader_that_is_kept_waiting_gets_the_whole_list)
+/* Has the agent list objects of all kinds. Returns how many of them match. */
+static int count_listed(int fd, bool (*matches)(const struct object_facts *facts))
 {
-	enum {
-		REGIONS = 20000
+	struct message message = {
+		.type = MESSAGE_COMMAND,
+		.command = { DEVICE_COMMAND_LIST, .kinds = (1 << LISTED_KINDS) - 1 },
 	};
-	struct message message = { .type = MESSAGE_COMMAND,
-				   .command = { DEVICE_COMMAND_LIST, .kinds = 1 << LISTED_MR } };
-	int fd = connect_to_agent(), ends[2], found = 0;
+	int ends[2], found = 0;
 	struct fd_list fds;
 
-	open_pair();
-	for (int i = 0; i < REGIONS; i++)
-		assert_non_null(ibv_reg_mr(rig.pd, a.buffer, 123, 0));
-	assert_ok(call(fd, &(struct message){ .hello.version = PROTOCOL_VERSION }, NULL));
 	assert_ok(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
 	assert_ok(call(fd, &message, &(struct fd_list){ 1, { ends[1] } }));
 	close(ends[1]);
@@ -95,11 +91,74 @@ TEST(a_reader_that_is_kept_waiting_gets_the_whole_list)
 			assert_int_equal(
 				pread(fds.fds[0], &facts, sizeof(facts), i * sizeof(facts)),
 				sizeof(facts));
-			found += facts.mr.length == 123;
+			found += matches(&facts);
 		}
 		fd_list_close(&fds);
 	}
-	assert_int_equal(found, REGIONS);
+	close(ends[0]);
+	return found;
+}
+
+static bool is_region_of_123(const struct object_facts *facts)
+{
+	return facts->kind == LISTED_MR && facts->mr.length == 123;
+}
+
+TEST(a_reader_that_is_kept_waiting_gets_the_whole_list)
+{
+	enum {
+		REGIONS = 20000
+	};
+	int fd = connect_to_agent();
+
+	open_pair();
+	for (int i = 0; i < REGIONS; i++)
+		assert_non_null(ibv_reg_mr(rig.pd, a.buffer, 123, 0));
+	assert_ok(call(fd, &(struct message){ .hello.version = PROTOCOL_VERSION }, NULL));
+	assert_int_equal(count_listed(fd, is_region_of_123), REGIONS);
+}
+
+static void *make_and_change_objects(void *stop)
+{
+	while (!load_relaxed((bool *)stop)) {
+		struct ibv_pd *pd = ibv_alloc_pd(rig.context);
+		struct ibv_mr *mr = ibv_reg_mr(rig.pd, a.buffer, 1, 0);
+		struct ibv_cq *cq = ibv_create_cq(rig.context, 1, NULL, NULL, 0);
+		struct ibv_srq *srq =
+			ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { 1, 1 } });
+		struct ibv_qp *qp = ibv_create_qp(
+			pd, &(struct ibv_qp_init_attr){ NULL, cq, cq, srq, .qp_type = IBV_QPT_RC });
+
+		assert_ok(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_TRANSLATION,
+				       pd, a.buffer, 2, 0));
+		assert_ok(ibv_resize_cq(cq, 100));
+		assert_ok(ibv_destroy_qp(qp) ?: ibv_destroy_srq(srq) ?: ibv_destroy_cq(cq));
+		assert_ok(ibv_dereg_mr(mr) ?: ibv_dealloc_pd(pd));
+	}
+	return NULL;
+}
+
+static bool is_half_made(const struct object_facts *facts)
+{
+	return (facts->kind == LISTED_MR && !facts->mr.length) ||
+	       (facts->kind == LISTED_CQ && !facts->cq.entries) ||
+	       (facts->kind == LISTED_QP && facts->qp.type != IBV_QPT_RC);
+}
+
+TEST(objects_are_listed_whole_while_they_come_and_go)
+{
+	int fd = connect_to_agent(), half_made = 0;
+	bool stop = false;
+	pthread_t maker;
+
+	open_pair();
+	assert_ok(call(fd, &(struct message){ .hello.version = PROTOCOL_VERSION }, NULL));
+	assert_ok(pthread_create(&maker, NULL, make_and_change_objects, &stop));
+	for (int i = 0; i < 200; i++)
+		half_made += count_listed(fd, is_half_made);
+	store_relaxed(&stop, true);
+	pthread_join(maker, NULL);
+	assert_int_equal(half_made, 0);
 }
 
 static int command(int fd, uint32_t number, const void *body, uint16_t size, uint16_t reply_size)
