@@ -146,6 +146,27 @@ TEST(a_correct_program_hears_nothing)
 		  ibv_destroy_cq(b.cq) | ibv_dealloc_pd(rig.pd));
 }
 
+TEST(a_message_that_is_polled_after_the_post_may_free_its_buffer)
+{
+	if (!rerun_with("URNIC_CHECK=1")) {
+		assert_null(strstr(printed, "was changed"));
+		return;
+	}
+	open_pair();
+
+	struct ibv_sge theirs = span(&b, 0, 8), ours = span(&a, 0, 100);
+
+	assert_ok(post_recv(a.qp, 1, span(&a, 1000, 8)));
+	assert_ok(post(b.qp, request(IBV_WR_SEND, &theirs, 0)));
+	done(b.cq);
+	/* This waits for a receive, so the first completion is that of the peer's message. */
+	assert_ok(post(a.qp, request(IBV_WR_SEND, &ours, 0)));
+	assert_int_equal(done(a.cq).opcode, IBV_WC_RECV);
+	a.buffer[0]++;
+	assert_ok(post_recv(b.qp, 1, span(&b, 1000, 100)));
+	done(a.cq);
+}
+
 TEST(a_forked_child_may_change_its_copy_of_a_buffer_in_flight)
 {
 	int status;

@@ -96,10 +96,13 @@ static bool sum(const struct watched_buffer *buffer, uint32_t *crc)
 	return true;
 }
 
-/* Once the peer has spoken, the program may know from its answer that the request is done. */
+/*
+ * Once the peer has spoken, the program may know from its answer that the request is done. An older
+ * message counts when it is polled: UCX takes a connection request that crosses its own for an ACK.
+ */
 static uint32_t arrivals(const struct verbs_qp *qp)
 {
-	return load_relaxed(&qp->engine.arrivals);
+	return load_relaxed(&qp->engine.arrivals) + load_relaxed(&qp->engine.rq.retired);
 }
 
 static void look_again(const struct send_watch *watch, uint32_t position)
