@@ -271,7 +271,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 		return IBV_REREG_MR_ERR_CMD;
 
 	object_use(&to_pd(pd)->object);
-	object_release(&to_pd(__atomic_exchange_n(&ibv->pd, pd, __ATOMIC_ACQ_REL))->object);
+	object_release(&to_pd(atomic_swap(&ibv->pd, pd))->object);
 	ibv->addr = (void *)changed.base;
 	store_relaxed(&ibv->length, changed.length);
 	return 0;
