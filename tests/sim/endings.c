@@ -7,7 +7,7 @@
 #define KEY 0x100
 #define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define WQE_WORDS 20
-/* A message of this many bytes goes by reference in most seeds. */
+/* A message of this many bytes can go by reference. */
 #define LARGE 8192
 /* Polls, in the hope of an answer, may put off reading a consumer index for this long. */
 #define INDEX_DELAY (50 * MICROSECOND)
