@@ -43,7 +43,8 @@ static struct rdma_cm_event take(struct rdma_event_channel *channel, enum rdma_c
 	struct rdma_cm_event *event, copy;
 
 	do {
-		assert_true(readable(channel->fd, 30000));
+		if (!readable(channel->fd, 30000))
+			fail_msg("no %s came", rdma_event_str(type));
 		assert_ok(rdma_get_cm_event(channel, &event));
 		copy = *event;
 		if (copy.param.conn.private_data_len)

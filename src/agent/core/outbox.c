@@ -27,6 +27,15 @@ void outbox_close(struct outbox *outbox)
 	list_init(&outbox->waiting);
 }
 
+/* Returns false if the message has to wait: the socket is full, or the kernel is short of memory.
+ */
+static bool try_send(const struct outbox *outbox, const struct message *message)
+{
+	int err = message_send(outbox->socket.fd, message, NULL);
+
+	return !err || err == ECONNRESET;
+}
+
 static void on_ready(struct watch *watch)
 {
 	struct outbox *outbox = container_of(watch, struct outbox, socket);
@@ -37,7 +46,7 @@ static void on_ready(struct watch *watch)
 		return;
 	}
 	list_for_each_safe(queued, &outbox->waiting, struct queued, node) {
-		if (message_send(watch->fd, &queued->message, NULL) == EAGAIN)
+		if (!try_send(outbox, &queued->message))
 			return;
 		list_remove(&queued->node);
 		free(queued);
@@ -62,8 +71,7 @@ int outbox_open(struct outbox *outbox)
 
 void outbox_send(struct outbox *outbox, const struct message *message)
 {
-	if (outbox->socket.fd < 0 || (list_empty(&outbox->waiting) &&
-				      message_send(outbox->socket.fd, message, NULL) != EAGAIN))
+	if (outbox->socket.fd < 0 || (list_empty(&outbox->waiting) && try_send(outbox, message)))
 		return;
 
 	struct queued *queued = malloc(sizeof(*queued));
