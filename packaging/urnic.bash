@@ -19,7 +19,7 @@ _urnic_options() {
     done
     if ((at == COMP_CWORD)); then
         [[ ${COMP_WORDS[1]} != run || ${COMP_WORDS[at]} == -* ]] || return 1
-        _urnic_offer -W "$valued --strict --raw --check --explain"
+        _urnic_offer -W "$valued --strict --hostile --raw --check --explain"
         return 0
     fi
     case ${COMP_WORDS[COMP_CWORD - 1]} in

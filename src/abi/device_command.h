@@ -8,6 +8,8 @@ enum device_command_kind {
 	DEVICE_COMMAND_RESCAN,	    /* a port or an interface may have changed */
 	DEVICE_COMMAND_FAIL_QP,	    /* `urnic fault qp` */
 	DEVICE_COMMAND_FAIL_DEVICE, /* `urnic fault fatal` */
+	DEVICE_COMMAND_HOLD_QP,	    /* `urnic fault hold` */
+	DEVICE_COMMAND_RELEASE_QP,  /* `urnic fault release` */
 	DEVICE_COMMAND_REPORT,	    /* its QPs, as struct qp_facts */
 	DEVICE_COMMAND_LIST,	    /* its objects, as struct object_facts */
 	DEVICE_COMMAND_EXPLAIN,	    /* a line of the agent's own */
@@ -20,7 +22,7 @@ struct device_command {
 	uint32_t what;	  /* enum device_command_kind */
 	uint32_t process; /* the agent's number for it; 0 in a request for all */
 	uint32_t devices; /* a bit for each; in a rescan, those that are down */
-	uint32_t qpn;	  /* for DEVICE_COMMAND_FAIL_QP */
+	uint32_t qpn;	  /* for the commands on a QP; 0 releases all */
 	/* For DEVICE_COMMAND_LIST. */
 	uint32_t kinds;	       /* a bit for each enum listed_kind */
 	uint32_t with_keys;    /* regions are to show their keys */
@@ -44,6 +46,7 @@ struct qp_facts {
 	/* An enum service, an enum ibv_qp_state, and an index. */
 	uint8_t service, state, device;
 	uint8_t connected, shared_receives; /* whether it has a peer, and an SRQ */
+	uint8_t held;			    /* by `urnic fault hold`, or a rule */
 	struct route route;		    /* to the peer, if it is connected */
 	uint32_t send_used, send_depth, recv_used, recv_depth; /* in queue entries */
 	uint64_t bytes_sent, bytes_received;
@@ -53,6 +56,6 @@ struct qp_facts {
 /* A process's answer. Its facts come in a memfd, so that it need not wait for a slow reader. */
 struct report {
 	uint32_t process;  /* the agent's number for the sender */
-	uint32_t affected; /* how many QPs or contexts the command has failed */
+	uint32_t affected; /* how many QPs or contexts the command has affected */
 	uint32_t count;	   /* how many facts there are; with none there is no memfd */
 };

@@ -12,7 +12,7 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the shared state or the rings. */
-#define PROTOCOL_VERSION 0x75720007
+#define PROTOCOL_VERSION 0x75720008
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 /* Another user may have taken a name, so there are several to try. */
 #define AGENT_NAMES 8

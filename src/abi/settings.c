@@ -150,6 +150,11 @@ static bool read_faults(struct settings *settings, const char *value, char probl
 	return fault_rules_parse(&settings->faults, value, problem);
 }
 
+static bool read_hostile(struct settings *settings, const char *value, char problem[PROBLEM_SIZE])
+{
+	return hostility_parse(&settings->hostility, value, problem);
+}
+
 /* A name, a file, or what `urnic run` has extracted from a file that cannot be read twice. */
 static bool read_card(struct settings *settings, const char *value, char problem[PROBLEM_SIZE])
 {
@@ -174,6 +179,8 @@ const struct setting all_settings[] = {
 	  "have a real card's limits; `--card list` shows the names", .read = read_card },
 	{ "strict", "URNIC_STRICT", NULL, "refuse all that Linux and a card would refuse", false,
 	  parse_strict },
+	{ "hostile", "URNIC_HOSTILE", "SEED", "be as inconvenient as the rules allow a card to be",
+	  true, .read = read_hostile, .implied = "on" },
 	{ "memlock", "URNIC_MEMLOCK", "KIB", "stand in for `ulimit -l`, with --strict or --check",
 	  false, parse_memlock },
 	{ "netdev", "URNIC_NETDEV", "IF", "speak RoCE v2 on this interface (repeatable)", true,
@@ -275,6 +282,12 @@ static void read_own_settings(void)
 		own_settings.faults.seed = sys_random() >> 32;
 		log_line("--fault drew seed=%" PRIu64 "; add that to repeat this run",
 			 own_settings.faults.seed);
+	}
+	if (own_settings.hostility.liberties && !own_settings.hostility.has_seed) {
+		own_settings.hostility.seed = (sys_random() >> 33) + 1;
+		log_line("--hostile drew seed %" PRIu64 "; give --hostile=%" PRIu64
+			 " to repeat this run",
+			 own_settings.hostility.seed, own_settings.hostility.seed);
 	}
 }
 

@@ -7,7 +7,7 @@
 
 #include "abi/model.h"
 #include "base/limits.h"
-#include "fault/rules.h"
+#include "fault/hostility.h"
 
 #define NAME_PREFIX_MAX 32
 #define PROBLEM_SIZE FAULT_PROBLEM_SIZE
@@ -32,6 +32,7 @@ struct settings {
 	int cm_roce; /* the RoCE version by which the connection manager connects */
 	enum one_copy one_copy;
 	struct fault_rules faults;
+	struct hostility hostility;
 	char capture[PATH_MAX]; /* empty for none */
 	bool explain, check, strict;
 	struct model model;
@@ -50,6 +51,9 @@ struct setting {
 	const char *(*parse)(struct settings *settings, const char *value);
 	/* In its place, for a setting that has more to say. Returns false, with a whole line. */
 	bool (*read)(struct settings *settings, const char *value, char problem[PROBLEM_SIZE]);
+	/* If not NULL, the argument may be left out, and this stands for it. It comes only after =.
+	 */
+	const char *implied;
 };
 
 /* Ends with an empty entry. */

@@ -75,3 +75,8 @@ void log_divert_limited(void (*take)(const char *line))
 {
 	diverted = take;
 }
+
+bool log_finding(enum finding_kind kind)
+{
+	return checking && kind < FINDING_KINDS;
+}

@@ -44,8 +44,25 @@ static inline bool wary(void)
 			log_line(__VA_ARGS__);                            \
 	})
 
+/* X(constant, name) */
+/* clang-format off */
+#define FOR_EACH_FINDING(X) \
+	X(LEAK, "leak") X(EVENT, "event") X(BUFFER, "buffer") X(OVERLAP, "overlap") \
+	X(REGION, "region") X(QUEUE, "queue") X(STRICT, "strict")
+
+enum finding_kind {
+#define X(constant, name) FINDING_##constant,
+	FOR_EACH_FINDING(X)
+#undef X
+	FINDING_KINDS,
+};
+/* clang-format on */
+
+/* Counts a finding. Returns whether the user wants to hear of its kind. */
+bool log_finding(enum finding_kind kind);
+
 /* A bug of the program's that --check has found. */
-#define finding(...) complain("check: " __VA_ARGS__)
+#define finding(kind, ...) (log_finding(kind) ? complain("check: " __VA_ARGS__) : (void)0)
 
 /* Gives the reason for a refusal, an error or a drop, if the user asked for reasons. */
 #define explain(...) (unlikely(explaining) ? complain(__VA_ARGS__) : (void)0)
@@ -60,7 +77,7 @@ static inline bool wary(void)
 #define mistake(result, ...) \
 	(strict ? refuse(result, __VA_ARGS__) : (checking ? forgiven(__VA_ARGS__) : (void)0, 0))
 #define forgiven(format, ...) \
-	finding(format "; this fails on a card, and with --strict", ##__VA_ARGS__)
+	finding(FINDING_STRICT, format "; this fails on a card, and with --strict", ##__VA_ARGS__)
 
 /* For functions that report through errno. */
 static inline void *null_with(int err)

@@ -8,7 +8,8 @@
 #include "client/snapshot.h"
 #include "wire/packet.h"
 
-#define FORMS "port-down|port-up [--device NAME], qp QPN, or fatal [--device NAME] [--pid PID]"
+#define FORMS \
+	"port-down|port-up [--device NAME], qp QPN, hold QPN, release [QPN], or fatal [--device NAME] [--pid PID]"
 
 struct request {
 	struct device_command command;
@@ -26,20 +27,29 @@ static bool read_number(const char *text, long high, long *value)
 	return *value > 0 && *value <= high && !*end;
 }
 
+static bool is_on_qp(const struct device_command *command)
+{
+	return command->what == DEVICE_COMMAND_FAIL_QP || command->what == DEVICE_COMMAND_HOLD_QP ||
+	       command->what == DEVICE_COMMAND_RELEASE_QP;
+}
+
 /* Returns NULL, or the word that is wrong. */
 static const char *read_request(struct request *request, char **words)
 {
-	static const char *const names[] = { [DEVICE_COMMAND_FAIL_QP] = "qp",
-					     [DEVICE_COMMAND_FAIL_DEVICE] = "fatal",
-					     [DEVICE_COMMAND_PORT_DOWN] = "port-down",
-					     [DEVICE_COMMAND_PORT_UP] = "port-up" };
+	static const char *const names[] = {
+		[DEVICE_COMMAND_FAIL_QP] = "qp",	  [DEVICE_COMMAND_FAIL_DEVICE] = "fatal",
+		[DEVICE_COMMAND_HOLD_QP] = "hold",	  [DEVICE_COMMAND_RELEASE_QP] = "release",
+		[DEVICE_COMMAND_PORT_DOWN] = "port-down", [DEVICE_COMMAND_PORT_UP] = "port-up"
+	};
 	struct device_command *command = &request->command;
 	long qpn;
 
 	while (!names[command->what] || strcmp(*words, names[command->what]) != 0)
 		if (++command->what == ARRAY_SIZE(names))
 			return *words;
-	if (command->what == DEVICE_COMMAND_FAIL_QP) {
+	if (command->what == DEVICE_COMMAND_RELEASE_QP && !words[1])
+		return NULL;
+	if (is_on_qp(command)) {
 		if (!read_number(words[1], QPN_MASK, &qpn))
 			return words[1] ?: words[0];
 		command->qpn = (uint32_t)qpn;
@@ -102,7 +112,9 @@ static bool carry_out(struct snapshot *snapshot, struct request *request)
 		log_line(
 			"nothing has failed yet, but %u processes did not answer; a stopped one takes the fault when it goes on",
 			silent);
-	else if (request->command.what == DEVICE_COMMAND_FAIL_QP)
+	else if (is_on_qp(&request->command) && !request->command.qpn)
+		log_line("no QP is held");
+	else if (is_on_qp(&request->command))
 		log_line("there is no QP %#x; `urnic stat` lists them", request->command.qpn);
 	else
 		log_line("no such process has the device open; `urnic stat` lists those that do");

@@ -58,6 +58,9 @@ static void settle(const struct settings *settings)
 	snprintf(text, sizeof(text), "seed=%llu", (unsigned long long)settings->faults.seed);
 	if (settings->faults.count && !settings->faults.has_seed)
 		set_joined("URNIC_FAULT", getenv("URNIC_FAULT") ?: "", ",", text);
+	snprintf(text, sizeof(text), "%llu", (unsigned long long)settings->hostility.seed);
+	if (settings->hostility.liberties && !settings->hostility.has_seed)
+		set_joined("URNIC_HOSTILE", getenv("URNIC_HOSTILE") ?: "", ",", text);
 	if (*settings->capture && realpath(settings->capture, text))
 		setenv("URNIC_CAPTURE", text, 1);
 }

@@ -17,6 +17,7 @@ static int help(char **arguments)
 	     "       urnic stat [--json] [--watch]   show devices, processes and QPs\n"
 	     "       urnic fault port-down|port-up [--device NAME]\n"
 	     "       urnic fault qp QPN | fatal [--device NAME] [--pid PID]\n"
+	     "       urnic fault hold QPN | release [QPN]\n"
 	     "                                 cause a fault in programs that are running\n"
 	     "       urnic doctor [OPTION]...  check this host, and run a short transfer\n"
 	     "       urnic agent               run the per-host agent in the foreground\n"

@@ -9,11 +9,16 @@
 #include "abi/settings.h"
 #include "base/log.h"
 
+#define HELP_COLUMN 21
+
 void options_print(FILE *to)
 {
-	for (const struct setting *setting = all_settings; setting->option; setting++)
-		fprintf(to, "  --%s %-*s %s\n", setting->option, 16 - (int)strlen(setting->option),
-			setting->argument ?: "", setting->help);
+	for (const struct setting *setting = all_settings; setting->option; setting++) {
+		int used = fprintf(to, setting->implied ? "  --%s[=%s]" : "  --%s %s",
+				   setting->option, setting->argument ?: "");
+
+		fprintf(to, "%*s %s\n", MAX(HELP_COLUMN - used, 0), "", setting->help);
+	}
 }
 
 void set_joined(const char *variable, const char *first, const char *separator, const char *second)
@@ -50,7 +55,7 @@ bool options_list_cards(char **words)
 
 		if (!setting)
 			break;
-		words += setting->argument && !strchr(*words, '=') && words[1];
+		words += setting->argument && !setting->implied && !strchr(*words, '=') && words[1];
 	}
 	return false;
 }
@@ -99,7 +104,10 @@ char **options_take(char **words)
 		uint32_t bit = 1U << (setting - all_settings);
 
 		if (setting->argument)
-			value = equals ? equals + 1 : *++words;
+			value = equals ? equals + 1 : setting->implied ?: *++words;
+		/* In a variable, 0 turns a setting off. Here it is a seed like any other. */
+		if (!strcmp(*words, "--hostile=0"))
+			value = "seed=0";
 		if (!value || !*value || !strcmp(value, "--")) {
 			log_line("--%s needs a value: --%s %s", setting->option, setting->option,
 				 setting->argument);

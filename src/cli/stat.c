@@ -68,8 +68,9 @@ static void print_json_qp(const struct qp_facts *qp)
 	       qp->send_used, qp->send_depth, qp->recv_used, qp->recv_depth,
 	       qp->shared_receives ? "true" : "false");
 	printf(",\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64
-	       ",\"retransmissions\":%" PRIu64 ",\"rnr_waits\":%" PRIu64 "}",
-	       qp->bytes_sent, qp->bytes_received, qp->retransmissions, qp->rnr_waits);
+	       ",\"retransmissions\":%" PRIu64 ",\"rnr_waits\":%" PRIu64 ",\"held\":%s}",
+	       qp->bytes_sent, qp->bytes_received, qp->retransmissions, qp->rnr_waits,
+	       qp->held ? "true" : "false");
 }
 
 static void print_json(const struct snapshot *snapshot)
@@ -160,7 +161,7 @@ static void print_qp(const struct qp_facts *qp, const struct qp_facts *earlier, 
 	printf(" %7" PRIu64 " %6" PRIu64, qp->retransmissions, qp->rnr_waits);
 	if (qp->connected)
 		printf("  %-8s %#x at %s", link_name(qp), qp->dest_qp, gid_text(&qp->route.dgid));
-	putchar('\n');
+	puts(qp->held ? "  (held)" : "");
 }
 
 /* `earlier` is empty at first. */

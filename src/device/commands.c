@@ -42,6 +42,7 @@ static void describe(struct qp_facts *facts, const struct lane *lane, const stru
 		(uint8_t)lane->device,
 		qp->link && qp->service != SERVICE_RAW,
 		qp->srq != NULL,
+		false,
 		qp->route,
 		qp->sq.head - load_relaxed(&qp->sq.retired),
 		qp->sq.depth,

@@ -45,7 +45,7 @@ struct fate dice_throw(struct dice *dice, const struct fault_rules *rules, enum 
 		const struct fault_rule *rule = &rules->rules[i];
 		uint64_t state = seed ^ (i << 48 | (uint64_t)kind << 32 | place);
 
-		if (!aims_at(rule, kind))
+		if (!aims_at(rule, kind) || (rule->action == FAULT_HOLD) != dice->for_holds)
 			continue;
 		if (rule->nth && atomic_add(&dice->of_rule[i], 1) != rule->nth)
 			continue;

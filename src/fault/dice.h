@@ -8,6 +8,7 @@
 
 /* Zeroed at first. Any thread may throw. */
 struct dice {
+	bool for_holds; /* it counts requests for the rules that hold them, and applies no others */
 	/* How many packets or calls of each kind came so far. */
 	uint32_t of_kind[FAULT_TARGETS];
 	/* The same, for each rule that strikes at one place. */
@@ -18,7 +19,7 @@ struct dice {
 struct fate {
 	uint8_t actions; /* a bit for each enum fault_action */
 	int err;	 /* the errno with which a verb fails */
-	nanos delay;	 /* how long a packet is held back */
+	nanos delay;	 /* how long a packet or a request is held back */
 };
 
 /* Counts one more packet or call of this kind, and applies the rules to it. */

@@ -16,8 +16,8 @@
 #define WHEN "a share such as 1% or 0.1%, or a place such as 3rd"
 #define LISTED(constant, name) " " name
 
-static const char *const action_names[FAULT_ACTIONS] = { "loss",    "reorder", "duplicate",
-							 "corrupt", "delay",   "fail" };
+static const char *const action_names[FAULT_ACTIONS] = { "loss",  "reorder", "duplicate", "corrupt",
+							 "delay", "hold",    "fail" };
 
 const char *fault_target_name(enum fault_target target)
 {
@@ -123,6 +123,12 @@ static const char *read_target(struct fault_rule *rule, const char *name)
 		    : "after @, a kind of packet:" FOR_EACH_PACKET_TARGET(LISTED);
 }
 
+static bool is_request(enum fault_target target)
+{
+	return target == TARGET_ANY_PACKET || target == TARGET_SEND || target == TARGET_WRITE ||
+	       target == TARGET_READ || target == TARGET_ATOMIC;
+}
+
 static const char *read_value(struct fault_rule *rule, char *value)
 {
 	if (rule->action < FAULT_DELAY)
@@ -130,7 +136,7 @@ static const char *read_value(struct fault_rule *rule, char *value)
 
 	const char *when = split(value, ':');
 
-	if (rule->action == FAULT_DELAY && !read_delay(rule, value))
+	if (rule->action != FAULT_FAIL && !read_delay(rule, value))
 		return "a time of up to 60s, such as 50us or 2ms";
 	if (rule->action == FAULT_FAIL && !read_errno(rule, value))
 		return "an errno's name, as in fail=ENOMEM@reg_mr";
@@ -158,13 +164,15 @@ static const char *read_token(struct fault_rules *rules, char *token)
 	while (rule.action < FAULT_ACTIONS && strcmp(token, action_names[rule.action]) != 0)
 		rule.action++;
 	if (!value || rule.action == FAULT_ACTIONS)
-		return "loss|reorder|duplicate|corrupt=WHEN[@KIND], delay=TIME[:WHEN][@KIND], fail=ERRNO[:WHEN]@VERB or seed=N, where WHEN is " WHEN;
+		return "loss|reorder|duplicate|corrupt=WHEN[@KIND], delay|hold=TIME[:WHEN][@KIND], fail=ERRNO[:WHEN]@VERB or seed=N, where WHEN is " WHEN;
 	if (rules->count == MAX_FAULT_RULES)
 		return "at most 16 rules";
 
 	const char *target = split(value, '@');
 	const char *wanted = read_value(&rule, value) ?: read_target(&rule, target);
 
+	if (!wanted && rule.action == FAULT_HOLD && !is_request(rule.target))
+		wanted = "after @, a kind of request: send write read atomic";
 	if (!wanted)
 		rules->rules[rules->count++] = rule;
 	return wanted;
@@ -195,7 +203,15 @@ bool fault_rules_parse(struct fault_rules *rules, const char *text,
 bool fault_rules_touch_packets(const struct fault_rules *rules)
 {
 	for (uint32_t i = 0; i < MIN(rules->count, MAX_FAULT_RULES); i++)
-		if (rules->rules[i].action != FAULT_FAIL)
+		if (rules->rules[i].action < FAULT_HOLD)
+			return true;
+	return false;
+}
+
+bool fault_rules_hold(const struct fault_rules *rules)
+{
+	for (uint32_t i = 0; i < rules->count; i++)
+		if (rules->rules[i].action == FAULT_HOLD)
 			return true;
 	return false;
 }

@@ -11,6 +11,7 @@ enum fault_action {
 	FAULT_DUPLICATE,
 	FAULT_CORRUPT,
 	FAULT_DELAY,
+	FAULT_HOLD,
 	FAULT_FAIL,
 	FAULT_ACTIONS,
 };
@@ -53,7 +54,7 @@ struct fault_rule {
 	uint16_t err;	 /* of FAULT_FAIL: the errno */
 	uint32_t nth;	 /* from 1; 0 to go by `chance` */
 	uint64_t chance; /* out of ALWAYS */
-	nanos delay;	 /* of FAULT_DELAY */
+	nanos delay;	 /* of FAULT_DELAY and FAULT_HOLD */
 };
 
 struct fault_rules {
@@ -70,5 +71,7 @@ bool fault_rules_parse(struct fault_rules *rules, const char *text,
 
 /* Whether any rule acts on packets, and not only on verbs. */
 bool fault_rules_touch_packets(const struct fault_rules *rules);
+/* Whether any rule holds a QP's work. */
+bool fault_rules_hold(const struct fault_rules *rules);
 /* The word that follows @ in a rule. */
 const char *fault_target_name(enum fault_target target);

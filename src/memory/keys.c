@@ -37,7 +37,8 @@ static COLD bool deny_fault(const struct region *region, const struct access *ac
 {
 	/* A card would have gone on with the pages that it had pinned. */
 	if (checking && !(region->access & IBV_ACCESS_ON_DEMAND))
-		finding("memory region %#x, from %s: unmapped or protected while a %s of QP %#x uses its %" PRIu64
+		finding(FINDING_REGION,
+			"memory region %#x, from %s: unmapped or protected while a %s of QP %#x uses its %" PRIu64
 			" bytes at %#" PRIx64,
 			access->key, region->origin ?: "a work request", access->what,
 			access->by->qpn, access->length, access->iova);

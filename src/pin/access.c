@@ -24,7 +24,8 @@ static bool is_stale(struct pin *pin, const struct region *region, uint64_t at, 
 	if (!stale_find(pin, at, length))
 		return false;
 	if (checking && !pin->reported)
-		finding("memory region %#x, from %s: its %" PRIu64 " bytes at %#" PRIx64
+		finding(FINDING_REGION,
+			"memory region %#x, from %s: its %" PRIu64 " bytes at %#" PRIx64
 			" are used after they were unmapped, freed or discarded; a card keeps the old pages, and so does --strict",
 			region->key, pin->origin ?: "ibv_reg_mr()", length, at);
 	pin->reported = true;

@@ -50,7 +50,8 @@ static void report_unacknowledged(const struct object *object, const struct even
 	uint32_t count = load_relaxed(&event->unacknowledged);
 
 	if (count)
-		finding("%s: %u %s events were never acknowledged%s", OBJECT_TEXT(object), count,
+		finding(FINDING_EVENT, "%s: %u %s events were never acknowledged%s",
+			OBJECT_TEXT(object), count,
 			object->kind == OBJECT_CQ &&
 					event == &container_of(object, struct verbs_cq, object)
 							  ->completion
@@ -94,7 +95,7 @@ static void report_leaks(struct context *context, const char *when)
 			if (object->creator != pid)
 				continue;
 			report_events(object);
-			if (++leaks <= LEAKS_SHOWN)
+			if (log_finding(FINDING_LEAK) && ++leaks <= LEAKS_SHOWN)
 				log_line("check: %s: leaked %s", OBJECT_TEXT(object), when);
 		}
 	}
@@ -141,8 +142,8 @@ static bool list_has_key(const struct ibv_sge *list, uint32_t count, uint32_t ke
 static void report_use(const struct mr *mr, const struct verbs_qp *qp, const char *what,
 		       uint64_t wr_id)
 {
-	finding("%s: deregistered while %s %#llx of QP %#x still uses it", OBJECT_TEXT(&mr->object),
-		what, (unsigned long long)wr_id, qp->ibv.qp_num);
+	finding(FINDING_REGION, "%s: deregistered while %s %#llx of QP %#x still uses it",
+		OBJECT_TEXT(&mr->object), what, (unsigned long long)wr_id, qp->ibv.qp_num);
 }
 
 static void check_queues(const struct qp *engine_qp, const void *argument)

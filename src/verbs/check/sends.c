@@ -120,7 +120,8 @@ static void look_again(const struct send_watch *watch, uint32_t position)
 		if (!buffer->memory || (mapped && crc == buffer->crc) ||
 		    send->arrivals != arrivals(watch->qp))
 			continue;
-		finding("%s: the buffer of request %#llx, %u bytes at %p, was %s before its completion",
+		finding(FINDING_BUFFER,
+			"%s: the buffer of request %#llx, %u bytes at %p, was %s before its completion",
 			OBJECT_TEXT(&watch->qp->object), (unsigned long long)send->wr_id,
 			buffer->length, (const void *)buffer->memory,
 			mapped ? "changed" : "unmapped");
@@ -165,7 +166,8 @@ NOINLINE void check_posted(struct verbs_qp *qp)
 	list_move(&busy, &watch->node);
 	store_relaxed(&any_fresh, true);
 	if (sq->depth && watch->unsignalled >= sq->depth && qp->engine.state == IBV_QPS_RTS)
-		finding("%s: all %u entries of its send queue hold unsignalled requests, so no completion can ever free one",
+		finding(FINDING_QUEUE,
+			"%s: all %u entries of its send queue hold unsignalled requests, so no completion can ever free one",
 			OBJECT_TEXT(&qp->object), sq->depth);
 	release_lock();
 }
