@@ -19,10 +19,11 @@ enum lock_rank {
 	RANK_OBJECTS,  /* one context's lists of objects */
 	RANK_LANE,
 	RANK_SRQ,
+	RANK_WORD,   /* the word that remote atomics work on, under --hostile */
 	RANK_REGION, /* a window or a fast region */
 	RANK_CQ_POP,
 	RANK_CQ_PUSH,
-	RANK_CHECK,	   /* the buffers that --check watches */
+	RANK_CHECK,	   /* the buffers that the card owns: see verbs/watch */
 	RANK_PINS,	   /* the pages that regions keep, under --strict or --check */
 	RANK_KEYS,	   /* places in the key table */
 	RANK_EVENT_QUEUES, /* the list of event queues */

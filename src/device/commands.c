@@ -5,8 +5,9 @@
 
 #include "base/log.h"
 #include "device/card.h"
-#include "device/lane_state.h"
+#include "device/gates.h"
 #include "engine/completion.h"
+#include "engine/hold.h"
 
 /* Only the reports of hundreds of processes can fill the reader's socket. */
 #define READER_PATIENCE (200 * MILLISECOND)
@@ -42,7 +43,7 @@ static void describe(struct qp_facts *facts, const struct lane *lane, const stru
 		(uint8_t)lane->device,
 		qp->link && qp->service != SERVICE_RAW,
 		qp->srq != NULL,
-		false,
+		qp_is_held(qp),
 		qp->route,
 		qp->sq.head - load_relaxed(&qp->sq.retired),
 		qp->sq.depth,
@@ -93,7 +94,7 @@ static void report_objects(const struct device_command *command, int socket)
 	sys_unmap(listing.objects, LISTING_CAPACITY * each);
 }
 
-static bool fail_qp(struct lane *lane, uint32_t qpn)
+static uint32_t fail_qp(struct lane *lane, uint32_t qpn)
 {
 	lane_lock(lane);
 
@@ -107,10 +108,22 @@ static bool fail_qp(struct lane *lane, uint32_t qpn)
 		lane_kick(lane);
 	}
 	lane_unlock(lane);
-	return qp;
+	return qp != NULL;
 }
 
-/* Returns how many QPs or contexts the command has failed. */
+static uint32_t on_each_lane(uint32_t (*action)(struct lane *lane, uint32_t qpn), uint32_t qpn)
+{
+	uint32_t affected = 0;
+
+	for (uint32_t index = 0; index < MAX_LANES; index++) {
+		struct lane *lane = card_lane(index);
+
+		affected += lane ? action(lane, qpn) : 0;
+	}
+	return affected;
+}
+
+/* Returns how many QPs or contexts the command has affected. */
 static uint32_t carry_out(struct device_command *command)
 {
 	uint32_t affected = 0;
@@ -123,11 +136,13 @@ static uint32_t carry_out(struct device_command *command)
 		affected = card_fail(command->devices);
 		break;
 	case DEVICE_COMMAND_FAIL_QP:
-		for (uint32_t index = 0; index < MAX_LANES; index++) {
-			struct lane *lane = card_lane(index);
-
-			affected += lane && fail_qp(lane, command->qpn);
-		}
+		affected = on_each_lane(fail_qp, command->qpn);
+		break;
+	case DEVICE_COMMAND_HOLD_QP:
+		affected = on_each_lane(lane_hold_qp, command->qpn);
+		break;
+	case DEVICE_COMMAND_RELEASE_QP:
+		affected = on_each_lane(lane_release_qp, command->qpn);
 		break;
 	case DEVICE_COMMAND_EXPLAIN:
 		command->line[sizeof(command->line) - 1] = '\0';

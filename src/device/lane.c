@@ -4,6 +4,7 @@
 
 #include "device/sockets.h"
 #include "engine/completion.h"
+#include "engine/gate.h"
 
 /* Reading the clock takes longer than the rest of an empty poll, so only some polls do. */
 #define RUNS_PER_CLOCK 16
@@ -138,6 +139,10 @@ void lane_drain(struct lane *lane)
 {
 	for (int i = 0; i < DRAIN_RUNS && run(lane, true, true); i++)
 		rouse(lane);
+	if (unlikely(lane->engine.hostile)) {
+		gate_settle(&lane->engine);
+		lane_kick(lane);
+	}
 }
 
 void lane_count_network(struct lane *lane, int change)

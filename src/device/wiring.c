@@ -4,8 +4,11 @@
 #include <sys/prctl.h>
 
 #include "base/log.h"
+#include "device/gates.h"
 #include "device/sink.h"
 #include "device/sockets.h"
+#include "engine/gate.h"
+#include "engine/late_stores.h"
 #include "host/interfaces.h"
 #include "link/udp/socket.h"
 
@@ -163,7 +166,7 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 	if (!err && plan->settings->raw)
 		err = open_ethernet(lane, plan->settings);
 	if (!err)
-		err = init_filter(lane, plan);
+		err = init_filter(lane, plan) ?: lane_open_gates(lane, plan->settings);
 	allow_one_copy(lane, plan->settings->one_copy);
 	lane_set_port(lane, plan->port);
 	lane_set_attention(lane, ATTENTION_ARMED);
@@ -190,6 +193,7 @@ struct lane *lane_new(const struct lane_plan *plan, struct fd_list *sockets)
 
 void lane_release_held(struct lane *lane)
 {
+	gate_settle(&lane->engine);
 	for (nanos began = sys_now(); lane->filter.pool && !filter_release(&lane->filter) &&
 				      sys_now() - began < RELEASE_LIMIT;
 	     sys_sleep(RELEASE_NAP))
@@ -201,6 +205,7 @@ void lane_free(struct lane *lane)
 	list_remove(&lane->node);
 	if (lane->filter.pool)
 		filter_destroy(&lane->filter);
+	lane_close_gates(lane);
 	sys_unmap(lane, sizeof(*lane));
 }
 
@@ -208,6 +213,8 @@ void lane_abandon(struct lane *lane)
 {
 	store_relaxed(&lane->dead, true);
 	lane->dormant = false;
+	if (lane->engine.hostile)
+		late_stores_forget(lane->engine.hostile);
 	lane->engine.counters = lane->ethernet.counters = lane->blackhole.counters =
 		&lane->unreported;
 	lane->filter.counters = &lane->unreported;

@@ -22,7 +22,7 @@ void lane_free(struct lane *lane);
 
 /* The rest need the lock. */
 
-/* Sends what a fault has delayed, since a lane that ends must not lose it. */
+/* Sends what a fault or --hostile has delayed, since a lane that ends must not lose it. */
 void lane_release_held(struct lane *lane);
 
 /* Cuts the lane off from all that it shares. */

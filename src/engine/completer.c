@@ -3,6 +3,8 @@
 
 #include "base/log.h"
 #include "engine/completion.h"
+#include "engine/gate.h"
+#include "engine/late_stores.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
@@ -36,6 +38,12 @@ static void go_back(struct qp *qp)
 	sender_wake(qp->engine, &qp->req.sender);
 }
 
+void completer_ask_again(struct qp *qp)
+{
+	go_back(qp);
+	reliability_wait(qp);
+}
+
 static void resend_lost(struct qp *qp)
 {
 	reliability_slow_down(qp);
@@ -63,6 +71,11 @@ void completer_timeout(struct timer *timer)
 	if (qp->req.rnr_waiting) {
 		qp->req.rnr_waiting = false;
 		go_back(qp);
+		return;
+	}
+	/* The answers may well have come, and be kept. */
+	if (qp->gate.held) {
+		reliability_wait(qp);
 		return;
 	}
 	switch (reliability_expired(qp)) {
@@ -122,6 +135,7 @@ static void advance_from(struct qp *qp, uint32_t old_psn)
 		note_progress(qp, req->done_psn - old_psn);
 	if (unlikely(req->draining) && qp->sq.tail == req->started) {
 		req->draining = false;
+		gate_settle(qp->engine);
 		if (qp->attr.en_sqd_async_notify)
 			qp->raise(qp, IBV_EVENT_SQ_DRAINED);
 	}
@@ -280,12 +294,11 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *w
 			IBV_WC_BAD_RESP_ERR,
 			"QP %#x: %s of %u bytes does not fit the request (do the path MTUs match?)",
 			qp_number(qp), packet_name(packet), packet->length);
-	qp_note_arrival(qp);
 
 	enum copy_mode mode = scatter_mode(packet, offset + length == wqe->length);
 	bool stored = unlikely(packet->by_reference)
 			      ? reference_scatter(qp, &list, offset, length)
-			      : sge_scatter(&list, offset, from, length, mode);
+			      : qp_scatter(qp, &list, offset, from, length, mode);
 
 	return stored ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }

@@ -14,3 +14,6 @@ void completer_advance(struct qp *qp);
 
 /* The requester's timer has fired: an answer is overdue, or the wait after an RNR NAK is over. */
 void completer_timeout(struct timer *timer);
+
+/* Sends again all that is not complete, without using up a retry. */
+void completer_ask_again(struct qp *qp);

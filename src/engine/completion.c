@@ -2,6 +2,9 @@
 #include "engine/completion.h"
 
 #include "base/log.h"
+#include "engine/gate.h"
+#include "engine/late_completions.h"
+#include "engine/late_stores.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
@@ -39,7 +42,7 @@ static COLD void fill_with_junk(struct ibv_wc *wc)
 	*wc = junk;
 }
 
-static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
+inline void completion_push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
 {
 	if (likely(cq_push(cq, cqe, solicited, qp->engine->wakeups)) || qp->state == IBV_QPS_ERR)
 		return;
@@ -47,6 +50,13 @@ static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solic
 		cq->capacity);
 	qp->raise(qp, IBV_EVENT_QP_FATAL);
 	qp_enter_error(qp);
+}
+
+static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
+{
+	if (likely(!qp->gated) || !qp->engine->hostile ||
+	    !late_completions_add(qp, cq, cqe, solicited))
+		completion_push(qp, cq, cqe, solicited);
 }
 
 static NOINLINE void push_send(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status)
@@ -94,8 +104,8 @@ enum ibv_wc_status fill_recv(struct qp *qp, uint32_t offset, const void *from, u
 	}
 
 	struct sge_list list = { &by, "receive", wqe->sge, wqe->num_sge };
-	return sge_scatter(&list, offset, from, length, mode) ? IBV_WC_SUCCESS
-							      : IBV_WC_LOC_PROT_ERR;
+	return qp_scatter(qp, &list, offset, from, length, mode) ? IBV_WC_SUCCESS
+								 : IBV_WC_LOC_PROT_ERR;
 }
 
 void complete_recv(struct qp *qp, struct cqe *cqe, bool solicited)
@@ -103,8 +113,8 @@ void complete_recv(struct qp *qp, struct cqe *cqe, bool solicited)
 	cqe->wc.wr_id = qp->resp.recv->wr_id;
 	cqe->wc.qp_num = qp_number(qp);
 	cqe->queue = &qp->rq;
-	if (!qp->srq)
-		cqe->position = ++qp->rq.tail;
+	cqe->position = qp->srq ? qp->srq_position : ++qp->rq.tail;
+	cqe->answers = qp->sq.tail;
 	qp->resp.recv = NULL;
 	push(qp, qp->recv_cq, cqe, solicited);
 }
@@ -156,6 +166,8 @@ NOINLINE void qp_flush(struct qp *qp)
 
 void qp_enter_error(struct qp *qp)
 {
+	if (qp->gated && qp->state != IBV_QPS_ERR)
+		gate_stop(qp);
 	if (qp->state == IBV_QPS_ERR)
 		return;
 	store_relaxed(&qp->state, IBV_QPS_ERR);

@@ -5,6 +5,9 @@
 
 #include "engine/state.h"
 
+/* Puts a completion in its CQ at once. If that has overrun, the QP fails. */
+void completion_push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited);
+
 /* Completes the oldest send. */
 void complete_send(struct qp *qp, enum ibv_wc_status status);
 
@@ -17,7 +20,7 @@ static inline int take_recv_for(struct qp *qp, uint32_t length)
 	struct recv_wqe *wqe = qp->srq_copy;
 
 	if (qp->srq) {
-		int err = srq_take(qp->srq, wqe, length, qp->engine->wakeups);
+		int err = srq_take(qp->srq, wqe, length, &qp->srq_position, qp->engine->wakeups);
 
 		if (err)
 			return err;

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "engine/completion.h"
+#include "engine/kept.h"
 #include "wire/network.h"
 #include "wire/transport.h"
 
@@ -69,7 +70,6 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 	if (!admit(qp, packet))
 		return;
 
-	qp_note_arrival(qp);
 	network_build_grh(grh, packet->route, transport_size(packet));
 
 	enum ibv_wc_status status = fill_recv(qp, 0, grh, has_grh ? GRH_SIZE : 0, COPY_PLAIN);
@@ -106,8 +106,12 @@ void datagram_receive_multicast(struct engine *engine, const struct packet *pack
 		struct qp *qp = attachment->qp;
 		bool own = packet->route->link == LINK_LOCAL && packet->src_qp == qp_number(qp);
 
-		if (gid_equal(&attachment->group, &packet->route->dgid) && qp_receives(qp) &&
-		    !(own && attachment->block_own))
+		if (!gid_equal(&attachment->group, &packet->route->dgid) || !qp_receives(qp) ||
+		    (own && attachment->block_own))
+			continue;
+		if (unlikely(qp->gated) && qp->gate.held)
+			kept_add(qp, packet);
+		else
 			datagram_receive(qp, packet);
 	}
 }

@@ -7,6 +7,7 @@
 #include "engine/completion.h"
 #include "engine/datagram.h"
 #include "engine/fast_path.h"
+#include "engine/kept.h"
 #include "engine/reliability.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
@@ -86,6 +87,19 @@ static bool take_connected(struct engine *engine, struct qp *qp, const struct pa
 	return !is_stale_response(qp, packet) && completer_receive(qp, packet);
 }
 
+static inline bool execute(struct qp *qp, const struct packet *packet)
+{
+	if (qp->service != SERVICE_UD)
+		return take_connected(qp->engine, qp, packet);
+	datagram_receive(qp, packet);
+	return false;
+}
+
+COLD void engine_execute(struct qp *qp, const struct packet *packet)
+{
+	execute(qp, packet);
+}
+
 bool engine_receive(struct engine *engine, const struct packet *packet)
 {
 	struct qp *qp = engine_find_qp(engine, packet->dest_qp);
@@ -102,10 +116,10 @@ bool engine_receive(struct engine *engine, const struct packet *packet)
 		datagram_receive_multicast(engine, packet);
 	else if (!admit(engine, qp, packet))
 		return false;
-	else if (qp->service == SERVICE_UD)
-		datagram_receive(qp, packet);
+	else if (unlikely(qp->gated) && qp->gate.held)
+		kept_add(qp, packet);
 	else
-		return take_connected(engine, qp, packet);
+		return execute(qp, packet);
 	return false;
 }
 

@@ -24,6 +24,9 @@ void engine_delivered(struct engine *engine, uint32_t qpn, uint8_t epoch, uint32
 		      uint32_t length);
 void engine_resume(struct list *waiters);
 
+/* For a packet that engine_receive() has admitted earlier, and kept. */
+void engine_execute(struct qp *qp, const struct packet *packet);
+
 /*
  * Notes a post to `qp`, and guesses the QP of the next one: the same that came after it last time.
  * Returns NULL if there is no such QP, or the program stays with one.

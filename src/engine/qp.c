@@ -4,6 +4,7 @@
 #include "engine/completer.h"
 #include "engine/completion.h"
 #include "engine/congestion.h"
+#include "engine/gate.h"
 #include "engine/pacer.h"
 #include "engine/reference.h"
 #include "engine/replies.h"
@@ -31,6 +32,7 @@ static void clear(struct qp *qp)
 	list_init(&qp->resp.sender.node);
 	timer_init(&qp->req.timer, completer_timeout);
 	pacer_init(qp);
+	gate_init(qp);
 	congestion_reset(qp);
 	wq_reset(&qp->sq);
 	wq_reset(&qp->rq);
@@ -40,6 +42,8 @@ static void clear(struct qp *qp)
 /* The program ends the connection. Whatever was executed is still acknowledged. */
 static void hang_up(struct qp *qp)
 {
+	if (qp->gated)
+		gate_stop(qp);
 	reference_revoke(qp, REVOKE_REQUESTS);
 	reference_revoke(qp, REVOKE_RESPONSES);
 	qp->resp.reply_count = 0;

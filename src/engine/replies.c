@@ -2,6 +2,7 @@
 #include "engine/replies.h"
 
 #include "engine/completion.h"
+#include "engine/gate.h"
 #include "engine/pacer.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
@@ -76,6 +77,13 @@ static COLD void abandon_read(struct qp *qp, const struct reply *reply)
 	if (qp->state != IBV_QPS_ERR)
 		qp->raise(qp, IBV_EVENT_QP_ACCESS_ERR);
 	qp_enter_error(qp);
+}
+
+void reply_hold_answer(struct qp *qp)
+{
+	qp->resp.holds_answer = true;
+	qp->resp.message_end = qp->resp.psn;
+	qp->fast_path_open = false;
 }
 
 /* The peer now knows that its message was executed, so the program's answer to it may leave. */
@@ -159,8 +167,10 @@ static bool send_ack(struct qp *qp)
 	struct tx_buffer buffer;
 
 	packet.syndrome = resp->ack_syndrome;
-	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer))
+	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer)) {
+		reply_hold_answer(qp);
 		return false;
+	}
 	engine_commit(qp->engine, qp->link, &packet);
 	resp->ack_due = false;
 	return true;
@@ -171,6 +181,8 @@ bool replies_run(struct sender *sender)
 	struct qp *qp = container_of(sender, struct qp, resp.sender);
 	struct responder *resp = &qp->resp;
 
+	if (unlikely(qp->gated) && !gate_lets_replies(qp))
+		return true;
 	for (int turn = 0; resp->reply_count; turn++) {
 		if (turn == PACKETS_PER_TURN) {
 			sender_wake(qp->engine, sender);

@@ -18,3 +18,6 @@ void reply_congestion(struct qp *qp);
 
 /* Sends what is due, for one turn. It is the `run` of qp.resp.sender. */
 bool replies_run(struct sender *sender);
+
+/* The last message's ACK has to wait, so the program's answer to it must too. */
+void reply_hold_answer(struct qp *qp);

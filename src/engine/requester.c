@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "engine/atomic.h"
 #include "engine/completer.h"
+#include "engine/gate.h"
 #include "engine/raw_frame.h"
 #include "engine/reference.h"
 #include "engine/request.h"
@@ -204,6 +205,8 @@ static enum step step(struct qp *qp, struct send_wqe *wqe)
 	struct requester *req = &qp->req;
 
 	if (unlikely(req->rnr_waiting || (req->one_at_a_time && req->next != qp->sq.tail)))
+		return STEP_WAIT;
+	if (unlikely(qp->gated) && !gate_lets_request(qp, wqe))
 		return STEP_WAIT;
 	if (req->next == req->started) {
 		if (!may_start(qp, wqe))

@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "engine/atomic.h"
 #include "engine/completion.h"
+#include "engine/gate.h"
+#include "engine/late_stores.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/replies.h"
@@ -97,7 +99,8 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 		cqe.wc.wc_flags |= IBV_WC_WITH_INV;
 		cqe.wc.invalidated_rkey = packet->imm;
 	}
-	reliability_confirm(qp);
+	if (likely(!qp->gated) || !qp->gate.replaying)
+		reliability_confirm(qp);
 	complete_recv(qp, &cqe, packet->solicited);
 }
 
@@ -154,6 +157,13 @@ static uint8_t execute_send(struct qp *qp, const struct packet *packet)
 	return EXECUTED;
 }
 
+static bool write_payload(struct qp *qp, const struct access *access, const struct packet *packet)
+{
+	if (unlikely(qp->gated))
+		return late_write(qp, access, packet->payload, mode_for(packet));
+	return key_write(access, packet->payload, mode_for(packet));
+}
+
 static uint8_t execute_write(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;
@@ -184,8 +194,7 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet)
 	if (unlikely(packet->by_reference)) {
 		if (!reference_write(qp, &access))
 			return NAK_SEND_BY_VALUE;
-	} else if (packet->length &&
-		   unlikely(!key_write(&access, packet->payload, mode_for(packet)))) {
+	} else if (packet->length && unlikely(!write_payload(qp, &access, packet))) {
 		if (traits & HAS_IMM && qp->service == SERVICE_RC)
 			return spoil_recv(qp, IBV_WC_LOC_ACCESS_ERR, NAK_REMOTE_ACCESS);
 		return NAK_REMOTE_ACCESS;
@@ -217,6 +226,8 @@ static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool rep
 		return invalid(qp, packet, "it carries a payload");
 	if (packet->dma_length && !key_check(&access))
 		return NAK_REMOTE_ACCESS;
+	if (unlikely(qp->gated) && !qp->resp.reply_count && !repeated)
+		gate_note_read(qp);
 	reply_queue(qp, &reply);
 	count(qp->engine->counters, COUNT_RX_READ);
 	qp->engine->one_sided++;
@@ -239,7 +250,8 @@ static uint8_t execute_atomic(struct qp *qp, const struct packet *packet)
 		return invalid(qp, packet, "%#" PRIx64 " is not 8 bytes, aligned to 8", packet->va);
 	if (unlikely(resp->reply_count == qp->resource_count))
 		return invalid(qp, packet, "too many requests await a response");
-	if (unlikely(!key_update(&access, atomic_result, packet, &reply.va)))
+	if (unlikely(qp->gated) ? !late_update(qp, &access, atomic_result, packet, &reply.va)
+				: !key_update(&access, atomic_result, packet, &reply.va))
 		return NAK_REMOTE_ACCESS;
 
 	*saved_at(qp, 0) = (struct saved_atomic){ reply.va, packet->psn, true };
@@ -254,6 +266,8 @@ static uint8_t execute(struct qp *qp, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
 
+	if (unlikely(qp->gated) && traits & IS_FIRST)
+		late_stores_begin_request(qp, packet);
 	if (traits & IS_READ)
 		return execute_read(qp, packet, false);
 	/* Earlier READs should see memory as it was, unless the link is too full to take them. */
@@ -319,11 +333,8 @@ static void accept_request(struct qp *qp, const struct packet *packet)
 	}
 	if (packet->ack_request && qp->service == SERVICE_RC)
 		reply_ack(qp);
-	if (unlikely(resp->reply_count) && traits & IS_LAST) {
-		resp->holds_answer = true;
-		qp->fast_path_open = false;
-		resp->message_end = resp->psn;
-	}
+	if (unlikely(resp->reply_count) && traits & IS_LAST)
+		reply_hold_answer(qp);
 }
 
 static void repeat_atomic(struct qp *qp, const struct packet *packet)
@@ -479,8 +490,6 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 		if (qp->state == IBV_QPS_RTR)
 			qp->raise(qp, IBV_EVENT_COMM_EST);
 	}
-
-	qp_note_arrival(qp);
 
 	uint8_t syndrome = check_and_execute(qp, packet);
 

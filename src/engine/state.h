@@ -3,6 +3,7 @@
 
 #include "base/counters.h"
 #include "base/timer.h"
+#include "engine/gate_state.h"
 #include "link/link.h"
 #include "memory/keys.h"
 #include "queue/cq.h"
@@ -107,7 +108,7 @@ struct responder {
 	uint8_t epoch;	  /* the requester's */
 	bool nak_sent;	  /* silent until the expected PSN comes */
 	bool established; /* a request has come */
-	/* A message was executed behind READs that are still being answered. Until the peer can
+	/* A message was executed, and its ACK waits behind READs or a full link. Until the peer can
 	 * complete it, the requester starts nothing: the next send may be the answer to it. */
 	bool holds_answer;
 	uint32_t message_end; /* the PSN after that message */
@@ -143,12 +144,12 @@ struct qp {
 	/* Copies of attr.timeout and attr.qp_access_flags, which lie in another line. */
 	uint8_t timeout;
 	uint8_t recv_flags; /* the wc_flags that each of a connected QP's receives has */
+	bool gated;	    /* see engine/gate.h */
 	uint16_t rights;
 	uint16_t path_sum; /* route_path_sum() of its route */
 	uint32_t dest_qp;
-	uint32_t arrivals; /* packets that may have written memory; --check reads it without the
-			      lock */
-	struct link *link; /* of a connected QP */
+	uint32_t srq_position; /* just past the entry that it has last taken from `srq` */
+	struct link *link;     /* of a connected QP */
 	struct cq *send_cq;
 	struct work_queue sq;
 	struct requester req;
@@ -165,6 +166,7 @@ struct qp {
 	struct resource *resources; /* `built_in`, or the owner's */
 	uint32_t resource_count;    /* a power of two */
 	struct resource built_in[BUILT_IN_RESOURCES];
+	struct gate gate;
 };
 
 struct engine {
@@ -176,16 +178,20 @@ struct engine {
 	struct timers timers;
 	/* Set by the owner: on every call if a link loses packets or a QP is paced. */
 	nanos now;
-	uint64_t random;	      /* spreads the retry timers */
-	uint32_t recoveries;	      /* counts the times that a QP made progress after a timeout */
-	uint32_t paced_qps;	      /* how many QPs have a rate */
-	uint32_t senders_in_flight;   /* how many share the congestion window now */
-	uint32_t one_sided;	      /* counts the requests executed without a completion */
-	uint32_t lane_id;	      /* the top bits of its QP numbers */
-	struct list rules;	      /* of struct steering_rule */
-	struct list attachments;      /* of struct attachment */
-	uint16_t last_poster;	      /* the index of the QP that was posted to last */
-	struct qp *qps[QPS_PER_LANE]; /* by the low bits */
+	uint64_t random;	    /* spreads the retry timers */
+	uint32_t recoveries;	    /* counts the times that a QP made progress after a timeout */
+	uint32_t paced_qps;	    /* how many QPs have a rate */
+	uint32_t senders_in_flight; /* how many share the congestion window now */
+	uint32_t one_sided;	    /* counts the requests executed without a completion */
+	uint32_t lane_id;	    /* the top bits of its QP numbers */
+	struct list rules;	    /* of struct steering_rule */
+	struct list attachments;    /* of struct attachment */
+	struct hostile_engine *hostile;	   /* NULL without --hostile */
+	struct packet_store *packet_store; /* the owner's; NULL until a QP is held */
+	/* How long the rules of --fault hold this request. NULL if there is no such rule. */
+	nanos (*hold_time)(const struct send_wqe *wqe);
+	uint16_t last_poster;		   /* the index of the QP that was posted to last */
+	struct qp *qps[QPS_PER_LANE];	   /* by the low bits */
 	uint16_t successors[QPS_PER_LANE]; /* see engine_next_poster() */
 };
 
@@ -210,11 +216,6 @@ static inline struct reply *reply_at(const struct qp *qp, uint32_t place)
 static inline struct saved_atomic *saved_at(const struct qp *qp, uint32_t age)
 {
 	return &qp->resources[(qp->resp.next_saved - age) & (qp->resource_count - 1)].saved;
-}
-
-static inline void qp_note_arrival(struct qp *qp)
-{
-	store_relaxed(&qp->arrivals, qp->arrivals + 1);
 }
 
 static inline bool qp_receives(const struct qp *qp)

@@ -31,6 +31,11 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 {
 	uint32_t stripped = qp->strips_vlan && key->tagged ? VLAN_SIZE : 0;
 
+	if (unlikely(qp->gate.held)) {
+		(void)drop(qp->engine->counters, COUNT_OUT_OF_BUFFER,
+			   "QP %#x: dropped a frame: the QP is held", qp_number(qp));
+		return;
+	}
 	if (!qp_receives(qp) || !take_recv(qp)) {
 		(void)drop(qp->engine->counters, COUNT_OUT_OF_BUFFER, "QP %#x: dropped a frame: %s",
 			   qp_number(qp),
@@ -38,8 +43,6 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 					   : "the QP is not in RTR or RTS");
 		return;
 	}
-
-	qp_note_arrival(qp);
 
 	uint32_t length = packet->length - stripped;
 	enum ibv_wc_status status =

@@ -43,8 +43,8 @@ static enum answer query_each_mapping(int fd, uintptr_t at, uintptr_t end, bool 
 	return YES;
 }
 
-/* Takes the start of one line, "start-end rwxp". */
-static enum answer take_line(const char *line, uintptr_t *at, uintptr_t end, bool writable)
+/* Takes the start of one line, "start-end rwxp", which must have the letter that is `wanted`. */
+static enum answer take_line(const char *line, uintptr_t *at, uintptr_t end, char wanted)
 {
 	char *rest;
 	uintptr_t low = strtoull(line, &rest, 16);
@@ -52,13 +52,13 @@ static enum answer take_line(const char *line, uintptr_t *at, uintptr_t end, boo
 
 	if (high <= *at)
 		return UNKNOWN;
-	if (low > *at || rest[writable ? 2 : 1] == '-')
+	if (low > *at || !memchr(rest + 1, wanted, strlen("rwxp")))
 		return NO;
 	*at = high;
 	return high >= end ? YES : UNKNOWN;
 }
 
-static bool read_listing(int fd, uintptr_t at, uintptr_t end, bool writable)
+static bool read_listing(int fd, uintptr_t at, uintptr_t end, char wanted)
 {
 	char block[2048], line[48] = "";
 	size_t kept = 0;
@@ -71,7 +71,7 @@ static bool read_listing(int fd, uintptr_t at, uintptr_t end, bool writable)
 				continue;
 			}
 			kept = 0;
-			enum answer answer = take_line(line, &at, end, writable);
+			enum answer answer = take_line(line, &at, end, wanted);
 			if (answer != UNKNOWN)
 				return answer;
 		}
@@ -153,11 +153,26 @@ bool memory_is_mapped(uintptr_t start, size_t length, bool writable)
 		answer = probe_each_mapping(start, start + length, writable);
 
 	/* The listing takes time for every mapping of the process, so it comes last. */
-	bool mapped =
-		answer == UNKNOWN ? read_listing(fd, start, start + length, writable) : answer;
+	bool mapped = answer == UNKNOWN
+			      ? read_listing(fd, start, start + length, writable ? 'w' : 'r')
+			      : answer;
 
 	fd_close(fd);
 	return mapped;
+}
+
+bool memory_is_private(uintptr_t start, size_t length)
+{
+	struct mapping mapping;
+
+	if (memory_find_mapping(start, &mapping) && length <= mapping.end - start)
+		return !mapping.shared;
+
+	int fd = sys_open("/proc/thread-self/maps", O_RDONLY);
+	bool is_private = read_listing(fd, start, start + length, 'p');
+
+	fd_close(fd);
+	return is_private;
 }
 
 bool memory_find_mapping(uintptr_t address, struct mapping *mapping)

@@ -190,6 +190,18 @@ bool guard_call(void (*function)(void *argument), void *argument)
 	return true;
 }
 
+static void rewrite(void *argument)
+{
+	uint8_t *byte = argument, value = load_relaxed(byte);
+
+	__atomic_compare_exchange_n(byte, &value, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+
+bool guard_probe(void *byte)
+{
+	return guard_call(rewrite, byte);
+}
+
 bool guard_update(uint64_t *word, uint64_t (*update)(uint64_t old, const void *argument),
 		  const void *argument, uint64_t *old)
 {

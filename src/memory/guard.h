@@ -49,6 +49,9 @@ static inline bool guard_copy_crc(void *to, const void *from, size_t length, enu
 /* For a function that leaves nothing half changed if it is broken off. */
 bool guard_call(void (*function)(void *argument), void *argument);
 
+/* Whether the byte can be written. It keeps its value. */
+bool guard_probe(void *byte);
+
 /* Atomically replaces *word by update(*word, argument). */
 bool guard_update(uint64_t *word, uint64_t (*update)(uint64_t old, const void *argument),
 		  const void *argument, uint64_t *old);

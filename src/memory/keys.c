@@ -5,6 +5,8 @@
 
 #include "base/log.h"
 
+#define OWNER_TEXT_SIZE 320
+
 #define deny(access, format, ...)                                                                \
 	refuse(false, "QP %#x: %s of %" PRIu64 " bytes at %#" PRIx64 " refused: %s %#x " format, \
 	       (access)->by->qpn, (access)->what, (access)->length, (access)->iova,              \
@@ -33,15 +35,25 @@ static COLD bool deny_range(const struct region *region, const struct access *ac
 		    region->iova);
 }
 
+static const struct observer *observer_of(const struct region *region, const struct access *access)
+{
+	return region_backing(region)->has_addresses ? access->by->table->observer : NULL;
+}
+
 static COLD bool deny_fault(const struct region *region, const struct access *access)
 {
+	const struct observer *observer = observer_of(region, access);
+	uintptr_t address = region_position(region, access->iova);
+	char owner[OWNER_TEXT_SIZE];
+
 	/* A card would have gone on with the pages that it had pinned. */
 	if (checking && !(region->access & IBV_ACCESS_ON_DEMAND))
 		finding(FINDING_REGION,
 			"memory region %#x, from %s: unmapped or protected while a %s of QP %#x uses its %" PRIu64
-			" bytes at %#" PRIx64,
+			" bytes at %#" PRIx64 "%s",
 			access->key, region->origin ?: "a work request", access->what,
-			access->by->qpn, access->length, access->iova);
+			access->by->qpn, access->length, access->iova,
+			observer ? observer->name_owner(address, owner, sizeof(owner)) : "");
 	return deny(access, "covers memory that is unmapped or protected");
 }
 
@@ -104,12 +116,51 @@ bool key_transfer(struct access access, struct transfer transfer)
 	if (!region)
 		return false;
 
-	uint64_t at = region_position(region, access.iova);
-	bool ok = region_backing(region)->transfer(region, at, &transfer) ||
-		  deny_fault(region, &access);
+	const struct observer *observer =
+		transfer.by_observer ? NULL : observer_of(region, &access);
+	struct sighting sighting = { &access, region_position(region, access.iova),
+				     transfer.writing, &transfer };
 
+	if (observer)
+		observer->begin(&sighting);
+
+	bool ok = region_backing(region)->transfer(region, sighting.address, &transfer) ||
+		  (!transfer.by_observer && deny_fault(region, &access));
+
+	if (observer)
+		observer->end(&sighting);
 	put_region(region);
 	return ok;
+}
+
+static bool quietly_permits(const struct region *region, const struct access *access)
+{
+	bool usable = region->kind == REGION_PLAIN ||
+		      (region->valid && access->right & REMOTE_RIGHTS &&
+		       (region->kind != REGION_WINDOW_2 || region->qpn == access->by->qpn));
+
+	return usable && region_key(region, access->right) == access->key &&
+	       region->pd == access->by->pd && !(access->right & ~region->access) &&
+	       region_covers(region, access->iova, access->length);
+}
+
+bool key_locate(const struct access *access, struct location *where)
+{
+	struct region *region = load_acquire(key_place(access->by->table, access->key));
+
+	if (!region)
+		return false;
+	if (region->kind != REGION_PLAIN)
+		lock_take(&region->lock, RANK_REGION);
+
+	bool found = quietly_permits(region, access) && region_backing(region)->has_addresses;
+
+	if (found)
+		*where = (struct location){ region_position(region, access->iova),
+					    region->access & IBV_ACCESS_RELAXED_ORDERING,
+					    (region->parent ?: region)->is_private };
+	put_region(region);
+	return found;
 }
 
 const void *key_address(const struct access *access)
@@ -117,8 +168,7 @@ const void *key_address(const struct access *access)
 	const struct region *region = load_acquire(key_place(access->by->table, access->key));
 
 	if (!region || region->kind != REGION_PLAIN || !region_backing(region)->has_addresses ||
-	    region->key != access->key || region->pd != access->by->pd ||
-	    !region_covers(region, access->iova, access->length))
+	    !quietly_permits(region, access))
 		return NULL;
 	return (const void *)(uintptr_t)region_position(region, access->iova);
 }
@@ -139,13 +189,21 @@ bool key_update(const struct access *access, word_update *update, const void *ar
 	if (!region)
 		return false;
 
-	enum update_result result = region_backing(region)->update(
-		region, region_position(region, access->iova), update, argument, old);
+	const struct observer *observer = observer_of(region, access);
+	struct sighting sighting = { access, region_position(region, access->iova), true };
+
+	if (observer)
+		observer->begin(&sighting);
+
+	enum update_result result =
+		region_backing(region)->update(region, sighting.address, update, argument, old);
 
 	if (result == UPDATE_MISALIGNED)
 		(void)deny(access, "maps it to a misaligned address");
 	else if (result == UPDATE_FAULT)
 		deny_fault(region, access);
+	if (observer)
+		observer->end(&sighting);
 	put_region(region);
 	return result == UPDATE_DONE;
 }

@@ -15,6 +15,7 @@
  * region may be freed once it is out of the table and each lane's lock has been free.
  */
 struct key_table {
+	const struct observer *observer; /* may be NULL; set before the first region */
 	struct region *regions[KEY_TABLE_SIZE];
 };
 
@@ -39,10 +40,39 @@ struct access {
 	uint64_t iova, length;
 };
 
+/* An access that its key has permitted. */
+struct sighting {
+	const struct access *access;
+	uintptr_t address;	   /* where the program had the first byte */
+	bool writing;		   /* to the region */
+	struct transfer *transfer; /* NULL for an atomic */
+};
+
+/*
+ * Sees each access to the program's addresses. Its regions must have a `backing`, even if that is
+ * only address_backing, or the hot path would pass it by.
+ */
+struct observer {
+	void (*begin)(const struct sighting *sighting);
+	void (*end)(const struct sighting *sighting);
+	/* Names the request that has the buffer at `address`, between the two. The text may be
+	 * empty. */
+	const char *(*name_owner)(uintptr_t address, char *text, size_t size);
+};
+
+/* Where an access would go. */
+struct location {
+	uintptr_t address;
+	bool relaxed;	 /* its region has IBV_ACCESS_RELAXED_ORDERING */
+	bool is_private; /* see struct region */
+};
+
 /* Each of these returns false if the key refuses the access, or the memory is gone. */
 
 /* Moves no byte. */
 bool key_check(const struct access *access);
+/* The same, without a word about a refusal. Also false for a region that has no addresses. */
+bool key_locate(const struct access *access, struct location *where);
 /* The long way of key_read() and key_write(), for every kind of region and every refusal. */
 bool key_transfer(struct access access, struct transfer transfer);
 /* An atomic operation on 8 bytes. */

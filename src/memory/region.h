@@ -20,6 +20,7 @@ struct transfer {
 	bool writing; /* to the region */
 	enum copy_mode mode;
 	struct running_crc *crc; /* extended over what is read; may be NULL */
+	bool by_observer;	 /* who is then not told of it */
 };
 
 /* Computes an atomic operation's new value. */
@@ -65,6 +66,7 @@ struct region {
 	bool valid;	    /* a window is bound, or a fast region registered */
 	uint8_t page_shift; /* the logarithm of the size of `pages` */
 	bool keys_differ;   /* its rkey is not its lkey, as on some cards */
+	bool is_private;    /* under --hostile: no other process shares its pages */
 	struct lock lock;
 	uint32_t windows;      /* bound to this region; atomic */
 	struct region *parent; /* what a window is bound to */

@@ -168,15 +168,20 @@ int pin_region(struct region *region)
 	return 0;
 }
 
+static bool is_pin(const struct backing *backing)
+{
+	return backing && backing->transfer == pin_backing.transfer;
+}
+
 void pin_set_origin(const struct backing *backing, const char *origin)
 {
-	if (backing)
+	if (is_pin(backing))
 		container_of((struct backing *)backing, struct pin, backing)->origin = origin;
 }
 
 void pin_release(const struct backing *backing)
 {
-	if (!backing)
+	if (!is_pin(backing))
 		return;
 
 	struct pin *pin = container_of((struct backing *)backing, struct pin, backing);

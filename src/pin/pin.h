@@ -12,7 +12,7 @@
  */
 int pin_region(struct region *region);
 
-/* Ends the pin that is this backing, once no engine uses it. Ignores NULL. */
+/* Ends the pin that is this backing, once no engine uses it. Ignores any other, and NULL. */
 void pin_release(const struct backing *backing);
 
 /* For the findings about it. */

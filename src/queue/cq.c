@@ -36,6 +36,7 @@ static void put(struct cqe *entry, const struct cqe *cqe, uint32_t position)
 	entry->wc.dlid_path_bits = cqe->wc.dlid_path_bits;
 	entry->queue = cqe->queue;
 	entry->position = cqe->position;
+	entry->answers = cqe->answers;
 	entry->vlan_tag = cqe->vlan_tag;
 	entry->timestamp = cqe->timestamp;
 	entry->previous = cqe->queue->last_cqe;

@@ -8,8 +8,9 @@ struct cqe {
 	struct work_queue *queue; /* that it completes an entry of; NULL once it is withdrawn */
 	uint32_t position;	  /* polling it frees the queue's entries up to here */
 	uint32_t previous;	  /* where the queue's completion before this one is, or was */
-	uint16_t vlan_tag;	  /* of a received frame, or 0 */
-	nanos timestamp;	  /* set only in a CQ with `timestamps` */
+	uint32_t answers;  /* of a receive: the QP's sends before this one were done when it came */
+	uint16_t vlan_tag; /* of a received frame, or 0 */
+	nanos timestamp;   /* set only in a CQ with `timestamps` */
 };
 
 /* Which completion raises the next event: none, a solicited one, or any. */

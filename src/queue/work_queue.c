@@ -4,7 +4,8 @@
 #include <errno.h>
 #include <string.h>
 
-int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, struct wakeups *wakeups)
+int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
+	     struct wakeups *wakeups)
 {
 	struct work_queue *queue = &srq->queue;
 	bool low = false;
@@ -18,7 +19,7 @@ int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, struct wake
 	} else if (oldest->length < length) {
 		err = EMSGSIZE;
 	} else {
-		queue->tail++;
+		*position = ++queue->tail;
 
 		memcpy(wqe, oldest, sizeof(*wqe) + oldest->num_sge * sizeof(struct ibv_sge));
 		store_relaxed(&queue->retired, queue->tail);

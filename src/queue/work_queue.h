@@ -19,6 +19,7 @@ struct work_queue {
 	uint32_t retired;
 	/* Where its newest completion is in its CQ. Under that CQ's push lock. */
 	uint32_t last_cqe;
+	bool receives; /* it is a QP's receive queue */
 };
 
 /* The entry at a position. */
@@ -62,6 +63,7 @@ struct srq {
 
 /*
  * Moves the oldest entry into `wqe`, and frees its place. Returns 0, ENOENT if there is none, or
- * EMSGSIZE if it is shorter than `length` bytes, and so stays.
+ * EMSGSIZE if it is shorter than `length` bytes, and so stays. `position` gets the new tail.
  */
-int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, struct wakeups *wakeups);
+int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
+	     struct wakeups *wakeups);

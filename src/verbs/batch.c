@@ -273,7 +273,7 @@ static void wr_abort(struct ibv_qp_ex *ex)
 		batch_unlock(&qp->batch.lock);
 }
 
-static int wr_complete(struct ibv_qp_ex *ex)
+static inline int complete_batch(struct ibv_qp_ex *ex, const struct place *place)
 {
 	struct verbs_qp *qp = of_ex(ex);
 
@@ -288,9 +288,21 @@ static int wr_complete(struct ibv_qp_ex *ex)
 
 	if (!err)
 		qp->engine.sq.head += qp->batch.count;
-	send_end(qp, !err);
+	send_end(qp, !err, place);
 	wr_abort(ex);
 	return err;
+}
+
+static int wr_complete(struct ibv_qp_ex *ex)
+{
+	return complete_batch(ex, NULL);
+}
+
+static COLD int wr_complete_watched(struct ibv_qp_ex *ex)
+{
+	struct place place = PLACE_OF_CALLER();
+
+	return complete_batch(ex, &place);
 }
 
 void batch_set_qp_ops(struct ibv_qp_ex *qp)
@@ -314,6 +326,6 @@ void batch_set_qp_ops(struct ibv_qp_ex *qp)
 	qp->wr_set_sge = wr_set_sge;
 	qp->wr_set_sge_list = wr_set_sge_list;
 	qp->wr_start = wr_start;
-	qp->wr_complete = wr_complete;
+	qp->wr_complete = watching ? wr_complete_watched : wr_complete;
 	qp->wr_abort = wr_abort;
 }

@@ -7,10 +7,10 @@
 #include "host/interfaces.h"
 #include "pin/pin.h"
 #include "verbs/check/objects.h"
-#include "verbs/check/sends.h"
 #include "verbs/contexts.h"
 #include "verbs/listing.h"
 #include "verbs/ops.h"
+#include "verbs/watch/watch.h"
 
 /* libmlx5 and libefa read past the public struct to see whether a device is theirs. */
 static struct device {
@@ -164,6 +164,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 	failures_init();
 	if (verb_result(reentered() ? EDEADLK : injected_failure(TARGET_OPEN_DEVICE)))
 		return NULL;
+	watch_init();
 
 	struct context *context = calloc(1, sizeof(*context));
 	int err = context ? event_queue_init(&context->async) : ENOMEM;
@@ -179,8 +180,6 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 		free(context);
 		return null_with(refuse(err, "open_device failed: %s", strerrordesc_np(err)));
 	}
-	if (checking)
-		check_sends_init();
 	contexts_add(context);
 	return &context->verbs.context;
 }

@@ -5,9 +5,9 @@
 
 #include "host/interfaces.h"
 #include "verbs/ah.h"
-#include "verbs/check/sends.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
+#include "verbs/watch/watch.h"
 
 /* A Q_Key with this bit is for privileged programs. */
 #define CONTROLLED_QKEY 0x80000000U
@@ -110,8 +110,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 
 	enum ibv_qp_state state = load_relaxed(&qp->engine.state);
 
-	if (checking && state == IBV_QPS_RESET)
-		check_reset(qp);
+	if (qp->send_watch && (state == IBV_QPS_RESET || state == IBV_QPS_ERR))
+		watch_stopped(qp, state);
 	store_relaxed(&ibv->state, state);
 	store_relaxed(&qp->was_modified, true);
 	return 0;

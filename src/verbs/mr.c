@@ -12,6 +12,7 @@
 #include "verbs/check/objects.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
+#include "verbs/watch/watch.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -76,13 +77,41 @@ static int check_range(const struct region *region)
 	return 0;
 }
 
+/* What --hostile and the watch need to know of a plain region. */
+static void prepare_for_races(struct region *region)
+{
+	if (region->kind != REGION_PLAIN)
+		return;
+	if (watching && !region->backing)
+		region->backing = &address_backing;
+	region->is_private = takes_liberty(&settings_get()->hostility, LIBERTY_ATOMICS) &&
+			     region->access & (IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND) &&
+			     region->base + region->length > region->base &&
+			     memory_is_private(region->base, region->length);
+}
+
+/* While its key still works: late bytes land, and junk is taken out. */
+static void settle_races(const struct region *region)
+{
+	if (settings_get()->hostility.liberties)
+		card_drain();
+	if (watching)
+		watch_forget_region(region);
+}
+
 static int destroy_mr(struct object *object)
 {
 	struct mr *mr = container_of(object, struct mr, object);
+
+	settle_races(&mr->region);
+
 	int err = region_remove(&mr->region);
 
 	if (err)
 		return err;
+	/* Another thread may have posted meanwhile. */
+	if (watching)
+		watch_forget_region(&mr->region);
 	object_unpublish(object);
 	object_release(&to_pd(mr->ibv.pd)->object);
 	if (mr->dm)
@@ -105,6 +134,7 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 	mr->region.origin = mr->object.origin;
 	mr->region.keys_differ = wary() && region->kind == REGION_PLAIN;
 	pin_set_origin(region->backing, mr->object.origin);
+	prepare_for_races(&mr->region);
 
 	int err = region_add(&mr->region);
 	if (err) {
@@ -233,6 +263,8 @@ static int change_region(struct region *region, struct region *changed, bool new
 		return err;
 	if (repin)
 		pin_set_origin(changed->backing, changed->origin);
+	prepare_for_races(changed);
+	settle_races(region);
 	err = region_change(region, changed);
 	if (repin)
 		pin_release(err ? changed->backing : old);

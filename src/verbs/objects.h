@@ -150,6 +150,7 @@ struct verbs_srq {
 	struct srq ring; /* what the engines take from */
 	struct object object;
 	struct buffer buffer; /* holds the ring's entries */
+	struct watch *watch;  /* see verbs/watch/watch.h; may be NULL */
 	struct event limit;   /* IBV_EVENT_SRQ_LIMIT_REACHED */
 };
 
@@ -199,10 +200,10 @@ struct verbs_qp {
 	bool block_own_multicast; /* it does not get what it sends to a group */
 	uint32_t groups;	  /* how many it is attached to */
 	struct object object;
-	struct buffer buffer;		/* holds both queues' entries */
-	struct send_watch *watch;	/* for --check */
-	struct resource *resources;	/* for a responder deeper than its built-in ones */
-	struct event events[QP_EVENTS]; /* indexed by enum qp_event */
+	struct buffer buffer;		       /* holds both queues' entries */
+	struct watch *send_watch, *recv_watch; /* see verbs/watch/watch.h; may be NULL */
+	struct resource *resources;	       /* for a responder deeper than its built-in ones */
+	struct event events[QP_EVENTS];	       /* indexed by enum qp_event */
 };
 
 static inline struct context *to_context(struct ibv_context *context)

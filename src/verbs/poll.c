@@ -1,9 +1,9 @@
 /* Polling and arming CQs. A poll that finds nothing runs the engines that could bring something. */
 #include <infiniband/urnicdv.h>
 
-#include "verbs/check/sends.h"
 #include "verbs/check/timing.h"
 #include "verbs/ops.h"
+#include "verbs/watch/watch.h"
 
 /* A CQ that never runs dry must not keep its lanes from running. */
 #define FULL_POLLS_PER_RUN 8
@@ -18,7 +18,7 @@ static inline int begin_poll(struct verbs_cq *cq)
 	if (err)
 		return err;
 	if (unlikely(checking)) {
-		check_before_poll();
+		watch_before_poll();
 		store_relaxed(&cq->armed_late, false);
 	}
 	if (cq_count(&cq->ring)) {
@@ -52,15 +52,12 @@ static inline void end_popping(struct verbs_cq *cq, bool locked)
 		observe_taken(&cq->ring.push_lock);
 		observe_release(&cq->ring.push_lock);
 	}
-	if (unlikely(checking))
-		check_after_poll(cq);
 	if (locked)
 		lock_release(&cq->ring.pop_lock, RANK_CQ_POP);
 }
 
-static int poll_cq(struct ibv_cq *ibv, int num_entries, struct ibv_wc *wc)
+static inline int poll_some(struct verbs_cq *cq, int num_entries, struct ibv_wc *wc, bool watched)
 {
-	struct verbs_cq *cq = to_cq(ibv);
 	int err = begin_poll(cq);
 	int count = 0;
 
@@ -71,10 +68,22 @@ static int poll_cq(struct ibv_cq *ibv, int num_entries, struct ibv_wc *wc)
 
 	for (const struct cqe *cqe; count < num_entries && (cqe = cq_peek(&cq->ring)); count++) {
 		wc[count] = cqe->wc;
+		if (watched)
+			watch_completion(cqe);
 		cq_pop(&cq->ring, cqe);
 	}
 	end_popping(cq, locked);
 	return count;
+}
+
+static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
+{
+	return poll_some(to_cq(cq), num_entries, wc, false);
+}
+
+static int poll_cq_watched(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
+{
+	return poll_some(to_cq(cq), num_entries, wc, true);
 }
 
 /* It works on a copy, so that no lock of the ring's is held while the program has its turn. */
@@ -90,6 +99,8 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 	if (cqe) {
 		cq->current = *cqe;
+		if (unlikely(watching))
+			watch_completion(cqe);
 		cq_pop(&cq->ring, cqe);
 		ex->wr_id = cq->current.wc.wr_id;
 		ex->status = cq->current.wc.status;
@@ -216,6 +227,6 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 
 void poll_set_ops(struct verbs_context *verbs)
 {
-	verbs->context.ops.poll_cq = poll_cq;
+	verbs->context.ops.poll_cq = watching ? poll_cq_watched : poll_cq;
 	verbs->context.ops.req_notify_cq = req_notify_cq;
 }

@@ -103,7 +103,8 @@ static inline void prefetch_next(const struct verbs_qp *qp)
 }
 
 static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
-			     struct ibv_send_wr **bad_wr, enum ibv_mw_type binds)
+			     struct ibv_send_wr **bad_wr, enum ibv_mw_type binds,
+			     const struct place *place)
 {
 	struct ibv_send_wr *first = wr;
 
@@ -120,7 +121,7 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 
 	while (wr && !err && !(err = post_one(qp, wr, binds)))
 		wr = wr->next;
-	send_end(qp, wr != first);
+	send_end(qp, wr != first, place);
 	if (qp->locks_batches)
 		batch_unlock(&qp->batch.lock);
 
@@ -131,7 +132,15 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 
 static FLATTEN int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	return post_chain(to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2);
+	return post_chain(to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2, NULL);
+}
+
+static COLD int post_send_watched(struct ibv_qp *qp, struct ibv_send_wr *wr,
+				  struct ibv_send_wr **bad_wr)
+{
+	struct place place = PLACE_OF_CALLER();
+
+	return post_chain(to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2, &place);
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
@@ -142,7 +151,8 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 		.send_flags = bind->send_flags,
 		.bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info },
 	};
-	int err = post_chain(to_qp(qp), &wr, &bad_wr, IBV_MW_TYPE_1);
+	struct place place = { { __builtin_return_address(0) } };
+	int err = post_chain(to_qp(qp), &wr, &bad_wr, IBV_MW_TYPE_1, watching ? &place : NULL);
 
 	if (!err)
 		mw->rkey = wr.bind_mw.rkey;
@@ -175,7 +185,7 @@ static inline int post_recvs(struct verbs_qp *qp, struct ibv_recv_wr *wr,
 
 /* On a card, a message that was sent before this post has already looked for its receive. */
 static NOINLINE int post_recvs_warily(struct verbs_qp *qp, struct ibv_recv_wr *wr,
-				      struct ibv_recv_wr **bad_wr)
+				      struct ibv_recv_wr **bad_wr, const struct place *place)
 {
 	if (strict)
 		lane_take_arrivals(qp->lane);
@@ -184,30 +194,43 @@ static NOINLINE int post_recvs_warily(struct verbs_qp *qp, struct ibv_recv_wr *w
 	bool was_empty = wq_empty(&qp->engine.rq);
 	int err = post_recvs(qp, wr, bad_wr);
 
-	if (!err && was_empty && !strict)
+	watch_receives(qp->recv_watch, &qp->engine.rq, place);
+	if (!err && was_empty && checking && !strict)
 		check_recv_in_time(qp, first);
 	return err;
 }
 
-static FLATTEN int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
-			     struct ibv_recv_wr **bad_wr)
+/* `place` is NULL unless `watching`, or with --strict. */
+static inline int post_recv_from(struct verbs_qp *qp, struct ibv_recv_wr *wr,
+				 struct ibv_recv_wr **bad_wr, const struct place *place)
 {
-	struct verbs_qp *qp = to_qp(ibv);
-
 	if (reentered()) {
 		*bad_wr = wr;
 		return EDEADLK;
 	}
 	lane_begin_post(qp->lane);
 
-	int err = wary() ? post_recvs_warily(qp, wr, bad_wr) : post_recvs(qp, wr, bad_wr);
+	int err = place ? post_recvs_warily(qp, wr, bad_wr, place) : post_recvs(qp, wr, bad_wr);
 	lane_end_post_recv(qp->lane, &qp->engine);
 	return err;
 }
 
+static FLATTEN int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return post_recv_from(to_qp(qp), wr, bad_wr, NULL);
+}
+
+static COLD int post_recv_watched(struct ibv_qp *qp, struct ibv_recv_wr *wr,
+				  struct ibv_recv_wr **bad_wr)
+{
+	struct place place = PLACE_OF_CALLER();
+
+	return post_recv_from(to_qp(qp), wr, bad_wr, &place);
+}
+
 void post_set_ops(struct verbs_context *verbs)
 {
-	verbs->context.ops.post_send = post_send;
-	verbs->context.ops.post_recv = post_recv;
+	verbs->context.ops.post_send = watching ? post_send_watched : post_send;
+	verbs->context.ops.post_recv = watching || strict ? post_recv_watched : post_recv;
 	verbs->context.ops.bind_mw = bind_mw;
 }

@@ -134,6 +134,7 @@ static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_e
 	qp->max_read_sge = (uint8_t)MIN(sq->max_sge, device_limit(LIMIT_READ_SGE));
 	sq->stride = (uint32_t)(sizeof(struct send_wqe) + qp->inline_room +
 				align_up(qp->max_tso_header, sizeof(uint64_t)));
+	rq->receives = true;
 	if (!attr->srq)
 		recv_queue_shape(rq, cap->max_recv_wr, cap->max_recv_sge);
 
@@ -250,9 +251,9 @@ static int destroy_qp(struct object *object)
 			      qp->ibv.qp_num);
 	if (object_check_unused(object))
 		return EBUSY;
-	if (checking)
-		check_unwatch(qp);
 	card_remove_qp(qp->lane, &qp->engine);
+	watch_free(&qp->send_watch);
+	watch_free(&qp->recv_watch);
 	/* The program may go on using a QP of a closed context, whose lanes are freed. */
 	if (object->context->closing)
 		store_release(&qp->lane, lane_adopt_orphan(&qp->engine));
@@ -277,8 +278,9 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 	if (!qp)
 		return NULL;
 	describe(qp, attr);
-	if (!allocate_queues(qp, attr) || (checking && !check_watch(qp)) || !join_lane(qp)) {
-		free(qp->watch);
+	if (!allocate_queues(qp, attr) || (watching && !watch_qp(qp)) || !join_lane(qp)) {
+		watch_free(&qp->send_watch);
+		watch_free(&qp->recv_watch);
 		buffer_free(&qp->buffer);
 		object_free(&qp->object);
 		return NULL;

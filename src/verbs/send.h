@@ -2,7 +2,7 @@
  * errno. */
 #pragma once
 
-#include "verbs/check/sends.h"
+#include "verbs/watch/watch.h"
 
 struct send_op {
 	const char *name;
@@ -33,11 +33,12 @@ static inline int send_check_state(const struct verbs_qp *qp)
 	return injected_failure(TARGET_POST_SEND);
 }
 
-/* Ends what lane_begin_post() began. If anything was `posted`, the engine gets it. */
-static inline void send_end(struct verbs_qp *qp, bool posted)
+/* Ends what lane_begin_post() began. If anything was `posted`, the engine gets it. `place` is NULL
+ * unless `watching`. */
+static inline void send_end(struct verbs_qp *qp, bool posted, const struct place *place)
 {
-	if (unlikely(checking) && posted)
-		check_posted(qp);
+	if (place && posted)
+		watch_sends(qp, place);
 	lane_end_post_send(qp->lane, &qp->engine, posted);
 }
 

@@ -3,6 +3,7 @@
 #include "verbs/limits.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
+#include "verbs/watch/watch.h"
 
 static void limit_reached(struct srq *ring, struct wakeups *wakeups)
 {
@@ -19,6 +20,7 @@ static int destroy_srq(struct object *object)
 	if (err)
 		return err;
 	object_retire_event(object, &object->context->async, &srq->limit);
+	watch_free(&srq->watch);
 	buffer_free(&srq->buffer);
 	srq->ring.queue.depth = 0;
 	object_unpublish(object);
@@ -52,12 +54,14 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	struct work_queue *queue = &srq->ring.queue;
 
 	recv_queue_shape(queue, init->attr.max_wr, init->attr.max_sge);
-	if (!buffer_allocate(&srq->buffer, to_pd(pd), OBJECT_SRQ, queue_size(queue))) {
+	srq->ring.pd = to_pd(pd)->protection;
+	if (!buffer_allocate(&srq->buffer, to_pd(pd), OBJECT_SRQ, queue_size(queue)) ||
+	    (watching && !watch_srq(srq))) {
+		buffer_free(&srq->buffer);
 		object_free(&srq->object);
 		return NULL;
 	}
 	queue->entries = srq->buffer.memory;
-	srq->ring.pd = to_pd(pd)->protection;
 	srq->ring.limit_reached = limit_reached;
 	srq->ibv = (struct ibv_srq){ pd->context,
 				     init->srq_context,
@@ -161,7 +165,9 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 	return verb_result(object_destroy(&to_srq(srq)->object));
 }
 
-static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+/* `place` is NULL unless `watching`. */
+static inline int post_from(struct ibv_srq *ibv, struct ibv_recv_wr *wr,
+			    struct ibv_recv_wr **bad_wr, const struct place *place)
 {
 	struct srq *ring = &to_srq(ibv)->ring;
 
@@ -177,11 +183,26 @@ static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv
 		card_drain();
 	lock_take(&ring->lock, RANK_SRQ);
 	err = post_recv_chain(&ring->queue, wr, bad_wr);
+	if (place)
+		watch_receives(to_srq(ibv)->watch, &ring->queue, place);
 	lock_release(&ring->lock, RANK_SRQ);
 	return err;
 }
 
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return post_from(srq, wr, bad_wr, NULL);
+}
+
+static COLD int post_srq_recv_watched(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+				      struct ibv_recv_wr **bad_wr)
+{
+	struct place place = PLACE_OF_CALLER();
+
+	return post_from(srq, wr, bad_wr, &place);
+}
+
 void srq_set_ops(struct verbs_context *verbs)
 {
-	verbs->context.ops.post_srq_recv = post_srq_recv;
+	verbs->context.ops.post_srq_recv = watching ? post_srq_recv_watched : post_srq_recv;
 }

@@ -2,6 +2,7 @@
 
 #include "connect.h"
 #include "endings.h"
+#include "engine/hostile.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
 #include "model.h"
@@ -180,10 +181,16 @@ nanos hosts_next(void)
 	return next;
 }
 
+static bool has_late_work(const struct hostile_engine *hostile)
+{
+	return hostile && (hostile->completion_count || !list_empty(&hostile->stores));
+}
+
 bool hosts_quiet(void)
 {
 	for_each_host(host)
-		if (cluster.in_memory && process_has_unread(&host->process))
+		if ((cluster.in_memory && process_has_unread(&host->process)) ||
+		    has_late_work(host->engine->hostile))
 			return false;
 	return network_next() == NEVER;
 }
@@ -218,6 +225,18 @@ static void open_inbox(struct inbox *inbox, struct work_queue *queue)
 	open_queue(queue, inbox->entries, RECV_STRIDE);
 }
 
+static void choose_liberties(struct host *host, uint8_t index)
+{
+	static struct hostile_engine engines[MAX_HOSTS];
+
+	if (one_in(4))
+		return;
+	host->card.hostility.liberties = one_in(2) ? ALL_LIBERTIES : between(1, ALL_LIBERTIES);
+	host->card.hostility.seed = random_bits();
+	memset(&engines[index], 0, offsetof(struct hostile_engine, completions));
+	hostile_init(host->engine, &engines[index], &host->card);
+}
+
 static void open_host(struct host *host, uint8_t index)
 {
 	host->memory = &memories[index];
@@ -232,6 +251,8 @@ static void open_host(struct host *host, uint8_t index)
 		engine_init(host->engine, index + 1, &totals.counters);
 		engine_set_link(host->engine, LINK_UDP, &host->port.link);
 	}
+	if (cluster.hostile)
+		choose_liberties(host, index);
 	host->cq = (struct cq){ .entries = host->cqes,
 				.capacity = CQ_SIZE - 1,
 				.arm = CQ_ARMED_SOLICITED,
@@ -317,11 +338,13 @@ void hosts_begin(void)
 	cluster.max_send = (uint32_t)any_scale(300, 9000);
 	cluster.in_memory = one_in(2);
 	totals.seeds_in_memory += cluster.in_memory;
+	cluster.hostile = one_in(4);
+	totals.hostile_seeds += cluster.hostile;
 	if (cluster.in_memory)
-		machine_begin();
+		machine_begin(cluster.hostile);
 	for (uint32_t i = 0; i < cluster.host_count; i++)
 		open_host(&cluster.hosts[i], (uint8_t)i);
-	if (cluster.in_memory)
+	if (cluster.in_memory && !cluster.hostile)
 		endings_reset(&cluster.hosts[0].process, &cluster.hosts[1].process);
 	for (uint32_t i = 0; i < cluster.end_count; i += 2)
 		open_pair(&cluster.ends[i], &cluster.ends[i + 1]);
@@ -329,7 +352,7 @@ void hosts_begin(void)
 
 void hosts_end(void)
 {
-	if (cluster.in_memory) {
+	if (cluster.in_memory && !cluster.hostile) {
 		endings_flush(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		endings_kill(&cluster.hosts[0].process, &cluster.hosts[1].process);
 	}
@@ -345,6 +368,8 @@ void hosts_end(void)
 			"an engine without QPs counts %u in flight and %u paced",
 			engine->senders_in_flight, engine->paced_qps);
 		memory_check(host->memory);
+		/* It is the simulator's, and not the lane's to free. */
+		host->engine->hostile = NULL;
 	}
 	if (cluster.in_memory)
 		machine_end();

@@ -142,6 +142,7 @@ struct host {
 	struct engine *engine; /* one of these two has it */
 	struct engine own_engine;
 	struct process process;
+	struct hostile_card card;
 	struct cm cm;
 	struct port port;
 	struct link_sink sink;
@@ -161,6 +162,7 @@ struct cluster {
 	uint32_t max_send; /* every receive has room for this, and for a GRH */
 	nanos settled_at;  /* from here on, no timeout can be blamed on the first storm */
 	bool in_memory;	   /* the QPs use the shared-memory link, and only the cm the network */
+	bool hostile;	   /* some hosts take liberties of --hostile */
 	bool long_storm;   /* long enough for the cm to give up */
 };
 
@@ -190,7 +192,7 @@ void hosts_begin(void);
 /* Sets the clocks, delivers what is due, and lets each engine and cm run. */
 void hosts_run(void);
 nanos hosts_next(void);
-/* Whether no packet is on its way. */
+/* Whether no packet is on its way, and --hostile keeps nothing back. */
 bool hosts_quiet(void);
 /* Destroys the QPs, and checks that the engines keep nothing of them. */
 void hosts_end(void);

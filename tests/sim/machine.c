@@ -61,7 +61,7 @@ void __wrap_waker_wake(const struct waker *waker, uint64_t name)  // NOLINT
 		end_sleep(process);
 }
 
-void machine_begin(void)
+void machine_begin(bool exact)
 {
 	size_t size = pair_offset(MAX_HOSTS, MAX_HOSTS) + PAIR_STRIDE;
 
@@ -75,7 +75,7 @@ void machine_begin(void)
 		"the shared memory cannot be emptied");
 	copies_begin();
 	machine.count = 0;
-	machine.exact = one_in(5);
+	machine.exact = one_in(5) || exact;
 	machine.stop_rarity = one_in(3) ? 0 : (uint32_t)any_scale(10, 1000);
 }
 

@@ -22,7 +22,8 @@ struct process {
 	uint64_t packets_seen;	    /* how many it had taken at that time */
 };
 
-void machine_begin(void);
+/* With `exact`, the rings carry ACKs. Otherwise they do in some seeds. */
+void machine_begin(bool exact);
 void machine_end(void);
 
 /* Starts a process, whose lane gets the id `index` + 1, and whose rings call `sink`. */

@@ -120,6 +120,7 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		uint64_t value;
 	} figures[] = {
 		{ "on shared memory", totals.seeds_in_memory },
+		{ "with --hostile", totals.hostile_seeds },
 		{ "connections", totals.connections },
 		{ "requests", totals.requests },
 		{ "atomics", totals.atomics },

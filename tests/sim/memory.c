@@ -60,7 +60,8 @@ static void add_piece(struct buffer *buffer, uint32_t length, uint32_t access)
 	require(end <= MEMORY_SIZE, "the simulator is out of memory");
 	scribble(memory, memory->used, end - memory->used);
 	memory->used = end;
-	region->access = access;
+	region->access = access | (one_in(3) ? IBV_ACCESS_RELAXED_ORDERING : 0);
+	region->is_private = true;
 	region->base = (uintptr_t)(memory->bytes + at);
 	region->iova = (random_bits() >> 1 & ~0xfffULL) + at;
 	region->length = length;

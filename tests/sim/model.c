@@ -150,6 +150,12 @@ static void advance_grant(struct end *end, const struct request *request)
 	grant->state = grant->state == GRANT_REVOKING ? GRANT_FREE : grant->state + 1;
 }
 
+static void check_received_once(const struct end *end, const struct request *request)
+{
+	require_for(end, request, request->arrivals == takes_receive(request),
+		    "it succeeded, but the peer received it %u times", request->arrivals);
+}
+
 static void succeed(struct end *end, struct request *request)
 {
 	require_for(end, request, !status_for(end, request) && !end->flushing,
@@ -163,8 +169,9 @@ static void succeed(struct end *end, struct request *request)
 	if (!is_reliable(end))
 		return;
 
-	require_for(end, request, request->arrivals == takes_receive(request),
-		    "it succeeded, but the peer received it %u times", request->arrivals);
+	/* A completion that is late at the peer is looked for in model_check_end(). */
+	if (!end->peer->host->engine->hostile)
+		check_received_once(end, request);
 	if (is_write(request))
 		check_target(end, request, false);
 	if (request->on_word) {
@@ -173,7 +180,7 @@ static void succeed(struct end *end, struct request *request)
 	}
 	if (request->on_grant)
 		advance_grant(end, request);
-	else
+	else if (request->op != WQE_WRITE_IMM || request->arrivals)
 		buffer_release(&request->remote);
 }
 
@@ -339,8 +346,10 @@ static void take_message(struct end *end, const struct receive *receive, const s
 	if (is_send(request))
 		buffer_expect(&receive->buffer, offset, request->data, request->length, false,
 			      name_of(from, request));
-	else
+	else if (!request->on_grant || !request->succeeded)
 		check_target(from, request, false);
+	if (is_write(request) && is_reliable(end) && request->succeeded && !request->on_grant)
+		buffer_release(&request->remote);
 }
 
 static void break_over_request(struct end *end)
@@ -464,6 +473,8 @@ void model_check_end(struct end *end)
 	/* A request that was not confirmed may have run, or begun to. */
 	for (struct request *request = end->requests; request < end->requests + end->posted;
 	     request++) {
+		if (request->succeeded && is_reliable(end))
+			check_received_once(end, request);
 		if (request->doomed || (request->succeeded && is_reliable(end)))
 			continue;
 		explained |= request->on_word && word == request->word_after;

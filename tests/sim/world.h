@@ -13,7 +13,7 @@ struct world {
 struct totals {
 	uint64_t connections, requests, atomics, refused, flushed, exhausted;
 	uint64_t packets, lost, corrupted, repeated, delayed;
-	uint64_t seeds_in_memory, ring_packets, wakes, stops, shares;
+	uint64_t seeds_in_memory, hostile_seeds, ring_packets, wakes, stops, shares;
 	struct counters counters;
 };
 

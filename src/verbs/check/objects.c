@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "verbs/check/sends.h"
 #include "verbs/contexts.h"
+#include "verbs/watch/watch.h"
 
 #define MAX_FRAMES 16
 #define LEAKS_SHOWN 20
@@ -140,10 +140,11 @@ static bool list_has_key(const struct ibv_sge *list, uint32_t count, uint32_t ke
 }
 
 static void report_use(const struct mr *mr, const struct verbs_qp *qp, const char *what,
-		       uint64_t wr_id)
+		       uint64_t wr_id, struct place place)
 {
-	finding(FINDING_REGION, "%s: deregistered while %s %#llx of QP %#x still uses it",
-		OBJECT_TEXT(&mr->object), what, (unsigned long long)wr_id, qp->ibv.qp_num);
+	finding(FINDING_REGION, "%s: deregistered while %s %#llx of QP %#x still uses it%s%s",
+		OBJECT_TEXT(&mr->object), what, (unsigned long long)wr_id, qp->ibv.qp_num,
+		place.calls[0] ? "; it was posted at " : "", PLACE_TEXT(&place));
 }
 
 static void check_queues(const struct qp *engine_qp, const void *argument)
@@ -157,7 +158,7 @@ static void check_queues(const struct qp *engine_qp, const void *argument)
 		const struct send_wqe *wqe = wq_at(sq, at);
 
 		if (list_has_key(wqe->sge, wqe->num_sge, mr->region.key)) {
-			report_use(mr, qp, "request", wqe->wr_id);
+			report_use(mr, qp, "request", wqe->wr_id, watch_place(qp->send_watch, at));
 			return;
 		}
 	}
@@ -165,7 +166,10 @@ static void check_queues(const struct qp *engine_qp, const void *argument)
 		const struct recv_wqe *wqe = wq_at(rq, at);
 
 		if (list_has_key(wqe->sge, wqe->num_sge, mr->region.key)) {
-			report_use(mr, qp, "receive", wqe->wr_id);
+			report_use(mr, qp, "receive", wqe->wr_id,
+				   watch_place(qp->ibv.srq ? to_srq(qp->ibv.srq)->watch
+							   : qp->recv_watch,
+					       at));
 			return;
 		}
 	}
@@ -173,6 +177,6 @@ static void check_queues(const struct qp *engine_qp, const void *argument)
 
 void check_unused(const struct mr *mr)
 {
-	card_visit_qps(check_queues, mr);
-	check_forget_key(mr->region.key);
+	if (watching)
+		card_visit_qps(check_queues, mr);
 }

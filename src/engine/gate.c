@@ -1,0 +1,158 @@
+/* Puts off the start of requests and the execution of READs, and ends all waiting when a QP stops.
+ */
+#include "engine/gate.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "engine/hostile.h"
+#include "engine/kept.h"
+#include "engine/late_completions.h"
+#include "engine/late_stores.h"
+
+/* Where only QPs are to overtake each other: how long a request waits to see whether one will. */
+#define OVERTAKING_WAIT (100 * MICROSECOND)
+
+static void post_due(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, gate.post_timer);
+	struct gate *gate = &qp->gate;
+	bool followed = load_relaxed(&qp->engine->hostile->card->last_poster) != qp_number(qp);
+	nanos more = followed && !gate->overtaken ? hostile_delay(qp, LIBERTY_QP_ORDER) : 0;
+
+	gate->overtaken = more;
+	if (more) {
+		timer_start(&qp->engine->timers, timer, more);
+		return;
+	}
+	gate->released = qp->sq.head;
+	sender_wake(qp->engine, &qp->req.sender);
+}
+
+static void rule_due(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, gate.rule_timer);
+
+	sender_wake(qp->engine, &qp->req.sender);
+}
+
+static void read_due(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, gate.read_timer);
+
+	sender_wake(qp->engine, &qp->resp.sender);
+}
+
+void gate_init(struct qp *qp)
+{
+	struct engine *engine = qp->engine;
+	struct gate *gate = &qp->gate;
+
+	memset(gate, 0, sizeof(*gate));
+	timer_init(&gate->post_timer, post_due);
+	timer_init(&gate->rule_timer, rule_due);
+	timer_init(&gate->read_timer, read_due);
+	timer_init(&gate->store_timer, late_stores_due);
+	list_init(&gate->kept);
+	qp->gated = engine->hostile || engine->hold_time;
+	if (engine->hostile) {
+		struct hostile_card *card = engine->hostile->card;
+		uint64_t state = card->hostility.seed;
+
+		state = next_random(&state) + atomic_add(&card->qp_count, 1);
+		gate->random = next_random(&state);
+	}
+}
+
+static bool rule_holds(struct qp *qp, const struct send_wqe *wqe)
+{
+	struct gate *gate = &qp->gate;
+
+	if (qp->engine->hold_time && gate->judged != qp->req.next + 1) {
+		nanos time = qp->engine->hold_time(wqe);
+
+		gate->judged = qp->req.next + 1;
+		if (time) {
+			explain("QP %#x: holds request %#llx, as --fault asks", qp_number(qp),
+				(unsigned long long)wqe->wr_id);
+			timer_start(&qp->engine->timers, &gate->rule_timer, time);
+		}
+	}
+	return timer_going(&gate->rule_timer);
+}
+
+static nanos post_delay(struct qp *qp)
+{
+	if (hostile_takes(qp, LIBERTY_LATE_READ))
+		return hostile_delay(qp, LIBERTY_LATE_READ);
+	/* The dice are thrown all the same, so that the wait counts against the allowance. */
+	return hostile_delay(qp, LIBERTY_QP_ORDER) ? OVERTAKING_WAIT : 0;
+}
+
+static bool is_released(struct qp *qp)
+{
+	struct gate *gate = &qp->gate;
+
+	if (gate->seen_head != qp->sq.head)
+		store_relaxed(&qp->engine->hostile->card->last_poster, qp_number(qp));
+	gate->seen_head = qp->sq.head;
+	if (before(qp->req.next, gate->released))
+		return true;
+	if (timer_going(&gate->post_timer))
+		return false;
+
+	nanos delay = post_delay(qp);
+
+	if (delay)
+		timer_start(&qp->engine->timers, &gate->post_timer, delay);
+	else
+		gate->released = qp->sq.head;
+	return !delay;
+}
+
+bool gate_lets_request(struct qp *qp, const struct send_wqe *wqe)
+{
+	if (qp->gate.held)
+		return false;
+	if (qp->req.next != qp->req.started)
+		return true;
+	if (rule_holds(qp, wqe) || (qp->engine->hostile && !is_released(qp)))
+		return false;
+	/* These come after the READs before them, whose bytes may be late. */
+	if (wqe->flags & WQE_FENCE || wqe_is_local(wqe))
+		late_stores_land(qp);
+	return true;
+}
+
+void gate_note_read(struct qp *qp)
+{
+	nanos delay = hostile_delay(qp, LIBERTY_READ_ORDER);
+
+	if (delay)
+		timer_start(&qp->engine->timers, &qp->gate.read_timer, delay);
+}
+
+void gate_settle(struct engine *engine)
+{
+	if (!engine->hostile)
+		return;
+	late_stores_land_all(engine->hostile);
+	late_completions_release(engine->hostile);
+}
+
+void gate_stop(struct qp *qp)
+{
+	struct gate *gate = &qp->gate;
+
+	gate_settle(qp->engine);
+	timer_stop(&gate->store_timer);
+	timer_stop(&gate->post_timer);
+	timer_stop(&gate->rule_timer);
+	if (timer_going(&gate->read_timer))
+		read_due(&gate->read_timer);
+	timer_stop(&gate->read_timer);
+	if (gate->held)
+		qp->resp.reply_count = 0;
+	gate->held = false;
+	kept_forget(qp);
+}

@@ -1,0 +1,51 @@
+/* Keeps completions in their order, and behind the bytes that they announce. */
+#include "engine/late_completions.h"
+
+#include "engine/completion.h"
+#include "engine/hostile.h"
+#include "engine/late_stores.h"
+
+/* For a completion that waits only so that its bytes need not land yet. */
+#define STORES_DELAY (500 * MICROSECOND)
+
+void late_completions_release(struct hostile_engine *hostile)
+{
+	timer_stop(&hostile->completion_timer);
+	while (hostile->completion_count) {
+		/* A copy, since an overrun makes the push come back here. */
+		struct late_completion late =
+			hostile->completions[hostile->first_completion++ % MAX_LATE_COMPLETIONS];
+
+		hostile->completion_count--;
+		late_stores_land(late.qp);
+		completion_push(late.qp, late.cq, &late.cqe, late.solicited);
+	}
+}
+
+void late_completions_due(struct timer *timer)
+{
+	late_completions_release(container_of(timer, struct hostile_engine, completion_timer));
+}
+
+bool late_completions_add(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
+{
+	struct hostile_engine *hostile = qp->engine->hostile;
+
+	/* The events that follow an error must not pass it. */
+	if (cqe->wc.status || hostile->completion_count == MAX_LATE_COMPLETIONS) {
+		late_completions_release(hostile);
+		late_stores_land(qp);
+		return false;
+	}
+	if (!hostile->completion_count) {
+		nanos delay = hostile_delay(qp, LIBERTY_LATE_COMPLETION);
+
+		if (!delay && !late_stores_wait(qp))
+			return false;
+		timer_start(&qp->engine->timers, &hostile->completion_timer, delay ?: STORES_DELAY);
+	}
+	hostile->completions[(hostile->first_completion + hostile->completion_count++) %
+			     MAX_LATE_COMPLETIONS] =
+		(struct late_completion){ qp, cq, *cqe, solicited };
+	return true;
+}

@@ -1,0 +1,40 @@
+/*
+ * --hostile: some of the bytes that arrive for a QP reach memory only later. Nothing that would
+ * tell a correct program of them comes first: no ACK, no completion, no later request of the QP,
+ * and not the message's last byte. Each byte is written once.
+ */
+#pragma once
+
+#include "engine/scatter.h"
+#include "engine/state.h"
+
+static inline bool late_stores_wait(const struct qp *qp)
+{
+	return timer_going(&qp->gate.store_timer);
+}
+
+/* Carries out the QP's late stores. */
+void late_stores_land(struct qp *qp);
+/* The same for every QP of the engine. */
+void late_stores_land_all(struct hostile_engine *hostile);
+/* For a forked child, whose parent carries them out. */
+void late_stores_forget(struct hostile_engine *hostile);
+/* The function of a QP's store_timer. */
+void late_stores_due(struct timer *timer);
+
+/* A request's first packet is about to be executed. */
+void late_stores_begin_request(struct qp *qp, const struct packet *packet);
+
+/* These stand in for key_write(), sge_scatter() and key_update(). */
+bool late_write(struct qp *qp, const struct access *access, const void *from, enum copy_mode mode);
+bool late_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset, const void *from,
+		  uint32_t length, enum copy_mode mode);
+bool late_update(struct qp *qp, const struct access *access, word_update *update,
+		 const void *argument, uint64_t *old);
+
+static inline bool qp_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset,
+			      const void *from, uint32_t length, enum copy_mode mode)
+{
+	return unlikely(qp->gated) ? late_scatter(qp, list, offset, from, length, mode)
+				   : sge_scatter(list, offset, from, length, mode);
+}

@@ -1,0 +1,174 @@
+/* Sums buffers, and swaps junk into and out of them. */
+#include "verbs/watch/contents.h"
+
+#include "base/crc.h"
+#include "verbs/watch/tools.h"
+
+/* Most of a large receive is never used, so only its start is summed. */
+#define MAX_SUMMED_RECEIVE (64 * 1024)
+#define MAX_JUNK_BYTES 4096
+#define MAX_JUNKS 1024
+#define WORD sizeof(uint64_t)
+
+struct junk {
+	struct junk *next_spare;
+	uint8_t saved[MAX_JUNK_BYTES];
+};
+
+static struct junk *junks, *spare_junk;
+static uint32_t junks_used;
+/* Some programs call verbs on small stacks. */
+static uint8_t scratch[MAX_JUNK_BYTES];
+
+/* Returns false if the memory is gone. */
+static bool compute_sum(uintptr_t start, uint32_t length, uint32_t *crc)
+{
+	if (!tools_allow(start, length))
+		return false;
+	*crc = 0;
+	for (uint32_t at = 0, size; at < length; at += size) {
+		size = MIN(length - at, sizeof(scratch));
+		if (!guard_copy(scratch, (const void *)(start + at), size, COPY_PLAIN))
+			return false;
+		tools_define(scratch, size);
+		*crc = crc_extend(*crc, scratch, size, NULL);
+	}
+	return true;
+}
+
+static bool sum_body(const struct watched_buffer *buffer, uint32_t *crc)
+{
+	uint32_t most = buffer->request->role == ROLE_SEND ? UINT32_MAX : MAX_SUMMED_RECEIVE;
+
+	return compute_sum(buffer->range.start, MIN(buffer_body(buffer), most), crc);
+}
+
+static bool sum_tail(const struct watched_buffer *buffer, uint32_t *crc)
+{
+	return buffer_body(buffer) < buffer->sge.length &&
+	       compute_sum(buffer->range.end - TAIL_LENGTH, TAIL_LENGTH, crc);
+}
+
+void contents_sum(struct watched_buffer *buffer)
+{
+	buffer->summed = checking && sum_body(buffer, &buffer->crc);
+	buffer->tail_summed = checking && sum_tail(buffer, &buffer->tail_crc);
+}
+
+static void report(struct watched_buffer *buffer, bool exists)
+{
+	const struct watched_request *request = buffer->request;
+	const char *change = request->role == ROLE_SEND ? "changed" : "written";
+
+	buffer->summed = buffer->tail_summed = false;
+	finding(FINDING_BUFFER,
+		"%s: the buffer of %s %#llx, %u bytes at %p, was %s before its completion; it was posted at %s",
+		OBJECT_TEXT(request->watch->object), request_kind(request),
+		(unsigned long long)request->wr_id, buffer->sge.length,
+		(const void *)buffer->range.start, exists ? change : "unmapped",
+		PLACE_TEXT(&request->place));
+}
+
+void contents_check(struct watched_buffer *buffer)
+{
+	uint32_t crc = 0;
+	bool exists = buffer->summed && sum_body(buffer, &crc);
+
+	if (buffer->summed && (!exists || crc != buffer->crc))
+		report(buffer, exists);
+}
+
+void contents_check_tail(struct watched_buffer *buffer)
+{
+	uint32_t crc = 0;
+
+	if (buffer->tail_summed && sum_tail(buffer, &crc) && crc != buffer->tail_crc)
+		report(buffer, true);
+	buffer->tail_summed = false;
+}
+
+static uint32_t junk_length(const struct watched_buffer *buffer)
+{
+	return MIN(buffer_body(buffer), MAX_JUNK_BYTES);
+}
+
+static uint64_t junk_word(uint32_t offset)
+{
+	uint64_t state = settings_get()->hostility.seed + ((uint64_t)offset << 32);
+
+	/* No byte is 0, which a program might take for "nothing yet". */
+	return next_random(&state) | 0x8080808080808080;
+}
+
+/* By its key, so that the junk goes where the message would. */
+static bool move_start(const struct watched_buffer *buffer, uint8_t *bytes, bool writing)
+{
+	uint32_t length = junk_length(buffer);
+
+	return tools_allow(buffer->range.start, length) &&
+	       key_transfer(
+		       (struct access){ &buffer->request->watch->by, "receive",
+					IBV_ACCESS_LOCAL_WRITE, buffer->sge.lkey, buffer->sge.addr,
+					length },
+		       (struct transfer){ (char *)bytes, length, writing, .by_observer = true });
+}
+
+static struct junk *take_junk(void)
+{
+	struct junk *junk = spare_junk;
+
+	if (junk) {
+		spare_junk = junk->next_spare;
+		return junk;
+	}
+	junks = junks ?: sys_pages(MAX_JUNKS * sizeof(*junks));
+	return junks && junks_used < MAX_JUNKS ? &junks[junks_used++] : NULL;
+}
+
+static void give_back_junk(struct watched_buffer *buffer)
+{
+	buffer->junk->next_spare = spare_junk;
+	spare_junk = buffer->junk;
+	buffer->junk = NULL;
+}
+
+void contents_spoil(struct watched_buffer *buffer)
+{
+	if (!takes_liberty(&settings_get()->hostility, LIBERTY_JUNK) ||
+	    !(buffer->junk = take_junk()))
+		return;
+	for (uint32_t at = 0; at < junk_length(buffer); at += WORD)
+		memcpy(scratch + at, &(uint64_t){ junk_word(at) }, WORD);
+	if (!move_start(buffer, buffer->junk->saved, false) || !move_start(buffer, scratch, true))
+		give_back_junk(buffer);
+}
+
+void contents_restore(struct watched_buffer *buffer)
+{
+	if (!buffer->junk)
+		return;
+
+	uint32_t length = junk_length(buffer);
+	bool has_junk = false;
+
+	/* What the program has written meanwhile stays, as it would on a card. */
+	for (uint32_t at = move_start(buffer, scratch, false) ? 0 : length; at < length;
+	     at += WORD) {
+		size_t size = MIN(length - at, WORD);
+
+		tools_define(scratch + at, size);
+		if (!memcmp(scratch + at, &(uint64_t){ junk_word(at) }, size)) {
+			memcpy(scratch + at, buffer->junk->saved + at, size);
+			has_junk = true;
+		}
+	}
+	if (has_junk)
+		move_start(buffer, scratch, true);
+	give_back_junk(buffer);
+}
+
+void contents_forget(void)
+{
+	spare_junk = NULL;
+	junks_used = 0;
+}
