@@ -64,6 +64,7 @@ struct cm_id *id_create(struct cm_channel *channel, uint16_t space, uint64_t uid
 		return NULL;
 	id->number = number;
 	id->uid = uid;
+	id->creator = checking ? getpid() : 0;
 	id->channel = channel;
 	id->source.space = space;
 	id->gid_index = -1;
@@ -104,6 +105,16 @@ void id_destroy(struct cm_id *id)
 		if (event->request)
 			destroy_one(event->request);
 	destroy_one(id);
+}
+
+void ids_try_visit(void (*visit)(const struct cm_id *id))
+{
+	if (!ids.objects || reentered() || pthread_mutex_trylock(&mutex.inner))
+		return;
+	for (uint32_t number = 0; number < MAX_CM_IDS; number++)
+		if (ids.objects[number])
+			visit(ids.objects[number]);
+	pthread_mutex_unlock(&mutex.inner);
 }
 
 struct cm_id *id_find(const struct cm_channel *channel, uint32_t number)
@@ -210,17 +221,18 @@ struct id_event *id_raise(struct cm_id *id, enum ucm_event type, int status)
 	return event;
 }
 
-bool id_take_event(struct cm_channel *channel, struct rdma_ucm_event_resp *response)
+struct cm_id *id_take_event(struct cm_channel *channel, struct rdma_ucm_event_resp *response)
 {
 	struct event *taken = event_try_take(&channel->events);
 
 	if (!taken)
-		return false;
+		return NULL;
 
 	struct id_event *event = taken->object;
+	struct cm_id *id = event->id;
 
 	*response = event->response;
-	event->id->events_reported++;
+	id->events_reported++;
 	if (event->membership)
 		event->membership->events_reported++;
 	if (event->request) {
@@ -228,7 +240,7 @@ bool id_take_event(struct cm_channel *channel, struct rdma_ucm_event_resp *respo
 		id_call(event->request, CM_COMMAND_READ, &(struct message){ 0 });
 	}
 	free_event(event);
-	return true;
+	return id;
 }
 
 struct membership *membership_create(struct cm_id *id)

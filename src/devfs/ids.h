@@ -92,6 +92,9 @@ struct cm_id {
 	struct list memberships;  /* its multicast groups */
 	uint32_t events_reported; /* librdmacm waits for as many acknowledgements at its destruction
 				   */
+	/* For --check: its process, and the first event since all were last acknowledged. */
+	pid_t creator;
+	enum ucm_event oldest_event;
 	struct table_entry by_handle; /* the agent's handle; 0 if the agent does not know the id */
 
 	enum id_state state;
@@ -143,6 +146,9 @@ struct cm_id *id_create(struct cm_channel *channel, uint16_t space, uint64_t uid
 /* Also destroys the requests that a listener's program has not read. */
 void id_destroy(struct cm_id *id);
 
+/* Calls `visit` for each id of the process, unless another thread has the lock. */
+void ids_try_visit(void (*visit)(const struct cm_id *id));
+
 /* By the program's number, and by the agent's handle. Each returns NULL if there is none. */
 struct cm_id *id_find(const struct cm_channel *channel, uint32_t number);
 struct cm_id *id_find_by_handle(uint32_t handle);
@@ -166,8 +172,8 @@ int id_call(const struct cm_id *id, enum cm_what what, struct message *message);
 
 /* Queues an event, whose response the caller may fill in further. Returns NULL without memory. */
 struct id_event *id_raise(struct cm_id *id, enum ucm_event type, int status);
-/* Hands the channel's oldest event to the program. Returns false if there is none. */
-bool id_take_event(struct cm_channel *channel, struct rdma_ucm_event_resp *response);
+/* Hands the channel's oldest event to the program. Returns whose it was, or NULL. */
+struct cm_id *id_take_event(struct cm_channel *channel, struct rdma_ucm_event_resp *response);
 
 /* As for ids. Destroying one also withdraws its unread events. */
 struct membership *membership_create(struct cm_id *id);

@@ -7,6 +7,7 @@
 #include "base/lock.h"
 #include "base/sys.h"
 #include "client/session.h"
+#include "devfs/acknowledgements.h"
 #include "devfs/command.h"
 #include "devfs/late_readers.h"
 #include "devfs/notices.h"
@@ -144,10 +145,11 @@ int command_respond(const struct command *command, uint64_t address, const void 
 static int command_get_event(struct command *command)
 {
 	struct rdma_ucm_event_resp response;
+	struct cm_id *id;
 	bool waited = false;
 
 	reader_arrives(command->channel);
-	while (!id_take_event(command->channel, &response)) {
+	while (!(id = id_take_event(command->channel, &response))) {
 		ids_unlock();
 		pthread_setcancelstate(command->cancel_state, NULL);
 		int err = event_wait(&command->channel->events);
@@ -157,6 +159,8 @@ static int command_get_event(struct command *command)
 			return err;
 		waited = true;
 	}
+	if (checking)
+		acknowledgements_note(id, response.event);
 	reader_leaves(command->channel, response.event, waited);
 	return command_respond(command, command->get_event.response, &response, sizeof(response));
 }
@@ -250,6 +254,8 @@ static void let_poller_read(const struct command *command, uint32_t number)
 {
 	const struct membership *membership = NULL;
 
+	if (number == RDMA_USER_CM_CMD_DESTROY_ID && checking)
+		acknowledgements_await(command->channel, command->destroy.id);
 	if (number == RDMA_USER_CM_CMD_DESTROY_ID)
 		await_polling_reader(command->channel, command->destroy.id);
 	if (number == RDMA_USER_CM_CMD_LEAVE_MCAST)

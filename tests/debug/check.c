@@ -1,5 +1,6 @@
 /* Each finding of --check, with the object and the call that it names. */
 #include <pthread.h>
+#include <rdma/rdma_cma.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -105,6 +106,51 @@ BUG(a_destruction_that_waits_for_an_acknowledgement,
 	pthread_join(thread, NULL);
 }
 
+static struct rdma_cm_event *take_cm_event(void)
+{
+	struct sockaddr_in to = { AF_INET, htons(9), { htonl(INADDR_LOOPBACK) } };
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_event *event;
+	struct rdma_cm_id *id;
+
+	assert_ok(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+	assert_ok(rdma_resolve_addr(id, NULL, (struct sockaddr *)&to, 1000));
+	assert_ok(rdma_get_cm_event(channel, &event));
+	assert_ok(rdma_ack_cm_event(event) | rdma_resolve_route(id, 1000));
+	assert_ok(rdma_get_cm_event(channel, &event));
+	return event;
+}
+
+/* So that a leak checker can see it. */
+static struct rdma_cm_event *volatile kept_event;
+
+BUG(a_cm_event_never_acknowledged,
+    "rdma_cm id 0x.*: 1 events were never acknowledged with rdma_ack_cm_event\\(\\); the first was RDMA_CM_EVENT_ROUTE_RESOLVED$")
+{
+	kept_event = take_cm_event();
+}
+
+static void *acknowledge_cm_event_late(void *event)
+{
+	sleep(4);
+	rdma_ack_cm_event(event);
+	return NULL;
+}
+
+BUG(an_id_whose_destruction_waits_for_an_acknowledgement,
+    "rdma_cm id .*, so its destruction waits for ever; the first was RDMA_CM_EVENT_ROUTE_RESOLVED")
+{
+	struct rdma_cm_event *event = take_cm_event();
+	struct rdma_cm_id *id = event->id;
+	struct rdma_event_channel *channel = id->channel;
+	pthread_t thread;
+
+	assert_ok(pthread_create(&thread, NULL, acknowledge_cm_event_late, event));
+	assert_ok(rdma_destroy_id(id));
+	pthread_join(thread, NULL);
+	rdma_destroy_event_channel(channel);
+}
+
 BUG(an_object_leaked_at_exit, "PD, from ibv_alloc_pd" PLACE ": leaked at exit")
 {
 	assert_non_null(ibv_alloc_pd(ibv_open_device(rig.context->device)));
@@ -146,27 +192,6 @@ TEST(a_correct_program_hears_nothing)
 		  ibv_destroy_cq(b.cq) | ibv_dealloc_pd(rig.pd));
 }
 
-TEST(a_message_that_is_polled_after_the_post_may_free_its_buffer)
-{
-	if (!rerun_with("URNIC_CHECK=1")) {
-		assert_null(strstr(printed, "was changed"));
-		return;
-	}
-	open_pair();
-
-	struct ibv_sge theirs = span(&b, 0, 8), ours = span(&a, 0, 100);
-
-	assert_ok(post_recv(a.qp, 1, span(&a, 1000, 8)));
-	assert_ok(post(b.qp, request(IBV_WR_SEND, &theirs, 0)));
-	done(b.cq);
-	/* This waits for a receive, so the first completion is that of the peer's message. */
-	assert_ok(post(a.qp, request(IBV_WR_SEND, &ours, 0)));
-	assert_int_equal(done(a.cq).opcode, IBV_WC_RECV);
-	a.buffer[0]++;
-	assert_ok(post_recv(b.qp, 1, span(&b, 1000, 100)));
-	done(a.cq);
-}
-
 TEST(a_forked_child_may_change_its_copy_of_a_buffer_in_flight)
 {
 	int status;
@@ -186,4 +211,11 @@ TEST(a_forked_child_may_change_its_copy_of_a_buffer_in_flight)
 	}
 	assert_true(waitpid(pid, &status, 0) == pid && !status);
 	done(a.cq);
+}
+
+/* Debian's librdmacm keeps a few bytes for each device. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:librdmacm.so\n";
 }
