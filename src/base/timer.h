@@ -38,6 +38,14 @@ static inline void timer_start(struct timers *timers, struct timer *timer, nanos
 	list_move(&timers->fresh, &timer->node);
 }
 
+/* For an owner that knows the time. If that is stale, the timer is early. */
+static inline void timer_start_at(struct timers *timers, struct timer *timer, nanos deadline)
+{
+	timer->time = deadline;
+	timers->next = MIN(timers->next, deadline);
+	list_move(&timers->running, &timer->node);
+}
+
 static inline void timer_stop(struct timer *timer)
 {
 	list_remove(&timer->node);

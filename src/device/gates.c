@@ -39,6 +39,7 @@ int lane_open_gates(struct lane *lane, const struct settings *settings)
 	if (!card.hostility.liberties)
 		card.hostility = settings->hostility;
 	hostile_init(&lane->engine, hostile, &card);
+	lane->hostile = true;
 	/* An ACK must be able to wait for its bytes, and a ring's index cannot. */
 	lane->record->filtered = true;
 	return 0;

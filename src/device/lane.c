@@ -72,7 +72,7 @@ static unsigned int poll_sockets(struct lane *lane, unsigned int datagrams)
 
 static bool needs_fresh_time(const struct lane *lane)
 {
-	return lane->network_qps || lane->engine.paced_qps;
+	return lane->network_qps || lane->engine.paced_qps || lane->hostile;
 }
 
 static void transmit(struct lane *lane)
@@ -139,7 +139,7 @@ void lane_drain(struct lane *lane)
 {
 	for (int i = 0; i < DRAIN_RUNS && run(lane, true, true); i++)
 		rouse(lane);
-	if (unlikely(lane->engine.hostile)) {
+	if (unlikely(lane->hostile)) {
 		gate_settle(&lane->engine);
 		lane_kick(lane);
 	}

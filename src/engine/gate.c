@@ -12,6 +12,8 @@
 
 /* Where only QPs are to overtake each other: how long a request waits to see whether one will. */
 #define OVERTAKING_WAIT (100 * MICROSECOND)
+/* About as long as a card takes to fetch a request and its buffer. */
+#define BRIEF_WAIT (2 * MICROSECOND)
 
 static void post_due(struct timer *timer)
 {
@@ -81,15 +83,31 @@ static bool rule_holds(struct qp *qp, const struct send_wqe *wqe)
 	return timer_going(&gate->rule_timer);
 }
 
-static nanos post_delay(struct qp *qp)
+/* Whether the message is lost, or fails, unless its receive is posted before it comes. */
+static bool needs_timely_receive(const struct qp *qp, const struct send_wqe *wqe)
 {
-	if (hostile_takes(qp, LIBERTY_LATE_READ))
-		return hostile_delay(qp, LIBERTY_LATE_READ);
-	/* The dice are thrown all the same, so that the wait counts against the allowance. */
-	return hostile_delay(qp, LIBERTY_QP_ORDER) ? OVERTAKING_WAIT : 0;
+	return (wqe->op <= WQE_SEND_INV || wqe->op == WQE_WRITE_IMM) &&
+	       (qp->service != SERVICE_RC || !qp->attr.rnr_retry);
 }
 
-static bool is_released(struct qp *qp)
+static nanos post_delay(struct qp *qp, const struct send_wqe *wqe)
+{
+	bool reads_late = hostile_takes(qp, LIBERTY_LATE_READ);
+	enum liberty liberty = reads_late ? LIBERTY_LATE_READ : LIBERTY_QP_ORDER;
+	nanos delay = hostile_delay(qp, liberty);
+
+	if (!reads_late)
+		delay = MIN(delay, OVERTAKING_WAIT);
+	if (!delay || !needs_timely_receive(qp, wqe))
+		return delay;
+
+	/* A long delay would give a receiver that is late the time that a card does not. */
+	const nanos choices[] = { BRIEF_WAIT, 0, 0, delay };
+
+	return hostile_is_fresh(qp, liberty) ? BRIEF_WAIT : choices[delay % ARRAY_SIZE(choices)];
+}
+
+static bool is_released(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct gate *gate = &qp->gate;
 
@@ -101,10 +119,10 @@ static bool is_released(struct qp *qp)
 	if (timer_going(&gate->post_timer))
 		return false;
 
-	nanos delay = post_delay(qp);
+	nanos delay = post_delay(qp, wqe);
 
 	if (delay)
-		timer_start(&qp->engine->timers, &gate->post_timer, delay);
+		timer_start_at(&qp->engine->timers, &gate->post_timer, qp->engine->now + delay);
 	else
 		gate->released = qp->sq.head;
 	return !delay;
@@ -116,7 +134,7 @@ bool gate_lets_request(struct qp *qp, const struct send_wqe *wqe)
 		return false;
 	if (qp->req.next != qp->req.started)
 		return true;
-	if (rule_holds(qp, wqe) || (qp->engine->hostile && !is_released(qp)))
+	if (rule_holds(qp, wqe) || (qp->engine->hostile && !is_released(qp, wqe)))
 		return false;
 	/* These come after the READs before them, whose bytes may be late. */
 	if (wqe->flags & WQE_FENCE || wqe_is_local(wqe))
