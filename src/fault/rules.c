@@ -6,12 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 #define MAX_TOKEN 80
 #define MAX_DELAY (60 * SECOND)
 #define MAX_ERRNO 133
-/* Decimals are read as millionths. */
-#define MILLION UINT64_C(1000000)
-#define MAX_WHOLE_DIGITS 9
 
 #define WHEN "a share such as 1% or 0.1%, or a place such as 3rd"
 #define LISTED(constant, name) " " name
@@ -31,76 +30,33 @@ const char *fault_target_name(enum fault_target target)
 	return names[target];
 }
 
-/* Ends the text at the separator. Returns what followed, or NULL. */
+/* Ends the text at the separator. Returns what followed, trimmed, or NULL. */
 static char *split(char *text, char separator)
 {
 	char *at = strchr(text, separator);
 
-	if (at)
-		*at++ = '\0';
-	return at;
-}
-
-/* In millionths. strtod() would follow the program's locale. Returns the rest, or NULL. */
-static const char *read_decimal(const char *text, uint64_t *millionths)
-{
-	size_t whole = strspn(text, "0123456789");
-	const char *at = text + whole;
-
-	if (!whole || whole > MAX_WHOLE_DIGITS)
+	if (!at)
 		return NULL;
-	*millionths = strtoull(text, NULL, 10) * MILLION;
-	if (*at == '.')
-		for (uint64_t unit = MILLION / 10; *++at >= '0' && *at <= '9' && unit; unit /= 10)
-			*millionths += (uint64_t)(*at - '0') * unit;
-	return at;
+	*at = '\0';
+	return text_trim(at + 1);
 }
 
 static bool read_when(struct fault_rule *rule, const char *text)
 {
+	static const char *const endings[] = { "st", "nd", "rd", "th" };
 	uint64_t value;
-	const char *unit = read_decimal(text, &value);
+	const char *unit = text_read_decimal(text, &value);
 
-	if (unit && !strcmp(unit, "%") && value <= 100 * MILLION) {
-		rule->chance = value * ALWAYS / (100 * MILLION);
-		return true;
-	}
-	if (!unit || !value || value % MILLION || strlen(unit) != 2 ||
-	    !strstr("st,nd,rd,th", unit) || strchr(unit, ','))
-		return false;
-	rule->nth = (uint32_t)(value / MILLION);
-	return true;
-}
-
-/* 0 for an unknown unit. */
-static nanos time_unit(const char *name)
-{
-	if (!strcmp(name, "us"))
-		return MICROSECOND;
-	if (!strcmp(name, "ms"))
-		return MILLISECOND;
-	if (!strcmp(name, "s"))
-		return SECOND;
-	return 0;
-}
-
-static bool read_delay(struct fault_rule *rule, const char *text)
-{
-	uint64_t value;
-	const char *unit = read_decimal(text, &value);
-	nanos scale = unit ? time_unit(unit) : 0;
-
-	if (!scale || value > MAX_DELAY / scale * MILLION)
-		return false;
-	/* Two divisions make the million, so that the product cannot overflow. */
-	rule->delay = value * (scale / 1000) / 1000;
-	return true;
+	for (size_t i = 0; unit && i < ARRAY_SIZE(endings); i++)
+		if (text_is(unit, endings[i]) && !(value % MILLION))
+			rule->nth = (uint32_t)(value / MILLION);
+	return rule->nth || text_read_share(text, &rule->chance);
 }
 
 static bool read_errno(struct fault_rule *rule, const char *text)
 {
 	for (int err = 1; err <= MAX_ERRNO; err++)
-		if (strerrorname_np(err) && !strcmp(strerrorname_np(err), text))
+		if (strerrorname_np(err) && text_is(text, strerrorname_np(err)))
 			rule->err = (uint16_t)err;
 	return rule->err;
 }
@@ -113,11 +69,11 @@ static const char *read_target(struct fault_rule *rule, const char *name)
 
 	if (!name && !verb)
 		return NULL;
-	if (name && verb && !strncmp(name, "ibv_", strlen("ibv_")))
+	if (name && verb && !strncasecmp(name, "ibv_", strlen("ibv_")))
 		name += strlen("ibv_");
 	for (rule->target = verb ? FIRST_VERB_TARGET : 1;
 	     name && rule->target < (verb ? FAULT_TARGETS : FIRST_VERB_TARGET); rule->target++)
-		if (!strcmp(name, fault_target_name(rule->target)))
+		if (text_is(name, fault_target_name(rule->target)))
 			return NULL;
 	return verb ? "after @, a verb:" FOR_EACH_VERB_TARGET(LISTED)
 		    : "after @, a kind of packet:" FOR_EACH_PACKET_TARGET(LISTED);
@@ -136,7 +92,7 @@ static const char *read_value(struct fault_rule *rule, char *value)
 
 	const char *when = split(value, ':');
 
-	if (rule->action != FAULT_FAIL && !read_delay(rule, value))
+	if (rule->action != FAULT_FAIL && !text_read_time(value, MAX_DELAY, &rule->delay))
 		return "a time of up to 60s, such as 50us or 2ms";
 	if (rule->action == FAULT_FAIL && !read_errno(rule, value))
 		return "an errno's name, as in fail=ENOMEM@reg_mr";
@@ -159,9 +115,9 @@ static const char *read_token(struct fault_rules *rules, char *token)
 	struct fault_rule rule = { .chance = ALWAYS };
 	char *value = split(token, '=');
 
-	if (value && !strcmp(token, "seed"))
+	if (value && text_is(token, "seed"))
 		return read_seed(rules, value);
-	while (rule.action < FAULT_ACTIONS && strcmp(token, action_names[rule.action]) != 0)
+	while (rule.action < FAULT_ACTIONS && !text_is(token, action_names[rule.action]))
 		rule.action++;
 	if (!value || rule.action == FAULT_ACTIONS)
 		return "loss|reorder|duplicate|corrupt=WHEN[@KIND], delay|hold=TIME[:WHEN][@KIND], fail=ERRNO[:WHEN]@VERB or seed=N, where WHEN is " WHEN;
@@ -183,6 +139,8 @@ bool fault_rules_parse(struct fault_rules *rules, const char *text,
 {
 	memset(rules, 0, sizeof(*rules));
 	for (;;) {
+		text += strspn(text, SPACES);
+
 		int length = (int)strcspn(text, ",");
 		char token[MAX_TOKEN + 1] = "";
 		const char *wanted = read_token(
@@ -194,9 +152,9 @@ bool fault_rules_parse(struct fault_rules *rules, const char *text,
 				 MIN(length, MAX_TOKEN), text, wanted);
 			return false;
 		}
-		if (!text[length])
+		text += length + !!text[length];
+		if (!text[strspn(text, SPACES)])
 			return true;
-		text += length + 1;
 	}
 }
 
