@@ -3,9 +3,12 @@
 
 _urnic_offer() { mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWORD]}"); }
 
-# For run, env and doctor. Returns 1 once the words are the program's, and sets `at` to its place.
+# For run, env, lab and doctor. Returns 1 once the words are the program's, and sets `at` to its place.
 _urnic_options() {
     local valued='--card --memlock --netdev --name --devices --link-layer --vlan --cm-roce --cm-pcp --cm-dscp --one-copy --fault --capture'
+    valued+=' --error-exitcode --log --instance --group'
+    [[ ${COMP_WORDS[1]} != env ]] || valued+=' --format'
+    [[ ${COMP_WORDS[1]} != lab ]] || valued+=' --hosts --rails --link'
     for ((at = 2; at < COMP_CWORD; at++)); do
         if [[ ${COMP_WORDS[at]} == -- ]]; then
             at=$((at + 1))
@@ -19,7 +22,7 @@ _urnic_options() {
     done
     if ((at == COMP_CWORD)); then
         [[ ${COMP_WORDS[1]} != run || ${COMP_WORDS[at]} == -* ]] || return 1
-        _urnic_offer -W "$valued --strict --hostile --raw --check --explain"
+        _urnic_offer -W "$valued --strict --hostile --raw --check --explain --isolate"
         return 0
     fi
     case ${COMP_WORDS[COMP_CWORD - 1]} in
@@ -29,8 +32,11 @@ _urnic_options() {
         --link-layer) _urnic_offer -W 'ethernet infiniband' ;;
         --cm-roce) _urnic_offer -W '1 2' ;;
         --one-copy) _urnic_offer -W 'auto off allow-ptrace' ;;
-        --capture) _urnic_offer -f ;;
-        --fault) _urnic_offer -W 'loss reorder duplicate corrupt delay fail seed' ;;
+        --capture | --log) _urnic_offer -f ;;
+        --group) _urnic_offer -g ;;
+        --format) _urnic_offer -W 'sh fish csh github' ;;
+        --link) _urnic_offer -W 'rate delay loss' ;;
+        --fault) _urnic_offer -W 'loss reorder duplicate corrupt delay hold fail seed' ;;
     esac
     return 0
 }
@@ -39,12 +45,16 @@ _urnic() {
     local at
     COMPREPLY=()
     case $COMP_CWORD:${COMP_WORDS[1]} in
-        1:*) _urnic_offer -W 'run env stat fault doctor agent --help --version' ;;
-        *:stat) _urnic_offer -W '--json --watch' ;;
-        2:fault) _urnic_offer -W 'port-down port-up qp fatal' ;;
-        *:fault) _urnic_offer -W '--device --pid' ;;
+        1:*) _urnic_offer -W 'run env lab on stat wait fault doctor agent --help --version' ;;
+        *:stat) _urnic_offer -W '--json --watch --host --instance --group' ;;
+        *:wait) _urnic_offer -W '--port --tcp --timeout --host --instance --group' ;;
+        *:agent) _urnic_offer -W '--instance --group' ;;
+        2:on) _urnic_offer -W "$(cat /dev/.lab/hostfile 2>/dev/null)" ;;
+        *:on) _urnic_offer -c ;;
+        2:fault) _urnic_offer -W 'port-down port-up qp fatal hold release link-down link-up link partition heal' ;;
+        *:fault) _urnic_offer -W "--device --pid --host --instance --group $(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:env | *:doctor) _urnic_options || true ;;
-        *:run) _urnic_options || if ((at == COMP_CWORD)); then _urnic_offer -c; else _urnic_offer -f; fi ;;
+        *:run | *:lab) _urnic_options || if ((at == COMP_CWORD)); then _urnic_offer -c; else _urnic_offer -f; fi ;;
     esac
 }
 

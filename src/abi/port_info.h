@@ -29,8 +29,14 @@ struct port_info {
 	uint8_t on_pci;	       /* the devices have PCI paths, as with --card */
 	uint8_t devices;       /* how many there are */
 	uint8_t device;	       /* 0, until port_info_select() */
-	int32_t vlan;	       /* -1 for no tag */
-	uint64_t guid;	       /* of `device`, in host order */
+	/*
+	 * If not 0, as in a lab, each device has one of this many interfaces to itself. `gids` then
+	 * has an equal part for each, until port_info_select() leaves only the device's own.
+	 */
+	uint8_t rails;
+	uint8_t carriers; /* a bit for each interface that is up */
+	int32_t vlan;	  /* -1 for no tag */
+	uint64_t guid;	  /* of `device`, in host order */
 	struct gid_entry gids[MAX_GIDS];
 };
 
@@ -46,9 +52,42 @@ static inline struct in6_addr infiniband_gid(uint64_t guid)
 	return gid_from_bytes((uint64_t[]){ htobe64(SUBNET_PREFIX), htobe64(guid) });
 }
 
-/* Makes it the port info of another device. On Ethernet, all have the host's addresses. */
+/* How many entries of `gids` one device has. */
+static inline int port_info_gids_each(const struct port_info *info)
+{
+	return MAX_GIDS / CLAMP(info->rails, 1, MAX_NETDEVS);
+}
+
+/* Which of the interfaces a device has; 0 unless they are rails. */
+static inline uint32_t port_info_rail(const struct port_info *info, uint32_t device)
+{
+	return device % CLAMP(info->rails, 1, MAX_NETDEVS);
+}
+
+/* Where an entry of `gids` lies in its own device's table. Passes -1 through. */
+static inline int port_info_own_index(const struct port_info *info, int index)
+{
+	return index % port_info_gids_each(info);
+}
+
+static inline bool port_info_has_carrier(const struct port_info *info, uint32_t device)
+{
+	return info->rails ? info->carriers >> port_info_rail(info, device) & 1 : info->active;
+}
+
+/* Makes it the port info of one device. On Ethernet without rails, all have the host's addresses.
+ */
 static inline void port_info_select(struct port_info *info, uint32_t device)
 {
+	if (info->rails) {
+		size_t each = (size_t)port_info_gids_each(info);
+
+		memmove(info->gids, info->gids + port_info_rail(info, device) * each,
+			each * sizeof(*info->gids));
+		memset(info->gids + each, 0, (MAX_GIDS - each) * sizeof(*info->gids));
+		info->active = port_info_has_carrier(info, device);
+		info->rails = 0;
+	}
 	info->guid = device_guid(device_guid(info->guid, info->device), device);
 	info->device = (uint8_t)device;
 	if (info->infiniband)
@@ -73,7 +112,7 @@ static inline struct port_state port_state_of(const struct port_info *info, uint
 				    .pkey = DEFAULT_PKEY,
 				    .mtu = info->mtu,
 				    .held_down = held_down,
-				    .active = info->active && !held_down };
+				    .active = port_info_has_carrier(info, device) && !held_down };
 }
 
 /* The type of the GID that a route leaves from. */
@@ -142,6 +181,8 @@ static inline uint8_t port_info_device_of(const struct port_info *info, int inde
 	const struct gid_entry *entry = &info->gids[index];
 	uint32_t earlier = 0;
 
+	if (info->rails)
+		return (uint8_t)(index / port_info_gids_each(info));
 	for (const struct gid_entry *other = info->gids; other < entry; other++)
 		earlier += other->ifindex && other->type == entry->type &&
 			   gid_is_ipv4(&other->gid) == gid_is_ipv4(&entry->gid);

@@ -2,7 +2,6 @@
 #include "abi/protocol.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #include "base/sys.h"
 
@@ -114,21 +113,4 @@ int message_receive(int socket, struct message *message, struct fd_list *fds, in
 	else
 		*fds = received;
 	return err;
-}
-
-socklen_t agent_address(struct sockaddr_un *address, uid_t user, int name)
-{
-	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	int length = snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "urnic/%u/%d",
-			      user, name);
-
-	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-}
-
-bool peer_is_user(int socket, uid_t user)
-{
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
-
-	return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == user;
 }

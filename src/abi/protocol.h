@@ -4,18 +4,14 @@
  */
 #pragma once
 
-#include <sys/un.h>
-
 #include "abi/device_command.h"
 #include "abi/port_info.h"
 #include "base/counters.h"
 #include "wire/mad.h"
 
 /* Changes with any message, the shared state or the rings. */
-#define PROTOCOL_VERSION 0x75720008
+#define PROTOCOL_VERSION 0x75720009
 #define MESSAGE_MAX_FDS MAX_NETDEVS
-/* Another user may have taken a name, so there are several to try. */
-#define AGENT_NAMES 8
 
 enum message_type {
 	/* With the vault, if the process resumes a session; and then, if it can, with its pidfd. */
@@ -215,9 +211,3 @@ void fd_list_close(struct fd_list *list);
 /* Each returns 0 or an errno. `fds` may be NULL. A closed socket gives ECONNRESET. */
 int message_send(int socket, const struct message *message, const struct fd_list *fds);
 int message_receive(int socket, struct message *message, struct fd_list *fds, int flags);
-
-/* The agent's abstract socket, which belongs to the network namespace. Returns its size. */
-socklen_t agent_address(struct sockaddr_un *address, uid_t user, int name);
-
-/* Whether the other end of a socket runs as this user. */
-bool peer_is_user(int socket, uid_t user);

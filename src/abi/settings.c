@@ -9,54 +9,105 @@
 #include <inttypes.h>
 
 #include "abi/devinfo.h"
+#include "abi/lab_state.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "base/text.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+#define LISTED(constant, name) " " name
+#define MAX_LIST_BYTES 256
 
 static bool parse_number(const char *text, long low, long high, int *result)
 {
-	char *end;
-	long value = strtol(text, &end, 10);
+	long value;
+	bool sound = text_read_number(text, low, high, &value);
 
 	*result = (int)value;
-	return *text >= '0' && *text <= '9' && !*end && value >= low && value <= high;
+	return sound;
 }
 
 static const char *parse_switch(bool *result, const char *value)
 {
-	*result = !strcmp(value, "1");
-	return *result || !strcmp(value, "0") ? NULL : "1 or 0";
+	return text_read_switch(value, result) ? NULL
+					       : "1, true, yes or on; or 0, false, no or off";
 }
 
-static const char *parse_netdevs(struct settings *settings, const char *list)
+/* Copies the text without the spaces around it. Returns false if it does not fit. */
+static bool copy_trimmed(char *to, size_t size, const char *text)
 {
-	for (;;) {
-		size_t length = strcspn(list, ",");
-		char name[IF_NAMESIZE] = "";
+	text += strspn(text, SPACES);
+
+	size_t length = strlen(text);
+
+	while (length && strchr(SPACES, text[length - 1]))
+		length--;
+	snprintf(to, size, "%.*s", (int)MIN(length, size), text);
+	return length < size;
+}
+
+static const char *parse_netdevs(struct settings *settings, const char *value)
+{
+	char text[MAX_LIST_BYTES], *list = text;
+
+	if (!copy_trimmed(text, sizeof(text), value))
+		return "at most 4 interfaces";
+	for (const char *name; (name = text_next_item(&list));) {
 		bool known = false;
 
-		if (!length || length >= IF_NAMESIZE)
-			return "an interface's name, such as eth0";
-		memcpy(name, list, length);
+		if (!*name || strlen(name) >= IF_NAMESIZE || strpbrk(name, SPACES))
+			return "interfaces' names, such as eth0, with commas between them";
 		for (uint32_t i = 0; i < settings->netdev_count; i++)
 			known |= !strcmp(settings->netdevs[i], name);
 		if (!known && settings->netdev_count == MAX_NETDEVS)
 			return "at most 4 interfaces";
 		if (!known)
-			memcpy(settings->netdevs[settings->netdev_count++], name, IF_NAMESIZE);
-		if (!list[length])
-			return NULL;
-		list += length + 1;
+			memcpy(settings->netdevs[settings->netdev_count++], name, strlen(name) + 1);
 	}
+	return NULL;
 }
 
 static const char *parse_name(struct settings *settings, const char *value)
 {
-	size_t length =
-		strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-");
+	char *name = settings->name;
 
-	if (value[length] || length > NAME_PREFIX_MAX || *value == '-')
+	if (!copy_trimmed(name, sizeof(settings->name), value) ||
+	    name[strspn(name, NAME_CHARACTERS)] || *name == '-')
 		return "up to 32 letters, digits, '_' and '-'";
-	memcpy(settings->name, value, length + 1);
+	return NULL;
+}
+
+static const char *parse_instance(struct settings *settings, const char *value)
+{
+	char *name = settings->instance.name;
+
+	if (!copy_trimmed(name, sizeof(settings->instance.name), value) ||
+	    name[strspn(name, NAME_CHARACTERS ".")] || *name == '-')
+		return "up to 32 letters, digits, '_', '.' and '-'";
+	return NULL;
+}
+
+/* The command has drawn a name by now, and turned this off. */
+static const char *parse_isolate(struct settings *settings, const char *value)
+{
+	bool on = false;
+
+	(void)settings;
+	return parse_switch(&on, value)
+		       ?: on ? "it to `urnic run` or `urnic env`, which make the instance"
+			     : NULL;
+}
+
+/* The command looks a name up. Inside a program, that would load the host's name services. */
+static const char *parse_group(struct settings *settings, const char *value)
+{
+	long group;
+
+	if (!text_read_number(value, 0, NO_GROUP - 1, &group))
+		return "a group's number; `urnic run` and `urnic env` also take its name";
+	settings->instance.group = (gid_t)group;
+	if (geteuid() && getegid() != group && !group_member((gid_t)group))
+		return "a group that this user is in; `id` lists them";
 	return NULL;
 }
 
@@ -73,9 +124,8 @@ static const char *parse_devices(struct settings *settings, const char *value)
 
 static const char *parse_link_layer(struct settings *settings, const char *value)
 {
-	settings->infiniband = !strcasecmp(value, "infiniband");
-	return settings->infiniband || !strcasecmp(value, "ethernet") ? NULL
-								      : "ethernet or infiniband";
+	settings->infiniband = text_is(value, "infiniband");
+	return settings->infiniband || text_is(value, "ethernet") ? NULL : "ethernet or infiniband";
 }
 
 static const char *parse_raw(struct settings *settings, const char *value)
@@ -105,7 +155,7 @@ static const char *parse_one_copy(struct settings *settings, const char *value)
 					     [ONE_COPY_ALLOW_PTRACE] = "allow-ptrace" };
 
 	for (size_t mode = 0; mode < ARRAY_SIZE(modes); mode++) {
-		if (!strcasecmp(value, modes[mode])) {
+		if (text_is(value, modes[mode])) {
 			settings->one_copy = (enum one_copy)mode;
 			return NULL;
 		}
@@ -118,16 +168,68 @@ static const char *parse_explain(struct settings *settings, const char *value)
 	return parse_switch(&settings->explain, value);
 }
 
+/* A bit for each kind of finding that the word stands for. */
+static uint32_t findings_named(const char *word)
+{
+	static const char *const names[FINDING_KINDS] = {
+#define X(constant, name) name,
+		FOR_EACH_FINDING(X)
+#undef X
+	};
+	bool on = false;
+
+	for (int kind = 0; kind < FINDING_KINDS; kind++)
+		if (text_is(word, names[kind]))
+			return 1U << kind;
+	return text_is(word, "all") || (text_read_switch(word, &on) && on) ? ALL_FINDINGS : 0;
+}
+
 static const char *parse_check(struct settings *settings, const char *value)
 {
-	return parse_switch(&settings->check, value);
+	char text[MAX_LIST_BYTES], *list = text;
+	uint32_t chosen = 0, left_out = 0;
+	bool sound = copy_trimmed(text, sizeof(text), value);
+
+	if (text_read_switch(value, &settings->check))
+		return NULL;
+	for (const char *word; sound && (word = text_next_item(&list));) {
+		bool negated = !strncasecmp(word, "no-", strlen("no-"));
+		uint32_t named = findings_named(negated ? word + strlen("no-") : word);
+
+		*(negated ? &left_out : &chosen) |= named;
+		sound = named;
+	}
+	settings->check = true;
+	settings->findings = (chosen ?: ALL_FINDINGS) & ~left_out;
+	return sound ? NULL
+		     : "1 or 0; or kinds with commas between them, or no-KIND to leave one out:" FOR_EACH_FINDING(
+			       LISTED);
+}
+
+static const char *parse_error_exitcode(struct settings *settings, const char *value)
+{
+	if (!parse_number(value, 0, UINT8_MAX, &settings->error_exitcode))
+		return "an exit status from 1 to 255, or 0 for none";
+	/* --check is read later, and may still say otherwise. */
+	settings->check = settings->error_exitcode;
+	return NULL;
+}
+
+static const char *parse_path(char path[PATH_MAX], const char *value)
+{
+	if (!copy_trimmed(path, PATH_MAX, value))
+		return "a shorter path";
+	return strcmp(path, "-") ? NULL : "a file's name; standard output is the program's own";
 }
 
 static const char *parse_capture(struct settings *settings, const char *value)
 {
-	return snprintf(settings->capture, sizeof(settings->capture), "%s", value) < PATH_MAX
-		       ? NULL
-		       : "a shorter path";
+	return parse_path(settings->capture, value);
+}
+
+static const char *parse_log(struct settings *settings, const char *value)
+{
+	return parse_path(settings->log, value);
 }
 
 static const char *parse_strict(struct settings *settings, const char *value)
@@ -138,7 +240,7 @@ static const char *parse_strict(struct settings *settings, const char *value)
 static const char *parse_memlock(struct settings *settings, const char *value)
 {
 	int kibibytes = 0;
-	bool unlimited = !strcasecmp(value, "unlimited");
+	bool unlimited = text_is(value, "unlimited");
 	bool sound = unlimited || parse_number(value, 0, INT32_MAX, &kibibytes);
 
 	settings->memlock = unlimited ? UINT64_MAX : (uint64_t)kibibytes * 1024;
@@ -161,7 +263,8 @@ static bool read_card(struct settings *settings, const char *value, char problem
 	char extract[DEVINFO_EXTRACT_SIZE];
 	bool is_extract = !strncmp(value, DEVINFO_START, strlen(DEVINFO_START));
 
-	if (model_init_named(&settings->model, value))
+	if (copy_trimmed(extract, sizeof(extract), value) &&
+	    model_init_named(&settings->model, extract))
 		return true;
 
 	int used = snprintf(problem, PROBLEM_SIZE,
@@ -206,10 +309,20 @@ const struct setting all_settings[] = {
 	  .read = read_faults },
 	{ "capture", "URNIC_CAPTURE", "FILE", "add every packet to a pcapng file", false,
 	  parse_capture },
-	{ "check", "URNIC_CHECK", NULL, "report bugs that a card would let pass", false,
-	  parse_check },
+	{ "error-exitcode", "URNIC_ERROR_EXITCODE", "N", "check, and exit with N after a finding",
+	  false, parse_error_exitcode },
+	{ "check", "URNIC_CHECK", "KIND,...", "report bugs that a card would let pass", true,
+	  parse_check, .implied = "1" },
 	{ "explain", "URNIC_EXPLAIN", NULL, "say why each verb, request or packet is refused",
 	  false, parse_explain },
+	{ "log", "URNIC_LOG", "FILE", "add urnic's lines to this file, not to stderr", false,
+	  parse_log },
+	{ "instance", "URNIC_INSTANCE", "NAME",
+	  "use a separate agent, with its own ports and faults", false, parse_instance },
+	{ "isolate", "URNIC_ISOLATE", NULL,
+	  "use a fresh instance, for this program and its children", false, parse_isolate },
+	{ "group", "URNIC_GROUP", "GROUP", "share the instance with this group's users", false,
+	  parse_group },
 	{ 0 },
 };
 
@@ -228,6 +341,25 @@ static const char *find_conflict(const struct settings *settings)
 	return NULL;
 }
 
+/* Returns false, with a line for the user. */
+static bool read_setting(struct settings *settings, const struct setting *setting,
+			 char problem[PROBLEM_SIZE])
+{
+	const char *value = getenv(setting->variable);
+
+	if (!value || !value[strspn(value, SPACES)])
+		return true;
+	if (setting->read)
+		return setting->read(settings, value, problem);
+
+	const char *wanted = setting->parse(settings, value);
+
+	if (wanted)
+		snprintf(problem, PROBLEM_SIZE, "--%s (%s) cannot be '%.60s': give %s",
+			 setting->option, setting->variable, value, wanted);
+	return !wanted;
+}
+
 bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 {
 	*settings = (struct settings){
@@ -238,23 +370,13 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 		.cm_pcp = -1,
 		.cm_roce = 2,
 		.memlock = OWN_MEMLOCK,
+		.findings = ALL_FINDINGS,
+		.instance = { geteuid(), NO_GROUP },
 	};
 	model_init_own(&settings->model);
-	for (const struct setting *setting = all_settings; setting->option; setting++) {
-		const char *value = getenv(setting->variable);
-		if (!value || !*value)
-			continue;
-		if (setting->read && !setting->read(settings, value, problem))
+	for (const struct setting *setting = all_settings; setting->option; setting++)
+		if (!read_setting(settings, setting, problem))
 			return false;
-
-		const char *wanted = setting->parse ? setting->parse(settings, value) : NULL;
-
-		if (wanted) {
-			snprintf(problem, PROBLEM_SIZE, "--%s (%s) cannot be '%.60s': give %s",
-				 setting->option, setting->variable, value, wanted);
-			return false;
-		}
-	}
 	/* A dump of an InfiniBand port gives one, unless the user has asked for Ethernet. */
 	if (settings->model.infiniband && !settings->netdev_count &&
 	    !*(getenv("URNIC_LINK_LAYER") ?: ""))
@@ -266,6 +388,18 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 static struct settings own_settings;
 static bool own_settings_valid;
 
+/* The program may overwrite its environment, as daemons do to change their title. */
+static void direct_lines(void)
+{
+	static char findings_file[PATH_MAX];
+
+	snprintf(findings_file, sizeof(findings_file), "%s", getenv(FINDINGS_VARIABLE) ?: "");
+	log_choose_findings(own_settings.findings, own_settings.error_exitcode,
+			    *findings_file ? findings_file : NULL);
+	if (*own_settings.log)
+		log_to_file(own_settings.log);
+}
+
 static void read_own_settings(void)
 {
 	char problem[PROBLEM_SIZE];
@@ -275,6 +409,7 @@ static void read_own_settings(void)
 		log_line("%s", problem);
 		return;
 	}
+	lab_attach();
 	explaining = own_settings.explain;
 	checking = own_settings.check;
 	strict = own_settings.strict;
@@ -289,6 +424,7 @@ static void read_own_settings(void)
 			 " to repeat this run",
 			 own_settings.hostility.seed, own_settings.hostility.seed);
 	}
+	direct_lines();
 }
 
 const struct settings *settings_get(void)

@@ -5,6 +5,7 @@
 
 #include <linux/limits.h>
 
+#include "abi/instance.h"
 #include "abi/model.h"
 #include "base/limits.h"
 #include "fault/hostility.h"
@@ -34,7 +35,11 @@ struct settings {
 	struct fault_rules faults;
 	struct hostility hostility;
 	char capture[PATH_MAX]; /* empty for none */
+	char log[PATH_MAX];	/* empty for stderr */
 	bool explain, check, strict;
+	uint32_t findings;  /* a bit for each enum finding_kind that --check reports */
+	int error_exitcode; /* 0 for none */
+	struct instance instance;
 	struct model model;
 	uint64_t memlock; /* in bytes, in place of RLIMIT_MEMLOCK; or OWN_MEMLOCK */
 };
@@ -44,7 +49,7 @@ struct settings {
 /* How one setting is spelt and read. */
 struct setting {
 	const char *option, *variable; /* the option lacks its two dashes */
-	const char *argument;	       /* NULL for a switch, whose variable is 1 or 0 */
+	const char *argument;	       /* NULL for a switch, which is on or off */
 	const char *help;	       /* its line in --help */
 	bool repeats;		       /* the variable holds a list, with commas */
 	/* Returns NULL, or what the value should have been. */

@@ -14,6 +14,7 @@
 #include "agent/clients.h"
 #include "agent/cm/endpoints.h"
 #include "agent/core/commands.h"
+#include "agent/core/identity.h"
 #include "agent/core/trees.h"
 #include "agent/mad/umads.h"
 #include "base/log.h"
@@ -71,9 +72,9 @@ static bool is_ours(int name)
 {
 	struct sockaddr_un address;
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	bool ours =
-		!connect(fd, (const void *)&address, agent_address(&address, geteuid(), name)) &&
-		peer_is_user(fd, geteuid());
+	bool ours = !connect(fd, (const void *)&address,
+			     instance_address(&own_instance, name, &address)) &&
+		    instance_admits(&own_instance, fd);
 
 	fd_close(fd);
 	return ours;
@@ -93,7 +94,7 @@ static int claim_name(void)
 		/* A rival that has just bound the name needs a moment before it listens. */
 		for (int try = 0; try < BIND_TRIES; try++) {
 			if (!bind(fd, (const void *)&address,
-				  agent_address(&address, geteuid(), name)))
+				  instance_address(&own_instance, name, &address)))
 				return listen(fd, SOMAXCONN) ? -1 : fd;
 			if (is_ours(name))
 				return minus_one_with(EEXIST);
@@ -168,8 +169,9 @@ static void serve(bool on_demand)
 	}
 }
 
-int agent_main(bool on_demand)
+int agent_main(const struct instance *instance, bool on_demand)
 {
+	own_instance = *instance;
 	if (on_demand) {
 		detach();
 		shed_inheritance();
@@ -180,7 +182,7 @@ int agent_main(bool on_demand)
 
 	if (err == EEXIST)
 		log_line(
-			"an agent is already running for this user and network namespace; it ends 3 s after its last program");
+			"an agent is already running for this instance and network namespace; it ends 3 s after its last program");
 	else if (err)
 		log_line("cannot start the agent: %s", strerror(err));
 	if (err)

@@ -1,5 +1,5 @@
 /*
- * The agent: one per user and network namespace. It owns what processes must share, never data.
+ * The agent: one per instance and network namespace. It owns what processes must share, never data.
  *
  * core/ has the event loop, the clients' records, lane ids, ports, and what outlives the agent. cm/
  * and mad/ serve rdma_cm and umad on top of it, and know nothing of each other. The files beside
@@ -7,10 +7,10 @@
  */
 #pragma once
 
-#include "base/base.h"
+#include "abi/instance.h"
 
 /*
  * Runs until a signal; or, if `on_demand`, until it has had no client for a while. Returns the
  * exit status.
  */
-int agent_main(bool on_demand);
+int agent_main(const struct instance *instance, bool on_demand);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "agent/clients.h"
+#include "agent/core/identity.h"
 #include "agent/core/vault.h"
 #include "agent/restore.h"
 #include "base/log.h"
@@ -59,7 +60,7 @@ static void send_refusal(int fd, int err)
 static void make_way_for_better_limits(int fd, const struct message *message)
 {
 	if (message->type != MESSAGE_HELLO || message->hello.headroom <= own_headroom ||
-	    !peer_is_user(fd, geteuid()))
+	    !instance_admits(&own_instance, fd))
 		return;
 	watch_close(&listening);
 	send_refusal(fd, ERESTART);
@@ -147,7 +148,7 @@ static void add_caller(int fd)
 		return;
 	}
 	caller->arrived_at = sys_now();
-	caller->is_stranger = !peer_is_user(fd, geteuid());
+	caller->is_stranger = !instance_admits(&own_instance, fd);
 	list_for_each_safe(old, &callers, struct caller, node)
 		if (caller->is_stranger && old->is_stranger && stranger_count == MAX_STRANGERS)
 			drop_caller(old);
@@ -163,7 +164,7 @@ static void refuse_for_lack_of_descriptors(void)
 	struct message message = { .type = MESSAGE_TYPES };
 	int fd = accept4(listening.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
-	if (peer_is_user(fd, geteuid()) && sys_wait(fd, POLLIN, HELLO_PATIENCE)) {
+	if (instance_admits(&own_instance, fd) && sys_wait(fd, POLLIN, HELLO_PATIENCE)) {
 		int err = message_receive(fd, &message, NULL, 0);
 
 		if (!err || err == EMFILE)

@@ -1,4 +1,4 @@
-/* Messages for the user. Each is one line on stderr, written whole. */
+/* Messages for the user. Each is one line, written whole, on stderr or in the file of --log. */
 #pragma once
 
 #include <errno.h>
@@ -7,6 +7,9 @@
 
 /* Adds "urnic: " and the newline. Keeps errno. */
 void log_line(const char *format, ...) PRINTF(1);
+
+/* From now on lines go to the end of this file, or with NULL to stderr. The path must last. */
+void log_to_file(const char *path);
 
 /* Limits how often one place in the code speaks. */
 struct log_site {
@@ -57,6 +60,20 @@ enum finding_kind {
 	FINDING_KINDS,
 };
 /* clang-format on */
+
+#define ALL_FINDINGS ((1U << FINDING_KINDS) - 1)
+
+/* The file through which a job's processes tell `urnic run --error-exitcode` of a finding. */
+#define FINDINGS_VARIABLE "URNIC_FINDINGS"
+
+/*
+ * Sets the kinds that the user wants to hear of, with a bit for each, and the status of
+ * --error-exitcode or 0. `file` is that of FINDINGS_VARIABLE, or NULL; it must last.
+ */
+void log_choose_findings(uint32_t kinds, int exit_status, const char *file);
+
+/* For on_exit(). With --error-exitcode, changes the status if there was a finding. */
+void log_exit_on_findings(int status, void *unused);
 
 /* Counts a finding. Returns whether the user wants to hear of its kind. */
 bool log_finding(enum finding_kind kind);

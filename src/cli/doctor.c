@@ -192,7 +192,7 @@ static void check_user_namespaces(void)
 	if (sys_read_file("/proc/sys/kernel/" APPARMOR_LIMIT, text, sizeof(text)) > 0 &&
 	    *text != '0')
 		say(ADVICE,
-		    "AppArmor limits user namespaces, which `unshare -Urn` and urnic's own tests need without root; run `sysctl -w kernel." APPARMOR_LIMIT
+		    "AppArmor limits user namespaces, which `urnic lab`, `unshare -Urn` and urnic's own tests need without root; run `sysctl -w kernel." APPARMOR_LIMIT
 		    "=0`");
 }
 
@@ -222,13 +222,15 @@ static void check_transfer(void *library)
 
 int command_doctor(char **arguments)
 {
-	char **rest = options_take(arguments);
+	char **rest = options_take(arguments, NULL);
 
 	/* They are for a program, and there is none. */
 	unsetenv("URNIC_FAULT");
 	unsetenv("URNIC_CAPTURE");
 	unsetenv("URNIC_CHECK");
 	unsetenv("URNIC_STRICT");
+	unsetenv("URNIC_ERROR_EXITCODE");
+	unsetenv("URNIC_LOG");
 	if (rest && *rest)
 		log_line("`urnic doctor` takes the options of `urnic run`, but not '%s'", *rest);
 	if (!rest || *rest || !settings_get())

@@ -1,13 +1,19 @@
-/* `urnic run` and `urnic env`. */
+/* `urnic run`, and the preparations that `env` and `lab` share with it. */
+#include "cli/launch.h"
+
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 
 #include "base/log.h"
 #include "base/sandbox.h"
 #include "base/sys.h"
 #include "cli/commands.h"
+#include "cli/findings.h"
 #include "cli/options.h"
 #include "cli/preload.h"
 #include "cli/program.h"
+#include "cli/supervise.h"
 #include "client/session.h"
 #include "client/spawn.h"
 #include "host/interfaces.h"
@@ -65,15 +71,29 @@ static void settle(const struct settings *settings)
 		setenv("URNIC_CAPTURE", text, 1);
 }
 
-/* Finds now what the program would otherwise trip over later. Returns an exit status. */
-static int prepare(void)
+/* The library makes the file too, but would make it wherever the program has gone by then. */
+static bool create_log(const char *path)
 {
-	const struct settings *settings = settings_get();
+	char text[PATH_MAX];
+	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0666);
+
+	if (fd < 0)
+		log_line("cannot write the log %s: %m", path);
+	else if (*path != '/' && realpath(path, text))
+		setenv("URNIC_LOG", text, 1);
+	fd_close(fd);
+	return fd >= 0;
+}
+
+/* Finds now what the program would otherwise trip over later. */
+int launch_prepare(bool opens_host)
+{
+	const struct settings *settings = options_settings();
 
 	if (!settings)
 		return EXIT_USAGE;
-	if (!preload_library() ||
-	    ((settings->netdev_count || *settings->capture) && session_begin()))
+	if (!preload_library() || (*settings->log && !create_log(settings->log)) ||
+	    (opens_host && (settings->netdev_count || *settings->capture) && session_begin()))
 		return EXIT_OURS;
 	settle(settings);
 	if (settings->one_copy != ONE_COPY_OFF)
@@ -93,9 +113,25 @@ static void hold_agent(void)
 		session_call(&(struct message){ .type = MESSAGE_HOLD }, NULL);
 }
 
+/* Stays as the program's parent, to answer for the findings of its children too. */
+static int run_and_judge(char **program)
+{
+	if (!findings_watch(*(getenv("TMPDIR") ?: "") ? getenv("TMPDIR") : "/tmp"))
+		return EXIT_OURS;
+	session_end();
+
+	pid_t child = supervise_fork();
+
+	if (!child) {
+		supervise_release();
+		_exit(program_exec(program));
+	}
+	end_like(findings_verdict(child < 0 ? W_EXITCODE(EXIT_OURS, 0) : supervise(child)));
+}
+
 int command_run(char **arguments)
 {
-	char **program = options_take(arguments);
+	char **program = options_take(arguments, NULL);
 
 	if (!program)
 		return EXIT_USAGE;
@@ -104,47 +140,12 @@ int command_run(char **arguments)
 		return EXIT_USAGE;
 	}
 
-	int status = prepare();
+	int status = launch_prepare(true);
 
 	if (status)
 		return status;
 	hold_agent();
+	if (findings_need_watch())
+		return run_and_judge(program);
 	return program_exec(program);
-}
-
-static void print_export(const char *variable)
-{
-	const char *value = getenv(variable);
-
-	if (!value)
-		return;
-	printf("export %s='", variable);
-	for (; *value; value++)
-		if (*value == '\'')
-			fputs("'\\''", stdout);
-		else
-			putchar(*value);
-	puts("'");
-}
-
-int command_env(char **arguments)
-{
-	char **rest = options_take(arguments);
-
-	if (rest && *rest)
-		log_line(
-			"`urnic env` takes no program, but got '%s'; use `urnic run`, or eval \"$(urnic env)\"",
-			*rest);
-
-	int status = !rest || *rest ? EXIT_USAGE : prepare();
-	if (status)
-		return status;
-	print_export("LD_PRELOAD");
-	print_export("ASAN_OPTIONS");
-	print_export("TSAN_OPTIONS");
-	print_export(COPIES_VARIABLE);
-	print_export(PINNING_VARIABLE);
-	for (const struct setting *setting = all_settings; setting->option; setting++)
-		print_export(setting->variable);
-	return EXIT_SUCCESS;
 }

@@ -4,6 +4,7 @@
 
 #include "agent/agent.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 
@@ -13,14 +14,22 @@ static int help(char **arguments)
 	puts("urnic: an RDMA (RoCE) device in user space\n"
 	     "\n"
 	     "usage: urnic run [OPTION]... [--] PROGRAM [ARG]...   run a verbs program on urnic\n"
-	     "       urnic env [OPTION]...     print shell exports with the same effect\n"
-	     "       urnic stat [--json] [--watch]   show devices, processes and QPs\n"
+	     "       urnic env [--format sh|fish|csh|github] [OPTION]...\n"
+	     "                                 print the variables that have the same effect\n"
+	     "       urnic lab --hosts N [--rails R] [--link SHAPE] [OPTION]... [-- COMMAND]\n"
+	     "                                 run a command or a shell in a cluster of its own\n"
+	     "       urnic on HOST [--] COMMAND   in a lab, run a command on another host\n"
+	     "       urnic stat [--json] [--watch]   show devices, processes, QPs and connections\n"
+	     "       urnic wait --port N [--tcp] [--timeout TIME]   wait until a program listens\n"
 	     "       urnic fault port-down|port-up [--device NAME]\n"
 	     "       urnic fault qp QPN | fatal [--device NAME] [--pid PID]\n"
 	     "       urnic fault hold QPN | release [QPN]\n"
 	     "                                 cause a fault in programs that are running\n"
+	     "       urnic fault link-down|link-up HOST[:RAIL] | link HOST[:RAIL] SHAPE\n"
+	     "       urnic fault partition HOST,... HOST,... | heal\n"
+	     "                                 cut or shape a lab's links\n"
 	     "       urnic doctor [OPTION]...  check this host, and run a short transfer\n"
-	     "       urnic agent               run the per-host agent in the foreground\n"
+	     "       urnic agent [--group GROUP]   run the agent in the foreground\n"
 	     "       urnic --help | --version\n"
 	     "\n"
 	     "options:");
@@ -28,6 +37,8 @@ static int help(char **arguments)
 	puts("\n"
 	     "Without --netdev, nothing leaves this host. Each option has a variable, such as\n"
 	     "URNIC_NETDEV. The agent starts by itself when a program needs it.\n"
+	     "stat, wait, fault and agent take --instance and --group; the first three, in a\n"
+	     "lab, also --host HOST. A SHAPE is like rate=10g,delay=20us,loss=0.1%.\n"
 	     "\n"
 	     "example: urnic run -- ibv_devinfo");
 	return EXIT_SUCCESS;
@@ -42,14 +53,18 @@ static int version(char **arguments)
 
 static int command_agent(char **arguments)
 {
-	bool on_demand = *arguments && !strcmp(*arguments, "--on-demand");
+	const char *on_demand = NULL;
 
-	if (arguments[on_demand]) {
-		log_line("`urnic agent` takes no '%s'; options belong to `urnic run`",
-			 arguments[on_demand]);
+	if (!options_pick(arguments,
+			  (struct own_option[]){ { "on-demand", NULL, &on_demand }, { 0 } }))
+		return EXIT_USAGE;
+	if (*arguments) {
+		log_line(
+			"`urnic agent` takes no '%s'; all options but --instance and --group belong to `urnic run`",
+			*arguments);
 		return EXIT_USAGE;
 	}
-	return agent_main(on_demand);
+	return agent_main(&settings_get()->instance, on_demand);
 }
 
 static const struct {
@@ -58,6 +73,7 @@ static const struct {
 } commands[] = {
 	{ "run", command_run },	  { "env", command_env },     { "agent", command_agent },
 	{ "stat", command_stat }, { "fault", command_fault }, { "doctor", command_doctor },
+	{ "lab", command_lab },	  { "on", command_on },	      { "wait", command_wait },
 	{ "help", help },	  { "--help", help },	      { "-h", help },
 	{ "--version", version },
 };
@@ -71,7 +87,7 @@ static int dispatch(char **words)
 	if (options_list_cards(words) || options_list_cards(words + 1))
 		return EXIT_SUCCESS;
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-		if (strcmp(*words, commands[i].name) != 0)
+		if (!text_is(*words, commands[i].name))
 			continue;
 		if (words[1] && (!strcmp(words[1], "--help") || !strcmp(words[1], "-h")))
 			return help(NULL);

@@ -3,13 +3,16 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "abi/devinfo.h"
-#include "abi/settings.h"
 #include "base/log.h"
+#include "base/text.h"
+#include "cli/program.h"
+#include "cli/resolve.h"
 
 #define HELP_COLUMN 21
+
+/* A bit for each setting that the command line has given. */
+static uint64_t given;
 
 void options_print(FILE *to)
 {
@@ -21,32 +24,57 @@ void options_print(FILE *to)
 	}
 }
 
+/* The text lasts until the command ends. The array only keeps it from counting as a leak. */
+static const char *joined(const char *first, const char *separator, const char *second)
+{
+	static char *texts[64];
+	static size_t count;
+	char **text = &texts[count++ % ARRAY_SIZE(texts)];
+
+	if (asprintf(text, "%s%s%s", first, *first && *second ? separator : "", second) < 0)
+		return second;
+	return *text;
+}
+
 void set_joined(const char *variable, const char *first, const char *separator, const char *second)
 {
-	char *value;
+	setenv(variable, joined(first, separator, second), 1);
+}
 
-	if (asprintf(&value, "%s%s%s", first, *first && *second ? separator : "", second) < 0)
-		return;
-	setenv(variable, value, 1);
-	free(value);
+static bool is_option(const char *word, const char *option)
+{
+	if (strncmp(word, "--", 2) != 0 || strncasecmp(word + 2, option, strlen(option)) != 0)
+		return false;
+	word += 2 + strlen(option);
+	return *word == '=' || !word[strspn(word, SPACES)];
 }
 
 static const struct setting *find_setting(const char *word)
 {
-	size_t length = strcspn(word, "=");
-
 	for (const struct setting *setting = all_settings; setting->option; setting++)
-		if (!strncmp(word, "--", 2) && strlen(setting->option) == length - 2 &&
-		    !strncmp(word + 2, setting->option, length - 2))
+		if (is_option(word, setting->option))
 			return setting;
 	return NULL;
+}
+
+static const struct own_option *find_own(const char *word, const struct own_option *own)
+{
+	for (; own && own->option; own++)
+		if (is_option(word, own->option))
+			return own;
+	return NULL;
+}
+
+static bool was_given(const struct setting *setting)
+{
+	return given >> (setting - all_settings) & 1;
 }
 
 bool options_list_cards(char **words)
 {
 	for (; *words && strcmp(*words, "--") != 0; words++) {
-		if (!strcasecmp(*words, "--card=list") ||
-		    (!strcmp(*words, "--card") && words[1] && !strcasecmp(words[1], "list"))) {
+		if (text_is(*words, "--card=list") ||
+		    (text_is(*words, "--card") && words[1] && text_is(words[1], "list"))) {
 			models_print(stdout);
 			return true;
 		}
@@ -60,67 +88,170 @@ bool options_list_cards(char **words)
 	return false;
 }
 
-/* Every process of the run reads the card anew, from any directory, and a pipe can be read only
- * once. */
-static bool settle_card(void)
+/*
+ * A shell splits "loss=1%, delay=2ms" in two. But a last comma may also come before the program, so
+ * the next word must look like an item, or be the last before --.
+ */
+static bool continues_list(const char *value, char **next)
 {
-	const char *value = getenv("URNIC_CARD");
-	char text[MAX(DEVINFO_EXTRACT_SIZE, PATH_MAX)];
-	struct stat status;
-
-	if (!value || model_init_named(&(struct model){ 0 }, value) || stat(value, &status))
-		return true;
-
-	const char *problem = S_ISREG(status.st_mode) && realpath(value, text)
-				      ? NULL
-				      : devinfo_extract(value, text);
-
-	if (problem)
-		log_line("--card (URNIC_CARD) cannot be '%.200s': %s", value, problem);
-	else
-		setenv("URNIC_CARD", text, 1);
-	return !problem;
+	if (value[strlen(value) - 1] != ',' || !*next || **next == '-')
+		return false;
+	return (*next)[strcspn(*next, "/=,")] == '=' || (*next)[strcspn(*next, "/,")] == ',' ||
+	       (next[1] && text_is(next[1], "--"));
 }
 
-char **options_take(char **words)
+/*
+ * The value of the option at *words, which moves on to the last word of it. `implied` stands for
+ * one that is left out; without it, the next word is the value. Returns NULL after a line on
+ * stderr.
+ */
+static const char *take_value(char ***words, const char *option, const char *argument,
+			      const char *implied)
 {
-	uint32_t seen = 0;
+	char *text = strchr(**words, '=');
 
+	if (!text && implied)
+		return implied;
+	if (text)
+		text++;
+	else if ((*words)[1] && strncmp((*words)[1], "--", 2) != 0)
+		text = *++*words;
+
+	const char *value = text ? text_trim(text) : "";
+
+	if (!*value) {
+		log_line("--%s needs a value: --%s%s%s", option, option, implied ? "=" : " ",
+			 argument ?: "on|off");
+		return NULL;
+	}
+	while (continues_list(value, *words + 1))
+		value = joined(value, "", text_trim(*++*words));
+	return value;
+}
+
+static const char *add_to_list(const char *list, const char *item)
+{
+	return joined(list, *list && list[strlen(list) - 1] == ',' ? "" : ",", item);
+}
+
+static bool take_setting(char ***words, const struct setting *setting)
+{
+	const char *value = take_value(words, setting->option, setting->argument,
+				       setting->argument ? setting->implied : "1");
+
+	if (!value)
+		return false;
+	/* In a variable, 0 turns a setting off. Here it is a seed like any other. */
+	if (!strcmp(setting->option, "hostile") && !strcmp(value, "0"))
+		value = "seed=0";
+	/* The first use of an option replaces its variable, and later ones add to a list. */
+	if (setting->repeats && was_given(setting))
+		value = add_to_list(getenv(setting->variable) ?: "", value);
+	setenv(setting->variable, value, 1);
+	given |= 1ULL << (setting - all_settings);
+	return true;
+}
+
+static bool take_own(char ***words, const struct own_option *own)
+{
+	const char *value =
+		take_value(words, own->option, own->argument, own->argument ? NULL : "1");
+	bool on = true;
+
+	if (value && !own->argument && !text_read_switch(value, &on)) {
+		log_line("--%s cannot be '%.60s': give it alone, or with on or off", own->option,
+			 value);
+		return false;
+	}
+	if (value && own->repeats && *own->value)
+		value = add_to_list(*own->value, value);
+	*own->value = on ? value : NULL;
+	return value;
+}
+
+/* An option wins over the other one's variable. */
+static bool choose_instance(void)
+{
+	bool isolates;
+
+	if (!was_given(find_setting("--instance")))
+		return true;
+	if (was_given(find_setting("--isolate")) &&
+	    text_read_switch(getenv("URNIC_ISOLATE") ?: "", &isolates) && isolates) {
+		log_line(
+			"--isolate makes a fresh instance, so it cannot go with --instance; drop one of them");
+		return false;
+	}
+	if (getenv("URNIC_ISOLATE"))
+		setenv("URNIC_ISOLATE", "0", 1);
+	return true;
+}
+
+/* As in "--check leak -- ./program". */
+static bool is_stray_value(char **word)
+{
+	return *word && **word != '-' && !strchr(*word, '/') && word[1] && text_is(word[1], "--") &&
+	       !program_exists(*word);
+}
+
+char **options_take(char **words, const struct own_option *own)
+{
 	for (; *words && **words == '-'; words++) {
-		if (!strcmp(*words, "--")) {
+		if (text_is(*words, "--")) {
 			words++;
 			break;
 		}
 
+		const struct own_option *option = find_own(*words, own);
 		const struct setting *setting = find_setting(*words);
-		const char *equals = strchr(*words, '=');
 
-		if (!setting || (equals && !setting->argument)) {
+		if (!option && !setting) {
 			log_line("unknown option '%s'; `urnic --help` lists the options", *words);
 			return NULL;
 		}
-
-		const char *value = "1";
-		uint32_t bit = 1U << (setting - all_settings);
-
-		if (setting->argument)
-			value = equals ? equals + 1 : setting->implied ?: *++words;
-		/* In a variable, 0 turns a setting off. Here it is a seed like any other. */
-		if (!strcmp(*words, "--hostile=0"))
-			value = "seed=0";
-		if (!value || !*value || !strcmp(value, "--")) {
-			log_line("--%s needs a value: --%s %s", setting->option, setting->option,
-				 setting->argument);
+		if (option ? !take_own(&words, option) : !take_setting(&words, setting))
+			return NULL;
+		if (is_stray_value(words + 1)) {
+			log_line(
+				"'%s' is neither an option nor a program; join it to '%s' with = or a comma",
+				words[1], *words);
 			return NULL;
 		}
-		/*
-		 * The first use of an option replaces its variable, and later ones add to a list.
-		 */
-		if (setting->repeats && seen & bit)
-			set_joined(setting->variable, getenv(setting->variable) ?: "", ",", value);
-		else
-			setenv(setting->variable, value, 1);
-		seen |= bit;
 	}
-	return settle_card() ? words : NULL;
+	return choose_instance() && resolve_variables() ? words : NULL;
+}
+
+static bool names_instance(const struct setting *setting)
+{
+	return setting &&
+	       (!strcmp(setting->option, "instance") || !strcmp(setting->option, "group"));
+}
+
+bool options_pick(char **words, const struct own_option *own)
+{
+	char **rest = words;
+
+	for (; *words; words++) {
+		const struct own_option *option = find_own(*words, own);
+		const struct setting *setting = find_setting(*words);
+
+		if (!option && !names_instance(setting))
+			*rest++ = text_trim(*words);
+		else if (option ? !take_own(&words, option) : !take_setting(&words, setting))
+			return false;
+	}
+	*rest = NULL;
+	/* A device that no program has open still needs a name. */
+	for (const struct setting *setting = all_settings; setting->option; setting++)
+		if (!names_instance(setting) && setting != find_setting("--name"))
+			unsetenv(setting->variable);
+	return resolve_variables() && options_settings();
+}
+
+const struct settings *options_settings(void)
+{
+	const struct settings *settings = settings_get();
+
+	log_to_file(NULL);
+	return settings;
 }

@@ -39,6 +39,11 @@ static bool find_program(const char *name, char path[PATH_MAX])
 	}
 }
 
+bool program_exists(const char *name)
+{
+	return find_program(name, (char[PATH_MAX]){ 0 });
+}
+
 static const char *check_loader(int fd, const Elf64_Phdr *segment)
 {
 	char loader[PATH_MAX] = "";
@@ -105,6 +110,11 @@ int program_exec(char **arguments)
 		log_line("%s %s", arguments[0], problem);
 		return EXIT_CANNOT_RUN;
 	}
+	return program_exec_any(arguments);
+}
+
+int program_exec_any(char **arguments)
+{
 	execvp(arguments[0], arguments);
 	if (errno == ENOENT) {
 		log_line("%s: program not found; install it, or give its path", arguments[0]);

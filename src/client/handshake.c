@@ -3,14 +3,16 @@
 
 #include <fcntl.h>
 
+#include "abi/lab_state.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "link/packet/socket.h"
 
 #define REPLY_LIMIT_SECONDS 30
+#define MAX_GROUPS_TRIED 256
 
-/* Returns a socket to an agent of this user, or -1. */
-static int find_agent(uid_t user)
+/* Returns a socket to the instance's agent, or -1. */
+static int find_agent(const struct instance *instance)
 {
 	struct timeval limit = { .tv_sec = REPLY_LIMIT_SECONDS };
 
@@ -22,14 +24,37 @@ static int find_agent(uid_t user)
 
 		if (fd < 0)
 			return -1;
-		if (!syscall(SYS_connect, fd, &address, agent_address(&address, user, name)) &&
-		    peer_is_user(fd, user)) {
+		if (!syscall(SYS_connect, fd, &address,
+			     instance_address(instance, name, &address)) &&
+		    instance_admits(instance, fd)) {
 			fcntl(fd, F_SETFL, 0);
 			setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
 			return fd;
 		}
 		fd_close(fd);
 	}
+	return minus_one_with(ECONNREFUSED);
+}
+
+/*
+ * An agent can read all of its programs' traffic. So a program that has named no group joins a
+ * group's agent only if root or its own user runs that. Sets the instance's group if it finds one.
+ */
+static int find_trusted_group_agent(struct instance *instance)
+{
+	gid_t groups[MAX_GROUPS_TRIED + 1] = { getegid() };
+	int count = 1 + getgroups(MAX_GROUPS_TRIED, groups + 1);
+
+	for (int i = 0; i < MAX(count, 1); i++) {
+		instance->group = groups[i];
+
+		int fd = find_agent(instance);
+
+		if (fd >= 0 && (peer_is_user(fd, 0) || peer_is_user(fd, instance->user)))
+			return fd;
+		fd_close(fd);
+	}
+	instance->group = NO_GROUP;
 	return minus_one_with(ECONNREFUSED);
 }
 
@@ -50,7 +75,7 @@ static int report_refusal(const struct settings *settings, const struct message 
 		complain("the agent refuses this process: %m");
 	else if (reply->status == EADDRINUSE)
 		complain(
-			"UDP port 4791 is in use on %s, by Soft-RoCE, another user's urnic or another program; "
+			"UDP port 4791 is in use on %s, by Soft-RoCE, another user's urnic, another instance or another program; "
 			"stop that (`ss -ulpn 'sport = 4791'` names it), or use another network namespace",
 			settings->netdevs[failed]);
 	else
@@ -122,17 +147,20 @@ static int share_filter(int fd, const struct settings *settings, int capture_fd)
 	struct fd_list fds = { 0 };
 
 	fd_list_add(&fds, capture_fd);
-	if (!fds.count && !fault_rules_touch_packets(&settings->faults))
+	if (!fds.count && !(lab && settings->netdev_count) &&
+	    !fault_rules_touch_packets(&settings->faults))
 		return 0;
 	return exchange(fd, &message, &fds) ?: message.status;
 }
 
-static int connect_as(uid_t user, struct session *session, const struct settings *settings,
-		      int capture_fd, uint32_t headroom)
+static int connect_to(struct instance instance, struct session *session,
+		      const struct settings *settings, int capture_fd, uint32_t headroom)
 {
 	struct session next = *session;
-	int fd = find_agent(user);
+	int fd = find_agent(&instance);
 
+	if (fd < 0 && errno == ECONNREFUSED && instance.group == NO_GROUP && !session->client)
+		fd = find_trusted_group_agent(&instance);
 	if (fd < 0)
 		return errno == ECONNREFUSED ? ECONNRESET : errno;
 
@@ -145,30 +173,30 @@ static int connect_as(uid_t user, struct session *session, const struct settings
 		fd_close(fd);
 		return err;
 	}
-	session->user = user;
+	session->instance = instance;
 	session->client = next.client;
 	session->lineage = next.lineage;
 	fd_keep(&session->socket, fd);
 	return 0;
 }
 
+struct instance session_wants(const struct session *session)
+{
+	struct instance instance = session->client ? session->instance : settings_get()->instance;
+
+	instance.user = geteuid();
+	return instance;
+}
+
 int shake_hands(struct session *session, const struct settings *settings, int capture_fd,
 		uint32_t headroom)
 {
 	/* After a setuid(), the agent that we had is still the one that has the RoCE port. */
-	if (session->lineage && session->user != geteuid()) {
-		int err = connect_as(session->user, session, settings, capture_fd, 0);
+	if (session->lineage && session->instance.user != geteuid()) {
+		int err = connect_to(session->instance, session, settings, capture_fd, 0);
 
 		if (err != ECONNRESET && (err != ESTALE || session->client))
 			return err;
 	}
-	return connect_as(geteuid(), session, settings, capture_fd, headroom);
-}
-
-bool agent_runs(void)
-{
-	int fd = find_agent(geteuid());
-
-	fd_close(fd);
-	return fd >= 0;
+	return connect_to(session_wants(session), session, settings, capture_fd, headroom);
 }

@@ -6,13 +6,13 @@
 struct session {
 	int socket; /* -1 between a dead agent and the next */
 	int vault;  /* see agent/core/vault.h; -1 unless the session is to outlive its agent */
-	uid_t user; /* whose agent it is, which need not be our user after a setuid() */
+	struct instance instance; /* its user need not be ours after a setuid() */
 	uint64_t lineage; /* a secret that an agent shares with its clients and its successors */
 	uint32_t client;  /* the agent's number for this process; 0 if it has none yet */
 };
 
-/* Whether an agent of this user answers. */
-bool agent_runs(void);
+/* The instance whose agent it should look for, or start. */
+struct instance session_wants(const struct session *session);
 
 /*
  * Connects: as a new client, or with a `client` number to go on under a dead agent's successor.

@@ -45,7 +45,7 @@ static nanos spawn_delay(bool resuming, bool sandboxed)
 		return 0;
 	if (sandboxed)
 		return NEVER;
-	return current.user == geteuid() ? NEWCOMERS_TURN : OWNERS_TURN;
+	return current.instance.user == geteuid() ? NEWCOMERS_TURN : OWNERS_TURN;
 }
 
 static int connect_locked(const struct settings *settings)
@@ -73,7 +73,9 @@ static int connect_locked(const struct settings *settings)
 			return resuming ? ENODEV : ETIMEDOUT;
 		}
 		if (waited >= next_spawn) {
-			if (!spawn_agent())
+			struct instance instance = session_wants(&current);
+
+			if (!spawn_agent(&instance))
 				return ENODEV;
 			spawns++;
 			next_spawn = waited + RESPAWN_PERIOD;
@@ -278,6 +280,16 @@ int session_call_with(struct message *message, const struct fd_list *sent, struc
 int session_call_in(uint32_t session, struct message *message, struct fd_list *received)
 {
 	return call(&session, message, NULL, received);
+}
+
+struct instance session_instance(void)
+{
+	mutex_lock(&mutex);
+
+	struct instance instance = current.instance;
+
+	mutex_unlock(&mutex);
+	return instance;
 }
 
 uint32_t session_number(void)

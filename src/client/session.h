@@ -34,6 +34,9 @@ int session_call_in(uint32_t session, struct message *message, struct fd_list *r
 /* The file of --capture, once a session has begun; or NULL. */
 struct capture *session_capture(void);
 
+/* The instance that it has joined last. */
+struct instance session_instance(void);
+
 /* Changes each time that a session begins; 0 while there is none. */
 uint32_t session_number(void);
 

@@ -56,7 +56,7 @@ static int connect_without_options(struct snapshot *snapshot)
 	/* The process's own would open ports and files, and need its interfaces to be up. */
 	static struct settings none;
 	struct session session = { -1, -1 };
-	int err = shake_hands(&session, &none, -1, 0);
+	int err = settings_get() ? shake_hands(&session, &none, -1, 0) : EINVAL;
 
 	if (err == EMFILE)
 		failed("reach the agent", err);
@@ -215,11 +215,32 @@ bool snapshot_command(struct snapshot *snapshot, struct device_command command, 
 	return ok;
 }
 
+bool snapshot_list_ids(struct snapshot *snapshot)
+{
+	struct fd_list fds = { 0 };
+
+	if (!snapshot->device_count)
+		return true;
+
+	int err =
+		snapshot_call(snapshot, &(struct message){ .type = MESSAGE_LIST_IDS }, NULL, &fds);
+	off_t size = err ? 0 : lseek(fds.fds[0], 0, SEEK_END);
+
+	if (size > 0 && !(snapshot->ids = sys_map(fds.fds[0], (size_t)size)))
+		err = errno;
+	if (snapshot->ids)
+		snapshot->id_count = (uint32_t)((size_t)size / sizeof(*snapshot->ids));
+	fd_list_close(&fds);
+	/* An agent that has just ended had none. */
+	return !err || err == ECONNRESET || failed("list the rdma_cm ids", err);
+}
+
 void snapshot_free(struct snapshot *snapshot)
 {
 	for (uint32_t i = 0; i < snapshot->process_count; i++)
 		sys_unmap(snapshot->processes[i].records, snapshot->processes[i].size);
 	free(snapshot->processes);
+	sys_unmap(snapshot->ids, snapshot->id_count * sizeof(*snapshot->ids));
 	if (snapshot->device_count)
 		fd_close(snapshot->socket);
 	*snapshot = (struct snapshot){ 0 };

@@ -25,6 +25,8 @@ struct snapshot {
 	uint32_t device_count;		 /* 0 if no agent runs */
 	int socket;			 /* to the agent, if one runs; not the process's session */
 	struct message_port devices[MAX_DEVICES]; /* each port's counters and state */
+	uint32_t id_count;
+	struct object_facts *ids; /* of rdma_cm, after snapshot_list_ids() */
 };
 
 /* Lists the devices and processes: none if no agent runs. Returns false after a line on stderr. */
@@ -32,6 +34,9 @@ bool snapshot_take(struct snapshot *snapshot);
 
 /* Sends the command to the process with this pid, or with 0 to all, and collects the reports. */
 bool snapshot_command(struct snapshot *snapshot, struct device_command command, pid_t pid);
+
+/* Adds the rdma_cm ids. Returns false after a line on stderr. */
+bool snapshot_list_ids(struct snapshot *snapshot);
 
 /* Sends the agent a request, and overwrites it with the reply. Returns 0 or an errno. */
 int snapshot_call(const struct snapshot *snapshot, struct message *message,

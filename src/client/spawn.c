@@ -29,7 +29,8 @@ int raw_clone(int (*function)(void *), void *stack, int flags, void *argument,
 struct launch {
 	char stacks[2][STACK_SIZE];
 	char path[PATH_MAX];
-	char *environment[2];
+	char instance[INSTANCE_NAME_MAX + 32], group[32]; /* variables, with their names */
+	char *environment[4];
 	pid_t parent;
 	bool stays; /* the go-between stays as the agent's parent */
 	/* Written by the children, which share our memory. */
@@ -152,7 +153,7 @@ bool spawn_may_be_fatal(void)
 }
 
 static char agent_path[PATH_MAX];
-/* All that the agent gets of the environment: no preload, and none of the program's secrets. */
+/* All that the agent gets of the program's environment: no preload, and none of its secrets. */
 static char *library_path;
 
 static void find_agent(void)
@@ -184,14 +185,26 @@ static void remember_keeper(pid_t keeper, struct launch *launch)
 		sys_unmap(launch, sizeof(*launch));
 }
 
-bool spawn_agent(void)
+static void set_environment(struct launch *launch, const struct instance *instance)
+{
+	char **next = launch->environment;
+
+	snprintf(launch->instance, sizeof(launch->instance), "URNIC_INSTANCE=%s", instance->name);
+	snprintf(launch->group, sizeof(launch->group), "URNIC_GROUP=%u", instance->group);
+	*next++ = launch->instance;
+	if (instance->group != NO_GROUP)
+		*next++ = launch->group;
+	*next = library_path;
+}
+
+bool spawn_agent(const struct instance *instance)
 {
 	struct launch *launch = sys_pages(sizeof(*launch));
 	int err = ENOMEM;
 
 	if (launch) {
 		memcpy(launch->path, agent_path, sizeof(agent_path));
-		launch->environment[0] = library_path;
+		set_environment(launch, instance);
 		launch->parent = getpid();
 		launch->stays = inherits_orphans();
 

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "base/base.h"
+#include "abi/instance.h"
 
 /* Finds a file of the installation, given its path from the directory of the one that holds this
  * code. */
@@ -17,4 +17,4 @@ void spawn_prepare(void);
 bool spawn_may_be_fatal(void);
 
 /* Returns false, after a line on stderr, if the agent cannot be run. */
-bool spawn_agent(void);
+bool spawn_agent(const struct instance *instance);

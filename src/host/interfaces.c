@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "abi/lab_state.h"
 #include "base/lock.h"
 #include "base/sys.h"
 #include "host/gid_table.h"
@@ -52,8 +53,13 @@ static bool has_flags(const char *name, int flags)
 	return ask_interface(name, SIOCGIFFLAGS, &answer) && (answer.ifr_flags & flags) == flags;
 }
 
+bool interface_is_running(const char *name)
+{
+	return has_flags(name, IFF_RUNNING);
+}
+
 /* IFF_RUNNING will not do: it lags by up to a second. */
-static bool has_carrier(const char *name)
+bool interface_has_carrier(const char *name)
 {
 	struct host_link link;
 
@@ -249,19 +255,46 @@ static uint64_t make_guid(const char *ifname)
 
 static void read_link_state(const struct settings *settings, struct port_info *info)
 {
-	info->active = !info->networked;
+	info->carriers = 0;
 	info->mtu = IBV_MTU_4096;
 	for (uint32_t i = 0; i < settings->netdev_count; i++) {
 		uint8_t mtu = largest_mtu(settings->netdevs[i]);
 
-		info->active |= has_carrier(settings->netdevs[i]);
+		info->carriers |= interface_has_carrier(settings->netdevs[i]) << i;
 		info->mtu = MIN(info->mtu, mtu);
 	}
+	info->active = !info->networked || info->carriers;
 	info->interface_mtu = info->mtu;
 	if (!info->networked && !info->infiniband && (settings->strict || settings->check))
 		info->interface_mtu = largest_mtu(port_info_interface(info));
 	if (settings->strict)
 		info->mtu = info->interface_mtu;
+}
+
+/* In a lab, each device has one interface to itself. Returns how many, or 0 if all share all. */
+static uint8_t count_rails(const struct settings *settings)
+{
+	uint32_t rails = MIN(settings->netdev_count, (uint32_t)settings->devices);
+
+	return lab && rails > 1 ? (uint8_t)rails : 0;
+}
+
+/* Each rail's part of the table is what a device with only that interface would have. */
+static void update_rails(const struct settings *settings, const struct gid_list *all,
+			 struct port_info *info)
+{
+	for (uint32_t rail = 0; rail < info->rails; rail++) {
+		size_t each = (size_t)port_info_gids_each(info);
+		struct port_info alone = *info;
+		struct gid_list own = { 0 };
+
+		for (uint32_t i = 0; i < all->count; i++)
+			if (!strcmp(all->entries[i].ifname, settings->netdevs[rail]))
+				own.entries[own.count++] = all->entries[i];
+		port_info_select(&alone, rail);
+		gid_table_update(settings, &own, &alone);
+		memcpy(info->gids + rail * each, alone.gids, each * sizeof(*alone.gids));
+	}
 }
 
 void interfaces_scan(const struct settings *settings, struct port_info *info)
@@ -276,7 +309,11 @@ void interfaces_scan(const struct settings *settings, struct port_info *info)
 		list_addresses(settings, &listing);
 		info->guid =
 			info->guid ?: make_guid(listing.count ? listing.entries[0].ifname : "");
-		gid_table_update(settings, &listing, info);
+		info->rails = count_rails(settings);
+		if (info->rails)
+			update_rails(settings, &listing, info);
+		else
+			gid_table_update(settings, &listing, info);
 	}
 	info->width = settings->model.width;
 	info->speed = settings->model.speed;
@@ -348,7 +385,11 @@ bool port_info_get_gid(uint32_t device, unsigned int index, struct gid_entry *en
 	if (index >= MAX_GIDS)
 		return false;
 	lock_take(&own_info_lock, RANK_PORT_INFO);
-	*entry = own_info.gids[index];
+
+	uint32_t each = (uint32_t)port_info_gids_each(&own_info);
+
+	*entry = index < each ? own_info.gids[port_info_rail(&own_info, device) * each + index]
+			      : (struct gid_entry){ 0 };
 	if (own_info.infiniband && !index)
 		entry->gid = infiniband_gid(device_guid(own_info.guid, device));
 	lock_release(&own_info_lock, RANK_PORT_INFO);

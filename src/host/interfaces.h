@@ -37,6 +37,11 @@ void port_info_thaw(void);
 /* Whether this process has CAP_NET_RAW. */
 bool may_send_frames(void);
 
+/* Whether it is up, and has a carrier. */
+bool interface_has_carrier(const char *name);
+/* The same, once the kernel has told the rest of itself. */
+bool interface_is_running(const char *name);
+
 /* In bytes; 0 if there is no such interface. */
 uint32_t interface_mtu(const char *name);
 

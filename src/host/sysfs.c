@@ -297,9 +297,10 @@ static void put_function(struct writer *writer, const struct port_info *info)
 int sysfs_build(int root_fd, const struct port_info *info)
 {
 	struct writer writer = { .root_fd = root_fd };
-	struct port_info selected = *info;
 
 	for (uint32_t device = 0; device < info->devices; device++) {
+		struct port_info selected = *info;
+
 		select_device(&writer, device, info->on_pci);
 		port_info_select(&selected, device);
 		put_function(&writer, &selected);

@@ -68,9 +68,10 @@ int devices_dump(const struct request *request, struct reply *reply)
 }
 
 /* That of the first GID, as in sysfs. An interface that has lost its addresses is still ours. */
-static void put_netdev(struct reply *reply, const struct port_info *info)
+static void put_netdev(struct reply *reply, const struct port_info *info, uint32_t device)
 {
-	const char *name = info->networked ? settings_get()->netdevs[0] : port_info_interface(info);
+	const char *name = info->networked ? settings_get()->netdevs[port_info_rail(info, device)]
+					   : port_info_interface(info);
 	uint32_t index = if_nametoindex(name);
 
 	if (!index)
@@ -86,7 +87,8 @@ static void put_port(struct reply *reply, uint32_t device)
 
 	port_info_get(&info, true);
 
-	bool active = info.active && !devices_read_port(device, &port) && !port.down;
+	bool active = port_info_has_carrier(&info, device) && !devices_read_port(device, &port) &&
+		      !port.down;
 
 	reply_begin_device(reply, device);
 	put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, 1);
@@ -101,7 +103,7 @@ static void put_port(struct reply *reply, uint32_t device)
 	put_u8(reply, RDMA_NLDEV_ATTR_PORT_PHYS_STATE,
 	       active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED);
 	if (!info.infiniband)
-		put_netdev(reply, &info);
+		put_netdev(reply, &info, device);
 }
 
 int devices_get_port(const struct request *request, struct reply *reply)

@@ -46,25 +46,11 @@ static int ask_processes(struct inventory *inventory, struct snapshot *snapshot,
 	return err;
 }
 
-static int ask_agent_for_ids(struct inventory *inventory, const struct snapshot *snapshot)
+static int ask_agent_for_ids(struct inventory *inventory, struct snapshot *snapshot)
 {
-	struct fd_list fds = { 0 };
-	int err =
-		snapshot_call(snapshot, &(struct message){ .type = MESSAGE_LIST_IDS }, NULL, &fds);
-
-	if (err)
-		return err;
-
-	off_t size = lseek(fds.fds[0], 0, SEEK_END);
-
-	if (size > 0) {
-		struct object_facts *ids = sys_map(fds.fds[0], (size_t)size);
-
-		err = ids ? add(inventory, ids, (size_t)size / sizeof(*ids)) : errno;
-		sys_unmap(ids, (size_t)size);
-	}
-	fd_list_close(&fds);
-	return err;
+	if (!snapshot_list_ids(snapshot))
+		return EIO;
+	return snapshot->id_count ? add(inventory, snapshot->ids, snapshot->id_count) : 0;
 }
 
 /* Sorts by kind, and within the QPs by SRQ. */

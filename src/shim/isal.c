@@ -41,7 +41,8 @@ static COLD __typeof__(chosen) choose(void)
  */
 static __attribute__((constructor)) void choose_early(void)
 {
-	if (getenv("URNIC_NETDEV") || getenv("URNIC_CAPTURE") || getenv("URNIC_CHECK"))
+	if (getenv("URNIC_NETDEV") || getenv("URNIC_CAPTURE") || getenv("URNIC_CHECK") ||
+	    getenv("URNIC_ERROR_EXITCODE"))
 		choose();
 }
 

@@ -15,7 +15,9 @@ static int connect_to_agent(void)
 	struct sockaddr_un address;
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 
-	assert_ok(connect(fd, (struct sockaddr *)&address, agent_address(&address, geteuid(), 0)));
+	assert_ok(
+		connect(fd, (struct sockaddr *)&address,
+			instance_address(&(struct instance){ geteuid(), NO_GROUP }, 0, &address)));
 	return fd;
 }
 

@@ -97,8 +97,9 @@ TEST(when_the_hosts_lanes_are_used_up_a_new_process_is_refused)
 		struct sockaddr_un address;
 
 		fds[i] = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-		assert_ok(connect(fds[i], (struct sockaddr *)&address,
-				  agent_address(&address, geteuid(), 0)));
+		assert_ok(connect(
+			fds[i], (struct sockaddr *)&address,
+			instance_address(&(struct instance){ geteuid(), NO_GROUP }, 0, &address)));
 		assert_ok(call(fds[i],
 			       (struct message){ .hello = { PROTOCOL_VERSION, .devices = 1 } },
 			       NULL));

@@ -23,8 +23,7 @@ struct cm_filter *cm_filter_open(const struct fault_rules *rules, int capture_fd
 {
 	struct cm_filter *own = calloc(1, sizeof(*own));
 
-	if (!own || !filter_init(&own->filter)) {
-		free(own);
+	if (!own) {
 		fd_close(capture_fd);
 		return null_with(ENOMEM);
 	}
@@ -37,7 +36,11 @@ struct cm_filter *cm_filter_open(const struct fault_rules *rules, int capture_fd
 	own->filter.timers = &timers;
 	own->filter.counters = device_counters(0);
 	stage_init(&own->stage, &own->filter, &qp1_link);
-	return own;
+	if (filter_init(&own->filter))
+		return own;
+	fd_drop(&own->capture.fd);
+	free(own);
+	return null_with(ENOMEM);
 }
 
 struct cm_filter *cm_filter_use(struct cm_filter *filter)

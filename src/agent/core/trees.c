@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "agent/core/identity.h"
 #include "agent/core/lanes.h"
 #include "base/log.h"
 #include "host/sysfs.h"
@@ -22,7 +23,7 @@
 #define HOME_MODE 0711
 
 /* The directory that holds the trees; empty if none could be made. */
-static char home[64];
+static char home[96];
 static struct tree {
 	struct port_info info;
 	struct message_port ports[MAX_DEVICES]; /* as last written */
@@ -50,14 +51,18 @@ static bool is_own_directory(const char *path)
 	return !lstat(path, &status) && S_ISDIR(status.st_mode) && status.st_uid == geteuid();
 }
 
-/* The name is the same for each agent of this namespace, so one clears up after a killed one. */
+/* The name is the same for each agent of this instance, so one clears up after a killed one. */
 static void clear_home_in(const char *directory)
 {
 	struct stat namespace = { 0 };
+	char group[16] = "";
 
+	if (own_instance.group != NO_GROUP)
+		snprintf(group, sizeof(group), "+%u", own_instance.group);
 	stat("/proc/self/ns/net", &namespace);
-	snprintf(home, sizeof(home), "%s/urnic-%u-%lu", directory, geteuid(),
-		 (unsigned long)namespace.st_ino);
+	snprintf(home, sizeof(home), "%s/urnic-%u-%lu%s%s%s", directory, geteuid(),
+		 (unsigned long)namespace.st_ino, group, *own_instance.name ? "-" : "",
+		 own_instance.name);
 	if (is_own_directory(home))
 		remove_tree(home);
 }
@@ -94,14 +99,16 @@ static bool is_sound(struct port_info *info)
 	for (int i = 0; i < MAX_GIDS; i++)
 		if (!is_file_name(info->gids[i].ifname, IF_NAMESIZE))
 			return false;
-	return is_file_name(info->name, sizeof(info->name)) && info->devices <= MAX_DEVICES;
+	return is_file_name(info->name, sizeof(info->name)) && info->devices <= MAX_DEVICES &&
+	       info->rails <= MAX_NETDEVS;
 }
 
 static bool same_info(const struct port_info *a, const struct port_info *b)
 {
 	return !strcmp(a->name, b->name) && a->devices == b->devices && a->width == b->width &&
 	       a->speed == b->speed && a->on_pci == b->on_pci && a->infiniband == b->infiniband &&
-	       a->guid == b->guid && !memcmp(a->gids, b->gids, sizeof(a->gids));
+	       a->guid == b->guid && a->rails == b->rails &&
+	       !memcmp(a->gids, b->gids, sizeof(a->gids));
 }
 
 static int update_ports(struct tree *tree, int fd, bool is_new)
@@ -109,7 +116,8 @@ static int update_ports(struct tree *tree, int fd, bool is_new)
 	int err = 0;
 
 	for (uint32_t device = 0; device < tree->info.devices && !err; device++) {
-		struct message_port port = { device, !tree->info.active || device_is_down(device) };
+		struct message_port port = { device, !port_info_has_carrier(&tree->info, device) ||
+							     device_is_down(device) };
 
 		lanes_sum_counters(device, &port.counters);
 		if (is_new || port.down != tree->ports[device].down ||

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "abi/protocol.h"
+#include "agent/core/identity.h"
 #include "base/log.h"
 #include "base/sys.h"
 
@@ -44,7 +45,7 @@ bool vault_exists(void)
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	/* It is connected to itself, and so refuses all others. */
 	bool exists = connect(fd, (const void *)&address,
-			      agent_address(&address, geteuid(), VAULT_NAME)) &&
+			      instance_address(&own_instance, VAULT_NAME, &address)) &&
 		      errno == EPERM;
 
 	fd_close(fd);
@@ -59,7 +60,7 @@ static bool lock_for_agent(int fd)
 int vault_create(void)
 {
 	struct sockaddr_un address;
-	socklen_t size = agent_address(&address, geteuid(), VAULT_NAME);
+	socklen_t size = instance_address(&own_instance, VAULT_NAME, &address);
 
 	vault = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	/* If a stopped client of an earlier agent has the name, the kernel chooses one. */

@@ -116,7 +116,10 @@ static void deliver(const struct umad *umad, uint32_t agent, const struct route 
 									: device_lid(from->device));
 	if (header.grh_present) {
 		header.gid_index = (uint8_t)MAX(
-			port_info_find_gid_of(&umad->info, &from->dgid, route_gid_type(from)), 0);
+			port_info_own_index(&umad->info,
+					    port_info_find_gid_of(&umad->info, &from->dgid,
+								  route_gid_type(from))),
+			0);
 		header.hop_limit = UINT8_MAX;
 		header.traffic_class = from->traffic_class;
 		header.flow_label = htobe32(from->flow_label);

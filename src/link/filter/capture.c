@@ -7,9 +7,13 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "abi/lab_state.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "fault/dice.h"
+#include "wire/bytes.h"
 #include "wire/frame.h"
+#include "wire/management.h"
 
 #define BLOCK_SECTION 0x0a0d0d0a
 #define BLOCK_INTERFACE 1
@@ -176,6 +180,15 @@ static int append_block(int fd, const uint8_t *frame, uint32_t size, uint32_t di
 		      3, head[1]);
 }
 
+/* In a lab, all hosts write one file. Only a refusal for want of a listener has no sender there. */
+static bool sender_has_recorded(const struct capture *capture, const struct packet *packet)
+{
+	if (!lab || lab->capture != capture->id || packet->opcode == OPCODE_RAW ||
+	    link_is_local(packet->route->link))
+		return false;
+	return fault_kind_of(packet) != TARGET_CM_REJ || get32(packet->payload + MAD_HEADER_SIZE);
+}
+
 void capture_packet(struct capture *capture, const struct packet *packet, unsigned int flags,
 		    const char *note)
 {
@@ -184,6 +197,7 @@ void capture_packet(struct capture *capture, const struct packet *packet, unsign
 	int saved_errno = errno;
 
 	if (load_relaxed(&capture->stopped) ||
+	    (flags & CAPTURE_IN && sender_has_recorded(capture, packet)) ||
 	    (!raw && (packet->length > MAX_MTU || !opcodes[packet->opcode].name)))
 		return;
 

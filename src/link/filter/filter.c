@@ -18,6 +18,7 @@ struct held {
 	struct list node;
 	struct timer timer;
 	struct filter_stage *stage;
+	nanos arrival; /* when a lab's links will have carried it */
 	struct fate fate;
 	struct packet packet;
 	struct route route;
@@ -107,8 +108,8 @@ static void on_due(struct timer *timer)
 	resume_senders(held->stage->filter);
 }
 
-static struct held *hold(struct filter_stage *stage, const struct packet *packet,
-			 const struct fate *fate, nanos delay)
+static struct held *keep(struct filter_stage *stage, const struct packet *packet,
+			 const struct fate *fate)
 {
 	struct filter *filter = stage->filter;
 	struct held *held = list_empty(&filter->spare)
@@ -125,8 +126,66 @@ static struct held *hold(struct filter_stage *stage, const struct packet *packet
 	held->packet.route = &held->route;
 	held->packet.payload = memcpy(held->payload, packet->payload, packet->length);
 	timer_init(&held->timer, on_due);
-	timer_start(filter->timers, &held->timer, delay);
 	return held;
+}
+
+static struct held *hold(struct filter_stage *stage, const struct packet *packet,
+			 const struct fate *fate, nanos delay)
+{
+	struct held *held = keep(stage, packet, fate);
+
+	timer_start(stage->filter->timers, &held->timer, delay);
+	return held;
+}
+
+static void on_arrival(struct timer *timer)
+{
+	struct filter *filter = container_of(timer, struct filter, next_arrival);
+	nanos now = sys_now();
+
+	list_for_each_safe(held, &filter->in_flight, struct held, node) {
+		if (held->arrival > now) {
+			timer_start_at(filter->timers, timer, held->arrival);
+			break;
+		}
+		release(held);
+	}
+	resume_senders(filter);
+}
+
+/* One timer serves them all. Each with its own could change places, and would cost a scan. */
+static void hold_until(struct filter_stage *stage, const struct packet *packet,
+		       const struct fate *fate, nanos arrival)
+{
+	struct filter *filter = stage->filter;
+	struct held *held = keep(stage, packet, fate);
+	struct list *next = &filter->in_flight;
+
+	while (next->prev != &filter->in_flight &&
+	       container_of(next->prev, struct held, node)->arrival > arrival)
+		next = next->prev;
+	held->arrival = arrival;
+	list_move(next, &held->node);
+	if (filter->in_flight.next == &held->node)
+		timer_start_at(filter->timers, &filter->next_arrival, arrival);
+}
+
+static bool is_shaped(const struct packet *packet)
+{
+	return packet->route && filter_shapes(packet->route->link);
+}
+
+/* A sender with nothing in line always gets a turn, so that others cannot starve it. */
+static bool is_pushed_back(struct filter *filter, const struct packet *packet)
+{
+	if (!is_shaped(packet) || list_empty(&filter->in_flight))
+		return false;
+
+	nanos wait = shaper_pushback(packet, sys_now());
+
+	if (wait && !timer_going(&filter->retry))
+		timer_start(filter->timers, &filter->retry, wait);
+	return wait;
 }
 
 static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
@@ -138,7 +197,8 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 		*buffer = (struct tx_buffer){ filter->payload };
 		return;
 	}
-	if (filter->pool_used == MAX_HELD && list_empty(&filter->spare)) {
+	if ((filter->pool_used == MAX_HELD && list_empty(&filter->spare)) ||
+	    is_pushed_back(filter, packet)) {
 		*buffer = (struct tx_buffer){ .waiters = &filter->waiters };
 		return;
 	}
@@ -192,12 +252,19 @@ static void commit(struct link *link, const struct packet *reserved)
 
 	struct fate fate = dice_throw(filter->dice, filter->rules, fault_kind_of(&packet));
 
+	if (is_shaped(&packet) && shaper_loses(&packet, &filter->random))
+		fate.actions |= 1U << FAULT_LOSS;
 	record(filter, &packet, &fate);
 	if (fate_has(&fate, FAULT_LOSS))
 		return;
-	if (fate.delay) {
-		hold(stage, &packet, &fate,
-		     fate.delay + (fate_has(&fate, FAULT_REORDER) ? OVERTAKING_WAIT : 0));
+
+	nanos arrival = is_shaped(&packet) ? shaper_schedule(&packet, sys_now()) : 0;
+	nanos delay = fate.delay + (fate_has(&fate, FAULT_REORDER) ? OVERTAKING_WAIT : 0);
+
+	if (arrival) {
+		hold_until(stage, &packet, &fate, arrival + delay);
+	} else if (fate.delay) {
+		hold(stage, &packet, &fate, delay);
 	} else if (fate_has(&fate, FAULT_REORDER) && !filter->overtakable) {
 		filter->overtakable = hold(stage, &packet, &fate, OVERTAKING_WAIT);
 	} else {
@@ -244,6 +311,10 @@ bool filter_init(struct filter *filter)
 	list_init(&filter->due);
 	timer_init(&filter->retry, on_retry);
 	list_init(&filter->waiters);
+	list_init(&filter->in_flight);
+	timer_init(&filter->next_arrival, on_arrival);
+	filter->random = sys_random();
+	filter->sees_all = filter->capture || fault_rules_touch_packets(filter->rules);
 	filter->pool = sys_pages(MAX_HELD * sizeof(struct held));
 	return filter->pool;
 }
@@ -252,6 +323,8 @@ bool filter_release(struct filter *filter)
 {
 	while (!list_empty(&filter->held))
 		release(list_first(&filter->held, struct held, node));
+	while (!list_empty(&filter->in_flight))
+		release(list_first(&filter->in_flight, struct held, node));
 	release_due(&filter->retry);
 	return list_empty(&filter->due);
 }
@@ -260,5 +333,6 @@ void filter_destroy(struct filter *filter)
 {
 	filter_release(filter);
 	timer_stop(&filter->retry);
+	timer_stop(&filter->next_arrival);
 	sys_unmap(filter->pool, MAX_HELD * sizeof(struct held));
 }

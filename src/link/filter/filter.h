@@ -1,7 +1,7 @@
 /*
  * The filter: the one stage between an engine and its links at which packets are dropped, delayed,
- * damaged or recorded. It applies a port that is held down, --fault and --capture. While none of
- * them is in force, the owner leaves it out, and it costs nothing.
+ * damaged or recorded. It applies a port that is held down, --fault, --capture and the shapes of a
+ * lab's links. While none of them is in force, the owner leaves it out, and it costs nothing.
  */
 #pragma once
 #include "base/counters.h"
@@ -9,6 +9,7 @@
 #include "base/timer.h"
 #include "fault/dice.h"
 #include "link/filter/capture.h"
+#include "link/filter/shaper.h"
 #include "link/link.h"
 #include "wire/port.h"
 
@@ -22,13 +23,17 @@ struct filter {
 	struct counters *counters;
 	struct link_sink *sink; /* told when a sender may go on; may be NULL */
 
-	struct held *pool;  /* for packets that are held back; NULL without faults and capture */
+	bool sees_all;	    /* it has faults or a capture, for every link */
+	struct held *pool;  /* for packets that are held back; NULL until filter_init() */
 	uint32_t pool_used; /* no entry past this was ever taken */
 	struct list held, spare;
-	struct list due;	  /* held long enough, and in line for a link that is full */
-	struct timer retry;	  /* tries that link again */
-	struct held *overtakable; /* leaves after the next packet */
-	struct list waiters;	  /* senders that found the pool empty */
+	struct list due;	   /* held long enough, and in line for a link that is full */
+	struct timer retry;	   /* tries that link again */
+	struct held *overtakable;  /* leaves after the next packet */
+	struct list waiters;	   /* senders that found the pool empty, or a lab's link busy */
+	struct list in_flight;	   /* on a lab's links, in the order of their arrival */
+	struct timer next_arrival; /* of the first of those */
+	uint64_t random;	   /* for their losses */
 	uint8_t payload[MAX_TSO + MAX_TSO_HEADER]; /* of the reserved packet */
 };
 
@@ -40,8 +45,8 @@ struct filter_stage {
 };
 
 /*
- * Readies the filter for faults and capture; a port that is down does not need this. The owner has
- * set the first group of members, and zeroed the rest. Returns false without memory.
+ * Readies the filter for faults, capture and a lab; a port that is down does not need this. The
+ * owner has set the first group of members, and zeroed the rest. Returns false without memory.
  */
 bool filter_init(struct filter *filter);
 
@@ -53,7 +58,13 @@ static inline bool filter_port_is_down(const struct filter *filter)
 /* Whether packets must pass through the filter now. */
 static inline bool filter_in_force(const struct filter *filter)
 {
-	return filter->pool || filter_port_is_down(filter);
+	return filter->sees_all || filter_port_is_down(filter);
+}
+
+/* Whether they must also on this kind of link, because some link of the lab has a shape. */
+static inline bool filter_shapes(uint8_t kind)
+{
+	return shaper_in_force() && !link_is_local(kind) && kind != LINK_FRAMES;
 }
 
 /* Ends every delay. Returns false if some packets still wait for a link that is full. */

@@ -1,4 +1,5 @@
 /* Takes frames from a packet socket, and undoes what the kernel has merged. */
+#include "abi/lab_state.h"
 #include "base/log.h"
 #include "link/packet/ethernet.h"
 #include "wire/offload.h"
@@ -37,6 +38,7 @@ static void take_roce(struct ethernet_link *ethernet, const uint8_t *bytes, uint
 	} else {
 		route.link = LINK_ETHERNET;
 		route.ifindex = ifindex;
+		lab_count(ifindex, size);
 		ethernet->sink->packet(ethernet->sink, &packet);
 	}
 }

@@ -1,6 +1,7 @@
 /* Takes a datagram from a socket, and checks and hands on each packet in it. */
 #include <netinet/udp.h>
 
+#include "abi/lab_state.h"
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/sys.h"
@@ -189,6 +190,7 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 	};
 
 	datagram.stride = read_controls(&message, &datagram.route) ?: (uint32_t)size;
+	lab_count(datagram.route.ifindex, (uint64_t)size);
 	take_packets(&datagram);
 	return size > datagram.stride ? ((uint32_t)size - 1) / datagram.stride + 1 : 1;
 }

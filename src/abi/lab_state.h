@@ -1,0 +1,52 @@
+/* What all processes of a lab share, on whichever of its hosts: its plan, and each link's shape. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/limits.h"
+#include "fault/shape.h"
+#include "wire/gid.h"
+
+/* A lab has a /dev of its own, so this exists only inside one. */
+#define LAB_DIRECTORY "/dev/.lab"
+#define MAX_LAB_HOSTS 250
+#define MAX_RAILS MAX_NETDEVS
+/* Rail R is the subnet 198.18.R.0/24, and host N has the Nth address on each. */
+#define LAB_NETWORK "198.18"
+/* On every host, rail R's interface has this index plus R. */
+#define FIRST_RAIL_IFINDEX 100
+
+/* One host's cable to one rail. Any process may change any member, atomically. */
+struct lab_link {
+	struct link_shape shape;
+	/* When it will have carried all that it has been given, in each direction. */
+	nanos sends_until, receives_until;
+} OWN_LINE;
+
+struct lab_state {
+	uint32_t hosts, rails;
+	uint32_t shaped;      /* some link has a shape; atomic */
+	uint32_t partitioned; /* the switch has rules for `urnic fault partition`; atomic */
+	uint64_t capture;     /* the id of the file that all hosts record to, or 0 */
+	pid_t keepers[MAX_LAB_HOSTS + 1]; /* a process in each host's namespaces; 0 is the switch */
+	uint64_t crossed[MAX_RAILS] OWN_LINE; /* the bytes of RoCE that have arrived; atomic */
+	struct lab_link links[MAX_LAB_HOSTS + 1][MAX_RAILS];
+};
+
+/* NULL outside a lab. It is set when the settings are read. */
+extern struct lab_state *lab;
+
+/* Sets `lab` if this process is in one. */
+void lab_attach(void);
+/* Makes the state of a new lab, and sets `lab`. Returns false with errno. */
+bool lab_create(uint32_t hosts, uint32_t rails);
+
+/* The link that has this address, or NULL. */
+struct lab_link *lab_link_at(const struct in6_addr *gid);
+
+/* Counts RoCE packets that have come in on an interface. */
+static inline void lab_count(uint32_t ifindex, uint64_t bytes)
+{
+	if (unlikely(lab) && ifindex - FIRST_RAIL_IFINDEX < MAX_RAILS)
+		atomic_add(&lab->crossed[ifindex - FIRST_RAIL_IFINDEX], bytes);
+}

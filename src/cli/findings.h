@@ -1,0 +1,15 @@
+/*
+ * --error-exitcode for a whole job. A script may ignore a program's status, or kill it, so each
+ * process also notes its first finding in a file that the job's parent reads.
+ */
+#pragma once
+#include <stdbool.h>
+
+/* Whether the option is on, and no earlier command of the same job is watching. */
+bool findings_need_watch(void);
+
+/* Makes that file in a directory, for the programs started from now on. False after a line. */
+bool findings_watch(const char *directory);
+
+/* Removes the file. Returns the job's wait status, or that of --error-exitcode after a line. */
+int findings_verdict(int wait_status);

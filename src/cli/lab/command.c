@@ -1,0 +1,144 @@
+/* `urnic lab`: reads the plan, and waits outside for the lab's first process. */
+#include <sched.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/lab/hosts.h"
+#include "cli/lab/init.h"
+#include "cli/lab/privilege.h"
+#include "cli/launch.h"
+#include "cli/options.h"
+#include "cli/program.h"
+#include "cli/supervise.h"
+#include "link/filter/capture.h"
+
+static bool read_count(const char *option, const char *text, long most, uint32_t *count)
+{
+	long value;
+
+	if (!text_read_number(text, 1, most, &value)) {
+		log_line("--%s cannot be '%.60s': give a number from 1 to %ld", option, text, most);
+		return false;
+	}
+	*count = (uint32_t)value;
+	return true;
+}
+
+static bool read_plan(struct lab_plan *plan, char **arguments)
+{
+	const char *hosts = NULL, *rails = "1", *link = NULL;
+	const struct own_option own[] = { { "hosts", "N", &hosts },
+					  { "rails", "R", &rails },
+					  { "link", "SHAPE", &link, true },
+					  { 0 } };
+	char problem[FAULT_PROBLEM_SIZE];
+
+	/* The interfaces outside are not the lab's. */
+	unsetenv("URNIC_NETDEV");
+	plan->command = options_take(arguments, own);
+	if (!plan->command)
+		return false;
+	if (!hosts)
+		log_line(
+			"`urnic lab` needs a size: use `urnic lab --hosts N [OPTION]... [-- COMMAND]`");
+	else if (getenv("URNIC_NETDEV"))
+		log_line(
+			"a lab makes its own interfaces, so it takes no --netdev; --rails says how many");
+	else if (text_is(getenv("URNIC_LINK_LAYER") ?: "", "infiniband"))
+		log_line(
+			"--link-layer infiniband stays on one host, and a lab's rails are Ethernet; drop it");
+	else if (link && !link_shape_parse(&plan->shape, link, problem))
+		log_line("%s", problem);
+	else
+		return read_count("hosts", hosts, MAX_LAB_HOSTS, &plan->hosts) &&
+		       read_count("rails", rails, MAX_RAILS, &plan->rails);
+	return false;
+}
+
+/* Gives every host one interface for each rail, and at least one device. */
+static void set_variables(uint32_t rails)
+{
+	const char *asked = getenv("URNIC_DEVICES") ?: "";
+	char text[16];
+	long devices;
+
+	for (uint32_t rail = 0; rail < rails; rail++) {
+		snprintf(text, sizeof(text), RAIL_INTERFACE, rail);
+		set_joined("URNIC_NETDEV", getenv("URNIC_NETDEV") ?: "", ",", text);
+	}
+	snprintf(text, sizeof(text), "%u", rails);
+	if (text_is(asked, "") || text_read_number(asked, 1, rails, &devices))
+		setenv("URNIC_DEVICES", text, 1);
+	/* Only root's lab can have several users. */
+	if (geteuid())
+		unsetenv("URNIC_GROUP");
+}
+
+/* Makes the file, so that its path can be settled. Returns its id, or 0 after a line on stderr. */
+static uint64_t create_capture(const char *path)
+{
+	struct capture capture;
+	int fd = capture_open(path);
+
+	if (fd < 0)
+		return 0;
+	capture_init(&capture, fd);
+	fd_drop(&capture.fd);
+	return capture.id;
+}
+
+static bool is_shared_by_hosts(const char *variable)
+{
+	const char *path = getenv(variable) ?: "";
+	bool shared = strncmp(path, "/dev/shm/", strlen("/dev/shm/")) != 0;
+
+	if (!shared)
+		log_line(
+			"each host has its own /dev/shm, so they cannot share %s; name another directory",
+			path);
+	return shared;
+}
+
+/* Returns an exit status. */
+static int prepare(struct lab_plan *plan)
+{
+	set_variables(plan->rails);
+
+	const struct settings *settings = options_settings();
+
+	if (!settings || !is_shared_by_hosts("URNIC_CAPTURE") || !is_shared_by_hosts("URNIC_LOG"))
+		return EXIT_USAGE;
+	if (*settings->capture)
+		plan->capture = create_capture(settings->capture);
+	if (*settings->capture && !plan->capture)
+		return EXIT_OURS;
+
+	/* With CAP_NET_RAW a program may do things that --strict and --check should catch. */
+	bool with_raw = settings->raw || !(settings->strict || settings->check);
+
+	return launch_prepare(false) ?: privilege_gain(with_raw) ? EXIT_SUCCESS : EXIT_OURS;
+}
+
+int command_lab(char **arguments)
+{
+	struct lab_plan plan = { 0 };
+	int status = read_plan(&plan, arguments) ? prepare(&plan) : EXIT_USAGE;
+
+	if (status)
+		return status;
+	if (unshare(CLONE_NEWPID)) {
+		privilege_refused();
+		return EXIT_OURS;
+	}
+
+	pid_t init = supervise_fork();
+
+	if (!init)
+		_exit(lab_init(&plan));
+	if (init < 0)
+		return EXIT_OURS;
+	end_like(supervise(init));
+}

@@ -1,0 +1,132 @@
+/* Finds a lab's hosts and enters them; and `urnic on`. */
+#include "cli/lab/hosts.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/program.h"
+
+#define NAMESPACE_PATH "/proc/%d/ns/%s"
+
+bool lab_is_here(const char *what)
+{
+	lab_attach();
+	if (!lab)
+		log_line("%s works only inside a lab; start one with `urnic lab --hosts 2`", what);
+	return lab;
+}
+
+/* Returns 0 if the name has no number. */
+static long number_in(const char *name)
+{
+	uint8_t ipv4[4];
+	long number;
+
+	if (inet_pton(AF_INET, name, ipv4) == 1) {
+		struct in6_addr gid = gid_from_ipv4(ipv4);
+
+		return lab_link_at(&gid) ? ipv4[3] : 0;
+	}
+	if (!strncasecmp(name, "node", strlen("node")))
+		name += strlen("node");
+	return text_read_number(name, 1, MAX_LAB_HOSTS, &number) ? number : 0;
+}
+
+uint32_t host_named(const char *name)
+{
+	long number = number_in(name + strspn(name, SPACES));
+
+	if (number && number <= lab->hosts)
+		return (uint32_t)number;
+	log_line("there is no host '%.60s'; this lab has node1 to " HOST_NAME, name, lab->hosts);
+	return 0;
+}
+
+static ino_t network_of(pid_t pid)
+{
+	char path[64];
+	struct stat status;
+
+	snprintf(path, sizeof(path), NAMESPACE_PATH, pid, "net");
+	return stat(path, &status) ? 0 : status.st_ino;
+}
+
+uint32_t host_here(void)
+{
+	ino_t own = network_of(getpid());
+	uint32_t host = lab->hosts;
+
+	while (host > 1 && network_of(lab->keepers[host]) != own)
+		host--;
+	return host;
+}
+
+static bool enter(uint32_t host, const char *kind)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), NAMESPACE_PATH, lab->keepers[host], kind);
+
+	int fd = sys_open(path, O_RDONLY);
+	bool ok = fd >= 0 && !setns(fd, 0);
+
+	if (!ok)
+		log_line("cannot reach another host of the lab: %m; %s",
+			 errno == ENOENT ? "its urnic-host process has been killed"
+					 : "this process has lost the lab's capabilities");
+	fd_close(fd);
+	return ok;
+}
+
+bool host_enter_network(uint32_t host)
+{
+	return enter(host, "net");
+}
+
+bool host_enter(uint32_t host)
+{
+	char directory[PATH_MAX] = "";
+	int here = sys_open(".", O_PATH);
+	bool named = getcwd(directory, sizeof(directory));
+	bool ok = enter(host, "net") && enter(host, "ipc") && enter(host, "uts") &&
+		  enter(host, "mnt");
+
+	/* The last step has left the working directory, whose path may be closed to this user. */
+	if (ok && (!named || chdir(directory)) && fchdir(here))
+		log_line("cannot keep the working directory, so it is now /");
+	fd_close(here);
+	return ok;
+}
+
+int host_exec(uint32_t host, char **command)
+{
+	char *shell[] = { *(getenv("SHELL") ?: "") ? getenv("SHELL") : "/bin/sh", NULL };
+
+	/* Even a program that takes no preload can read the device's files here. */
+	return host_enter(host) ? program_exec_any(*command ? command : shell) : EXIT_OURS;
+}
+
+int command_on(char **arguments)
+{
+	if (!*arguments || **arguments == '-') {
+		log_line("no host given; use `urnic on HOST [--] COMMAND [ARG]...`");
+		return EXIT_USAGE;
+	}
+	if (!lab_is_here("`urnic on`"))
+		return EXIT_OURS;
+
+	uint32_t host = host_named(*arguments++);
+
+	if (!host)
+		return EXIT_USAGE;
+	return host_exec(host, arguments + (*arguments && text_is(*arguments, "--")));
+}

@@ -1,0 +1,27 @@
+/* A lab's hosts as its own programs know them: by name, and by the way into their namespaces. */
+#pragma once
+#include "abi/lab_state.h"
+
+/* Hosts are numbered from 1, and rails from 0. */
+#define HOST_NAME "node%u"
+#define HOST_ADDRESS LAB_NETWORK ".%u.%u" /* with the rail, and then the host */
+#define RAIL_INTERFACE "eth%u"
+/* The namespace that has the rails' bridges counts as this host. */
+#define SWITCH 0
+
+/* Whether this process is in a lab. If not, says that `what` needs one. */
+bool lab_is_here(const char *what);
+
+/* A host by its name, its number or its address; or 0 after a line on stderr. */
+uint32_t host_named(const char *name);
+
+/* The host that this process is on. */
+uint32_t host_here(void);
+
+/* These move this process. They return false after a line on stderr. */
+bool host_enter_network(uint32_t host);
+bool host_enter(uint32_t host);
+
+/* Becomes the command, or without one a shell, on that host. Returns only an error's exit status.
+ */
+int host_exec(uint32_t host, char **command);

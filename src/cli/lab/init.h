@@ -1,0 +1,16 @@
+/*
+ * A lab's first process. It is PID 1 of the lab, so when it ends the kernel kills all the others,
+ * and with them go the namespaces and all that was mounted there.
+ */
+#pragma once
+#include "abi/lab_state.h"
+
+struct lab_plan {
+	uint32_t hosts, rails;
+	struct link_shape shape; /* of every link */
+	uint64_t capture;	 /* the id of the file of --capture, or 0 */
+	char **command;		 /* empty for a shell */
+};
+
+/* Builds the lab, and runs the command there. Returns the exit status. */
+int lab_init(const struct lab_plan *plan);

@@ -1,0 +1,105 @@
+/* Makes one host, and then copies its ports' states and counters to the mounted files. */
+#include "cli/lab/keeper.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "cli/lab/hosts.h"
+#include "cli/lab/mounts.h"
+#include "cli/lab/network.h"
+#include "cli/lab/privilege.h"
+#include "client/files.h"
+#include "client/session.h"
+#include "host/interfaces.h"
+#include "host/sysfs.h"
+
+/* A large lab refreshes less often, so that all its keepers together cost the same. */
+#define MIN_REFRESH_PERIOD (100 * MILLISECOND)
+#define REFRESH_PERIOD_PER_HOST (15 * MILLISECOND)
+
+/* Not one of the agent's trees: those come and go, and only the preload has them refreshed. */
+struct tree {
+	int fd;
+	struct port_info info;
+	struct message_port ports[MAX_DEVICES]; /* as last written */
+};
+
+/* Returns 0 or an errno. */
+static int refresh(struct tree *tree)
+{
+	struct port_info info;
+
+	port_info_get_current(&info, files_read_port(0).interface_changes);
+
+	bool is_new = memcmp(info.gids, tree->info.gids, sizeof(info.gids)) != 0;
+	int err = is_new ? sysfs_build(tree->fd, &info) : 0;
+
+	tree->info = info;
+	for (uint32_t device = 0; device < info.devices && !err; device++) {
+		struct message_port port = files_read_port(device);
+
+		port.down |= !port_info_has_carrier(&info, device);
+		if (is_new || port.down != tree->ports[device].down ||
+		    memcmp(&port.counters, &tree->ports[device].counters, sizeof(port.counters)) !=
+			    0)
+			err = sysfs_write_port(tree->fd, &info, device, !port.down, &port.counters);
+		tree->ports[device] = port;
+	}
+	return err;
+}
+
+static bool mount_tree(struct tree *tree, uint32_t host)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), LAB_DIRECTORY "/" HOST_NAME, host);
+	mkdir(path, 0755);
+	tree->fd = sys_open(path, O_RDONLY | O_DIRECTORY);
+
+	int err = tree->fd < 0 ? errno : refresh(tree);
+
+	if (err)
+		log_line("cannot write the device's files: %s", strerror(err));
+	return !err && mounts_add_device(path);
+}
+
+static bool go_apart(uint32_t host)
+{
+	char name[16];
+	int length = snprintf(name, sizeof(name), HOST_NAME, host);
+
+	if (unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNS) ||
+	    sethostname(name, (size_t)length))
+		return privilege_refused();
+	return mounts_own_ipc();
+}
+
+static void report(int fd)
+{
+	sys_write(fd, "", 1);
+	close(fd);
+}
+
+void keeper_run(uint32_t host, struct keeper_pipes pipes)
+{
+	struct tree tree = { 0 };
+
+	prctl(PR_SET_NAME, "urnic-host");
+	dup2(pipes.errors, STDERR_FILENO);
+	if (!go_apart(host))
+		return;
+	report(pipes.apart);
+	sys_read(pipes.cabled, &(char){ 0 }, 1);
+	if (!network_build_host(host) || session_keep() || !mount_tree(&tree, host))
+		return;
+	report(pipes.ready);
+	for (;;) {
+		sys_sleep(MAX(MIN_REFRESH_PERIOD, lab->hosts * REFRESH_PERIOD_PER_HOST));
+		refresh(&tree);
+	}
+}

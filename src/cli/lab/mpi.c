@@ -1,0 +1,87 @@
+/* The files and variables of Open MPI 4 and 5, MPICH, UCX and libfabric. */
+#include "cli/lab/mpi.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "cli/lab/hosts.h"
+#include "cli/options.h"
+
+#define BIN LAB_DIRECTORY "/bin"
+/* Under this name, no launcher passes it the options of ssh. */
+#define RSH LAB_DIRECTORY "/rsh"
+#define MPICH_HOSTS LAB_DIRECTORY "/hostfile"
+#define OPEN_MPI_HOSTS LAB_DIRECTORY "/hostfile.slots"
+
+static const char *const variables[][2] = {
+	/* Where the ranks go: one to each host in turn, however many there are. */
+	{ "HYDRA_HOST_FILE", MPICH_HOSTS },
+	{ "HYDRA_LAUNCHER", "rsh" },
+	{ "HYDRA_LAUNCHER_EXEC", RSH },
+	{ "OMPI_MCA_orte_default_hostfile", OPEN_MPI_HOSTS },
+	{ "OMPI_MCA_plm_rsh_agent", RSH },
+	{ "OMPI_MCA_rmaps_base_oversubscribe", "1" },
+	{ "PRTE_MCA_prte_default_hostfile", OPEN_MPI_HOSTS },
+	{ "PRTE_MCA_plm_ssh_agent", RSH },
+	{ "PRTE_MCA_rmaps_default_mapping_policy", "node:oversubscribe" },
+	{ "OMPI_ALLOW_RUN_AS_ROOT", "1" },
+	{ "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1" },
+	/* The hosts share their cores, so each must not bind its first rank to the first. */
+	{ "OMPI_MCA_hwloc_base_binding_policy", "none" },
+	{ "PRTE_MCA_hwloc_default_binding_policy", "none" },
+	{ "OMPI_MCA_mpi_yield_when_idle", "1" },
+	/* Two labs have the same names and pids, and would meet in /tmp. */
+	{ "OMPI_MCA_orte_tmpdir_base", "/dev/shm" },
+	{ "PRTE_MCA_prte_tmpdir_base", "/dev/shm" },
+	/* Left to itself, each of these takes TCP for a device that it does not know. */
+	{ "OMPI_MCA_pml", "ucx" },
+	{ "OMPI_MCA_osc", "ucx" },
+	{ "OMPI_MCA_btl", "self" },
+	{ "OMPI_MCA_pml_ucx_tls", "any" },
+	{ "OMPI_MCA_pml_ucx_devices", "any" },
+	{ "UCX_TLS", "rc_verbs,ud_verbs,self" },
+	{ "FI_PROVIDER", "verbs" },
+	/* docs/compatibility.md describes the bug that this avoids. Older versions lack the
+	   variable. */
+	{ "UCX_FENCE_MODE", "weak" },
+	{ "UCX_WARN_UNUSED_ENV_VARS", "n" },
+};
+
+static bool write_hosts(const char *path, const char *suffix)
+{
+	FILE *file = fopen(path, "we");
+
+	for (uint32_t host = 1; file && host <= lab->hosts; host++)
+		fprintf(file, HOST_NAME "%s\n", host, suffix);
+	return file && !fclose(file);
+}
+
+static bool write_rsh(void)
+{
+	FILE *file = fopen(RSH, "we");
+
+	if (file)
+		fputs("#!/bin/sh\nhost=$1\nshift\nexec " BIN
+		      "/urnic on \"$host\" -- /bin/sh -c \"$*\"\n",
+		      file);
+	return file && !fclose(file) && !chmod(RSH, 0755);
+}
+
+bool mpi_prepare(void)
+{
+	char command[PATH_MAX];
+
+	if (!realpath("/proc/self/exe", command) || mkdir(BIN, 0755) ||
+	    symlink(command, BIN "/urnic") || !write_rsh() || !write_hosts(MPICH_HOSTS, "") ||
+	    !write_hosts(OPEN_MPI_HOSTS, " slots=1")) {
+		log_line("cannot write the lab's files for MPI: %m");
+		return false;
+	}
+	set_joined("PATH", BIN, ":", getenv("PATH") ?: "/usr/bin:/bin");
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
+		setenv(variables[i][0], variables[i][1], 0);
+	return true;
+}

@@ -1,0 +1,108 @@
+/* Forks, passes signals on, and ends as the child did. */
+#include "cli/supervise.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+
+#define SIGNAL_STATUS 128
+
+static const int passed_on[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM };
+static sigset_t awaited, original_mask;
+static sighandler_t original_child_handler;
+
+static void block_signals(void)
+{
+	if (sigismember(&awaited, SIGCHLD))
+		return;
+	sigaddset(&awaited, SIGCHLD);
+	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++)
+		sigaddset(&awaited, passed_on[i]);
+	sigprocmask(SIG_BLOCK, &awaited, &original_mask);
+	/* If it were ignored, no status could be had. */
+	original_child_handler = signal(SIGCHLD, SIG_DFL);
+}
+
+pid_t supervise_fork(void)
+{
+	int lifeline[2];
+
+	block_signals();
+
+	pid_t child = pipe2(lifeline, O_CLOEXEC) ? -1 : fork();
+
+	if (child < 0) {
+		log_line("cannot start a process: %m");
+		return -1;
+	}
+	if (!child) {
+		close(lifeline[1]);
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		/* The parent may be dead already. getppid() cannot tell in a new PID namespace. */
+		if (sys_wait(lifeline[0], POLLIN, 0))
+			_exit(EXIT_FAILURE);
+	}
+	close(lifeline[0]);
+	return child;
+}
+
+void supervise_release(void)
+{
+	signal(SIGCHLD, original_child_handler);
+	sigprocmask(SIG_SETMASK, &original_mask, NULL);
+}
+
+int supervise_pending(void)
+{
+	sigset_t pending;
+
+	sigpending(&pending);
+	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++)
+		if (sigismember(&pending, passed_on[i]))
+			return passed_on[i];
+	return 0;
+}
+
+int supervise(pid_t child)
+{
+	for (;;) {
+		siginfo_t info;
+		int status;
+
+		for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
+			if (ended == child)
+				return status;
+
+		int number = sigwaitinfo(&awaited, &info);
+
+		/* A terminal sends the signals of its keys to the child as well. */
+		if (number > 0 && number != SIGCHLD &&
+		    (info.si_code != SI_KERNEL || number == SIGHUP))
+			kill(child, number);
+	}
+}
+
+int shell_status(int wait_status)
+{
+	return WIFSIGNALED(wait_status) ? SIGNAL_STATUS + WTERMSIG(wait_status)
+					: WEXITSTATUS(wait_status);
+}
+
+void end_like(int wait_status)
+{
+	if (WIFSIGNALED(wait_status)) {
+		/* Our core must not take the place of the child's. */
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+		signal(WTERMSIG(wait_status), SIG_DFL);
+		raise(WTERMSIG(wait_status));
+		supervise_release();
+	}
+	_exit(shell_status(wait_status));
+}

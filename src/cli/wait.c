@@ -1,0 +1,140 @@
+/* `urnic wait`: returns when a program listens on a port. */
+#include <netinet/tcp.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/lab/hosts.h"
+#include "cli/options.h"
+#include "cli/survey.h"
+
+#define DEFAULT_TIMEOUT "30s"
+#define MAX_TIMEOUT_SECONDS 86400
+#define PERIOD (10 * MILLISECOND)
+#define ANY_PORT 0
+
+struct wanted {
+	long port;
+	uint32_t host; /* 0 for any */
+	bool tcp;      /* a socket of the kernel's, and not an rdma_cm id */
+};
+
+static bool table_has_listener(const char *path, long port)
+{
+	FILE *table = fopen(path, "re");
+	char line[256], local[8], state[4];
+	bool found = false;
+
+	while (table && !found && fgets(line, sizeof(line), table))
+		found = sscanf(line, "%*s %*[0-9A-F]:%7s %*s %3s", local, state) == 2 &&
+			strtol(state, NULL, 16) == TCP_LISTEN &&
+			(port == ANY_PORT || strtol(local, NULL, 16) == port);
+	if (table)
+		fclose(table);
+	return found;
+}
+
+static bool has_listener(const struct snapshot *snapshot, long port)
+{
+	for (uint32_t i = 0; i < snapshot->id_count; i++)
+		if (snapshot->ids[i].id.state == LISTED_ID_LISTEN &&
+		    (port == ANY_PORT || snapshot->ids[i].id.source.port == port))
+			return true;
+	return false;
+}
+
+/* Returns false after a line on stderr. */
+static bool look(struct wanted wanted, bool *found)
+{
+	struct survey survey;
+	bool ok = survey_take(&survey, wanted.host);
+
+	*found = false;
+	for_each_host(host, &survey) {
+		if (wanted.tcp) {
+			ok = ok && (!lab || host_enter_network(host->number));
+			*found |= table_has_listener("/proc/self/net/tcp", wanted.port) ||
+				  table_has_listener("/proc/self/net/tcp6", wanted.port);
+		} else {
+			ok = ok && snapshot_list_ids(&host->snapshot);
+			*found |= has_listener(&host->snapshot, wanted.port);
+		}
+	}
+	survey_free(&survey);
+	return ok;
+}
+
+static void give_up(struct wanted wanted, const char *port, const char *timeout)
+{
+	const char *hint = "";
+	bool other_kind;
+
+	wanted.tcp = !wanted.tcp;
+	if (wanted.port != ANY_PORT && look(wanted, &other_kind) && other_kind)
+		hint = wanted.tcp ? "; a TCP socket does, and --tcp waits for that"
+				  : "; an rdma_cm id does, so leave out --tcp";
+	log_line("nothing listens on port %s after %s%s", port, timeout, hint);
+}
+
+/* A bare number is in seconds, as for timeout(1). */
+static bool read_timeout(const char *text, nanos *timeout)
+{
+	uint64_t value;
+	const char *unit = text_read_decimal(text, &value);
+	uint64_t seconds = unit && (text_is(unit, "m") || text_is(unit, "min")) ? 60 : 1;
+
+	if (unit && (!*unit || seconds > 1) && value * seconds <= MAX_TIMEOUT_SECONDS * MILLION) {
+		*timeout = value * seconds * MICROSECOND;
+		return true;
+	}
+	return text_read_time(text, MAX_TIMEOUT_SECONDS * SECOND, timeout);
+}
+
+static bool read_words(char **rest, const char *port, const char *timeout, struct wanted *wanted,
+		       nanos *limit)
+{
+	if (*rest)
+		log_line("`urnic wait` takes --port, --tcp, --timeout and --host, but not '%s'",
+			 *rest);
+	else if (!port)
+		log_line("`urnic wait` needs a port: --port N");
+	else if (!text_is(port, "any") && !text_read_number(port, 1, UINT16_MAX, &wanted->port))
+		log_line("--port cannot be '%.60s': give a number from 1 to 65535, or any", port);
+	else if (!read_timeout(timeout, limit))
+		log_line(
+			"--timeout cannot be '%.60s': give a time of up to a day, such as 500ms, 10s or 2m",
+			timeout);
+	else
+		return true;
+	return false;
+}
+
+int command_wait(char **arguments)
+{
+	const char *port = NULL, *timeout = DEFAULT_TIMEOUT, *tcp = NULL, *host = NULL;
+	const struct own_option own[] = { { "port", "N", &port },
+					  { "timeout", "TIME", &timeout },
+					  { "tcp", NULL, &tcp },
+					  { "host", "HOST", &host },
+					  { 0 } };
+	struct wanted wanted = { ANY_PORT };
+	nanos began = sys_now(), limit;
+	bool found;
+
+	if (!options_pick(arguments, own) ||
+	    !read_words(arguments, port, timeout, &wanted, &limit) ||
+	    !survey_choose(host, &wanted.host))
+		return EXIT_USAGE;
+	wanted.tcp = tcp;
+	for (; look(wanted, &found); sys_sleep(PERIOD)) {
+		if (found)
+			return EXIT_SUCCESS;
+		if (sys_now() - began >= limit) {
+			give_up(wanted, port, timeout);
+			break;
+		}
+	}
+	return EXIT_FAILURE;
+}
