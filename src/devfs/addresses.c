@@ -43,8 +43,9 @@ static int local_gid_index(const struct port_info *info, const struct in6_addr *
 /* Gives the id the GID at `index`, or its twin of this type, and with it a device. */
 static void take_gid(struct cm_id *id, struct port_info *info, int index, enum ibv_gid_type type)
 {
-	id->gid_index = port_info_retype(info, index, type);
-	id->route.device = port_info_device_of(info, id->gid_index);
+	index = port_info_retype(info, index, type);
+	id->route.device = port_info_device_of(info, index);
+	id->gid_index = port_info_own_index(info, index);
 	port_info_select(info, id->route.device);
 	id->route.sgid = info->gids[id->gid_index].gid;
 }

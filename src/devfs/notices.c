@@ -5,6 +5,7 @@
 #include "client/component.h"
 #include "client/fork.h"
 #include "client/session.h"
+#include "client/strangers.h"
 #include "devfs/addresses.h"
 #include "devfs/resolver.h"
 #include "device/card.h"
@@ -135,6 +136,9 @@ static void take_answer(struct cm_id *id, const struct cm_message *answer)
 		explain("rdma_cm: %s rejects the connection with reason %u%s",
 			gid_text(&id->destination.address), answer->reason,
 			rejection_meaning(answer->reason));
+	if (rejected && answer->reason == CM_REJ_INVALID_SERVICE_ID &&
+	    link_is_local(id->route.link))
+		strangers_mention();
 	if (event)
 		describe_offer(event, answer);
 	if (!rejected)

@@ -352,7 +352,7 @@ static void tell_of_port(struct card_listener *listener, bool was_active)
 	listener->notify(listener, port.active ? CARD_PORT_UP : CARD_PORT_DOWN, &card.wakeups);
 	if (!port.active)
 		explain("the port is down: %s",
-			card.info.active ? "`urnic fault` holds it" : "so is its interface");
+			port.held_down ? "`urnic fault` holds it" : "so is its interface");
 }
 
 void card_rescan(uint32_t down)

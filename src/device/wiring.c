@@ -112,11 +112,12 @@ static int init_filter(struct lane *lane, const struct lane_plan *plan)
 	filter->timers = &lane->engine.timers;
 	filter->counters = lane->engine.counters;
 	filter->sink = &lane->sink;
-	if (!filter->capture && !fault_rules_touch_packets(filter->rules))
+	/* A lab's links may get a shape at any time. */
+	if (!lab && !filter->capture && !fault_rules_touch_packets(filter->rules))
 		return 0;
 	if (!filter_init(filter))
 		return ENOMEM;
-	lane->record->filtered = true;
+	lane->record->filtered = filter->sees_all;
 	lane->record->capture = filter->capture ? filter->capture->id : 0;
 	return 0;
 }
@@ -139,7 +140,7 @@ void lane_set_port(struct lane *lane, struct port_state port)
 	for (int kind = 0; kind < LINK_KINDS; kind++) {
 		struct filter_stage *stage = &lane->stages[kind];
 		/* What has no way to go is not on any wire, so it is not recorded either. */
-		bool filtered = lane->filtering && kind != LINK_NOWHERE;
+		bool filtered = (lane->filtering || filter_shapes(kind)) && kind != LINK_NOWHERE;
 
 		engine_set_link(&lane->engine, kind, filtered ? &stage->link : stage->inner);
 	}

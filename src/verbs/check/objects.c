@@ -123,8 +123,11 @@ static void report_at_exit(int status, void *unused)
  */
 static __attribute__((destructor)) void report_last(void)
 {
-	if (checking)
-		on_exit(report_at_exit, NULL);
+	if (!checking)
+		return;
+	/* Handlers run in reverse, so the status is settled after the leaks. */
+	on_exit(log_exit_on_findings, NULL);
+	on_exit(report_at_exit, NULL);
 }
 
 void check_context_closing(struct context *context)
