@@ -78,6 +78,9 @@ mac_of() { on "$1" ip -brief link show eth0 | awk '{ print $3 }'; }
 
 listening() { [[ $(on "$1" ss -Hltn "sport = $2") ]]; }
 
+# await_listener HOST: until any program there listens on the connection manager.
+await_listener() { on "$1" "$URNIC" wait --port any --timeout "${PATIENCE:-20}"; }
+
 # command_for HOST PROGRAM...: sets `words` to a command that runs it on urnic there, in bounded time
 # and with no capability but the one that --raw needs, and any CAPABILITY. OPTIONS holds urnic's.
 command_for() {
@@ -134,7 +137,7 @@ pair() {
     shift
     start_on "$host" "$WORK/server" "${server[@]}"
     local pid=$!
-    [[ $port == cm ]] || until_true listening "$host" "$port"
+    if [[ $port == cm ]]; then await_listener "$host"; else until_true listening "$host" "$port"; fi
     [[ -z ${SERVER_SAYS-} ]] || until_true grep -q "$SERVER_SAYS" "$WORK/server"
     run_client "$port" "$@" || status=$?
     [[ $status == 0 && -z ${SERVER_STAYS-} ]] || kill "$pid" 2>/dev/null
@@ -143,17 +146,17 @@ pair() {
     return "$status"
 }
 
-# Nothing shows that a server listens on the connection manager, but a client that is early is refused.
+# Tries again if it is refused: the server may be in a guest, or may have listened for something else first.
 run_client() {
     local port=$1 deadline=$((SECONDS + ${PATIENCE:-20})) status
     shift
     while true; do
         status=0
-        [[ $port != cm ]] || sleep 0.1
         run_on "${CLIENT_HOST:-a}" "$@" >"$WORK/client" 2>&1 || status=$?
         [[ $port == cm ]] && ((SECONDS < deadline)) &&
             grep -qE 'REJECTED|refused|UNREACHABLE, error: 1$|Unexpected CM event bl blka 8' "$WORK/client" ||
             return "$status"
+        sleep 0.1
     done
 }
 

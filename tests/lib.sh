@@ -101,6 +101,7 @@ multicast() {
 # A client in the background, as $!, whose pings show in an emptied $WORK/client.
 start_endless_rping() {
     : >"$WORK/client"
+    await_listener "$SERVER_HOST"
     run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
 }
 
@@ -200,4 +201,30 @@ table inet lossy {
     chain out { type filter hook output priority 0; udp dport 4791 numgen random mod 100 < $1 counter drop; }
 }
 END
+}
+
+# For a test that runs urnic's commands as a user types them. A sanitizer's runtime then goes into every program.
+begin_as_typed() {
+    unshare -Urn true 2>/dev/null || skip "this host forbids user namespaces"
+    make_work_directory
+    PATH=$BUILD/bin:$PATH
+    [[ -z ${SANITIZER_RUNTIME-} || ${LD_PRELOAD-} ]] ||
+        export LD_PRELOAD=$SANITIZER_RUNTIME ASAN_OPTIONS=detect_leaks=0:detect_odr_violation=0
+}
+
+# is EXPECTED COMMAND...: the command succeeds, and prints those words.
+is() {
+    "${@:2}" >"$WORK/client" && [[ $(xargs <"$WORK/client") == "$1" ]]
+}
+
+# exits STATUS COMMAND...
+exits() {
+    "${@:2}" >"$WORK/client" 2>&1
+    (($? == $1))
+}
+
+# stat_says EXPRESSION [OPTION]...: Python finds it true of the lists in `urnic stat --json`.
+stat_says() {
+    "$URNIC" stat --json "${@:2}" >"$WORK/server" &&
+        python3 -c 'import json, sys; sys.exit(not eval(sys.argv[1], json.load(sys.stdin)))' "$1" <"$WORK/server"
 }

@@ -27,6 +27,7 @@ one_end_sees_both_ways() {
     rm -f "$WORK/capture"
     start_on "$SERVER_HOST" "$WORK/server" rping -s -C 3 -S 9001
     local pid=$!
+    await_listener "$SERVER_HOST"
     OPTIONS+=" --capture $WORK/capture" run_client cm rping -c -C 3 -S 9001 -a "$ADDRESS" && wait "$pid" &&
         [[ $(decoded 'frame.packet_flags_direction == 1' infiniband.bth.opcode) == '4 6 7 8 12 17 100' ]] &&
         [[ $(decoded 'frame.packet_flags_direction == 2' infiniband.bth.opcode) == '4 13 14 15 17 100' ]]
@@ -58,7 +59,7 @@ on_a_full_disk() {
     unshare -m sh -c 'mount -t tmpfs -o size=64k none "$0" && echo mounted && exec sleep 60' "$WORK/small" >"$WORK/mount" &
     children+=($!)
     local file=/proc/$!/root$WORK/small/capture
-    until_true shows mount mounted && start_on a "$WORK/server" rping -s -C 20 -S 9001 && sleep 0.3 || return
+    until_true shows mount mounted && start_on a "$WORK/server" rping -s -C 20 -S 9001 && await_listener a || return
     OPTIONS="--capture $WORK/small/capture" command_for a rping -c -V -v -C 20 -S 9001 -a "$ADDRESS"
     nsenter -t "${children[-2]}" -m "${words[@]}" >"$WORK/client" 2>&1 && shows client rdma-ping-19 &&
         shows client 'urnic: the capture has stopped.*No space' && cp "$file" "$WORK/capture" && readable
@@ -129,7 +130,7 @@ check doctor healthy
 check 'doctor --netdev' healthy --netdev eth0
 check 'doctor on a missing interface' sick
 add_host c
-check 'stat with no program' prints '^\{"devices":\[\],"processes":\[\]\}$' on c "$URNIC" stat --json
+check 'stat with no program' prints '^\{"devices":\[\],"processes":\[\],"listeners":\[\],"connections":\[\]\}$' on c "$URNIC" stat --json
 use ipv4
 check 'a capture between hosts' one_end_sees_both_ways
 finish

@@ -146,7 +146,7 @@ their_death_shows() {
 our_death_shows() {
     # shellcheck disable=SC2016 # the inner shell expands it
     start_on a "$WORK/server" sh -c 'echo $$ >"$0"; exec rping -s -a "$1"' "$WORK/pid" "$OURS"
-    sleep 0.3
+    await_listener a
     far rping -c -v -a "$OURS"
     { until_true shows far rdma-ping-3 && kill -9 "$(<"$WORK/pid")" && until_true shows far 'DISCONNECT EVENT'; } || far_gives_up
 }

@@ -32,7 +32,7 @@ interface_comes_back() {
     local watcher=$!
     start_on b "$WORK/server" rping -s -V
     local listener=$!
-    until_true shows events 'async event FD' && sleep 0.3 || return
+    until_true shows events 'async event FD' && await_listener b || return
     start_on a "$WORK/client" stdbuf -oL rping -c -V -v -a "$ADDRESS"
     local caller=$!
     until_true pings 3 && ip link set eth0 down && until_true shows events 'IBV_EVENT_PORT_ERR.*port 1' && ip link set eth0 up &&

@@ -1,0 +1,31 @@
+#!/bin/bash
+# mpi.sh system|openmpi|mpich: a plain mpirun, with no setting, spreads over a lab and uses the device.
+# shellcheck source=tests/stacks/stacks.sh
+source "$(dirname "$0")/../stacks/stacks.sh"
+library=$1 flags=()
+if [[ $library != system ]]; then
+    use_prefix "$library"
+    flags=("-Wl,-rpath,$STACKS/$library/lib")
+fi
+need mpirun mpicc
+begin_as_typed
+
+# conda's wrappers call conda's compiler unless told.
+OMPI_CC=cc MPICH_CC=cc mpicc -O2 -o "$WORK/checked" "$TESTS/stacks/mpi_calls.c" "${flags[@]}" || exit
+
+lab() { timeout -k 2 120 urnic lab --hosts 4 -- "$@" </dev/null; }
+
+spreads() {
+    lab mpirun -np 6 hostname >"$WORK/server" && [[ $(sort "$WORK/server" | xargs) == 'node1 node1 node2 node2 node3 node4' ]]
+}
+
+# With four ranks spinning on few cores, the other parts take long. The tests in tests/stacks run them.
+passes() {
+    prints 'RoCE carried [0-9]{8,} bytes' lab mpirun -np 4 "$WORK/checked" \
+        /sys/class/infiniband/urnic0/ports/1/counters/port_rcv_data point-to-point collective fence &&
+        (($(grep -c ': passed' "$WORK/client") == 3)) && lacks client 'UCX +(ERROR|WARN)'
+}
+
+check 'the ranks go to the hosts in turn' spreads
+check 'every word arrives, by RoCE' passes
+finish
