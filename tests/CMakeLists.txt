@@ -101,6 +101,7 @@ foreach(path cli/installed fault/programs debug/programs survival/hosts survival
 endforeach()
 script(survival/strangers interop)
 script(link/udp programs)
+script(link/marks programs)
 script(link/ethernet programs)
 script(link/raw_qps programs)
 program(link/traffic rig core)

@@ -17,6 +17,14 @@ struct gid_entry {
 	char ifname[IF_NAMESIZE]; /* the interface that has the address */
 };
 
+#define VLAN_MAP_CLASSES 4
+
+/* The priorities that the host's VLAN interface gives traffic classes: see host/vlan.h. */
+struct vlan_map {
+	uint32_t ifindex; /* of the interface beneath it; 0 if there is no map */
+	uint8_t priorities[VLAN_MAP_CLASSES];
+};
+
 struct port_info {
 	char name[NAME_PREFIX_MAX + 1]; /* what each device's name begins with */
 	uint8_t active;			/* not bool: the agent gets this struct from a client */
@@ -35,8 +43,10 @@ struct port_info {
 	 */
 	uint8_t rails;
 	uint8_t carriers; /* a bit for each interface that is up */
+	uint8_t ecn;	  /* as in the settings */
 	int32_t vlan;	  /* -1 for no tag */
 	uint64_t guid;	  /* of `device`, in host order */
+	struct vlan_map vlan_maps[MAX_NETDEVS];
 	struct gid_entry gids[MAX_GIDS];
 };
 

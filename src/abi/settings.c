@@ -133,6 +133,11 @@ static const char *parse_raw(struct settings *settings, const char *value)
 	return parse_switch(&settings->raw, value);
 }
 
+static const char *parse_ecn(struct settings *settings, const char *value)
+{
+	return parse_switch(&settings->ecn, value);
+}
+
 static const char *parse_vlan(struct settings *settings, const char *value)
 {
 	return parse_number(value, 0, 4094, &settings->vlan) ? NULL : "a number from 0 to 4094";
@@ -303,6 +308,8 @@ const struct setting all_settings[] = {
 	  parse_cm_pcp },
 	{ "cm-dscp", "URNIC_CM_DSCP", "N", "send connection management with this DSCP", false,
 	  parse_cm_dscp },
+	{ "ecn", "URNIC_ECN", NULL, "mark packets as ECN-capable, so that switches can mark them",
+	  false, parse_ecn },
 	{ "one-copy", "URNIC_ONE_COPY", "MODE", "for large messages: auto, off or allow-ptrace",
 	  false, parse_one_copy },
 	{ "fault", "URNIC_FAULT", "RULES", "inject faults, as in loss=1%,delay=2ms,seed=7", true,

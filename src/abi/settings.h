@@ -25,6 +25,7 @@ struct settings {
 	uint32_t netdev_count;
 	char netdevs[MAX_NETDEVS][IF_NAMESIZE]; /* the interfaces that are open for RoCE */
 	int cm_dscp;				/* -1 for the connection's own class */
+	bool ecn;				/* RoCE v2 packets are marked as ECN-capable */
 	int devices;				/* how many there are */
 	bool infiniband;			/* the link layer; or else Ethernet */
 	bool raw;				/* urnic sends whole frames itself */

@@ -69,7 +69,8 @@ void connection_open(struct cm *cm, struct cm_connection *connection, const stru
 	connection->cm = cm;
 	connection->route = *route;
 	if (connection->has_dscp)
-		connection->route.traffic_class = (uint8_t)(connection->dscp << DSCP_SHIFT);
+		connection->route.traffic_class = (uint8_t)(connection->dscp << DSCP_SHIFT) |
+						  (route->flags & ROUTE_V1 ? 0 : ECN_CAPABLE);
 	connection->datagram = request->kind == CM_SIDR_REQ;
 	connection->ack_timeout = request->ack_timeout;
 	table_add(&cm->by_local_id, &connection->by_local_id, id);

@@ -3,6 +3,8 @@
 
 #include "devfs/addresses.h"
 #include "devfs/command.h"
+#include "host/interfaces.h"
+#include "host/vlan.h"
 #include "memory/guard.h"
 
 #define MAX_ACK_TIMEOUT 31
@@ -71,6 +73,7 @@ int command_resolve(struct command *command)
 int command_resolve_route(struct command *command)
 {
 	struct cm_id *id = command->id;
+	struct port_info info;
 
 	if (id->state != ID_ADDRESS_RESOLVED)
 		return refuse(
@@ -79,6 +82,8 @@ int command_resolve_route(struct command *command)
 	if (!id_raise(id, UCM_ROUTE_RESOLVED, 0))
 		return ENOMEM;
 	id->route.traffic_class = id->tos;
+	port_info_get(&info, false);
+	vlan_map_apply(&info, &id->route);
 	id->state = ID_ROUTE_RESOLVED;
 	return 0;
 }

@@ -15,6 +15,7 @@
 #include "host/gid_table.h"
 #include "host/routes.h"
 #include "host/rtnetlink.h"
+#include "host/vlan.h"
 
 /* IPv6, UDP, the longest transport headers and the ICRC, as the kernel reckons them. */
 #define ROCE_OVERHEAD 96
@@ -322,6 +323,8 @@ void interfaces_scan(const struct settings *settings, struct port_info *info)
 	info->raw = settings->raw;
 	info->devices = (uint8_t)settings->devices;
 	info->vlan = settings->vlan;
+	info->ecn = settings->ecn;
+	vlan_maps_scan(settings, info);
 	memcpy(info->name, settings->name, sizeof(info->name));
 	info->networked = settings->netdev_count > 0;
 	read_link_state(settings, info);

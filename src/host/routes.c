@@ -7,6 +7,8 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "host/rtnetlink.h"
+#include "host/vlan.h"
+#include "wire/packet.h"
 
 uint32_t route_default_interface(void)
 {
@@ -119,6 +121,10 @@ int route_resolve(const struct port_info *info, unsigned int gid_index, struct r
 		route->flags |= ROUTE_TAGGED;
 		route->vlan = (uint16_t)info->vlan;
 	}
+	if (!route->sl)
+		vlan_map_apply(info, route);
+	if (info->ecn && !(route->flags & ROUTE_V1))
+		route->traffic_class = (route->traffic_class & ~ECN_MASK) | ECN_CAPABLE;
 	if (gid_is_wildcard(&route->dgid))
 		return refuse(EINVAL, "address refused: its dgid is empty");
 	if (gid_is_multicast(&route->dgid)) {

@@ -19,7 +19,7 @@ union netlink_message {
 			struct ifinfomsg link;
 		};
 	};
-	char bytes[1024];
+	char bytes[2048];
 };
 
 static void begin(union netlink_message *message, uint16_t type, size_t body_size)
@@ -86,6 +86,11 @@ static const struct rtattr *find_attribute(const union netlink_message *message,
 		       (int)NLMSG_PAYLOAD(&message->header, body_size), type);
 }
 
+static const struct rtattr *find_nested(const struct rtattr *outer, uint16_t type)
+{
+	return outer ? find_in(RTA_DATA(outer), (int)RTA_PAYLOAD(outer), type) : NULL;
+}
+
 static uint32_t number_in(const struct rtattr *attribute)
 {
 	return attribute ? *(const uint32_t *)RTA_DATA(attribute) : 0;
@@ -135,9 +140,7 @@ int kernel_route(const struct in6_addr *destination, const struct in6_addr *sour
 	*route = (struct host_route){ .local = message.route.rtm_type == RTN_LOCAL,
 				      .ifindex = number_in(find_attribute(&message, body, RTA_OIF)),
 				      .next_hop = *destination };
-	if (metrics)
-		route->hop_limit = (uint8_t)number_in(
-			find_in(RTA_DATA(metrics), (int)RTA_PAYLOAD(metrics), RTAX_HOPLIMIT));
+	route->hop_limit = (uint8_t)number_in(find_nested(metrics, RTAX_HOPLIMIT));
 	read_address(find_attribute(&message, body, RTA_PREFSRC), 0, &route->source);
 	read_address(find_attribute(&message, body, RTA_GATEWAY), 0, &route->next_hop);
 	/* A gateway of the other IP version. */
@@ -165,18 +168,57 @@ int kernel_neighbour(const struct in6_addr *address, uint32_t ifindex, uint8_t m
 	return 0;
 }
 
+static int ask_for_link(union netlink_message *message, uint32_t ifindex)
+{
+	begin(message, RTM_GETLINK, sizeof(message->link));
+	message->link.ifi_index = (int)ifindex;
+	return ask_kernel(message);
+}
+
 int kernel_link(uint32_t ifindex, struct host_link *link)
 {
 	union netlink_message message;
-
-	begin(&message, RTM_GETLINK, sizeof(message.link));
-	message.link.ifi_index = (int)ifindex;
-
-	int err = ask_kernel(&message);
+	int err = ask_for_link(&message, ifindex);
 
 	if (err)
 		return err;
 	*link = (struct host_link){ .flags = message.link.ifi_flags };
 	read_mac(find_attribute(&message, sizeof(message.link), IFLA_ADDRESS), link->mac);
+	return 0;
+}
+
+static void read_egress_map(const struct rtattr *map, struct host_vlan *vlan)
+{
+	int left = map ? (int)RTA_PAYLOAD(map) : 0;
+
+	for (const struct rtattr *entry = map ? RTA_DATA(map) : NULL; RTA_OK(entry, left);
+	     entry = RTA_NEXT(entry, left)) {
+		const struct ifla_vlan_qos_mapping *mapping = RTA_DATA(entry);
+
+		vlan->has_map = true;
+		if (mapping->from < ARRAY_SIZE(vlan->priorities))
+			vlan->priorities[mapping->from] = (uint8_t)mapping->to;
+	}
+}
+
+int kernel_vlan(uint32_t ifindex, struct host_vlan *vlan)
+{
+	union netlink_message message;
+	const size_t body = sizeof(message.link);
+	int err = ask_for_link(&message, ifindex);
+
+	if (err)
+		return err;
+
+	const struct rtattr *details = find_attribute(&message, body, IFLA_LINKINFO);
+	const struct rtattr *kind = find_nested(details, IFLA_INFO_KIND);
+	const struct rtattr *data = find_nested(details, IFLA_INFO_DATA);
+	const struct rtattr *id = find_nested(data, IFLA_VLAN_ID);
+
+	if (!kind || strcmp(RTA_DATA(kind), "vlan") != 0 || !id)
+		return ENOENT;
+	*vlan = (struct host_vlan){ number_in(find_attribute(&message, body, IFLA_LINK)),
+				    *(const uint16_t *)RTA_DATA(id) };
+	read_egress_map(find_nested(data, IFLA_VLAN_EGRESS_QOS), vlan);
 	return 0;
 }

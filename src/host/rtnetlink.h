@@ -26,3 +26,14 @@ struct host_link {
 
 /* Returns 0 or an errno. */
 int kernel_link(uint32_t ifindex, struct host_link *link);
+
+/* What the kernel says of a VLAN interface. */
+struct host_vlan {
+	uint32_t parent; /* the interface beneath it */
+	uint16_t id;
+	bool has_map;
+	uint8_t priorities[8]; /* the tag's, for each socket priority */
+};
+
+/* Returns 0, ENOENT for another kind of interface, or another errno. */
+int kernel_vlan(uint32_t ifindex, struct host_vlan *vlan);

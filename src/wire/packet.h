@@ -16,6 +16,7 @@
 #define CNP_PAYLOAD_SIZE 16
 
 #define ECN_MASK 3
+#define ECN_CAPABLE 2 /* ECT(0): a switch may mark the packet, in place of dropping it */
 #define ECN_CONGESTED 3
 
 /* The AETH's syndrome: a kind in the top bits, and a credit count, timer or code below. */

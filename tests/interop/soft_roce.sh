@@ -165,10 +165,18 @@ masked_atomic_is_refused() {
 }
 
 # Nothing but RoCE is tagged here, so only programs that need no TCP can run.
+# Without the map, the two classes would have the priorities 1 and 7.
+follows_the_egress_map() {
+    cp -r "$BUILD"/{bin,lib} "$TESTS/interop/vlan_map.sh" "$SHARE" && far unshare -n bash vlan_map.sh && far_ends &&
+        cp "$SHARE/vlan.pcapng" "$WORK/capture" || far_gives_up || return
+    [[ $(decoded 'ip.dsfield == 32' vlan.priority) == 3 && $(decoded 'ip.dsfield == 240' vlan.priority) == 0 ]]
+}
+
 if [[ $1 == vlan ]]; then
     ip neighbour replace 198.51.100.2 lladdr "$(<"$SHARE/mac")" dev eth0
     OPTIONS+=' --raw --vlan 100'
     cm_transfers ', tagged'
+    check "the priority follows the host's VLAN interface" follows_the_egress_map
     : >"$SHARE/stop"
     finish
 fi

@@ -1,4 +1,4 @@
-"""RoCE v2 packets by other means than ours: `icrcs CAPTURE`, `check CAPTURE` or `junk FROM TO`."""
+"""RoCE v2 packets by other means than ours: `icrcs CAPTURE`, `check CAPTURE`, `junk FROM TO` or `ask ...`."""
 import socket
 import struct
 import sys
@@ -7,7 +7,7 @@ import zlib
 from scapy.contrib.roce import BTH
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
-from scapy.layers.l2 import Ether  # noqa: F401 (lets rdpcap decode the frames)
+from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap
 
 
@@ -46,5 +46,16 @@ def junk(source: str, target: str) -> None:
         sender.sendto(payload, (target, 4791))
 
 
+def ask(target: str, mac: str, ttl: str, opcode: str, transaction: str) -> None:
+    """Sends QP1 a request to end a connection that does not exist, which is answered all the same."""
+    mad = bytes.fromhex("0107020300000000") + struct.pack(">QH", int(transaction), 0x15) + bytes(238)
+    headers = bytes.fromhex("8001000000000001") + (b"imm!" if opcode == "101" else b"")
+    around = IP(src="198.51.100.1", dst=target, id=7, flags="DF", ttl=int(ttl)) / UDP(sport=50000, dport=4791, chksum=0)
+    sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    sender.bind(("eth0", 0))
+    frame = Ether(src=sender.getsockname()[4].hex(":"), dst=mac) / around / BTH(opcode=int(opcode), dqpn=1)
+    sender.send(bytes(frame / (headers + mad)))
+
+
 if __name__ == "__main__":
-    {"icrcs": icrcs, "check": check, "junk": junk}[sys.argv[1]](*sys.argv[2:])
+    {"icrcs": icrcs, "check": check, "junk": junk, "ask": ask}[sys.argv[1]](*sys.argv[2:])

@@ -52,7 +52,8 @@ static bool take_mad(const struct route *from, const uint8_t *bytes, size_t size
 static bool take_packet(struct link_sink *sink, const struct packet *packet)
 {
 	(void)sink;
-	if (packet->dest_qp != QPN_MANAGEMENT || packet->opcode != (SERVICE_UD | OP_SEND_ONLY) ||
+	/* An immediate means nothing to QP1, but a card takes such a datagram all the same. */
+	if (packet->dest_qp != QPN_MANAGEMENT || !(packet_traits(packet) & HAS_DETH) ||
 	    gid_is_multicast(&packet->route->dgid))
 		return drop(device_counters(0), COUNT_FOREIGN, "dropped %s: there is no QP %#x",
 			    packet_name(packet), packet->dest_qp);

@@ -82,6 +82,9 @@ static bool take_packet(struct datagram *from, struct packet *packet)
 	if (unlikely(!icrc_check_blind(&from->flow, bytes, size, route, &from->envelope)))
 		return drop(udp->counters, COUNT_BAD_ICRC, "dropped %s from %s: its ICRC is wrong",
 			    packet_name(packet), gid_text(&route->sgid));
+	if (unlikely(!route->hop_limit))
+		return drop(udp->counters, COUNT_RCV_ERRORS, "dropped %s from %s: its TTL is 0",
+			    packet_name(packet), gid_text(&route->sgid));
 	/* The kernel chose this socket by the datagram's first packet. */
 	if (unlikely(qpn_lane_id(packet->dest_qp) !=
 		     qpn_lane_id(get32(udp->received + BTH_DEST_QP_WORD) & QPN_MASK))) {
@@ -184,7 +187,9 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 		fd,
 		udp->received,
 		udp->received + size,
-		.route = { .sgid = gid_from_socket(&from), .link = LINK_UDP },
+		.route = { .sgid = gid_from_socket(&from),
+			   .hop_limit = DEFAULT_HOP_LIMIT,
+			   .link = LINK_UDP },
 		.envelope = { .source_port = ntohs(from.v4.sin_port),
 			      .ip_flags = IPV4_DONT_FRAGMENT },
 	};
