@@ -60,6 +60,8 @@ soak:
 	$(BUILD)/tests/sim 1 $(SOAK_SEEDS)
 	@BUILD=$(abspath $(BUILD)) KILL_ROUNDS=$(SOAK_KILLS) tests/survival/kills.sh
 	@BUILD=$(abspath $(BUILD)) RANDOM_SECONDS=$(SOAK_SECONDS) tests/process/random_verbs.sh
+	@BUILD=$(abspath $(BUILD)) RACE_SEEDS=20 tests/races/gallery.sh
+	@BUILD=$(abspath $(BUILD)) tests/races/stacks.sh 0 5
 	@FUZZ_SECONDS=$(SOAK_SECONDS) $(MAKE) fuzz
 
 coverage:

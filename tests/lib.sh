@@ -127,6 +127,15 @@ ucx() {
         shows client '^Final: +300 ' && lacks client 'ERROR'
 }
 
+# fi_pingpong_on ENDPOINT
+fi_pingpong_on() {
+    next_port
+    # rxm can lose its last completion to the peer's exit (docs/compatibility.md). This keeps it from looking then.
+    [[ $1 != rdm ]] || local -x FI_OFI_RXM_CM_PROGRESS_INTERVAL=2000000
+    pair "$PORT" fi_pingpong -p verbs -c -e "$1" -B "$PORT" -- fi_pingpong -p verbs -c -e "$1" -P "$PORT" "$TCP_ADDRESS" &&
+        shows client '^1k +10 +=10 '
+}
+
 # Debian's Open MPI avoids UCX unless told.
 MPI=(mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ucx --mca btl self --mca pml_ucx_tls any
     --mca pml_ucx_devices any -x 'UCX_TLS=rc_verbs,ud_verbs,self')

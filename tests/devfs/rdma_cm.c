@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-#include "verbs/rig.h"
+#include "verbs/rerun.h"
 
 static struct sockaddr *address(const char *text, int port)
 {
@@ -37,6 +37,12 @@ static struct rdma_cm_id *new_id(struct rdma_event_channel *channel, enum rdma_p
 
 static uint8_t private_data[256];
 
+static void fail_for_lack_of(enum rdma_cm_event_type type)
+{
+	urnic("stat | grep -v '^  0x' | tail -n 30");
+	fail_msg("no %s came:\n%s", rdma_event_str(type), printed);
+}
+
 /* Returns a copy, whose private data is in `private_data`. */
 static struct rdma_cm_event take(struct rdma_event_channel *channel, enum rdma_cm_event_type type)
 {
@@ -44,7 +50,7 @@ static struct rdma_cm_event take(struct rdma_event_channel *channel, enum rdma_c
 
 	do {
 		if (!readable(channel->fd, 30000))
-			fail_msg("no %s came", rdma_event_str(type));
+			fail_for_lack_of(type);
 		assert_ok(rdma_get_cm_event(channel, &event));
 		copy = *event;
 		if (copy.param.conn.private_data_len)

@@ -1,11 +1,13 @@
-/* The text of --fault. */
+/* The text of --fault, and of --hostile. */
 #include "fault/dice.h"
+#include "fault/hostility.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *text = strndup((const char *)data, size), problem[FAULT_PROBLEM_SIZE] = "";
 	struct fault_rules rules;
+	struct hostility hostility;
 	struct dice dice = { 0 };
 
 	if (fault_rules_parse(&rules, text, problem)) {
@@ -21,6 +23,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	} else {
 		require(strstr(problem, "': give ") && strlen(problem) < sizeof(problem) - 1);
 	}
+	if (hostility_parse(&hostility, text, problem))
+		require(hostility.liberties <= ALL_LIBERTIES);
+	else
+		require(strstr(problem, "': give ") && strlen(problem) < sizeof(problem) - 1);
 	free(text);
 	return 0;
 }

@@ -20,14 +20,6 @@ through_device() {
     ((after - before >= $1))
 }
 
-libfabric() {
-    next_port
-    # rxm can lose its last completion to the peer's exit (docs/compatibility.md). This keeps it from looking then.
-    [[ $1 != rdm ]] || local -x FI_OFI_RXM_CM_PROGRESS_INTERVAL=2000000
-    pair "$PORT" fi_pingpong -p verbs -c -e "$1" -B "$PORT" -- fi_pingpong -p verbs -c -e "$1" -P "$PORT" "$TCP_ADDRESS" &&
-        shows client '^1k +10 +=10 '
-}
-
 # Without this, UCX 1.16 and later READ with rkey 0xff in the put and get tests (docs/compatibility.md).
 export UCX_FENCE_MODE=weak
 # These names are rc_verbs, with ud_verbs to make its connections, and ud_verbs alone.
@@ -38,7 +30,7 @@ for transport in rc_v ud_v; do
     check "ucx tag_bw of 1 MiB on $transport" through_device 300 ucx "$transport" -t tag_bw -s 1048576
 done
 for endpoint in msg rdm dgram; do
-    check "fi_pingpong $endpoint" through_device 40 libfabric "$endpoint"
+    check "fi_pingpong $endpoint" through_device 40 fi_pingpong_on "$endpoint"
 done
 
 qperf_runs() {
@@ -79,5 +71,5 @@ check 'Open MPI, 4 ranks on one host' through_device 1000 mpi 4
 use ipv4
 check 'Open MPI, ranks on two hosts' through_device 1000 mpi_on_two_hosts
 check 'ucx between two hosts' through_device 100 ucx rc_v -t tag_lat -s 70000
-check 'fi_pingpong between two hosts' through_device 40 libfabric msg
+check 'fi_pingpong between two hosts' through_device 40 fi_pingpong_on msg
 finish

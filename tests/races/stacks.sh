@@ -10,14 +10,6 @@ two_hosts 9000
 export UCX_FENCE_MODE=weak
 mpicc -O2 -o "$WORK/collectives" "$TESTS/programs/collectives.c"
 
-libfabric() {
-    next_port
-    # rxm can lose its last completion to the peer's exit (docs/compatibility.md). This keeps it from looking then.
-    [[ $1 != rdm ]] || local -x FI_OFI_RXM_CM_PROGRESS_INTERVAL=2000000
-    pair "$PORT" fi_pingpong -p verbs -c -e "$1" -B "$PORT" -- fi_pingpong -p verbs -c -e "$1" -P "$PORT" "$TCP_ADDRESS" &&
-        shows client '^1k +10 +=10 '
-}
-
 run_all() {
     local verb transport test endpoint
     for verb in send write read atomic; do
@@ -32,7 +24,7 @@ run_all() {
         done
     done
     for endpoint in msg rdm dgram; do
-        check "$1: fi_pingpong $endpoint" libfabric "$endpoint"
+        check "$1: fi_pingpong $endpoint" fi_pingpong_on "$endpoint"
     done
     check "$1: Open MPI" mpi 4
 }
