@@ -51,7 +51,8 @@ foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote fault/
   test(${path} unit ${program})
 endforeach()
 
-foreach(name qp post cq memory transport services device processes extended accepted order)
+foreach(name qp post cq memory transport services device processes extended accepted order flush descriptors
+             offloads)
   on_both_links(verbs/${name})
 endforeach()
 on_both_links(verbs/urnicdv library)

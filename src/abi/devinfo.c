@@ -17,7 +17,8 @@
 static const struct field {
 	const char *key;
 	enum limit limit;
-	bool needed; /* every version prints it, ahead of the ports */
+	bool needed;	 /* every version prints it, ahead of the ports */
+	bool is_feature; /* a card that lacks it has no such line */
 } fields[] = {
 	{ "max_mr_size:", LIMIT_MR_SIZE, true },
 	{ "max_qp:", LIMIT_QP, true },
@@ -39,8 +40,9 @@ static const struct field {
 	{ "max_srq:", LIMIT_SRQ, true },
 	{ "max_srq_wr:", LIMIT_SRQ_WR },
 	{ "max_srq_sge:", LIMIT_SRQ_SGE },
-	{ "timestamp_mask:", LIMIT_TIMESTAMPS },
-	{ "device memory:", LIMIT_DEVICE_MEMORY },
+	{ "timestamp_mask:", LIMIT_TIMESTAMPS, .is_feature = true },
+	{ "device memory:", LIMIT_DEVICE_MEMORY, .is_feature = true },
+	{ "max_cq_period:", LIMIT_CQ_PERIOD, .is_feature = true },
 	{ "num_comp_vectors:", LIMIT_VECTORS },
 	{ "max_msg_sz:", LIMIT_MESSAGE },
 };
@@ -194,6 +196,8 @@ static uint64_t read_odp(const char *extract, const char *key)
 		{ "support_read", IBV_ODP_SUPPORT_READ },
 		{ "support_atomic", IBV_ODP_SUPPORT_ATOMIC },
 		{ "support_srq", IBV_ODP_SUPPORT_SRQ_RECV },
+		{ "support_flush", ODP_FLUSH },
+		{ "support_atomic_write", ODP_ATOMIC_WRITE },
 	};
 	const char *list = value_of(extract, key);
 	uint64_t bits = 0;
@@ -216,10 +220,9 @@ static void read_features(struct model *model, const char *extract)
 	model->limits[LIMIT_UD_ODP] = read_odp(extract, "ud_odp_caps:");
 	model->limits[LIMIT_RATE_LIMITS] =
 		pacing && find(pacing, pacing + strlen(pacing), "support_rc");
-	if (!value_of(extract, "timestamp_mask:"))
-		model->limits[LIMIT_TIMESTAMPS] = 0;
-	if (!value_of(extract, "device memory:"))
-		model->limits[LIMIT_DEVICE_MEMORY] = 0;
+	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++)
+		if (field->is_feature && !value_of(extract, field->key))
+			model->limits[field->limit] = 0;
 }
 
 /* The place of the RoCE v2 GID of this address, which may have all its zeros or not. */

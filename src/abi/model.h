@@ -36,6 +36,11 @@ enum limit {
 	LIMIT_RAW_QPS,
 	LIMIT_TIMESTAMPS,
 	LIMIT_RATE_LIMITS, /* on QPs other than raw packet ones */
+	LIMIT_FLUSH,
+	LIMIT_DMABUF,
+	LIMIT_NULL_MR,
+	LIMIT_ECE,
+	LIMIT_CQ_PERIOD, /* the longest moderation, in microseconds */
 
 	/* From here on they are sets of bits, as the queries report them. */
 	LIMIT_FIRST_SET,
@@ -46,6 +51,10 @@ enum limit {
 	LIMIT_UD_ODP,
 	LIMITS,
 };
+
+/* Bits of the on-demand paging sets that are newer than the headers that we build with. */
+#define ODP_FLUSH (1 << 6)
+#define ODP_ATOMIC_WRITE (1 << 7)
 
 /* What an index of the GID table is kept for. Each kind of address has v1, and then v2. */
 enum gid_place {

@@ -25,6 +25,7 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_INLINE 1024
 #define MAX_CQ 65536
 #define MAX_CQE ((1 << 22) - 1)
+#define MAX_CQ_PERIOD 65535 /* in microseconds */
 #define MAX_PD 65536
 #define MAX_MR 131072 /* regions and windows together */
 #define MAX_AH (1 << 20)

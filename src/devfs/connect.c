@@ -8,6 +8,7 @@
 #include "host/interfaces.h"
 
 #define MAX_RETRIES 7
+#define ECE_VENDOR_MASK 0xffffff
 
 int command_listen(struct command *command)
 {
@@ -66,6 +67,14 @@ static int make_offer(const struct cm_id *id, enum cm_kind kind,
 	return set_private(message, kind, param->private_data, param->private_data_len);
 }
 
+static void offer_ece(struct cm_message *message, const struct rdma_ucm_ece *ece)
+{
+	if (message->kind != CM_REQ && message->kind != CM_REP)
+		return;
+	message->ece_vendor = ece->vendor_id & ECE_VENDOR_MASK;
+	message->ece_options = ece->attr_mod;
+}
+
 int command_connect(struct command *command)
 {
 	const struct rdma_ucm_conn_param *param = &command->connect.conn_param;
@@ -81,6 +90,7 @@ int command_connect(struct command *command)
 	int err = make_offer(id, id_is_datagram(id) ? CM_SIDR_REQ : CM_REQ, param, request);
 	if (err)
 		return err;
+	offer_ece(request, &command->connect.ece);
 	cm_set_endpoints(request, id->source.space, &id->source.endpoint, &id->destination);
 	request->path = id->route;
 	request->local_lid = request->remote_lid = id->route.dlid ?: PERMISSIVE_LID;
@@ -119,6 +129,7 @@ int command_accept(struct command *command)
 	if (err)
 		return err;
 	err = make_offer(id, id_is_datagram(id) ? CM_SIDR_REP : CM_REP, param, &call.cm.message);
+	offer_ece(&call.cm.message, &command->accept.ece);
 	/* As in Linux, the peer is not left waiting for an answer that cannot be sent. */
 	if (err)
 		id_call(id, CM_COMMAND_REJECT,

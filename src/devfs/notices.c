@@ -40,6 +40,7 @@ static void describe_offer(struct id_event *event, const struct cm_message *mess
 		.rnr_retry_count = message->rnr_retry_count,
 	};
 	copy_private(param->private_data, &param->private_data_len, message);
+	event->response.ece = (struct rdma_ucm_ece){ message->ece_vendor, message->ece_options };
 }
 
 static void agree(struct agreement *agreed, const struct cm_message *offer)

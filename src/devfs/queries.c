@@ -4,6 +4,7 @@
 #include "devfs/addresses.h"
 #include "devfs/command.h"
 #include "host/interfaces.h"
+#include "memory/region.h"
 #include "wire/bytes.h"
 
 #define SELECTOR_EXACTLY 2
@@ -164,9 +165,9 @@ static uint32_t rights(const struct cm_id *id)
 {
 	if (id->state != ID_CONNECTING)
 		return 0;
-	return IBV_ACCESS_REMOTE_WRITE |
-	       (id->agreed.responder_resources ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC
-					       : 0);
+	if (!id->agreed.responder_resources)
+		return IBV_ACCESS_REMOTE_WRITE;
+	return REMOTE_RIGHTS & ~(device_limit(LIMIT_FLUSH) ? 0 : FLUSH_RIGHTS);
 }
 
 static uint32_t attributes_for(const struct cm_id *id, uint32_t state)

@@ -308,7 +308,7 @@ static int run_command(struct command *command, const char *buffer, size_t size)
 
 ssize_t rdma_cm_write(int fd, const void *buffer, size_t size)
 {
-	struct command command;
+	struct command command = { 0 }; /* an older librdmacm sends shorter ones */
 	volatile int err = EBADF;
 
 	if (reentered())

@@ -1,6 +1,8 @@
 /* Draws keys, and makes sure that no engine still uses a region that has left the table. */
 #include "device/regions.h"
 
+#include <sys/mman.h>
+
 #include "base/log.h"
 #include "base/sys.h"
 #include "client/fork.h"
@@ -24,6 +26,20 @@ static void unlock(void)
 	mutex_unlock(&mutex);
 }
 
+static bool persist(uintptr_t address, uint64_t length)
+{
+	uintptr_t offset = address % (uintptr_t)getpagesize();
+	int saved_errno = errno;
+	/* ENOMEM means holes, which an on-demand region may have. The rest is written all the same.
+	 */
+	bool done =
+		!syscall(SYS_msync, address - offset, MIN(length, INTPTR_MAX) + offset, MS_SYNC) ||
+		errno == ENOMEM;
+
+	errno = saved_errno;
+	return done;
+}
+
 struct key_table *regions_table(void)
 {
 	static const struct fork_hooks hooks = { lock, unlock };
@@ -31,8 +47,8 @@ struct key_table *regions_table(void)
 	on_fork(FORK_KEYS, &hooks);
 	guard_install();
 	lock();
-	if (!table)
-		table = sys_pages(sizeof(*table));
+	if (!table && (table = sys_pages(sizeof(*table))))
+		table->persist = persist;
 
 	struct key_table *result = table;
 

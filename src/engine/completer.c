@@ -266,7 +266,7 @@ static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
 	if (packet->opcode == OP_ATOMIC_ACK)
 		return wqe_is_atomic(wqe) && !packet->length;
 	if (wqe->op != WQE_READ)
-		return wqe->op == WQE_ATOMIC_WRITE && !packet->length;
+		return (wqe->op == WQE_ATOMIC_WRITE || wqe->op == WQE_FLUSH) && !packet->length;
 	/* FIRST, MIDDLE and LAST are not told apart: peers differ on them after a retry. */
 	if (!packet->mtu_shift)
 		return packet->length == MIN(left, qp_mtu(qp));

@@ -5,11 +5,14 @@
 #include "engine/gate.h"
 #include "engine/late_completions.h"
 #include "engine/late_stores.h"
+#include "engine/moderation.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
 
 #define JUNK_BYTE 0x6b
+/* IBV_WC_FLUSH, which is newer than the headers that we build with. */
+#define WC_FLUSH 8
 
 static const uint8_t wc_opcodes[WQE_OPS] = {
 	[WQE_SEND] = IBV_WC_SEND,
@@ -21,6 +24,7 @@ static const uint8_t wc_opcodes[WQE_OPS] = {
 	[WQE_COMPARE_SWAP] = IBV_WC_COMP_SWAP,
 	[WQE_FETCH_ADD] = IBV_WC_FETCH_ADD,
 	[WQE_ATOMIC_WRITE] = IBV_WC_ATOMIC_WRITE,
+	[WQE_FLUSH] = WC_FLUSH,
 	[WQE_BIND] = IBV_WC_BIND_MW,
 	[WQE_INVALIDATE] = IBV_WC_LOCAL_INV,
 	[WQE_REGISTER] = IBV_WC_DRIVER1,
@@ -42,14 +46,26 @@ static COLD void fill_with_junk(struct ibv_wc *wc)
 	*wc = junk;
 }
 
-inline void completion_push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
+static COLD void overrun(struct qp *qp, const struct cq *cq)
 {
-	if (likely(cq_push(cq, cqe, solicited, qp->engine->wakeups)) || qp->state == IBV_QPS_ERR)
+	if (qp->state == IBV_QPS_ERR)
 		return;
 	explain("QP %#x: moves to ERR: its CQ of %u entries has overrun", qp_number(qp),
 		cq->capacity);
 	qp->raise(qp, IBV_EVENT_QP_FATAL);
 	qp_enter_error(qp);
+}
+
+inline void completion_push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
+{
+	enum cq_outcome outcome = cq_push(cq, cqe, solicited, qp->engine->wakeups);
+
+	if (likely(outcome == CQ_PUSHED))
+		return;
+	if (outcome == CQ_EVENT_DELAYED)
+		moderation_begin(qp, cq);
+	else
+		overrun(qp, cq);
 }
 
 static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)

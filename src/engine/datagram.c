@@ -5,6 +5,7 @@
 #include "engine/completion.h"
 #include "engine/kept.h"
 #include "wire/network.h"
+#include "wire/offload.h"
 #include "wire/transport.h"
 
 /* ConnectX reports the kind of packet in a receive's service level, and UCX relies on it. */
@@ -95,6 +96,8 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 		cqe.wc.wc_flags |= IBV_WC_WITH_IMM;
 		cqe.wc.imm_data = htobe32(packet->imm);
 	}
+	if (qp->checks_ip && ipoib_verify(packet->payload, packet->length))
+		cqe.wc.wc_flags |= IBV_WC_IP_CSUM_OK;
 	qp->resp.bytes += packet->length;
 	complete_recv(qp, &cqe, packet->solicited);
 }

@@ -5,6 +5,7 @@
 #include "engine/completion.h"
 #include "engine/congestion.h"
 #include "engine/gate.h"
+#include "engine/moderation.h"
 #include "engine/pacer.h"
 #include "engine/reference.h"
 #include "engine/replies.h"
@@ -57,6 +58,7 @@ static void reset(struct qp *qp)
 	pacer_set_static(qp, 0);
 	pacer_set(qp, 0, 0);
 	requester_stop(qp);
+	moderation_end(qp);
 	cq_withdraw(qp->send_cq, &qp->sq);
 	cq_withdraw(qp->recv_cq, &qp->rq);
 	qp->epoch++;

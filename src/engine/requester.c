@@ -4,7 +4,9 @@
 #include "base/log.h"
 #include "engine/atomic.h"
 #include "engine/completer.h"
+#include "engine/flush.h"
 #include "engine/gate.h"
+#include "engine/ip_offload.h"
 #include "engine/raw_frame.h"
 #include "engine/reference.h"
 #include "engine/request.h"
@@ -63,6 +65,11 @@ static void start(struct qp *qp, struct send_wqe *wqe)
 {
 	bool sends = !wqe->status && !wqe_is_local(wqe);
 
+	if (unlikely(wqe->op == WQE_TSO) && qp->service == SERVICE_UD && sends) {
+		request_start(qp, wqe, ip_offload_segments(wqe));
+		wqe->status = ip_offload_check_tso(qp, wqe);
+		return;
+	}
 	request_start(qp, wqe, sends ? qp_packets(qp, wqe->length) : 0);
 	if (likely(sends))
 		wqe->status = check_source(qp, wqe);
@@ -165,6 +172,8 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 	packet.ack_request = reliability_wants_ack(qp, true, 0);
 	if (wqe->op == WQE_READ)
 		packets = describe_read(qp, wqe, &packet);
+	else if (wqe->op == WQE_FLUSH)
+		flush_describe(wqe, &packet);
 	else
 		atomic_describe(wqe, &packet, payload);
 
@@ -200,6 +209,25 @@ static enum step send_frame(struct qp *qp, struct send_wqe *wqe)
 	return STEP_SENT;
 }
 
+static NOINLINE enum step send_offloaded(struct qp *qp, struct send_wqe *wqe)
+{
+	struct packet packet = qp_packet(qp, SERVICE_UD | OP_SEND_ONLY, qp->req.psn);
+	struct link *link = address_datagram(qp, wqe, &packet);
+	struct tx_buffer buffer;
+
+	if (wqe->op != WQE_TSO)
+		request_describe(qp, wqe, 0, wqe->length, &packet);
+	packet.length = ip_offload_length(qp, wqe);
+	if (!sender_reserve(&qp->req.sender, link, &packet, &buffer))
+		return STEP_LINK_FULL;
+	wqe->status = ip_offload_fill(qp, wqe, buffer.payload);
+	if (wqe->status)
+		return STEP_WAIT;
+	engine_commit(qp->engine, link, &packet);
+	request_sent(qp, wqe, &packet, 1);
+	return STEP_SENT;
+}
+
 static enum step step(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *req = &qp->req;
@@ -226,6 +254,8 @@ static enum step step(struct qp *qp, struct send_wqe *wqe)
 		return STEP_WAIT;
 	if (unlikely(qp->service == SERVICE_RAW))
 		return send_frame(qp, wqe);
+	if (qp->service == SERVICE_UD && ip_offload_wanted(wqe))
+		return send_offloaded(qp, wqe);
 	return wqe_awaits_response(wqe) ? send_awaited(qp, wqe) : send_data(qp, wqe);
 }
 

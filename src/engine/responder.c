@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "engine/atomic.h"
 #include "engine/completion.h"
+#include "engine/flush.h"
 #include "engine/gate.h"
 #include "engine/late_stores.h"
 #include "engine/reference.h"
@@ -55,7 +56,7 @@ static uint8_t check_length(const struct qp *qp, const struct packet *packet)
 	uint32_t mtu = qp_mtu(qp);
 	bool last = traits & IS_LAST;
 
-	if (traits & HAS_RETH && unlikely(packet->dma_length > MAX_MESSAGE))
+	if (traits & HAS_RETH && unlikely(packet->dma_length > MAX_MESSAGE) && !(traits & IS_FLUSH))
 		return invalid(qp, packet, "%u bytes exceed 2 GiB", packet->dma_length);
 	if (!packet->mtu_shift) {
 		if (likely(last ? packet->length <= mtu : packet->length == mtu))
@@ -234,6 +235,25 @@ static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool rep
 	return EXECUTED;
 }
 
+/* A repeat of the request gets the same answer, and is not executed again. */
+static void answer_once(struct qp *qp, const struct reply *reply)
+{
+	*saved_at(qp, 0) = (struct saved_atomic){ reply->va, reply->psn, true };
+	qp->resp.next_saved++;
+	reply_queue(qp, reply);
+}
+
+static uint8_t execute_flush(struct qp *qp, const struct packet *packet)
+{
+	uint8_t syndrome = qp->resp.reply_count == qp->resource_count
+				   ? invalid(qp, packet, "too many requests await a response")
+				   : flush_execute(qp, packet);
+
+	if (!syndrome)
+		answer_once(qp, &(struct reply){ .psn = packet->psn, .msn = qp->resp.msn + 1 });
+	return syndrome;
+}
+
 static uint8_t execute_atomic(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;
@@ -254,9 +274,7 @@ static uint8_t execute_atomic(struct qp *qp, const struct packet *packet)
 				: !key_update(&access, atomic_result, packet, &reply.va))
 		return NAK_REMOTE_ACCESS;
 
-	*saved_at(qp, 0) = (struct saved_atomic){ reply.va, packet->psn, true };
-	resp->next_saved++;
-	reply_queue(qp, &reply);
+	answer_once(qp, &reply);
 	count(qp->engine->counters, COUNT_RX_ATOMIC);
 	qp->engine->one_sided++;
 	return EXECUTED;
@@ -278,7 +296,9 @@ static uint8_t execute(struct qp *qp, const struct packet *packet)
 	}
 	if (traits & IS_SEND)
 		return execute_send(qp, packet);
-	return traits & IS_WRITE ? execute_write(qp, packet) : execute_atomic(qp, packet);
+	if (traits & IS_WRITE)
+		return execute_write(qp, packet);
+	return traits & IS_FLUSH ? execute_flush(qp, packet) : execute_atomic(qp, packet);
 }
 
 static void end_message(struct responder *resp)
@@ -347,7 +367,7 @@ static void repeat_atomic(struct qp *qp, const struct packet *packet)
 		struct reply reply = { .va = saved->value,
 				       .psn = packet->psn,
 				       .msn = resp->msn,
-				       .atomic = packet->opcode != OP_ATOMIC_WRITE,
+				       .atomic = packet_traits(packet) & IS_ATOMIC,
 				       .repeated = true };
 
 		if (saved->used && saved->psn == packet->psn) {
@@ -409,7 +429,7 @@ static COLD void out_of_order(struct qp *qp, const struct packet *packet)
 	count(qp->engine->counters, COUNT_DUPLICATE_REQUEST);
 	explain("QP %#x: takes %s with PSN %#x for a duplicate: it expects PSN %#x", qp_number(qp),
 		packet_name(packet), packet->psn, resp->psn);
-	if (traits & (IS_READ | IS_ATOMIC | IS_ATOMIC_WRITE)) {
+	if (traits & NEEDS_RESPONSE) {
 		drop_replies_from(qp, packet->psn);
 		if (traits & IS_READ)
 			repeat_read(qp, packet);
@@ -426,7 +446,7 @@ static void drop_needless_repeat(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;
 
-	if (!(packet_traits(packet) & (IS_READ | IS_ATOMIC | IS_ATOMIC_WRITE)))
+	if (!(packet_traits(packet) & NEEDS_RESPONSE))
 		return;
 	/* Late copies of old requests can queue more repeats than the depth. */
 	while (resp->reply_count >= MAX(qp->attr.max_dest_rd_atomic, 1) &&

@@ -128,6 +128,13 @@ struct responder {
 	nanos notified_at;		  /* of the last CNP */
 };
 
+/* Ends a CQ's moderation period: see engine/moderation.h. */
+struct event_delay {
+	struct timer timer;
+	struct engine *engine;
+	struct cq *cq; /* NULL unless the timer is going */
+};
+
 /* The fields up to `req` are those that every message uses, and fill two cache lines. */
 struct qp {
 	struct engine *engine;
@@ -167,6 +174,8 @@ struct qp {
 	uint32_t resource_count;    /* a power of two */
 	struct resource built_in[BUILT_IN_RESOURCES];
 	struct gate gate;
+	struct event_delay delays[2]; /* for its receive CQ, and for its send CQ */
+	bool checks_ip; /* a UD QP verifies the checksums of the IP packets that it gets */
 };
 
 struct engine {

@@ -59,3 +59,21 @@ static enum update_result update_in_pages(const struct region *region, uint64_t 
 }
 
 const struct backing page_list_backing = { transfer_in_pages, update_in_pages };
+
+static bool transfer_nowhere(const struct region *region, uint64_t at,
+			     const struct transfer *transfer)
+{
+	static const char zeros[1024];
+	struct transfer piece = *transfer;
+
+	(void)at;
+	for (uint64_t left = transfer->writing ? 0 : transfer->length; left; left -= piece.length) {
+		piece.length = MIN(left, sizeof(zeros));
+		transfer_at_address(region, (uintptr_t)zeros, &piece);
+		piece.buffer += piece.length;
+	}
+	return true;
+}
+
+/* A null region has no remote rights, so no atomic reaches it. */
+const struct backing null_backing = { transfer_nowhere };

@@ -21,6 +21,10 @@ static const char *right_name(uint32_t right)
 		return "IBV_ACCESS_REMOTE_WRITE";
 	case IBV_ACCESS_REMOTE_READ:
 		return "IBV_ACCESS_REMOTE_READ";
+	case RIGHT_FLUSH_GLOBAL:
+		return "IBV_ACCESS_FLUSH_GLOBAL";
+	case RIGHT_FLUSH_PERSISTENT:
+		return "IBV_ACCESS_FLUSH_PERSISTENT";
 	default:
 		return "IBV_ACCESS_REMOTE_ATOMIC";
 	}
@@ -179,6 +183,32 @@ bool key_check(const struct access *access)
 
 	put_region(region);
 	return region;
+}
+
+bool key_flush(struct access access, bool whole)
+{
+	struct key_table *table = access.by->table;
+	const struct region *named = load_acquire(key_place(table, access.key));
+
+	/* Only a plain region can have the right, and its range never changes. */
+	if (whole && named && named->kind == REGION_PLAIN) {
+		access.iova = named->iova;
+		access.length = named->length;
+	}
+
+	struct region *region = get_region(&access);
+
+	if (!region)
+		return false;
+
+	bool done = access.right != RIGHT_FLUSH_PERSISTENT || !table->persist ||
+		    !region_backing(region)->has_addresses ||
+		    table->persist(region_position(region, access.iova), access.length) ||
+		    deny(&access, "covers memory that could not be written to its file");
+
+	put_region(region);
+	full_fence();
+	return done;
 }
 
 bool key_update(const struct access *access, word_update *update, const void *argument,

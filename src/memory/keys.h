@@ -16,6 +16,8 @@
  */
 struct key_table {
 	const struct observer *observer; /* may be NULL; set before the first region */
+	/* Writes these addresses through to their file, if they have one. May be NULL. */
+	bool (*persist)(uintptr_t address, uint64_t length);
 	struct region *regions[KEY_TABLE_SIZE];
 };
 
@@ -75,6 +77,8 @@ bool key_check(const struct access *access);
 bool key_locate(const struct access *access, struct location *where);
 /* The long way of key_read() and key_write(), for every kind of region and every refusal. */
 bool key_transfer(struct access access, struct transfer transfer);
+/* For a flush right. With `whole`, the access's range does not count. */
+bool key_flush(struct access access, bool whole);
 /* An atomic operation on 8 bytes. */
 bool key_update(const struct access *access, word_update *update, const void *argument,
 		uint64_t *old);

@@ -51,6 +51,8 @@ struct backing {
 extern const struct backing address_backing;
 /* A fast region's list of pages: a position counts from the start of the first. */
 extern const struct backing page_list_backing;
+/* It reads as zeros, and forgets what is written. */
+extern const struct backing null_backing;
 
 /* A plain region never changes while it is in the table. The other kinds change under `lock`. */
 struct region {
@@ -76,7 +78,12 @@ struct region {
 	const char *origin;    /* the call that made it, for --check; may be NULL */
 };
 
-#define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+/* IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT, which are newer than our headers. */
+#define RIGHT_FLUSH_GLOBAL (1U << 8)
+#define RIGHT_FLUSH_PERSISTENT (1U << 9)
+#define FLUSH_RIGHTS (RIGHT_FLUSH_GLOBAL | RIGHT_FLUSH_PERSISTENT)
+#define REMOTE_RIGHTS \
+	(IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | FLUSH_RIGHTS)
 /* Where an lkey and an rkey differ, they do so in this bit alone. */
 #define RKEY_BIT (1U << 31)
 

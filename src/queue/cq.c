@@ -78,7 +78,7 @@ static COLD bool drop_withdrawn(struct cq *cq)
 	return !is_full(cq);
 }
 
-static COLD bool overflow(struct cq *cq, struct wakeups *wakeups)
+static COLD enum cq_outcome overflow(struct cq *cq, struct wakeups *wakeups)
 {
 	bool first = !cq->overrun && !cq->ignore_overrun;
 
@@ -87,28 +87,66 @@ static COLD bool overflow(struct cq *cq, struct wakeups *wakeups)
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 	if (first)
 		cq->notify(cq, CQ_EVENT_OVERRUN, wakeups);
-	return cq->ignore_overrun;
+	return cq->ignore_overrun ? CQ_PUSHED : CQ_OVERRUN;
 }
 
-bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited, struct wakeups *wakeups)
+/* Raises the event, and releases `push_lock`. */
+static enum cq_outcome fire(struct cq *cq, struct wakeups *wakeups)
+{
+	cq->moderation.waiting = 0;
+	store_relaxed(&cq->arm, CQ_UNARMED);
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+	cq->notify(cq, CQ_EVENT_COMPLETION, wakeups);
+	return CQ_PUSHED;
+}
+
+/* The same, unless moderation holds the event back. An error's is never held. */
+static NOINLINE enum cq_outcome fire_moderately(struct cq *cq, bool failed, struct wakeups *wakeups)
+{
+	if (failed || ++cq->moderation.waiting >= cq->moderation.count)
+		return fire(cq, wakeups);
+
+	bool first = cq->moderation.waiting == 1;
+
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+	return first ? CQ_EVENT_DELAYED : CQ_PUSHED;
+}
+
+void cq_end_delay(struct cq *cq, struct wakeups *wakeups)
+{
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+	if (cq->moderation.waiting)
+		fire(cq, wakeups);
+	else
+		lock_release(&cq->push_lock, RANK_CQ_PUSH);
+}
+
+void cq_moderate(struct cq *cq, uint16_t count, uint16_t period)
+{
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+	cq->moderation.count = period ? count : 0;
+	store_relaxed(&cq->moderation.period, period);
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+}
+
+enum cq_outcome cq_push(struct cq *cq, const struct cqe *cqe, bool solicited,
+			struct wakeups *wakeups)
 {
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
 	if (unlikely(is_full(cq)) && !drop_withdrawn(cq))
 		return overflow(cq, wakeups);
 
 	struct cqe *entry = entry_at(cq, cq->head);
-	bool fire = cq->arm == CQ_ARMED || (cq->arm && (solicited || cqe->wc.status));
+	bool fires = cq->arm == CQ_ARMED || (cq->arm && (solicited || cqe->wc.status));
 
 	put(entry, cqe, cq->head);
 	if (unlikely(cq->clock))
 		entry->timestamp = cq->clock();
 	store_release(&cq->head, cq->head + 1);
-	if (fire)
-		store_relaxed(&cq->arm, CQ_UNARMED);
+	if (fires)
+		return fire_moderately(cq, cqe->wc.status, wakeups);
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
-	if (fire)
-		cq->notify(cq, CQ_EVENT_COMPLETION, wakeups);
-	return true;
+	return CQ_PUSHED;
 }
 
 NOINLINE const struct cqe *cq_skip_withdrawn(struct cq *cq)

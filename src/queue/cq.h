@@ -25,6 +25,21 @@ enum cq_event {
 	CQ_EVENT_OVERRUN,
 };
 
+/* What became of a completion. */
+enum cq_outcome {
+	CQ_OVERRUN,
+	CQ_PUSHED,
+	/* Moderation holds its event back. The caller sees to cq_end_delay() within `period`. */
+	CQ_EVENT_DELAYED,
+};
+
+/* An event waits until there are `count` completions, or for `period` after the first. */
+struct cq_moderation {
+	uint16_t count;	  /* 0 for no moderation */
+	uint16_t period;  /* in microseconds */
+	uint16_t waiting; /* the completions whose event is held back */
+};
+
 struct cq {
 	/* Changed under both locks. */
 	struct cqe *entries; /* capacity + 1 of them */
@@ -41,6 +56,7 @@ struct cq {
 	uint32_t withdrawn;   /* entries of QPs that were reset, which still take up space */
 	nanos (*clock)(void); /* stamps each completion; NULL unless the program asked for that */
 	bool ignore_overrun;  /* a full CQ drops the completion, and goes on */
+	struct cq_moderation moderation; /* under `push_lock` */
 	/* Called with neither lock held. */
 	void (*notify)(struct cq *cq, enum cq_event event, struct wakeups *wakeups);
 };
@@ -53,8 +69,13 @@ static inline uint32_t cq_count(const struct cq *cq)
 	return load_acquire(&cq->head) - tail;
 }
 
-/* Returns false if the queue has overrun. An error counts as solicited. */
-bool cq_push(struct cq *cq, const struct cqe *cqe, bool solicited, struct wakeups *wakeups);
+/* An error counts as solicited. */
+enum cq_outcome cq_push(struct cq *cq, const struct cqe *cqe, bool solicited,
+			struct wakeups *wakeups);
+
+/* Raises the event that moderation holds back, if there is one. */
+void cq_end_delay(struct cq *cq, struct wakeups *wakeups);
+void cq_moderate(struct cq *cq, uint16_t count, uint16_t period);
 
 /* The slow path of cq_peek(). */
 const struct cqe *cq_skip_withdrawn(struct cq *cq);

@@ -16,11 +16,12 @@ enum wqe_op {
 	WQE_COMPARE_SWAP,
 	WQE_FETCH_ADD,
 	WQE_ATOMIC_WRITE,
+	WQE_FLUSH,
 	/* These send nothing. */
 	WQE_BIND,
 	WQE_INVALIDATE,
 	WQE_REGISTER,
-	/* Only for a raw packet QP. */
+	/* Only for a raw packet QP or a UD QP. */
 	WQE_TSO,
 
 	WQE_OPS,
@@ -39,7 +40,7 @@ enum wqe_flag {
 struct wqe_remote {
 	uint64_t va;
 	uint32_t rkey;
-	uint64_t swap_add, compare;	  /* an atomic's operands */
+	uint64_t swap_add, compare; /* an atomic's operands; `swap_add` is also a flush's length */
 	uint64_t swap_mask, compare_mask; /* an add's field boundaries are in `swap_mask` */
 };
 
@@ -58,8 +59,9 @@ struct wqe_bind {
 /* A copy, as on a card, so that the address handle may go once the request is posted. */
 struct wqe_datagram {
 	struct route route;
-	uint32_t qpn, qkey;   /* of the destination */
-	uint32_t static_kbps; /* 0 for the port's own rate */
+	uint32_t qpn, qkey;	   /* of the destination */
+	uint32_t static_kbps;	   /* 0 for the port's own rate */
+	uint16_t header_size, mss; /* with TSO; the header is then the last thing in the entry */
 };
 
 /* The header is a copy, at the end of the entry. */
@@ -73,9 +75,9 @@ struct send_wqe {
 	uint8_t op;	/* enum wqe_op */
 	uint8_t flags;	/* enum wqe_flag */
 	uint8_t num_sge;
-	uint8_t status;		     /* an error to report when the entry's turn comes */
-	uint32_t length;	     /* of the whole message, in bytes */
-	uint32_t imm;		     /* in host order; or the key to invalidate */
+	uint8_t status;	 /* an error to report when the entry's turn comes */
+	uint32_t length; /* of the whole message, in bytes */
+	uint32_t imm;	 /* in host order; or the key to invalidate, or a flush's FETH */
 	uint32_t first_psn, end_psn; /* set by the engine */
 	union {
 		struct wqe_remote remote;
@@ -96,7 +98,7 @@ struct recv_wqe {
 /* Whether it completes by a response of its own, and not by an ACK. */
 static inline bool wqe_awaits_response(const struct send_wqe *wqe)
 {
-	return wqe->op >= WQE_READ && wqe->op <= WQE_ATOMIC_WRITE;
+	return wqe->op >= WQE_READ && wqe->op <= WQE_FLUSH;
 }
 
 static inline bool wqe_is_atomic(const struct send_wqe *wqe)

@@ -121,6 +121,22 @@ static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t va, co
 		wqe->length = sizeof(word);
 }
 
+/* The `type` has the FETH's bits, and the `level` is 0 for the range or 1 for its whole region. */
+static void wr_flush(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t va, size_t length, uint8_t type,
+		     uint8_t level)
+{
+	if (!type || type & ~FETH_PLACEMENTS || level > 1 || (!level && length > UINT32_MAX))
+		note(of_ex(ex),
+		     deny_send(of_ex(ex), EINVAL,
+			       "FLUSH has no type %u or level %u, or the range exceeds 4 GiB", type,
+			       level));
+
+	struct send_wqe *wqe = begin_atomic(ex, WQE_FLUSH, rkey, va, length, 0);
+
+	if (wqe)
+		wqe->imm = type | (level ? FETH_WHOLE_REGION : 0);
+}
+
 static void set_masks(struct send_wqe *wqe, uint64_t swap_mask, uint64_t compare_mask)
 {
 	if (wqe) {
@@ -170,7 +186,7 @@ static int check_fast_reg(const struct verbs_qp *qp, struct ibv_mr *mr,
 	    reg->iova + (reg->length - 1) < reg->iova)
 		return deny_send(qp, EINVAL, "the registration's length does not fit its pages");
 	if (reg->access & (IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
-			   IBV_ACCESS_HUGETLB))
+			   IBV_ACCESS_HUGETLB | FLUSH_RIGHTS))
 		return deny_send(qp, EINVAL,
 				 "a fast registration takes only local and remote rights");
 	return mr_check_access(reg->access);
@@ -307,6 +323,12 @@ static COLD int wr_complete_watched(struct ibv_qp_ex *ex)
 
 void batch_set_qp_ops(struct ibv_qp_ex *qp)
 {
+	/* Later headers have wr_flush just after this member. */
+	size_t flush_at =
+		offsetof(struct verbs_qp, ex.wr_atomic_write) + sizeof(qp->wr_atomic_write);
+	__typeof__(&wr_flush) flush = wr_flush;
+
+	memcpy((char *)of_ex(qp) + flush_at, &flush, sizeof(flush));
 	qp->wr_atomic_cmp_swp = wr_compare_swap;
 	qp->wr_atomic_fetch_add = wr_fetch_add;
 	qp->wr_atomic_write = wr_atomic_write;

@@ -26,6 +26,8 @@ struct mr_request {
 
 #define HAS_IOVA (1 << 0)
 #define HAS_ADDR (1 << 1)
+#define HAS_FD (1 << 2)
+#define HAS_FD_OFFSET (1 << 3)
 #define HAS_BUFFER (1 << 5)
 
 EXPORT void *alloc_buffer(struct ibv_pd *pd, size_t size,
@@ -75,9 +77,13 @@ static bool lies_in(const struct provider_buffer *buffer, const struct ibv_pd *p
 
 struct ibv_mr *register_request(struct ibv_pd *pd, const struct mr_request *request)
 {
+	if (request->comp_mask == (HAS_FD | HAS_FD_OFFSET | HAS_IOVA))
+		return ibv_reg_dmabuf_mr(pd, request->fd_offset, request->length, request->iova,
+					 request->fd, request->access);
 	if ((request->comp_mask & ~(uint64_t)(HAS_IOVA | HAS_BUFFER)) != HAS_ADDR)
-		return refuse_null(EOPNOTSUPP,
-				   "reg_mr_ex refused: only memory at an address is supported");
+		return refuse_null(
+			EOPNOTSUPP,
+			"reg_mr_ex refused: it takes an address, or a descriptor with an offset and an iova");
 	if (request->comp_mask & HAS_BUFFER &&
 	    !lies_in(request->buffer, pd, request->addr, request->length))
 		return refuse_null(EINVAL,

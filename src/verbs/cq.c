@@ -180,6 +180,22 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 					  cqe));
 }
 
+static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+	const struct ibv_moderate_cq *wanted = &attr->moderate;
+	int err = context_check_open(cq->context)
+			  ?: check_feature("modify_cq", "CQ moderation", LIMIT_CQ_PERIOD);
+
+	if (!err && attr->attr_mask != IBV_CQ_ATTR_MODERATE)
+		err = refuse(EINVAL,
+			     "modify_cq refused: its attr_mask must be IBV_CQ_ATTR_MODERATE");
+	if (!err)
+		err = check_limit("modify_cq", "cq_period", wanted->cq_period, LIMIT_CQ_PERIOD);
+	if (!err)
+		cq_moderate(&to_cq(cq)->ring, wanted->cq_count, wanted->cq_period);
+	return verb_result(err);
+}
+
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
 	return verb_result(object_destroy(&to_cq(cq)->object));
@@ -188,4 +204,5 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 void cq_set_ops(struct verbs_context *verbs)
 {
 	verbs->create_cq_ex = create_cq_ex;
+	verbs->modify_cq = modify_cq;
 }

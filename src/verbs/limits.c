@@ -79,6 +79,8 @@ uint16_t lacking_ops(void)
 		ops |= 1 << WQE_COMPARE_SWAP | 1 << WQE_FETCH_ADD;
 	if (!device_limit(LIMIT_ATOMIC_WRITE))
 		ops |= 1 << WQE_ATOMIC_WRITE;
+	if (!device_limit(LIMIT_FLUSH))
+		ops |= 1 << WQE_FLUSH;
 	if (!device_limit(LIMIT_MW))
 		ops |= 1 << WQE_BIND;
 	if (!(device_limit(LIMIT_FLAGS) & IBV_DEVICE_MEM_MGT_EXTENSIONS))

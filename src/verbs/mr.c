@@ -17,17 +17,17 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-#define KNOWN_ACCESS (2 * IBV_ACCESS_HUGETLB - 1)
-#define FLUSH_ACCESS (3 << 8)
+#define KNOWN_ACCESS ((2 * IBV_ACCESS_HUGETLB - 1) | FLUSH_RIGHTS)
 #define REMOTE_WRITES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
 int mr_check_access(unsigned int access)
 {
 	access &= ~IBV_ACCESS_OPTIONAL_RANGE;
 	if (access & ~KNOWN_ACCESS)
-		return refuse(access & ~(KNOWN_ACCESS | FLUSH_ACCESS) ? EINVAL : EOPNOTSUPP,
-			      "registration refused: access flags %#x are not supported",
+		return refuse(EINVAL, "registration refused: access flags %#x are not supported",
 			      access & ~KNOWN_ACCESS);
+	if (access & FLUSH_RIGHTS && !device_limit(LIMIT_FLUSH))
+		return refuse_lacking("registration", "FLUSH", LIMIT_FLUSH);
 	if (access & REMOTE_WRITES && !(access & IBV_ACCESS_LOCAL_WRITE))
 		return refuse(
 			EINVAL,
@@ -74,6 +74,13 @@ static int check_range(const struct region *region)
 			      "registration refused: not all of the %" PRIu64 " bytes at %#" PRIxPTR
 			      " are mapped and %s",
 			      region->length, region->base, writable ? "writable" : "readable");
+	if (wary() && region->access & RIGHT_FLUSH_PERSISTENT && !on_demand &&
+	    memory_is_private(region->base, MAX(region->length, 1)))
+		return mistake(
+			EINVAL,
+			"registration: IBV_ACCESS_FLUSH_PERSISTENT needs persistent memory, and the range at %#" PRIxPTR
+			" has no file",
+			region->base);
 	return 0;
 }
 
@@ -119,6 +126,7 @@ static int destroy_mr(struct object *object)
 	if (mr->region.kind == REGION_PLAIN)
 		pin_release(mr->region.backing);
 	free(mr->region.pages);
+	sys_unmap(mr->mapping, mr->mapping_size);
 	object_free(object);
 	return 0;
 }
@@ -215,6 +223,20 @@ EXPORT struct ibv_mr *urnicdv_alloc_fast_mr(struct ibv_pd *pd, uint32_t max_page
 	return mr ? &mr->ibv : NULL;
 }
 
+static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
+{
+	struct region region = { .access = IBV_ACCESS_LOCAL_WRITE,
+				 .length = SIZE_MAX,
+				 .backing = &null_backing };
+	int err = check_feature("alloc_null_mr", "null regions", LIMIT_NULL_MR);
+	struct mr *mr = err ? null_with(err) : mr_new(pd, &region);
+
+	if (!mr)
+		return NULL;
+	store_relaxed(&mr->ibv.rkey, 0);
+	return &mr->ibv;
+}
+
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	int err = injected_failure(TARGET_DEREG_MR);
@@ -234,8 +256,11 @@ static int check_rereg_input(const struct mr *mr, int flags, const void *addr, s
 		return refuse(
 			EINVAL,
 			"rereg_mr refused: its flags are unknown, or do not fit its arguments");
-	if (mr->region.kind != REGION_PLAIN || mr->dm)
-		return refuse(EINVAL, "rereg_mr refused: it is a fast or a device memory region");
+	if (mr->region.kind != REGION_PLAIN || mr->dm || mr->mapping ||
+	    mr->region.backing == &null_backing)
+		return refuse(
+			EINVAL,
+			"rereg_mr refused: it is a fast, null, dmabuf or device memory region");
 	return 0;
 }
 
@@ -357,4 +382,5 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 void mr_set_ops(struct verbs_context *verbs)
 {
 	verbs->advise_mr = advise_mr;
+	verbs->alloc_null_mr = alloc_null_mr;
 }

@@ -92,6 +92,8 @@ struct mr {
 	struct object object;
 	struct region region; /* what the key table points to */
 	struct dm *dm;	      /* that it lies in, or NULL */
+	void *mapping;	      /* our own, of the descriptor that it was made from; or NULL */
+	size_t mapping_size;
 };
 
 /* A memory window. */

@@ -44,14 +44,15 @@ static inline int fill_send(const struct verbs_qp *qp, struct send_wqe *wqe,
 		return wqe->op == WQE_BIND ? send_set_bind(qp, wqe, wr->bind_mw.mw, binds,
 							   wr->bind_mw.rkey, &wr->bind_mw.bind_info)
 					   : 0;
+	if (unlikely(wqe->op == WQE_TSO) &&
+	    send_set_tso(qp, wqe, wr->tso.hdr, wr->tso.hdr_sz, wr->tso.mss))
+		return EINVAL;
 	if (qp->engine.service == SERVICE_UD)
 		return send_set_datagram(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
 					 wr->wr.ud.remote_qkey)
 			       ?: set_data(qp, wqe, wr);
-
 	if (unlikely(wqe->op == WQE_TSO))
-		return send_set_tso(qp, wqe, wr->tso.hdr, wr->tso.hdr_sz, wr->tso.mss)
-			       ?: set_data(qp, wqe, wr);
+		return set_data(qp, wqe, wr);
 	if (wqe->op == WQE_COMPARE_SWAP)
 		send_set_atomic(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
 				wr->wr.atomic.swap, wr->wr.atomic.compare_add);

@@ -24,7 +24,7 @@ static const struct {
 } types[] = {
 	[IBV_QPT_RC] = { SERVICE_RC, RC_OPS },
 	[IBV_QPT_UC] = { SERVICE_UC, UC_OPS },
-	[IBV_QPT_UD] = { SERVICE_UD, UD_OPS },
+	[IBV_QPT_UD] = { SERVICE_UD, UD_OPS | 1 << WQE_TSO },
 	[IBV_QPT_RAW_PACKET] = { SERVICE_RAW, 1 << WQE_SEND | 1 << WQE_TSO },
 };
 
@@ -50,6 +50,19 @@ static int check_capacity(const struct ibv_qp_init_attr_ex *attr)
 	return check_qp_limits(attr->qp_type, &attr->cap, attr->srq);
 }
 
+/* Whether this type of QP fills in checksums, and has TSO. */
+static bool has_ip_offload(enum ibv_qp_type type)
+{
+	return type == IBV_QPT_RAW_PACKET ||
+	       (type == IBV_QPT_UD && device_limit(LIMIT_FLAGS) & IBV_DEVICE_UD_IP_CSUM);
+}
+
+/* A bit for each enum wqe_op. */
+static uint16_t ops_of(enum ibv_qp_type type)
+{
+	return types[type].ops & ~lacking_ops() & ~(has_ip_offload(type) ? 0 : 1 << WQE_TSO);
+}
+
 static int check_send_ops(const struct ibv_qp_init_attr_ex *attr)
 {
 	uint64_t unknown =
@@ -58,7 +71,7 @@ static int check_send_ops(const struct ibv_qp_init_attr_ex *attr)
 	for (int op = 0; op < WQE_OPS; op++) {
 		if (unknown & send_ops[op].ex_flag && lacking_ops() >> op & 1)
 			return refuse_lacking("create_qp", send_ops[op].name, LIMIT_FLAGS);
-		if (types[attr->qp_type].ops >> op & 1)
+		if (ops_of(attr->qp_type) >> op & 1)
 			unknown &= ~send_ops[op].ex_flag;
 	}
 	return unknown ? refuse(EOPNOTSUPP,
@@ -87,10 +100,10 @@ static int check_extensions(const struct ibv_qp_init_attr_ex *attr)
 	if (raw && !settings_get()->raw)
 		return refuse(EOPNOTSUPP,
 			      "create_qp refused: a raw packet QP needs --netdev IF --raw");
-	if (max_tso_header(attr) > (raw ? MAX_TSO_HEADER : 0))
+	if (max_tso_header(attr) > (has_ip_offload(attr->qp_type) ? MAX_TSO_HEADER : 0))
 		return refuse(
-			raw ? EINVAL : EOPNOTSUPP,
-			"create_qp refused: only a raw packet QP has TSO, with headers of up to %d bytes",
+			has_ip_offload(attr->qp_type) ? EINVAL : EOPNOTSUPP,
+			"create_qp refused: only the types in tso_caps have TSO, with headers of up to %d bytes",
 			MAX_TSO_HEADER);
 	if (create_flags(attr) &
 	    ~(raw ? IBV_QP_CREATE_CVLAN_STRIPPING : IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
@@ -166,12 +179,13 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 				   PTHREAD_MUTEX_INITIALIZER,
 				   PTHREAD_COND_INITIALIZER,
 				   0 };
-	qp->ops = types[attr->qp_type].ops & ~lacking_ops();
+	qp->ops = ops_of(attr->qp_type);
 	qp->max_message = (uint32_t)device_limit(LIMIT_MESSAGE);
 	engine->recv_flags = strict && !settings_get()->infiniband ? IBV_WC_GRH : 0;
 	qp->always_flags = attr->sq_sig_all ? WQE_SIGNALLED : 0;
 	qp->send_flags = WQE_FENCE | WQE_SIGNALLED | WQE_SOLICITED |
-			 (attr->qp_type == IBV_QPT_RAW_PACKET ? WQE_CHECKSUM : 0);
+			 (has_ip_offload(attr->qp_type) ? WQE_CHECKSUM : 0);
+	engine->checks_ip = has_ip_offload(attr->qp_type);
 	qp->max_tso_header = max_tso_header(attr);
 	qp->block_own_multicast = create_flags(attr) & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 	engine->strips_vlan = create_flags(attr) & IBV_QP_CREATE_CVLAN_STRIPPING;

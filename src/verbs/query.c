@@ -13,6 +13,10 @@
 #define COMPAT_PORT_ATTR_SIZE 48
 #define SYSFS_GID_TYPE_ROCE_V2 1
 
+/* Bits of device_cap_flags_ex that only the kernel's headers name. */
+#define DEVICE_FLUSHES (3ULL << 38)
+#define DEVICE_ATOMIC_WRITE (1ULL << 40)
+
 #define MBPS_PER_SPEED_UNIT 100
 
 static int limit(enum limit which)
@@ -79,6 +83,20 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 	return 0;
 }
 
+static void describe_offloads(struct ibv_device_attr_ex *all)
+{
+	if (all->orig_attr.device_cap_flags & IBV_DEVICE_UD_IP_CSUM)
+		all->tso_caps.supported_qpts |= 1 << IBV_QPT_UD;
+	if (all->orig_attr.max_raw_ethy_qp)
+		all->tso_caps.supported_qpts |= 1 << IBV_QPT_RAW_PACKET;
+	if (all->tso_caps.supported_qpts)
+		all->tso_caps.max_tso = MAX_TSO;
+	if (limit(LIMIT_CQ_PERIOD))
+		all->cq_mod_caps =
+			(struct ibv_cq_moderation_caps){ UINT16_MAX,
+							 (uint16_t)limit(LIMIT_CQ_PERIOD) };
+}
+
 static int query_device_ex(struct ibv_context *context,
 			   const struct ibv_query_device_ex_input *input,
 			   struct ibv_device_attr_ex *attr, size_t size)
@@ -97,6 +115,7 @@ static int query_device_ex(struct ibv_context *context,
 
 	if (err)
 		return err;
+	describe_offloads(&all);
 	if (limit(LIMIT_TIMESTAMPS)) {
 		all.completion_timestamp_mask = UINT64_MAX;
 		all.hca_core_clock = SECOND / 1000; /* in kHz */
@@ -105,7 +124,6 @@ static int query_device_ex(struct ibv_context *context,
 		all.packet_pacing_caps.supported_qpts =
 			1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD;
 	if (all.orig_attr.max_raw_ethy_qp) {
-		all.tso_caps = (struct ibv_tso_caps){ MAX_TSO, 1 << IBV_QPT_RAW_PACKET };
 		all.raw_packet_caps =
 			IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | IBV_RAW_PACKET_CAP_IP_CSUM;
 		all.packet_pacing_caps.supported_qpts |= 1 << IBV_QPT_RAW_PACKET;
@@ -114,7 +132,9 @@ static int query_device_ex(struct ibv_context *context,
 		all.packet_pacing_caps.qp_rate_limit_min = 1;
 		all.packet_pacing_caps.qp_rate_limit_max = PORT_GBPS * 1000000;
 	}
-	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+	all.device_cap_flags_ex = all.orig_attr.device_cap_flags |
+				  (limit(LIMIT_FLUSH) ? DEVICE_FLUSHES : 0) |
+				  (limit(LIMIT_ATOMIC_WRITE) ? DEVICE_ATOMIC_WRITE : 0);
 	copy_out(attr, size, &all, sizeof(all));
 	return 0;
 }

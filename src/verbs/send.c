@@ -9,6 +9,9 @@
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
 	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED)
 
+/* IBV_QP_EX_WITH_FLUSH, which is newer than the headers that we build with. */
+#define QP_EX_WITH_FLUSH (1 << 11)
+
 const struct send_op send_ops[WQE_OPS] = {
 	[WQE_SEND] = { "SEND", IBV_QP_EX_WITH_SEND },
 	[WQE_SEND_IMM] = { "SEND_WITH_IMM", IBV_QP_EX_WITH_SEND_WITH_IMM },
@@ -19,6 +22,7 @@ const struct send_op send_ops[WQE_OPS] = {
 	[WQE_COMPARE_SWAP] = { "ATOMIC_CMP_AND_SWP", IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP },
 	[WQE_FETCH_ADD] = { "ATOMIC_FETCH_AND_ADD", IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD },
 	[WQE_ATOMIC_WRITE] = { "ATOMIC_WRITE", IBV_QP_EX_WITH_ATOMIC_WRITE },
+	[WQE_FLUSH] = { "FLUSH", QP_EX_WITH_FLUSH },
 	[WQE_BIND] = { "BIND_MW", IBV_QP_EX_WITH_BIND_MW },
 	[WQE_INVALIDATE] = { "LOCAL_INV", IBV_QP_EX_WITH_LOCAL_INV },
 	[WQE_REGISTER] = { "fast registration", 0 },
@@ -72,7 +76,12 @@ int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ib
 
 	const struct ah *own = container_of(ah, struct ah, ibv);
 
-	wqe->datagram = (struct wqe_datagram){ own->route, qpn & QPN_MASK, qkey, own->static_kbps };
+	wqe->datagram.route = own->route;
+	wqe->datagram.qpn = qpn & QPN_MASK;
+	wqe->datagram.qkey = qkey;
+	wqe->datagram.static_kbps = own->static_kbps;
+	if (wqe->op != WQE_TSO)
+		wqe->datagram.header_size = wqe->datagram.mss = 0;
 	return 0;
 }
 
@@ -84,6 +93,12 @@ int send_set_tso(const struct verbs_qp *qp, struct send_wqe *wqe, const void *he
 			qp, EINVAL,
 			"TSO needs an mss, and a header of at most max_tso_header, which is %u",
 			qp->max_tso_header);
+	if (qp->engine.service == SERVICE_UD) {
+		memcpy((char *)wqe + qp->engine.sq.stride - size, header, size);
+		wqe->datagram.header_size = size;
+		wqe->datagram.mss = mss;
+		return 0;
+	}
 	wqe->tso = (struct wqe_tso){ memcpy((char *)wqe->sge + qp->inline_room, header, size), size,
 				     mss };
 	return 0;

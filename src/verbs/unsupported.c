@@ -12,15 +12,6 @@
 		return result;                                           \
 	}
 
-/* Libraries try these as a matter of course, and do without. So --explain says nothing. */
-#define PROBED(type, name, result)  \
-	EXPORT type name(void);     \
-	type name(void)             \
-	{                           \
-		errno = EOPNOTSUPP; \
-		return result;      \
-	}
-
 #define RETURNS_NULL(name) LACKS(void *, name, NULL)
 #define RETURNS_ERRNO(name) LACKS(int, name, EOPNOTSUPP)
 #define RETURNS_MINUS_ONE(name) LACKS(int, name, -1)
@@ -37,12 +28,7 @@ RETURNS_NOTHING(ibv_unimport_pd)
 RETURNS_NOTHING(ibv_unimport_mr)
 RETURNS_NOTHING(ibv_unimport_dm)
 
-/* Enhanced connection establishment. */
-PROBED(int, ibv_query_ece, EOPNOTSUPP)
-PROBED(int, ibv_set_ece, EOPNOTSUPP)
-
-/* dmabuf and DMA handles. */
-PROBED(void *, ibv_reg_dmabuf_mr, NULL)
+/* Exporting device memory, and DMA handles. */
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
 RETURNS_NULL(ibv_alloc_dmah)
 RETURNS_ERRNO(ibv_dealloc_dmah)

@@ -69,10 +69,26 @@ static void read_transport(struct flow_key *key, struct frame_layout *layout, co
 	memcpy(&key->destination_port, bytes + at + UDP_AT_DESTINATION, 2);
 }
 
+/* The network header starts at `at`. The key has its type already. */
+static void read_network(struct flow_key *key, struct frame_layout *layout, const uint8_t *bytes,
+			 uint32_t at, size_t size)
+{
+	uint32_t next = 0;
+
+	if (be16toh(key->ethertype) == ETHER_IPV4 && at + IPV4_SIZE <= size &&
+	    ip_version_of(bytes + at) == 4)
+		next = read_ipv4(key, layout, bytes + at, at, size);
+	else if (be16toh(key->ethertype) == ETHER_IPV6 && at + IPV6_SIZE <= size &&
+		 ip_version_of(bytes + at) == 6)
+		next = read_ipv6(key, layout, bytes + at, at, size);
+	if (next)
+		read_transport(key, layout, bytes, next, size);
+}
+
 void flow_describe(struct flow_key *key, struct frame_layout *layout, const uint8_t *bytes,
 		   size_t size)
 {
-	uint32_t at = ETHERNET_SIZE, next = 0;
+	uint32_t at = ETHERNET_SIZE;
 
 	memset(key, 0, sizeof(*key));
 	*layout = (struct frame_layout){ 0 };
@@ -86,14 +102,18 @@ void flow_describe(struct flow_key *key, struct frame_layout *layout, const uint
 		at += VLAN_SIZE;
 	}
 	memcpy(&key->ethertype, bytes + at - ETHERTYPE_SIZE, 2);
-	if (get16(bytes + at - ETHERTYPE_SIZE) == ETHER_IPV4 && at + IPV4_SIZE <= size &&
-	    ip_version_of(bytes + at) == 4)
-		next = read_ipv4(key, layout, bytes + at, at, size);
-	else if (get16(bytes + at - ETHERTYPE_SIZE) == ETHER_IPV6 && at + IPV6_SIZE <= size &&
-		 ip_version_of(bytes + at) == 6)
-		next = read_ipv6(key, layout, bytes + at, at, size);
-	if (next)
-		read_transport(key, layout, bytes, next, size);
+	read_network(key, layout, bytes, at, size);
+}
+
+void flow_describe_ipoib(struct flow_key *key, struct frame_layout *layout, const uint8_t *bytes,
+			 size_t size)
+{
+	memset(key, 0, sizeof(*key));
+	*layout = (struct frame_layout){ 0 };
+	if (size < IPOIB_SIZE)
+		return;
+	memcpy(&key->ethertype, bytes, ETHERTYPE_SIZE);
+	read_network(key, layout, bytes, IPOIB_SIZE, size);
 }
 
 bool flow_matches(const struct flow_key *key, const struct flow_key *value,

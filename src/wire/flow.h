@@ -27,6 +27,11 @@ struct frame_layout {
 void flow_describe(struct flow_key *key, struct frame_layout *layout, const uint8_t *bytes,
 		   size_t size);
 
+/* The same for a datagram of IP over InfiniBand, whose header is a type and two spare bytes. */
+#define IPOIB_SIZE 4
+void flow_describe_ipoib(struct flow_key *key, struct frame_layout *layout, const uint8_t *bytes,
+			 size_t size);
+
 /* Whether `key` equals `value` in the bits of `mask`. `value` has no bit outside `mask`. */
 bool flow_matches(const struct flow_key *key, const struct flow_key *value,
 		  const struct flow_key *mask);

@@ -11,6 +11,12 @@
 /* In bytes from the end of the MAD header. */
 #define REQ_LOCAL_GID 56
 #define REQ_REMOTE_GID 72
+/* A REP has its ECE vendor in three spare bytes, the highest first. */
+#define REP_VENDOR 15
+#define REP_VENDOR_STRIDE 4
+#define VENDOR_SIZE 3
+/* From the start of the MAD: the attribute modifier. */
+#define MAD_ECE_OPTIONS 20
 
 /*
  * The header in a request's private data, in bytes. An IPv4 address ends where an IPv6 one would.
@@ -54,7 +60,8 @@ static const struct layout {
 } layouts[] = {
 	/* clang-format off */
 	[CM_REQ] = { 92, FIELDS(
-		AT(0, 0, 32, local_id), AT(8, 0, 64, service_id), AT(16, 0, 64, guid),
+		AT(0, 0, 32, local_id), AT(5, 0, 24, ece_vendor), AT(8, 0, 64, service_id),
+		AT(16, 0, 64, guid),
 		AT(28, 0, 32, qkey), AT(32, 0, 24, qpn), AT(35, 0, 8, responder_resources),
 		AT(39, 0, 8, initiator_depth), AT(43, 0, 5, remote_timeout),
 		AT(43, 5, 2, transport), AT(43, 7, 1, flow_control), AT(44, 0, 24, psn),
@@ -135,6 +142,10 @@ void mad_build(uint8_t bytes[MAD_SIZE], const struct cm_message *message)
 		put64(at, get64(at) | load_member(message, field) << (64 - field->width) >>
 					      field->bit % 8);
 	}
+	put32(bytes + MAD_ECE_OPTIONS, message->ece_options);
+	for (size_t i = 0; message->kind == CM_REP && i < VENDOR_SIZE; i++)
+		body[REP_VENDOR + i * REP_VENDOR_STRIDE] =
+			(uint8_t)(message->ece_vendor >> 8 * (VENDOR_SIZE - 1 - i));
 	if (message->kind == CM_REQ) {
 		memcpy(body + REQ_LOCAL_GID, &message->path.sgid, sizeof(struct in6_addr));
 		memcpy(body + REQ_REMOTE_GID, &message->path.dgid, sizeof(struct in6_addr));
@@ -164,6 +175,10 @@ const char *mad_parse(struct cm_message *message, const uint8_t *bytes, size_t s
 	for (const struct field *field = layout->fields; field->width; field++)
 		store_member(message, field,
 			     get64(body + field->bit / 8) << field->bit % 8 >> (64 - field->width));
+	message->ece_options = get32(bytes + MAD_ECE_OPTIONS);
+	for (size_t i = 0; kind == CM_REP && i < VENDOR_SIZE; i++)
+		message->ece_vendor =
+			message->ece_vendor << 8 | body[REP_VENDOR + i * REP_VENDOR_STRIDE];
 	if (kind == CM_REQ) {
 		message->path.sgid = gid_from_bytes(body + REQ_LOCAL_GID);
 		message->path.dgid = gid_from_bytes(body + REQ_REMOTE_GID);

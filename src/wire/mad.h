@@ -53,14 +53,15 @@ enum sidr_status {
 
 /* Any of the messages, in host order. "Local" means the sender's. Each kind uses some fields. */
 struct cm_message {
-	uint16_t kind;		      /* enum cm_kind */
-	uint64_t transaction;	      /* an answer repeats its request's */
-	uint32_t local_id, remote_id; /* each end's number for the connection */
-	uint64_t service_id;	      /* the port space and the port */
-	uint64_t guid;		      /* of the sender's device */
-	uint32_t qpn;		      /* the sender's QP; in a DREQ, the receiver's */
-	uint32_t qkey;		      /* of that QP, if it takes datagrams */
-	uint32_t psn;		      /* the first that the sender expects to receive */
+	uint16_t kind;			  /* enum cm_kind */
+	uint64_t transaction;		  /* an answer repeats its request's */
+	uint32_t local_id, remote_id;	  /* each end's number for the connection */
+	uint64_t service_id;		  /* the port space and the port */
+	uint64_t guid;			  /* of the sender's device */
+	uint32_t qpn;			  /* the sender's QP; in a DREQ, the receiver's */
+	uint32_t qkey;			  /* of that QP, if it takes datagrams */
+	uint32_t psn;			  /* the first that the sender expects to receive */
+	uint32_t ece_vendor, ece_options; /* of a REQ or a REP; see ibv_set_ece(3) */
 	uint16_t pkey;
 	uint16_t local_lid, remote_lid;
 	uint16_t reason;     /* of a REJ; the status of a SIDR_REP */

@@ -1,4 +1,5 @@
-/* Checksums and TCP or UDP segmentation for the frames of raw packet QPs. */
+/* Checksums and TCP or UDP segmentation for the frames of raw packet QPs, and for IP in datagrams.
+ */
 #include "wire/offload.h"
 
 #include "wire/bytes.h"
@@ -47,9 +48,8 @@ static uint16_t sum_transport(const struct parsed *frame, const uint8_t *bytes)
 	return checksum_fold(checksum_add(sum, bytes + frame->at.transport, length));
 }
 
-void offload_checksum(uint8_t *bytes, size_t size)
+static void fill_checksums(struct parsed frame, uint8_t *bytes, size_t size)
 {
-	struct parsed frame = parse(bytes, size);
 	uint8_t *ip = bytes + frame.at.network;
 
 	if (frame.key.ip_version == 4) {
@@ -66,9 +66,8 @@ void offload_checksum(uint8_t *bytes, size_t size)
 	      !sum && frame.key.protocol == IPPROTO_UDP ? 0xffff : sum);
 }
 
-bool offload_verify(const uint8_t *bytes, size_t size)
+static bool verify(struct parsed frame, const uint8_t *bytes, size_t size)
 {
-	struct parsed frame = parse(bytes, size);
 	bool ipv4 = frame.key.ip_version == 4;
 
 	if (!has_whole_transport(&frame, size) || (ipv4 && sum_ipv4(bytes + frame.at.network)))
@@ -78,22 +77,13 @@ bool offload_verify(const uint8_t *bytes, size_t size)
 	return !sum_transport(&frame, bytes);
 }
 
-uint32_t offload_header_size(const uint8_t *bytes, size_t size)
+/* Makes the headers those of the segment at `offset`, where `left` bytes of payload remain. */
+static void fit_headers(struct parsed frame, uint8_t *segment, uint32_t offset, uint32_t left,
+			uint32_t mss)
 {
-	return parse(bytes, size).at.payload;
-}
-
-size_t offload_segment(uint8_t *segment, const uint8_t *whole, size_t size, uint32_t offset,
-		       uint32_t mss)
-{
-	struct parsed frame = parse(whole, size);
-	uint32_t left = (uint32_t)size - frame.at.payload - offset;
-	uint32_t end = frame.at.payload + MIN(left, mss);
+	uint32_t end = frame.at.end = frame.at.payload + MIN(left, mss);
 	uint8_t *ip = segment + frame.at.network, *transport = segment + frame.at.transport;
 
-	memcpy(segment, whole, frame.at.payload);
-	memcpy(segment + frame.at.payload, whole + frame.at.payload + offset,
-	       end - frame.at.payload);
 	if (frame.key.ip_version == 4) {
 		put16(ip + IPV4_AT_LENGTH, end - frame.at.network);
 		put16(ip + IPV4_AT_ID, get16(ip + IPV4_AT_ID) + offset / mss);
@@ -107,6 +97,62 @@ size_t offload_segment(uint8_t *segment, const uint8_t *whole, size_t size, uint
 		transport[TCP_AT_FLAGS] &=
 			~((offset ? TCP_CWR : 0) | (left > mss ? TCP_FIN_AND_PSH : 0));
 	}
-	offload_checksum(segment, end);
-	return end;
+	fill_checksums(frame, segment, end);
+}
+
+void offload_checksum(uint8_t *bytes, size_t size)
+{
+	fill_checksums(parse(bytes, size), bytes, size);
+}
+
+bool offload_verify(const uint8_t *bytes, size_t size)
+{
+	return verify(parse(bytes, size), bytes, size);
+}
+
+uint32_t offload_header_size(const uint8_t *bytes, size_t size)
+{
+	return parse(bytes, size).at.payload;
+}
+
+size_t offload_segment(uint8_t *segment, const uint8_t *whole, size_t size, uint32_t offset,
+		       uint32_t mss)
+{
+	struct parsed frame = parse(whole, size);
+	uint32_t left = (uint32_t)size - frame.at.payload - offset;
+
+	memcpy(segment, whole, frame.at.payload);
+	memcpy(segment + frame.at.payload, whole + frame.at.payload + offset, MIN(left, mss));
+	fit_headers(frame, segment, offset, left, mss);
+	return frame.at.payload + MIN(left, mss);
+}
+
+static struct parsed parse_ipoib(const uint8_t *bytes, size_t size)
+{
+	struct parsed frame;
+
+	flow_describe_ipoib(&frame.key, &frame.at, bytes, size);
+	return frame;
+}
+
+void ipoib_checksum(uint8_t *bytes, size_t size)
+{
+	fill_checksums(parse_ipoib(bytes, size), bytes, size);
+}
+
+bool ipoib_verify(const uint8_t *bytes, size_t size)
+{
+	return size >= IPOIB_SIZE && get16(bytes) == ETHER_IPV4 &&
+	       verify(parse_ipoib(bytes, size), bytes, size);
+}
+
+bool ipoib_fit_segment(uint8_t *segment, uint32_t header_size, uint32_t offset, uint32_t left,
+		       uint32_t mss)
+{
+	struct parsed frame = parse_ipoib(segment, header_size);
+
+	if (frame.at.payload != header_size)
+		return false;
+	fit_headers(frame, segment, offset, left, mss);
+	return true;
 }

@@ -17,3 +17,15 @@ uint32_t offload_header_size(const uint8_t *bytes, size_t size);
  */
 size_t offload_segment(uint8_t *segment, const uint8_t *whole, size_t size, uint32_t offset,
 		       uint32_t mss);
+
+/* The same for the datagrams of a UD QP, which hold IP over InfiniBand. */
+void ipoib_checksum(uint8_t *bytes, size_t size);
+/* False for IPv6 too, since IBV_WC_IP_CSUM_OK is defined for IPv4 alone. */
+bool ipoib_verify(const uint8_t *bytes, size_t size);
+
+/*
+ * `segment` has the message's headers, and then its payload from `offset` on, where `left` bytes
+ * remain. Gives it lengths and checksums of its own. Returns false unless it is TCP or UDP.
+ */
+bool ipoib_fit_segment(uint8_t *segment, uint32_t header_size, uint32_t offset, uint32_t left,
+		       uint32_t mss);

@@ -6,7 +6,7 @@
 	(BTH_SIZE + SIZE_IF(traits, HAS_DETH, DETH_SIZE) + SIZE_IF(traits, HAS_RETH, RETH_SIZE) +  \
 	 SIZE_IF(traits, HAS_ATOMIC_ETH, ATOMIC_ETH_SIZE) + SIZE_IF(traits, HAS_AETH, AETH_SIZE) + \
 	 SIZE_IF(traits, HAS_ATOMIC_ACK_ETH, ATOMIC_ACK_ETH_SIZE) +                                \
-	 SIZE_IF(traits, HAS_IMM | HAS_IETH, IMM_SIZE))
+	 SIZE_IF(traits, HAS_IMM | HAS_IETH, IMM_SIZE) + SIZE_IF(traits, IS_FLUSH, FETH_SIZE))
 
 #define ROW(service, op, traits) \
 	[SERVICE_##service | OP_##op] = { #service " " #op, traits, HEADER_SIZE(traits) }
@@ -37,6 +37,7 @@ const struct opcode_info opcodes[256] = {
 	ROW(RC, FETCH_ADD, IS_ATOMIC | ONLY | HAS_ATOMIC_ETH),
 	ROW(RC, SEND_LAST_INV, IS_SEND | IS_LAST | HAS_IETH),
 	ROW(RC, SEND_ONLY_INV, IS_SEND | ONLY | HAS_IETH),
+	ROW(RC, FLUSH, IS_FLUSH | ONLY | HAS_RETH),
 	ROW(RC, ATOMIC_WRITE, IS_ATOMIC_WRITE | ONLY | HAS_RETH),
 	ROW(UD, SEND_ONLY, IS_SEND | ONLY | HAS_DETH),
 	ROW(UD, SEND_ONLY_IMM, IS_SEND | ONLY | HAS_DETH | HAS_IMM),

@@ -36,7 +36,8 @@ enum operation {
 	OP_FETCH_ADD,
 	OP_SEND_LAST_INV = 0x16,
 	OP_SEND_ONLY_INV,
-	OP_ATOMIC_WRITE = 0x1d,
+	OP_FLUSH = 0x1c,
+	OP_ATOMIC_WRITE,
 };
 
 /* A congestion notification belongs to no service. */
@@ -67,11 +68,22 @@ enum opcode_trait {
 	IS_ATOMIC_WRITE = 1 << 13,
 	IS_RESPONSE = 1 << 14,
 	IS_CNP = 1 << 15,
+	IS_FLUSH = 1 << 16, /* it has an FETH, in front of its RETH */
 };
+
+/* The requests that get a response of their own, and not an ACK. */
+#define NEEDS_RESPONSE (IS_READ | IS_ATOMIC | IS_ATOMIC_WRITE | IS_FLUSH)
+
+/* A flush's FETH: how far the data must have got, and of how much. */
+#define FETH_GLOBAL 0x01
+#define FETH_PERSISTENT 0x02
+#define FETH_WHOLE_REGION 0x10
+#define FETH_PLACEMENTS (FETH_GLOBAL | FETH_PERSISTENT)
+#define FETH_DEFINED_BITS 0x3f
 
 struct opcode_info {
 	const char *name;    /* NULL for an opcode that we do not know */
-	uint16_t traits;     /* enum opcode_trait */
+	uint32_t traits;     /* enum opcode_trait */
 	uint8_t header_size; /* from the start of the BTH to the payload */
 };
 
@@ -81,6 +93,7 @@ extern const struct opcode_info opcodes[256];
 /* The sizes of the transport headers, in bytes. */
 #define BTH_SIZE 12
 #define DETH_SIZE 8
+#define FETH_SIZE 4
 #define RETH_SIZE 16
 #define ATOMIC_ETH_SIZE 28
 #define AETH_SIZE 4

@@ -65,8 +65,9 @@ struct packet {
 		uint32_t qkey, msn, rkey;
 	};
 	union {
-		uint32_t imm; /* the immediate, or the key to invalidate */
-		uint32_t mss; /* of a raw frame: if not 0, the link is to cut it into segments */
+		uint32_t imm;  /* the immediate, or the key to invalidate */
+		uint32_t feth; /* of a flush */
+		uint32_t mss;  /* of a raw frame: if not 0, the link is to cut it into segments */
 	};
 	uint32_t dma_length; /* of the whole READ or WRITE, in bytes */
 

@@ -53,6 +53,10 @@ void transport_build(uint8_t *bytes, const struct packet *packet)
 		put24(at + DETH_AT_SRC_QP, packet->src_qp);
 		at += DETH_SIZE;
 	}
+	if (unlikely(traits & IS_FLUSH)) {
+		put32(at, packet->feth);
+		at += FETH_SIZE;
+	}
 	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
 		put64(at, packet->va);
 		put32(at + RETH_AT_RKEY, packet->rkey);
@@ -91,6 +95,10 @@ static void parse_extensions(struct packet *packet, const uint8_t *at)
 		packet->qkey = get32(at);
 		packet->src_qp = get24(at + DETH_AT_SRC_QP);
 		at += DETH_SIZE;
+	}
+	if (unlikely(traits & IS_FLUSH)) {
+		packet->feth = get32(at);
+		at += FETH_SIZE;
 	}
 	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
 		packet->va = get64(at);

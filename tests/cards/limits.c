@@ -172,6 +172,9 @@ TEST(a_feature_works_if_and_only_if_it_is_advertised)
 			  rig.context,
 			  &(struct ibv_cq_init_attr_ex){
 				  8, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP })) },
+		{ all.cq_mod_caps.max_cq_period,
+		  ibv_modify_cq(a.cq,
+				&(struct ibv_modify_cq_attr){ IBV_CQ_ATTR_MODERATE, { 2, 10 } }) },
 		{ all.packet_pacing_caps.supported_qpts,
 		  ibv_modify_qp_rate_limit(b.qp, &(struct ibv_qp_rate_limit_attr){ 1000 }) },
 	};

@@ -159,7 +159,7 @@ TEST(probes_and_an_orderly_end_need_no_word)
 		return;
 	}
 	open_pair();
-	assert_int_equal(ibv_query_ece(a.qp, &(struct ibv_ece){ 0 }), EOPNOTSUPP);
+	assert_ok(ibv_query_ece(a.qp, &(struct ibv_ece){ 0 }));
 	assert_fails(ibv_reg_dmabuf_mr(rig.pd, 0, 0, 0, -1, 0), EOPNOTSUPP);
 	assert_ok(post_recv(a.qp, 1, span(&a, 0, 8)));
 	assert_ok(move_to(a.qp, IBV_QPS_ERR));

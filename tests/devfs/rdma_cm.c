@@ -619,3 +619,28 @@ const char *__lsan_default_suppressions(void)
 {
 	return "leak:librdmacm.so\n";
 }
+
+TEST(each_end_learns_the_others_ece_options)
+{
+	struct rdma_cm_id *listener = listen_on("127.0.0.1", RDMA_PS_TCP, 1);
+	struct rdma_cm_id *client =
+		resolve(new_id(NULL, RDMA_PS_TCP), "127.0.0.1", port_of(listener));
+	struct ibv_ece ece = { 0xabcdef, 0x12345678 }, got;
+
+	assert_ok(rdma_set_local_ece(client, &ece));
+	assert_ok(rdma_connect(client, &(struct rdma_conn_param){ .qp_num = 0x777 }));
+
+	struct rdma_cm_id *server = take(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST).id;
+
+	assert_ok(rdma_get_remote_ece(server, &got));
+	assert_memory_equal(&got, &ece, sizeof(ece));
+	ece.options = 0x10305070;
+	assert_ok(rdma_set_local_ece(server, &ece));
+	assert_ok(rdma_accept(server, &(struct rdma_conn_param){ .qp_num = 0x778 }));
+	take(client->channel, RDMA_CM_EVENT_CONNECT_RESPONSE);
+	assert_ok(rdma_get_remote_ece(client, &got));
+	assert_memory_equal(&got, &ece, sizeof(ece));
+	destroy(client);
+	destroy(server);
+	destroy(listener);
+}

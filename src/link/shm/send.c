@@ -116,7 +116,7 @@ static void commit(struct link *link, const struct packet *packet)
 	ring_commit(&peer->out[role], packet, ring_consumer_index(&peer->in[RING_REQUESTS]));
 
 	if (role == RING_REQUESTS)
-		note_request(peer, packet_traits(packet) & (IS_READ | IS_ATOMIC));
+		note_request(peer, packet_traits(packet) & (IS_READ | IS_ATOMIC | IS_FLUSH));
 	/* A sleeping peer can start on the first part of a long message while we write the rest. */
 	if (packet->length >= LOCAL_BULK)
 		peer_notify(&local->peers, peer);
