@@ -180,10 +180,10 @@ struct event *event_try_take(struct event_queue *queue)
 		if (--event->pending)
 			list_append(&queue->events, &event->node);
 		/* What the parent took, the child need not acknowledge. */
-		if (event->generation != queue->generation)
-			event->unacknowledged = 0;
+		store_relaxed(&event->unacknowledged, event->generation == queue->generation
+							      ? event->unacknowledged + 1
+							      : 1);
 		event->generation = queue->generation;
-		event->unacknowledged++;
 		update_readable(queue);
 	}
 	mutex_unlock(queue->mutex);
@@ -240,7 +240,8 @@ void event_acknowledge(struct event_queue *queue, struct event *event, unsigned 
 	if (reentered_at(RANK_EVENTS))
 		return;
 	mutex_lock(queue->mutex);
-	event->unacknowledged -= MIN(times, event->unacknowledged);
+	store_relaxed(&event->unacknowledged,
+		      event->unacknowledged - MIN(times, event->unacknowledged));
 	if (!event->unacknowledged)
 		pthread_cond_broadcast(&queue->acknowledged);
 	mutex_unlock(queue->mutex);

@@ -180,6 +180,10 @@ FINE(the_card_itself_may_write_into_a_posted_receive)
 	post_op(IBV_WR_RDMA_WRITE, 0, 3000);
 	post_op(IBV_WR_RDMA_WRITE_WITH_IMM, 3000, 1096);
 	done(b.cq);
+	/* Its last packet is short, on any link. */
+	assert_ok(post_recv(b.qp, 8, span(&b, 65536, 32768 + 8)));
+	post_op(IBV_WR_SEND, 0, 32768 + 8);
+	done(b.cq);
 }
 
 FINE(a_flushed_receive_is_the_programs_again)

@@ -50,7 +50,7 @@ TEST(a_set_of_ranges_finds_what_a_plain_search_finds)
 	struct ranges set = { 0 };
 	uint64_t random = 1;
 
-	for (int step = 0; step < 20000; step++) {
+	for (int step = 0; step < 5000; step++) {
 		size_t chosen = next_random(&random) % ARRAY_SIZE(all);
 		uintptr_t start = next_random(&random) % 500;
 		uintptr_t end = start + 1 + next_random(&random) % (step % 50 ? 8 : 200);

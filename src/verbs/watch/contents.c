@@ -78,13 +78,15 @@ void contents_check(struct watched_buffer *buffer)
 		report(buffer, exists);
 }
 
-void contents_check_tail(struct watched_buffer *buffer)
+void contents_check_tail(struct watched_buffer *buffer, uintptr_t end)
 {
 	uint32_t crc = 0;
 
-	if (buffer->tail_summed && sum_tail(buffer, &crc) && crc != buffer->tail_crc)
+	if (buffer->tail_summed && end >= buffer->range.end && sum_tail(buffer, &crc) &&
+	    crc != buffer->tail_crc)
 		report(buffer, true);
-	buffer->tail_summed = false;
+	if (end > buffer->range.start + buffer_body(buffer))
+		buffer->tail_summed = false;
 }
 
 static uint32_t junk_length(const struct watched_buffer *buffer)

@@ -9,8 +9,8 @@ void contents_sum(struct watched_buffer *buffer);
 /* Reports a buffer that no longer holds that. */
 void contents_check(struct watched_buffer *buffer);
 
-/* The same for what lies past buffer_body(), when a message is about to fill the buffer. */
-void contents_check_tail(struct watched_buffer *buffer);
+/* The same for what lies past buffer_body(), if a write up to `end` is about to fill that. */
+void contents_check_tail(struct watched_buffer *buffer, uintptr_t end);
 
 /* Fills its start with junk, if --hostile takes that liberty. */
 void contents_spoil(struct watched_buffer *buffer);

@@ -56,8 +56,8 @@ static void begin(const struct sighting *sighting)
 	ranges_for_each(range, &owned.exclusive, start, end)
 	{
 		contents_check(buffer_of(range));
-		if (sighting->writing && end >= range->end)
-			contents_check_tail(buffer_of(range));
+		if (sighting->writing)
+			contents_check_tail(buffer_of(range), end);
 		contents_restore(buffer_of(range));
 		buffer_of(range)->summed = false;
 	}
