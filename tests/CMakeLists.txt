@@ -52,7 +52,7 @@ foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote fault/
 endforeach()
 
 foreach(name qp post cq memory transport services device processes extended accepted order flush descriptors
-             offloads)
+             offloads tags)
   on_both_links(verbs/${name})
 endforeach()
 on_both_links(verbs/urnicdv library)

@@ -43,6 +43,8 @@ static const struct field {
 	{ "timestamp_mask:", LIMIT_TIMESTAMPS, .is_feature = true },
 	{ "device memory:", LIMIT_DEVICE_MEMORY, .is_feature = true },
 	{ "max_cq_period:", LIMIT_CQ_PERIOD, .is_feature = true },
+	{ "max_rwq_indirection_table_size:", LIMIT_RSS_TABLE, .is_feature = true },
+	{ "max_num_tags:", LIMIT_TAGS, .is_feature = true },
 	{ "num_comp_vectors:", LIMIT_VECTORS },
 	{ "max_msg_sz:", LIMIT_MESSAGE },
 };

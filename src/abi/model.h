@@ -40,6 +40,8 @@ enum limit {
 	LIMIT_DMABUF,
 	LIMIT_NULL_MR,
 	LIMIT_ECE,
+	LIMIT_RSS_TABLE, /* the entries of an indirection table */
+	LIMIT_TAGS,	 /* in the list of a tag matching SRQ */
 	LIMIT_CQ_PERIOD, /* the longest moderation, in microseconds */
 
 	/* From here on they are sets of bits, as the queries report them. */

@@ -40,6 +40,9 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_NETDEVS 4
 #define MAX_DEVICES 8
 #define MAX_FLOWS 4096
+#define MAX_RSS_TABLE 2048
+#define MAX_FLOW_COUNTERS 256 /* indexes in one set of counters */
+#define MAX_TAGS 4096
 #define MAX_TSO 65536
 #define MAX_TSO_HEADER 256
 #define MAX_UMADS 64

@@ -53,6 +53,9 @@ void lane_query_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *a
 /* For another thread than the QP's user. Returns false if the QP is gone, or the lane is dead. */
 bool lane_peek_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr);
 
+/* Between lane_begin_post() and this, completion_push() may be called for the lane's QPs. */
+void lane_end_change(struct lane *lane);
+
 /* Add and remove a raw packet QP's rule, and with the first and the last, the socket for them. */
 int lane_add_rule(struct lane *lane, struct steering_rule *rule);
 void lane_remove_rule(struct lane *lane, struct steering_rule *rule);

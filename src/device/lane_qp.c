@@ -110,6 +110,12 @@ int lane_limit_rate(struct lane *lane, struct qp *qp, const struct ibv_qp_rate_l
 	return err;
 }
 
+void lane_end_change(struct lane *lane)
+{
+	lane_kick(lane);
+	lane_unlock(lane);
+}
+
 void lane_deepen_qp(struct lane *lane, struct qp *qp, struct resource *resources)
 {
 	lane_lock(lane);

@@ -9,6 +9,7 @@
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
+#include "engine/tag_matching.h"
 
 #define JUNK_BYTE 0x6b
 /* IBV_WC_FLUSH, which is newer than the headers that we build with. */
@@ -75,8 +76,21 @@ static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solic
 		completion_push(qp, cq, cqe, solicited);
 }
 
+static COLD void push_rendezvous(struct qp *qp, const struct send_wqe *wqe,
+				 enum ibv_wc_status status)
+{
+	struct cqe cqe;
+
+	if (tags_end_request(qp, wqe, status, &cqe))
+		push(qp, qp->recv_cq, &cqe, false);
+}
+
 static NOINLINE void push_send(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status)
 {
+	if (unlikely(wqe->flags & WQE_RENDEZVOUS)) {
+		push_rendezvous(qp, wqe, status);
+		return;
+	}
 	if (unlikely(status))
 		count(qp->engine->counters,
 		      status == IBV_WC_WR_FLUSH_ERR ? COUNT_REQ_CQE_FLUSH : COUNT_REQ_CQE_ERROR);
@@ -131,6 +145,8 @@ void complete_recv(struct qp *qp, struct cqe *cqe, bool solicited)
 	cqe->queue = &qp->rq;
 	cqe->position = qp->srq ? qp->srq_position : ++qp->rq.tail;
 	cqe->answers = qp->sq.tail;
+	if (qp_matches_tags(qp))
+		tags_describe(qp, cqe);
 	qp->resp.recv = NULL;
 	push(qp, qp->recv_cq, cqe, solicited);
 }

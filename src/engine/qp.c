@@ -59,8 +59,10 @@ static void reset(struct qp *qp)
 	pacer_set(qp, 0, 0);
 	requester_stop(qp);
 	moderation_end(qp);
-	cq_withdraw(qp->send_cq, &qp->sq);
-	cq_withdraw(qp->recv_cq, &qp->rq);
+	if (qp->send_cq)
+		cq_withdraw(qp->send_cq, &qp->sq);
+	if (qp->recv_cq)
+		cq_withdraw(qp->recv_cq, &qp->rq);
 	qp->epoch++;
 	clear(qp);
 }

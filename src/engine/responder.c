@@ -12,6 +12,7 @@
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/replies.h"
+#include "engine/tag_matching.h"
 #include "memory/mw.h"
 
 /* What became of a request: 0 if executed, or the syndrome of its NAK. */
@@ -132,7 +133,8 @@ static NOINLINE uint8_t fetch_send(struct qp *qp, const struct packet *packet)
 	return EXECUTED;
 }
 
-static uint8_t execute_send(struct qp *qp, const struct packet *packet)
+static inline __attribute__((always_inline)) uint8_t execute_send(struct qp *qp,
+								  const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;
 	unsigned int traits = packet_traits(packet);
@@ -156,6 +158,23 @@ static uint8_t execute_send(struct qp *qp, const struct packet *packet)
 	if (traits & IS_LAST)
 		deliver(qp, packet, IBV_WC_RECV);
 	return EXECUTED;
+}
+
+/* The header must be at hand, so a first packet cannot come by reference. */
+static NOINLINE uint8_t execute_tagged(struct qp *qp, const struct packet *packet)
+{
+	struct packet rest = *packet;
+
+	if (packet->by_reference)
+		return NAK_SEND_BY_VALUE;
+
+	enum tag_outcome outcome = tags_begin(qp, &rest);
+
+	if (outcome == TAG_NOT_READY)
+		return not_ready(qp, packet);
+	if (outcome == TAG_RECEIVE)
+		return execute_send(qp, &rest);
+	return qp->state == IBV_QPS_ERR ? NAK_REMOTE_OPERATION : EXECUTED;
 }
 
 static bool write_payload(struct qp *qp, const struct access *access, const struct packet *packet)
@@ -295,7 +314,8 @@ static uint8_t execute(struct qp *qp, const struct packet *packet)
 			return NAK_SEQUENCE;
 	}
 	if (traits & IS_SEND)
-		return execute_send(qp, packet);
+		return qp_matches_tags(qp) && traits & IS_FIRST ? execute_tagged(qp, packet)
+								: execute_send(qp, packet);
 	if (traits & IS_WRITE)
 		return execute_write(qp, packet);
 	return traits & IS_FLUSH ? execute_flush(qp, packet) : execute_atomic(qp, packet);

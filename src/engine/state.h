@@ -128,6 +128,14 @@ struct responder {
 	nanos notified_at;		  /* of the last CNP */
 };
 
+/* What the completion of a message tells the owner of a tag matching SRQ. */
+struct tagged_message {
+	uint64_t tag;
+	uint32_t context; /* the sender's own word */
+	uint8_t opcode;	  /* enum ibv_wc_opcode */
+	uint8_t flags;	  /* enum ibv_wc_flags */
+};
+
 /* Ends a CQ's moderation period: see engine/moderation.h. */
 struct event_delay {
 	struct timer timer;
@@ -174,6 +182,8 @@ struct qp {
 	uint32_t resource_count;    /* a power of two */
 	struct resource built_in[BUILT_IN_RESOURCES];
 	struct gate gate;
+	struct rss *rss;	      /* of an RSS QP: see engine/steering.h */
+	struct tagged_message tagged; /* with a tag matching SRQ: the one that is arriving */
 	struct event_delay delays[2]; /* for its receive CQ, and for its send CQ */
 	bool checks_ip; /* a UD QP verifies the checksums of the IP packets that it gets */
 };

@@ -27,9 +27,10 @@ void steering_add(struct engine *engine, struct steering_rule *rule)
 	list_append(before_this, &rule->node);
 }
 
-static void deliver(struct qp *qp, const struct packet *packet, const struct flow_key *key)
+static void deliver(struct qp *qp, const struct packet *packet, const struct flow_key *key,
+		    uint32_t tag)
 {
-	uint32_t stripped = qp->strips_vlan && key->tagged ? VLAN_SIZE : 0;
+	uint32_t stripped = load_relaxed(&qp->strips_vlan) && key->tagged ? VLAN_SIZE : 0;
 
 	if (unlikely(qp->gate.held)) {
 		(void)drop(qp->engine->counters, COUNT_OUT_OF_BUFFER,
@@ -61,6 +62,7 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 	complete_recv(qp,
 		      &(struct cqe){ .wc.opcode = IBV_WC_RECV,
 				     .wc.byte_len = length,
+				     .wc.imm_data = tag,
 				     .wc.wc_flags =
 					     key->ip_version == 4 && offload_verify(packet->payload,
 										    packet->length)
@@ -68,6 +70,22 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 						     : 0,
 				     .vlan_tag = be16toh(key->vlan_tag) },
 		      false);
+}
+
+static void deliver_by_rule(const struct steering_rule *rule, const struct packet *packet,
+			    const struct flow_key *key)
+{
+	const struct rss *rss = rule->qp->rss;
+	struct qp *qp = rss ? rss->queues[rss_hash(rss->secret, rss->fields, key) & (rss->size - 1)]
+			    : rule->qp;
+
+	if (qp->engine == rule->qp->engine)
+		deliver(qp, packet, key, rule->tag);
+	else
+		(void)drop(
+			rule->qp->engine->counters, COUNT_OUT_OF_BUFFER,
+			"QP %#x: dropped a frame: its work queue is of a failed device, or of the parent process",
+			qp_number(rule->qp));
 }
 
 static bool repeats_earlier(const struct engine *engine, const struct steering_rule *rule,
@@ -97,12 +115,16 @@ void steering_receive(struct engine *engine, const struct packet *packet)
 		if (!counted)
 			engine_count_received(engine, packet);
 		counted = true;
+		if (rule->totals) {
+			atomic_add(&rule->totals->packets, 1);
+			atomic_add(&rule->totals->bytes, packet->length);
+		}
 		if (!rule->passes_on)
 			trapped_at = rank(rule);
 		if (rule->drops)
 			explain("QP %#x: dropped a frame, as its flow rule asks",
 				qp_number(rule->qp));
 		else if (!repeats_earlier(engine, rule, &key))
-			deliver(rule->qp, packet, &key);
+			deliver_by_rule(rule, packet, &key);
 	}
 }

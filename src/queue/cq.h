@@ -4,13 +4,20 @@
 #include "queue/work_queue.h"
 
 struct cqe {
-	struct ibv_wc wc;	  /* what the program gets */
+	struct ibv_wc wc; /* what the program gets; a frame has its flow tag in `imm_data` */
 	struct work_queue *queue; /* that it completes an entry of; NULL once it is withdrawn */
 	uint32_t position;	  /* polling it frees the queue's entries up to here */
 	uint32_t previous;	  /* where the queue's completion before this one is, or was */
-	uint32_t answers;  /* of a receive: the QP's sends before this one were done when it came */
-	uint16_t vlan_tag; /* of a received frame, or 0 */
-	nanos timestamp;   /* set only in a CQ with `timestamps` */
+	uint32_t answers; /* of a receive: the QP's sends before this one were done when it came */
+	/* A tagged message's fields share their place, since a larger entry is slower to clear. */
+	union {
+		uint32_t vlan_tag; /* of a received frame, or 0 */
+		uint32_t tag_context;
+	};
+	union {
+		nanos timestamp; /* set only in a CQ with a `clock` */
+		uint64_t tag;
+	};
 };
 
 /* Which completion raises the next event: none, a solicited one, or any. */

@@ -4,13 +4,12 @@
 #include <errno.h>
 #include <string.h>
 
-int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
-	     struct wakeups *wakeups)
+int srq_take_and_unlock(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
+			struct wakeups *wakeups)
 {
 	struct work_queue *queue = &srq->queue;
 	bool low = false;
 
-	lock_take(&srq->lock, RANK_SRQ);
 	const struct recv_wqe *oldest = wq_at(queue, queue->tail);
 	int err = 0;
 
@@ -32,4 +31,11 @@ int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *p
 	if (low)
 		srq->limit_reached(srq, wakeups);
 	return err;
+}
+
+int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
+	     struct wakeups *wakeups)
+{
+	lock_take(&srq->lock, RANK_SRQ);
+	return srq_take_and_unlock(srq, wqe, length, position, wakeups);
 }

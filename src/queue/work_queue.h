@@ -59,6 +59,7 @@ struct srq {
 	const void *pd; /* the domain that its receives' keys must be in */
 	void (*limit_reached)(struct srq *srq,
 			      struct wakeups *wakeups); /* called without the lock */
+	struct tag_list *tags;				/* NULL unless it matches tags */
 };
 
 /*
@@ -67,3 +68,6 @@ struct srq {
  */
 int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
 	     struct wakeups *wakeups);
+/* The same, for a caller that holds the lock. It is released. */
+int srq_take_and_unlock(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
+			struct wakeups *wakeups);

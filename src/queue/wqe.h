@@ -33,7 +33,8 @@ enum wqe_flag {
 	WQE_SOLICITED = IBV_SEND_SOLICITED,
 	WQE_INLINE = IBV_SEND_INLINE, /* the bytes themselves take the place of `sge` */
 	WQE_CHECKSUM = IBV_SEND_IP_CSUM,
-	WQE_MASKED = 1 << 7, /* an atomic of urnicdv.h, with masks */
+	WQE_RENDEZVOUS = 1 << 6, /* the engine has posted it: see engine/tag_matching.h */
+	WQE_MASKED = 1 << 7,	 /* an atomic of urnicdv.h, with masks */
 };
 
 /* The target of a WRITE, a READ or an atomic. */

@@ -95,11 +95,18 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 	struct ibv_cq *cq = event->element.cq;
 	struct ibv_srq *srq = event->element.srq;
 	struct ibv_qp *qp = event->element.qp;
+	struct ibv_wq *wq = event->element.wq;
 
 	if (event->event_type == IBV_EVENT_CQ_ERR)
 		acknowledge(cq->context, &cq->async_events_completed, &to_cq(cq)->overrun);
 	if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
 		acknowledge(srq->context, &srq->events_completed, &to_srq(srq)->limit);
+	if (event->event_type == IBV_EVENT_SRQ_ERR)
+		acknowledge(srq->context, &srq->events_completed,
+			    &to_srq(srq)->inner->events[QP_EVENT_FATAL]);
+	if (event->event_type == IBV_EVENT_WQ_FATAL)
+		acknowledge(wq->context, &wq->events_completed,
+			    &to_wq(wq)->inner.events[QP_EVENT_FATAL]);
 	for (int i = 0; i < QP_EVENTS; i++)
 		if (event->event_type == qp_event_types[i])
 			acknowledge(qp->context, &qp->events_completed, &to_qp(qp)->events[i]);

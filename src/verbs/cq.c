@@ -73,13 +73,21 @@ static int check_create(struct ibv_context *context, const struct ibv_cq_init_at
 {
 	if (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
 		return refuse(EOPNOTSUPP, "create_cq refused: unknown comp_mask");
-	if (attr->wc_flags &
-		    ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS | IBV_WC_EX_WITH_CVLAN) ||
+	if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS | IBV_WC_EX_WITH_CVLAN |
+					 IBV_WC_EX_WITH_FLOW_TAG | IBV_WC_EX_WITH_TM_INFO) ||
 	    (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && attr->flags & ~KNOWN_FLAGS))
 		return refuse(EOPNOTSUPP,
 			      "create_cq refused: one of its wc_flags or flags is not supported");
 	if (attr->wc_flags & TIMESTAMPS && !device_limit(LIMIT_TIMESTAMPS))
 		return refuse_lacking("create_cq", "timestamps", LIMIT_TIMESTAMPS);
+	if (attr->wc_flags & IBV_WC_EX_WITH_FLOW_TAG && !device_limit(LIMIT_RAW_QPS))
+		return refuse_lacking("create_cq", "flow tags", LIMIT_RAW_QPS);
+	if (attr->wc_flags & IBV_WC_EX_WITH_TM_INFO && !device_limit(LIMIT_TAGS))
+		return refuse_lacking("create_cq", "tag matching", LIMIT_TAGS);
+	if (attr->wc_flags & IBV_WC_EX_WITH_TM_INFO && attr->wc_flags & TIMESTAMPS)
+		return refuse(
+			EOPNOTSUPP,
+			"create_cq refused: a completion has a message's tag or a timestamp, and not both");
 	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
 		return refuse(EINVAL, "create_cq refused: there is no completion vector %d",
 			      (int)attr->comp_vector);

@@ -1,4 +1,5 @@
 /* Flow rules, which steer frames to raw packet QPs. */
+#include "verbs/counters.h"
 #include "verbs/ops.h"
 
 struct flow {
@@ -71,10 +72,25 @@ static void make_dropping(struct steering_rule *rule, const struct ibv_flow_spec
 	rule->drops = true;
 }
 
+static void set_tag(struct steering_rule *rule, const struct ibv_flow_spec *spec)
+{
+	rule->tag = spec->flow_tag.tag_id;
+}
+
+static void set_counters(struct steering_rule *rule, const struct ibv_flow_spec *spec)
+{
+	rule->totals = &to_counters(spec->flow_count.counters)->totals;
+}
+
+static struct flow_counters *counters_of(const struct steering_rule *rule)
+{
+	return container_of(rule->totals, struct flow_counters, totals);
+}
+
 static const struct spec_kind {
 	enum ibv_flow_spec_type type;
 	uint16_t size;
-	uint8_t layer;
+	uint8_t layer; /* a rule has one of each; so each action has its own */
 	void (*apply)(struct steering_rule *rule, const struct ibv_flow_spec *spec);
 } spec_kinds[] = {
 	{ IBV_FLOW_SPEC_ETH, sizeof(struct ibv_flow_spec_eth), 2, match_ethernet },
@@ -84,10 +100,14 @@ static const struct spec_kind {
 	{ IBV_FLOW_SPEC_TCP, sizeof(struct ibv_flow_spec_tcp_udp), 4, match_ports },
 	{ IBV_FLOW_SPEC_UDP, sizeof(struct ibv_flow_spec_tcp_udp), 4, match_ports },
 	{ IBV_FLOW_SPEC_ACTION_DROP, sizeof(struct ibv_flow_spec_action_drop), 0, make_dropping },
+	{ IBV_FLOW_SPEC_ACTION_TAG, sizeof(struct ibv_flow_spec_action_tag), 5, set_tag },
+	{ IBV_FLOW_SPEC_ACTION_COUNT, sizeof(struct ibv_flow_spec_counter_action), 6,
+	  set_counters },
 };
 
 /* The specifications follow the attributes, each as long as its type. */
-static int read_specs(struct steering_rule *rule, const struct ibv_flow_attr *attr)
+static int read_specs(struct steering_rule *rule, const struct ibv_context *context,
+		      const struct ibv_flow_attr *attr)
 {
 	const char *at = (const char *)(attr + 1);
 	unsigned int layers = 0;
@@ -108,6 +128,9 @@ static int read_specs(struct steering_rule *rule, const struct ibv_flow_attr *at
 					 i);
 		layers |= 1U << kind->layer;
 		memcpy(&spec, at, kind->size);
+		if (kind->apply == set_counters &&
+		    (!spec.flow_count.counters || spec.flow_count.counters->context != context))
+			return deny_flow(EINVAL, "its counters are not of the QP's context");
 		kind->apply(rule, &spec);
 		at += kind->size;
 	}
@@ -131,7 +154,7 @@ static int read_rule(struct steering_rule *rule, const struct ibv_qp *qp,
 	rule->passes_on = attr->flags || attr->type == IBV_FLOW_ATTR_SNIFFER;
 	if (attr->type == IBV_FLOW_ATTR_MC_DEFAULT)
 		rule->value.dmac[0] = rule->mask.dmac[0] = 1;
-	return attr->type == IBV_FLOW_ATTR_NORMAL ? read_specs(rule, attr) : 0;
+	return attr->type == IBV_FLOW_ATTR_NORMAL ? read_specs(rule, qp->context, attr) : 0;
 }
 
 static int destroy_flow(struct object *object)
@@ -140,6 +163,8 @@ static int destroy_flow(struct object *object)
 
 	lane_remove_rule(flow->qp->lane, &flow->rule);
 	object_release(&flow->qp->object);
+	if (flow->rule.totals)
+		object_release(&counters_of(&flow->rule)->object);
 	object_free(object);
 	return 0;
 }
@@ -163,6 +188,10 @@ static struct ibv_flow *create_flow(struct ibv_qp *ibv, struct ibv_flow_attr *at
 		return null_with(err);
 	}
 	object_use(&qp->object);
+	if (rule.totals) {
+		object_use(&counters_of(&rule)->object);
+		store_relaxed(&counters_of(&rule)->was_bound, true);
+	}
 	return &flow->ibv;
 }
 

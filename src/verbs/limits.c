@@ -29,6 +29,14 @@ int refuse_lacking(const char *verb, const char *feature, enum limit limit)
 		      feature);
 }
 
+int check_raw_qps(const char *verb)
+{
+	if (!settings_get()->raw)
+		return refuse(EOPNOTSUPP, "%s refused: raw packet QPs need --netdev IF --raw",
+			      verb);
+	return check_feature(verb, "raw packet QPs", LIMIT_RAW_QPS);
+}
+
 static int check_budget(enum ibv_qp_type type, const struct ibv_qp_cap *cap)
 {
 	const struct model *model = &settings_get()->model;

@@ -20,6 +20,9 @@ static inline int check_feature(const char *verb, const char *feature, enum limi
 	return device_limit(limit) ? 0 : refuse_lacking(verb, feature, limit);
 }
 
+/* EOPNOTSUPP without --raw, or on a card that has no raw packet QPs. */
+int check_raw_qps(const char *verb);
+
 /* A new QP's type, and the sizes of its queues. */
 int check_qp_limits(enum ibv_qp_type type, const struct ibv_qp_cap *cap, bool has_srq);
 

@@ -89,6 +89,11 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 
 	if (err)
 		return verb_result(err);
+	if (qp->rss_table)
+		return verb_result(refuse(
+			EOPNOTSUPP,
+			"QP %#x: modify_qp refused: an RSS QP has no states; its work queues have",
+			ibv->qp_num));
 	/* Such a card takes the flag, and still executes no atomic. */
 	if (!device_limit(LIMIT_ATOMICS)) {
 		without_atomics = *attr;

@@ -15,6 +15,9 @@ static const struct {
 } kinds[OBJECT_KINDS] = {
 	[OBJECT_FLOW] = { "flow rule", "ibv_create_flow", LIMIT_FLOWS, TARGET_CREATE_FLOW },
 	[OBJECT_QP] = { "QP", "ibv_create_qp", LIMIT_QP, TARGET_CREATE_QP },
+	[OBJECT_COUNTERS] = { "set of counters", "ibv_create_counters", LIMIT_FLOWS },
+	[OBJECT_RSS_TABLE] = { "indirection table", "ibv_create_rwq_ind_table", LIMIT_QP },
+	[OBJECT_WQ] = { "work queue", "ibv_create_wq", LIMIT_QP },
 	[OBJECT_MW] = { "memory window", "ibv_alloc_mw", LIMIT_MW, TARGET_ALLOC_MW },
 	[OBJECT_AH] = { "address handle", "ibv_create_ah", LIMIT_AH, TARGET_CREATE_AH },
 	[OBJECT_SRQ] = { "SRQ", "ibv_create_srq", LIMIT_SRQ, TARGET_CREATE_SRQ },
@@ -204,8 +207,13 @@ void objects_close(struct context *context)
 
 bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind, size_t size)
 {
-	*buffer = (struct buffer){ .memory = IBV_ALLOCATOR_USE_DEFAULT,
-				   .resource = kind - OBJECT_QP };
+	/* What a parent domain's allocator is told. Programs may have come to rely on these. */
+	static const uint8_t resources[OBJECT_KINDS] = {
+		[OBJECT_QP] = 0, [OBJECT_SRQ] = 3, [OBJECT_CQ] = 5
+	};
+
+	*buffer =
+		(struct buffer){ .memory = IBV_ALLOCATOR_USE_DEFAULT, .resource = resources[kind] };
 	size = align_up(MAX(size, 1), CACHE_LINE);
 	if (wary() && settings_get()->model.pins_queues &&
 	    verb_result(memlock_charge(&buffer->charge, size, kinds[kind].verb))) {

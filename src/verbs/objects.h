@@ -13,7 +13,10 @@
 /* In the order in which closing a context destroys them. */
 enum object_kind {
 	OBJECT_FLOW,
+	OBJECT_COUNTERS,
 	OBJECT_QP,
+	OBJECT_RSS_TABLE,
+	OBJECT_WQ,
 	OBJECT_MW,
 	OBJECT_AH,
 	OBJECT_SRQ,
@@ -151,9 +154,10 @@ struct verbs_srq {
 	struct ibv_srq ibv;
 	struct srq ring; /* what the engines take from */
 	struct object object;
-	struct buffer buffer; /* holds the ring's entries */
-	struct watch *watch;  /* see verbs/watch/watch.h; may be NULL */
-	struct event limit;   /* IBV_EVENT_SRQ_LIMIT_REACHED */
+	struct buffer buffer;	/* holds the ring's entries */
+	struct watch *watch;	/* see verbs/watch/watch.h; may be NULL */
+	struct event limit;	/* IBV_EVENT_SRQ_LIMIT_REACHED */
+	struct verbs_qp *inner; /* of an SRQ with a CQ of its own: see verbs/qp.h */
 };
 
 enum qp_event {
@@ -205,7 +209,15 @@ struct verbs_qp {
 	struct buffer buffer;		       /* holds both queues' entries */
 	struct watch *send_watch, *recv_watch; /* see verbs/watch/watch.h; may be NULL */
 	struct resource *resources;	       /* for a responder deeper than its built-in ones */
+	struct object *rss_table;	       /* of an RSS QP */
 	struct event events[QP_EVENTS];	       /* indexed by enum qp_event */
+};
+
+/* A receive queue for RSS. */
+struct verbs_wq {
+	struct ibv_wq ibv;
+	struct object object;
+	struct verbs_qp inner; /* a raw packet QP that only receives: see verbs/qp.h */
 };
 
 static inline struct context *to_context(struct ibv_context *context)
@@ -230,6 +242,7 @@ static inline void context_port_info(struct ibv_context *context, struct port_in
 #define to_mr(handle) container_of(handle, struct mr, ibv)
 #define to_cq(handle) container_of(handle, struct verbs_cq, ibv)
 #define to_srq(handle) container_of(handle, struct verbs_srq, ibv)
+#define to_wq(handle) container_of(handle, struct verbs_wq, ibv)
 #define to_qp(handle) container_of(handle, struct verbs_qp, ibv)
 
 static inline struct ibv_qp_cap qp_capacity(const struct verbs_qp *qp)

@@ -15,6 +15,10 @@ void qp_set_ops(struct verbs_context *verbs);
 void modify_set_ops(struct verbs_context *verbs);
 void post_set_ops(struct verbs_context *verbs);
 void flow_set_ops(struct verbs_context *verbs);
+void counters_set_ops(struct verbs_context *verbs);
+void wq_set_ops(struct verbs_context *verbs);
+void rss_set_ops(struct verbs_context *verbs);
+void tags_set_ops(struct verbs_context *verbs);
 
 /* The same, for the tables in extended CQs and QPs. */
 void poll_set_cq_ops(struct ibv_cq_ex *cq);

@@ -169,8 +169,26 @@ READER(unsigned int, wc_flags, wc.wc_flags)
 READER(uint32_t, slid, wc.slid)
 READER(uint8_t, sl, wc.sl)
 READER(uint8_t, dlid_path_bits, wc.dlid_path_bits)
-READER(uint16_t, cvlan, vlan_tag)
 READER(uint64_t, completion_ts, timestamp)
+
+static uint16_t read_cvlan(struct ibv_cq_ex *ex)
+{
+	const struct cqe *cqe = &of_ex(ex)->current;
+
+	return cqe->wc.opcode == IBV_WC_TM_RECV ? 0 : (uint16_t)cqe->vlan_tag;
+}
+
+static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
+{
+	const struct ibv_wc *wc = &of_ex(ex)->current.wc;
+
+	return wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV) ? 0 : wc->imm_data;
+}
+
+static void read_tm_info(struct ibv_cq_ex *ex, struct ibv_wc_tm_info *info)
+{
+	*info = (struct ibv_wc_tm_info){ of_ex(ex)->current.tag, of_ex(ex)->current.tag_context };
+}
 
 static uint64_t read_wallclock(struct ibv_cq_ex *ex)
 {
@@ -192,6 +210,8 @@ void poll_set_cq_ops(struct ibv_cq_ex *cq)
 	cq->read_slid = read_slid;
 	cq->read_sl = read_sl;
 	cq->read_cvlan = read_cvlan;
+	cq->read_flow_tag = read_flow_tag;
+	cq->read_tm_info = read_tm_info;
 	cq->read_dlid_path_bits = read_dlid_path_bits;
 	cq->read_completion_ts = read_completion_ts;
 	cq->read_completion_wallclock_ns = read_wallclock;

@@ -1,11 +1,15 @@
 /* Creating and destroying QPs, and their multicast groups. */
+#include "verbs/qp.h"
+
 #include <stdlib.h>
 
 #include "device/groups.h"
 #include "device/regions.h"
+#include "engine/tag_matching.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
+#include "verbs/rss.h"
 #include "verbs/send.h"
 
 #define KNOWN_MASK                                                                               \
@@ -112,6 +116,11 @@ static int check_extensions(const struct ibv_qp_init_attr_ex *attr)
 	return check_send_ops(attr);
 }
 
+static bool matches_tags(const struct ibv_qp_init_attr_ex *attr)
+{
+	return attr->srq && to_srq(attr->srq)->ring.tags;
+}
+
 static int check_create(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 {
 	if (attr->qp_type >= ARRAY_SIZE(types) || !types[attr->qp_type].ops)
@@ -129,13 +138,19 @@ static int check_create(const struct ibv_context *context, const struct ibv_qp_i
 	    attr->recv_cq->context != context || (attr->srq && attr->srq->context != context))
 		return refuse(EINVAL,
 			      "create_qp refused: its PD, CQs and SRQ are not all of one context");
+	if (matches_tags(attr) && attr->qp_type != IBV_QPT_RC)
+		return refuse(EINVAL,
+			      "create_qp refused: only an RC QP can use a tag matching SRQ");
 	return check_capacity(attr);
 }
 
 static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
 	struct work_queue *sq = &qp->engine.sq, *rq = &qp->engine.rq;
-	const struct ibv_qp_cap *cap = &attr->cap;
+	/* A tag matching SRQ takes its QPs' send queues for itself. */
+	static const struct ibv_qp_cap for_rendezvous = { RENDEZVOUS_WQES, .max_send_sge = 1,
+							  .max_inline_data = RENDEZVOUS_SIZE };
+	const struct ibv_qp_cap *cap = matches_tags(attr) ? &for_rendezvous : &attr->cap;
 
 	sq->depth = cap->max_send_wr ? round_up_pow2(cap->max_send_wr) : 0;
 	sq->max_sge = MAX(cap->max_send_sge, 1);
@@ -161,6 +176,13 @@ static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_e
 	return true;
 }
 
+/* An SRQ that has a CQ of its own takes the place of the QP's. May be NULL. */
+static struct ibv_cq *receiving_cq(const struct ibv_qp *qp)
+{
+	return qp->srq && to_srq(qp->srq)->inner ? to_srq(qp->srq)->inner->ibv.recv_cq
+						 : qp->recv_cq;
+}
+
 static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
 	struct pd *pd = to_pd(attr->pd);
@@ -179,7 +201,7 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 				   PTHREAD_MUTEX_INITIALIZER,
 				   PTHREAD_COND_INITIALIZER,
 				   0 };
-	qp->ops = ops_of(attr->qp_type);
+	qp->ops = matches_tags(attr) ? 0 : ops_of(attr->qp_type);
 	qp->max_message = (uint32_t)device_limit(LIMIT_MESSAGE);
 	engine->recv_flags = strict && !settings_get()->infiniband ? IBV_WC_GRH : 0;
 	qp->always_flags = attr->sq_sig_all ? WQE_SIGNALLED : 0;
@@ -200,14 +222,21 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 
 	engine->who = (struct accessor){ .table = regions_table(), .pd = pd->protection };
 	engine->service = types[attr->qp_type].service;
-	engine->send_cq = &to_cq(attr->send_cq)->ring;
-	engine->recv_cq = &to_cq(attr->recv_cq)->ring;
+	engine->send_cq = attr->send_cq ? &to_cq(attr->send_cq)->ring : NULL;
+	engine->recv_cq = receiving_cq(&qp->ibv) ? &to_cq(receiving_cq(&qp->ibv))->ring : NULL;
 	engine->srq = attr->srq ? &to_srq(attr->srq)->ring : NULL;
 	engine->raise = raise_event;
 }
 
+static lane_set lanes_of(struct ibv_cq *cq)
+{
+	return cq ? load_relaxed(&to_cq(cq)->lanes) : 0;
+}
+
 static void add_lane(struct ibv_cq *cq, lane_set lane)
 {
+	if (!cq)
+		return;
 	atomic_or(&to_cq(cq)->lanes, lane);
 	if (cq->channel)
 		atomic_or(&container_of(cq->channel, struct channel, ibv)->lanes, lane);
@@ -216,8 +245,7 @@ static void add_lane(struct ibv_cq *cq, lane_set lane)
 static bool join_lane(struct verbs_qp *qp)
 {
 	struct td *td = to_pd(qp->ibv.pd)->td;
-	lane_set preferred = load_relaxed(&to_cq(qp->ibv.recv_cq)->lanes)
-				     ?: load_relaxed(&to_cq(qp->ibv.send_cq)->lanes);
+	lane_set preferred = lanes_of(receiving_cq(&qp->ibv)) ?: lanes_of(qp->ibv.send_cq);
 
 	qp->lane = qp->engine.who.table ? card_add_qp(&qp->engine, device_of(qp->ibv.context),
 						      td && td->lanes ? td->lanes : preferred)
@@ -226,7 +254,7 @@ static bool join_lane(struct verbs_qp *qp)
 		return false;
 	qp->ibv.qp_num = qp_number(&qp->engine);
 	add_lane(qp->ibv.send_cq, lane_as_set(qp->lane));
-	add_lane(qp->ibv.recv_cq, lane_as_set(qp->lane));
+	add_lane(receiving_cq(&qp->ibv), lane_as_set(qp->lane));
 	if (td)
 		td->lanes |= lane_as_set(qp->lane);
 	return true;
@@ -235,8 +263,10 @@ static bool join_lane(struct verbs_qp *qp)
 static void for_each_dependency(struct ibv_qp *qp, void (*action)(struct object *object))
 {
 	action(&to_pd(qp->pd)->object);
-	action(&to_cq(qp->send_cq)->object);
-	action(&to_cq(qp->recv_cq)->object);
+	if (qp->send_cq)
+		action(&to_cq(qp->send_cq)->object);
+	if (qp->recv_cq)
+		action(&to_cq(qp->recv_cq)->object);
 	if (qp->srq)
 		action(&to_srq(qp->srq)->object);
 }
@@ -253,6 +283,58 @@ static bool detach(struct verbs_qp *qp, const struct in6_addr *group)
 	return true;
 }
 
+/* Also for a QP that was made only in part. */
+static void free_queues(struct verbs_qp *qp)
+{
+	watch_free(&qp->send_watch);
+	watch_free(&qp->recv_watch);
+	buffer_free(&qp->buffer);
+	free(qp->resources);
+	qp->engine.sq.depth = 0;
+}
+
+static bool start(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+{
+	describe(qp, attr);
+	if (!allocate_queues(qp, attr) || (watching && !watch_qp(qp)) || !join_lane(qp)) {
+		free_queues(qp);
+		return false;
+	}
+	for_each_dependency(&qp->ibv, object_use);
+	return true;
+}
+
+static void stop(struct verbs_qp *qp)
+{
+	struct object *object = &qp->object;
+
+	card_remove_qp(qp->lane, &qp->engine);
+	/* The program may go on using a QP of a closed context, whose lanes are freed. */
+	if (object->context->closing)
+		store_release(&qp->lane, lane_adopt_orphan(&qp->engine));
+	free_queues(qp);
+	for (int i = 0; i < QP_EVENTS; i++)
+		object_retire_event(object, &object->context->async, &qp->events[i]);
+	for_each_dependency(&qp->ibv, object_release);
+}
+
+bool qp_open_inner(struct verbs_qp *qp, const struct object *owner,
+		   struct ibv_qp_init_attr_ex *attr, enum ibv_event_type fatal, void *element)
+{
+	qp->object = (struct object){ .context = owner->context,
+				      .kind = OBJECT_QP,
+				      .origin = owner->origin };
+	if (!start(qp, attr))
+		return false;
+	event_init(&qp->events[QP_EVENT_FATAL], fatal, element);
+	return true;
+}
+
+void qp_close_inner(struct verbs_qp *qp)
+{
+	stop(qp);
+}
+
 static int destroy_qp(struct object *object)
 {
 	struct verbs_qp *qp = container_of(object, struct verbs_qp, object);
@@ -265,51 +347,46 @@ static int destroy_qp(struct object *object)
 			      qp->ibv.qp_num);
 	if (object_check_unused(object))
 		return EBUSY;
-	card_remove_qp(qp->lane, &qp->engine);
-	watch_free(&qp->send_watch);
-	watch_free(&qp->recv_watch);
-	/* The program may go on using a QP of a closed context, whose lanes are freed. */
-	if (object->context->closing)
-		store_release(&qp->lane, lane_adopt_orphan(&qp->engine));
-	for (int i = 0; i < QP_EVENTS; i++)
-		object_retire_event(object, &object->context->async, &qp->events[i]);
-	buffer_free(&qp->buffer);
-	free(qp->resources);
-	qp->engine.sq.depth = 0;
+	stop(qp);
+	if (qp->rss_table)
+		rss_release(qp);
 	if (2U * qp->max_inline > device_limit(LIMIT_INLINE) && !qp->was_modified)
 		store_relaxed(&searches_inline_limit, true);
-	for_each_dependency(&qp->ibv, object_release);
 	object_free(object);
 	return 0;
 }
 
-static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+struct verbs_qp *qp_new(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	int err = check_create(context, attr);
-	struct verbs_qp *qp =
-		err ? null_with(err) : OBJECT_NEW(context, OBJECT_QP, struct verbs_qp, destroy_qp);
+	struct verbs_qp *qp = OBJECT_NEW(context, OBJECT_QP, struct verbs_qp, destroy_qp);
 
 	if (!qp)
 		return NULL;
-	describe(qp, attr);
-	if (!allocate_queues(qp, attr) || (watching && !watch_qp(qp)) || !join_lane(qp)) {
-		watch_free(&qp->send_watch);
-		watch_free(&qp->recv_watch);
-		buffer_free(&qp->buffer);
+	if (!start(qp, attr)) {
 		object_free(&qp->object);
 		return NULL;
 	}
-	for_each_dependency(&qp->ibv, object_use);
 	attr->cap = qp_capacity(qp);
 	object_publish(&qp->object);
-	return &qp->ibv;
+	return qp;
+}
+
+static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	if (attr->comp_mask & (IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH))
+		return rss_create_qp(context, attr);
+
+	int err = check_create(context, attr);
+	struct verbs_qp *qp = err ? null_with(err) : qp_new(context, attr);
+
+	return qp ? &qp->ibv : NULL;
 }
 
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
 	/* A raw packet QP that only sends needs no receive CQ. */
 	bool only_sends = attr->qp_type == IBV_QPT_RAW_PACKET && !attr->recv_cq &&
-			  !attr->cap.max_recv_wr && !attr->srq;
+			  !attr->cap.max_recv_wr && !attr->srq && attr->send_cq;
 
 	if (only_sends)
 		attr->recv_cq = attr->send_cq;

@@ -3,9 +3,11 @@
 
 #include "base/identity.h"
 #include "client/files.h"
+#include "engine/tag_matching.h"
 #include "host/interfaces.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
+#include "wire/rss.h"
 
 #undef ibv_query_port
 
@@ -91,6 +93,17 @@ static void describe_offloads(struct ibv_device_attr_ex *all)
 		all->tso_caps.supported_qpts |= 1 << IBV_QPT_RAW_PACKET;
 	if (all->tso_caps.supported_qpts)
 		all->tso_caps.max_tso = MAX_TSO;
+	if (all->orig_attr.max_raw_ethy_qp && limit(LIMIT_RSS_TABLE)) {
+		all->rss_caps =
+			(struct ibv_rss_caps){ 1 << IBV_QPT_RAW_PACKET, (uint32_t)limit(LIMIT_QP),
+					       (uint32_t)limit(LIMIT_RSS_TABLE), RSS_FIELDS,
+					       IBV_RX_HASH_FUNC_TOEPLITZ };
+		all->max_wq_type_rq = (uint32_t)limit(LIMIT_QP);
+	}
+	if (limit(LIMIT_TAGS) && limit(LIMIT_SRQ))
+		all->tm_caps =
+			(struct ibv_tm_caps){ MAX_RENDEZVOUS_HEADER, (uint32_t)limit(LIMIT_TAGS),
+					      IBV_TM_CAP_RC, (uint32_t)limit(LIMIT_QP_WR), 1 };
 	if (limit(LIMIT_CQ_PERIOD))
 		all->cq_mod_caps =
 			(struct ibv_cq_moderation_caps){ UINT16_MAX,

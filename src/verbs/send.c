@@ -31,6 +31,8 @@ const struct send_op send_ops[WQE_OPS] = {
 
 COLD int send_refuse_op(const struct verbs_qp *qp, enum wqe_op op)
 {
+	if (qp->engine.srq && qp->engine.srq->tags)
+		return deny_send(qp, EINVAL, "its send queue belongs to its tag matching SRQ");
 	return deny_send(qp, EINVAL, "%s has no %s",
 			 lacking_ops() >> op & 1 ? device_limit_source(LIMIT_FLAGS)
 						 : "a QP of this type",

@@ -1,8 +1,12 @@
 /* Shared receive queues. */
+#include <stdlib.h>
+
 #include "verbs/contexts.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
+#include "verbs/qp.h"
 #include "verbs/recv.h"
+#include "verbs/tags.h"
 #include "verbs/watch/watch.h"
 
 static void limit_reached(struct srq *ring, struct wakeups *wakeups)
@@ -19,6 +23,12 @@ static int destroy_srq(struct object *object)
 
 	if (err)
 		return err;
+	if (srq->inner)
+		qp_close_inner(srq->inner);
+	free(srq->inner);
+	free(srq->ring.tags);
+	srq->inner = NULL;
+	srq->ring.tags = NULL;
 	object_retire_event(object, &object->context->async, &srq->limit);
 	watch_free(&srq->watch);
 	buffer_free(&srq->buffer);
@@ -40,42 +50,101 @@ static uint32_t reported_depth(uint32_t depth)
 	return (uint32_t)MIN(depth, device_limit(LIMIT_SRQ_WR));
 }
 
-EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *init)
 {
-	int err = check_feature("create_srq", "SRQs", LIMIT_SRQ) ?: check_depth(init->attr.max_wr) ?: check_limit("create_srq", "max_sge", init->attr.max_sge, LIMIT_SRQ_SGE);
+	return init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
+}
 
-	if (err)
-		return null_with(err);
+static int check_type(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *init)
+{
+	if (type_of(init) == IBV_SRQT_BASIC)
+		return 0;
+	if (type_of(init) != IBV_SRQT_TM)
+		return refuse(EOPNOTSUPP, "create_srq refused: type %d is not supported",
+			      init->srq_type);
+	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_CQ) || !init->cq || init->cq->context != context)
+		return refuse(EINVAL, "create_srq refused: this type needs a CQ of its context");
+	return tags_check_create(init);
+}
 
-	struct verbs_srq *srq = OBJECT_NEW(pd->context, OBJECT_SRQ, struct verbs_srq, destroy_srq);
+static int check_create(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *init)
+{
+	if (init->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED)
+		return refuse(EOPNOTSUPP, "create_srq refused: unknown comp_mask");
+	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd || init->pd->context != context)
+		return refuse(EINVAL, "create_srq refused: it needs a PD of its context");
+
+	int err = check_feature("create_srq", "SRQs", LIMIT_SRQ) ?: check_type(context, init);
+
+	if (!err)
+		err = check_depth(init->attr.max_wr);
+	return err ?: check_limit("create_srq", "max_sge", init->attr.max_sge, LIMIT_SRQ_SGE);
+}
+
+/* For an SRQ with a CQ of its own. Returns false with errno. */
+static bool open_inner(struct verbs_srq *srq, const struct ibv_srq_init_attr_ex *init)
+{
+	struct ibv_qp_init_attr_ex attr = { .recv_cq = init->cq,
+					    .qp_type = IBV_QPT_RC,
+					    .pd = init->pd };
+	struct verbs_qp *inner = calloc(1, sizeof(*inner));
+
+	if (!inner || !qp_open_inner(inner, &srq->object, &attr, IBV_EVENT_SRQ_ERR, &srq->ibv)) {
+		free(inner);
+		return false;
+	}
+	srq->inner = inner;
+	srq->ring.tags = tags_new(&init->tm_cap);
+	return srq->ring.tags;
+}
+
+static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
+{
+	int err = check_create(context, init);
+	struct verbs_srq *srq =
+		err ? null_with(err)
+		    : OBJECT_NEW(context, OBJECT_SRQ, struct verbs_srq, destroy_srq);
+
 	if (!srq)
 		return NULL;
 
 	struct work_queue *queue = &srq->ring.queue;
+	struct pd *pd = to_pd(init->pd);
 
 	recv_queue_shape(queue, init->attr.max_wr, init->attr.max_sge);
-	srq->ring.pd = to_pd(pd)->protection;
-	if (!buffer_allocate(&srq->buffer, to_pd(pd), OBJECT_SRQ, queue_size(queue)) ||
-	    (watching && !watch_srq(srq))) {
-		buffer_free(&srq->buffer);
-		object_free(&srq->object);
-		return NULL;
-	}
-	queue->entries = srq->buffer.memory;
+	srq->ring.pd = pd->protection;
 	srq->ring.limit_reached = limit_reached;
-	srq->ibv = (struct ibv_srq){ pd->context,
+	srq->ibv = (struct ibv_srq){ context,
 				     init->srq_context,
-				     pd,
+				     init->pd,
 				     object_handle(),
 				     PTHREAD_MUTEX_INITIALIZER,
 				     PTHREAD_COND_INITIALIZER,
 				     0 };
 	event_init(&srq->limit, IBV_EVENT_SRQ_LIMIT_REACHED, &srq->ibv);
-	object_use(&to_pd(pd)->object);
+	object_use(&pd->object);
+	if (buffer_allocate(&srq->buffer, pd, OBJECT_SRQ, queue_size(queue)))
+		queue->entries = srq->buffer.memory;
+	if (!queue->entries || (watching && !watch_srq(srq)) ||
+	    (type_of(init) != IBV_SRQT_BASIC && !open_inner(srq, init))) {
+		err = errno;
+		destroy_srq(&srq->object);
+		return null_with(err);
+	}
 	init->attr.max_wr = reported_depth(queue->depth);
 	init->attr.max_sge = queue->max_sge;
 	object_publish(&srq->object);
 	return &srq->ibv;
+}
+
+EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+{
+	struct ibv_srq_init_attr_ex extended = { init->srq_context, init->attr,
+						 IBV_SRQ_INIT_ATTR_PD, .pd = pd };
+	struct ibv_srq *srq = create_srq_ex(pd->context, &extended);
+
+	init->attr = extended.attr;
+	return srq;
 }
 
 /* Swaps `buffer` with the queue's, and moves the entries. The caller holds the lock. */
@@ -204,5 +273,6 @@ static COLD int post_srq_recv_watched(struct ibv_srq *srq, struct ibv_recv_wr *w
 
 void srq_set_ops(struct verbs_context *verbs)
 {
+	verbs->create_srq_ex = create_srq_ex;
 	verbs->context.ops.post_srq_recv = watching ? post_srq_recv_watched : post_srq_recv;
 }

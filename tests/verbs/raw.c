@@ -370,3 +370,155 @@ TEST(what_a_card_would_refuse_is_refused)
 	bring_up(a.qp, 0, IBV_QPS_RTS);
 	assert_int_equal(send_frame(13, 0).status, IBV_WC_LOC_LEN_ERR);
 }
+
+#define QUEUES 4
+
+/* The key that Microsoft's description of RSS uses. */
+static uint8_t secret[40] = { 0x6d, 0x5a, 0x56, 0xda, 0x25, 0x5b, 0x0e, 0xc2, 0x41, 0x67,
+			      0x25, 0x3d, 0x43, 0xa3, 0x8f, 0xb0, 0xd0, 0xca, 0x2b, 0xcb,
+			      0xae, 0x7b, 0x30, 0xb4, 0x77, 0xcb, 0x2d, 0xa3, 0x80, 0x30,
+			      0xf2, 0x0c, 0x6a, 0x42, 0xb7, 0x3b, 0xbe, 0xac, 0x01, 0xfa };
+
+static uint32_t toeplitz(const uint8_t *input, unsigned int size)
+{
+	uint32_t hash = 0;
+
+	for (unsigned int bit = 0; bit < 8 * size; bit++)
+		for (unsigned int at = bit; input[bit / 8] & 0x80 >> bit % 8 && at < bit + 32; at++)
+			hash ^= (uint32_t)(secret[at / 8] >> (7 - at % 8) & 1) << (31 - (at - bit));
+	return hash;
+}
+
+static int move_wq(struct ibv_wq *wq, enum ibv_wq_state state)
+{
+	return ibv_modify_wq(wq, &(struct ibv_wq_attr){ IBV_WQ_ATTR_STATE, state });
+}
+
+static struct ibv_wq *open_wq(uint32_t first_slot)
+{
+	struct ibv_wq *wq =
+		ibv_create_wq(rig.context, &(struct ibv_wq_init_attr){ NULL, IBV_WQT_RQ, DEPTH, 1,
+								       rig.pd, b.cq });
+
+	assert_non_null(wq);
+	assert_ok(move_wq(wq, IBV_WQS_RDY));
+	for (uint32_t i = first_slot; i < first_slot + DEPTH; i++) {
+		struct ibv_sge sge = span(&b, (size_t)SLOT * i, SLOT);
+		struct ibv_recv_wr *bad, wr = { i, NULL, &sge, 1 };
+
+		assert_ok(ibv_post_wq_recv(wq, &wr, &bad));
+	}
+	return wq;
+}
+
+static struct ibv_qp *rss_qp(struct ibv_rwq_ind_table *table, uint64_t fields, uint8_t key_size)
+{
+	return ibv_create_qp_ex(
+		rig.context,
+		&(struct ibv_qp_init_attr_ex){
+			.qp_type = IBV_QPT_RAW_PACKET,
+			.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE |
+				     IBV_QP_INIT_ATTR_RX_HASH,
+			.pd = rig.pd,
+			.rwq_ind_tbl = table,
+			.rx_hash_conf = { IBV_RX_HASH_FUNC_TOEPLITZ, key_size, secret, fields } });
+}
+
+TEST(rss_gives_each_frame_to_the_queue_that_its_toeplitz_hash_names)
+{
+	struct ibv_wq *wqs[QUEUES];
+
+	/* The first example in that description. */
+	assert_int_equal(
+		toeplitz((uint8_t[]){ 66, 9, 149, 187, 161, 142, 100, 80, 0x0a, 0xea, 0x06, 0xe6 },
+			 12),
+		0x51ccc178);
+	open_raw(&a);
+	for (uint32_t i = 0; i < QUEUES; i++)
+		wqs[i] = open_wq(i * DEPTH);
+
+	struct ibv_rwq_ind_table *table = ibv_create_rwq_ind_table(
+		rig.context, &(struct ibv_rwq_ind_table_init_attr){ 2, wqs });
+
+	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
+		uint64_t addresses = ipv6 ? IBV_RX_HASH_SRC_IPV6 | IBV_RX_HASH_DST_IPV6
+					  : IBV_RX_HASH_SRC_IPV4 | IBV_RX_HASH_DST_IPV4;
+		struct ibv_qp *qp = rss_qp(
+			table, addresses | IBV_RX_HASH_SRC_PORT_UDP | IBV_RX_HASH_DST_PORT_UDP, 40);
+		struct ibv_flow *flow = RULE(qp, ours);
+		unsigned int used = 0;
+
+		for (uint16_t port = 2000; port < 2024; port++) {
+			uint32_t length = send_shape(
+				(struct shape){ .port = port, .ipv6 = ipv6, .payload = 50 });
+			uint32_t queue =
+				toeplitz(a.buffer + (ipv6 ? 22 : 26), ipv6 ? 36 : 12) % QUEUES;
+			struct ibv_wc wc = done(b.cq);
+
+			assert_true(wc.qp_num == wqs[queue]->wq_num && wc.wr_id / DEPTH == queue);
+			assert_memory_equal(b.buffer + SLOT * wc.wr_id, a.buffer, length);
+			used |= 1U << queue;
+		}
+		assert_int_equal(used, (1 << QUEUES) - 1);
+		assert_true(ibv_destroy_rwq_ind_table(table) == EBUSY &&
+			    ibv_destroy_wq(wqs[0]) == EBUSY);
+		assert_true(!ibv_destroy_flow(flow) && !ibv_destroy_qp(qp));
+	}
+	assert_fails(rss_qp(table, IBV_RX_HASH_SRC_IPV4, 39), EINVAL);
+	assert_fails(rss_qp(table, IBV_RX_HASH_IPSEC_SPI, 40), EOPNOTSUPP);
+	assert_ok(ibv_destroy_rwq_ind_table(table));
+	assert_ok(ibv_destroy_wq(wqs[0]));
+}
+
+TEST(a_work_queue_in_error_flushes_and_needs_a_reset)
+{
+	struct ibv_wq *wq = open_wq(0);
+
+	assert_ok(move_wq(wq, IBV_WQS_ERR));
+	for (uint32_t i = 0; i < DEPTH; i++)
+		assert_int_equal(expect(b.cq, IBV_WC_WR_FLUSH_ERR).wr_id, i);
+	assert_int_equal(move_wq(wq, IBV_WQS_RDY), EINVAL);
+	assert_true(!move_wq(wq, IBV_WQS_RESET) && !move_wq(wq, IBV_WQS_RDY) &&
+		    wq->state == IBV_WQS_RDY);
+	assert_int_equal(ibv_destroy_cq(b.cq), EBUSY);
+}
+
+TEST(a_rule_tags_its_frames_and_counts_them)
+{
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(
+		rig.context,
+		&(struct ibv_cq_init_attr_ex){ 100, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG });
+	struct ibv_counters *counters =
+		ibv_create_counters(rig.context, &(struct ibv_counters_init_attr){ 0 });
+	struct ibv_counter_attach_attr packets = { IBV_COUNTER_PACKETS, 0 },
+				       bytes = { IBV_COUNTER_BYTES, 2 };
+	struct ibv_flow_spec_action_tag tag = { IBV_FLOW_SPEC_ACTION_TAG, sizeof(tag), 0xabcde };
+	struct ibv_flow_spec_counter_action count = { IBV_FLOW_SPEC_ACTION_COUNT, sizeof(count),
+						      counters };
+	uint8_t specs[sizeof(ours) + sizeof(tag) + sizeof(count)];
+	uint64_t values[3], sent = 0;
+
+	b.cq = ibv_cq_ex_to_cq(cq);
+	open_raw_pair();
+	assert_true(!ibv_attach_counters_point_flow(counters, &packets, NULL) &&
+		    !ibv_attach_counters_point_flow(counters, &bytes, NULL));
+	assert_int_equal(ibv_read_counters(counters, values, 3, 0), EINVAL);
+	memcpy(mempcpy(mempcpy(specs, &ours, sizeof(ours)), &tag, sizeof(tag)), &count,
+	       sizeof(count));
+
+	struct ibv_flow *flow = RULE(b.qp, specs, .num_of_specs = 3);
+
+	assert_non_null(flow);
+	for (uint16_t i = 0; i < 5; i++) {
+		sent += send_shape((struct shape){ .payload = 100 + i });
+		for (double began = seconds(); ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 });)
+			assert_true(seconds() - began < 10);
+		assert_int_equal(ibv_wc_read_flow_tag(cq), tag.tag_id);
+		ibv_end_poll(cq);
+	}
+	assert_ok(ibv_read_counters(counters, values, 3, 0));
+	assert_true(values[0] == 5 && !values[1] && values[2] == sent);
+	assert_true(ibv_attach_counters_point_flow(counters, &bytes, NULL) == EBUSY &&
+		    ibv_destroy_counters(counters) == EBUSY);
+	assert_true(!ibv_destroy_flow(flow) && !ibv_destroy_counters(counters));
+}

@@ -1,0 +1,16 @@
+/* What other verbs need of QPs. */
+#pragma once
+
+#include "verbs/objects.h"
+
+/* For attributes that are known to be sound. Either CQ may be NULL. Returns NULL with errno. */
+struct verbs_qp *qp_new(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+
+/*
+ * An inner QP gives another object a place in a lane, and a queue that completes into a CQ. The
+ * program never sees it. If that CQ overruns, `fatal` is raised for `element`. `qp` is zeroed.
+ * Returns false with errno.
+ */
+bool qp_open_inner(struct verbs_qp *qp, const struct object *owner,
+		   struct ibv_qp_init_attr_ex *attr, enum ibv_event_type fatal, void *element);
+void qp_close_inner(struct verbs_qp *qp);
