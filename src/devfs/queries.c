@@ -167,7 +167,7 @@ static uint32_t rights(const struct cm_id *id)
 		return 0;
 	if (!id->agreed.responder_resources)
 		return IBV_ACCESS_REMOTE_WRITE;
-	return REMOTE_RIGHTS & ~(device_limit(LIMIT_FLUSH) ? 0 : FLUSH_RIGHTS);
+	return REMOTE_RIGHTS | (device_limit(LIMIT_FLUSH) ? FLUSH_RIGHTS : 0);
 }
 
 static uint32_t attributes_for(const struct cm_id *id, uint32_t state)

@@ -10,7 +10,7 @@
 #define deny(access, format, ...)                                                                \
 	refuse(false, "QP %#x: %s of %" PRIu64 " bytes at %#" PRIx64 " refused: %s %#x " format, \
 	       (access)->by->qpn, (access)->what, (access)->length, (access)->iova,              \
-	       (access)->right &REMOTE_RIGHTS ? "rkey" : "lkey", (access)->key, ##__VA_ARGS__)
+	       (access)->right &RKEY_RIGHTS ? "rkey" : "lkey", (access)->key, ##__VA_ARGS__)
 
 static const char *right_name(uint32_t right)
 {
@@ -63,7 +63,7 @@ static COLD bool deny_fault(const struct region *region, const struct access *ac
 
 static COLD bool permits_other_key(const struct region *region, const struct access *access)
 {
-	bool remote = access->right & REMOTE_RIGHTS;
+	bool remote = access->right & RKEY_RIGHTS;
 
 	if (!region || !region->keys_differ || either_key(region->key) != either_key(access->key))
 		return deny(access, "is not the key of any region");
@@ -82,7 +82,7 @@ static inline bool permits(const struct region *region, const struct access *acc
 	if (unlikely(region->kind != REGION_PLAIN)) {
 		if (!region->valid)
 			return deny(access, "is not bound, or was invalidated");
-		if (region->kind != REGION_FAST && !(access->right & REMOTE_RIGHTS))
+		if (region->kind != REGION_FAST && !(access->right & RKEY_RIGHTS))
 			return deny(access, "is a window, which only a peer can use");
 		if (region->kind == REGION_WINDOW_2 && region->qpn != access->by->qpn)
 			return deny(access, "is a window bound to QP %#x", region->qpn);
@@ -140,7 +140,7 @@ bool key_transfer(struct access access, struct transfer transfer)
 static bool quietly_permits(const struct region *region, const struct access *access)
 {
 	bool usable = region->kind == REGION_PLAIN ||
-		      (region->valid && access->right & REMOTE_RIGHTS &&
+		      (region->valid && access->right & RKEY_RIGHTS &&
 		       (region->kind != REGION_WINDOW_2 || region->qpn == access->by->qpn));
 
 	return usable && region_key(region, access->right) == access->key &&

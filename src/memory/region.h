@@ -82,15 +82,16 @@ struct region {
 #define RIGHT_FLUSH_GLOBAL (1U << 8)
 #define RIGHT_FLUSH_PERSISTENT (1U << 9)
 #define FLUSH_RIGHTS (RIGHT_FLUSH_GLOBAL | RIGHT_FLUSH_PERSISTENT)
-#define REMOTE_RIGHTS \
-	(IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | FLUSH_RIGHTS)
+#define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+/* All that go with the rkey. */
+#define RKEY_RIGHTS (REMOTE_RIGHTS | FLUSH_RIGHTS)
 /* Where an lkey and an rkey differ, they do so in this bit alone. */
 #define RKEY_BIT (1U << 31)
 
 /* The lkey, or for a remote right the rkey. */
 static inline uint32_t region_key(const struct region *region, uint32_t right)
 {
-	return right & REMOTE_RIGHTS && region->keys_differ ? region->key ^ RKEY_BIT : region->key;
+	return right & RKEY_RIGHTS && region->keys_differ ? region->key ^ RKEY_BIT : region->key;
 }
 
 /* The same number for both of a region's keys, and never 0. */

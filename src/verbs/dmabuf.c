@@ -9,7 +9,7 @@
 #include "verbs/limits.h"
 #include "verbs/mr.h"
 
-#define DMABUF_ACCESS (IBV_ACCESS_LOCAL_WRITE | REMOTE_RIGHTS | IBV_ACCESS_OPTIONAL_RANGE)
+#define DMABUF_ACCESS (IBV_ACCESS_LOCAL_WRITE | RKEY_RIGHTS | IBV_ACCESS_OPTIONAL_RANGE)
 
 #define deny(err, format, ...) refuse(err, "reg_dmabuf_mr refused: " format, ##__VA_ARGS__)
 
