@@ -254,6 +254,7 @@ static void commit(struct link *link, const struct packet *reserved)
 
 	if (is_shaped(&packet) && shaper_loses(&packet, &filter->random))
 		fate.actions |= 1U << FAULT_LOSS;
+	packet.ack_request |= is_shaped(&packet) && shaper_needs_ack(&packet);
 	record(filter, &packet, &fate);
 	if (fate_has(&fate, FAULT_LOSS))
 		return;

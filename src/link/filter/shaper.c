@@ -9,6 +9,9 @@
  */
 #define MAX_BACKLOG_TIME (4 * MILLISECOND)
 
+/* At this rate, the most packets that a QP sends between two requests for an ACK take 9 ms. */
+#define SLOW_RATE 500000000
+
 struct path {
 	struct lab_link *from, *to;
 };
@@ -32,6 +35,22 @@ nanos shaper_pushback(const struct packet *packet, nanos now)
 	if (until < now + MAX_BACKLOG_TIME || !packet->length || packet->src_qp == QPN_MANAGEMENT)
 		return 0;
 	return until - now - MAX_BACKLOG_TIME / 2;
+}
+
+static bool is_slow(const struct lab_link *link)
+{
+	uint64_t rate = load_relaxed(&link->shape.rate);
+
+	return rate && rate < SLOW_RATE;
+}
+
+bool shaper_needs_ack(const struct packet *packet)
+{
+	struct path path = path_of(packet);
+
+	return (is_slow(path.from) || is_slow(path.to)) &&
+	       (packet->opcode & SERVICE_MASK) == SERVICE_RC &&
+	       !(packet_traits(packet) & (IS_RESPONSE | IS_READ));
 }
 
 bool shaper_loses(const struct packet *packet, uint64_t *random)

@@ -17,6 +17,10 @@ static inline bool shaper_in_force(void)
 /* How long the sender should wait, because a link has enough in line; or 0. */
 nanos shaper_pushback(const struct packet *packet, nanos now);
 
+/* Whether the packet should ask for an ACK: on a slow link, its QP would ask only after its
+ * timeout. */
+bool shaper_needs_ack(const struct packet *packet);
+
 /* `random` is the state of the caller's generator. */
 bool shaper_loses(const struct packet *packet, uint64_t *random);
 
