@@ -6,7 +6,7 @@ source "$(dirname "$0")/../lib.sh"
 [[ ${URNIC_ISOLATED-} ]] || URNIC_ISOLATED=1 exec unshare -n "$0"
 begin "$@"
 chmod 755 "$WORK"
-cp -r "$BUILD/bin" "$BUILD/lib" "$WORK"
+cp -r "$BUILD/bin" "$BUILD/lib" "$BUILD/tests/jobs_leaky" "$WORK"
 URNIC=$WORK/bin/urnic
 GROUP=65520
 DAEMON=(setpriv --reuid=65521 "--regid=$GROUP" --clear-groups timeout 60 "$URNIC")
@@ -66,4 +66,5 @@ check "without a group, a refusal names the other user's agent" refusal_names_th
 check 'two members connect, and a third user cannot' members_connect
 check "members join root's agent unasked" roots_agent_needs_no_option
 check "a group's agent starts on demand, and again after its death" starts_by_itself_and_again
+check "another user's finding fails the job" exits 9 "$URNIC" run --error-exitcode 9 -- "${OUTSIDER[@]}" sh -c "'$WORK/jobs_leaky'; true"
 finish
