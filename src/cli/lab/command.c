@@ -1,4 +1,5 @@
 /* `urnic lab`: reads the plan, and waits outside for the lab's first process. */
+#include <fcntl.h>
 #include <sched.h>
 #include <stdlib.h>
 
@@ -122,6 +123,16 @@ static int prepare(struct lab_plan *plan)
 	return launch_prepare(false) ?: privilege_gain(with_raw) ? EXIT_SUCCESS : EXIT_OURS;
 }
 
+/* Keeps our pipes off the numbers of standard streams that are closed. They are again at exec. */
+static void reserve_standard_streams(void)
+{
+	int fd;
+
+	while ((fd = sys_open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+		;
+	fd_close(fd);
+}
+
 int command_lab(char **arguments)
 {
 	struct lab_plan plan = { 0 };
@@ -129,6 +140,7 @@ int command_lab(char **arguments)
 
 	if (status)
 		return status;
+	reserve_standard_streams();
 	if (unshare(CLONE_NEWPID)) {
 		privilege_refused();
 		return EXIT_OURS;

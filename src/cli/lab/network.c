@@ -55,9 +55,10 @@ static bool run_script(const struct tool *tool)
 
 	posix_spawn_file_actions_destroy(&actions);
 	fd_drop(&script);
-	if (err)
-		log_line("cannot run `%s`: %s; install %s", *tool->arguments, strerror(err),
-			 tool->package);
+	if (err == ENOENT)
+		log_line("cannot find `%s`; install %s", *tool->arguments, tool->package);
+	else if (err)
+		log_line("cannot run `%s`: %s", *tool->arguments, strerror(err));
 	else if (waitpid(pid, &status, 0) != pid || status)
 		log_line(
 			"`%s` could not set up the lab's network; the kernel needs veth and bridge%s",
