@@ -1,6 +1,7 @@
-/* The text of --fault, and of --hostile. */
+/* The text of --fault, --hostile and --link. */
 #include "fault/dice.h"
 #include "fault/hostility.h"
+#include "fault/shape.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -9,6 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct fault_rules rules;
 	struct hostility hostility;
 	struct dice dice = { 0 };
+	struct link_shape shape = { 0 };
 
 	if (fault_rules_parse(&rules, text, problem)) {
 		for (uint32_t i = 0; i < rules.count; i++) {
@@ -27,6 +29,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(hostility.liberties <= ALL_LIBERTIES);
 	else
 		require(strstr(problem, "': give ") && strlen(problem) < sizeof(problem) - 1);
+	if (link_shape_parse(&shape, text, problem))
+		require(shape.loss <= ALWAYS && shape.delay <= 10 * SECOND &&
+			(!shape.rate || shape.rate >= 100000));
 	free(text);
 	return 0;
 }

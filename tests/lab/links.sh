@@ -31,7 +31,7 @@ is_down() { grep -q DOWN "/sys/class/infiniband/$1/ports/1/state"; }
 a_cut_takes_one_port_down() {
     start node1 events ibv_asyncwatch -d urnic1
     local watcher=$!
-    until_true stat_says 'processes' && urnic fault link-down node1:1 && until_true shows events PORT_ERR &&
+    until_true shows events 'async event FD' && urnic fault link-down node1:1 && until_true shows events PORT_ERR &&
         [[ $(</sys/class/net/eth1/carrier) == 0 ]] && is_down urnic1 && ! is_down urnic0 &&
         until_true env -u LD_PRELOAD grep -q DOWN /sys/class/infiniband/urnic1/ports/1/state &&
         stat_says '[(d["host"], d["name"]) for d in devices if d["cut"]] == [("node1", "urnic1")]' &&
