@@ -3,7 +3,6 @@
 #include "model.h"
 
 #define MAX_TRANSFER 80000
-#define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define QKEY_FROM_QP 0x80000000U
 
 /* The model's copies of the data, since the buffers are overwritten after use. */
