@@ -102,13 +102,13 @@ multicast() {
 # A client in the background, as $!, whose pings show in an emptied $WORK/client.
 start_endless_rping() {
     : >"$WORK/client"
-    await_listener "$SERVER_HOST"
     run_client cm stdbuf -oL rping -c -v -a "$ADDRESS" &
 }
 
 sees_the_kill() {
     # shellcheck disable=SC2016 # the inner shell expands it
     start_on "$SERVER_HOST" "$WORK/server" sh -c 'echo $$ >"$0"; exec rping -s -a "$1"' "$WORK/pid" "$ADDRESS"
+    await_listener "$SERVER_HOST"
     start_endless_rping
     local caller=$!
     until_true shows client 'rdma-ping-3' && kill -9 "$(<"$WORK/pid")"
