@@ -52,7 +52,7 @@ foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote fault/
 endforeach()
 
 foreach(name qp post cq memory transport services device processes extended accepted order flush descriptors
-             offloads tags)
+             offloads tags xrc)
   on_both_links(verbs/${name})
 endforeach()
 on_both_links(verbs/urnicdv library)
@@ -111,7 +111,7 @@ script(link/networks programs)
 foreach(where local ipv4 ipv6)
   script(programs/perftest programs ${where})
 endforeach()
-foreach(name rdmacm stacks infiniband pyverbs conda tools)
+foreach(name xrc rdmacm stacks infiniband pyverbs conda tools)
   script(programs/${name} programs)
 endforeach()
 foreach(family ipv4 ipv6 vlan)

@@ -220,6 +220,7 @@ static void read_features(struct model *model, const char *extract)
 	model->limits[LIMIT_RC_ODP] = read_odp(extract, "rc_odp_caps:");
 	model->limits[LIMIT_UC_ODP] = read_odp(extract, "uc_odp_caps:");
 	model->limits[LIMIT_UD_ODP] = read_odp(extract, "ud_odp_caps:");
+	model->limits[LIMIT_XRC_ODP] = read_odp(extract, "xrc_odp_caps:");
 	model->limits[LIMIT_RATE_LIMITS] =
 		pacing && find(pacing, pacing + strlen(pacing), "support_rc");
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++)

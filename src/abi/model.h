@@ -51,6 +51,7 @@ enum limit {
 	LIMIT_RC_ODP,
 	LIMIT_UC_ODP,
 	LIMIT_UD_ODP,
+	LIMIT_XRC_ODP,
 	LIMITS,
 };
 

@@ -10,7 +10,7 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the shared state or the rings. */
-#define PROTOCOL_VERSION 0x7572000b
+#define PROTOCOL_VERSION 0x7572000c
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 
 enum message_type {
@@ -61,6 +61,8 @@ enum message_type {
 	MESSAGE_PORT_INFO,
 	/* Replies with a memfd that holds a struct object_facts for each rdma_cm id. */
 	MESSAGE_LIST_IDS,
+	/* A lane takes or gives up an XRC domain or a receive QP. */
+	MESSAGE_XRC,
 	/* From a process straight to the sender of a MESSAGE_COMMAND. */
 	MESSAGE_REPORT,
 	MESSAGE_TYPES,
@@ -166,6 +168,22 @@ struct message_mad {
 	};
 };
 
+enum xrc_what {
+	XRC_OPEN_DOMAIN, /* replies with its number */
+	XRC_CLOSE_DOMAIN,
+	XRC_CREATE_TARGET, /* replies with its number */
+	XRC_OPEN_TARGET,
+	XRC_CLOSE_TARGET,
+};
+
+/* A lane holds each object only once, however many handles its process has. */
+struct message_xrc {
+	uint32_t what; /* enum xrc_what */
+	uint32_t lane_id, domain, target;
+	uint32_t open_flags;	     /* O_CREAT and O_EXCL */
+	uint64_t file_system, inode; /* of the domain's file; both 0 for none */
+};
+
 /* The state of one device's port. */
 struct message_port {
 	uint32_t device;
@@ -185,6 +203,7 @@ struct message {
 		struct port_info info;
 		struct message_mad mad;
 		struct message_port port;
+		struct message_xrc xrc;
 		struct device_command command;
 		struct fault_rules faults;
 		struct process_facts process;

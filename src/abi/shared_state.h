@@ -6,6 +6,7 @@
 #pragma once
 
 #include "abi/ring_layout.h"
+#include "abi/xrc_target.h"
 #include "base/counters.h"
 #include "base/limits.h"
 #include "base/sys.h"
@@ -53,6 +54,8 @@ struct shared_lane {
 	uint32_t called OWN_LINE;
 	/* A peer has woken the progress thread for a packet that lay too long. */
 	uint32_t kicked;
+	/* An XRC receive QP of one of its domains has changed its state, or has had an event. */
+	uint32_t xrc_news;
 	struct lane_id_set callers; /* the peers that set `called` */
 
 	/*
@@ -71,6 +74,22 @@ struct shared_group {
 	struct lane_id_set members; /* the lanes that have a QP attached */
 };
 
+/* An XRC domain lasts while a lane holds it. Written by the agent. */
+struct shared_domain {
+	uint64_t file_system, inode; /* of its file; both 0 if it has none */
+	uint32_t device;
+	struct lane_id_set holders;
+};
+
+/* Written by the agent, but for what struct xrc_target says. */
+struct shared_xrc {
+	uint32_t domains_used, targets_used; /* no entry from here on was ever given out */
+	uint32_t last_target;
+	struct shared_domain domains[MAX_XRC_DOMAINS]; /* by number; 0 is none */
+	struct xrc_target targets[MAX_XRC_TARGETS];    /* by QP number */
+	struct lane_id_set target_holders[MAX_XRC_TARGETS];
+};
+
 struct shared_state {
 	struct shared_lane lanes[MAX_LANE_IDS]; /* indexed by the lane id */
 	uint32_t down;	      /* a bit for each device whose port `urnic fault` has taken down */
@@ -78,6 +97,7 @@ struct shared_state {
 	uint64_t relay_key;   /* see link/udp/relay.h */
 	uint32_t group_count; /* no entry past this was ever used */
 	struct shared_group groups[MAX_GROUPS];
+	struct shared_xrc xrc;
 };
 
 static inline bool shared_lane_in_use(const struct shared_lane *lane)

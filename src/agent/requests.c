@@ -12,6 +12,7 @@
 #include "agent/core/ports.h"
 #include "agent/core/trees.h"
 #include "agent/core/vault.h"
+#include "agent/core/xrc.h"
 #include "agent/mad/umads.h"
 #include "base/log.h"
 
@@ -114,6 +115,13 @@ static int lane_request(struct client *client, struct call *call)
 	else
 		lane_id_leave(request->lane_id, &request->group);
 	return 0;
+}
+
+static int xrc_request(struct client *client, struct call *call)
+{
+	struct message_xrc *request = &call->message.xrc;
+
+	return lane_id_owner(request->lane_id) == client ? xrc_serve(shared, request) : EPERM;
 }
 
 static int give_tree(struct client *client, struct call *call)
@@ -222,7 +230,7 @@ static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *
 	[MESSAGE_LEND_FRAMES] = lend_frames,   [MESSAGE_OPEN_COMMANDS] = open_commands,
 	[MESSAGE_COMMAND] = pass_command_on,   [MESSAGE_PROCESS] = next_process,
 	[MESSAGE_FILTER] = set_filter,	       [MESSAGE_PORT_INFO] = keep_port_info,
-	[MESSAGE_LIST_IDS] = list_ids,
+	[MESSAGE_LIST_IDS] = list_ids,	       [MESSAGE_XRC] = xrc_request,
 };
 
 static int answer(struct client *client, struct call *call)

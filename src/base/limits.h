@@ -51,5 +51,9 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_NETWORK_LANES 512 /* per interface: each is two steps of the steering filter */
 #define MAX_CM_IDS 65536
 #define MAX_BACKLOG 1024
+/* On a host. A receive QP's number is its index, which lies in no process's lane. */
+#define MAX_XRC_TARGETS 4096
+#define FIRST_XRC_TARGET 16
+#define MAX_XRC_DOMAINS 2048
 #define MAX_GROUPS 256
 #define MAX_GROUP_QPS 64 /* per process */

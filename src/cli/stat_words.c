@@ -9,6 +9,8 @@ const char *type_name(const struct qp_facts *qp)
 	switch (qp->service) {
 	case SERVICE_RC:
 		return "RC";
+	case SERVICE_XRC:
+		return "XRC";
 	case SERVICE_UC:
 		return "UC";
 	case SERVICE_UD:

@@ -15,6 +15,9 @@
 static int read_endpoint(const union socket_address *address, struct ip_endpoint *endpoint,
 			 uint32_t *scope)
 {
+	/* librdmacm tries this family at every start, so --explain says nothing of it. */
+	if (address->any.sa_family == AF_IB)
+		return EAFNOSUPPORT;
 	if (address->any.sa_family != AF_INET && address->any.sa_family != AF_INET6)
 		return refuse(EAFNOSUPPORT, "rdma_cm: address family %d is not supported",
 			      address->any.sa_family);

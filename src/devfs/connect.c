@@ -63,6 +63,10 @@ static int make_offer(const struct cm_id *id, enum cm_kind kind,
 	message->srq = !!param->srq;
 	message->retry_count = MIN(param->retry_count, MAX_RETRIES);
 	message->rnr_retry_count = MIN(param->rnr_retry_count, MAX_RETRIES);
+	if (id_is_xrc(id)) {
+		message->transport = CM_TRANSPORT_EXTENDED;
+		message->extended_transport = CM_EXTENDED_XRC;
+	}
 	message->ack_delay = ACK_DELAY_EXPONENT;
 	return set_private(message, kind, param->private_data, param->private_data_len);
 }

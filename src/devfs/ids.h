@@ -98,6 +98,7 @@ struct cm_id {
 	struct table_entry by_handle; /* the agent's handle; 0 if the agent does not know the id */
 
 	enum id_state state;
+	uint8_t qp_type;	  /* enum ibv_qp_type, in RDMA_PS_IB; 0 in the other spaces */
 	bool unread;		  /* a request whose event the program has yet to take */
 	bool connected;		  /* so a lost session gives DISCONNECTED */
 	struct cm_address source; /* what it is bound to */
@@ -135,6 +136,11 @@ struct id_event {
 void ids_lock(void);
 /* Also wakes the readers of the events that were raised. */
 void ids_unlock(void);
+
+static inline bool id_is_xrc(const struct cm_id *id)
+{
+	return id->qp_type == IBV_QPT_XRC_SEND || id->qp_type == IBV_QPT_XRC_RECV;
+}
 
 static inline bool id_is_datagram(const struct cm_id *id)
 {

@@ -59,6 +59,13 @@ static bool announce_request(struct cm_id *listener, struct cm_id *id,
 	const struct cm_message *request = &notice->message;
 	uint16_t space;
 
+	id->qp_type = listener->qp_type;
+	if (request->kind == CM_REQ &&
+	    id_is_xrc(id) != (request->transport == CM_TRANSPORT_EXTENDED))
+		return refuse(
+			false,
+			"rdma_cm: rejects a request from %s: only one of the two ends is for XRC",
+			gid_text(&notice->from.sgid));
 	id->state = ID_CONNECTING;
 	id->unread = true;
 	cm_get_endpoints(request, &space, &id->destination, &id->source.endpoint);

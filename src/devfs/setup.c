@@ -13,11 +13,15 @@
 int command_create(struct command *command)
 {
 	uint16_t space = command->create.ps;
+	uint8_t qp_type = space == RDMA_PS_IB ? command->create.qp_type : 0;
 
-	/* librdmacm tries this space at every start, so --explain says nothing of it. */
-	if (space == RDMA_PS_IB)
-		return EOPNOTSUPP;
-	if (space != RDMA_PS_TCP && space != RDMA_PS_UDP)
+	if (space == RDMA_PS_IB && qp_type != IBV_QPT_RC && qp_type != IBV_QPT_XRC_SEND &&
+	    qp_type != IBV_QPT_XRC_RECV)
+		return refuse(
+			EOPNOTSUPP,
+			"rdma_cm: RDMA_PS_IB is supported for RC and XRC, and not for QP type %u",
+			qp_type);
+	if (space != RDMA_PS_TCP && space != RDMA_PS_UDP && space != RDMA_PS_IB)
 		return refuse(space == RDMA_PS_IPOIB ? EOPNOTSUPP : EINVAL,
 			      "rdma_cm: port space %#x is not supported", space);
 
@@ -26,6 +30,7 @@ int command_create(struct command *command)
 		return refuse(ENOMEM,
 			      "rdma_cm: create_id refused: no memory, or the process has %d ids",
 			      MAX_CM_IDS);
+	id->qp_type = qp_type;
 
 	int err =
 		command_respond(command, command->create.response, &id->number, sizeof(id->number));

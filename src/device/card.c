@@ -39,12 +39,12 @@ static struct {
 	   .commons = { .memory_fd = -1, .waker.fd = -1, .epoll_fd = -1 },
 	   .listeners = LIST_INIT(card.listeners) };
 
-static void lock_card(void)
+void card_lock(void)
 {
 	mutex_lock(&card.mutex);
 }
 
-static void unlock_card(void)
+void card_unlock(void)
 {
 	mutex_unlock_and_wake(&card.mutex, &card.wakeups);
 }
@@ -69,11 +69,14 @@ static void fail_lane(struct lane *lane)
 	store_release(&card.table.live, card.table.live & ~(1U << lane->index));
 }
 
+int card_call(struct message *message)
+{
+	return session_call_in(card.session, message, NULL);
+}
+
 static void close_lane_id(uint32_t lane_id)
 {
-	session_call_in(card.session,
-			&(struct message){ .type = MESSAGE_CLOSE_LANE, .lane.lane_id = lane_id },
-			NULL);
+	card_call(&(struct message){ .type = MESSAGE_CLOSE_LANE, .lane.lane_id = lane_id });
 }
 
 /* This agent knows nothing of our QP numbers, and will give them to others. */
@@ -153,7 +156,7 @@ static void in_child(void)
 
 static int start(void)
 {
-	lock_card();
+	card_lock();
 	udp_senders_init(&card.commons.senders);
 
 	int err = waker_open(&card.commons.waker)
@@ -162,7 +165,7 @@ static int start(void)
 	if (!err)
 		err = follow_session();
 	port_info_get(&card.info, false);
-	unlock_card();
+	card_unlock();
 	return err;
 }
 
@@ -170,7 +173,7 @@ static void stop(void)
 {
 	struct lane_commons *commons = &card.commons;
 
-	lock_card();
+	card_lock();
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
 		lane_release_held(lane);
@@ -190,16 +193,16 @@ static void stop(void)
 	fd_drop(&commons->waker.fd);
 	fd_drop(&commons->epoll_fd);
 	card.session = 0;
-	unlock_card();
+	card_unlock();
 }
 
 static void resume(void)
 {
-	lock_card();
+	card_lock();
 
 	uint32_t down = follow_session() ? card.down : load_acquire(&card.commons.shared->down);
 
-	unlock_card();
+	card_unlock();
 	/* Nobody has watched the interfaces meanwhile. */
 	card_rescan(down);
 }
@@ -237,7 +240,7 @@ static __attribute__((destructor)) void finish_at_exit(void)
 
 int card_open(struct card_listener *listener)
 {
-	static const struct fork_hooks card_hooks = { lock_card, unlock_card, in_child };
+	static const struct fork_hooks card_hooks = { card_lock, card_unlock, in_child };
 	static const struct fork_hooks lane_hooks = { lock_lanes, unlock_lanes, abandon_lanes };
 
 	on_fork(FORK_CARD, &card_hooks);
@@ -247,18 +250,18 @@ int card_open(struct card_listener *listener)
 
 	if (err)
 		return err;
-	lock_card();
+	card_lock();
 	listener->serial = card.next_serial++;
 	list_append(&card.listeners, &listener->node);
-	unlock_card();
+	card_unlock();
 	return 0;
 }
 
 void card_stop_listening(struct card_listener *listener)
 {
-	lock_card();
+	card_lock();
 	list_remove(&listener->node);
-	unlock_card();
+	card_unlock();
 }
 
 void card_close(void)
@@ -268,10 +271,10 @@ void card_close(void)
 
 void card_list(struct object_listing *listing)
 {
-	lock_card();
+	card_lock();
 	list_for_each(listener, &card.listeners, struct card_listener, node)
 		listener->list(listener, listing);
-	unlock_card();
+	card_unlock();
 }
 
 /* The agent grants an `optional` lane only while it has plenty. Returns NULL with errno. */
@@ -325,7 +328,7 @@ uint32_t card_fail(uint32_t devices)
 {
 	uint32_t contexts = 0;
 
-	lock_card();
+	card_lock();
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		if (devices >> lane->device & 1) {
 			fail_lane(lane);
@@ -339,7 +342,7 @@ uint32_t card_fail(uint32_t devices)
 			contexts++;
 		}
 	}
-	unlock_card();
+	card_unlock();
 	return contexts;
 }
 
@@ -361,7 +364,7 @@ void card_rescan(uint32_t down)
 	bool was_active[MAX_DEVICES];
 
 	port_info_get(&info, true);
-	lock_card();
+	card_lock();
 
 	bool new_gids = info.networked && memcmp(info.gids, card.info.gids, sizeof(info.gids)) != 0;
 
@@ -380,7 +383,7 @@ void card_rescan(uint32_t down)
 		if (new_gids)
 			listener->notify(listener, CARD_GIDS_CHANGED, &card.wakeups);
 	}
-	unlock_card();
+	card_unlock();
 }
 
 struct lane *card_lane(uint32_t index)
@@ -395,7 +398,7 @@ struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred)
 
 	if (err)
 		return null_with(err);
-	lock_card();
+	card_lock();
 	err = follow_session();
 
 	struct lane *lane =
@@ -413,13 +416,13 @@ struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred)
 		store_relaxed(&lane->qp_count, lane->qp_count + 1);
 		lane_unlock(lane);
 	}
-	unlock_card();
+	card_unlock();
 	return lane;
 }
 
 void card_remove_qp(struct lane *lane, struct qp *qp)
 {
-	lock_card();
+	card_lock();
 	lane_lock(lane);
 	lane_drain(lane);
 	lane_count_network(lane, -lane_uses_network(lane, qp));
@@ -427,17 +430,25 @@ void card_remove_qp(struct lane *lane, struct qp *qp)
 	lane_kick(lane);
 	store_relaxed(&lane->qp_count, lane->qp_count - 1);
 	lane_unlock(lane);
-	unlock_card();
+	card_unlock();
 }
 
 int card_open_senders(bool ipv4)
 {
-	lock_card();
+	card_lock();
 
 	int err = udp_senders_open(&card.commons.senders, ipv4);
 
-	unlock_card();
+	card_unlock();
 	return err;
+}
+
+int card_open_all_senders(void)
+{
+	int err = settings_get()->netdev_count ? card_open_senders(true) ?: card_open_senders(false)
+					       : 0;
+
+	return err == EAFNOSUPPORT ? 0 : err;
 }
 
 /* One thread often drives both ends of a connection, and polls only one of them. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "abi/device_command.h"
+#include "abi/protocol.h"
 #include "client/events.h"
 #include "device/lane.h"
 
@@ -51,6 +52,8 @@ void card_remove_qp(struct lane *lane, struct qp *qp);
 
 /* Opens the sockets that send to addresses of this IP version. Returns 0 or an errno. */
 int card_open_senders(bool ipv4);
+/* The same for both versions, as far as there is a network and the kernel has them. */
+int card_open_all_senders(void);
 
 /* Polls these lanes. If they are idle, and `may_help`, also another that no other thread uses. */
 void card_poll(lane_set lanes, bool may_help);
@@ -59,6 +62,12 @@ void card_hand_over(lane_set lanes);
 
 /* For this folder. NULL if there is no living lane at that index. */
 struct lane *card_lane(uint32_t index);
+
+/* For this folder. Between the first two, no lane dies and no other thread makes the third call. */
+void card_lock(void);
+void card_unlock(void);
+/* A request to the agent that gave out the living lanes. Returns 0 or an errno. */
+int card_call(struct message *message);
 
 /* Calls `visit` for every QP, with its queues locked, after taking all that has arrived. */
 void card_visit_qps(void (*visit)(const struct qp *qp, const void *argument), const void *argument);

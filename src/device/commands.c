@@ -8,6 +8,7 @@
 #include "device/gates.h"
 #include "engine/completion.h"
 #include "engine/hold.h"
+#include "engine/xrc_responder.h"
 
 /* Only the reports of hundreds of processes can fill the reader's socket. */
 #define READER_PATIENCE (200 * MILLISECOND)
@@ -38,7 +39,7 @@ static void describe(struct qp_facts *facts, const struct lane *lane, const stru
 	*facts = (struct qp_facts){
 		qp_number(qp),
 		qp->dest_qp,
-		qp->service,
+		qp->wire_service,
 		qp->state,
 		(uint8_t)lane->device,
 		qp->link && qp->service != SERVICE_RAW,
@@ -60,7 +61,7 @@ static void describe(struct qp_facts *facts, const struct lane *lane, const stru
 
 static void report_qps(const struct device_command *command, int socket)
 {
-	const size_t room = sizeof(struct qp_facts) * MAX_LANES * QPS_PER_LANE;
+	const size_t room = sizeof(struct qp_facts) * MAX_LANES * (QPS_PER_LANE + MAX_XRC_TARGETS);
 	struct qp_facts *facts = sys_pages(room);
 	struct report report = { command->process };
 
@@ -73,8 +74,11 @@ static void report_qps(const struct device_command *command, int socket)
 			continue;
 		lane_lock(lane);
 		for (uint32_t qp = 0; qp < QPS_PER_LANE; qp++)
-			if (lane->engine.qps[qp])
+			if (lane->engine.qps[qp] && !lane->engine.qps[qp]->is_internal)
 				describe(&facts[report.count++], lane, lane->engine.qps[qp]);
+		for_each_xrc_responder(qp, lane->engine.xrc)
+			if (qp->state != IBV_QPS_RESET)
+				describe(&facts[report.count++], lane, qp);
 		lane_unlock(lane);
 	}
 	send_report(socket, report, facts, sizeof(*facts));

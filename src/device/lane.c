@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include "device/sockets.h"
+#include "device/xrc.h"
 #include "engine/completion.h"
 #include "engine/gate.h"
 
@@ -89,6 +90,8 @@ static unsigned int keep_time(struct lane *lane)
 	nanos now = engine->now = needs_fresh_time(lane) ? engine->now : sys_now();
 	unsigned int work = local_watch(&lane->local, now);
 
+	if (unlikely(lane->xrc))
+		work += lane_take_xrc_news(lane);
 	/* After a long time off the core, the awaited ACK may be waiting in the socket. */
 	if (now >= engine->timers.next && lane->streaming)
 		work += poll_sockets(lane, 4 * DATAGRAMS_PER_RUN);

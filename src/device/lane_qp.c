@@ -2,6 +2,7 @@
 #include "base/identity.h"
 #include "base/log.h"
 #include "device/wiring.h"
+#include "device/xrc.h"
 #include "engine/pacer.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
@@ -45,8 +46,7 @@ static int check_path(const struct qp *qp, const struct qp_change *change)
 	return EINVAL;
 }
 
-static int check_change(const struct lane *lane, const struct qp *qp,
-			const struct qp_change *change)
+int lane_check_change(const struct lane *lane, const struct qp *qp, const struct qp_change *change)
 {
 	enum ibv_qp_state to = qp_target(qp, change->attr, change->mask);
 
@@ -74,11 +74,16 @@ int lane_modify_qp(struct lane *lane, struct qp *qp, const struct qp_change *cha
 {
 	struct route route = change->route;
 
+	/* The lane at the other end differs from request to request, so XRC always has ACKs. */
+	if (qp->wire_service == SERVICE_XRC && route.link == LINK_LOCAL)
+		route.link = LINK_EXACT;
+	if (qp->xrc_handle)
+		return lane_modify_target(lane, qp, change, &route);
 	lane_lock(lane);
 	lane_drain(lane);
 
 	uint32_t dest_qp = change->mask & IBV_QP_DEST_QPN ? change->attr->dest_qp_num : qp->dest_qp;
-	int err = check_change(lane, qp, change);
+	int err = lane_check_change(lane, qp, change);
 
 	if (!err && change->mask & IBV_QP_AV)
 		err = lane_choose_link(lane, &route, dest_qp);
@@ -123,11 +128,19 @@ void lane_deepen_qp(struct lane *lane, struct qp *qp, struct resource *resources
 	lane_unlock(lane);
 }
 
+static void query(const struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr)
+{
+	if (qp->xrc_handle)
+		lane_query_target(lane, qp, attr);
+	else
+		qp_query(qp, attr);
+}
+
 void lane_query_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr)
 {
 	lane_lock(lane);
 	lane_drain(lane);
-	qp_query(qp, attr);
+	query(lane, qp, attr);
 	lane_unlock(lane);
 }
 
@@ -140,7 +153,7 @@ bool lane_peek_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *at
 	bool attached = engine_find_qp(&lane->engine, qp_number(qp)) == qp;
 
 	if (attached)
-		qp_query(qp, attr);
+		query(lane, qp, attr);
 	lane_unlock(lane);
 	return attached;
 }

@@ -83,6 +83,7 @@ struct lane {
 	struct lane_policy policy OWN_LINE; /* the progress thread's own */
 
 	struct counters unreported OWN_LINE; /* what a dead lane counts */
+	struct lane_xrc *xrc;		     /* NULL until it has an XRC domain */
 	struct link_sink sink;		     /* what all the links call */
 	struct local_link local;
 	struct udp_link udp;
@@ -144,6 +145,9 @@ static inline bool lane_uses_network(const struct lane *lane, const struct qp *q
 
 /* The number of such QPs has changed. */
 void lane_count_network(struct lane *lane, int change);
+
+/* The checks of lane_modify_qp(). Returns 0 or an errno. */
+int lane_check_change(const struct lane *lane, const struct qp *qp, const struct qp_change *change);
 
 /* These take the lock themselves. */
 

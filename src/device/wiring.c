@@ -7,6 +7,7 @@
 #include "device/gates.h"
 #include "device/sink.h"
 #include "device/sockets.h"
+#include "device/xrc.h"
 #include "engine/gate.h"
 #include "engine/late_stores.h"
 #include "host/interfaces.h"
@@ -207,6 +208,7 @@ void lane_free(struct lane *lane)
 	if (lane->filter.pool)
 		filter_destroy(&lane->filter);
 	lane_close_gates(lane);
+	lane_free_xrc(lane);
 	sys_unmap(lane, sizeof(*lane));
 }
 

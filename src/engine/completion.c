@@ -145,6 +145,8 @@ void complete_recv(struct qp *qp, struct cqe *cqe, bool solicited)
 	cqe->queue = &qp->rq;
 	cqe->position = qp->srq ? qp->srq_position : ++qp->rq.tail;
 	cqe->answers = qp->sq.tail;
+	if (qp->srq && unlikely(qp->srq->completions))
+		cqe->queue = qp->srq->completions;
 	if (qp_matches_tags(qp))
 		tags_describe(qp, cqe);
 	qp->resp.recv = NULL;

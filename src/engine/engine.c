@@ -13,6 +13,7 @@
 #include "engine/requester.h"
 #include "engine/responder.h"
 #include "engine/transitions.h"
+#include "engine/xrc_responder.h"
 
 static bool from_peer(const struct qp *qp, const struct packet *packet)
 {
@@ -46,7 +47,7 @@ static bool admit(struct engine *engine, const struct qp *qp, const struct packe
 	if (unlikely(!qp_receives(qp)))
 		return drop(engine->counters, COUNT_FOREIGN, "QP %#x: dropped %s: the QP is in %s",
 			    qp_number(qp), name, qp_state_name(qp->state));
-	if (unlikely((packet->opcode & SERVICE_MASK) != qp->service ||
+	if (unlikely((packet->opcode & SERVICE_MASK) != qp->wire_service ||
 		     qp->service == SERVICE_RAW) &&
 	    (packet->opcode != OPCODE_CNP || qp->service != SERVICE_RC))
 		return drop(engine->counters, COUNT_FOREIGN,
@@ -69,6 +70,14 @@ static bool is_stale_response(const struct qp *qp, const struct packet *packet)
 	return qp->link->caps->in_memory && packet->epoch != qp->epoch;
 }
 
+static inline void note_congestion(struct qp *qp, const struct packet *packet)
+{
+	if (unlikely(packet_is_congested(packet))) {
+		count(qp->engine->counters, COUNT_ECN_MARKED);
+		reply_congestion(qp);
+	}
+}
+
 static bool take_connected(struct engine *engine, struct qp *qp, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
@@ -78,10 +87,7 @@ static bool take_connected(struct engine *engine, struct qp *qp, const struct pa
 		reliability_slow_down(qp);
 		return false;
 	}
-	if (unlikely(packet_is_congested(packet))) {
-		count(engine->counters, COUNT_ECN_MARKED);
-		reply_congestion(qp);
-	}
+	note_congestion(qp, packet);
 	if (!(traits & IS_RESPONSE))
 		return responder_receive(qp, packet);
 	return !is_stale_response(qp, packet) && completer_receive(qp, packet);
@@ -100,6 +106,34 @@ COLD void engine_execute(struct qp *qp, const struct packet *packet)
 	execute(qp, packet);
 }
 
+/* From here on it is an RC packet. */
+static NOINLINE bool receive_xrc(struct engine *engine, struct packet packet)
+{
+	bool is_request = packet_traits(&packet) & HAS_XRCETH;
+	struct qp *qp = is_request ? xrc_find_responder(engine, &packet)
+				   : engine_find_qp(engine, packet.dest_qp);
+
+	if (!is_request && !(packet_traits(&packet) & IS_RESPONSE))
+		return drop(engine->counters, COUNT_RCV_ERRORS, "dropped a packet with opcode %#x",
+			    packet.opcode);
+	/* A ring puts the SRQ's lane in front of the receive QP's number. */
+	if (!is_request)
+		packet.src_qp = qpn_index(packet.src_qp);
+	if ((!qp && (is_request || packet.opcode == (SERVICE_XRC | OP_ACK))) ||
+	    !admit(engine, qp, &packet))
+		return false;
+	packet.opcode &= ~SERVICE_MASK;
+	if (is_request) {
+		note_congestion(qp, &packet);
+		return xrc_execute(qp, &packet);
+	}
+	if (qp->gate.held)
+		kept_add(qp, &packet);
+	else
+		engine_execute(qp, &packet);
+	return false;
+}
+
 bool engine_receive(struct engine *engine, const struct packet *packet)
 {
 	struct qp *qp = engine_find_qp(engine, packet->dest_qp);
@@ -112,6 +146,8 @@ bool engine_receive(struct engine *engine, const struct packet *packet)
 		return drop(engine->counters, COUNT_BAD_PKEY, "dropped %s: its P_Key is %#x",
 			    packet_name(packet), packet->pkey);
 
+	if (unlikely((packet->opcode & SERVICE_MASK) == SERVICE_XRC))
+		return receive_xrc(engine, *packet);
 	if (unlikely(packet->dest_qp == QPN_MULTICAST) && packet->route)
 		datagram_receive_multicast(engine, packet);
 	else if (!admit(engine, qp, packet))

@@ -11,6 +11,7 @@
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/transitions.h"
+#include "engine/xrc_link.h"
 
 #define MAX_RETRY_COUNT 7
 /* IBV_MTU_256 is 1. */
@@ -67,14 +68,20 @@ static void reset(struct qp *qp)
 	clear(qp);
 }
 
-void qp_attach(struct engine *engine, struct qp *qp, uint32_t index)
+void qp_init(struct engine *engine, struct qp *qp, uint32_t qpn)
 {
+	qp->wire_service = qp->wire_service ?: qp->service;
 	qp->engine = engine;
-	qp->who.qpn = engine->lane_id << QP_INDEX_BITS | index;
+	qp->who.qpn = qpn;
 	qp->resources = qp->built_in;
 	qp->resource_count = BUILT_IN_RESOURCES;
-	engine->qps[index] = qp;
 	clear(qp);
+}
+
+void qp_attach(struct engine *engine, struct qp *qp, uint32_t index)
+{
+	qp_init(engine, qp, engine->lane_id << QP_INDEX_BITS | index);
+	engine->qps[index] = qp;
 }
 
 void qp_detach(struct qp *qp)
@@ -100,8 +107,7 @@ static uint8_t rounded_depth(uint8_t depth)
 	return depth ? (uint8_t)round_up_pow2(depth) : 0;
 }
 
-static void store_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from,
-			     unsigned int mask)
+void qp_store_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, unsigned int mask)
 {
 #define STORE_AS(attribute, field, value) \
 	(to->field = mask & IBV_QP_##attribute ? (value) : to->field)
@@ -154,7 +160,7 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 		return;
 	}
 
-	store_attributes(&qp->attr, attr, mask);
+	qp_store_attributes(&qp->attr, attr, mask);
 	qp->timeout = qp->attr.timeout;
 	qp->rights = (uint16_t)qp->attr.qp_access_flags;
 	if (qp->service == SERVICE_UD || qp->service == SERVICE_RAW)
@@ -165,6 +171,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	if (mask & IBV_QP_AV) {
 		qp->route = *route;
 		qp_use_link(qp, qp->engine->links[route->link]);
+		if (qp->wire_service == SERVICE_XRC)
+			xrc_link_insert(qp);
 		qp->path_sum = route_path_sum(route);
 		qp->attr.ah_attr.grh.hop_limit = route->hop_limit;
 		pacer_set_static(qp, static_rate_kbps(attr->ah_attr.static_rate));

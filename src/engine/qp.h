@@ -5,6 +5,8 @@
 
 /* The caller has set the QP's queues, CQs, service, PD and key table. `index` is free. */
 void qp_attach(struct engine *engine, struct qp *qp, uint32_t index);
+/* The same for a QP that is not to be found by its number. */
+void qp_init(struct engine *engine, struct qp *qp, uint32_t qpn);
 /* Withdraws its completions too. The engine keeps no pointer to it. */
 void qp_detach(struct qp *qp);
 
@@ -13,6 +15,9 @@ void qp_detach(struct qp *qp);
  */
 void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	       const struct route *route);
+
+/* Copies those of the masked attributes that a QP only keeps. */
+void qp_store_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, unsigned int mask);
 
 /* Gives the responder zeroed memory for any depth. It stays the caller's to free. */
 void qp_deepen(struct qp *qp, struct resource resources[MAX_RD_ATOMIC]);

@@ -12,6 +12,7 @@
 #include "engine/request.h"
 #include "engine/run.h"
 #include "engine/scatter.h"
+#include "engine/xrc_link.h"
 #include "memory/mw.h"
 
 enum step {
@@ -25,6 +26,8 @@ static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
 {
 	if (qp->state != IBV_QPS_RTS || qp->resp.holds_answer ||
 	    (wqe->flags & WQE_FENCE && qp->req.awaited))
+		return false;
+	if (unlikely(qp->wire_service == SERVICE_XRC) && !xrc_may_start(qp, wqe))
 		return false;
 	/* An earlier request that uses the key may yet have to be sent again. */
 	return wqe->op != WQE_INVALIDATE || qp->req.next == qp->sq.tail;

@@ -516,6 +516,12 @@ static uint8_t check_and_execute(struct qp *qp, const struct packet *packet)
 	return syndrome;
 }
 
+void responder_refuse(struct qp *qp, const struct packet *packet)
+{
+	qp->resp.epoch = packet->epoch;
+	reject(qp, packet, NAK_INVALID_REQUEST);
+}
+
 bool responder_receive(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;

@@ -5,3 +5,6 @@
 
 /* Returns whether the packet was the one expected, and was executed. */
 bool responder_receive(struct qp *qp, const struct packet *packet);
+
+/* Answers the request that it expects with "invalid request", and fails. */
+void responder_refuse(struct qp *qp, const struct packet *packet);

@@ -154,7 +154,7 @@ struct qp {
 	uint8_t delivery;  /* its link's enum delivery */
 	bool fast_path_open;   /* see engine/fast_path.h */
 	bool has_referred;     /* a payload of its has gone by reference */
-	bool strips_vlan;      /* a raw packet QP's frames arrive without their tag */
+	uint8_t wire_service;  /* that of its opcodes: `service`, or SERVICE_XRC where that is RC */
 	bool ended_by_program; /* it asked for ERR, so flushes and late packets are no surprise */
 	/* Copies of attr.timeout and attr.qp_access_flags, which lie in another line. */
 	uint8_t timeout;
@@ -182,9 +182,14 @@ struct qp {
 	uint32_t resource_count;    /* a power of two */
 	struct resource built_in[BUILT_IN_RESOURCES];
 	struct gate gate;
-	struct rss *rss;	      /* of an RSS QP: see engine/steering.h */
-	struct tagged_message tagged; /* with a tag matching SRQ: the one that is arriving */
-	struct event_delay delays[2]; /* for its receive CQ, and for its send CQ */
+	bool strips_vlan; /* a raw packet QP's frames arrive without their tag */
+	bool is_internal; /* it stands for another object of the program's, and carries nothing */
+	unsigned int ignored_attributes; /* IBV_QP_ flags that an XRC QP of its kind passes over */
+	struct link xrc_link;		 /* what `link` points to on XRC: see engine/xrc_link.h */
+	struct xrc_handle *xrc_handle;	 /* if it stands for an XRC receive QP: see device/xrc.h */
+	struct rss *rss;		 /* of an RSS QP: see engine/steering.h */
+	struct tagged_message tagged;	 /* with a tag matching SRQ: the one that is arriving */
+	struct event_delay delays[2];	 /* for its receive CQ, and for its send CQ */
 	bool checks_ip; /* a UD QP verifies the checksums of the IP packets that it gets */
 };
 
@@ -206,6 +211,7 @@ struct engine {
 	struct list rules;	    /* of struct steering_rule */
 	struct list attachments;    /* of struct attachment */
 	struct hostile_engine *hostile;	   /* NULL without --hostile */
+	struct xrc_engine *xrc;		   /* the owner's; NULL until it has an XRC domain */
 	struct packet_store *packet_store; /* the owner's; NULL until a QP is held */
 	/* How long the rules of --fault hold this request. NULL if there is no such rule. */
 	nanos (*hold_time)(const struct send_wqe *wqe);

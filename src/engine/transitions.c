@@ -94,7 +94,8 @@ static unsigned int attributes_of(const struct qp *qp)
 		       IBV_QP_EN_SQD_ASYNC_NOTIFY;
 	if (qp->service == SERVICE_UD)
 		return ~(unsigned int)CONNECTED_ONLY;
-	return ~(unsigned int)(DATAGRAM_ONLY | (qp->service == SERVICE_UC ? RELIABLE_ONLY : 0));
+	return ~(unsigned int)(DATAGRAM_ONLY | qp->ignored_attributes |
+			       (qp->service == SERVICE_UC ? RELIABLE_ONLY : 0));
 }
 
 static int check_mask(const struct qp *qp, enum ibv_qp_state to, unsigned int mask)

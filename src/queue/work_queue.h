@@ -60,6 +60,9 @@ struct srq {
 	void (*limit_reached)(struct srq *srq,
 			      struct wakeups *wakeups); /* called without the lock */
 	struct tag_list *tags;				/* NULL unless it matches tags */
+	/* An XRC SRQ has the number of a domain, and a queue that its completions are of. */
+	uint32_t domain;
+	struct work_queue *completions;
 };
 
 /*

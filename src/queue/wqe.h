@@ -41,6 +41,7 @@ enum wqe_flag {
 struct wqe_remote {
 	uint64_t va;
 	uint32_t rkey;
+	uint32_t srq;		    /* on XRC, also for a SEND */
 	uint64_t swap_add, compare; /* an atomic's operands; `swap_add` is also a flush's length */
 	uint64_t swap_mask, compare_mask; /* an add's field boundaries are in `swap_mask` */
 };

@@ -40,7 +40,8 @@ static struct send_wqe *begin(struct ibv_qp_ex *ex, enum wqe_op op)
 		return NULL;
 	note(qp, send_begin(qp, batch->count++, op, ex->wr_id, ex->wr_flags, &batch->wqe));
 	batch->needs_data = op < WQE_ATOMIC_WRITE || op == WQE_TSO;
-	batch->needs_address = qp->engine.service == SERVICE_UD;
+	batch->needs_address = qp->engine.service == SERVICE_UD ||
+			       (qp->engine.wire_service == SERVICE_XRC && batch->needs_data);
 	return batch->wqe;
 }
 
@@ -252,7 +253,9 @@ static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn
 	struct verbs_qp *qp = of_ex(ex);
 	struct send_wqe *wqe = supply(qp, &qp->batch.needs_address);
 
-	if (wqe)
+	if (wqe && qp->engine.service != SERVICE_UD)
+		note(qp, deny_send(qp, EINVAL, "only a UD QP's requests have an address handle"));
+	else if (wqe)
 		note(qp, send_set_datagram(qp, wqe, ah, qpn, qkey));
 }
 
@@ -266,8 +269,12 @@ static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size
 
 static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
 {
-	(void)srqn;
-	note(of_ex(ex), deny_send(of_ex(ex), EOPNOTSUPP, "XRC is not supported"));
+	struct verbs_qp *qp = of_ex(ex);
+
+	if (qp->engine.wire_service != SERVICE_XRC)
+		note(qp, deny_send(qp, EINVAL, "only an XRC QP's requests name an SRQ"));
+	if (qp->batch.wqe && !wqe_is_local(qp->batch.wqe) && supply(qp, &qp->batch.needs_address))
+		qp->batch.wqe->remote.srq = srqn & QPN_MASK;
 }
 
 static void wr_start(struct ibv_qp_ex *ex)

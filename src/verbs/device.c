@@ -111,10 +111,10 @@ static void on_card_event(struct card_listener *listener, enum card_event event,
 static void describe_context(struct context *context, struct ibv_device *ibv)
 {
 	static void (*const fillers[])(struct verbs_context * verbs) = {
-		query_set_ops,	  domain_set_ops, mr_set_ops,	mw_set_ops,
-		dm_set_ops,	  cq_set_ops,	  poll_set_ops, srq_set_ops,
-		qp_set_ops,	  modify_set_ops, post_set_ops, flow_set_ops,
-		counters_set_ops, wq_set_ops,	  rss_set_ops,	tags_set_ops,
+		query_set_ops, domain_set_ops, mr_set_ops,	 mw_set_ops, dm_set_ops,
+		cq_set_ops,    poll_set_ops,   srq_set_ops,	 qp_set_ops, modify_set_ops,
+		post_set_ops,  flow_set_ops,   counters_set_ops, wq_set_ops, rss_set_ops,
+		tags_set_ops,  xrc_set_ops,
 	};
 	static const enum ibv_event_type types[CARD_EVENTS] = {
 		[CARD_LOST_AGENT] = IBV_EVENT_DEVICE_FATAL, [CARD_FAILED] = IBV_EVENT_DEVICE_FATAL,

@@ -42,8 +42,9 @@ static int check_budget(enum ibv_qp_type type, const struct ibv_qp_cap *cap)
 	const struct model *model = &settings_get()->model;
 	uint64_t data = MAX(cap->max_send_sge * sizeof(struct ibv_sge),
 			    cap->max_inline_data ? cap->max_inline_data + INLINE_HEADER_BYTES : 0);
-	uint64_t headers = type == IBV_QPT_RC || type == IBV_QPT_UC ? CONNECTED_HEADER_BYTES
-								    : DATAGRAM_HEADER_BYTES;
+	uint64_t headers = type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_XRC_SEND
+				   ? CONNECTED_HEADER_BYTES
+				   : DATAGRAM_HEADER_BYTES;
 	uint64_t entry = align_up(headers + data, BLOCK_BYTES);
 
 	if (!model->send_queue_bytes || entry * cap->max_send_wr <= model->send_queue_bytes)

@@ -74,9 +74,9 @@ static bool describe_qp(struct object *object, const struct device_command *comm
 	/* The QPs of a dead lane, and a child's copies of its parent's, have no number any more. */
 	if (!lane_peek_qp(lane, &qp->engine, &attr))
 		return false;
-	facts->number = qp_number(&qp->engine);
+	facts->number = qp->ibv.qp_num;
 	facts->port = attr.port_num;
-	facts->parent = number_of_pd(command, qp->ibv.pd);
+	facts->parent = qp->ibv.pd ? number_of_pd(command, qp->ibv.pd) : 0;
 	facts->qp.type = (uint8_t)qp->ibv.qp_type;
 	facts->qp.state = (uint8_t)attr.qp_state;
 	facts->qp.migration = (uint8_t)attr.path_mig_state;

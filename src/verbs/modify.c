@@ -68,12 +68,8 @@ static int provide_senders(const struct verbs_qp *qp, const struct ibv_qp_attr *
 	if (!settings_get()->netdev_count || lane_is_dead(qp->lane))
 		return 0;
 	if (qp->engine.service == SERVICE_UD && mask & IBV_QP_STATE &&
-	    attr->qp_state == IBV_QPS_RTR) {
-		int err = card_open_senders(true) ?: card_open_senders(false);
-
-		/* A kernel may lack IPv6. */
-		return err == EAFNOSUPPORT ? 0 : err;
-	}
+	    attr->qp_state == IBV_QPS_RTR)
+		return card_open_all_senders();
 	if (mask & IBV_QP_AV && route->link != LINK_LOCAL)
 		return card_open_senders(gid_is_ipv4(&route->dgid));
 	return 0;
@@ -83,7 +79,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 {
 	struct verbs_qp *qp = to_qp(ibv);
 	struct ibv_qp_attr without_atomics;
-	struct qp_change change = { attr, (unsigned int)attr_mask };
+	struct qp_change change = { attr,
+				    (unsigned int)attr_mask & ~qp->engine.ignored_attributes };
 	struct port_info info;
 	int err = context_check_open(ibv->context) ?: injected_failure(TARGET_MODIFY_QP) ?: check_allowed(qp, attr, change.mask);
 
@@ -115,6 +112,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 
 	enum ibv_qp_state state = load_relaxed(&qp->engine.state);
 
+	if (qp->xrcd)
+		state = change.mask & IBV_QP_STATE ? attr->qp_state : ibv->state;
 	if (qp->send_watch && (state == IBV_QPS_RESET || state == IBV_QPS_ERR))
 		watch_stopped(qp, state);
 	store_relaxed(&ibv->state, state);

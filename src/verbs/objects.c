@@ -21,6 +21,7 @@ static const struct {
 	[OBJECT_MW] = { "memory window", "ibv_alloc_mw", LIMIT_MW, TARGET_ALLOC_MW },
 	[OBJECT_AH] = { "address handle", "ibv_create_ah", LIMIT_AH, TARGET_CREATE_AH },
 	[OBJECT_SRQ] = { "SRQ", "ibv_create_srq", LIMIT_SRQ, TARGET_CREATE_SRQ },
+	[OBJECT_XRCD] = { "XRC domain", "ibv_open_xrcd", LIMIT_PD },
 	[OBJECT_MR] = { "memory region", "ibv_reg_mr", LIMIT_MR, TARGET_REG_MR },
 	[OBJECT_CQ] = { "CQ", "ibv_create_cq", LIMIT_CQ, TARGET_CREATE_CQ },
 	[OBJECT_DM] = { "device memory block", "ibv_alloc_dm", LIMIT_MR, TARGET_ALLOC_DM },

@@ -20,6 +20,7 @@ enum object_kind {
 	OBJECT_MW,
 	OBJECT_AH,
 	OBJECT_SRQ,
+	OBJECT_XRCD,
 	OBJECT_MR,
 	OBJECT_CQ,
 	OBJECT_DM,
@@ -158,6 +159,7 @@ struct verbs_srq {
 	struct watch *watch;	/* see verbs/watch/watch.h; may be NULL */
 	struct event limit;	/* IBV_EVENT_SRQ_LIMIT_REACHED */
 	struct verbs_qp *inner; /* of an SRQ with a CQ of its own: see verbs/qp.h */
+	struct xrcd *xrcd;	/* of an XRC SRQ */
 };
 
 enum qp_event {
@@ -210,6 +212,7 @@ struct verbs_qp {
 	struct watch *send_watch, *recv_watch; /* see verbs/watch/watch.h; may be NULL */
 	struct resource *resources;	       /* for a responder deeper than its built-in ones */
 	struct object *rss_table;	       /* of an RSS QP */
+	struct xrcd *xrcd;		       /* of an XRC receive QP */
 	struct event events[QP_EVENTS];	       /* indexed by enum qp_event */
 };
 

@@ -19,6 +19,7 @@ void counters_set_ops(struct verbs_context *verbs);
 void wq_set_ops(struct verbs_context *verbs);
 void rss_set_ops(struct verbs_context *verbs);
 void tags_set_ops(struct verbs_context *verbs);
+void xrc_set_ops(struct verbs_context *verbs);
 
 /* The same, for the tables in extended CQs and QPs. */
 void poll_set_cq_ops(struct ibv_cq_ex *cq);

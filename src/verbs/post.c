@@ -53,6 +53,8 @@ static inline int fill_send(const struct verbs_qp *qp, struct send_wqe *wqe,
 			       ?: set_data(qp, wqe, wr);
 	if (unlikely(wqe->op == WQE_TSO))
 		return set_data(qp, wqe, wr);
+	if (unlikely(qp->engine.wire_service == SERVICE_XRC))
+		wqe->remote.srq = wr->qp_type.xrc.remote_srqn & QPN_MASK;
 	if (wqe->op == WQE_COMPARE_SWAP)
 		send_set_atomic(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
 				wr->wr.atomic.swap, wr->wr.atomic.compare_add);

@@ -11,6 +11,7 @@
 #include "verbs/recv.h"
 #include "verbs/rss.h"
 #include "verbs/send.h"
+#include "verbs/xrc.h"
 
 #define KNOWN_MASK                                                                               \
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | \
@@ -25,11 +26,16 @@
 static const struct {
 	enum service service;
 	uint16_t ops;
+	unsigned int ignored_attributes; /* as in Linux, for XRC alone */
 } types[] = {
 	[IBV_QPT_RC] = { SERVICE_RC, RC_OPS },
 	[IBV_QPT_UC] = { SERVICE_UC, UC_OPS },
 	[IBV_QPT_UD] = { SERVICE_UD, UD_OPS | 1 << WQE_TSO },
 	[IBV_QPT_RAW_PACKET] = { SERVICE_RAW, 1 << WQE_SEND | 1 << WQE_TSO },
+	[IBV_QPT_XRC_SEND] = { SERVICE_RC, RC_OPS & ~(1 << WQE_ATOMIC_WRITE | 1 << WQE_FLUSH),
+			       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER },
+	[IBV_QPT_XRC_RECV] = { SERVICE_RC, 0,
+			       IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY },
 };
 
 static uint32_t attachment_count;
@@ -131,17 +137,26 @@ static int check_create(const struct ibv_context *context, const struct ibv_qp_i
 	if (err)
 		return err;
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
-	    !attr->recv_cq)
+	    (!attr->recv_cq && attr->qp_type != IBV_QPT_XRC_SEND))
 		return refuse(EINVAL,
 			      "create_qp refused: it needs a PD, a send CQ and a receive CQ");
 	if (attr->pd->context != context || attr->send_cq->context != context ||
-	    attr->recv_cq->context != context || (attr->srq && attr->srq->context != context))
+	    (attr->recv_cq && attr->recv_cq->context != context) ||
+	    (attr->srq && attr->srq->context != context))
 		return refuse(EINVAL,
 			      "create_qp refused: its PD, CQs and SRQ are not all of one context");
+	if (attr->srq && to_srq(attr->srq)->xrcd)
+		return refuse(EINVAL, "create_qp refused: an XRC SRQ belongs to no QP");
 	if (matches_tags(attr) && attr->qp_type != IBV_QPT_RC)
 		return refuse(EINVAL,
 			      "create_qp refused: only an RC QP can use a tag matching SRQ");
 	return check_capacity(attr);
+}
+
+/* NULL for what has none, such as an XRC receive QP. */
+static struct pd *pd_of(const struct ibv_qp_init_attr_ex *attr)
+{
+	return attr->pd ? to_pd(attr->pd) : NULL;
 }
 
 static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
@@ -168,7 +183,7 @@ static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_e
 
 	size_t recv_size = attr->srq ? to_srq(attr->srq)->ring.queue.stride : queue_size(rq);
 
-	if (!buffer_allocate(&qp->buffer, to_pd(attr->pd), OBJECT_QP, queue_size(sq) + recv_size))
+	if (!buffer_allocate(&qp->buffer, pd_of(attr), OBJECT_QP, queue_size(sq) + recv_size))
 		return false;
 	sq->entries = qp->buffer.memory;
 	rq->entries = sq->entries + queue_size(sq);
@@ -185,10 +200,10 @@ static struct ibv_cq *receiving_cq(const struct ibv_qp *qp)
 
 static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
-	struct pd *pd = to_pd(attr->pd);
+	struct pd *pd = pd_of(attr);
 	struct qp *engine = &qp->engine;
 
-	qp->ibv = (struct ibv_qp){ attr->pd->context,
+	qp->ibv = (struct ibv_qp){ &qp->object.context->verbs.context,
 				   attr->qp_context,
 				   attr->pd,
 				   attr->send_cq,
@@ -214,14 +229,18 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 	qp->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	if (qp->extended) {
 		qp->send_ops_flags = attr->send_ops_flags;
-		qp->locks_batches = !pd->td;
+		qp->locks_batches = !pd || !pd->td;
 		batch_set_qp_ops(&qp->ex);
 	}
 	for (int i = 0; i < QP_EVENTS; i++)
 		event_init(&qp->events[i], qp_event_types[i], &qp->ibv);
 
-	engine->who = (struct accessor){ .table = regions_table(), .pd = pd->protection };
+	engine->who =
+		(struct accessor){ .table = regions_table(), .pd = pd ? pd->protection : NULL };
 	engine->service = types[attr->qp_type].service;
+	engine->ignored_attributes = types[attr->qp_type].ignored_attributes;
+	engine->wire_service = engine->ignored_attributes ? SERVICE_XRC : engine->service;
+	engine->is_internal = !ops_of(attr->qp_type);
 	engine->send_cq = attr->send_cq ? &to_cq(attr->send_cq)->ring : NULL;
 	engine->recv_cq = receiving_cq(&qp->ibv) ? &to_cq(receiving_cq(&qp->ibv))->ring : NULL;
 	engine->srq = attr->srq ? &to_srq(attr->srq)->ring : NULL;
@@ -242,10 +261,10 @@ static void add_lane(struct ibv_cq *cq, lane_set lane)
 		atomic_or(&container_of(cq->channel, struct channel, ibv)->lanes, lane);
 }
 
-static bool join_lane(struct verbs_qp *qp)
+static bool join_lane(struct verbs_qp *qp, lane_set lanes)
 {
-	struct td *td = to_pd(qp->ibv.pd)->td;
-	lane_set preferred = lanes_of(receiving_cq(&qp->ibv)) ?: lanes_of(qp->ibv.send_cq);
+	struct td *td = lanes || !qp->ibv.pd ? NULL : to_pd(qp->ibv.pd)->td;
+	lane_set preferred = lanes ?: lanes_of(receiving_cq(&qp->ibv)) ?: lanes_of(qp->ibv.send_cq);
 
 	qp->lane = qp->engine.who.table ? card_add_qp(&qp->engine, device_of(qp->ibv.context),
 						      td && td->lanes ? td->lanes : preferred)
@@ -262,7 +281,8 @@ static bool join_lane(struct verbs_qp *qp)
 
 static void for_each_dependency(struct ibv_qp *qp, void (*action)(struct object *object))
 {
-	action(&to_pd(qp->pd)->object);
+	if (qp->pd)
+		action(&to_pd(qp->pd)->object);
 	if (qp->send_cq)
 		action(&to_cq(qp->send_cq)->object);
 	if (qp->recv_cq)
@@ -293,10 +313,10 @@ static void free_queues(struct verbs_qp *qp)
 	qp->engine.sq.depth = 0;
 }
 
-static bool start(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+static bool start(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr, lane_set lanes)
 {
 	describe(qp, attr);
-	if (!allocate_queues(qp, attr) || (watching && !watch_qp(qp)) || !join_lane(qp)) {
+	if (!allocate_queues(qp, attr) || (watching && !watch_qp(qp)) || !join_lane(qp, lanes)) {
 		free_queues(qp);
 		return false;
 	}
@@ -319,12 +339,13 @@ static void stop(struct verbs_qp *qp)
 }
 
 bool qp_open_inner(struct verbs_qp *qp, const struct object *owner,
-		   struct ibv_qp_init_attr_ex *attr, enum ibv_event_type fatal, void *element)
+		   struct ibv_qp_init_attr_ex *attr, lane_set lanes, enum ibv_event_type fatal,
+		   void *element)
 {
 	qp->object = (struct object){ .context = owner->context,
 				      .kind = OBJECT_QP,
 				      .origin = owner->origin };
-	if (!start(qp, attr))
+	if (!start(qp, attr, lanes))
 		return false;
 	event_init(&qp->events[QP_EVENT_FATAL], fatal, element);
 	return true;
@@ -347,6 +368,8 @@ static int destroy_qp(struct object *object)
 			      qp->ibv.qp_num);
 	if (object_check_unused(object))
 		return EBUSY;
+	if (qp->xrcd)
+		xrc_release_qp(qp);
 	stop(qp);
 	if (qp->rss_table)
 		rss_release(qp);
@@ -356,18 +379,18 @@ static int destroy_qp(struct object *object)
 	return 0;
 }
 
-struct verbs_qp *qp_new(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+struct verbs_qp *qp_new(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+			lane_set lanes)
 {
 	struct verbs_qp *qp = OBJECT_NEW(context, OBJECT_QP, struct verbs_qp, destroy_qp);
 
 	if (!qp)
 		return NULL;
-	if (!start(qp, attr)) {
+	if (!start(qp, attr, lanes)) {
 		object_free(&qp->object);
 		return NULL;
 	}
 	attr->cap = qp_capacity(qp);
-	object_publish(&qp->object);
 	return qp;
 }
 
@@ -375,15 +398,49 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 {
 	if (attr->comp_mask & (IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH))
 		return rss_create_qp(context, attr);
+	if (attr->qp_type == IBV_QPT_XRC_RECV)
+		return xrc_create_qp(context, attr);
 
 	int err = check_create(context, attr);
-	struct verbs_qp *qp = err ? null_with(err) : qp_new(context, attr);
+	struct verbs_qp *qp = err ? null_with(err) : qp_new(context, attr, 0);
 
-	return qp ? &qp->ibv : NULL;
+	if (!qp)
+		return NULL;
+	object_publish(&qp->object);
+	return &qp->ibv;
+}
+
+/* As in Linux, all that is for receiving is passed over. */
+static struct ibv_qp *create_xrc_sender(struct ibv_context *context,
+					struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_qp_init_attr_ex own = { attr->qp_context,
+					   attr->send_cq,
+					   .cap = attr->cap,
+					   attr->qp_type,
+					   attr->sq_sig_all,
+					   attr->comp_mask & ~IBV_QP_INIT_ATTR_XRCD,
+					   attr->pd,
+					   .create_flags = create_flags(attr),
+					   max_tso_header(attr) };
+
+	if (verb_result(xrc_check_card("create_qp")))
+		return NULL;
+	if (own.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		own.send_ops_flags = attr->send_ops_flags;
+	own.cap.max_recv_wr = own.cap.max_recv_sge = 0;
+
+	struct ibv_qp *qp = create_qp(context, &own);
+
+	attr->cap = own.cap;
+	return qp;
 }
 
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
+	if (attr->qp_type == IBV_QPT_XRC_SEND)
+		return create_xrc_sender(context, attr);
+
 	/* A raw packet QP that only sends needs no receive CQ. */
 	bool only_sends = attr->qp_type == IBV_QPT_RAW_PACKET && !attr->recv_cq &&
 			  !attr->cap.max_recv_wr && !attr->srq && attr->send_cq;

@@ -118,6 +118,7 @@ static int query_device_ex(struct ibv_context *context,
 		.odp_caps = { limit(LIMIT_ODP),
 			      { limit(LIMIT_RC_ODP), limit(LIMIT_UC_ODP), limit(LIMIT_UD_ODP) } },
 		.max_dm_size = device_limit(LIMIT_DEVICE_MEMORY),
+		.xrc_odp_caps = (uint32_t)limit(LIMIT_XRC_ODP),
 		.phys_port_cnt_ex = 1,
 	};
 

@@ -125,7 +125,7 @@ struct ibv_qp *rss_create_qp(struct ibv_context *context, struct ibv_qp_init_att
 					    .pd = attr->pd };
 	int err = check_qp(context, attr);
 	struct rss *rss = err ? null_with(err) : malloc(sizeof(*rss));
-	struct verbs_qp *qp = rss ? qp_new(context, &bare) : NULL;
+	struct verbs_qp *qp = rss ? qp_new(context, &bare, 0) : NULL;
 
 	if (!qp) {
 		free(rss);
@@ -141,6 +141,7 @@ struct ibv_qp *rss_create_qp(struct ibv_context *context, struct ibv_qp_init_att
 	qp->engine.rss = rss;
 	qp->rss_table = &table->object;
 	object_use(qp->rss_table);
+	object_publish(&qp->object);
 	return &qp->ibv;
 }
 

@@ -8,6 +8,7 @@
 #include "verbs/recv.h"
 #include "verbs/tags.h"
 #include "verbs/watch/watch.h"
+#include "verbs/xrc.h"
 
 static void limit_reached(struct srq *ring, struct wakeups *wakeups)
 {
@@ -23,6 +24,8 @@ static int destroy_srq(struct object *object)
 
 	if (err)
 		return err;
+	if (srq->xrcd)
+		xrc_remove_srq(srq);
 	if (srq->inner)
 		qp_close_inner(srq->inner);
 	free(srq->inner);
@@ -59,12 +62,13 @@ static int check_type(const struct ibv_context *context, const struct ibv_srq_in
 {
 	if (type_of(init) == IBV_SRQT_BASIC)
 		return 0;
-	if (type_of(init) != IBV_SRQT_TM)
+	if (type_of(init) != IBV_SRQT_TM && type_of(init) != IBV_SRQT_XRC)
 		return refuse(EOPNOTSUPP, "create_srq refused: type %d is not supported",
 			      init->srq_type);
 	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_CQ) || !init->cq || init->cq->context != context)
 		return refuse(EINVAL, "create_srq refused: this type needs a CQ of its context");
-	return tags_check_create(init);
+	return type_of(init) == IBV_SRQT_TM ? tags_check_create(init)
+					    : xrc_check_srq(context, init);
 }
 
 static int check_create(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *init)
@@ -85,15 +89,19 @@ static int check_create(const struct ibv_context *context, const struct ibv_srq_
 static bool open_inner(struct verbs_srq *srq, const struct ibv_srq_init_attr_ex *init)
 {
 	struct ibv_qp_init_attr_ex attr = { .recv_cq = init->cq,
-					    .qp_type = IBV_QPT_RC,
+					    .qp_type = IBV_QPT_XRC_RECV,
 					    .pd = init->pd };
+	lane_set lanes = type_of(init) == IBV_SRQT_XRC ? xrc_lane_of(init->xrcd) : 0;
 	struct verbs_qp *inner = calloc(1, sizeof(*inner));
 
-	if (!inner || !qp_open_inner(inner, &srq->object, &attr, IBV_EVENT_SRQ_ERR, &srq->ibv)) {
+	if (!inner ||
+	    !qp_open_inner(inner, &srq->object, &attr, lanes, IBV_EVENT_SRQ_ERR, &srq->ibv)) {
 		free(inner);
 		return false;
 	}
 	srq->inner = inner;
+	if (lanes)
+		return !verb_result(xrc_add_srq(srq, init->xrcd));
 	srq->ring.tags = tags_new(&init->tm_cap);
 	return srq->ring.tags;
 }

@@ -56,7 +56,7 @@ static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_
 
 	if (!wq)
 		return NULL;
-	if (!qp_open_inner(&wq->inner, &wq->object, &inner, IBV_EVENT_WQ_FATAL, &wq->ibv)) {
+	if (!qp_open_inner(&wq->inner, &wq->object, &inner, 0, IBV_EVENT_WQ_FATAL, &wq->ibv)) {
 		object_free(&wq->object);
 		return NULL;
 	}

@@ -15,6 +15,9 @@
 #define REP_VENDOR 15
 #define REP_VENDOR_STRIDE 4
 #define VENDOR_SIZE 3
+/* It has an XRC receive QP's number in the place of an end-to-end context. */
+#define REP_QPN 12
+#define REP_XRC_QPN 16
 /* From the start of the MAD: the attribute modifier. */
 #define MAD_ECE_OPTIONS 20
 
@@ -67,7 +70,8 @@ static const struct layout {
 		AT(43, 5, 2, transport), AT(43, 7, 1, flow_control), AT(44, 0, 24, psn),
 		AT(47, 0, 5, local_timeout), AT(47, 5, 3, retry_count), AT(48, 0, 16, pkey),
 		AT(50, 0, 4, mtu), AT(50, 5, 3, rnr_retry_count), AT(51, 0, 4, max_retries),
-		AT(51, 4, 1, srq), AT(52, 0, 16, local_lid), AT(54, 0, 16, remote_lid),
+		AT(51, 4, 1, srq), AT(51, 5, 3, extended_transport),
+		AT(52, 0, 16, local_lid), AT(54, 0, 16, remote_lid),
 		AT(88, 0, 20, path.flow_label), AT(91, 2, 6, rate),
 		AT(92, 0, 8, path.traffic_class), AT(93, 0, 8, path.hop_limit),
 		AT(94, 0, 4, path.sl), AT(95, 0, 5, ack_timeout)) },
@@ -146,6 +150,10 @@ void mad_build(uint8_t bytes[MAD_SIZE], const struct cm_message *message)
 	for (size_t i = 0; message->kind == CM_REP && i < VENDOR_SIZE; i++)
 		body[REP_VENDOR + i * REP_VENDOR_STRIDE] =
 			(uint8_t)(message->ece_vendor >> 8 * (VENDOR_SIZE - 1 - i));
+	if (message->kind == CM_REP && message->transport == CM_TRANSPORT_EXTENDED) {
+		put24(body + REP_QPN, 0);
+		put24(body + REP_XRC_QPN, message->qpn);
+	}
 	if (message->kind == CM_REQ) {
 		memcpy(body + REQ_LOCAL_GID, &message->path.sgid, sizeof(struct in6_addr));
 		memcpy(body + REQ_REMOTE_GID, &message->path.dgid, sizeof(struct in6_addr));
@@ -179,6 +187,8 @@ const char *mad_parse(struct cm_message *message, const uint8_t *bytes, size_t s
 	for (size_t i = 0; kind == CM_REP && i < VENDOR_SIZE; i++)
 		message->ece_vendor =
 			message->ece_vendor << 8 | body[REP_VENDOR + i * REP_VENDOR_STRIDE];
+	if (kind == CM_REP && !message->qpn)
+		message->qpn = get24(body + REP_XRC_QPN);
 	if (kind == CM_REQ) {
 		message->path.sgid = gid_from_bytes(body + REQ_LOCAL_GID);
 		message->path.dgid = gid_from_bytes(body + REQ_REMOTE_GID);

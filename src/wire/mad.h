@@ -44,6 +44,13 @@ enum cm_reason {
 	CM_REJ_VENDOR_OPTION = 35,
 };
 
+/* The kind of connection that a REQ asks for. XRC is the only extended one. */
+enum cm_transport {
+	CM_TRANSPORT_RC = 0,
+	CM_TRANSPORT_EXTENDED = 3,
+};
+#define CM_EXTENDED_XRC 1
+
 /* The outcome in a SIDR_REP. */
 enum sidr_status {
 	SIDR_SUCCESS,
@@ -70,8 +77,9 @@ struct cm_message {
 	/* READs in flight: to the sender, and from it. */
 	uint8_t responder_resources, initiator_depth;
 	uint8_t retry_count, rnr_retry_count; /* for the receiver's QP */
-	uint8_t transport, flow_control, srq; /* transport 0 is RC; the others are flags */
-	uint8_t mtu, rate;		      /* as enum ibv_mtu and enum ibv_rate */
+	uint8_t transport, flow_control, srq; /* an enum cm_transport, and two flags */
+	uint8_t extended_transport;
+	uint8_t mtu, rate; /* as enum ibv_mtu and enum ibv_rate */
 	/* Times are 4.096 us, doubled this many times. */
 	uint8_t ack_timeout, ack_delay, service_timeout, local_timeout, remote_timeout;
 	uint8_t max_retries;		      /* how often either end may repeat a message */

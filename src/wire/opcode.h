@@ -8,6 +8,7 @@ enum service {
 	SERVICE_RC = 0x00,
 	SERVICE_UC = 0x20,
 	SERVICE_UD = 0x60,
+	SERVICE_XRC = 0xa0,
 	SERVICE_RAW = 0xe0, /* our own: such a packet is any Ethernet frame, and has no BTH */
 };
 #define SERVICE_MASK 0xe0
@@ -68,7 +69,8 @@ enum opcode_trait {
 	IS_ATOMIC_WRITE = 1 << 13,
 	IS_RESPONSE = 1 << 14,
 	IS_CNP = 1 << 15,
-	IS_FLUSH = 1 << 16, /* it has an FETH, in front of its RETH */
+	IS_FLUSH = 1 << 16,   /* it has an FETH, in front of its RETH */
+	HAS_XRCETH = 1 << 17, /* the number of an SRQ, in front of all other headers */
 };
 
 /* The requests that get a response of their own, and not an ACK. */
@@ -94,6 +96,7 @@ extern const struct opcode_info opcodes[256];
 #define BTH_SIZE 12
 #define DETH_SIZE 8
 #define FETH_SIZE 4
+#define XRCETH_SIZE 4
 #define RETH_SIZE 16
 #define ATOMIC_ETH_SIZE 28
 #define AETH_SIZE 4
@@ -101,5 +104,5 @@ extern const struct opcode_info opcodes[256];
 #define IMM_SIZE 4 /* also that of an IETH */
 /* The offset of the 32 bits that end with the destination QP. */
 #define BTH_DEST_QP_WORD 4
-#define MAX_HEADER_SIZE (BTH_SIZE + ATOMIC_ETH_SIZE)
+#define MAX_HEADER_SIZE (BTH_SIZE + XRCETH_SIZE + ATOMIC_ETH_SIZE)
 #define ICRC_SIZE 4

@@ -57,7 +57,7 @@ struct packet {
 	bool by_reference;
 	uint8_t syndrome; /* of a response: enum syndrome */
 	uint16_t pkey;	  /* the partition's key */
-	uint32_t dest_qp;
+	uint32_t dest_qp; /* of an XRC request, the SRQ: see packet_xrc_target() */
 	uint32_t psn;
 
 	uint32_t src_qp; /* on the wire, only a datagram carries it */
@@ -108,6 +108,25 @@ static inline bool packet_is_congested(const struct packet *packet)
 static inline unsigned int packet_traits(const struct packet *packet)
 {
 	return opcodes[packet->opcode].traits;
+}
+
+/*
+ * An XRC request goes to the lane of its SRQ, so that number is its `dest_qp`. The receive QP's,
+ * which is in its BTH, lies in a field that the opcode has no use for.
+ */
+static inline uint32_t packet_xrc_target(const struct packet *packet)
+{
+	return packet_traits(packet) & HAS_ATOMIC_ETH ? packet->imm : (uint32_t)packet->compare;
+}
+
+/* For an XRC request whose `dest_qp` is still the receive QP. */
+static inline void packet_aim_at_srq(struct packet *packet, uint32_t srq)
+{
+	if (packet_traits(packet) & HAS_ATOMIC_ETH)
+		packet->imm = packet->dest_qp;
+	else
+		packet->compare = packet->dest_qp;
+	packet->dest_qp = srq & QPN_MASK;
 }
 
 /* Whether it is an RC packet that neither begins nor ends its message. Those have only a BTH. */

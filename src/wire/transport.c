@@ -47,6 +47,11 @@ void transport_build(uint8_t *bytes, const struct packet *packet)
 	uint8_t *at = bytes + BTH_SIZE;
 
 	build_bth(bytes, packet);
+	if (unlikely(traits & HAS_XRCETH)) {
+		put24(bytes + BTH_AT_DEST_QP, packet_xrc_target(packet));
+		put32(at, packet->dest_qp);
+		at += XRCETH_SIZE;
+	}
 	if (traits & HAS_DETH) {
 		put32(at, packet->qkey);
 		at[DETH_AT_SRC_QP - 1] = 0;
@@ -91,6 +96,10 @@ static void parse_extensions(struct packet *packet, const uint8_t *at)
 {
 	unsigned int traits = packet_traits(packet);
 
+	if (unlikely(traits & HAS_XRCETH)) {
+		packet_aim_at_srq(packet, get32(at));
+		at += XRCETH_SIZE;
+	}
 	if (traits & HAS_DETH) {
 		packet->qkey = get32(at);
 		packet->src_qp = get24(at + DETH_AT_SRC_QP);

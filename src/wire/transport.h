@@ -1,6 +1,7 @@
 /* The bytes of a packet from its BTH to its ICRC. */
 #pragma once
 
+#include "base/limits.h"
 #include "wire/bytes.h"
 #include "wire/packet.h"
 
@@ -18,6 +19,16 @@ static inline uint32_t transport_size(const struct packet *packet)
 {
 	return opcodes[packet->opcode].header_size + packet->length + transport_padding(packet) +
 	       ICRC_SIZE;
+}
+
+/* The number whose lane the sockets' filters give this packet to: see link/steering.h. */
+static inline uint32_t transport_destination(const uint8_t *bth)
+{
+	uint32_t qpn = get32(bth + BTH_DEST_QP_WORD) & QPN_MASK;
+
+	if (unlikely(!qpn_lane_id(qpn)) && (bth[0] & SERVICE_MASK) == SERVICE_XRC)
+		return get32(bth + BTH_SIZE) & QPN_MASK;
+	return qpn;
 }
 
 /* Writes the headers and the padding. The payload and the ICRC are the caller's. */

@@ -48,6 +48,8 @@ static void fill_in(struct message *message, const struct message *last_lane, ui
 {
 	if (message->type == MESSAGE_CM && message->cm.handle < 4)
 		message->cm.handle = handle - message->cm.handle;
+	if (message->type == MESSAGE_XRC && message->xrc.lane_id < 4)
+		message->xrc.lane_id = last_lane->lane.lane_id - message->xrc.lane_id;
 	if ((message->type == MESSAGE_JOIN || message->type == MESSAGE_LEAVE ||
 	     message->type == MESSAGE_CLOSE_LANE) &&
 	    message->lane.lane_id < 4)
@@ -91,6 +93,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(turns < 1000);
 		serve();
 	}
+	/* No shared object outlives its holders. */
+	for (uint32_t i = 0; i < shared->xrc.targets_used; i++)
+		require(!shared->xrc.targets[i].domain);
 	shared->down = 0;
 	return 0;
 }

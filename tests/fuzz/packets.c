@@ -1,103 +1,21 @@
 /* Frames and packets: through their parsers and the offloads, and then into a live engine. */
 #include "engine/engine.h"
 #include "engine/qp.h"
+#include "engine/tag_matching.h"
+#include "engine/xrc_responder.h"
 #include "fuzz.h"
+#include "queue/tag_list.h"
 #include "wire/icrc.h"
 #include "wire/offload.h"
+#include "wire/rss.h"
 #include "wire/transport.h"
 
 #define MEMORY 2048
 #define KEY 0x100
 #define DEPTH 4
-#define QPS 3
+#define TAGS 2
 
-static struct engine engine;
-static struct key_table keys;
-static struct counters counters;
-static struct region region;
-static struct cqe cqes[64];
-static struct cq cq;
-static struct qp qps[QPS];
-static uint64_t sends[DEPTH][20], recvs[QPS][DEPTH][4];
-static uint8_t outgoing[MAX_FRAME_SIZE];
-static const struct route route = { .link = LINK_UDP };
-
-static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
-{
-	(void)link;
-	require(packet->length <= MAX_MTU);
-	*buffer = (struct tx_buffer){ outgoing + MAX_HEADER_SIZE };
-}
-
-static void commit(struct link *link, const struct packet *packet)
-{
-	(void)link;
-	transport_build(outgoing, packet);
-}
-
-static void ignore_event(struct qp *qp, enum ibv_event_type event)
-{
-	(void)qp;
-	(void)event;
-}
-
-static void open_qp(uint32_t index, enum service service)
-{
-	struct ibv_qp_attr attr = {
-		IBV_QPS_RTS,	    .path_mtu = IBV_MTU_256, .qp_access_flags = 15,
-		.max_rd_atomic = 2, .max_dest_rd_atomic = 2, .timeout = 12,
-		.retry_cnt = 3,	    .rnr_retry = 1
-	};
-	struct qp *qp = &qps[index];
-
-	*qp = (struct qp){ .who = { &keys, &region },
-			   .service = service,
-			   .send_cq = &cq,
-			   .recv_cq = &cq,
-			   .raise = ignore_event,
-			   .sq = { (char *)sends, sizeof(sends[0]), DEPTH },
-			   .rq = { (char *)recvs[index], sizeof(recvs[0][0]), DEPTH } };
-	qp_attach(&engine, qp, index);
-	qp_modify(qp, &attr, ~(unsigned int)IBV_QP_RATE_LIMIT, &route);
-	while (qp->rq.head < DEPTH - 1) {
-		struct recv_wqe *wqe = wq_at(&qp->rq, qp->rq.head++);
-
-		*wqe = (struct recv_wqe){ .num_sge = 1, .length = 600 };
-		wqe->sge[0] = (struct ibv_sge){ MEMORY - 600, 600, KEY };
-	}
-}
-
-/* An RC QP with a request of each kind in flight, a UC and a UD one. */
-static void open_engine(uint8_t *memory)
-{
-	static const uint8_t ops[DEPTH] = { WQE_READ, WQE_FETCH_ADD, WQE_SEND, WQE_WRITE };
-	static const struct link_ops link_ops = { reserve, commit };
-	static const struct link_caps caps = { DELIVERY_BY_ACKS, .window = 8192 };
-	static struct link link = { &link_ops, &caps };
-
-	memset(&engine, 0, offsetof(struct engine, qps));
-	engine_init(&engine, 0, &counters);
-	engine.links[LINK_UDP] = &link;
-	engine.port.mtu = IBV_MTU_256;
-	region = (struct region){
-		.key = KEY, .access = 15, .pd = &region, .length = MEMORY, .base = (uintptr_t)memory
-	};
-	*key_place(&keys, KEY) = &region;
-	cq = (struct cq){ .entries = cqes, .capacity = 63 };
-	open_qp(0, SERVICE_RC);
-	open_qp(1, SERVICE_UC);
-	open_qp(2, SERVICE_UD);
-	for (int i = 0; i < DEPTH; i++) {
-		struct send_wqe *wqe = wq_at(&qps[0].sq, qps[0].sq.head++);
-
-		*wqe = (struct send_wqe){ .op = ops[i],
-					  .flags = WQE_SIGNALLED,
-					  .num_sge = 1,
-					  .length = ops[i] == WQE_FETCH_ADD ? 8 : 520 };
-		wqe->sge[0] = (struct ibv_sge){ MEMORY - wqe->length, wqe->length, KEY };
-	}
-	engine_doorbell(&qps[0]);
-}
+/* The QPs' n}
 
 static void take_packet(const struct record *record)
 {
@@ -108,15 +26,19 @@ static void take_packet(const struct record *record)
 	icrc_check_blind(&(struct icrc_flow){ 0 }, record->bytes, record->size,
 			 &(struct route){ .dgid = gid_from_ipv4("abcd") }, &(struct envelope){ 0 });
 	/* Mostly past the first checks, which chance would seldom get by. */
-	if (record->kind & 0x10) {
-		packet.pkey = DEFAULT_PKEY;
-		packet.dest_qp %= QPS;
-		packet.psn %= 16;
-		packet.rkey = packet_traits(&packet) & HAS_DETH ? 0 : KEY;
-		packet.va %= 2 * MEMORY;
+if (record->kind & 0x10) {
+	packet.pkey = DEFAULT_PKEY;
+	packet.dest_qp %= XRC_SRQ;
+	if (packet_traits(&packet) & HAS_XRCETH) {
+		packet.dest_qp = FIRST_XRC_TARGET;
+		packet_aim_at_srq(&packet, record->kind & 0x20 ? XRC_SENDER : XRC_SRQ);
 	}
-	packet.route = &route;
-	engine_receive(&engine, &packet);
+	packet.psn %= 16;
+	packet.rkey = packet_traits(&packet) & HAS_DETH ? 0 : KEY;
+	packet.va %= 2 * MEMORY;
+}
+packet.route = &route;
+engine_receive(&engine, &packet);
 }
 
 static void take_frame(const struct record *record)
@@ -126,6 +48,8 @@ static void take_frame(const struct record *record)
 	struct packet packet;
 	struct frame frame;
 	struct route from;
+	struct frame_layout layout;
+	struct flow_key key;
 
 	frame_parse(&frame, &from, &packet, record->bytes, record->size);
 	if (record->size >= GRH_SIZE)
@@ -136,6 +60,13 @@ static void take_frame(const struct record *record)
 		require(offload_segment(segment, record->bytes, record->size, offset, mss) <=
 			headers + mss);
 	offload_checksum(record->bytes, record->size);
+	flow_describe(&key, &layout, record->bytes, record->size);
+	rss_hash((uint8_t[RSS_KEY_SIZE]){ 1 }, RSS_FIELDS, &key);
+	ipoib_verify(record->bytes, record->size);
+	ipoib_checksum(record->bytes, record->size);
+	if (mss % 128 && mss % 128 < record->size)
+		ipoib_fit_segment(record->bytes, mss % 128, 0, (uint32_t)record->size - mss % 128,
+				  UINT16_MAX);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -151,7 +82,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		if (record.kind & 8)
 			engine_transmit(&engine);
 		/* No request completes twice. */
-		require(cq_count(&cq) <= DEPTH + QPS * (DEPTH - 1));
+		require(cq_count(&cq) <= 2 * DEPTH + QPS * (DEPTH - 1) + 2 * TAGS);
 	}
 	free(memory);
 	return 0;

@@ -264,8 +264,7 @@ static void open_host(struct host *host, uint8_t index)
 static void choose_attributes(struct ibv_qp_attr *attr)
 {
 	attr->port_num = 1;
-	attr->qp_access_flags =
-		IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+	attr->qp_access_flags = RKEY_RIGHTS;
 	attr->qkey = between(1, INT32_MAX);
 	attr->path_mtu = one_in(2) ? IBV_MTU_256 : between(IBV_MTU_256, IBV_MTU_4096);
 	attr->rq_psn = one_in(3) ? between(0, PSN_MASK) : PSN_MASK - between(0, 100);

@@ -10,6 +10,7 @@
 #include "connect.h"
 #include "model.h"
 #include "workload.h"
+#include "xrc.h"
 
 /* How long all may take once the faults have stopped. */
 #define WORK_BOUND (10 * SECOND)
@@ -110,6 +111,7 @@ static void simulate(uint64_t seed)
 	for_each_end(end)
 		model_check_end(end);
 	hosts_end();
+	xrc_simulate();
 }
 
 static void print_summary(uint64_t first, uint64_t seeds)
@@ -124,6 +126,7 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "connections", totals.connections },
 		{ "requests", totals.requests },
 		{ "atomics", totals.atomics },
+		{ "XRC requests", totals.xrc_requests },
 		{ "refused", totals.refused },
 		{ "out of retries", totals.exhausted },
 		{ "flushed", totals.flushed },

@@ -141,6 +141,14 @@ static void choose_operands(const struct end *end, struct request *request, stru
 /* The requests on a word run in order, so the model knows each one's result as it is posted. */
 static void make_word_request(struct end *end, struct request *request, struct send_wqe *wqe)
 {
+	if (one_in(10)) {
+		request->op = WQE_FLUSH;
+		request->imm = between(FETH_GLOBAL, FETH_PLACEMENTS);
+		request->imm |= one_in(2) ? FETH_WHOLE_REGION : 0;
+		wqe->remote.swap_add = sizeof(uint64_t);
+		aim(wqe, &end->word);
+		return;
+	}
 	request->on_word = true;
 	request->data = memcpy(new_copy(sizeof(uint64_t)), &end->word_posted, sizeof(uint64_t));
 	choose_operands(end, request, wqe);
@@ -431,7 +439,7 @@ void requests_begin(void)
 		region->pages = page_tables[end - cluster.ends];
 		region->max_pages = GRANT_PAGES;
 		end->grant = (struct grant){ .region = region, .key = region->key };
-		end->word = buffer_new(end->peer->host->memory, sizeof(uint64_t), 1, REMOTE_RIGHTS);
+		end->word = buffer_new(end->peer->host->memory, sizeof(uint64_t), 1, RKEY_RIGHTS);
 		buffer_read(&end->word, 0, &end->word_posted, sizeof(uint64_t));
 		end->word_completed = end->word_posted;
 	}

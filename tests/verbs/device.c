@@ -172,7 +172,6 @@ TEST(registration_needs_no_locked_memory)
 TEST(what_is_not_built_says_so)
 {
 	create_qp(&a);
-	assert_fails(ibv_open_xrcd(rig.context, &(struct ibv_xrcd_init_attr){ 0 }), EOPNOTSUPP);
 	assert_fails(ibv_reg_dmabuf_mr(rig.pd, 0, 8, 0, -1, 0), EOPNOTSUPP);
 	assert_fails(ibv_import_pd(rig.context, 1), EOPNOTSUPP);
 	assert_fails(ibv_create_flow(a.qp, &(struct ibv_flow_attr){ 0 }), EOPNOTSUPP);

@@ -112,6 +112,9 @@ int mask_for(enum ibv_qp_type type, enum ibv_qp_state state)
 
 	if (type == IBV_QPT_RAW_PACKET)
 		return mask | (state == IBV_QPS_INIT ? IBV_QP_PORT : 0);
+	/* Linux passes over what an XRC QP's half of the connection has no use for. */
+	if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV)
+		type = IBV_QPT_RC;
 	if (state == IBV_QPS_INIT)
 		mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 			(type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);

@@ -121,7 +121,9 @@ static uint16_t check_request(const struct route *from, const struct cm_message 
 		return CM_REJ_INVALID_SERVICE_ID;
 	if (request->kind == CM_SIDR_REQ)
 		return 0;
-	if (request->transport)
+	if (request->transport != CM_TRANSPORT_RC &&
+	    (request->transport != CM_TRANSPORT_EXTENDED ||
+	     request->extended_transport != CM_EXTENDED_XRC))
 		return CM_REJ_INVALID_TRANSPORT;
 	if (!gid_equal(&request->path.sgid, &from->sgid) ||
 	    !gid_equal(&request->path.dgid, &from->dgid))

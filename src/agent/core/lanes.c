@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "agent/core/vault.h"
+#include "agent/core/xrc.h"
 #include "link/shm/wake.h"
 
 /* The last lane id would hold the multicast QP number. */
@@ -138,6 +139,7 @@ static void end_lane_id(uint32_t lane_id)
 	counters_add(device_counters(record->device), &record->counters);
 	memset(&record->counters, 0, sizeof(record->counters));
 	lane_id_leave(lane_id, NULL);
+	xrc_forget_lane(&shared->xrc, lane_id);
 	end_pairs(lane_id);
 	store_fenced(&ledger->lane_id_owners[lane_id], 0);
 }

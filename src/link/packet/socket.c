@@ -8,6 +8,7 @@
 #include <linux/virtio_net.h>
 
 #include "base/sys.h"
+#include "link/steering.h"
 #include "wire/bytes.h"
 #include "wire/frame.h"
 
@@ -81,6 +82,10 @@ int packet_socket_roce(uint32_t ifindex, uint32_t lane_id)
 		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK),
 		IF_EQUAL(QPN_MULTICAST, lane_id ? 2 : 3, 0),
 		BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, QP_INDEX_BITS),
+		SKIP(2),
+		ACCEPT,
+		REFUSE,
+		XRC_STEERING(BPF_IND),
 		IF_EQUAL(lane_id, 0, 1),
 		ACCEPT,
 		REFUSE,

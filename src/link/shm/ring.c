@@ -22,7 +22,7 @@ static inline int slot_capacity(unsigned int traits)
 {
 	if (traits & HAS_DETH)
 		return -1;
-	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))
+	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH | HAS_XRCETH))
 		return 0;
 	return traits & HAS_RETH ? 16 : 32;
 }
@@ -155,7 +155,7 @@ write_slot(struct ring_producer *producer, const struct packet_template *templat
 		slot->va = packet->va;
 		slot->dma_length = packet->dma_length;
 		slot->data_offset = producer->reserved_at;
-		if (shape.traits & HAS_RETH) {
+		if ((shape.traits & (HAS_RETH | HAS_XRCETH)) == HAS_RETH) {
 			copy_words(slot->narrow_payload, small, sizeof(slot->narrow_payload));
 		} else {
 			slot->swap_add = packet->swap_add;

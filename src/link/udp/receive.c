@@ -87,7 +87,7 @@ static bool take_packet(struct datagram *from, struct packet *packet)
 			    packet_name(packet), gid_text(&route->sgid));
 	/* The kernel chose this socket by the datagram's first packet. */
 	if (unlikely(qpn_lane_id(packet->dest_qp) !=
-		     qpn_lane_id(get32(udp->received + BTH_DEST_QP_WORD) & QPN_MASK))) {
+		     qpn_lane_id(transport_destination(udp->received)))) {
 		udp_relay(udp, from->fd, bytes, size, route);
 		return false;
 	}

@@ -25,6 +25,7 @@ void udp_relay(struct udp_link *udp, int fd, const uint8_t *bytes, uint32_t size
 
 	memcpy(wrapper.bth, bytes, sizeof(wrapper.bth));
 	wrapper.bth[0] = OPCODE_RELAYED;
+	put32(wrapper.bth + BTH_DEST_QP_WORD, transport_destination(bytes));
 	if (sys_sendmsg(fd, &message, 0) < 0)
 		(void)drop(
 			udp->counters, COUNT_RCV_ERRORS,

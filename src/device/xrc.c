@@ -1,0 +1,262 @@
+/* Holds XRC domains and receive QPs at the agent, and passes their changes between processes. */
+#include "device/xrc.h"
+
+#include "base/log.h"
+#include "device/card.h"
+#include "device/lane_state.h"
+#include "device/regions.h"
+#include "engine/qp.h"
+#include "engine/transitions.h"
+#include "engine/xrc_responder.h"
+
+struct lane_xrc {
+	struct shared_state *shared;
+	struct list handles; /* of struct xrc_handle */
+	/* How many of this process's handles each has. Under the card's mutex. */
+	uint32_t domain_holds[MAX_XRC_DOMAINS], target_holds[MAX_XRC_TARGETS];
+	struct xrc_engine engine;
+};
+
+static struct xrc_target *target_of(const struct lane *lane, const struct xrc_handle *handle)
+{
+	return &lane->xrc->engine.targets[handle->target];
+}
+
+/* Every lane with a handle or a responder holds the domain. */
+static void announce(struct engine *engine, uint32_t target)
+{
+	struct lane *lane = container_of(engine, struct lane, engine);
+	struct shared_state *shared = lane->xrc->shared;
+	uint32_t domain = load_relaxed(&shared->xrc.targets[target].domain) % MAX_XRC_DOMAINS;
+
+	for (uint32_t lane_id = 0; !lane->dead && lane_id < MAX_LANE_IDS; lane_id++) {
+		if (lane_id_set_has(&shared->xrc.domains[domain].holders, lane_id)) {
+			store_fenced(&shared->lanes[lane_id].xrc_news, 1);
+			shared_lane_wake(&shared->lanes[lane_id], &lane->commons->waker);
+		}
+	}
+}
+
+static void raise_events(const struct lane *lane, struct xrc_handle *handle)
+{
+	const struct xrc_target *target = target_of(lane, handle);
+	uint32_t life = xrc_progress(target).life, events = load_acquire(&target->events);
+	uint32_t fresh = events & ~(life == handle->life ? handle->told : 0);
+
+	handle->life = life;
+	handle->told = events;
+	for (; fresh; fresh &= fresh - 1)
+		handle->qp->raise(handle->qp, (enum ibv_event_type)__builtin_ctz(fresh));
+}
+
+bool lane_take_xrc_news(struct lane *lane)
+{
+	if (!load_relaxed(&lane->record->xrc_news) || !atomic_swap(&lane->record->xrc_news, 0))
+		return false;
+	xrc_follow_all(&lane->engine);
+	list_for_each(handle, &lane->xrc->handles, struct xrc_handle, node)
+		raise_events(lane, handle);
+	return true;
+}
+
+lane_set xrc_lanes(void)
+{
+	lane_set lanes = 0;
+
+	for (uint32_t index = 0; index < MAX_LANES; index++) {
+		struct lane *lane = card_lane(index);
+
+		if (lane && load_acquire(&lane->xrc))
+			lanes |= lane_as_set(lane);
+	}
+	return lanes;
+}
+
+/* The card's mutex is held, as for the next. */
+static int prepare(struct lane *lane, struct key_table *keys)
+{
+	struct lane_xrc *xrc = lane->xrc ? NULL : sys_pages(sizeof(*xrc));
+
+	if (!xrc)
+		return lane->xrc ? 0 : ENOMEM;
+	list_init(&xrc->handles);
+	xrc->shared = lane->commons->shared;
+	xrc->engine.targets = xrc->shared->xrc.targets;
+	xrc->engine.keys = keys;
+	xrc->engine.announce = announce;
+	lane_lock(lane);
+	store_release(&lane->xrc, xrc);
+	lane->engine.xrc = &xrc->engine;
+	lane_unlock(lane);
+	return 0;
+}
+
+/* The agent has taken all that a dead lane held, and a forked child's is still its parent's. */
+static int call(const struct lane *lane, struct message_xrc *request)
+{
+	struct message message = { .type = MESSAGE_XRC, .xrc = *request };
+
+	message.xrc.lane_id = lane->engine.lane_id;
+
+	int err = lane_is_dead(lane) ? EIO : card_call(&message);
+
+	if (!err)
+		*request = message.xrc;
+	return err;
+}
+
+void lane_free_xrc(struct lane *lane)
+{
+	sys_unmap(lane->xrc, sizeof(*lane->xrc));
+}
+
+int lane_open_domain(struct lane *lane, struct message_xrc *request)
+{
+	struct key_table *keys = regions_table();
+
+	request->what = XRC_OPEN_DOMAIN;
+	card_lock();
+
+	int err = lane_is_dead(lane) ? EIO : prepare(lane, keys) ?: call(lane, request);
+
+	if (!err)
+		lane->xrc->domain_holds[request->domain]++;
+	card_unlock();
+	return err;
+}
+
+void lane_close_domain(struct lane *lane, uint32_t domain)
+{
+	card_lock();
+	if (!--lane->xrc->domain_holds[domain])
+		call(lane, &(struct message_xrc){ XRC_CLOSE_DOMAIN, .domain = domain });
+	card_unlock();
+}
+
+int lane_open_target(struct lane *lane, struct xrc_handle *handle, bool create)
+{
+	struct message_xrc request = { create ? XRC_CREATE_TARGET : XRC_OPEN_TARGET,
+				       .domain = handle->domain, .target = handle->target };
+
+	card_lock();
+
+	int err = call(lane, &request);
+
+	if (!err) {
+		handle->target = request.target;
+		lane->xrc->target_holds[handle->target]++;
+		lane_lock(lane);
+		handle->life = xrc_progress(target_of(lane, handle)).life;
+		handle->told = load_acquire(&target_of(lane, handle)->events);
+		handle->qp->xrc_handle = handle;
+		list_append(&lane->xrc->handles, &handle->node);
+		lane_unlock(lane);
+	}
+	card_unlock();
+	return err;
+}
+
+void lane_close_target(struct lane *lane, struct xrc_handle *handle)
+{
+	card_lock();
+	lane_lock(lane);
+	lane_drain(lane);
+	list_remove(&handle->node);
+	handle->qp->xrc_handle = NULL;
+	lane_unlock(lane);
+	if (!--lane->xrc->target_holds[handle->target] &&
+	    !call(lane, &(struct message_xrc){ XRC_CLOSE_TARGET, .domain = handle->domain,
+					       .target = handle->target })) {
+		lane_lock(lane);
+		xrc_follow_all(&lane->engine);
+		lane_end_change(lane);
+	}
+	card_unlock();
+}
+
+void lane_add_xrc_srq(struct lane *lane, struct qp *qp, struct srq *srq, uint32_t domain)
+{
+	lane_lock(lane);
+	srq->domain = domain;
+	srq->completions = &qp->rq;
+	qp->srq = srq;
+	lane_count_network(lane, 1);
+	lane_unlock(lane);
+}
+
+void lane_remove_xrc_srq(struct lane *lane, struct qp *qp)
+{
+	lane_lock(lane);
+	lane_drain(lane);
+	xrc_forget_srq(&lane->engine, qp->srq);
+	qp->srq = NULL;
+	lane_count_network(lane, -1);
+	lane_unlock(lane);
+}
+
+void lane_query_target(const struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr)
+{
+	const struct xrc_target *target = target_of(lane, qp->xrc_handle);
+	union xrc_progress now = xrc_progress(target);
+	struct xrc_settings settings;
+
+	xrc_read_settings(target, &settings);
+	*attr = settings.attr;
+	attr->qp_state = attr->cur_qp_state = lane->dead ? IBV_QPS_ERR : now.state;
+	attr->rq_psn = now.psn;
+}
+
+static void change_target(struct xrc_target *target, const struct qp_change *change,
+			  const struct route *route)
+{
+	const struct ibv_qp_attr *attr = change->attr;
+	union xrc_progress seen = xrc_progress(target), next;
+	struct xrc_settings settings;
+
+	xrc_read_settings(target, &settings);
+	qp_store_attributes(&settings.attr, attr, change->mask);
+	if (change->mask & IBV_QP_AV)
+		settings.route = *route;
+	if (change->mask & IBV_QP_DEST_QPN)
+		settings.attr.dest_qp_num = attr->dest_qp_num & QPN_MASK;
+	xrc_write_settings(target, &settings);
+	do {
+		next = seen;
+		/* It may have failed meanwhile. */
+		if (change->mask & IBV_QP_STATE && seen.state != IBV_QPS_ERR)
+			next.state = attr->qp_state & 7;
+		if (change->mask & IBV_QP_RQ_PSN)
+			next.psn = attr->rq_psn & PSN_MASK;
+	} while (!xrc_advance(target, &seen, next));
+}
+
+int lane_modify_target(struct lane *lane, const struct qp *qp, const struct qp_change *change,
+		       const struct route *route)
+{
+	struct xrc_target *target = target_of(lane, qp->xrc_handle);
+	/* What the checks look at. */
+	struct qp model = { .who.qpn = qp->xrc_handle->target,
+			    .service = SERVICE_RC,
+			    .ignored_attributes = qp->ignored_attributes };
+
+	lane_lock(lane);
+	lane_drain(lane);
+	lane_query_target(lane, qp, &model.attr);
+	model.state = (uint8_t)model.attr.qp_state;
+
+	enum ibv_qp_state to = qp_target(&model, change->attr, change->mask);
+	int err = lane_check_change(lane, &model, change);
+
+	if (!err && !lane->dead) {
+		if (to == IBV_QPS_RESET)
+			xrc_reset(target);
+		else
+			change_target(target, change, route);
+		if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) {
+			announce(&lane->engine, qp_number(&model));
+			lane_take_xrc_news(lane);
+		}
+	}
+	lane_end_change(lane);
+	return err;
+}

@@ -1,0 +1,194 @@
+/* Keeps each responder in step with its receive QP, and gives it the SRQ that a request names. */
+#include "engine/xrc_responder.h"
+
+#include "base/log.h"
+#include "engine/completion.h"
+#include "engine/engine.h"
+#include "engine/moderation.h"
+#include "engine/qp.h"
+#include "engine/responder.h"
+
+#define RECEIVING_ATTRIBUTES                                                   \
+	(IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | \
+	 IBV_QP_MIN_RNR_TIMER | IBV_QP_MAX_DEST_RD_ATOMIC)
+
+#define responder_of(its_qp) container_of(its_qp, struct xrc_responder, qp)
+
+static struct xrc_target *target_of(const struct qp *qp)
+{
+	return &qp->engine->xrc->targets[qp_number(qp)];
+}
+
+/* A responder raises an event whenever it fails, and then the whole QP has failed. */
+static void raise_event(struct qp *qp, enum ibv_event_type type)
+{
+	struct xrc_target *target = target_of(qp);
+	union xrc_progress seen = xrc_progress(target), next;
+
+	do {
+		if (seen.life != responder_of(qp)->life || seen.state == IBV_QPS_ERR)
+			return;
+		next = seen;
+		next.state = IBV_QPS_ERR;
+	} while (type != IBV_EVENT_COMM_EST && !xrc_advance(target, &seen, next));
+	if (type != IBV_EVENT_QP_LAST_WQE_REACHED)
+		atomic_or(&target->events, 1U << type);
+	qp->engine->xrc->announce(qp->engine, qp_number(qp));
+}
+
+static void set_up(struct engine *engine, uint32_t number)
+{
+	struct xrc_engine *xrc = engine->xrc;
+	struct xrc_responder *responder = &xrc->responders[number];
+	struct qp *qp = &responder->qp;
+
+	qp->service = SERVICE_RC;
+	qp->wire_service = SERVICE_XRC;
+	qp->who.table = xrc->keys;
+	qp->srq_copy = (void *)responder->receive;
+	qp->rq.receives = true;
+	qp->raise = raise_event;
+	qp_init(engine, qp, number);
+	qp_deepen(qp, responder->resources);
+	xrc->in_use[xrc->count++] = (uint16_t)number;
+}
+
+static void move_to(struct qp *qp, enum ibv_qp_state state)
+{
+	qp_modify(qp, &(struct ibv_qp_attr){ state }, IBV_QP_STATE, NULL);
+}
+
+/* Returns false for settings that no program could have made, or that a RESET has just wiped. */
+static bool take_settings(struct qp *qp)
+{
+	struct xrc_settings settings;
+
+	responder_of(qp)->version = xrc_read_settings(target_of(qp), &settings);
+	if (settings.route.link >= LINK_MULTICAST || settings.attr.path_mtu < IBV_MTU_256 ||
+	    settings.attr.path_mtu > IBV_MTU_4096)
+		return false;
+	settings.attr.qp_state = IBV_QPS_RTR;
+	qp_modify(qp, &settings.attr, IBV_QP_STATE | RECEIVING_ATTRIBUTES, &settings.route);
+	return true;
+}
+
+static void follow(struct qp *qp)
+{
+	struct xrc_responder *responder = responder_of(qp);
+	union xrc_progress now = xrc_progress(target_of(qp));
+
+	if (now.life != responder->life) {
+		/* The receive that it was filling belongs to an SRQ, which goes on. */
+		qp_enter_error(qp);
+		move_to(qp, IBV_QPS_RESET);
+		responder->life = now.life;
+	}
+	if (now.state == IBV_QPS_ERR && qp->state != IBV_QPS_ERR)
+		move_to(qp, IBV_QPS_ERR);
+	if (now.state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR)
+		return;
+	if ((qp->state == IBV_QPS_RESET ||
+	     responder->version != load_acquire(&target_of(qp)->version)) &&
+	    !take_settings(qp))
+		return;
+	store_relaxed(&qp->state, now.state);
+	/* Another lane has had the packet that this one has asked for. */
+	if (qp->resp.psn != now.psn)
+		qp->resp.nak_sent = false;
+	qp->resp.psn = now.psn;
+	qp->resp.msn = now.msn;
+}
+
+static void publish(const struct qp *qp)
+{
+	union xrc_progress seen = xrc_progress(target_of(qp)), next;
+
+	do {
+		next = seen;
+		next.psn = qp->resp.psn & PSN_MASK;
+		next.msn = qp->resp.msn & PSN_MASK;
+	} while (seen.life == responder_of(qp)->life && !xrc_advance(target_of(qp), &seen, next));
+}
+
+struct qp *xrc_find_responder(struct engine *engine, const struct packet *request)
+{
+	struct xrc_engine *xrc = engine->xrc;
+	uint32_t number = packet_xrc_target(request);
+
+	if (!xrc) {
+		(void)drop(engine->counters, COUNT_FOREIGN, "dropped %s: there is no XRC SRQ %#x",
+			   packet_name(request), request->dest_qp);
+		return NULL;
+	}
+	if (number >= MAX_XRC_TARGETS || !load_acquire(&xrc->targets[number].domain)) {
+		(void)drop(engine->counters, COUNT_FOREIGN,
+			   "dropped %s: there is no XRC receive QP %#x", packet_name(request),
+			   number);
+		return NULL;
+	}
+	if (!xrc->responders[number].qp.engine)
+		set_up(engine, number);
+	follow(&xrc->responders[number].qp);
+	return &xrc->responders[number].qp;
+}
+
+/* The QP that stands for the request's SRQ, or NULL if the domain has no such SRQ. */
+static const struct qp *find_srq(const struct qp *qp, const struct packet *request)
+{
+	const struct qp *found = engine_find_qp(qp->engine, request->dest_qp);
+
+	return found && found->srq && found->srq->domain &&
+			       found->srq->domain == load_relaxed(&target_of(qp)->domain)
+		       ? found
+		       : NULL;
+}
+
+bool xrc_execute(struct qp *qp, const struct packet *request)
+{
+	const struct qp *named = find_srq(qp, request);
+	const void *pd = named ? named->srq->pd : NULL;
+	bool expected = request->psn == qp->resp.psn;
+
+	/* The responses that are due are read under the PD that the QP has now. */
+	if (qp->resp.reply_count && pd != qp->who.pd)
+		return drop(qp->engine->counters, COUNT_OUT_OF_SEQUENCE,
+			    "QP %#x: dropped %s: it still answers the READs of another SRQ",
+			    qp_number(qp), packet_name(request));
+	if (expected && (!named || (qp->resp.message && named->srq != qp->srq))) {
+		explain("QP %#x: %s refused: %s SRQ %#x", qp_number(qp), packet_name(request),
+			named ? "its message began in another than" : "its XRC domain has no",
+			request->dest_qp);
+		responder_refuse(qp, request);
+		return false;
+	}
+	if (expected) {
+		qp->srq = named->srq;
+		qp->recv_cq = named->recv_cq;
+		qp->recv_flags = named->recv_flags;
+	}
+	qp->who.pd = pd;
+
+	bool executed = responder_receive(qp, request);
+
+	if (executed)
+		publish(qp);
+	return executed;
+}
+
+void xrc_follow_all(struct engine *engine)
+{
+	for_each_xrc_responder(qp, engine->xrc)
+		follow(qp);
+}
+
+void xrc_forget_srq(struct engine *engine, const struct srq *srq)
+{
+	for_each_xrc_responder(qp, engine->xrc) {
+		moderation_end(qp);
+		if (qp->srq != srq)
+			continue;
+		qp->resp.recv = NULL;
+		qp->srq = NULL;
+		qp->recv_cq = NULL;
+	}
+}

@@ -1,0 +1,21 @@
+/* The part of the sockets' filters that finds the lane for an XRC request. */
+#pragma once
+
+#include <linux/filter.h>
+
+#include "base/limits.h"
+#include "wire/packet.h"
+
+/*
+ * The accumulator has the lane id of the destination QP. If that is 0 and the packet is XRC, these
+ * steps replace it by that of the SRQ. `mode` is BPF_ABS, or BPF_IND if X is where the BTH starts.
+ */
+#define XRC_STEERING_STEPS 9
+#define XRC_STEERING(mode)                                                                  \
+	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 8), BPF_STMT(BPF_LD | BPF_B | (mode), 0), \
+		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, SERVICE_MASK),                          \
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SERVICE_XRC, 2, 0),                     \
+		BPF_STMT(BPF_LD | BPF_IMM, 0), BPF_STMT(BPF_JMP | BPF_JA, 3),               \
+		BPF_STMT(BPF_LD | BPF_W | (mode), BTH_SIZE),                                \
+		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK),                              \
+		BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, QP_INDEX_BITS)

@@ -1,0 +1,280 @@
+/* XRC domains, and the receive QPs and SRQs in them. abi/xrc_target.h says how they are shared. */
+#include "verbs/xrc.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "device/xrc.h"
+#include "verbs/limits.h"
+#include "verbs/ops.h"
+#include "verbs/qp.h"
+
+struct xrcd {
+	struct ibv_xrcd ibv;
+	struct object object;
+	uint32_t number;       /* the same in every process; 0 until it is open */
+	void *file;	       /* a mapping, so that no other file gets its inode; may be NULL */
+	struct verbs_qp inner; /* in the lane that holds the domain, and all that is in it */
+};
+
+#define to_xrcd(handle) container_of(handle, struct xrcd, ibv)
+
+int xrc_check_card(const char *verb)
+{
+	return device_limit(LIMIT_FLAGS) & IBV_DEVICE_XRC
+		       ? 0
+		       : refuse_lacking(verb, "XRC", LIMIT_FLAGS);
+}
+
+static int destroy_xrcd(struct object *object)
+{
+	struct xrcd *xrcd = container_of(object, struct xrcd, object);
+	int err = object_check_unused(object);
+
+	if (err)
+		return err;
+	if (xrcd->number)
+		lane_close_domain(xrcd->inner.lane, xrcd->number);
+	if (xrcd->inner.lane)
+		qp_close_inner(&xrcd->inner);
+	sys_unmap(xrcd->file, 1);
+	object_free(object);
+	return 0;
+}
+
+static int describe_request(const struct ibv_xrcd_init_attr *attr, struct message_xrc *request)
+{
+	struct stat file;
+
+	if (attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED)
+		return refuse(EOPNOTSUPP, "open_xrcd refused: unknown comp_mask");
+	if (attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
+		return refuse(
+			EINVAL,
+			"open_xrcd refused: its comp_mask must have both the descriptor and the flags");
+	*request = (struct message_xrc){ .open_flags = O_CREAT };
+	if (attr->fd == -1)
+		return 0;
+	if (syscall(SYS_fstat, attr->fd, &file))
+		return refuse(EBADF, "open_xrcd refused: descriptor %d is not open", attr->fd);
+	*request = (struct message_xrc){ .open_flags = (uint32_t)attr->oflags,
+					 .file_system = file.st_dev,
+					 .inode = file.st_ino };
+	return 0;
+}
+
+/* A descriptor would do too, but closing it would take the program's locks off the file. */
+static void *keep_file(int fd)
+{
+	long page = syscall(SYS_mmap, NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
+
+	return page == -1 ? NULL : (void *)page;
+}
+
+static int open_domain(struct xrcd *xrcd, struct message_xrc *request)
+{
+	struct ibv_qp_init_attr_ex inner = { .qp_type = IBV_QPT_XRC_RECV };
+
+	if (!qp_open_inner(&xrcd->inner, &xrcd->object, &inner, xrc_lanes(), IBV_EVENT_QP_FATAL,
+			   NULL))
+		return errno;
+
+	int err = lane_open_domain(xrcd->inner.lane, request);
+
+	if (err == EAGAIN)
+		return refuse(
+			err,
+			"open_xrcd refused: the file has no domain, and the flags lack O_CREAT");
+	if (err == EINVAL)
+		return refuse(
+			err, "open_xrcd refused: the file has a domain, and the flags have O_EXCL");
+	if (err)
+		return refuse(err, "open_xrcd failed: %s", strerrordesc_np(err));
+	xrcd->number = request->domain;
+	return 0;
+}
+
+static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
+{
+	struct message_xrc request;
+	int err = xrc_check_card("open_xrcd") ?: describe_request(attr, &request);
+	struct xrcd *xrcd =
+		err ? null_with(err) : OBJECT_NEW(context, OBJECT_XRCD, struct xrcd, destroy_xrcd);
+
+	if (!xrcd)
+		return NULL;
+	xrcd->ibv.context = context;
+	xrcd->file = keep_file(attr->fd);
+	err = open_domain(xrcd, &request);
+	if (!err)
+		return &xrcd->ibv;
+	destroy_xrcd(&xrcd->object);
+	return null_with(err);
+}
+
+static int close_xrcd(struct ibv_xrcd *xrcd)
+{
+	return verb_result(object_destroy(&to_xrcd(xrcd)->object));
+}
+
+lane_set xrc_lane_of(struct ibv_xrcd *xrcd)
+{
+	return lane_as_set(to_xrcd(xrcd)->inner.lane);
+}
+
+static int check_domain(const char *verb, const struct ibv_context *context, struct ibv_xrcd *xrcd)
+{
+	int err = xrc_check_card(verb);
+
+	if (err)
+		return err;
+	if (!xrcd || xrcd->context != context)
+		return refuse(EINVAL, "%s refused: it needs an XRC domain of its context", verb);
+	if (lane_is_dead(to_xrcd(xrcd)->inner.lane))
+		return refuse(
+			EIO,
+			"%s refused: the device has failed, or the XRC domain is the parent process's",
+			verb);
+	return 0;
+}
+
+static int check_lane(const struct verbs_qp *qp, const struct xrcd *xrcd)
+{
+	if (qp->lane == xrcd->inner.lane)
+		return 0;
+	return refuse(ENOMEM, "new XRC object refused: the domain's lane has %u QPs and SRQs",
+		      QPS_PER_LANE);
+}
+
+static int hold_target(struct verbs_qp *qp, struct xrcd *xrcd, uint32_t qpn, bool create)
+{
+	struct xrc_handle *handle = malloc(sizeof(*handle));
+
+	if (!handle)
+		return ENOMEM;
+	*handle = (struct xrc_handle){ .qp = &qp->engine, xrcd->number, qpn };
+
+	int err = lane_open_target(qp->lane, handle, create);
+
+	if (!err) {
+		qp->ibv.qp_num = handle->target;
+		return 0;
+	}
+	free(handle);
+	if (err == EINVAL)
+		return refuse(err, "open_qp refused: the XRC domain has no receive QP %#x", qpn);
+	return refuse(err, "new XRC receive QP refused: %s",
+		      err == ENOMEM ? "the host has no number left" : strerrordesc_np(err));
+}
+
+static struct ibv_qp *new_handle(struct xrcd *xrcd, void *qp_context, uint32_t qpn, bool create)
+{
+	struct ibv_qp_init_attr_ex bare = { qp_context, .qp_type = IBV_QPT_XRC_RECV };
+	struct verbs_qp *qp = qp_new(xrcd->ibv.context, &bare, xrc_lane_of(&xrcd->ibv));
+
+	if (!qp)
+		return NULL;
+
+	int err = check_lane(qp, xrcd) ?: hold_target(qp, xrcd, qpn, create);
+
+	if (err) {
+		qp->object.destroy(&qp->object);
+		return null_with(err);
+	}
+	qp->xrcd = xrcd;
+	object_use(&xrcd->object);
+	object_publish(&qp->object);
+	return &qp->ibv;
+}
+
+struct ibv_qp *xrc_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_xrcd *xrcd = attr->comp_mask & IBV_QP_INIT_ATTR_XRCD ? attr->xrcd : NULL;
+
+	if (verb_result(check_domain("create_qp", context, xrcd)))
+		return NULL;
+
+	struct ibv_qp *qp = new_handle(to_xrcd(xrcd), attr->qp_context, 0, true);
+
+	/* The QP has no use for a PD, but librdmacm reads it back from here. */
+	if (qp && attr->comp_mask & IBV_QP_INIT_ATTR_PD)
+		qp->pd = attr->pd;
+	return qp;
+}
+
+static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	uint32_t mask = attr->comp_mask;
+
+	if (mask >= IBV_QP_OPEN_ATTR_RESERVED)
+		return refuse_null(EOPNOTSUPP, "open_qp refused: unknown comp_mask");
+	if (~mask & (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE) ||
+	    attr->qp_type != IBV_QPT_XRC_RECV)
+		return refuse_null(
+			EINVAL,
+			"open_qp refused: it needs a number, a domain, and the type IBV_QPT_XRC_RECV");
+	if (verb_result(check_domain("open_qp", context, attr->xrcd)))
+		return NULL;
+	return new_handle(to_xrcd(attr->xrcd),
+			  mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL, attr->qp_num,
+			  false);
+}
+
+void xrc_release_qp(struct verbs_qp *qp)
+{
+	struct xrc_handle *handle = qp->engine.xrc_handle;
+
+	lane_close_target(qp->lane, handle);
+	free(handle);
+	object_release(&qp->xrcd->object);
+	qp->xrcd = NULL;
+	qp->ibv.pd = NULL;
+}
+
+int xrc_check_srq(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr)
+{
+	return check_domain("create_srq", context,
+			    attr->comp_mask & IBV_SRQ_INIT_ATTR_XRCD ? attr->xrcd : NULL);
+}
+
+int xrc_add_srq(struct verbs_srq *srq, struct ibv_xrcd *ibv)
+{
+	struct xrcd *xrcd = to_xrcd(ibv);
+	/* Another process may connect the receive QPs, so the peers are not known here. */
+	int err = check_lane(srq->inner, xrcd) ?: card_open_all_senders();
+
+	if (err)
+		return err;
+	srq->xrcd = xrcd;
+	srq->inner->ibv.srq = &srq->ibv;
+	object_use(&xrcd->object);
+	lane_add_xrc_srq(srq->inner->lane, &srq->inner->engine, &srq->ring, xrcd->number);
+	return 0;
+}
+
+void xrc_remove_srq(struct verbs_srq *srq)
+{
+	lane_remove_xrc_srq(srq->inner->lane, &srq->inner->engine);
+	srq->inner->ibv.srq = NULL;
+	object_release(&srq->xrcd->object);
+	srq->xrcd = NULL;
+}
+
+static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
+{
+	if (!to_srq(srq)->xrcd)
+		return verb_result(
+			refuse(EOPNOTSUPP, "get_srq_num refused: only an XRC SRQ has a number"));
+	*number = to_srq(srq)->inner->ibv.qp_num;
+	return 0;
+}
+
+void xrc_set_ops(struct verbs_context *verbs)
+{
+	verbs->open_xrcd = open_xrcd;
+	verbs->close_xrcd = close_xrcd;
+	verbs->open_qp = open_qp;
+	verbs->get_srq_num = get_srq_num;
+}

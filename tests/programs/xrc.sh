@@ -1,0 +1,43 @@
+#!/bin/bash
+# Other people's XRC programs, on one host and between two, and what tshark makes of their packets.
+# shellcheck source=tests/lib.sh
+source "$(dirname "$0")/../lib.sh"
+need ibv_xsrq_pingpong ib_send_bw fi_pingpong rdma_xserver tshark
+begin "$@"
+two_hosts 9000
+
+# Its -c counts clients.
+xsrq() {
+    next_port
+    pair "$PORT" ibv_xsrq_pingpong -g "$GID" -p "$PORT" -n 200 -- \
+        ibv_xsrq_pingpong -g "$GID" -p "$PORT" -n 200 "$TCP_ADDRESS" && shows client success && shows server success
+}
+
+connects() {
+    next_port
+    pair cm rdma_xserver -c x -p "$PORT" -- rdma_xclient -c x -p "$PORT" -s "$ADDRESS" && shows server 'end 0'
+}
+
+libfabric() { FI_OFI_RXM_USE_SRX=1 FI_VERBS_PREFER_XRC=1 fi_pingpong_on rdm; }
+
+one_sided() { perftest ib_read_bw -c XRC -n 5 -s 9000 && perftest ib_atomic_bw -c XRC -n 5; }
+on_the_wire() { xsrq && connects && libfabric && one_sided; }
+
+# The opcodes are those of SEND, READ with its responses, ACK and FETCH_ADD with its own.
+tshark_decodes() {
+    [[ " $(decoded infiniband infiniband.bth.opcode) " =~ \ 160\ 161\ 162\ 164\ .*172\ 173\ 174\ 175\ .*177\ 178\ 180\  ]] &&
+        [[ $(decoded 'infiniband.cm.req.transpsvctype == 3' frame.number) ]]
+}
+
+use local
+check ibv_xsrq_pingpong xsrq
+check rdma_xserver connects
+check libfabric libfabric
+check ib_send_bw perftest ib_send_bw -c XRC -n 200
+check ib_write_bw perftest ib_write_bw -c XRC -n 200
+use ipv4
+check 'those, READs and atomics between two hosts' sniff on_the_wire
+check 'tshark decodes the packets' tshark_decodes
+OPTIONS+=' --raw'
+check 'ibv_xsrq_pingpong in whole frames' xsrq
+finish
