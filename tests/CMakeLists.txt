@@ -52,7 +52,7 @@ foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote fault/
 endforeach()
 
 foreach(name qp post cq memory transport services device processes extended accepted order flush descriptors
-             offloads tags xrc)
+             offloads tags xrc import)
   on_both_links(verbs/${name})
 endforeach()
 on_both_links(verbs/urnicdv library)
@@ -84,6 +84,7 @@ set_tests_properties(strict/refusals/local strict/refusals/udp strict/pages/loca
                      PROPERTIES RESOURCE_LOCK pinned_pages)
 program(survival/chaos talk)
 program(survival/job talk)
+program(survival/sharing rig)
 program(survival/forbid)
 add_library(no_gso SHARED survival/no_gso.c)
 add_library(stale_sockets SHARED link/stale_sockets.c)
@@ -93,8 +94,10 @@ add_library(plugin SHARED verbs/plugin.c)
 set_target_properties(plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
 target_link_options(verbs_device PRIVATE -Wl,--enable-new-dtags)
 set_target_properties(verbs_device PROPERTIES BUILD_RPATH "$ORIGIN/plugins")
-# It also runs in the guest, where it is alone.
+# These also run in the guest, where they are alone.
 program(interop/invalidate ${RDMACM} ${IBVERBS} ${CMAKE_DL_LIBS})
+program(interop/flush ${RDMACM} ${IBVERBS})
+target_include_directories(interop_flush PRIVATE .)
 
 script(cli/launcher behaviour)
 foreach(path cli/installed fault/programs debug/programs survival/hosts survival/kills)

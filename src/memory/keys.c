@@ -99,10 +99,23 @@ static inline void put_region(struct region *region)
 		lock_release(&region->lock, RANK_REGION);
 }
 
+static struct region *find_region(const struct access *access)
+{
+	struct key_table *table = access->by->table;
+	struct region *region = load_acquire(key_place(table, access->key));
+	__typeof__(table->find_shared) find_shared = load_relaxed(&table->find_shared);
+
+	if (!find_shared ||
+	    (region && region->pd == access->by->pd &&
+	     (region->kind != REGION_PLAIN || either_key(region->key) == either_key(access->key))))
+		return region;
+	return find_shared(access) ?: region;
+}
+
 /* The lock is held during the copy, so that no byte moves after an invalidation completes. */
 static inline struct region *get_region(const struct access *access)
 {
-	struct region *region = load_acquire(key_place(access->by->table, access->key));
+	struct region *region = find_region(access);
 
 	if (unlikely(region && region->kind != REGION_PLAIN))
 		lock_take(&region->lock, RANK_REGION);
@@ -188,7 +201,7 @@ bool key_check(const struct access *access)
 bool key_flush(struct access access, bool whole)
 {
 	struct key_table *table = access.by->table;
-	const struct region *named = load_acquire(key_place(table, access.key));
+	const struct region *named = find_region(&access);
 
 	/* Only a plain region can have the right, and its range never changes. */
 	if (whole && named && named->kind == REGION_PLAIN) {

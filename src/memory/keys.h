@@ -10,12 +10,19 @@
 #define KEY_TAG_MASK 0xffU
 #define KEY_TABLE_SIZE (2 * MAX_MR)
 
+struct access;
+
 /*
  * One per process. Engines read it under their lane's lock and keep no pointer beyond it, so a
  * region may be freed once it is out of the table and each lane's lock has been free.
  */
 struct key_table {
 	const struct observer *observer; /* may be NULL; set before the first region */
+	/*
+	 * For a key that is not here: the region that another context has in the same PD, or NULL.
+	 * It is valid until this thread's next call. May be NULL.
+	 */
+	struct region *(*find_shared)(const struct access *access);
 	/* Writes these addresses through to their file, if they have one. May be NULL. */
 	bool (*persist)(uintptr_t address, uint64_t length);
 	struct region *regions[KEY_TABLE_SIZE];

@@ -125,10 +125,6 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 
 	verbs->sz = sizeof(*verbs);
 	verbs->context.device = ibv;
-	/* Nothing is behind it, but programs duplicate it before they learn that they cannot share
-	 * it. */
-	fd_lend(&context->command_fd, sys_open("/dev/null", O_RDWR));
-	verbs->context.cmd_fd = context->command_fd;
 	verbs->context.async_fd = context->async.bell.fd;
 	verbs->context.num_comp_vectors = (int)MAX(device_limit(LIMIT_VECTORS), 1);
 	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
@@ -150,17 +146,16 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 static bool close_descriptors(struct context *context)
 {
 	fd_drop(&context->command_fd);
+	share_close(context->shared);
+	context->shared = NULL;
 	return event_queue_destroy(&context->async);
 }
 
-EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
+/* With `imported`, `cmd_fd` is its descriptor. Both stay the caller's after a failure. */
+static struct ibv_context *open_context(struct ibv_device *ibv, struct share_table *imported,
+					int cmd_fd)
 {
 	struct port_info info;
-
-	if (!urnicdv_is_supported(ibv))
-		return refuse_null(
-			ENODEV,
-			"open_device refused: the device is not from ibv_get_device_list()");
 
 	failures_init();
 	if (verb_result(reentered() ? EDEADLK : injected_failure(TARGET_OPEN_DEVICE)))
@@ -175,14 +170,46 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 		describe_context(context, ibv);
 		err = card_open(&context->listener);
 		if (err)
-			close_descriptors(context);
+			event_queue_destroy(&context->async);
 	}
 	if (err) {
 		free(context);
 		return null_with(refuse(err, "open_device failed: %s", strerrordesc_np(err)));
 	}
+	context->shared = imported;
+	fd_lend(&context->command_fd,
+		imported ? cmd_fd : share_create(&context->shared, context->listener.device));
+	context->verbs.context.cmd_fd = context->command_fd;
 	contexts_add(context);
 	return &context->verbs.context;
+}
+
+EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
+{
+	if (!urnicdv_is_supported(ibv))
+		return refuse_null(
+			ENODEV,
+			"open_device refused: the device is not from ibv_get_device_list()");
+	return open_context(ibv, NULL, -1);
+}
+
+EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
+{
+	int count;
+
+	ibv_free_device_list(ibv_get_device_list(&count));
+
+	struct share_table *table = count ? share_open(cmd_fd) : NULL;
+	struct ibv_context *context = NULL;
+
+	if (table && table->device >= (uint32_t)count)
+		errno = refuse(ENODEV, "import_device refused: this process has no device %u",
+			       table->device);
+	else if (table)
+		context = open_context(&devices[table->device].ibv, table, cmd_fd);
+	if (!context)
+		share_close(table);
+	return context;
 }
 
 EXPORT int ibv_close_device(struct ibv_context *ibv)

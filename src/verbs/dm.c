@@ -1,4 +1,6 @@
 /* Device memory: pages that the program reaches only through copies and zero-based regions. */
+#include <sys/mman.h>
+
 #include "verbs/limits.h"
 #include "verbs/mr.h"
 #include "verbs/ops.h"
@@ -47,11 +49,25 @@ static int destroy_dm(struct object *object)
 
 	if (err)
 		return err;
+	if (object_ends_for_all(object, dm->ibv.handle)) {
+		syscall(SYS_madvise, dm->memory, dm->length, MADV_REMOVE);
+		share_remove(object->context->shared, dm->ibv.handle);
+	}
 	sys_unmap(dm->memory, dm->length);
-	atomic_add(&allocated, -dm->length);
+	if (!object->imported)
+		atomic_add(&allocated, -dm->length);
 	dm->length = 0;
 	object_free(object);
 	return 0;
+}
+
+static void map_block(struct dm *dm, uint32_t handle)
+{
+	struct context *context = dm->object.context;
+
+	dm->ibv = (struct ibv_dm){ &context->verbs.context, copy_to_dm, copy_from_dm,
+				   IBV_DM_MASK_HANDLE, handle };
+	dm->memory = share_map_block(context->shared, context->command_fd, handle);
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
@@ -71,15 +87,43 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 	if (!dm)
 		return NULL;
 	dm->length = attr->length;
-	if (atomic_add(&allocated, dm->length) <= device_limit(LIMIT_DEVICE_MEMORY))
-		dm->memory = sys_pages(dm->length);
+	if (atomic_add(&allocated, dm->length) <= device_limit(LIMIT_DEVICE_MEMORY)) {
+		/* The program may have closed the file that shared blocks lie in. */
+		struct share_table *table =
+			to_context(context)->command_fd < 0 ? NULL : to_context(context)->shared;
+
+		map_block(dm, share_add(table,
+					&(struct share_facts){ SHARE_DM, .length = dm->length }));
+		dm->memory = dm->memory ?: sys_pages(dm->length);
+	}
 	if (!dm->memory) {
 		destroy_dm(&dm->object);
 		return refuse_null(ENOMEM, "alloc_dm refused: the device's memory is used up");
 	}
-	dm->ibv = (struct ibv_dm){ context, copy_to_dm, copy_from_dm, IBV_DM_MASK_HANDLE,
-				   object_handle() };
 	return &dm->ibv;
+}
+
+EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t handle)
+{
+	struct share_facts facts;
+	int err = object_find_shared(context, handle, SHARE_DM, &facts);
+	struct dm *dm =
+		err ? null_with(err) : OBJECT_NEW(context, OBJECT_DM, struct dm, destroy_dm);
+
+	if (!dm)
+		return NULL;
+	dm->object.imported = true;
+	dm->length = facts.length;
+	map_block(dm, handle);
+	if (dm->memory)
+		return &dm->ibv;
+	object_unimport(&dm->object);
+	return refuse_null(ENOMEM, "import_dm refused: the block cannot be mapped");
+}
+
+EXPORT void ibv_unimport_dm(struct ibv_dm *dm)
+{
+	object_unimport(&to_dm(dm)->object);
 }
 
 static int free_dm(struct ibv_dm *dm)

@@ -1,5 +1,6 @@
 /* Protection, thread and parent domains. */
 #include "verbs/ops.h"
+#include "verbs/share/regions.h"
 
 /* For confidential guests, and newer than the headers that we build with. It only permits. */
 #define ALLOW_UNPROTECTED_MEMORY (1 << 2)
@@ -13,6 +14,13 @@ static int destroy_pd(struct object *object)
 
 	if (err)
 		return err;
+	if (object->kind == OBJECT_PD && object_ends_for_all(object, pd->ibv.handle)) {
+		if (shared_regions_exist(object->context->shared, pd->ibv.handle))
+			return refuse(
+				EBUSY,
+				"destruction of a PD refused: another context has a region in it");
+		share_remove(object->context->shared, pd->ibv.handle);
+	}
 	if (pd->protection != pd)
 		object_release(&pd->protection->object);
 	if (pd->td)
@@ -26,7 +34,8 @@ static struct pd *new_pd(struct ibv_context *context, enum object_kind kind)
 	struct pd *pd = OBJECT_NEW(context, kind, struct pd, destroy_pd);
 
 	if (pd) {
-		pd->ibv = (struct ibv_pd){ context, object_handle() };
+		pd->object.number = object_handle();
+		pd->ibv.context = context;
 		pd->protection = pd;
 	}
 	return pd;
@@ -38,8 +47,28 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 	if (!pd)
 		return NULL;
+	pd->ibv.handle = share_add(to_context(context)->shared, &(struct share_facts){ SHARE_PD });
 	object_publish(&pd->object);
 	return &pd->ibv;
+}
+
+EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle)
+{
+	struct share_facts facts;
+	int err = object_find_shared(context, handle, SHARE_PD, &facts);
+	struct pd *pd = err ? null_with(err) : new_pd(context, OBJECT_PD);
+
+	if (!pd)
+		return NULL;
+	pd->ibv.handle = handle;
+	pd->object.imported = true;
+	object_publish(&pd->object);
+	return &pd->ibv;
+}
+
+EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
+{
+	object_unimport(&to_pd(pd)->object);
 }
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
@@ -66,6 +95,7 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 	if (!pd)
 		return NULL;
 	pd->protection = to_pd(attr->pd)->protection;
+	pd->ibv.handle = pd->protection->ibv.handle;
 	object_use(&pd->protection->object);
 	if (attr->td) {
 		pd->td = to_td(attr->td);

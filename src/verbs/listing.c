@@ -15,7 +15,7 @@ static uint32_t number_of(const struct device_command *command, uint32_t handle)
 /* A parent domain is no object of the kernel's, and stands for its PD. */
 static uint32_t number_of_pd(const struct device_command *command, struct ibv_pd *pd)
 {
-	return number_of(command, to_pd(pd)->protection->ibv.handle);
+	return number_of(command, to_pd(pd)->protection->object.number);
 }
 
 /* Each of these returns false to leave the object out. */
@@ -23,7 +23,7 @@ static uint32_t number_of_pd(const struct device_command *command, struct ibv_pd
 static bool describe_pd(struct object *object, const struct device_command *command,
 			struct object_facts *facts)
 {
-	facts->number = number_of(command, container_of(object, struct pd, object)->ibv.handle);
+	facts->number = number_of(command, object->number);
 	facts->pd_users = load_relaxed(&object->users);
 	return true;
 }
@@ -44,7 +44,7 @@ static bool describe_mr(struct object *object, const struct device_command *comm
 {
 	struct ibv_mr *mr = &container_of(object, struct mr, object)->ibv;
 
-	facts->number = number_of(command, mr->handle);
+	facts->number = number_of(command, object->number);
 	facts->parent = number_of_pd(command, load_acquire(&mr->pd));
 	facts->mr.length = load_relaxed(&mr->length);
 	if (command->with_keys) {
@@ -76,7 +76,7 @@ static bool describe_qp(struct object *object, const struct device_command *comm
 		return false;
 	facts->number = qp->ibv.qp_num;
 	facts->port = attr.port_num;
-	facts->parent = qp->ibv.pd ? number_of_pd(command, qp->ibv.pd) : 0;
+	facts->parent = qp->engine.who.pd ? number_of_pd(command, qp->ibv.pd) : 0;
 	facts->qp.type = (uint8_t)qp->ibv.qp_type;
 	facts->qp.state = (uint8_t)attr.qp_state;
 	facts->qp.migration = (uint8_t)attr.path_mig_state;

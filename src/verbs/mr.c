@@ -12,6 +12,7 @@
 #include "verbs/check/objects.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
+#include "verbs/share/regions.h"
 #include "verbs/watch/watch.h"
 
 #undef ibv_reg_mr
@@ -116,6 +117,9 @@ static int destroy_mr(struct object *object)
 
 	if (err)
 		return err;
+	/* Its bytes are this process's, so it also ends with its context. */
+	if (share_is_own(object->context->shared, mr->ibv.handle))
+		share_remove(object->context->shared, mr->ibv.handle);
 	/* Another thread may have posted meanwhile. */
 	if (watching)
 		watch_forget_region(&mr->region);
@@ -154,9 +158,11 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 				   pd,
 				   (void *)region->base,
 				   region->length,
-				   object_handle(),
+				   0,
 				   mr->region.key,
 				   region_key(&mr->region, REMOTE_RIGHTS) };
+	mr->object.number = object_handle();
+	shared_region_add(mr);
 	object_publish(&mr->object);
 	return mr;
 }
@@ -256,11 +262,11 @@ static int check_rereg_input(const struct mr *mr, int flags, const void *addr, s
 		return refuse(
 			EINVAL,
 			"rereg_mr refused: its flags are unknown, or do not fit its arguments");
-	if (mr->region.kind != REGION_PLAIN || mr->dm || mr->mapping ||
+	if (mr->region.kind != REGION_PLAIN || mr->dm || mr->mapping || mr->object.imported ||
 	    mr->region.backing == &null_backing)
 		return refuse(
 			EINVAL,
-			"rereg_mr refused: it is a fast, null, dmabuf or device memory region");
+			"rereg_mr refused: it is a fast, null, imported, dmabuf or device memory region");
 	return 0;
 }
 
@@ -331,6 +337,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	object_release(&to_pd(atomic_swap(&ibv->pd, pd))->object);
 	ibv->addr = (void *)changed.base;
 	store_relaxed(&ibv->length, changed.length);
+	shared_region_update(mr);
 	return 0;
 }
 

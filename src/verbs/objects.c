@@ -180,6 +180,36 @@ int object_check_unused(const struct object *object)
 		     : 0;
 }
 
+int object_find_shared(struct ibv_context *context, uint32_t handle, enum share_kind kind,
+		       struct share_facts *facts)
+{
+	int err = context_check_open(context);
+	struct share_table *table = to_context(context)->shared;
+
+	if (err)
+		return err;
+	if (!share_read(table, handle, kind, facts))
+		return refuse(ENOENT,
+			      "import refused: the context has no such object with handle %#x",
+			      handle);
+	store_fenced(&table->imported, true);
+	return 0;
+}
+
+void object_unimport(struct object *object)
+{
+	if (load_acquire(&object->users))
+		return;
+	object->unimported = true;
+	object_destroy(object);
+}
+
+bool object_ends_for_all(const struct object *object, uint32_t handle)
+{
+	return !object->unimported && !object->context->closing &&
+	       (object->imported || share_is_own(object->context->shared, handle));
+}
+
 uint32_t object_handle(void)
 {
 	static uint32_t last;

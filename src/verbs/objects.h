@@ -9,6 +9,7 @@
 #include "host/interfaces.h"
 #include "pin/memlock.h"
 #include "verbs/failures.h"
+#include "verbs/share/table.h"
 
 /* In the order in which closing a context destroys them. */
 enum object_kind {
@@ -39,6 +40,10 @@ struct object {
 	uint32_t offset;		       /* of this member, in what object_new() returned */
 	int (*destroy)(struct object *object); /* returns 0 or an errno */
 	bool published;			       /* see object_publish() */
+	bool imported;			       /* another context has made it */
+	bool unimported;		       /* it is being destroyed for this context alone */
+	uint32_t number; /* of a PD or a region, for `rdma resource`, whose handle is a context's
+			    own */
 	/* For --check: the call that created it, and the process that made that call. */
 	char *origin;
 	pid_t creator;
@@ -50,6 +55,7 @@ struct context {
 	struct event_queue async;	   /* behind async_fd */
 	struct event events[CARD_EVENTS];  /* those that belong to no object */
 	int command_fd;			   /* the public cmd_fd, until the program closes it */
+	struct share_table *shared;	   /* what is behind that; may be NULL */
 	struct opener opener;		   /* with --strict, nobody else may use it */
 	bool failed;			   /* by `urnic fault`: it takes no new objects */
 	struct lock lock;		   /* RANK_OBJECTS */
@@ -323,6 +329,17 @@ static inline void object_release(struct object *object)
 {
 	atomic_add(&object->users, -1);
 }
+
+/* For an import. Returns 0, or an errno if the context has no such object. */
+int object_find_shared(struct ibv_context *context, uint32_t handle, enum share_kind kind,
+		       struct share_facts *facts);
+
+/* Destroys it for this context alone. One that is still in use stays until the context is closed.
+ */
+void object_unimport(struct object *object);
+
+/* In a destroy function: whether the object ends for the other contexts too. */
+bool object_ends_for_all(const struct object *object, uint32_t handle);
 
 /* A number for the `handle` fields, which programs only compare. */
 uint32_t object_handle(void);

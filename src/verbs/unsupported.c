@@ -15,18 +15,8 @@
 #define RETURNS_NULL(name) LACKS(void *, name, NULL)
 #define RETURNS_ERRNO(name) LACKS(int, name, EOPNOTSUPP)
 #define RETURNS_MINUS_ONE(name) LACKS(int, name, -1)
-#define RETURNS_NOTHING(name) LACKS(void, name, )
 
 /* clang-format off */
-
-/* Sharing objects between processes. */
-RETURNS_NULL(ibv_import_device)
-RETURNS_NULL(ibv_import_pd)
-RETURNS_NULL(ibv_import_mr)
-RETURNS_NULL(ibv_import_dm)
-RETURNS_NOTHING(ibv_unimport_pd)
-RETURNS_NOTHING(ibv_unimport_mr)
-RETURNS_NOTHING(ibv_unimport_dm)
 
 /* Exporting device memory, and DMA handles. */
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)

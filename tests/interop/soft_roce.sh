@@ -12,7 +12,7 @@ give_addresses a 1
 use "${1/vlan/ipv4}"
 SHARE=$WORK/share
 mkdir "$SHARE"
-cp "$BUILD/tests/interop_invalidate" "$SHARE"
+cp "$BUILD"/tests/interop_{invalidate,flush} "$SHARE"
 "$TESTS/interop/rxe-guest" --tap eth0 --cpus 1 --share "$SHARE" --timeout 580 -- \
     bash -c "$(<"$TESTS/interop/guest.sh")" guest "$SHARE" "$1" "$(mac_of a)" >"$WORK/guest" 2>&1 &
 children+=($!)
@@ -164,6 +164,12 @@ masked_atomic_is_refused() {
     { as_client "$SHARE/interop_invalidate" -m "$ADDRESS" && shows client 'masked: remote invalid request' && far_ends; } || far_gives_up
 }
 
+# Soft-RoCE's provider has no ibv_wr_flush() before rdma-core 45, so the guest only answers.
+flush_is_answered() {
+    far_listener "$SHARE/interop_flush" -s "$ADDRESS"
+    { as_client "$SHARE/interop_flush" -c "$ADDRESS" && shows client flushed && far_ends; } || far_gives_up
+}
+
 # Nothing but RoCE is tagged here, so only programs that need no TCP can run.
 # Without the map, the two classes would have the priorities 1 and 7.
 follows_the_egress_map() {
@@ -195,6 +201,7 @@ if [[ $1 == ipv4 ]]; then
     done
     check multicast multicast_both_ways 239.1.2.3
     check 'send with invalidate' both_ways sent "$SHARE/interop_invalidate" -s @ -- "$SHARE/interop_invalidate" -c @
+    check flush flush_is_answered
     check 'a masked atomic gets a clean error' masked_atomic_is_refused
 fi
 lose 1

@@ -93,10 +93,13 @@ survives_chaos() {
     [[ $OPTIONS || $("$URNIC" doctor) != *'take one copy'* ]] || grep -q 'with [1-9][0-9]* MB' "$WORK/chaos"
 }
 
+shared_objects_survive() { KILL_ROUNDS=$KILL_ROUNDS run_on a "$BUILD/tests/survival_sharing"; }
+
 check "the agent does not keep its first job's limits" with_jobs limits_stay_with_their_job
 for OPTIONS in '' '--netdev lo'; do
     check "two jobs outlive their agents with '$OPTIONS'" with_jobs two_jobs_go_on
     grep rounds "$WORK/check"
+    check "shared objects outlive $KILL_ROUNDS holders with '$OPTIONS'" shared_objects_survive
     check "$KILL_ROUNDS rounds with '$OPTIONS'" survives_chaos
     grep rounds "$WORK/check"
 done

@@ -173,7 +173,6 @@ TEST(what_is_not_built_says_so)
 {
 	create_qp(&a);
 	assert_fails(ibv_reg_dmabuf_mr(rig.pd, 0, 8, 0, -1, 0), EOPNOTSUPP);
-	assert_fails(ibv_import_pd(rig.context, 1), EOPNOTSUPP);
 	assert_fails(ibv_create_flow(a.qp, &(struct ibv_flow_attr){ 0 }), EOPNOTSUPP);
 	assert_null(ibv_qp_to_qp_ex(a.qp));
 	rig.init.send_cq = rig.init.recv_cq = a.cq;
