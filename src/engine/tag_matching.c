@@ -168,6 +168,7 @@ void tags_describe(const struct qp *qp, struct cqe *cqe)
 bool tags_end_request(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status,
 		      struct cqe *cqe)
 {
+	store_relaxed(&qp->sq.retired, qp->sq.tail);
 	if (wqe->op != WQE_READ) {
 		/* The program has no request that could tell it of the failure. */
 		if (status && status != IBV_WC_WR_FLUSH_ERR)

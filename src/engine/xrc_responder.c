@@ -185,6 +185,11 @@ void xrc_forget_srq(struct engine *engine, const struct srq *srq)
 {
 	for_each_xrc_responder(qp, engine->xrc) {
 		moderation_end(qp);
+		/* The PD may go next. The sender asks again for what another SRQ still owes it. */
+		if (qp->who.pd == srq->pd) {
+			qp->who.pd = NULL;
+			qp->resp.reply_count = 0;
+		}
 		if (qp->srq != srq)
 			continue;
 		qp->resp.recv = NULL;

@@ -172,6 +172,15 @@ TEST(a_feature_works_if_and_only_if_it_is_advertised)
 			  rig.context,
 			  &(struct ibv_cq_init_attr_ex){
 				  8, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP })) },
+		{ rig.device.device_cap_flags & IBV_DEVICE_XRC,
+		  errno_of(ibv_open_xrcd(
+			  rig.context,
+			  &(struct ibv_xrcd_init_attr){
+				  IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1 })) },
+		{ all.tm_caps.max_num_tags,
+		  errno_of(ibv_create_cq_ex(rig.context,
+					    &(struct ibv_cq_init_attr_ex){
+						    8, .wc_flags = IBV_WC_EX_WITH_TM_INFO })) },
 		{ all.cq_mod_caps.max_cq_period,
 		  ibv_modify_cq(a.cq,
 				&(struct ibv_modify_cq_attr){ IBV_CQ_ATTR_MODERATE, { 2, 10 } }) },

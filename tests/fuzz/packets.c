@@ -15,7 +15,166 @@
 #define DEPTH 4
 #define TAGS 2
 
-/* The QPs' n}
+/* The QPs' numbers. The last stands for an XRC SRQ. */
+enum {
+	RC,
+	UC,
+	UD,
+	TAGGED,
+	XRC_SENDER,
+	XRC_SRQ,
+	QPS
+};
+#define RIGHTS (IBV_ACCESS_LOCAL_WRITE | RKEY_RIGHTS)
+
+static struct engine engine;
+static struct key_table keys;
+static struct counters counters;
+static struct region region;
+static struct cqe cqes[64];
+static struct cq cq;
+static struct qp qps[QPS];
+static uint64_t sends[QPS][DEPTH][20], recvs[QPS][DEPTH][4], taken[4];
+static struct srq srqs[QPS];
+static struct xrc_engine xrc;
+static struct xrc_target targets[MAX_XRC_TARGETS];
+static const struct ibv_qp_attr attr = {
+	IBV_QPS_RTS,	    .path_mtu = IBV_MTU_256, .qp_access_flags = RIGHTS,
+	.max_rd_atomic = 2, .max_dest_rd_atomic = 2, .timeout = 12,
+	.retry_cnt = 3,	    .rnr_retry = 1
+};
+static uint8_t outgoing[MAX_FRAME_SIZE];
+static const struct route route = { .link = LINK_UDP };
+
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
+{
+	(void)link;
+	require(packet->length <= MAX_MTU);
+	*buffer = (struct tx_buffer){ outgoing + MAX_HEADER_SIZE };
+}
+
+static void commit(struct link *link, const struct packet *packet)
+{
+	(void)link;
+	transport_build(outgoing, packet);
+}
+
+static void ignore_event(struct qp *qp, enum ibv_event_type event)
+{
+	(void)qp;
+	(void)event;
+}
+
+static void open_qp(uint32_t index, enum service service)
+{
+	struct qp *qp = &qps[index];
+
+	*qp = (struct qp){ .who = { &keys, &region },
+			   .service = service,
+			   .send_cq = &cq,
+			   .recv_cq = &cq,
+			   .raise = ignore_event,
+			   .sq = { (char *)sends[index], sizeof(sends[0][0]), DEPTH },
+			   .rq = { (char *)recvs[index], sizeof(recvs[0][0]), DEPTH } };
+	qp->wire_service = index >= XRC_SENDER ? SERVICE_XRC : 0;
+	qp_attach(&engine, qp, index);
+	qp_modify(qp, &attr, ~(unsigned int)IBV_QP_RATE_LIMIT, &route);
+	while (qp->rq.head < DEPTH - 1) {
+		struct recv_wqe *wqe = wq_at(&qp->rq, qp->rq.head++);
+
+		*wqe = (struct recv_wqe){ .num_sge = 1, .length = 600 };
+		wqe->sge[0] = (struct ibv_sge){ MEMORY - 600, 600, KEY };
+	}
+}
+
+static void post_each_kind(struct qp *qp)
+{
+	static const uint8_t ops[DEPTH] = { WQE_READ, WQE_FETCH_ADD, WQE_SEND, WQE_WRITE };
+
+	for (int i = 0; i < DEPTH; i++) {
+		struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.head++);
+
+		*wqe = (struct send_wqe){ .op = ops[i],
+					  .flags = WQE_SIGNALLED,
+					  .num_sge = 1,
+					  .length = ops[i] == WQE_FETCH_ADD ? 8 : 520 };
+		wqe->sge[0] = (struct ibv_sge){ MEMORY - wqe->length, wqe->length, KEY };
+	}
+	engine_doorbell(qp);
+}
+
+/* The QP's receives become those of an SRQ. */
+static struct srq *share_receives(uint32_t index)
+{
+	srqs[index] = (struct srq){ .queue = qps[index].rq, .pd = &region };
+	wq_reset(&qps[index].rq);
+	qps[index].srq_copy = (void *)taken;
+	return qps[index].srq = &srqs[index];
+}
+
+static void open_tags(void)
+{
+	static struct tag_list *tags;
+
+	free(tags);
+	tags = share_receives(TAGGED)->tags =
+		calloc(1, sizeof(*tags) + TAGS * sizeof(struct tag_entry));
+	tag_list_init(tags, TAGS);
+	for (uint64_t tag = 0; tag < TAGS; tag++)
+		tag_list_add(tags, &(struct tag_entry){
+					   .tag = tag, 3, .sge = { MEMORY - 600, 600, KEY } });
+}
+
+static void ignore_news(struct engine *in, uint32_t target)
+{
+	(void)in;
+	(void)target;
+}
+
+static void open_xrc(void)
+{
+	struct xrc_target *target = &targets[FIRST_XRC_TARGET];
+
+	share_receives(XRC_SRQ)->domain = 1;
+	srqs[XRC_SRQ].completions = &qps[XRC_SRQ].rq;
+	qps[XRC_SRQ].state = IBV_QPS_RESET;
+	*target = (struct xrc_target){ (union xrc_progress){ .state = IBV_QPS_RTS }.word,
+				       .domain = 1 };
+	xrc_write_settings(target, &(struct xrc_settings){ attr, route });
+	memset(&xrc.responders[FIRST_XRC_TARGET], 0, sizeof(xrc.responders[0]));
+	xrc.count = 0;
+	xrc.targets = targets;
+	xrc.keys = &keys;
+	xrc.announce = ignore_news;
+	engine.xrc = &xrc;
+}
+
+/* A QP of each type. Those of RC and XRC have a request of each kind in flight. */
+static void open_engine(uint8_t *memory)
+{
+	static const struct link_ops link_ops = { reserve, commit };
+	static const struct link_caps caps = { DELIVERY_BY_ACKS, .window = 8192 };
+	static struct link link = { &link_ops, &caps };
+
+	memset(&engine, 0, offsetof(struct engine, qps));
+	engine_init(&engine, 0, &counters);
+	engine.links[LINK_UDP] = &link;
+	engine.port.mtu = IBV_MTU_256;
+	region = (struct region){ .key = KEY,
+				  .access = RIGHTS,
+				  .pd = &region,
+				  .length = MEMORY,
+				  .base = (uintptr_t)memory };
+	*key_place(&keys, KEY) = &region;
+	cq = (struct cq){ .entries = cqes, .capacity = 63 };
+	for (uint32_t index = 0; index < QPS; index++)
+		open_qp(index, index == UC ? SERVICE_UC : index == UD ? SERVICE_UD : SERVICE_RC);
+	qps[UD].checks_ip = true;
+	open_tags();
+	open_xrc();
+	post_each_kind(&qps[RC]);
+	post_each_kind(&qps[XRC_SENDER]);
+}
 
 static void take_packet(const struct record *record)
 {
@@ -26,19 +185,19 @@ static void take_packet(const struct record *record)
 	icrc_check_blind(&(struct icrc_flow){ 0 }, record->bytes, record->size,
 			 &(struct route){ .dgid = gid_from_ipv4("abcd") }, &(struct envelope){ 0 });
 	/* Mostly past the first checks, which chance would seldom get by. */
-if (record->kind & 0x10) {
-	packet.pkey = DEFAULT_PKEY;
-	packet.dest_qp %= XRC_SRQ;
-	if (packet_traits(&packet) & HAS_XRCETH) {
-		packet.dest_qp = FIRST_XRC_TARGET;
-		packet_aim_at_srq(&packet, record->kind & 0x20 ? XRC_SENDER : XRC_SRQ);
+	if (record->kind & 0x10) {
+		packet.pkey = DEFAULT_PKEY;
+		packet.dest_qp %= XRC_SRQ;
+		if (packet_traits(&packet) & HAS_XRCETH) {
+			packet.dest_qp = FIRST_XRC_TARGET;
+			packet_aim_at_srq(&packet, record->kind & 0x20 ? XRC_SENDER : XRC_SRQ);
+		}
+		packet.psn %= 16;
+		packet.rkey = packet_traits(&packet) & HAS_DETH ? 0 : KEY;
+		packet.va %= 2 * MEMORY;
 	}
-	packet.psn %= 16;
-	packet.rkey = packet_traits(&packet) & HAS_DETH ? 0 : KEY;
-	packet.va %= 2 * MEMORY;
-}
-packet.route = &route;
-engine_receive(&engine, &packet);
+	packet.route = &route;
+	engine_receive(&engine, &packet);
 }
 
 static void take_frame(const struct record *record)

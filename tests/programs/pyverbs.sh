@@ -20,10 +20,10 @@ suite_passes() {
     ((ran - skipped >= $1))
 }
 
-OPTIONS='--netdev eth0 --raw' check 'its raw packet QPs and flows' suite_passes 14 -k raw_qp -k flow_traffic
-check 'none of those is skipped but for RSS' sh -c "! grep -v -e rss -e RSS '$WORK/kept' | grep -F '... skipped'"
-# The README's figure is that of rdma-core 44. The suite of Debian 13's version 56 is larger.
+OPTIONS='--netdev eth0 --raw' check 'its raw packet QPs and flows' suite_passes 15 -k raw_qp -k flow_traffic -k rss
+check 'none of those is skipped' sh -c "! grep -F '... skipped' '$WORK/kept'"
+# These figures are without --raw, for Debian 12's version 44 and Debian 13's version 56.
 version=$(dpkg-query -Wf '${Version}' rdma-core)
-check "rdma-core's suite" suite_passes $((${version%%.*} < 56 ? 133 : 142))
+check "rdma-core's suite" suite_passes $((${version%%.*} < 56 ? 146 : 157))
 grep -E "\.\.\. skipped|^(Ran|OK|FAIL|ERROR|[a-zA-Z_.]*Error)" "$WORK/client"
 finish

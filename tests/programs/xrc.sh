@@ -6,11 +6,12 @@ need ibv_xsrq_pingpong ib_send_bw fi_pingpong rdma_xserver tshark
 begin "$@"
 two_hosts 9000
 
-# Its -c counts clients.
+# Notes the number of the server's SRQ.
 xsrq() {
     next_port
     pair "$PORT" ibv_xsrq_pingpong -g "$GID" -p "$PORT" -n 200 -- \
-        ibv_xsrq_pingpong -g "$GID" -p "$PORT" -n 200 "$TCP_ADDRESS" && shows client success && shows server success
+        ibv_xsrq_pingpong -g "$GID" -p "$PORT" -n 200 "$TCP_ADDRESS" && shows client success && shows server success &&
+        srq=$(grep -oP 'local:.*SRQN \K[0-9a-f]{6}' "$WORK/server")
 }
 
 connects() {
@@ -23,10 +24,16 @@ libfabric() { FI_OFI_RXM_USE_SRX=1 FI_VERBS_PREFER_XRC=1 fi_pingpong_on rdm; }
 one_sided() { perftest ib_read_bw -c XRC -n 5 -s 9000 && perftest ib_atomic_bw -c XRC -n 5; }
 on_the_wire() { xsrq && connects && libfabric && one_sided; }
 
-# The opcodes are those of SEND, READ with its responses, ACK and FETCH_ADD with its own.
+# tshark names an XRC packet's opcode, but takes the headers after its BTH for payload.
 tshark_decodes() {
-    [[ " $(decoded infiniband infiniband.bth.opcode) " =~ \ 160\ 161\ 162\ 164\ .*172\ 173\ 174\ 175\ .*177\ 178\ 180\  ]] &&
-        [[ $(decoded 'infiniband.cm.req.transpsvctype == 3' frame.number) ]]
+    local name
+    HOME=$WORK tshark -r "$WORK/capture" -O infiniband -Y infiniband >"$WORK/client" || return
+    for name in 'SEND First' 'SEND Only' 'RDMA READ Request' 'RDMA READ response First' Acknowledge FetchAdd \
+        'ATOMIC Acknowledge'; do
+        shows client "Opcode: .*\(XRC\) - $name \(" || return
+    done
+    [[ $(decoded "infiniband.bth.opcode == 160 && udp.payload[12:4] == 00:${srq:0:2}:${srq:2:2}:${srq:4}" ip.dst) == "$ADDRESS" ]] &&
+        [[ $(decoded 'infiniband.cm.req.transpsvctype == 3' infiniband.cm.req.ext_transport) =~ 1$ ]]
 }
 
 use local

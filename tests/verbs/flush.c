@@ -89,9 +89,9 @@ TEST(a_persistent_flush_writes_the_pages_to_their_file)
 	struct ibv_mr *mr = open_flushing(file, ACCESS_GLOBAL | ACCESS_PERSISTENT,
 					  ACCESS_GLOBAL | ACCESS_PERSISTENT);
 
-	for (uint8_t level = RANGE; level <= WHOLE_REGION; level++) {
+	for (unsigned int level = RANGE; level <= WHOLE_REGION; level++) {
 		fill(a.buffer, SIZE, level);
-		write_and_flush(mr, GLOBAL | PERSISTENT, level);
+		write_and_flush(mr, GLOBAL | PERSISTENT, (uint8_t)level);
 		/* A file in memory has nowhere to go, and stays dirty. */
 		assert_int_equal(dirty_kib(file), system.f_type == TMPFS_MAGIC ? SIZE / 1024 : 0);
 	}

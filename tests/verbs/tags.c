@@ -179,7 +179,8 @@ TEST(a_rendezvous_reads_the_data_and_sends_a_fin)
 		struct completion got = expect_next(0, IBV_WC_TM_RECV, IBV_WC_TM_MATCH);
 
 		assert_true(got.tag == round && got.context == CONTEXT);
-		assert_int_equal(expect_next(0, IBV_WC_TM_RECV, IBV_WC_TM_DATA_VALID).length, length);
+		assert_int_equal(expect_next(0, IBV_WC_TM_RECV, IBV_WC_TM_DATA_VALID).length,
+				 length);
 		assert_memory_equal(b.buffer, a.buffer + DATA, length);
 		assert_int_equal(done(a.cq).byte_len, 32);
 		assert_int_equal(a.buffer[ORDINARY], IBV_TMH_FIN);
