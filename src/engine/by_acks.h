@@ -13,6 +13,7 @@ enum verdict {
 
 bool acks_wanted(const struct qp *qp, bool last, uint32_t space);
 uint32_t acks_unwanted(const struct qp *qp, uint32_t space);
+uint32_t acks_space_past_window(const struct qp *qp);
 uint32_t acks_read_chunk(const struct qp *qp);
 void acks_sent(struct qp *qp, const struct packet *packet, bool first_try);
 void acks_progressed(struct qp *qp, uint32_t packets);

@@ -27,6 +27,8 @@ struct hostile_card {
 	struct lock word_lock;
 	uintptr_t word_address; /* 0 for none */
 	uint64_t word_read, word_value;
+	struct accessor word_by;
+	struct access word_access; /* of the atomic that read it */
 };
 
 struct late_completion {

@@ -4,10 +4,11 @@
 #include <string.h>
 
 #include "engine/hostile.h"
+#include "engine/replies.h"
 
 #define WORD sizeof(uint64_t)
-/* A hole, and the last word. */
-#define STORES_PER_WRITE 2
+/* A hole, the last whole word, and the bytes after it. */
+#define STORES_PER_WRITE 3
 
 /* A range of a payload, in bytes. */
 struct hole {
@@ -27,11 +28,40 @@ static uint64_t take_value(uint64_t old, const void *value)
 }
 
 /* The caller holds the word's lock. A compare-and-swap that failed writes nothing. */
-static void close_word(struct hostile_card *card, const struct access *access)
+static void close_word(struct hostile_card *card)
 {
 	if (card->word_value != card->word_read)
-		key_update(access, take_value, &card->word_value, &(uint64_t){ 0 });
+		key_update(&card->word_access, take_value, &card->word_value, &(uint64_t){ 0 });
 	card->word_address = 0;
+}
+
+/* The caller holds the word's lock. An access that has no known address may reach any. */
+static void close_word_under(struct hostile_card *card, const struct access *access)
+{
+	struct location where;
+
+	if (card->word_address &&
+	    (!key_locate(access, &where) || (where.address < card->word_address + WORD &&
+					     card->word_address < where.address + access->length)))
+		close_word(card);
+}
+
+/* Only the processor's stores get lost under an atomic, and never the card's own. */
+static bool card_write(const struct qp *qp, const struct access *access, const void *from,
+		       enum copy_mode mode)
+{
+	if (!hostile_takes(qp, LIBERTY_ATOMICS))
+		return key_write(access, from, mode);
+
+	struct hostile_card *card = qp->engine->hostile->card;
+
+	lock_take(&card->word_lock, RANK_WORD);
+	close_word_under(card, access);
+
+	bool done = key_write(access, from, mode);
+
+	lock_release(&card->word_lock, RANK_WORD);
+	return done;
 }
 
 static void land(struct hostile_engine *hostile, struct late_store *store)
@@ -40,12 +70,12 @@ static void land(struct hostile_engine *hostile, struct late_store *store)
 
 	list_move(&hostile->spare_stores, &store->node);
 	if (!store->word) {
-		key_write(&store->access, store->bytes, store->mode);
+		card_write(store->qp, &store->access, store->bytes, store->mode);
 		return;
 	}
 	lock_take(&card->word_lock, RANK_WORD);
 	if (card->word_address == store->word)
-		close_word(card, &store->access);
+		close_word(card);
 	lock_release(&card->word_lock, RANK_WORD);
 }
 
@@ -59,7 +89,7 @@ void late_stores_due(struct timer *timer)
 	list_for_each_safe(store, &hostile->stores, struct late_store, node)
 		if (store->qp == qp)
 			land(hostile, store);
-	if (qp->resp.ack_due || qp->resp.reply_count)
+	if (qp->resp.ack_due || qp->resp.reply_count || qp->resp.holds_answer)
 		sender_wake(qp->engine, &qp->resp.sender);
 }
 
@@ -86,8 +116,12 @@ void late_stores_forget(struct hostile_engine *hostile)
 
 static bool has_room(const struct hostile_engine *hostile)
 {
-	return hostile->stores_used + STORES_PER_WRITE <= MAX_LATE_STORES ||
-	       hostile->spare_stores.next != hostile->spare_stores.prev;
+	uint32_t room = MAX_LATE_STORES - hostile->stores_used;
+
+	for (const struct list *at = hostile->spare_stores.next;
+	     at != &hostile->spare_stores && room < STORES_PER_WRITE; at = at->next)
+		room++;
+	return room >= STORES_PER_WRITE;
 }
 
 /* Starts the QP's timer, unless it is going. Returns false if the store is not to be late. */
@@ -151,6 +185,9 @@ void late_stores_begin_request(struct qp *qp, const struct packet *packet)
 	qp->gate.passing = late_stores_wait(qp) && may_pass(qp, packet);
 	if (!qp->gate.passing)
 		late_stores_land(qp);
+	/* Or this request's own late bytes would hold up the ACK of those that have landed. */
+	if (qp->resp.ack_due && !qp->resp.nak_sent && !qp->resp.reply_count)
+		replies_run(&qp->resp.sender);
 }
 
 /* Aligned words stay whole. The worst hole is the widest that lets both ends of a payload land. */
@@ -179,12 +216,12 @@ static struct access part_of(const struct access *access, uint32_t start, uint32
 	return part;
 }
 
-static bool write_now(const struct access *access, const uint8_t *from, uint32_t start,
-		      uint32_t end)
+static bool write_now(const struct qp *qp, const struct access *access, const uint8_t *from,
+		      uint32_t start, uint32_t end)
 {
 	struct access part = part_of(access, start, end);
 
-	return start == end || key_write(&part, from + start, COPY_PLAIN);
+	return start == end || card_write(qp, &part, from + start, COPY_PLAIN);
 }
 
 /* A store that faults later could no longer fail its request. A hole spans at most two pages. */
@@ -198,7 +235,7 @@ static bool write_in_order(struct qp *qp, const struct access *access, const voi
 			   enum copy_mode mode)
 {
 	late_stores_land(qp);
-	return key_write(access, from, mode);
+	return card_write(qp, access, from, mode);
 }
 
 static void write_later(struct qp *qp, const struct access *access, const uint8_t *from,
@@ -225,13 +262,19 @@ static bool is_wholly_late(struct qp *qp, uint32_t length)
 	       (heads && !hostile_is_fresh(qp, LIBERTY_RELAXED));
 }
 
+/* Where the bytes begin that land last: the last 8, and the rest of a word that they would cut. */
+static uint32_t tail_of(uintptr_t address, uint32_t length)
+{
+	return length - (uint32_t)MIN(length, WORD + (address + length) % WORD);
+}
+
 bool late_write(struct qp *qp, const struct access *access, const void *from, enum copy_mode mode)
 {
 	uint32_t length = (uint32_t)access->length;
 	struct location where = { 0 };
 
 	if (qp->gate.passing && access->right == IBV_ACCESS_REMOTE_WRITE)
-		return key_write(access, from, mode);
+		return card_write(qp, access, from, mode);
 
 	bool allowed = qp->engine->hostile && key_locate(access, &where);
 	bool relaxed = is_relaxed(qp, &where);
@@ -239,8 +282,8 @@ bool late_write(struct qp *qp, const struct access *access, const void *from, en
 	if (!allowed || !put_off(qp, relaxed ? LIBERTY_RELAXED : LIBERTY_BYTE_ORDER))
 		return write_in_order(qp, access, from, mode);
 
-	/* What lies from here on lands last. */
-	uint32_t tail = mode == COPY_ORDERED && !relaxed ? length - MIN(length, WORD) : length;
+	uint32_t tail = mode == COPY_ORDERED && !relaxed ? tail_of(where.address, length) : length;
+	uint32_t rest = length - (uint32_t)MIN(length - tail, (where.address + length) % WORD);
 	struct hole hole = relaxed && is_wholly_late(qp, length)
 				   ? (struct hole){ 0, MIN(length, MAX_LATE_BYTES) }
 				   : choose_hole(qp, where.address, tail);
@@ -249,8 +292,10 @@ bool late_write(struct qp *qp, const struct access *access, const void *from, en
 	    !can_be_filled(where.address, (struct hole){ tail, length }))
 		return write_in_order(qp, access, from, mode);
 	write_later(qp, access, from, hole, COPY_PLAIN, relaxed);
-	write_later(qp, access, from, (struct hole){ tail, length }, COPY_ORDERED, relaxed);
-	return write_now(access, from, hole.end, tail) && write_now(access, from, 0, hole.start);
+	write_later(qp, access, from, (struct hole){ tail, rest }, COPY_ORDERED, relaxed);
+	write_later(qp, access, from, (struct hole){ rest, length }, COPY_ORDERED, relaxed);
+	return write_now(qp, access, from, hole.end, tail) &&
+	       write_now(qp, access, from, 0, hole.start);
 }
 
 bool late_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset, const void *from,
@@ -285,6 +330,9 @@ static bool open_word(struct qp *qp, const struct access *access, const struct l
 		return false;
 	card->word_value = card->word_read;
 	card->word_address = where->address;
+	card->word_by = *access->by;
+	card->word_access = *access;
+	card->word_access.by = &card->word_by;
 	return true;
 }
 
@@ -294,20 +342,22 @@ bool late_update(struct qp *qp, const struct access *access, word_update *update
 	struct location where;
 	bool done = true;
 
-	if (!hostile_takes(qp, LIBERTY_ATOMICS) || !key_locate(access, &where))
+	if (!hostile_takes(qp, LIBERTY_ATOMICS))
 		return key_update(access, update, argument, old);
 
 	struct hostile_card *card = qp->engine->hostile->card;
 
 	lock_take(&card->word_lock, RANK_WORD);
-	if (card->word_address == where.address || open_word(qp, access, &where)) {
+	if (key_locate(access, &where) &&
+	    (card->word_address == where.address || open_word(qp, access, &where))) {
 		*old = card->word_value;
 		card->word_value = update(*old, argument);
 		if (put_off(qp, LIBERTY_ATOMICS))
 			add_store(qp, access)->word = where.address;
 		else
-			close_word(card, access);
+			close_word(card);
 	} else {
+		close_word_under(card, access);
 		done = key_update(access, update, argument, old);
 	}
 	lock_release(&card->word_lock, RANK_WORD);

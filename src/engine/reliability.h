@@ -19,13 +19,15 @@ static inline bool by_acks(const struct qp *qp)
 	return qp->delivery == DELIVERY_BY_ACKS;
 }
 
-/* How many more PSNs may be in flight. */
+/* How many more PSNs may be in flight. --hostile may go past the window, to overtake a READ. */
 static inline uint32_t reliability_space(const struct qp *qp)
 {
 	uint32_t in_flight = qp->req.psn - qp->req.done_psn;
 	uint32_t limit = by_acks(qp) ? congestion_limit(qp) : PSN_WINDOW;
 
-	return in_flight < limit ? limit - in_flight : 0;
+	if (likely(in_flight < limit))
+		return limit - in_flight;
+	return unlikely(qp->gated) && by_acks(qp) ? acks_space_past_window(qp) : 0;
 }
 
 /* Whether the next packet asks for an ACK. `last` ends a message, and `space` is as above. */

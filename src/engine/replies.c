@@ -181,8 +181,11 @@ bool replies_run(struct sender *sender)
 	struct qp *qp = container_of(sender, struct qp, resp.sender);
 	struct responder *resp = &qp->resp;
 
-	if (unlikely(qp->gated) && !gate_lets_replies(qp))
+	if (unlikely(qp->gated) && !gate_lets_replies(qp)) {
+		if (resp->ack_due && !qp->gate.held)
+			reply_hold_answer(qp);
 		return true;
+	}
 	for (int turn = 0; resp->reply_count; turn++) {
 		if (turn == PACKETS_PER_TURN) {
 			sender_wake(qp->engine, sender);

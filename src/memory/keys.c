@@ -150,44 +150,18 @@ bool key_transfer(struct access access, struct transfer transfer)
 	return ok;
 }
 
-static bool quietly_permits(const struct region *region, const struct access *access)
-{
-	bool usable = region->kind == REGION_PLAIN ||
-		      (region->valid && access->right & RKEY_RIGHTS &&
-		       (region->kind != REGION_WINDOW_2 || region->qpn == access->by->qpn));
-
-	return usable && region_key(region, access->right) == access->key &&
-	       region->pd == access->by->pd && !(access->right & ~region->access) &&
-	       region_covers(region, access->iova, access->length);
-}
-
 bool key_locate(const struct access *access, struct location *where)
-{
-	struct region *region = load_acquire(key_place(access->by->table, access->key));
-
-	if (!region)
-		return false;
-	if (region->kind != REGION_PLAIN)
-		lock_take(&region->lock, RANK_REGION);
-
-	bool found = quietly_permits(region, access) && region_backing(region)->has_addresses;
-
-	if (found)
-		*where = (struct location){ region_position(region, access->iova),
-					    region->access & IBV_ACCESS_RELAXED_ORDERING,
-					    (region->parent ?: region)->is_private };
-	put_region(region);
-	return found;
-}
-
-const void *key_address(const struct access *access)
 {
 	const struct region *region = load_acquire(key_place(access->by->table, access->key));
 
 	if (!region || region->kind != REGION_PLAIN || !region_backing(region)->has_addresses ||
-	    !quietly_permits(region, access))
-		return NULL;
-	return (const void *)(uintptr_t)region_position(region, access->iova);
+	    region_key(region, access->right) != access->key || region->pd != access->by->pd ||
+	    access->right & ~region->access || !region_covers(region, access->iova, access->length))
+		return false;
+	*where = (struct location){ region_position(region, access->iova),
+				    region->access & IBV_ACCESS_RELAXED_ORDERING,
+				    region->is_private };
+	return true;
 }
 
 bool key_check(const struct access *access)

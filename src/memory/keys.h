@@ -80,7 +80,10 @@ struct location {
 
 /* Moves no byte. */
 bool key_check(const struct access *access);
-/* The same, without a word about a refusal. Also false for a region that has no addresses. */
+/*
+ * The same, without a word about a refusal. Also false for a region that has no addresses, and for
+ * a window or a fast region, whose key another QP may invalidate at any moment.
+ */
 bool key_locate(const struct access *access, struct location *where);
 /* The long way of key_read() and key_write(), for every kind of region and every refusal. */
 bool key_transfer(struct access access, struct transfer transfer);
@@ -102,10 +105,6 @@ static inline void *key_plain_memory(const struct access *access)
 		return NULL;
 	return (void *)(uintptr_t)region_position(region, access->iova);
 }
-
-/* For --check: where the program has the bytes of a plain region that covers the access, or NULL.
- */
-const void *key_address(const struct access *access);
 
 /* Extends `crc` over the bytes, unless that is NULL. */
 static inline bool key_read(const struct access *access, void *to, enum copy_mode mode,

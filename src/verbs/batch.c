@@ -248,6 +248,19 @@ static void wr_set_inline(struct ibv_qp_ex *ex, void *addr, size_t length)
 	wr_set_inline_list(ex, 1, &(struct ibv_data_buf){ addr, length });
 }
 
+static COLD void wr_set_inline_list_watched(struct ibv_qp_ex *ex, size_t count,
+					    const struct ibv_data_buf *list)
+{
+	for (size_t i = 0; i < count && of_ex(ex)->batch.wqe; i++)
+		watch_inline((uintptr_t)list[i].addr, list[i].length);
+	wr_set_inline_list(ex, count, list);
+}
+
+static COLD void wr_set_inline_watched(struct ibv_qp_ex *ex, void *addr, size_t length)
+{
+	wr_set_inline_list_watched(ex, 1, &(struct ibv_data_buf){ addr, length });
+}
+
 static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 {
 	struct verbs_qp *qp = of_ex(ex);
@@ -350,8 +363,8 @@ void batch_set_qp_ops(struct ibv_qp_ex *qp)
 	qp->wr_send_tso = wr_send_tso;
 	qp->wr_set_ud_addr = wr_set_ud_addr;
 	qp->wr_set_xrc_srqn = wr_set_xrc_srqn;
-	qp->wr_set_inline_data = wr_set_inline;
-	qp->wr_set_inline_data_list = wr_set_inline_list;
+	qp->wr_set_inline_data = watching ? wr_set_inline_watched : wr_set_inline;
+	qp->wr_set_inline_data_list = watching ? wr_set_inline_list_watched : wr_set_inline_list;
 	qp->wr_set_sge = wr_set_sge;
 	qp->wr_set_sge_list = wr_set_sge_list;
 	qp->wr_start = wr_start;

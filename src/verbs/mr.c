@@ -93,7 +93,7 @@ static void prepare_for_races(struct region *region)
 	if (watching && !region->backing)
 		region->backing = &address_backing;
 	region->is_private = takes_liberty(&settings_get()->hostility, LIBERTY_ATOMICS) &&
-			     region->access & (IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND) &&
+			     region->access & IBV_ACCESS_REMOTE_ATOMIC &&
 			     region->base + region->length > region->base &&
 			     memory_is_private(region->base, region->length);
 }

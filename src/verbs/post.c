@@ -138,11 +138,24 @@ static FLATTEN int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct i
 	return post_chain(to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2, NULL);
 }
 
+/* No more requests or entries are looked at than the queue could take. */
+static void watch_inline_data(const struct work_queue *sq, const struct ibv_send_wr *wr)
+{
+	for (uint32_t seen = 0; wr && seen < sq->depth; wr = wr->next, seen++) {
+		if (!(wr->send_flags & IBV_SEND_INLINE) || (uint32_t)wr->num_sge > sq->max_sge ||
+		    wr->opcode == IBV_WR_LOCAL_INV || wr->opcode == IBV_WR_BIND_MW)
+			continue;
+		for (int i = 0; i < wr->num_sge; i++)
+			watch_inline(wr->sg_list[i].addr, wr->sg_list[i].length);
+	}
+}
+
 static COLD int post_send_watched(struct ibv_qp *qp, struct ibv_send_wr *wr,
 				  struct ibv_send_wr **bad_wr)
 {
 	struct place place = PLACE_OF_CALLER();
 
+	watch_inline_data(&to_qp(qp)->engine.sq, wr);
 	return post_chain(to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2, &place);
 }
 

@@ -209,6 +209,8 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int ma
 						  device_limit_source(LIMIT_FLAGS)));
 		if (check_depth(attr->max_wr))
 			return verb_result(EINVAL);
+		if (srq->watch && !watch_grow_srq(srq->watch, round_up_pow2(attr->max_wr)))
+			return verb_result(ENOMEM);
 		if (!buffer_allocate(&buffer, to_pd(ibv->pd), OBJECT_SRQ,
 				     (size_t)round_up_pow2(attr->max_wr) * srq->ring.queue.stride))
 			return errno;

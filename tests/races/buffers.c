@@ -1,5 +1,6 @@
 /* What --check says of the buffers that the card owns, and what it lets pass. */
 #include "verbs/rerun.h"
+#include "verbs/xrc_rig.h"
 
 #define POSTED "; it was posted at [^ ]+\\+0x[0-9a-f]+"
 #define BUG(name, pattern) TEST_PRINTS(name, "URNIC_CHECK=1", "^urnic: check: " pattern)
@@ -69,6 +70,21 @@ BUG(nor_does_an_answer_that_comes_after_the_change, CHANGED)
 	done(b.cq);
 	a.buffer[0]++;
 	from_b(IBV_WR_RDMA_WRITE);
+}
+
+BUG(nor_does_a_uc_message_that_came_before_the_post, CHANGED)
+{
+	rig.init.qp_type = IBV_QPT_UC;
+	open_pair();
+	assert_ok(post_recv(a.qp, 2, span(&a, 1000, 8)) | post_recv(b.qp, 3, span(&b, 1000, 100)));
+	b.buffer[7] = ~a.buffer[1007];
+	from_b(IBV_WR_SEND);
+	while (__atomic_load_n(&a.buffer[1007], __ATOMIC_ACQUIRE) != b.buffer[7])
+		state_of(a.qp);
+	post_op(IBV_WR_SEND, 0, 100);
+	assert_int_equal(done(a.cq).opcode, IBV_WC_RECV);
+	a.buffer[0]++;
+	done(a.cq);
 }
 
 static void change_after_answer(enum ibv_wr_opcode opcode)
@@ -171,6 +187,74 @@ FINE(one_buffer_may_be_posted_again_under_the_same_name)
 FINE(receives_for_immediates_may_share_a_buffer)
 {
 	receive_twice(8, IBV_WR_RDMA_WRITE_WITH_IMM);
+}
+
+FINE(receives_may_share_an_entry_that_no_message_reaches)
+{
+	struct ibv_sge one[] = { span(&b, 0, 100), span(&b, 1000, 100) };
+	struct ibv_sge two[] = { span(&b, 100, 100), span(&b, 1000, 100) };
+	struct ibv_recv_wr *bad, second = { 8, NULL, two, 2 }, first = { 7, &second, one, 2 };
+
+	open_pair();
+	assert_ok(ibv_post_recv(b.qp, &first, &bad));
+	post_op(IBV_WR_SEND, 0, 100);
+	done(b.cq);
+}
+
+BUG(an_srq_that_has_grown_is_watched_whole, "SRQ, .* receive 0x7, .* was written")
+{
+	struct ibv_recv_wr *bad;
+
+	rig.init.srq = ibv_create_srq(rig.pd, &(struct ibv_srq_init_attr){ .attr = { 2, 1, 0 } });
+	open_pair();
+	assert_ok(ibv_modify_srq(rig.init.srq, &(struct ibv_srq_attr){ 32 }, IBV_SRQ_MAX_WR));
+	for (unsigned int i = 0; i < 32; i++) {
+		struct ibv_sge sge = span(&b, 100UL * i, 100);
+
+		assert_ok(ibv_post_srq_recv(rig.init.srq,
+					    &(struct ibv_recv_wr){ 7 + i, NULL, &sge, 1 }, &bad));
+	}
+	b.buffer[50] = 1;
+	post_op(IBV_WR_SEND, 0, 8);
+	done(b.cq);
+}
+
+FINE(a_read_that_is_not_polled_hides_no_answer_from_a_third_party)
+{
+	open_pair();
+
+	struct end first = a, second = b;
+
+	post_op(IBV_WR_RDMA_READ, 5000, 8);
+	assert_ok(post_recv(b.qp, 3, span(&b, 1000, 100)));
+	send_unsignalled();
+	done(b.cq);
+	create_qp(&a);
+	create_qp(&b);
+	bring_up(a.qp, b.qp->qp_num, IBV_QPS_RTS);
+	bring_up(b.qp, a.qp->qp_num, IBV_QPS_RTS);
+	from_b(IBV_WR_RDMA_WRITE);
+	first.buffer[0]++;
+	a = first;
+	b = second;
+	post_op(IBV_WR_RDMA_WRITE, 500, 8);
+	done(a.cq);
+	done(a.cq);
+}
+
+FINE(a_receive_of_an_xrc_srq_ends_with_its_completion)
+{
+	struct ibv_xrcd *xrcd = open_domain(-1, O_CREAT);
+	struct ibv_srq *srq = create_srq(xrcd, rig.pd, b.cq);
+
+	connect_sender(create_target(xrcd));
+	for (int i = 0; i < 3; i++) {
+		give_receive(srq, 7 + i, span(&b, 0, 100));
+		send_to(number_of(srq), 0, 8);
+		done(b.cq);
+		done(a.cq);
+		b.buffer[0]++;
+	}
 }
 
 FINE(the_card_itself_may_write_into_a_posted_receive)

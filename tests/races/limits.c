@@ -129,6 +129,130 @@ HOSTILE(atomics_on_shared_memory_stay_whole)
 	assert_int_equal(*counter, expected);
 }
 
+TEST(an_atomic_never_undoes_a_write_of_the_card)
+{
+	if (!rerun_with("URNIC_HOSTILE=7,atomics"))
+		return;
+	open_pair();
+
+	static uint64_t word;
+	struct ibv_mr *mr = ibv_reg_mr(rig.pd, &word, sizeof(word), ALL_RIGHTS);
+	struct ibv_sge value = span(&b, 128, 8);
+	struct ibv_send_wr store = request(IBV_WR_RDMA_WRITE, &value, 0);
+
+	*(uint64_t *)(b.buffer + 128) = 1000;
+	store.wr.rdma.remote_addr = (uintptr_t)&word;
+	store.wr.rdma.rkey = mr->rkey;
+	for (int round = 0; round < ROUNDS; round++) {
+		word = 0;
+		add_one(&a, mr);
+		assert_int_equal(ibv_poll_cq(b.cq, 1, &(struct ibv_wc){ 0 }), 0);
+		assert_ok(post(b.qp, store));
+		done(a.cq);
+		done(b.cq);
+		assert_in_range(word, 1000, 1001);
+	}
+}
+
+HOSTILE(an_aligned_word_is_never_torn)
+{
+	open_pair();
+	for (int round = 1; round <= ROUNDS; round++) {
+		memset(a.buffer, round, 68);
+		post_op(IBV_WR_RDMA_WRITE, 0, 68);
+		while (!ibv_poll_cq(a.cq, 1, &(struct ibv_wc){ 0 })) {
+			uint64_t word = *(volatile uint64_t *)(b.buffer + 56);
+
+			assert_int_equal(word >> 32, (uint32_t)word);
+		}
+	}
+}
+
+HOSTILE(a_send_completes_before_the_answer_to_it)
+{
+	struct ibv_sge none = { 0 };
+
+	open_pair();
+	for (int round = 1; round <= ROUNDS; round++) {
+		struct ibv_sge flag = span(&a, 0, 8), bulk = span(&a, 64, 64);
+		struct ibv_send_wr second = request(IBV_WR_RDMA_WRITE, &bulk, 64);
+		struct ibv_send_wr first = request(IBV_WR_RDMA_WRITE, &flag, 0);
+
+		a.buffer[7] = (uint8_t)round;
+		first.next = &second;
+		assert_ok(post_recv(a.qp, 2, none) | post(a.qp, first));
+		while (__atomic_load_n(&b.buffer[7], __ATOMIC_ACQUIRE) != round)
+			sched_yield();
+		assert_ok(post(b.qp, request(IBV_WR_SEND, &none, 0)));
+		assert_int_equal(done(a.cq).opcode, IBV_WC_RDMA_WRITE);
+		done(a.cq);
+		done(a.cq);
+		done(b.cq);
+	}
+}
+
+HOSTILE(inline_data_has_no_junk)
+{
+	struct ibv_qp_ex *qp = open_extended(IBV_QP_EX_WITH_RDMA_WRITE);
+	struct ibv_sge sge = span(&a, 0, 32);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &sge, 0);
+	uint8_t sent[64];
+
+	memcpy(sent, a.buffer, sizeof(sent));
+	wr.send_flags |= IBV_SEND_INLINE;
+	assert_ok(post_recv(a.qp, 2, sge) | post_recv(a.qp, 3, span(&a, 32, 32)) | post(a.qp, wr));
+	ibv_wr_start(qp);
+	ibv_wr_rdma_write(qp, b.mr->rkey, (uintptr_t)b.buffer + 32);
+	ibv_wr_set_inline_data(qp, a.buffer + 32, 32);
+	assert_ok(ibv_wr_complete(qp));
+	done(a.cq);
+	done(a.cq);
+	assert_memory_equal(b.buffer, sent, sizeof(sent));
+}
+
+HOSTILE(a_write_that_succeeds_through_a_window_is_whole)
+{
+	open_pair();
+
+	struct ibv_mr *mr = ibv_reg_mr(rig.pd, b.buffer, 4096, ALL_RIGHTS | IBV_ACCESS_MW_BIND);
+	struct ibv_mw *window = ibv_alloc_mw(rig.pd, IBV_MW_TYPE_1);
+	struct ibv_mw_bind bind = { 1,
+				    IBV_SEND_SIGNALED,
+				    { mr, (uintptr_t)b.buffer, 4096, IBV_ACCESS_REMOTE_WRITE } };
+	struct ibv_sge sge = span(&a, 0, 256);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &sge, 0);
+
+	assert_ok(ibv_bind_mw(b.qp, window, &bind));
+	done(b.cq);
+	a.buffer[0] = 1;
+	wr.wr.rdma.rkey = window->rkey;
+	assert_ok(post(a.qp, wr));
+	while (!__atomic_load_n(b.buffer, __ATOMIC_ACQUIRE))
+		sched_yield();
+	assert_ok(ibv_dealloc_mw(window));
+	done(a.cq);
+	assert_memory_equal(a.buffer, b.buffer, 256);
+}
+
+TEST(a_write_overtakes_even_a_long_read_on_one_host)
+{
+	const uint32_t length = BUFFER_SIZE / 2;
+
+	if (on_udp() || !rerun_with("URNIC_HOSTILE=7,read-order"))
+		return;
+	open_pair();
+
+	struct ibv_sge saved = span(&a, length, length), fresh = span(&a, 0, 8);
+	struct ibv_send_wr write = request(IBV_WR_RDMA_WRITE, &fresh, 0);
+	struct ibv_send_wr read = request(IBV_WR_RDMA_READ, &saved, 0);
+
+	read.next = &write;
+	assert_ok(post(a.qp, read));
+	done(a.cq);
+	done(a.cq);
+	assert_memory_equal(a.buffer + length, a.buffer, 8);
+}
+
 HOSTILE(a_write_to_protected_memory_still_fails)
 {
 	open_pair();

@@ -119,15 +119,22 @@ static bool file_writable(struct watched_buffer *buffer)
 	return !is_shared && !find_overlap(&owned.read, &buffer->range);
 }
 
-/* The same. A receive that has it too must not send its junk along. */
-static bool file_readable(struct watched_buffer *buffer)
+void buffers_remove_junk(uintptr_t start, uintptr_t end)
 {
-	ranges_for_each(range, &owned.exclusive, buffer->range.start, buffer->range.end)
+	ranges_for_each(range, &owned.exclusive, start, end)
 	{
+		if (!buffer_of(range)->junk)
+			continue;
 		contents_check(buffer_of(range));
 		contents_restore(buffer_of(range));
 		contents_sum(buffer_of(range));
 	}
+}
+
+/* Returns whether no request writes the buffer. */
+static bool file_readable(struct watched_buffer *buffer)
+{
+	buffers_remove_junk(buffer->range.start, buffer->range.end);
 	file_under(buffer, &owned.read);
 	return !find_overlap(&owned.exclusive, &buffer->range) &&
 	       !find_overlap(&owned.shared, &buffer->range);
@@ -148,13 +155,14 @@ void buffer_begin(struct watched_buffer *buffer)
 {
 	bool writable = buffer->request->role != ROLE_SEND;
 	const struct ibv_sge *sge = &buffer->sge;
-	uintptr_t start = (uintptr_t)key_address(&(struct access){
-		&buffer->request->watch->by, .right = writable ? IBV_ACCESS_LOCAL_WRITE : 0,
-		sge->lkey, sge->addr, sge->length });
+	struct access access = { &buffer->request->watch->by,
+				 .right = writable ? IBV_ACCESS_LOCAL_WRITE : 0, sge->lkey,
+				 sge->addr, sge->length };
+	struct location where;
 
-	if (!start || !sge->length)
+	if (!sge->length || !key_locate(&access, &where))
 		return;
-	buffer->range = (struct range){ start, start + sge->length };
+	buffer->range = (struct range){ where.address, where.address + sge->length };
 
 	bool alone = writable ? file_writable(buffer) : file_readable(buffer);
 

@@ -11,3 +11,7 @@ void buffer_end(struct watched_buffer *buffer);
 
 /* A message has filled this receive's buffer. Reports another receive that has it too. */
 void buffer_check_unshared(const struct watched_buffer *buffer);
+
+/* These addresses are about to be sent, so a receive that has them too must not leave junk there.
+ */
+void buffers_remove_junk(uintptr_t start, uintptr_t end);

@@ -1,6 +1,8 @@
 /* Keeps the records of requests, and settles those that a peer's answer shows to be done. */
 #include "verbs/watch/requests.h"
 
+#include <stdlib.h>
+
 #include "verbs/watch/buffers.h"
 #include "verbs/watch/contents.h"
 #include "verbs/watch/tools.h"
@@ -37,6 +39,41 @@ void requests_end_all(struct watch *watch)
 	list_remove(&watch->busy_node);
 }
 
+/* Records that a watch got after its creation. */
+struct record_block {
+	struct record_block *next;
+	char records[];
+};
+
+bool requests_grow(struct watch *watch, uint32_t capacity)
+{
+	uint32_t count = capacity - MIN(capacity, watch->capacity + watch->added);
+
+	if (!count)
+		return true;
+
+	struct record_block *block = malloc(sizeof(*block) + (size_t)count * watch->stride);
+
+	if (!block)
+		return false;
+	block->next = watch->blocks;
+	watch->blocks = block;
+	watch->added += count;
+	while (count--) {
+		struct watched_request *request =
+			(void *)(block->records + (size_t)count * watch->stride);
+
+		list_append(&watch->spare, &request->node);
+	}
+	return true;
+}
+
+void requests_free_blocks(struct watch *watch)
+{
+	for (struct record_block *block; (block = watch->blocks); free(block))
+		watch->blocks = block->next;
+}
+
 struct watched_request *request_new(struct watch *watch)
 {
 	struct watched_request *request;
@@ -62,9 +99,12 @@ struct watched_request *request_new(struct watch *watch)
 /* `polled` says that this is the program's thread, which may go on to use the buffers. */
 static void take_news(struct watch *watch, bool is_exact, uint32_t answers, bool polled)
 {
-	for (struct watched_request *request; (request = oldest(&watch->open));) {
-		if (is_exact ? !before(request->position, answers) : request->role != ROLE_SEND)
+	list_for_each_safe(request, &watch->open, struct watched_request, node) {
+		if (is_exact && !before(request->position, answers))
 			break;
+		/* No third party can know that a READ's data has come. */
+		if (!is_exact && request->role != ROLE_SEND)
+			continue;
 		request_check(request);
 		move_on(request, &watch->answered);
 	}
@@ -80,18 +120,22 @@ static bool is_own_target(const struct watch *watch, uint32_t qpn)
 	return watch->peer == qpn && watch->by.qpn != qpn;
 }
 
+static bool has_one_peer(const struct qp *qp)
+{
+	return qp->service == SERVICE_RC || qp->service == SERVICE_UC;
+}
+
 void requests_take_news(const struct qp *from, uint32_t answers)
 {
 	list_for_each_safe(watch, &busy, struct watch, busy_node)
 		if (!is_own_target(watch, qp_number(from)))
-			take_news(watch, watch->qp == from && from->service == SERVICE_RC, answers,
-				  true);
+			take_news(watch, watch->qp == from && has_one_peer(from), answers, true);
 }
 
 void requests_take_arrival(uint32_t qpn)
 {
 	list_for_each_safe(watch, &busy, struct watch, busy_node) {
-		bool is_exact = watch->by.qpn == qpn && watch->qp->service == SERVICE_RC;
+		bool is_exact = watch->by.qpn == qpn && has_one_peer(watch->qp);
 
 		if (!is_own_target(watch, qpn))
 			take_news(watch, is_exact, is_exact ? watch->qp->sq.tail : 0, false);

@@ -27,3 +27,8 @@ void requests_check_unseen(void);
 
 /* For a forked child, whose buffers are its own. */
 void requests_forget(struct watch *watch);
+
+/* Sees to it that the watch has so many records. Returns false without memory. */
+bool requests_grow(struct watch *watch, uint32_t capacity);
+/* Frees what requests_grow() has allocated. */
+void requests_free_blocks(struct watch *watch);

@@ -46,12 +46,14 @@ struct watch {
 	uint32_t peer;	   /* the QP that its last request was for */
 	void *card_thread; /* see tools_card_thread() */
 
-	/* Each has the oldest first. A peer's answer has shown the `answered` ones to be done. */
+	/* `open` has the oldest first. A peer's answer has shown the `answered` ones to be done. */
 	struct list answered, open, spare;
 	uint32_t next;	      /* the position of the first request that it has not seen */
 	uint32_t unsignalled; /* in a row, up to there */
 
 	uint32_t used, capacity, stride; /* of the records, which follow this struct */
+	uint32_t added;			 /* further records, in `blocks` */
+	struct record_block *blocks;
 };
 
 /* All watched buffers, by what the card does with them. */

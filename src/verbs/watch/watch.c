@@ -11,6 +11,9 @@
 #include "verbs/watch/requests.h"
 #include "verbs/watch/tools.h"
 
+/* An SRQ's entry is free again before its completion is polled. */
+#define SRQ_RECORDS_PER_ENTRY 2
+
 bool watching;
 
 static struct lock lock;
@@ -92,8 +95,19 @@ bool watch_srq(struct verbs_srq *srq)
 {
 	const struct work_queue *queue = &srq->ring.queue;
 
-	srq->watch = new_watch(&srq->object, NULL, srq->ring.pd, 2 * queue->depth, queue->max_sge);
+	srq->watch = new_watch(&srq->object, NULL, srq->ring.pd,
+			       SRQ_RECORDS_PER_ENTRY * queue->depth, queue->max_sge);
 	return srq->watch;
+}
+
+bool watch_grow_srq(struct watch *watch, uint32_t depth)
+{
+	watch_lock();
+
+	bool grown = requests_grow(watch, SRQ_RECORDS_PER_ENTRY * depth);
+
+	watch_unlock();
+	return grown;
 }
 
 void watch_free(struct watch **watch)
@@ -104,6 +118,7 @@ void watch_free(struct watch **watch)
 	requests_end_all(*watch);
 	list_remove(&(*watch)->node);
 	watch_unlock();
+	requests_free_blocks(*watch);
 	free(*watch);
 	*watch = NULL;
 }
@@ -142,6 +157,15 @@ static void add_send(struct watch *watch, const struct send_wqe *wqe, const stru
 	add_request(watch, wqe->wr_id, wqe_awaits_response(wqe) ? ROLE_RESULT : ROLE_SEND,
 		    is_word ? &word : wqe->sge, is_word ? 1 : wqe->num_sge, place);
 	watch->unsignalled = wqe->flags & WQE_SIGNALLED ? 0 : watch->unsignalled + 1;
+}
+
+NOINLINE void watch_inline(uintptr_t address, size_t length)
+{
+	if (reentered())
+		return;
+	watch_lock();
+	buffers_remove_junk(address, address + MIN(length, UINTPTR_MAX - address));
+	watch_unlock();
 }
 
 NOINLINE void watch_sends(struct verbs_qp *qp, const struct place *place)
@@ -187,12 +211,24 @@ NOINLINE void watch_before_poll(void)
 	watch_unlock();
 }
 
+/* Entries before it may be for headers that nobody reads, and those after it were not needed. */
+static const struct watched_buffer *last_filled(const struct watched_request *request,
+						uint32_t length)
+{
+	const struct watched_buffer *buffer = request->buffers;
+
+	for (; buffer < request->buffers + request->count - 1 && length > buffer->sge.length;
+	     buffer++)
+		length -= buffer->sge.length;
+	return buffer;
+}
+
 static void complete(struct watched_request *request, const struct ibv_wc *wc)
 {
 	if (!wc->status)
 		request_check(request);
 	if (!wc->status && wc->opcode == IBV_WC_RECV && wc->byte_len)
-		buffer_check_unshared(&request->buffers[request->count - 1]);
+		buffer_check_unshared(last_filled(request, wc->byte_len));
 	request_end(request);
 }
 
@@ -202,8 +238,13 @@ static bool complete_in_order(struct list *requests, const struct cqe *cqe)
 	bool fetched = false;
 
 	list_for_each_safe(request, requests, struct watched_request, node) {
-		if (!before(request->position, cqe->position))
+		bool is_later = !before(request->position, cqe->position);
+
+		/* Requests may be answered out of their order. */
+		if (is_later && requests == &request->watch->open)
 			break;
+		if (is_later)
+			continue;
 		fetched |= request->role == ROLE_RESULT;
 		complete(request, &cqe->wc);
 	}

@@ -20,6 +20,11 @@ bool watch_srq(struct verbs_srq *srq);
 /* Frees a watch, once the card has stopped. Takes NULL too, and sets that. */
 void watch_free(struct watch **watch);
 
+/* The SRQ is about to get this depth. Returns false without memory. */
+bool watch_grow_srq(struct watch *watch, uint32_t depth);
+
+/* Before a post copies these bytes into its WQE. */
+void watch_inline(uintptr_t address, size_t length) __attribute__((cold));
 /* After a post, while the poster still has the queue to itself, and before the doorbell. */
 void watch_sends(struct verbs_qp *qp, const struct place *place) __attribute__((cold));
 void watch_receives(struct watch *watch, const struct work_queue *queue, const struct place *place)
