@@ -1,6 +1,6 @@
 # The program is build/tests/sim, so this folder needs a binary directory of another name.
-add_executable(sim connect.c copies.c endings.c hosts.c machine.c main.c memory.c model.c network.c requests.c workload.c world.c
-               xrc.c)
+add_executable(sim connect.c copies.c endings.c hosts.c machine.c main.c memory.c model.c network.c parties.c requests.c
+               tags.c workload.c world.c xrc.c)
 target_link_libraries(sim PRIVATE core)
 # machine.c stands in for the clock, the scheduler and the wake-ups of real lanes.
 target_link_options(sim PRIVATE -fno-lto

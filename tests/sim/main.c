@@ -9,6 +9,7 @@
 
 #include "connect.h"
 #include "model.h"
+#include "tags.h"
 #include "workload.h"
 #include "xrc.h"
 
@@ -112,6 +113,7 @@ static void simulate(uint64_t seed)
 		model_check_end(end);
 	hosts_end();
 	xrc_simulate();
+	tags_simulate();
 }
 
 static void print_summary(uint64_t first, uint64_t seeds)
@@ -127,6 +129,7 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "requests", totals.requests },
 		{ "atomics", totals.atomics },
 		{ "XRC requests", totals.xrc_requests },
+		{ "tagged messages", totals.tagged_messages },
 		{ "refused", totals.refused },
 		{ "out of retries", totals.exhausted },
 		{ "flushed", totals.flushed },

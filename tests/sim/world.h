@@ -11,7 +11,8 @@ struct world {
 
 /* Over all seeds. */
 struct totals {
-	uint64_t connections, requests, xrc_requests, atomics, refused, flushed, exhausted;
+	uint64_t connections, requests, atomics, refused, flushed, exhausted;
+	uint64_t xrc_requests, tagged_messages;
 	uint64_t packets, lost, corrupted, repeated, delayed;
 	uint64_t seeds_in_memory, hostile_seeds, ring_packets, wakes, stops, shares;
 	struct counters counters;

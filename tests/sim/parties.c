@@ -1,0 +1,224 @@
+#include "parties.h"
+
+#include <string.h>
+
+#include "engine/engine.h"
+#include "engine/hostile.h"
+#include "engine/qp.h"
+#include "wire/transport.h"
+
+#define WIRE_ROOM 256
+/* Few enough that the retries never run out. */
+#define MAX_FAULTS 5
+#define MAX_STEPS 100000
+
+struct engine engines[ENGINES];
+struct key_table party_keys;
+const struct route party_route = { .link = LINK_UDP };
+
+static struct {
+	struct frame_on_wire {
+		uint32_t size;
+		uint8_t bytes[MAX_HEADER_SIZE + MIN_MTU + 2 * ICRC_SIZE];
+	} frames[WIRE_ROOM];
+	uint32_t count, faults;
+	enum service service;
+} wire;
+
+static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
+{
+	(void)link;
+	require(wire.count < WIRE_ROOM, "the parties' wire is full");
+	*buffer = (struct tx_buffer){ wire.frames[wire.count].bytes +
+				      opcodes[packet->opcode].header_size };
+}
+
+static void commit(struct link *link, const struct packet *packet)
+{
+	(void)link;
+	trace("QP %#x sends %s, PSN %#x, to %#x", packet->src_qp, packet_name(packet), packet->psn,
+	      packet->dest_qp);
+	transport_build(wire.frames[wire.count].bytes, packet);
+	wire.frames[wire.count++].size = transport_size(packet);
+}
+
+static bool has_fault(void)
+{
+	return wire.faults < MAX_FAULTS && one_in(25) && ++wire.faults;
+}
+
+/* The faults are, in turn, that a packet overtakes others, is repeated, and is lost. */
+static void deliver_one(void)
+{
+	uint32_t place = has_fault() ? between(0, wire.count - 1) : 0;
+	struct frame_on_wire frame = wire.frames[place];
+	struct packet packet;
+
+	if (!has_fault())
+		memmove(&wire.frames[place], &wire.frames[place + 1],
+			(--wire.count - place) * sizeof(frame));
+	if (has_fault())
+		return;
+	require(!transport_parse(&packet, frame.bytes, frame.size) &&
+			(packet.opcode & SERVICE_MASK) == wire.service,
+		"a party's packet is malformed");
+	packet.route = &party_route;
+	engine_receive(&engines[qpn_lane_id(transport_destination(frame.bytes)) - 1], &packet);
+}
+
+static void take_liberties(uint32_t index)
+{
+	static struct hostile_engine hostiles[ENGINES];
+	static struct hostile_card cards[ENGINES];
+
+	cards[index] = (struct hostile_card){ .hostility.liberties = between(1, ALL_LIBERTIES) };
+	cards[index].hostility.seed = random_bits();
+	memset(&hostiles[index], 0, offsetof(struct hostile_engine, completions));
+	hostile_init(&engines[index], &hostiles[index], &cards[index]);
+}
+
+void parties_begin(enum service service)
+{
+	static const struct link_ops ops = { reserve, commit };
+	static const struct link_caps caps = { DELIVERY_BY_ACKS, .window = 8192 };
+	static struct link link = { &ops, &caps };
+	static struct counters counters;
+	bool hostile = one_in(4);
+
+	wire.count = wire.faults = 0;
+	wire.service = service;
+	for (uint32_t i = 0; i < ENGINES; i++) {
+		memset(&engines[i], 0, offsetof(struct engine, qps));
+		engine_init(&engines[i], i + 1, &counters);
+		engines[i].now = world.now;
+		engines[i].links[LINK_UDP] = &link;
+		if (hostile)
+			take_liberties(i);
+	}
+}
+
+/* Returns when the engine has something to do. */
+static nanos run_engine(struct engine *engine)
+{
+	engine->now = world.now;
+	timers_run(&engine->timers, world.now);
+	if (!wire.count || one_in(2))
+		engine_transmit(engine);
+	if (engine_has_work(engine) || timers_due(&engine->timers, world.now))
+		return world.now;
+	return list_empty(&engine->timers.running) ? NEVER : engine->timers.next;
+}
+
+void parties_run(bool (*take_turns)(void))
+{
+	for (int steps = 0; steps < MAX_STEPS; steps++) {
+		nanos next = NEVER;
+
+		if (wire.count)
+			deliver_one();
+		for (struct engine *engine = engines; engine < engines + ENGINES; engine++) {
+			nanos own = run_engine(engine);
+
+			next = MIN(next, own);
+		}
+		if (take_turns() && !wire.count && next == NEVER)
+			return;
+		if (!wire.count && next != NEVER)
+			world.now = MAX(world.now, next);
+	}
+	fail("the parties make no progress");
+}
+
+static void unexpected_event(struct qp *qp, enum ibv_event_type event)
+{
+	fail("QP %#x has event %d", qp_number(qp), event);
+}
+
+void party_open(struct party *party, struct engine *engine, uint32_t index)
+{
+	memset(party, 0, offsetof(struct party, memory));
+	party->region = (struct region){ (index + 1) << KEY_TAG_BITS,
+					 IBV_ACCESS_LOCAL_WRITE | REMOTE_RIGHTS,
+					 party,
+					 0,
+					 sizeof(party->memory),
+					 (uintptr_t)party->memory,
+					 .is_private = true };
+	*key_place(&party_keys, party->region.key) = &party->region;
+	party->cq = (struct cq){ party->cqes, ARRAY_SIZE(party->cqes) - 1 };
+	party->srq = (struct srq){ .queue = { (char *)party->receives, sizeof(party->receives[0]),
+					      REQUESTS, 1 },
+				   .pd = party };
+	party->qp = (struct qp){ .who = { &party_keys, party },
+				 .wire_service = wire.service,
+				 .send_cq = &party->cq,
+				 .sq = { (char *)party->sends, sizeof(party->sends[0]),
+					 RENDEZVOUS_WQES, 1 },
+				 .recv_cq = &party->cq,
+				 .srq = &party->srq,
+				 .srq_copy = (void *)party->receives[REQUESTS],
+				 .raise = unexpected_event };
+	qp_attach(engine, &party->qp, index);
+	random_bytes(party->memory[0], sizeof(party->memory));
+	memcpy(party->wanted, party->memory, sizeof(party->memory));
+}
+
+struct ibv_qp_attr party_attributes(void)
+{
+	struct ibv_qp_attr attr = {
+		IBV_QPS_RTS,	    .path_mtu = IBV_MTU_256, .qp_access_flags = REMOTE_RIGHTS,
+		.min_rnr_timer = 1, .timeout = 12,	     .retry_cnt = 7,
+		.rnr_retry = 7
+	};
+
+	attr.sq_psn = attr.rq_psn = PSN_MASK - between(0, 60);
+	attr.max_rd_atomic = attr.max_dest_rd_atomic = (uint8_t)(1 << between(0, 2));
+	return attr;
+}
+
+void party_connect(struct party *party, struct ibv_qp_attr attr, uint32_t dest_qp)
+{
+	attr.dest_qp_num = dest_qp;
+	qp_modify(&party->qp, &attr, ~(unsigned int)IBV_QP_RATE_LIMIT, &party_route);
+}
+
+struct ibv_sge party_place(const struct party *party, uint32_t place, uint32_t length)
+{
+	return (struct ibv_sge){ (uint64_t)place * PLACE_SIZE, length, party->region.key };
+}
+
+struct send_wqe *party_post(struct party *party, enum wqe_op op, uint32_t place, uint32_t length)
+{
+	struct send_wqe *wqe = wq_at(&party->qp.sq, party->qp.sq.head++);
+
+	*wqe = (struct send_wqe){ place, op, WQE_SIGNALLED, 1, .length = length };
+	wqe->sge[0] = party_place(party, place, length);
+	return wqe;
+}
+
+void party_post_receive(struct party *party, uint32_t place)
+{
+	struct recv_wqe *wqe = wq_at(&party->srq.queue, party->srq.queue.head++);
+
+	*wqe = (struct recv_wqe){ place, 1, PLACE_SIZE };
+	wqe->sge[0] = party_place(party, place, PLACE_SIZE);
+}
+
+bool party_poll(struct party *party, struct cqe *cqe)
+{
+	const struct cqe *next = cq_peek(&party->cq);
+
+	if (!next)
+		return false;
+	*cqe = *next;
+	cq_pop(&party->cq, next);
+	require(!cqe->wc.status, "at %#x, request %u completes with status %d",
+		qp_number(&party->qp), (uint32_t)cqe->wc.wr_id, cqe->wc.status);
+	return true;
+}
+
+void party_check_memory(const struct party *party)
+{
+	require(!memcmp(party->memory, party->wanted, sizeof(party->memory)),
+		"at %#x, the memory is wrong", qp_number(&party->qp));
+}

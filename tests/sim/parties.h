@@ -1,0 +1,49 @@
+/*
+ * A small world of its own, for XRC and tag matching: three engines on one wire, which loses,
+ * repeats and reorders a few packets. No request is flawed there, and the retries never run out.
+ */
+#pragma once
+
+#include "engine/state.h"
+#include "engine/tag_matching.h"
+#include "world.h"
+
+#define REQUESTS 16
+#define PLACES (2 * REQUESTS)
+#define PLACE_SIZE 1024
+#define ENGINES 3
+
+/* A QP or an SRQ, with a PD, a CQ and a memory of its own. Each request has its own place there. */
+struct party {
+	struct qp qp;
+	struct srq srq; /* the QP's, unless `qp.srq` is cleared */
+	struct cq cq;
+	struct cqe cqes[4 * REQUESTS];
+	uint64_t sends[RENDEZVOUS_WQES][(sizeof(struct send_wqe) + RENDEZVOUS_SIZE) / 8];
+	uint64_t receives[REQUESTS + 1][(sizeof(struct recv_wqe) + sizeof(struct ibv_sge)) / 8];
+	struct region region;
+	_Alignas(8) uint8_t memory[PLACES][PLACE_SIZE], wanted[PLACES][PLACE_SIZE];
+};
+
+extern struct engine engines[ENGINES];
+extern struct key_table party_keys;
+extern const struct route party_route;
+
+/* Empties the wire, which is for packets of this service, and starts the engines afresh. */
+void parties_begin(enum service service);
+/* Gives `take_turns` its turn after each step, until it returns true and all is quiet. */
+void parties_run(bool (*take_turns)(void));
+
+void party_open(struct party *party, struct engine *engine, uint32_t index);
+/* For a QP in RTS whose PSNs will soon wrap. The peer needs the same, but for `dest_qp_num`. */
+struct ibv_qp_attr party_attributes(void);
+void party_connect(struct party *party, struct ibv_qp_attr attr, uint32_t dest_qp);
+
+struct ibv_sge party_place(const struct party *party, uint32_t place, uint32_t length);
+/* A signalled request for a place, whose number is its wr_id. */
+struct send_wqe *party_post(struct party *party, enum wqe_op op, uint32_t place, uint32_t length);
+void party_post_receive(struct party *party, uint32_t place);
+/* Takes the next completion, which must be a success. Returns false if there is none. */
+bool party_poll(struct party *party, struct cqe *cqe);
+/* Fails unless the whole memory is as wanted. */
+void party_check_memory(const struct party *party);
