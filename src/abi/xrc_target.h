@@ -48,6 +48,20 @@ static inline bool xrc_advance(struct xrc_target *target, union xrc_progress *se
 					   __ATOMIC_SEQ_CST, __ATOMIC_ACQUIRE);
 }
 
+/* Moves it to ERR. Returns false if it is there already, or has begun another life. */
+static inline bool xrc_fail(struct xrc_target *target, uint32_t life)
+{
+	union xrc_progress seen = xrc_progress(target), next;
+
+	do {
+		if (seen.life != life || seen.state == IBV_QPS_ERR)
+			return false;
+		next = seen;
+		next.state = IBV_QPS_ERR;
+	} while (!xrc_advance(target, &seen, next));
+	return true;
+}
+
 /* Returns their version. */
 static inline uint32_t xrc_read_settings(const struct xrc_target *target,
 					 struct xrc_settings *settings)

@@ -63,7 +63,7 @@ static void fail_lane(struct lane *lane)
 	references_revoke(&lane->local.link, (struct revocation){ REVOKE_ALL });
 	lane_abandon(lane);
 	for (uint32_t i = 0; i < QPS_PER_LANE && lane->qp_count; i++)
-		if (lane->engine.qps[i])
+		if (lane->engine.qps[i] && !lane->engine.qps[i]->is_internal)
 			qp_enter_error(lane->engine.qps[i]);
 	lane_unlock(lane);
 	store_release(&card.table.live, card.table.live & ~(1U << lane->index));

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "device/card.h"
 #include "device/gates.h"
+#include "device/xrc.h"
 #include "engine/completion.h"
 #include "engine/hold.h"
 #include "engine/xrc_responder.h"
@@ -102,7 +103,8 @@ static uint32_t fail_qp(struct lane *lane, uint32_t qpn)
 {
 	lane_lock(lane);
 
-	struct qp *qp = engine_find_qp(&lane->engine, qpn);
+	struct qp *qp = lane_find_programs_qp(lane, qpn);
+	bool found = qp || lane_fail_target(lane, qpn);
 
 	if (qp && qp->state != IBV_QPS_ERR) {
 		explain("QP %#x: moves to ERR, as `urnic fault` asks", qpn);
@@ -112,7 +114,7 @@ static uint32_t fail_qp(struct lane *lane, uint32_t qpn)
 		lane_kick(lane);
 	}
 	lane_unlock(lane);
-	return qp != NULL;
+	return found;
 }
 
 static uint32_t on_each_lane(uint32_t (*action)(struct lane *lane, uint32_t qpn), uint32_t qpn)

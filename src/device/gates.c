@@ -65,7 +65,7 @@ uint32_t lane_hold_qp(struct lane *lane, uint32_t qpn)
 {
 	lane_lock(lane);
 
-	struct qp *qp = engine_find_qp(&lane->engine, qpn);
+	struct qp *qp = lane_find_programs_qp(lane, qpn);
 	bool holds = qp && provide_store(&lane->engine);
 
 	if (holds) {

@@ -146,6 +146,14 @@ static inline bool lane_uses_network(const struct lane *lane, const struct qp *q
 /* The number of such QPs has changed. */
 void lane_count_network(struct lane *lane, int change);
 
+/* NULL also for an inner QP, which the program knows nothing of. */
+static inline struct qp *lane_find_programs_qp(const struct lane *lane, uint32_t qpn)
+{
+	struct qp *qp = engine_find_qp(&lane->engine, qpn);
+
+	return qp && !qp->is_internal ? qp : NULL;
+}
+
 /* The checks of lane_modify_qp(). Returns 0 or an errno. */
 int lane_check_change(const struct lane *lane, const struct qp *qp, const struct qp_change *change);
 

@@ -194,6 +194,27 @@ void lane_remove_xrc_srq(struct lane *lane, struct qp *qp)
 	lane_unlock(lane);
 }
 
+bool lane_fail_target(struct lane *lane, uint32_t number)
+{
+	if (!lane->xrc || lane->dead)
+		return false;
+	list_for_each(handle, &lane->xrc->handles, struct xrc_handle, node) {
+		struct xrc_target *target = target_of(lane, handle);
+
+		if (handle->target != number)
+			continue;
+		if (xrc_fail(target, xrc_progress(target).life)) {
+			explain("QP %#x: moves to ERR, as `urnic fault` asks", number);
+			atomic_or(&target->events, 1U << IBV_EVENT_QP_FATAL);
+			announce(&lane->engine, number);
+		}
+		lane_take_xrc_news(lane);
+		lane_kick(lane);
+		return true;
+	}
+	return false;
+}
+
 void lane_query_target(const struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr)
 {
 	const struct xrc_target *target = target_of(lane, qp->xrc_handle);

@@ -34,7 +34,9 @@ void lane_remove_xrc_srq(struct lane *lane, struct qp *qp);
 
 int lane_modify_target(struct lane *lane, const struct qp *qp, const struct qp_change *change,
 		       const struct route *route);
-/* These two need the lock. */
+/* These three need the lock. */
+/* For `urnic fault qp`. Returns whether the lane holds a receive QP of that number. */
+bool lane_fail_target(struct lane *lane, uint32_t number);
 void lane_query_target(const struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr);
 /* Returns whether there was any. */
 bool lane_take_xrc_news(struct lane *lane);

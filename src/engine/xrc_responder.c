@@ -19,18 +19,15 @@ static struct xrc_target *target_of(const struct qp *qp)
 	return &qp->engine->xrc->targets[qp_number(qp)];
 }
 
-/* A responder raises an event whenever it fails, and then the whole QP has failed. */
+/* Any event but COMM_EST means that the responder has failed, and so the whole QP has. */
 static void raise_event(struct qp *qp, enum ibv_event_type type)
 {
 	struct xrc_target *target = target_of(qp);
-	union xrc_progress seen = xrc_progress(target), next;
+	uint32_t life = responder_of(qp)->life;
 
-	do {
-		if (seen.life != responder_of(qp)->life || seen.state == IBV_QPS_ERR)
-			return;
-		next = seen;
-		next.state = IBV_QPS_ERR;
-	} while (type != IBV_EVENT_COMM_EST && !xrc_advance(target, &seen, next));
+	if (type == IBV_EVENT_COMM_EST ? xrc_progress(target).life != life
+				       : !xrc_fail(target, life))
+		return;
 	if (type != IBV_EVENT_QP_LAST_WQE_REACHED)
 		atomic_or(&target->events, 1U << type);
 	qp->engine->xrc->announce(qp->engine, qp_number(qp));
@@ -161,6 +158,11 @@ bool xrc_execute(struct qp *qp, const struct packet *request)
 		responder_refuse(qp, request);
 		return false;
 	}
+	/* Without an SRQ there is no PD to read under. */
+	if (!named && packet_traits(request) & IS_READ)
+		return drop(qp->engine->counters, COUNT_FOREIGN,
+			    "QP %#x: dropped %s: its XRC domain has no SRQ %#x", qp_number(qp),
+			    packet_name(request), request->dest_qp);
 	if (expected) {
 		qp->srq = named->srq;
 		qp->recv_cq = named->recv_cq;

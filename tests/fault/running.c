@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "verbs/rerun.h"
+#include "verbs/xrc_rig.h"
 
 static void expect_port(enum ibv_event_type type, enum ibv_port_state state)
 {
@@ -71,6 +72,35 @@ TEST(one_qp_moves_to_error)
 	assert_true(state_of(b.qp) == IBV_QPS_ERR && state_of(a.qp) == IBV_QPS_RTS);
 	assert_int_equal(urnic("fault qp 5"), 1);
 	expect_line("^urnic: there is no QP 0x5");
+}
+
+TEST(an_xrc_receive_qp_moves_to_error_and_what_the_program_has_no_qp_for_does_not)
+{
+	struct ibv_xrcd *xrcd = open_domain(-1, O_CREAT);
+	uint32_t srq = number_of(create_srq(xrcd, rig.pd, b.cq));
+
+	b.qp = create_target(xrcd);
+	rig.attr.timeout = 8;
+	connect_sender(b.qp);
+	/* The domain has taken the number before the SRQ's. */
+	assert_true(urnic("fault qp %#x", srq - 1) == 1 && urnic("fault qp %#x", srq) == 1);
+	assert_ok(urnic("fault qp %#x", b.qp->qp_num));
+	expect_event(IBV_EVENT_QP_FATAL, b.qp);
+	assert_int_equal(state_of(b.qp), IBV_QPS_ERR);
+	post_to(srq, request(IBV_WR_RDMA_WRITE, NULL, 0));
+	expect(a.cq, IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST(a_fatal_error_raises_no_qps_event_for_an_xrc_srq)
+{
+	struct ibv_xrcd *xrcd = open_domain(-1, O_CREAT);
+	struct ibv_srq *srq = create_srq(xrcd, rig.pd, b.cq);
+	struct ibv_qp *target = create_target(xrcd);
+
+	assert_ok(urnic("fault fatal --pid %d", getpid()));
+	expect_event(IBV_EVENT_DEVICE_FATAL, NULL);
+	assert_true(!readable(rig.context->async_fd, 0) && state_of(target) == IBV_QPS_ERR);
+	assert_true(!ibv_destroy_qp(target) && !ibv_destroy_srq(srq) && !ibv_close_xrcd(xrcd));
 }
 
 TEST(after_a_fatal_error_posts_fail_requests_flush_and_teardown_works)

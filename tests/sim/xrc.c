@@ -125,6 +125,23 @@ static bool take_turns(void)
 	return done;
 }
 
+/* A region that another process has deregistered has no PD, and neither has an SRQ that is gone. */
+static void repeat_read_for_no_srq(void)
+{
+	struct party *party = &receivers[0].party;
+	struct packet read = {
+		&party_route,	   .opcode = SERVICE_XRC | OP_READ, .pkey = DEFAULT_PKEY,
+		.dest_qp = TARGET, .rkey = party->region.key,	    .dma_length = 8
+	};
+
+	read.psn = (xrc_progress(&targets[TARGET]).psn - 1U) & PSN_MASK;
+	packet_aim_at_srq(&read, qp_number(&party->qp) + SRQS);
+	party->region.pd = NULL;
+	engine_receive(party->qp.engine, &read);
+	require(!xrc_engines[0].responders[TARGET].qp.resp.reply_count,
+		"XRC: a READ is answered for an SRQ that does not exist");
+}
+
 void xrc_simulate(void)
 {
 	parties_begin(SERVICE_XRC);
@@ -139,4 +156,5 @@ void xrc_simulate(void)
 	party_check_memory(&sender.party);
 	for (int i = 0; i < SRQS; i++)
 		party_check_memory(&receivers[i].party);
+	repeat_read_for_no_srq();
 }
