@@ -1,6 +1,6 @@
 #!/bin/bash
-# run_on_link.sh local|udp|infiniband|alone PROGRAM: runs a behaviour test with its traffic on that link.
-# "alone" is the local link, with an agent that serves nobody else.
+# run_on_link.sh local|udp|infiniband|alone|hostile PROGRAM: runs a behaviour test with its traffic on that link.
+# "alone" is the local link, with an agent that serves nobody else. "hostile" is that with --hostile and --check.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -8,5 +8,6 @@ if [[ $1 == local ]]; then begin_anywhere "$@"; else begin "$@"; fi
 case $1 in
     udp) OPTIONS='--netdev lo' ;;
     infiniband) OPTIONS='--link-layer infiniband --devices 2' ;;
+    hostile) OPTIONS='--hostile=3 --check' ;;
 esac
 TEST_URNIC=$URNIC TEST_LINK=$1 LIMIT=240 LEAKS=1 run_on a "${@:2}"

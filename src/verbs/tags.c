@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/completion.h"
+#include "engine/gate.h"
 #include "queue/tag_list.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
@@ -114,6 +115,8 @@ static int post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_o
 		err = deny(EIO, "the device has failed, or the SRQ is the parent process's");
 	if (!err) {
 		lane_begin_post(srq->inner->lane);
+		/* A removal that fails must complete after the match that took its tag. */
+		gate_settle(srq->inner->engine.engine);
 		/* It is held for the completion too, which must come before that of the tag's
 		 * match. */
 		lock_take(&srq->ring.lock, RANK_SRQ);

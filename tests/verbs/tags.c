@@ -217,10 +217,15 @@ TEST(a_tag_can_be_removed_only_until_a_message_takes_it)
 		4, NULL, IBV_WR_TAG_DEL, IBV_OPS_SIGNALED, { .handle = add(1, 1, 200, 100, 0) }
 	};
 
-	send_tagged(IBV_TMH_EAGER, 1, 8);
-	expect_next(0, IBV_WC_TM_RECV, BOTH);
+	/* No poll, so that the match's completion may still be on its way. */
+	*(struct ibv_tmh *)a.buffer = (struct ibv_tmh){ IBV_TMH_EAGER, .tag = htobe64(1) };
+	a.buffer[HEADER] = 1;
+	post_op(IBV_WR_SEND, 0, HEADER + 100);
+	for (double began = seconds(); !*(volatile uint8_t *)b.buffer;)
+		assert_true(seconds() - began < 20);
 	assert_true(!operate(&taken) && !operate(&left));
 	assert_int_equal(operate(&left), ENOMEM);
+	expect_next(0, IBV_WC_TM_RECV, BOTH);
 	assert_int_equal(next().status, IBV_WC_TM_ERR);
 	expect_next(4, IBV_WC_TM_DEL, 0);
 	for (size_t i = 0; i < TAGS; i++)

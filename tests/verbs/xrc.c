@@ -106,6 +106,7 @@ TEST(an_srq_of_another_domain_is_refused)
 	send_to(number_of(foreign), 0, MESSAGE);
 	expect(a.cq, IBV_WC_REM_INV_REQ_ERR);
 	expect_event(IBV_EVENT_QP_REQ_ERR, b.qp);
+	assert_ok(ibv_destroy_srq(foreign));
 	assert_true(all_zero(b.buffer, MESSAGE));
 }
 
