@@ -87,7 +87,7 @@ set_tests_properties(strict/refusals/local strict/refusals/udp strict/pages/loca
                      PROPERTIES RESOURCE_LOCK pinned_pages)
 program(survival/chaos talk)
 program(survival/job talk)
-program(survival/sharing rig)
+program(survival/sharing rig kit)
 program(survival/forbid)
 add_library(no_gso SHARED survival/no_gso.c)
 add_library(stale_sockets SHARED link/stale_sockets.c)

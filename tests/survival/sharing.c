@@ -1,11 +1,13 @@
 /*
  * Kills the holders of shared objects at random moments: while they open and close them, and while
- * messages stream through a receive QP that they have made. KILL_ROUNDS says how often.
+ * messages stream through a receive QP that they have made. KILL_ROUNDS says how often. In every
+ * fourth round the agent dies too, just before or just after.
  */
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "process/kit.h"
 #include "verbs/xrc_rig.h"
 
 #define MESSAGE 20000
@@ -58,6 +60,14 @@ static void await_end_of(struct ibv_xrcd *xrcd, uint32_t qpn)
 		assert_true(!ibv_destroy_qp(qp) && seconds() - began < 30);
 }
 
+static void kill_agent(void)
+{
+	pid_t agent = agent_pid();
+
+	if (agent)
+		kill(agent, SIGKILL);
+}
+
 static void kill_one(struct ibv_xrcd *xrcd, struct ibv_srq *srq, unsigned int round)
 {
 	int status;
@@ -73,8 +83,12 @@ static void kill_one(struct ibv_xrcd *xrcd, struct ibv_srq *srq, unsigned int ro
 	b.qp = open_target(xrcd, told->qpn);
 	assert_non_null(b.qp);
 	connect_sender(b.qp);
+	if (round % 8 == 3)
+		kill_agent();
 	pass_messages(srq, round * 7 % 23);
 	assert_ok(kill(pid, SIGKILL));
+	if (round % 8 == 7)
+		kill_agent();
 	pass_messages(srq, 10);
 	assert_true(waitpid(pid, &status, 0) == pid && WIFSIGNALED(status) &&
 		    WTERMSIG(status) == SIGKILL);
