@@ -187,11 +187,43 @@ static bool choose_instance(void)
 	return true;
 }
 
-/* As in "--check leak -- ./program". */
-static bool is_stray_value(char **word)
+/* Likewise, or a variable could keep a job from ever failing. */
+static void choose_check(void)
 {
-	return *word && **word != '-' && !strchr(*word, '/') && word[1] && text_is(word[1], "--") &&
-	       !program_exists(*word);
+	bool checks;
+
+	if (was_given(find_setting("--error-exitcode")) && !was_given(find_setting("--check")) &&
+	    text_read_switch(getenv("URNIC_CHECK") ?: "", &checks) && !checks)
+		unsetenv("URNIC_CHECK");
+}
+
+static bool has_separator(char **words)
+{
+	while (*words && !text_is(*words, "--"))
+		words++;
+	return *words;
+}
+
+/* As in "--check leak -- ./program". `word` is the last of an option. Says so on stderr. */
+static bool precedes_stray_value(char **word)
+{
+	const char *next = word[1];
+	bool on;
+
+	if (!next || *next == '-' || !word[2])
+		return false;
+	/* These are programs too, and `true` would pass a job that has never run. */
+	if (**word == '-' && !strchr(*word, '=') && text_read_switch(next, &on)) {
+		log_line(
+			"'%s' may be the value of %s or a program; write %s=%s, or put -- before it",
+			next, *word, *word, next);
+		return true;
+	}
+	if (strchr(next, '/') || !has_separator(word + 2) || program_exists(next))
+		return false;
+	log_line("'%s' is neither an option nor a program; join it to '%s' with = or a comma", next,
+		 *word);
+	return true;
 }
 
 char **options_take(char **words, const struct own_option *own)
@@ -211,13 +243,10 @@ char **options_take(char **words, const struct own_option *own)
 		}
 		if (option ? !take_own(&words, option) : !take_setting(&words, setting))
 			return NULL;
-		if (is_stray_value(words + 1)) {
-			log_line(
-				"'%s' is neither an option nor a program; join it to '%s' with = or a comma",
-				words[1], *words);
+		if (precedes_stray_value(words))
 			return NULL;
-		}
 	}
+	choose_check();
 	return choose_instance() && resolve_variables() ? words : NULL;
 }
 

@@ -49,6 +49,7 @@ the_documented_job() {
 check "the log has a daemon's lines" a_daemon_logs
 check '--check picks kinds' kinds_are_picked
 check 'a finding sets the status' exits 9 urnic run --error-exitcode 9 "$LEAKY"
+check 'the option wins over a variable that turns checks off' exits 9 env URNIC_CHECK=0 urnic run --error-exitcode 9 "$LEAKY"
 check 'without one, the status is the program'\''s' exits 3 urnic run --error-exitcode 9 -- sh -c '"$0" clean; exit 3' "$LEAKY"
 check 'a child fails the job, however it ends' exits 9 urnic run --error-exitcode 9 -- sh -c '"$0" abrupt; true' "$LEAKY"
 check 'the variable alone fails the program, and its output is kept' fails_by_its_variable

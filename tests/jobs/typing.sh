@@ -9,7 +9,7 @@ begin_as_typed
 cd "$WORK" || exit
 export HOME=$WORK
 LEAKY=$BUILD/tests/jobs_leaky
-AWKWARD="$WORK/it's \$HOME \`id\` \\ \"a\" !b;*"
+AWKWARD="$WORK/it's  \$HOME \`id\` \\ \"a\" !b;*"
 
 # refuses_a_pd OPTION...: the rule was understood.
 refuses_a_pd() { exits 1 urnic run --explain "$@" -- "$LEAKY" && shows client 'alloc_pd'; }
@@ -21,6 +21,14 @@ switches_work() {
     done
     for off in 0 False no ' off'; do
         URNIC_EXPLAIN=$off exits 0 urnic run "$LEAKY" && lacks client refused || return
+    done
+}
+
+all_want_their_values() {
+    local words
+    for words in $(urnic --help | awk '/^  --[a-z-]+ [A-Z]/ { print "run," $1 }') env,--format lab,--{hosts,rails,link} \
+        wait,--{port,timeout,host} stat,--{host,instance} agent,--group; do
+        fails 2 "${words#*,} needs a value" "${words%,*}" "${words#*,}" || return
     done
 }
 
@@ -43,11 +51,16 @@ check 'the words for a switch' switches_work
 check 'a word that is no switch' fails 2 "'maybe'" run --strict=maybe true
 check 'a decimal comma' fails 2 "'loss=0'" run --fault loss=0,5% true
 check 'a value without its =' fails 2 "'leak' is neither" run --check leak -- true
+check 'a list without its commas' fails 2 "'delay=1ms' is neither" run --fault loss=1% delay=1ms seed=1 -- true
+check 'a switch with a word that is also a program' fails 2 'write --strict=true' run --strict true -- false
+check 'the same without --' fails 2 'write --explain=yes' run --explain yes --version
+check 'that word as the program' urnic run --strict -- true -- false
+check 'every option as the last word' all_want_their_values
 check 'an option in place of a value' fails 2 'capture needs a value' run --capture --check true
 check '--capture -' no_file_called_dash
 check 'env for sh' carries sh sh 'eval "$(cat variables)"'
 check 'env for fish' carries fish fish 'cat variables | source'
-check 'env for csh' carries CSH tcsh 'source variables'
+check 'env for csh' carries CSH tcsh 'eval "`cat variables`"'
 check 'env for GitHub' carries github bash 'while IFS= read -r line; do export "$line"; done <variables'
 check 'a line break cannot add a variable' fails 1 'line break' env --format github --log $'a\nB=c'
 check 'an unknown format' fails 2 "'cmd'" env --format cmd
