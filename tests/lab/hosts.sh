@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016 # the shells in the lab expand these
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
-need ip rping tshark python3 ibv_devinfo
+need ip script rping tshark python3 ibv_devinfo
 begin_as_typed
 
 lab() { timeout -k 2 "$LIMIT" urnic lab "$@"; }
@@ -59,6 +59,18 @@ has_a_terminal() {
     prints 'pts/' lab --hosts 1 -- python3 -c 'import os; print(os.ttyname(os.openpty()[1]))'
 }
 
+# at_a_terminal SHELL: a script starts a lab with that shell, and then reads a line.
+at_a_terminal() {
+    printf 'exit 3\nmore\n' | SHELL=/bin/sh timeout -k 2 "$LIMIT" script -qc \
+        "SHELL=$1 HOME=$WORK urnic lab --hosts 1; echo status \$?; read -r line && echo then \$line" /dev/null >"$WORK/client" &&
+        shows client 'status 3' && shows client 'then more'
+}
+
+# A shell leaves a loop at Ctrl-C only if the command has ended by that signal.
+ends_as_its_command() {
+    is -15 python3 -c 'import subprocess; print(subprocess.call(["urnic", "lab", "--hosts", "1", "sh", "-c", "kill $$"]))'
+}
+
 check 'each host has its own name, network, IPC and /dev/shm' hosts_are_apart
 check 'programs keep their user and directory' is "$(id -u) $PWD" lab --hosts 2 -- urnic on node2 -- sh -c 'id -u; pwd'
 check 'names resolve' is '198.18.0.2 node2 node2-rail0 198.18.1.1 node1-rail1' lab --hosts 2 --rails 2 -- getent hosts node2 node1-rail1
@@ -71,6 +83,10 @@ check 'terminals can be opened' has_a_terminal
 check 'the options apply to all hosts' prints mine2 lab --hosts 2 --name mine --devices 3 -- urnic on 2 ibv_devices
 check 'one capture has each packet once' one_capture
 check 'without a command, a shell' is node1 lab --hosts 1 <<<hostname
+check 'sh keeps its status at a terminal, and the script gets that back' at_a_terminal /bin/sh
+check 'so does bash' at_a_terminal "$BASH"
+check 'a signal that ends the command ends the lab' ends_as_its_command
+check 'a command that is not found' fails 127 'not found' lab --hosts 1 no-such-program
 check "the exit status is the command's" exits 42 lab --hosts 2 -- urnic on node2 -- sh -c 'exit 42'
 check 'a lab without traffic warns' prints '^urnic: lab: warning: no RoCE' lab --hosts 1 true
 check 'a finding on another host fails the lab' exits 9 lab --hosts 2 --error-exitcode 9 -- \

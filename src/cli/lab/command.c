@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "base/log.h"
 #include "base/sys.h"
@@ -10,6 +12,7 @@
 #include "cli/lab/hosts.h"
 #include "cli/lab/init.h"
 #include "cli/lab/privilege.h"
+#include "cli/lab/terminal.h"
 #include "cli/launch.h"
 #include "cli/options.h"
 #include "cli/program.h"
@@ -133,6 +136,31 @@ static void reserve_standard_streams(void)
 	fd_close(fd);
 }
 
+/* Returns a wait status. A PID 1 cannot end by a signal of its own, so it leaves that in a page. */
+static int run_lab(const struct lab_plan *plan)
+{
+	int *verdict = mmap(NULL, sizeof(*verdict), PROT_READ | PROT_WRITE,
+			    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (verdict == MAP_FAILED || unshare(CLONE_NEWPID)) {
+		privilege_refused();
+		return W_EXITCODE(EXIT_OURS, 0);
+	}
+
+	pid_t init = supervise_fork();
+
+	if (!init) {
+		*verdict = lab_init(plan);
+		_exit(EXIT_SUCCESS);
+	}
+	if (init < 0)
+		return W_EXITCODE(EXIT_OURS, 0);
+
+	int status = supervise(init);
+
+	return status ? status : *verdict;
+}
+
 int command_lab(char **arguments)
 {
 	struct lab_plan plan = { 0 };
@@ -141,16 +169,8 @@ int command_lab(char **arguments)
 	if (status)
 		return status;
 	reserve_standard_streams();
-	if (unshare(CLONE_NEWPID)) {
-		privilege_refused();
-		return EXIT_OURS;
-	}
-
-	pid_t init = supervise_fork();
-
-	if (!init)
-		_exit(lab_init(&plan));
-	if (init < 0)
-		return EXIT_OURS;
-	end_like(supervise(init));
+	plan.terminal = terminal_open();
+	status = run_lab(&plan);
+	terminal_take_back(plan.terminal);
+	end_like(status);
 }

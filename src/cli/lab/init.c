@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "base/log.h"
 #include "base/sys.h"
@@ -17,6 +18,7 @@
 #include "cli/lab/mpi.h"
 #include "cli/lab/network.h"
 #include "cli/lab/privilege.h"
+#include "cli/lab/terminal.h"
 #include "cli/options.h"
 #include "cli/program.h"
 #include "cli/supervise.h"
@@ -107,7 +109,7 @@ static bool build(const struct lab_plan *plan)
 	return ok;
 }
 
-static void sum_up(void)
+static void sum_up(bool has_run)
 {
 	char text[MAX_RAILS * 48] = "";
 	uint64_t total = 0;
@@ -122,30 +124,38 @@ static void sum_up(void)
 	}
 	if (total)
 		log_line("lab: RoCE carried %s", text);
-	else
+	else if (has_run)
 		log_line(
 			"lab: warning: no RoCE traffic crossed any rail; the programs stayed on one host, or did not use the device");
+}
+
+static bool is_bare_shell(char **command)
+{
+	return !*command || (!command[1] && (!strcmp(basename(*command), "sh") ||
+					     !strcmp(basename(*command), "dash")));
 }
 
 int lab_init(const struct lab_plan *plan)
 {
 	if (!build(plan))
-		return EXIT_OURS;
+		return W_EXITCODE(EXIT_OURS, 0);
 	/* No command was there to take it. */
 	if (supervise_pending())
-		return shell_status(supervise_pending());
+		return W_EXITCODE(0, supervise_pending());
 
 	pid_t command = supervise_fork();
 
 	if (!command) {
+		if (is_bare_shell(plan->command))
+			terminal_take(plan->terminal);
 		supervise_release();
 		_exit(host_exec(1, plan->command));
 	}
 	if (command < 0)
-		return EXIT_OURS;
+		return W_EXITCODE(EXIT_OURS, 0);
 
 	int status = supervise(command);
 
-	sum_up();
-	return shell_status(findings_verdict(status));
+	sum_up(shell_status(status) != EXIT_NOT_FOUND && shell_status(status) != EXIT_CANNOT_RUN);
+	return findings_verdict(status);
 }

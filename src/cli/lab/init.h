@@ -10,7 +10,8 @@ struct lab_plan {
 	struct link_shape shape; /* of every link */
 	uint64_t capture;	 /* the id of the file of --capture, or 0 */
 	char **command;		 /* empty for a shell */
+	int terminal;		 /* the terminal whose foreground we are, or -1 */
 };
 
-/* Builds the lab, and runs the command there. Returns the exit status. */
+/* Builds the lab, and runs the command there. Returns a wait status. */
 int lab_init(const struct lab_plan *plan);
