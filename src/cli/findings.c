@@ -4,15 +4,20 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "abi/settings.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "cli/options.h"
 
 static char home[PATH_MAX], path[PATH_MAX + 32];
 static int file = -1;
+/* The sweeper removes the file once this pipe is closed. */
+static int lifeline = -1;
+static pid_t sweeper;
 
 bool findings_need_watch(void)
 {
@@ -43,6 +48,40 @@ bool findings_watch(const char *directory)
 	return false;
 }
 
+static void remove_file(void)
+{
+	unlink(path);
+	rmdir(home);
+}
+
+void findings_guard(void)
+{
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC))
+		return;
+	sweeper = fork();
+	if (!sweeper) {
+		/* A harness may kill the whole process group, and wait for its output to close. */
+		setsid();
+		dup2(ends[0], STDIN_FILENO);
+		closefrom(STDIN_FILENO + 1);
+		sys_read(STDIN_FILENO, &(char){ 0 }, 1);
+		remove_file();
+		_exit(EXIT_SUCCESS);
+	}
+	close(ends[0]);
+	lifeline = ends[1];
+}
+
+void findings_follow(const char *directory, const char *new_place)
+{
+	const char *outer = getenv(FINDINGS_VARIABLE) ?: "";
+
+	if (!strncmp(outer, directory, strlen(directory)))
+		set_joined(FINDINGS_VARIABLE, new_place, "", outer + strlen(directory));
+}
+
 int findings_verdict(int wait_status)
 {
 	if (file < 0)
@@ -51,8 +90,10 @@ int findings_verdict(int wait_status)
 	const struct settings *settings = settings_get();
 	off_t processes = lseek(file, 0, SEEK_END);
 
-	unlink(path);
-	rmdir(home);
+	remove_file();
+	fd_drop(&lifeline);
+	if (sweeper > 0)
+		waitpid(sweeper, NULL, 0);
 	if (processes <= 0)
 		return wait_status;
 	log_line("--check had findings in %lld process%s%s%s, so the exit status is %d",

@@ -11,5 +11,12 @@ bool findings_need_watch(void);
 /* Makes that file in a directory, for the programs started from now on. False after a line. */
 bool findings_watch(const char *directory);
 
+/* Starts a process that removes the file if this one is killed. */
+void findings_guard(void);
+
+/* A directory has moved. If the file of an earlier command is under it, programs still find that.
+ */
+void findings_follow(const char *directory, const char *new_place);
+
 /* Removes the file. Returns the job's wait status, or that of --error-exitcode after a line. */
 int findings_verdict(int wait_status);

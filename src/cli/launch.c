@@ -119,6 +119,7 @@ static int run_and_judge(char **program)
 	if (!findings_watch(*(getenv("TMPDIR") ?: "") ? getenv("TMPDIR") : "/tmp"))
 		return EXIT_OURS;
 	session_end();
+	findings_guard();
 
 	pid_t child = supervise_fork();
 

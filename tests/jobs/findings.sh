@@ -29,7 +29,15 @@ passes_signals_on() {
     rm -f ready
     urnic run --error-exitcode 9 -- sh -c 'trap "exit 7" TERM; : >ready; while :; do sleep 0.02; done' &
     until_true test -e ready && kill $! && exits 7 wait $! &&
-        exits 137 urnic run --error-exitcode 9 -- sh -c 'kill -9 $$' && ! ls urnic-findings-*
+        exits 137 urnic run --error-exitcode 9 -- sh -c 'kill -9 $$' && no_file_is_left
+}
+
+no_file_is_left() { ! ls urnic-findings-*; }
+
+is_killed() {
+    rm -f ready
+    setsid urnic run --error-exitcode 9 -- sh -c ': >ready; exec sleep 60' &
+    until_true test -e ready && ls urnic-findings-* && kill -9 -- "-$!" && until_true no_file_is_left
 }
 
 # block N: the Nth block of shell in that section.
@@ -54,6 +62,7 @@ check 'without one, the status is the program'\''s' exits 3 urnic run --error-ex
 check 'a child fails the job, however it ends' exits 9 urnic run --error-exitcode 9 -- sh -c '"$0" abrupt; true' "$LEAKY"
 check 'the variable alone fails the program, and its output is kept' fails_by_its_variable
 check 'the launcher passes signals on, and leaves no file' passes_signals_on
+check 'nor does it when its process group is killed' is_killed
 check 'an unknown kind' fails 2 "'leek'.* leak" run --check=leek true
 check 'a bad status' fails 2 '1 to 255' run --error-exitcode 256 true
 check 'a log that cannot be written' fails 125 'cannot write the log' run --log no/such/file true

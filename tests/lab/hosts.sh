@@ -91,6 +91,8 @@ check "the exit status is the command's" exits 42 lab --hosts 2 -- urnic on node
 check 'a lab without traffic warns' prints '^urnic: lab: warning: no RoCE' lab --hosts 1 true
 check 'a finding on another host fails the lab' exits 9 lab --hosts 2 --error-exitcode 9 -- \
     sh -c 'urnic on node2 -- "$0"; true' "$BUILD/tests/jobs_leaky"
+check 'so does one in a lab inside it' exits 9 lab --hosts 1 --error-exitcode 9 -- \
+    urnic lab --hosts 1 -- sh -c '"$0"; true' "$BUILD/tests/jobs_leaky"
 check 'SIGTERM reaches the command, and nothing is left' ends_by TERM 143
 check 'nothing is left after SIGKILL' ends_by KILL 137
 check 'where user namespaces are forbidden, one line says what to do' where_forbidden

@@ -100,6 +100,7 @@ static bool build(const struct lab_plan *plan)
 {
 	if (unshare(CLONE_NEWNS | CLONE_NEWNET))
 		return privilege_refused();
+	findings_follow("/dev/", OUTER_DEV "/");
 
 	mode_t users_mask = umask(022);
 	bool ok = mounts_for_lab() && create_state(plan) && mounts_name_hosts() && mpi_prepare() &&

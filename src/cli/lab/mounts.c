@@ -16,7 +16,6 @@
 #include "host/sysfs.h"
 
 #define PLAIN (MS_NOSUID | MS_NODEV | MS_NOEXEC)
-#define OUTER_DEV LAB_DIRECTORY "/dev"
 #define HOSTS_FILE LAB_DIRECTORY "/hosts"
 #define DESCRIPTOR "/proc/self/fd/%d"
 

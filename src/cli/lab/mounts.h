@@ -1,6 +1,9 @@
 /* A lab's view of the file system. Each call returns false after a line on stderr. */
 #pragma once
-#include "base/base.h"
+#include "abi/lab_state.h"
+
+/* Where a lab has the /dev of the machine, or of the lab that it is in. */
+#define OUTER_DEV LAB_DIRECTORY "/dev"
 
 /* In the lab's first process: its own /proc, and a /dev with room for LAB_DIRECTORY. */
 bool mounts_for_lab(void);
