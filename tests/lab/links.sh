@@ -113,6 +113,11 @@ commands_span_the_hosts() {
     urnic fault qp "$qpn" --host node2 && until_true stat_says 'all(q["state"] != "RTS" for p in processes for q in p["qps"])' --host node2
 }
 
+cuts_by_name() {
+    urnic fault link-down NODE3-Rail1 && stat_says '[(d["host"], d["index"]) for d in devices if d["cut"]] == [("node3", 1)]' &&
+        urnic fault heal
+}
+
 check 'a cut link loses its carrier, its port and TCP, and the other rail goes on' a_cut_takes_one_port_down
 check 'examples/failover.c survives the cut of a rail' fails_over
 check 'a partition fails both sides, spares a third host, and heals' a_partition_fails_both_sides
@@ -120,6 +125,8 @@ check 'a delay counts each way' takes_at_least 9500 delay=5ms
 check 'a rate holds each way' takes_at_least 20000 rate=50m -s 65536
 check 'a lossy link loses packets, and no data' lossy_link
 check 'stat, wait and fault span the hosts' commands_span_the_hosts
+check "a rail's name for a host" is node2 urnic on node2-rail1 hostname
+check 'and for one link' cuts_by_name
 check 'an unknown host' fails 2 "no host 'node4'" fault link-down node4
 check 'an unknown rail' fails 2 "no rail '2'" fault link-down node1:2
 check 'a host on both sides' fails 2 'node2 is on both sides' fault partition node1,node2 NODE2

@@ -94,14 +94,20 @@ static uint64_t create_capture(const char *path)
 	return capture.id;
 }
 
-static bool is_shared_by_hosts(const char *variable)
+static bool is_in_shm(const char *path)
 {
-	const char *path = getenv(variable) ?: "";
-	bool shared = strncmp(path, "/dev/shm/", strlen("/dev/shm/")) != 0;
+	return !strcmp(path, "/dev/shm") || !strncmp(path, "/dev/shm/", strlen("/dev/shm/"));
+}
+
+static bool is_shared_by_hosts(const char *path)
+{
+	char directory[PATH_MAX];
+	bool is_relative = *path && *path != '/' && getcwd(directory, sizeof(directory));
+	bool shared = !is_in_shm(is_relative ? directory : path);
 
 	if (!shared)
 		log_line(
-			"each host has its own /dev/shm, so they cannot share %s; name another directory",
+			"each host has its own /dev/shm, so they cannot share %s; use another directory",
 			path);
 	return shared;
 }
@@ -113,8 +119,11 @@ static int prepare(struct lab_plan *plan)
 
 	const struct settings *settings = options_settings();
 
-	if (!settings || !is_shared_by_hosts("URNIC_CAPTURE") || !is_shared_by_hosts("URNIC_LOG"))
+	if (!settings || !is_shared_by_hosts(settings->capture) ||
+	    !is_shared_by_hosts(settings->log))
 		return EXIT_USAGE;
+	if (!is_shared_by_hosts(realpath("/proc/self/exe", (char[PATH_MAX]){ 0 }) ?: ""))
+		return EXIT_OURS;
 	if (*settings->capture)
 		plan->capture = create_capture(settings->capture);
 	if (*settings->capture && !plan->capture)

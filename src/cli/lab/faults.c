@@ -28,10 +28,12 @@ static int wrong_form(const char *name)
 /* A rail goes by its number, which ends the names of its interface and its device too. */
 static bool read_target(char *text, struct target *target)
 {
-	const char *host = strsep(&text, ":");
+	char *host = strsep(&text, ":"), *suffix = strcasestr(host, RAIL_SUFFIX);
 	long rail;
 
 	*target = (struct target){ host_named(host), UINT32_MAX };
+	if (!text && suffix)
+		text = suffix + strlen(RAIL_SUFFIX);
 	if (!target->host || !text)
 		return target->host;
 	if (!text_read_number(text + strcspn(text, "-0123456789"), 0, lab->rails - 1, &rail)) {
@@ -123,8 +125,7 @@ static int partition(char **words)
 {
 	uint8_t sides[MAX_LAB_HOSTS + 1] = { 0 }, side = 1;
 
-	/* The shell has split a list at a space after a comma. Two words are always the two sides.
-	 */
+	/* The shell splits a list at a space after a comma. Two words are always two sides. */
 	for (char **word = words + 1; *word; word++) {
 		bool goes_on = **word && (*word)[strlen(*word) - 1] == ',' && words[2] && words[3];
 

@@ -43,8 +43,14 @@ static long number_in(const char *name)
 
 uint32_t host_named(const char *name)
 {
-	long number = number_in(name + strspn(name, SPACES));
+	const char *rail = strcasestr(name, RAIL_SUFFIX);
+	char host[64];
+	long number;
 
+	if (!rail || !text_read_number(rail + strlen(RAIL_SUFFIX), 0, lab->rails - 1, &number))
+		rail = strchr(name, '\0');
+	snprintf(host, sizeof(host), "%.*s", (int)(rail - name), name);
+	number = number_in(text_trim(host));
 	if (number && number <= lab->hosts)
 		return (uint32_t)number;
 	log_line("there is no host '%.60s'; this lab has node1 to " HOST_NAME, name, lab->hosts);

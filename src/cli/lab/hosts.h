@@ -5,6 +5,7 @@
 /* Hosts are numbered from 1, and rails from 0. */
 #define HOST_NAME "node%u"
 #define HOST_ADDRESS LAB_NETWORK ".%u.%u" /* with the rail, and then the host */
+#define RAIL_SUFFIX "-rail"		  /* between a host's name and a rail's number */
 #define RAIL_INTERFACE "eth%u"
 /* The namespace that has the rails' bridges counts as this host. */
 #define SWITCH 0
@@ -12,7 +13,7 @@
 /* Whether this process is in a lab. If not, says that `what` needs one. */
 bool lab_is_here(const char *what);
 
-/* A host by its name, its number or its address; or 0 after a line on stderr. */
+/* A host by one of its names, its number or an address; or 0 after a line on stderr. */
 uint32_t host_named(const char *name);
 
 /* The host that this process is on. */

@@ -109,7 +109,7 @@ bool mounts_name_hosts(void)
 			fprintf(file, HOST_ADDRESS, rail, host);
 			if (!rail)
 				fprintf(file, " " HOST_NAME, host);
-			fprintf(file, " " HOST_NAME "-rail%u\n", host, rail);
+			fprintf(file, " " HOST_NAME RAIL_SUFFIX "%u\n", host, rail);
 		}
 	}
 	return (!fclose(file) && bind_at(HOSTS_FILE, "/etc/hosts")) || failed("/etc/hosts");
