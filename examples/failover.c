@@ -2,12 +2,13 @@
  * Moves 64 MiB to another host, and goes on over the next rail when one fails. The receiver checks
  * every word. docs/lab.md shows how to cut a rail under it.
  *
- *     cc failover.c -o failover -pthread -lrdmacm -libverbs
+ *     cc failover.c -o failover -lrdmacm -libverbs
  *     ./failover                            # on node2
  *     ./failover node2-rail0 node2-rail1    # on node1
  */
-#include <pthread.h>
+#include <poll.h>
 #include <rdma/rdma_verbs.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,42 +59,56 @@ static struct rdma_cm_id *make_endpoint(const char *host)
 	return failed ? NULL : id;
 }
 
-/* One thread for each connection, since nothing tells the receiver that a rail has failed. */
-static void *await_end(void *connection)
+/* Nothing tells the receiver that a rail has failed, except the sender's request on another. */
+static bool comes_before_a_request(int fd, const struct rdma_cm_id *listener)
 {
-	struct rdma_cm_id *id = connection;
-	struct rdma_cm_event *disconnection;
+	struct pollfd fds[] = { { fd, POLLIN }, { listener->channel->fd, POLLIN } };
+
+	must(poll(fds, 2, -1) > 0, "poll");
+	return fds[0].revents;
+}
+
+/* Takes one connection. Returns whether the sender has finished on it. */
+static bool serve(struct rdma_cm_id *listener)
+{
+	struct rdma_cm_id *id;
 	struct ibv_wc wc;
+
+	must(!rdma_get_request(listener, &id), "rdma_get_request");
+
+	struct ibv_mr *mr = rdma_reg_write(id, data, sizeof(data));
+
+	must(mr && !rdma_post_recvv(id, NULL, NULL, 0) && !ibv_req_notify_cq(id->recv_cq, 0),
+	     "prepare to receive");
+
+	struct window window = { (uintptr_t)data, mr->rkey };
+	struct rdma_conn_param answer = { &window, sizeof(window) };
+	/* The last step waits for the disconnection, since the sender may still need an ACK. */
+	bool finished = !rdma_accept(id, &answer) &&
+			comes_before_a_request(id->recv_cq_channel->fd, listener) &&
+			rdma_get_recv_comp(id, &wc) == 1 && wc.status == IBV_WC_SUCCESS &&
+			comes_before_a_request(id->channel->fd, listener);
+
+	/* From here on, no late packet of this rail can reach the data. */
+	rdma_dereg_mr(mr);
+	rdma_destroy_ep(id);
+	return finished;
+}
+
+static int receive(void)
+{
+	struct rdma_cm_id *listener = make_endpoint(NULL);
 	size_t wrong = 0;
 
-	if (rdma_get_recv_comp(id, &wc) != 1 || wc.status != IBV_WC_SUCCESS)
-		return NULL;
+	must(listener && !rdma_listen(listener, 4), "listen");
+	while (!serve(listener))
+		;
+	rdma_destroy_ep(listener);
 	for (size_t block = 0; block < BLOCKS; block++)
 		for (size_t word = 0; word < BLOCK_WORDS; word++)
 			wrong += data[block][word] != word_at(block, word);
 	printf("received %zu bytes, with %zu wrong words\n", sizeof(data), wrong);
-	rdma_get_cm_event(id->channel, &disconnection);
-	exit(wrong ? EXIT_FAILURE : EXIT_SUCCESS);
-}
-
-static void receive(void)
-{
-	struct rdma_cm_id *listener = make_endpoint(NULL), *id;
-	pthread_t thread;
-
-	must(listener && !rdma_listen(listener, 4), "listen");
-	while (!rdma_get_request(listener, &id)) {
-		struct ibv_mr *mr = rdma_reg_write(id, data, sizeof(data));
-
-		must(mr && !rdma_post_recvv(id, NULL, NULL, 0), "prepare to receive");
-
-		struct window window = { (uintptr_t)data, mr->rkey };
-		struct rdma_conn_param answer = { &window, sizeof(window) };
-
-		if (!rdma_accept(id, &answer))
-			must(!pthread_create(&thread, NULL, await_end, id), "pthread_create");
-	}
-	must(0, "rdma_get_request");
+	return wrong ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 /* Sends from *block on, and then an empty message for the end. Returns NULL, or what went wrong. */
@@ -148,7 +163,7 @@ int main(int argc, char **argv)
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	if (argc < 2)
-		receive();
+		return receive();
 	for (size_t block = 0; block < BLOCKS; block++)
 		for (size_t word = 0; word < BLOCK_WORDS; word++)
 			data[block][word] = word_at(block, word);

@@ -1,5 +1,5 @@
 add_executable(failover ${PROJECT_SOURCE_DIR}/examples/failover.c)
-target_link_libraries(failover PRIVATE ${RDMACM} ${IBVERBS} Threads::Threads)
+target_link_libraries(failover PRIVATE ${RDMACM} ${IBVERBS})
 add_executable(lab_shapes shapes.c)
 target_link_libraries(lab_shapes PRIVATE check core)
 test(lab/shapes unit lab_shapes)

@@ -45,9 +45,9 @@ a_cut_takes_one_port_down() {
 
 # The first rail is too slow for the transfer to end there, so the cut always comes in its midst.
 fails_over() {
-    urnic fault link node2:0 rate=5m && start node2 server "$BUILD/tests/failover" && urnic wait --port 7600 || return
+    urnic fault link node2:0 rate=5m && URNIC_ERROR_EXITCODE=9 start node2 server "$BUILD/tests/failover" && urnic wait --port 7600 || return
     local receiver=$!
-    start node1 client "$BUILD/tests/failover" node2-rail0 node2-rail1
+    URNIC_ERROR_EXITCODE=9 start node1 client "$BUILD/tests/failover" node2-rail0 node2-rail1
     until_true stat_says 'any(q["bytes_received"] > 200000 for p in processes for q in p["qps"])' --host node2 &&
         urnic fault link-down node2:0 && wait $! && wait "$receiver" &&
         shows client '^node2-rail0 failed: transport retry' && shows client '^node2-rail1, by urnic1: from block [1-9]' &&
