@@ -7,7 +7,7 @@ if [[ $library != system ]]; then
     use_prefix "$library"
     flags=("-Wl,-rpath,$STACKS/$library/lib")
 fi
-need mpirun mpicc
+need mpirun mpicc tcsh
 begin_as_typed
 
 # conda's wrappers call conda's compiler unless told.
@@ -19,6 +19,14 @@ spreads() {
     lab mpirun -np 6 hostname >"$WORK/server" && [[ $(sort "$WORK/server" | xargs) == 'node1 node1 node2 node2 node3 node4' ]]
 }
 
+# Called by its whole path, Open MPI sends the other hosts commands for the user's login shell.
+starts_for_csh() {
+    sed -E 's|[^:]*$|/bin/tcsh|' /etc/passwd >"$WORK/passwd"
+    # shellcheck disable=SC2016 # the inner shell expands them
+    SHELL=/bin/tcsh prints '^node4$' timeout -k 2 120 unshare -Urm sh -c \
+        'mount --bind "$0" /etc/passwd && exec urnic lab --hosts 4 -- "$1" -np 4 hostname' "$WORK/passwd" "$(command -v mpirun)" </dev/null
+}
+
 # With four ranks spinning on few cores, the other parts take long. The tests in tests/stacks run them.
 passes() {
     prints 'RoCE carried [0-9]{8,} bytes' lab mpirun -np 4 "$WORK/checked" \
@@ -27,5 +35,6 @@ passes() {
 }
 
 check 'the ranks go to the hosts in turn' spreads
+check 'also for a user of csh' starts_for_csh
 check 'every word arrives, by RoCE' passes
 finish

@@ -2,7 +2,9 @@
 #include "cli/lab/mpi.h"
 
 #include <fcntl.h>
+#include <pwd.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
@@ -59,14 +61,32 @@ static bool write_hosts(const char *path, const char *suffix)
 	return file && !fclose(file);
 }
 
+static bool ends_with(const char *text, const char *end)
+{
+	return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
+}
+
+/* Open MPI writes its remote commands for the login shell, or if that is no shell for $SHELL. */
+static const char *remote_shell(void)
+{
+	const struct passwd *user = getpwuid(getuid());
+	const char *shell =
+		user && ends_with(user->pw_shell, "sh") ? user->pw_shell : getenv("SHELL");
+
+	if (shell && ends_with(shell, "tcsh"))
+		return "tcsh -f";
+	return shell && ends_with(shell, "csh") ? "csh -f" : "/bin/sh";
+}
+
 static bool write_rsh(void)
 {
 	FILE *file = fopen(RSH, "we");
 
 	if (file)
-		fputs("#!/bin/sh\nhost=$1\nshift\nexec " BIN
-		      "/urnic on \"$host\" -- /bin/sh -c \"$*\"\n",
-		      file);
+		fprintf(file,
+			"#!/bin/sh\nhost=$1\nshift\nexec " BIN
+			"/urnic on \"$host\" -- %s -c \"$*\"\n",
+			remote_shell());
 	return file && !fclose(file) && !chmod(RSH, 0755);
 }
 
