@@ -4,7 +4,8 @@
 source "$(dirname "$0")/../lib.sh"
 ((EUID == 0)) || { echo "skipped: it needs root"; exit 77; }
 [[ ${URNIC_ISOLATED-} ]] || URNIC_ISOLATED=1 exec unshare -n "$0"
-begin "$@"
+isolate "$@"
+begin_as_typed
 chmod 755 "$WORK"
 cp -r "$BUILD/bin" "$BUILD/lib" "$BUILD/tests/jobs_leaky" "$WORK"
 URNIC=$WORK/bin/urnic
