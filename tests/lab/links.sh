@@ -10,10 +10,19 @@ if [[ ! -e /dev/.lab ]]; then
     exit
 fi
 
-# start HOST LOG PROGRAM...: in the background, as $!.
+# start HOST LOG PROGRAM...: in the background, as $!. stat_says overwrites the log called server.
 start() {
     : >"$WORK/$2"
     urnic on "$1" -- timeout "$LIMIT" stdbuf -oL "${@:3}" >"$WORK/$2" 2>&1 &
+}
+
+# mended COMMAND...: on links as they were at first, whatever an earlier check has left.
+mended() {
+    local host
+    for host in 1 2 3; do
+        urnic fault link "$host" off || return
+    done
+    urnic fault heal && "$@"
 }
 
 # pings FROM TO: checked data crosses. TO may name a rail.
@@ -45,13 +54,14 @@ a_cut_takes_one_port_down() {
 
 # The first rail is too slow for the transfer to end there, so the cut always comes in its midst.
 fails_over() {
-    urnic fault link node2:0 rate=5m && URNIC_ERROR_EXITCODE=9 start node2 server "$BUILD/tests/failover" && urnic wait --port 7600 || return
+    local -x URNIC_CHECK=leak URNIC_ERROR_EXITCODE=9
+    urnic fault link node2:0 rate=5m && start node2 receiver "$BUILD/tests/failover" && urnic wait --port 7600 || return
     local receiver=$!
-    URNIC_ERROR_EXITCODE=9 start node1 client "$BUILD/tests/failover" node2-rail0 node2-rail1
+    start node1 client "$BUILD/tests/failover" node2-rail0 node2-rail1
     until_true stat_says 'any(q["bytes_received"] > 200000 for p in processes for q in p["qps"])' --host node2 &&
         urnic fault link-down node2:0 && wait $! && wait "$receiver" &&
         shows client '^node2-rail0 failed: transport retry' && shows client '^node2-rail1, by urnic1: from block [1-9]' &&
-        shows server '^received 67108864 bytes, with 0 wrong words' && urnic fault heal && urnic fault link node2 off
+        shows receiver '^received 67108864 bytes, with 0 wrong words'
 }
 
 # streams FROM TO LOG: WRITEs without end, as $!.
@@ -84,24 +94,23 @@ microseconds_each() {
 
 # takes_at_least MICROSECONDS SHAPE ARG...: only a lower bound, since load can add any time.
 takes_at_least() {
-    urnic fault link node2 "$2" && (($(microseconds_each "${@:3}") >= $1)) && urnic fault link node2 off
+    urnic fault link node2 "$2" && (($(microseconds_each "${@:3}") >= $1))
 }
 
 lossy_link() {
     next_port
-    urnic fault link node3:1 loss=5% && start node3 server rping -s -V -S 60000 -p "$PORT" && urnic wait --port "$PORT" || return
+    urnic fault link node3:1 loss=5% && start node3 listener rping -s -V -S 60000 -p "$PORT" && urnic wait --port "$PORT" || return
     local listener=$!
     start node1 client rping -c -V -v -S 60000 -p "$PORT" -a node3-rail1
     until_true shows client 'rdma-ping-20:' && lacks client mismatch &&
         stat_says 'any(q["retransmissions"] for p in processes for q in p["qps"])'
     local status=$?
     kill $! "$listener"
-    urnic fault link node3 off
     return "$status"
 }
 
 commands_span_the_hosts() {
-    until_true stat_says 'not processes' && start node3 server rping -s -p 7000 && urnic wait --port 7000 --host node3 &&
+    until_true stat_says 'not processes' && start node3 listener rping -s -p 7000 && urnic wait --port 7000 --host node3 &&
         ! urnic wait --port 7000 --host node2 --timeout 0 || return
     start node2 client rping -c -a node3-rail1 -p 7000
     until_true stat_says 'sum(q["state"] == "RTS" for p in processes for q in p["qps"]) == 2' &&
@@ -114,19 +123,18 @@ commands_span_the_hosts() {
 }
 
 cuts_by_name() {
-    urnic fault link-down NODE3-Rail1 && stat_says '[(d["host"], d["index"]) for d in devices if d["cut"]] == [("node3", 1)]' &&
-        urnic fault heal
+    urnic fault link-down NODE3-Rail1 && stat_says '[(d["host"], d["index"]) for d in devices if d["cut"]] == [("node3", 1)]'
 }
 
 check 'a cut link loses its carrier, its port and TCP, and the other rail goes on' a_cut_takes_one_port_down
-check 'examples/failover.c survives the cut of a rail' fails_over
-check 'a partition fails both sides, spares a third host, and heals' a_partition_fails_both_sides
-check 'a delay counts each way' takes_at_least 9500 delay=5ms
-check 'a rate holds each way' takes_at_least 20000 rate=50m -s 65536
-check 'a lossy link loses packets, and no data' lossy_link
-check 'stat, wait and fault span the hosts' commands_span_the_hosts
+check 'examples/failover.c survives the cut of a rail' mended fails_over
+check 'a partition fails both sides, spares a third host, and heals' mended a_partition_fails_both_sides
+check 'a delay counts each way' mended takes_at_least 9500 delay=5ms
+check 'a rate holds each way' mended takes_at_least 20000 rate=50m -s 65536
+check 'a lossy link loses packets, and no data' mended lossy_link
+check 'stat, wait and fault span the hosts' mended commands_span_the_hosts
 check "a rail's name for a host" is node2 urnic on node2-rail1 hostname
-check 'and for one link' cuts_by_name
+check 'and for one link' mended cuts_by_name
 check 'an unknown host' fails 2 "no host 'node4'" fault link-down node4
 check 'an unknown rail' fails 2 "no rail '2'" fault link-down node1:2
 check 'a host on both sides' fails 2 'node2 is on both sides' fault partition node1,node2 NODE2
