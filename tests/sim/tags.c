@@ -210,6 +210,8 @@ void tags_simulate(void)
 	engine_doorbell(&sender.qp);
 	parties_run(take_turns);
 	require(!cq_count(&receiver.cq), "tags: the receiver has a completion too many");
+	require(tag_list_in_step(list), "tags: the engine has counted %u unexpected messages of %u",
+		list->unexpected, run.unexpected);
 	party_check_memory(&sender);
 	party_check_memory(&receiver);
 	free(list);
