@@ -215,7 +215,11 @@ static uint64_t read_odp(const char *extract, const char *key)
 static void read_features(struct model *model, const char *extract)
 {
 	const char *pacing = value_of(extract, "qp_rate_limit_max:");
+	uint64_t flags = 0;
 
+	read_number(value_of(extract, "device_cap_flags_ex:") ?: "", &flags);
+	model->limits[LIMIT_FLUSH] = (flags & DEVICE_FLUSHES) != 0;
+	model->limits[LIMIT_ATOMIC_WRITE] = (flags & DEVICE_ATOMIC_WRITE) != 0;
 	model->limits[LIMIT_ODP] = read_odp(extract, "general_odp_caps:");
 	model->limits[LIMIT_RC_ODP] = read_odp(extract, "rc_odp_caps:");
 	model->limits[LIMIT_UC_ODP] = read_odp(extract, "uc_odp_caps:");

@@ -59,6 +59,10 @@ enum limit {
 #define ODP_FLUSH (1 << 6)
 #define ODP_ATOMIC_WRITE (1 << 7)
 
+/* Bits of device_cap_flags_ex that only the kernel's headers name. */
+#define DEVICE_FLUSHES (3ULL << 38)
+#define DEVICE_ATOMIC_WRITE (1ULL << 40)
+
 /* What an index of the GID table is kept for. Each kind of address has v1, and then v2. */
 enum gid_place {
 	PLACE_EMPTY,

@@ -15,10 +15,6 @@
 #define COMPAT_PORT_ATTR_SIZE 48
 #define SYSFS_GID_TYPE_ROCE_V2 1
 
-/* Bits of device_cap_flags_ex that only the kernel's headers name. */
-#define DEVICE_FLUSHES (3ULL << 38)
-#define DEVICE_ATOMIC_WRITE (1ULL << 40)
-
 #define MBPS_PER_SPEED_UNIT 100
 
 static int limit(enum limit which)

@@ -120,6 +120,28 @@ TEST(an_old_version_prints_no_gid_types)
 		"GID[  6]: 0000:0000:0000:0000:0000:ffff:c633:6407\nGID[  7]: 0000:0000:0000:0000:0000:ffff:c633:6407"));
 }
 
+TEST(flush_and_atomic_write_follow_the_extended_flags)
+{
+	static const struct {
+		const char *line;
+		bool flush, atomic_write;
+	} cases[] = {
+		{ "", false, false },
+		{ "device_cap_flags_ex: 0x30000055ED721C36", false, false },
+		{ "device_cap_flags_ex: 0xC000201800", true, false },
+		{ "device_cap_flags_ex: 0x10000201800", false, true },
+	};
+	char text[2000];
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		snprintf(text, sizeof(text), HEAD LIMITS_OF("1000") "%s\n" PORT_WITH(GIDS),
+			 cases[i].line);
+		expect_the_card_in(text);
+		assert_int_equal(model_limit(&model, LIMIT_FLUSH), cases[i].flush);
+		assert_int_equal(model_limit(&model, LIMIT_ATOMIC_WRITE), cases[i].atomic_write);
+	}
+}
+
 static void expect_refusal(const char *text, const char *words)
 {
 	assert_false(read_bytes(text, strlen(text)));
