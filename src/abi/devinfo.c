@@ -218,7 +218,8 @@ static void read_features(struct model *model, const char *extract)
 	uint64_t flags = 0;
 
 	read_number(value_of(extract, "device_cap_flags_ex:") ?: "", &flags);
-	model->limits[LIMIT_FLUSH] = (flags & DEVICE_FLUSHES) != 0;
+	/* Both bits: a ConnectX-6, which cannot flush, has been seen with the first. */
+	model->limits[LIMIT_FLUSH] = (flags & DEVICE_FLUSHES) == DEVICE_FLUSHES;
 	model->limits[LIMIT_ATOMIC_WRITE] = (flags & DEVICE_ATOMIC_WRITE) != 0;
 	model->limits[LIMIT_ODP] = read_odp(extract, "general_odp_caps:");
 	model->limits[LIMIT_RC_ODP] = read_odp(extract, "rc_odp_caps:");
