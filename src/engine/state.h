@@ -67,6 +67,7 @@ struct requester {
 
 	/* A small message on shared memory touches nothing from here on. */
 	struct congestion_window window;
+	bool flushes_twice;	  /* the peer may be Soft-RoCE: see flush_sent() */
 	uint32_t by_value_until;  /* no WQE before this one goes by reference */
 	uint32_t seen_recoveries; /* engine.recoveries at the last timeout */
 	uint64_t bytes_read, retransmissions, rnr_waits; /* for `urnic stat` */

@@ -7,6 +7,8 @@
 /* RoCE puts eight bytes of ones where InfiniBand has its local route header. */
 #define LRH_SIZE 8
 
+#define FLUSH_SIZE (BTH_SIZE + FETH_SIZE + RETH_SIZE + ICRC_SIZE)
+
 /* x to the power of -1, modulo the CRC's polynomial. */
 #define X_INVERSE (CRC_POLYNOMIAL << 1 | 1)
 
@@ -112,12 +114,6 @@ static uint32_t mismatch(struct icrc_flow *flow, const uint8_t *bytes, size_t si
 		      BTH_SIZE);
 }
 
-bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
-		const struct envelope *envelope)
-{
-	return !mismatch(&(struct icrc_flow){ 0 }, bytes, size, route, envelope);
-}
-
 /* x to the power of -8 * bytes: multiplying by it runs the CRC backwards over that many zeros. */
 static uint32_t rewind_factor(size_t bytes)
 {
@@ -132,11 +128,39 @@ static uint32_t rewind_factor(size_t bytes)
 	return cached_factor;
 }
 
-bool icrc_check_blind(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
-		      const struct route *route, struct envelope *envelope)
+COLD void icrc_for_soft_roce(uint8_t *bytes, size_t size)
 {
-	uint32_t difference = mismatch(flow, bytes, size, route, envelope);
+	icrc_finish(bytes, size, 0, icrc_of(bytes, size));
+}
 
+/* If the packet is a FLUSH, copies it with icrc_for_soft_roce() undone. */
+static COLD bool copy_as_standard(uint8_t copy[FLUSH_SIZE], const uint8_t *bytes, size_t size)
+{
+	if (size != FLUSH_SIZE || bytes[0] != OP_FLUSH)
+		return false;
+
+	uint32_t rest = icrc_of(bytes, size) ^ extend(0, bytes, size, 0);
+
+	memcpy(copy, bytes, size);
+	icrc_finish(copy, size, size, crc_multiply(rest, rewind_factor(size - ICRC_SIZE)));
+	return true;
+}
+
+bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
+		const struct envelope *envelope)
+{
+	struct icrc_flow flow = { 0 };
+	uint8_t copy[FLUSH_SIZE];
+
+	return !mismatch(&flow, bytes, size, route, envelope) ||
+	       (copy_as_standard(copy, bytes, size) &&
+		!mismatch(&flow, copy, size, route, envelope));
+}
+
+/* Corrects the envelope, if another id or DF flag explains the ICRC's difference. */
+static bool correct_guess(uint32_t difference, size_t size, const struct route *route,
+			  struct envelope *envelope)
+{
 	if (likely(!difference))
 		return true;
 	if (!gid_is_ipv4(&route->dgid))
@@ -153,4 +177,15 @@ bool icrc_check_blind(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
 	envelope->ip_id ^= error >> 16;
 	envelope->ip_flags ^= error & IPV4_DONT_FRAGMENT;
 	return true;
+}
+
+bool icrc_check_blind(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
+		      const struct route *route, struct envelope *envelope)
+{
+	uint8_t copy[FLUSH_SIZE];
+
+	return likely(correct_guess(mismatch(flow, bytes, size, route, envelope), size, route,
+				    envelope)) ||
+	       (copy_as_standard(copy, bytes, size) &&
+		correct_guess(mismatch(flow, copy, size, route, envelope), size, route, envelope));
 }

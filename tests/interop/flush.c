@@ -4,6 +4,7 @@
  */
 #include "verbs/flush.h"
 
+#include <err.h>
 #include <rdma/rdma_verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,7 +29,7 @@ static void serve(struct rdma_cm_id *id, const struct ibv_mr *mr)
 	puts("written");
 }
 
-static enum ibv_wc_status flush(struct rdma_cm_id *id, uint8_t type, uint8_t level)
+static void flush(struct rdma_cm_id *id, uint8_t type, uint8_t level, enum ibv_wc_status expected)
 {
 	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(id->qp);
 	struct ibv_wc wc;
@@ -37,7 +38,9 @@ static enum ibv_wc_status flush(struct rdma_cm_id *id, uint8_t type, uint8_t lev
 	qp->wr_flags = IBV_SEND_SIGNALED;
 	wr_flush(qp, offer.rkey, offer.address, sizeof(word), type, level);
 	must(!ibv_wr_complete(qp) && rdma_get_send_comp(id, &wc) == 1);
-	return wc.status;
+	if (wc.status != expected)
+		errx(1, "a flush of type %u and level %u gave '%s'", type, level,
+		     ibv_wc_status_str(wc.status));
 }
 
 static void call(struct rdma_cm_id *id, struct ibv_mr *mr)
@@ -46,8 +49,9 @@ static void call(struct rdma_cm_id *id, struct ibv_mr *mr)
 	must(!rdma_connect(id, NULL));
 	memcpy(&offer, id->event->param.conn.private_data, sizeof(offer));
 	must(!rdma_post_write(id, NULL, &word, sizeof(word), mr, 0, offer.address, offer.rkey));
-	must(!flush(id, GLOBAL, RANGE) && !flush(id, GLOBAL, WHOLE_REGION));
-	must(flush(id, PERSISTENT, RANGE) == IBV_WC_REM_ACCESS_ERR);
+	flush(id, GLOBAL, RANGE, IBV_WC_SUCCESS);
+	flush(id, GLOBAL, WHOLE_REGION, IBV_WC_SUCCESS);
+	flush(id, PERSISTENT, RANGE, IBV_WC_REM_ACCESS_ERR);
 	puts("flushed");
 }
 

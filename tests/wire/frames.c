@@ -136,3 +136,29 @@ TEST(a_blind_check_still_catches_nearly_all_damage)
 	}
 	assert_in_range(missed, 0, 2);
 }
+
+TEST(only_a_flush_may_have_the_icrc_of_soft_roce)
+{
+	struct route route = { .sgid = gid_from_ipv4("\xc6\x33\x64\x01"),
+			       .dgid = gid_from_ipv4("\xc6\x33\x64\x02") };
+	const struct envelope sent = { .ip_id = 999 };
+	static const uint8_t kinds[] = { OP_FLUSH, OP_WRITE_ONLY };
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		uint8_t bytes[BTH_SIZE + FETH_SIZE + RETH_SIZE + ICRC_SIZE] = {
+			kinds[i], [20] = 7
+		};
+		struct envelope guess = { 0 };
+
+		icrc_seal(bytes, sizeof(bytes), &route, &sent);
+		icrc_for_soft_roce(bytes, sizeof(bytes));
+		assert_int_equal(icrc_check(bytes, sizeof(bytes), &route, &sent),
+				 kinds[i] == OP_FLUSH);
+		assert_int_equal(icrc_check_blind(&(struct icrc_flow){ 0 }, bytes, sizeof(bytes),
+						  &route, &guess),
+				 kinds[i] == OP_FLUSH);
+		assert_int_equal(guess.ip_id, kinds[i] == OP_FLUSH ? 999 : 0);
+		bytes[20] ^= 1;
+		assert_false(icrc_check(bytes, sizeof(bytes), &route, &sent));
+	}
+}
