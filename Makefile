@@ -11,7 +11,7 @@ MAKEFLAGS += --no-print-directory
 
 compile = cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS) >/dev/null && cmake --build $(BUILD) -j $(JOBS)
 # Many tests only wait, so more of them run than there are cores.
-ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS) -j 3
+ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS) -j 4
 
 .PHONY: all demo test test-interop test-stacks test-asan test-tsan fuzz soak coverage bench lint \
 	format install deb cross-arm64 clean
