@@ -45,7 +45,7 @@ function(script path label)
   test(${name} ${label} ${CMAKE_CURRENT_SOURCE_DIR}/${path}.sh ${ARGN})
 endfunction()
 
-foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote fault/rules device/policy memory/backing
+foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote link/path_choice fault/rules device/policy memory/backing
              cards/dumps)
   program(${path} check core ${PCAP})
   test(${path} unit ${program})

@@ -10,7 +10,7 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the shared state or the rings. */
-#define PROTOCOL_VERSION 0x7572000c
+#define PROTOCOL_VERSION 0x7572000d
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 
 enum message_type {

@@ -205,7 +205,7 @@ static void check_copy_path(const struct settings *settings)
 		    obstacle);
 	else
 		say(FINE,
-		    "large messages on this host take one copy, by process_vm_readv and process_vm_writev");
+		    "large messages on this host can take one copy, by process_vm_readv and process_vm_writev");
 }
 
 static void check_transfer(void *library)

@@ -175,6 +175,22 @@ TEST(writes_and_reads_of_any_shape_arrive_whole_and_touch_nothing_else)
 	end_child();
 }
 
+/* Each direction has 64 MiB and then 48 by reference, and then at least 48 through the ring. */
+TEST(a_long_stream_tries_the_ring_too_and_stays_whole)
+{
+	bool allowed = host_allows_one_copy();
+
+	connect_to_child(wait_for_parent);
+
+	unsigned long before = read_counter(COUNTER);
+
+	for (uint32_t i = 1; i <= 36; i++)
+		write_and_read_back(i, 5 * MIB + i);
+	assert_in_range((read_counter(COUNTER) - before) / MIB, allowed ? 2 * 100 : 0,
+			allowed ? 2 * 132 : 0);
+	end_child();
+}
+
 TEST(the_option_turns_it_off)
 {
 	if (!rerun_with("URNIC_ONE_COPY=Off"))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/shared_state.h"
+#include "link/shm/path_choice.h"
 #include "link/shm/ring.h"
 #include "link/shm/store_choice.h"
 #include "link/shm/wake.h"
@@ -29,6 +30,7 @@ struct peer {
 
 	struct ring_consumer in[RING_ROLES];
 	struct ring_producer out[RING_ROLES];
+	struct path_choice path; /* for what it sends us */
 };
 
 /* All the peers of one lane, whose lock covers them. */

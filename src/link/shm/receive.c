@@ -59,9 +59,8 @@ static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring
 		ring_publish(consumer);
 		peer->has_news |= role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
 	}
-	/* Only now, since the host may log each refusal, and most programs send nothing large. */
-	if (unlikely(!peer->probed) && packet.length == RING_SEGMENT)
-		references_probe(local, peer);
+	if (unlikely(packet.length >= RING_SEGMENT))
+		references_weigh(local, peer, packet.length, packet.by_reference);
 	peer->has_asked |= role == RING_REQUESTS;
 	return packet.length;
 }

@@ -8,7 +8,8 @@
 
 #define local_of(its_link) container_of(its_link, struct local_link, link)
 
-void references_probe(struct local_link *local, struct peer *peer)
+/* Finds out, once, whether we can copy from this peer's memory, and tells it. */
+static void probe(struct local_link *local, struct peer *peer)
 {
 	peer->probed = true;
 	peer->memory = peer->record->memory;
@@ -27,8 +28,22 @@ bool references_allowed(struct link *link, uint32_t dest_qp)
 	if (!peer)
 		return false;
 	if (!peer->probed)
-		references_probe(local, peer);
-	return load_relaxed(&peer->ours->reaches_peer) && load_acquire(&peer->theirs->reaches_peer);
+		probe(local, peer);
+	return load_relaxed(&peer->ours->reaches_peer) &&
+	       load_acquire(&peer->theirs->reaches_peer) &&
+	       !load_relaxed(&peer->theirs->prefers_ring);
+}
+
+NOINLINE void references_weigh(struct local_link *local, struct peer *peer, uint32_t length,
+			       bool by_reference)
+{
+	/* Only now, since the host may log each refusal, and most programs send nothing large. */
+	if (unlikely(!peer->probed))
+		probe(local, peer);
+	if (unlikely(path_choice_count(&peer->path, length, by_reference))) {
+		path_choice_lap(&peer->path, sys_now());
+		store_relaxed(&peer->ours->prefers_ring, peer->path.ring);
+	}
 }
 
 /* The packet that is being received, and a range of its payload. */

@@ -12,8 +12,9 @@ bool references_allowed(struct link *link, uint32_t dest_qp);
 bool references_fetch(struct link *link, void *to, uint32_t offset, uint32_t length);
 void references_revoke(struct link *link, struct revocation revocation);
 
-/* Finds out, once, whether we can copy from this peer's memory, and tells it. */
-void references_probe(struct local_link *local, struct peer *peer);
+/* For each large payload that has come. Tells the peer whether references work, and pay. */
+void references_weigh(struct local_link *local, struct peer *peer, uint32_t length,
+		      bool by_reference);
 
 /* Copies the share that the peer offers of a payload of ours, if any. Returns its length. */
 uint32_t references_help(struct peer *peer, enum ring_role role);
