@@ -28,9 +28,11 @@ connects() {
 }
 
 libfabric() { FI_OFI_RXM_USE_SRX=1 FI_VERBS_PREFER_XRC=1 fi_pingpong_on rdm; }
+# From 1.21 on, its XRC mode fails before it reaches any device (docs/compatibility.md).
+libfabric_has_xrc() { dpkg --compare-versions "$(fi_info --version | sed -n 's/^libfabric: //p')" lt 1.21; }
 
 one_sided() { perftest ib_read_bw -c XRC -n 5 -s 9000 && perftest ib_atomic_bw -c XRC -n 5; }
-on_the_wire() { xsrq && connects && libfabric && one_sided; }
+on_the_wire() { xsrq && connects && one_sided; }
 
 # tshark names an XRC packet's opcode, but takes the headers after its BTH for payload.
 tshark_decodes() {
@@ -47,11 +49,12 @@ tshark_decodes() {
 use local
 check ibv_xsrq_pingpong xsrq
 check rdma_xserver connects
-check libfabric libfabric
+! libfabric_has_xrc || check libfabric libfabric
 check ib_send_bw perftest ib_send_bw -c XRC -n 200
 check ib_write_bw perftest ib_write_bw -c XRC -n 200
 use ipv4
-check 'those, READs and atomics between two hosts' sniff on_the_wire
+! libfabric_has_xrc || check 'libfabric between two hosts' libfabric
+check 'the others, READs and atomics between two hosts' sniff on_the_wire
 check 'tshark decodes the packets' tshark_decodes
 OPTIONS+=' --raw'
 check 'ibv_xsrq_pingpong in whole frames' xsrq
