@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include "rig.h"
@@ -46,6 +47,7 @@ static pid_t fork_importer(void (*child)(void))
 	close(sockets[!!pid]);
 	if (!pid) {
 		setenv("CMOCKA_TEST_ABORT", "1", 1);
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		import_all();
 	}
 	create_qp(own);
@@ -55,6 +57,16 @@ static pid_t fork_importer(void (*child)(void))
 		return pid;
 	child();
 	_exit(0);
+}
+
+/* Only these calls reach a region in another process, and seccomp may forbid them. */
+static void need_copies(void)
+{
+	char byte = 0;
+	struct iovec one = { &byte, 1 };
+
+	if (process_vm_readv(getpid(), &one, 1, &one, 1, 0) != 1)
+		skip();
 }
 
 static int reap(pid_t pid)
@@ -83,6 +95,8 @@ static void use_the_parents_region(void)
 
 TEST(an_importers_qp_reaches_the_memory_of_the_process_that_registered_it)
 {
+	need_copies();
+
 	pid_t pid = fork_importer(use_the_parents_region);
 	struct ibv_sge back = span(&a, FAR, LENGTH);
 
@@ -114,6 +128,7 @@ static void deregister_the_parents_region(void)
 
 TEST(a_region_that_an_importer_deregisters_ends_for_its_owner_too)
 {
+	need_copies();
 	assert_ok(reap(fork_importer(deregister_the_parents_region)));
 	open_pair();
 	post_op(IBV_WR_RDMA_WRITE, 0, 8);
@@ -130,6 +145,8 @@ static void register_and_wait(void)
 
 TEST(a_killed_importer_takes_its_region_along_and_nothing_else)
 {
+	need_copies();
+
 	pid_t pid = fork_importer(register_and_wait);
 	struct ibv_sge theirs = { (uintptr_t)b.buffer, LENGTH, exchange(0) };
 
