@@ -1,6 +1,7 @@
 /* Follows the peer's progress through the send queue, and goes back where packets are missing. */
 #include "engine/completer.h"
 
+#include "base/allowances.h"
 #include "base/log.h"
 #include "engine/completion.h"
 #include "engine/gate.h"
@@ -11,8 +12,6 @@
 
 #define RNR_FOR_EVER 7
 #define RNR_TIMER_UNIT (10 * MICROSECOND)
-/* UCX 1.16 and later READ this key for a fence. Only mlx5 cards have it. */
-#define UCX_FENCE_RKEY 0xff
 
 /* The codes from 1 on stand for 1, 2, 3, 4, 6, 8, 12, 16, 24 units and so on. 0 is the longest. */
 static nanos rnr_delay(unsigned int code)
@@ -226,7 +225,7 @@ static const char *access_error_cause(const struct qp *qp)
 	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
 
 	if (wqe->op == WQE_READ && wqe->remote.rkey == UCX_FENCE_RKEY)
-		return "access error: UCX READs rkey 0xff for a fence, and no region has that key; set UCX_FENCE_MODE=weak";
+		return "access error: UCX READs rkey 0xff for a fence, which --strict and other devices refuse; set UCX_FENCE_MODE=weak";
 	return "access error (the rkey, its range or its access flags)";
 }
 

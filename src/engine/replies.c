@@ -1,6 +1,7 @@
 /* The responder's sending side. */
 #include "engine/replies.h"
 
+#include "base/allowances.h"
 #include "engine/completion.h"
 #include "engine/gate.h"
 #include "engine/pacer.h"
@@ -114,6 +115,7 @@ static void send_run(struct qp *qp, struct reply *reply)
 
 static bool send_reply(struct qp *qp, struct reply *reply)
 {
+	static const uint8_t zeros[UCX_FENCE_LENGTH];
 	struct responder *resp = &qp->resp;
 	struct packet packet = response(qp, OP_ATOMIC_ACK, reply->psn, reply->msn);
 	uint32_t length = MIN(reply->length, qp_segment(qp, qp->link));
@@ -132,8 +134,10 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	packet.swap_add = reply->va;
 	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer))
 		return false;
-	if (length && !packet.by_reference &&
-	    unlikely(!key_read(&access, buffer.payload, buffer.mode, buffer.crc))) {
+	if (unlikely(reply->zeros)) {
+		guard_copy_crc(buffer.payload, zeros, sizeof(zeros), buffer.mode, buffer.crc);
+	} else if (length && !packet.by_reference &&
+		   unlikely(!key_read(&access, buffer.payload, buffer.mode, buffer.crc))) {
 		if (!reply->repeated || !reliability_has_strays(qp)) {
 			abandon_read(qp, reply);
 			return true;

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/allowances.h"
 #include "base/log.h"
 #include "engine/atomic.h"
 #include "engine/completion.h"
@@ -230,6 +231,15 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet)
 	return EXECUTED;
 }
 
+static bool allows_ucx_fence(const struct qp *qp, const struct packet *packet)
+{
+	return unlikely(packet->rkey == UCX_FENCE_RKEY) && ALLOW_RACES && !packet->va &&
+	       packet->dma_length == UCX_FENCE_LENGTH &&
+	       !mistake(true,
+			"QP %#x: UCX READs rkey %#x for a fence, unless it has UCX_FENCE_MODE=weak",
+			qp_number(qp), UCX_FENCE_RKEY);
+}
+
 static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool repeated)
 {
 	struct access access = { &qp->who,     "READ",	   IBV_ACCESS_REMOTE_READ,
@@ -240,11 +250,12 @@ static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool rep
 			       .psn = packet->psn,
 			       .msn = qp->resp.msn + !repeated,
 			       .repeated = repeated,
-			       .by_reference = packet->by_reference };
+			       .by_reference = packet->by_reference,
+			       .zeros = allows_ucx_fence(qp, packet) };
 
 	if (unlikely(packet->length))
 		return invalid(qp, packet, "it carries a payload");
-	if (packet->dma_length && !key_check(&access))
+	if (packet->dma_length && !reply.zeros && !key_check(&access))
 		return NAK_REMOTE_ACCESS;
 	if (unlikely(qp->gated) && !qp->resp.reply_count && !repeated)
 		gate_note_read(qp);

@@ -83,6 +83,7 @@ struct reply {
 	bool begun;	   /* its first packet has left */
 	bool repeated;	   /* it answers a duplicate request */
 	bool by_reference; /* the requester allows that */
+	bool zeros;	   /* it reads no region: see UCX_FENCE_RKEY */
 };
 
 /* An atomic must not run twice, so a duplicate is answered from this. */

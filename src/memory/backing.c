@@ -75,5 +75,12 @@ static bool transfer_nowhere(const struct region *region, uint64_t at,
 	return true;
 }
 
-/* A null region has no remote rights, so no atomic reaches it. */
-const struct backing null_backing = { transfer_nowhere };
+static enum update_result update_nowhere(const struct region *region, uint64_t at,
+					 word_update *update, const void *argument, uint64_t *old)
+{
+	(void)region, (void)at, (void)update, (void)argument;
+	*old = 0;
+	return UPDATE_DONE;
+}
+
+const struct backing null_backing = { .transfer = transfer_nowhere, .update = update_nowhere };

@@ -144,7 +144,8 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 	mr->region = *region;
 	mr->region.pd = to_pd(pd)->protection;
 	mr->region.origin = mr->object.origin;
-	mr->region.keys_differ = wary() && region->kind == REGION_PLAIN;
+	mr->region.keys_differ =
+		wary() && region->kind == REGION_PLAIN && region->backing != &null_backing;
 	pin_set_origin(region->backing, mr->object.origin);
 	prepare_for_races(&mr->region);
 
@@ -231,7 +232,9 @@ EXPORT struct ibv_mr *urnicdv_alloc_fast_mr(struct ibv_pd *pd, uint32_t max_page
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
-	struct region region = { .access = IBV_ACCESS_LOCAL_WRITE,
+	/* As on a ConnectX, a peer may use the lkey as an rkey. perftest's --use-null-mr does. */
+	struct region region = { .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+					   IBV_ACCESS_REMOTE_READ,
 				 .length = SIZE_MAX,
 				 .backing = &null_backing };
 	int err = check_feature("alloc_null_mr", "null regions", LIMIT_NULL_MR);

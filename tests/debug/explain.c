@@ -141,17 +141,6 @@ MISTAKE(a_post_after_an_error,
 	write_with(b.mr->rkey, 8, IBV_WC_WR_FLUSH_ERR);
 }
 
-MISTAKE(the_fence_of_ucx, "UCX READs rkey 0xff for a fence.*UCX_FENCE_MODE=weak")
-{
-	struct ibv_sge sge = span(&a, 0, 1);
-	struct ibv_send_wr wr = request(IBV_WR_RDMA_READ, &sge, 0);
-
-	open_pair();
-	wr.wr.rdma.rkey = 0xff;
-	assert_ok(post(a.qp, wr));
-	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
-}
-
 TEST(probes_and_an_orderly_end_need_no_word)
 {
 	if (!rerun_with("URNIC_EXPLAIN=1")) {

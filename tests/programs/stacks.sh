@@ -20,8 +20,6 @@ through_device() {
     ((after - before >= $1))
 }
 
-# Without this, UCX 1.16 and later READ with rkey 0xff in the put and get tests (docs/compatibility.md).
-export UCX_FENCE_MODE=weak
 # These names are rc_verbs, with ud_verbs to make its connections, and ud_verbs alone.
 for transport in rc_v ud_v; do
     for test in ucp_am_lat ucp_am_bw tag_lat tag_bw ucp_put_lat ucp_put_bw ucp_get ucp_add ucp_fadd ucp_swap ucp_cswap; do

@@ -32,7 +32,7 @@ calls() {
 openmpi() {
     local common=(--allow-run-as-root --oversubscribe --bind-to none --prtemca plm_ssh_agent "$WORK/enter-b" --host "$2"
         --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any
-        -x 'UCX_TLS=rc_verbs,ud_verbs,self' -x UCX_FENCE_MODE=weak)
+        -x 'UCX_TLS=rc_verbs,ud_verbs,self' ${AS_CARD:+-x UCX_FENCE_MODE=weak})
 
     check "$1: UCX" calls "${common[@]}" --mca pml ucx
     EXCUSED=$RXM_OVERFILLS check "$1: libfabric, with UCX for one-sided calls" \
@@ -44,7 +44,7 @@ mpich() {
     local common=(-launcher rsh -launcher-exec "$WORK/enter-b" -iface eth0 -hosts "$2" -genv MPIR_CVAR_NOLOCAL 1)
 
     EXCUSED=$MPICH_FLUSHES_LATE check "$1: UCX" \
-        calls "${common[@]}" -genv UCX_TLS rc_verbs,ud_verbs,self -genv UCX_FENCE_MODE weak
+        calls "${common[@]}" -genv UCX_TLS rc_verbs,ud_verbs,self ${AS_CARD:+-genv UCX_FENCE_MODE weak}
     EXCUSED=$RXM_OVERFILLS check "$1: libfabric" \
         calls "${common[@]}" -genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER verbs
 }

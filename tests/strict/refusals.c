@@ -104,6 +104,27 @@ REFUSED(a_controlled_qkey, "needs CAP_NET_RAW")
 	assert_int_equal(move_to(b.qp, IBV_QPS_INIT), if_strict(EPERM));
 }
 
+static void read_as_ucx(uint64_t address, uint32_t length, enum ibv_wc_status status)
+{
+	struct ibv_sge sge = span(&a, 0, length);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_READ, &sge, 0);
+
+	reconnect();
+	wr.wr.rdma.remote_addr = address;
+	wr.wr.rdma.rkey = 0xff;
+	assert_ok(post(a.qp, wr));
+	expect(a.cq, status);
+}
+
+REFUSED(the_fence_of_ucx, "UCX READs rkey 0xff for a fence.*UCX_FENCE_MODE=weak")
+{
+	open_pair();
+	read_as_ucx(0, 16, IBV_WC_REM_ACCESS_ERR);
+	read_as_ucx((uintptr_t)b.buffer, 8, IBV_WC_REM_ACCESS_ERR);
+	read_as_ucx(0, 8, is_strict() ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS);
+	assert_int_equal(all_zero(a.buffer, 8), !is_strict());
+}
+
 REFUSED(a_step_from_reset_to_err, "RESET->ERR")
 {
 	create_qp(&a);

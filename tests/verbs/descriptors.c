@@ -106,7 +106,16 @@ TEST(a_null_region_sends_zeros_and_swallows_what_it_receives)
 
 	wr.wr.rdma.rkey = null->lkey;
 	assert_ok(post(a.qp, wr));
-	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
+	done(a.cq);
+	assert_true(all_zero(b.buffer, 100000));
+
+	struct ibv_sge sge = span(&a, 0, 70001);
+
+	wr = request(IBV_WR_RDMA_READ, &sge, 0);
+	wr.wr.rdma.rkey = null->lkey;
+	assert_ok(post(a.qp, wr));
+	done(a.cq);
+	assert_true(all_zero(a.buffer, 70001));
 	assert_int_equal(ibv_rereg_mr(null, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, ALL_RIGHTS),
 			 IBV_REREG_MR_ERR_INPUT);
 	assert_ok(ibv_dereg_mr(null));

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "abi/settings.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "cli/lab/hosts.h"
@@ -46,10 +47,6 @@ static const char *const variables[][2] = {
 	{ "OMPI_MCA_pml_ucx_devices", "any" },
 	{ "UCX_TLS", "rc_verbs,ud_verbs,self" },
 	{ "FI_PROVIDER", "verbs" },
-	/* docs/compatibility.md describes the bug that this avoids. Older versions lack the
-	   variable. */
-	{ "UCX_FENCE_MODE", "weak" },
-	{ "UCX_WARN_UNUSED_ENV_VARS", "n" },
 };
 
 static bool write_hosts(const char *path, const char *suffix)
@@ -90,6 +87,17 @@ static bool write_rsh(void)
 	return file && !fclose(file) && !chmod(RSH, 0755);
 }
 
+/* --strict refuses the READ that UCX sends for a fence, and --check reports it. */
+static void avoid_ucx_fence(void)
+{
+	const struct settings *settings = settings_get();
+
+	if (!settings || !(settings->strict || settings->check))
+		return;
+	setenv("UCX_FENCE_MODE", "weak", 0);
+	setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0); /* versions before 1.16 lack the variable */
+}
+
 bool mpi_prepare(void)
 {
 	char command[PATH_MAX];
@@ -103,5 +111,6 @@ bool mpi_prepare(void)
 	set_joined("PATH", BIN, ":", getenv("PATH") ?: "/usr/bin:/bin");
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
 		setenv(variables[i][0], variables[i][1], 0);
+	avoid_ucx_fence();
 	return true;
 }
