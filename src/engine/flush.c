@@ -2,34 +2,12 @@
 #include "engine/flush.h"
 
 #include "base/log.h"
-#include "engine/transmit.h"
-
-#define RETRIES_BEFORE_COPIES 2
 
 void flush_describe(const struct send_wqe *wqe, struct packet *packet)
 {
 	packet->opcode = OP_FLUSH;
 	packet->feth = wqe->imm;
 	packet->dma_length = (uint32_t)wqe->remote.swap_add;
-}
-
-COLD void flush_sent(struct qp *qp, struct packet packet)
-{
-	struct requester *req = &qp->req;
-	struct tx_buffer buffer;
-
-	if (!req->flushes_twice) {
-		if (qp->link->caps->in_memory || req->retries < RETRIES_BEFORE_COPIES ||
-		    req->next != qp->sq.tail)
-			return;
-		req->flushes_twice = true;
-		explain("QP %#x: its FLUSH is not answered, so each now also goes with the wrong ICRC that Soft-RoCE expects",
-			qp_number(qp));
-	}
-	packet.soft_roce_icrc = true;
-	link_reserve(qp->link, &packet, &buffer);
-	if (buffer.payload)
-		engine_commit(qp->engine, qp->link, &packet);
 }
 
 COLD uint8_t flush_execute(struct qp *qp, const struct packet *packet)

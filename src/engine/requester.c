@@ -189,8 +189,6 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 		return STEP_LINK_FULL;
 	memcpy(buffer.payload, payload, packet.length);
 	engine_commit(qp->engine, qp->link, &packet);
-	if (unlikely(wqe->op == WQE_FLUSH))
-		flush_sent(qp, packet);
 	req->awaited++;
 	request_sent(qp, wqe, &packet, packets);
 	return STEP_SENT;

@@ -67,7 +67,6 @@ struct requester {
 
 	/* A small message on shared memory touches nothing from here on. */
 	struct congestion_window window;
-	bool flushes_twice;	  /* the peer may be Soft-RoCE: see flush_sent() */
 	uint32_t by_value_until;  /* no WQE before this one goes by reference */
 	uint32_t seen_recoveries; /* engine.recoveries at the last timeout */
 	uint64_t bytes_read, retransmissions, rnr_waits; /* for `urnic stat` */
@@ -136,6 +135,7 @@ struct tagged_message {
 	uint32_t context; /* the sender's own word */
 	uint8_t opcode;	  /* enum ibv_wc_opcode */
 	uint8_t flags;	  /* enum ibv_wc_flags */
+	uint32_t began;	  /* of an unexpected one: see tag_list_count() */
 };
 
 /* Ends a CQ's moderation period: see engine/moderation.h. */

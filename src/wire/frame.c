@@ -84,8 +84,6 @@ size_t frame_build(uint8_t *bytes, const struct frame *frame, const struct packe
 	if (packet->length && packet->payload != payload)
 		memcpy(payload, packet->payload, packet->length);
 	icrc_seal(transport, carried, packet->route, &frame->envelope);
-	if (unlikely(packet->soft_roce_icrc))
-		icrc_for_soft_roce(transport, carried);
 	return (size_t)(transport - bytes) + carried;
 }
 

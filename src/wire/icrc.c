@@ -128,12 +128,10 @@ static uint32_t rewind_factor(size_t bytes)
 	return cached_factor;
 }
 
-COLD void icrc_for_soft_roce(uint8_t *bytes, size_t size)
-{
-	icrc_finish(bytes, size, 0, icrc_of(bytes, size));
-}
-
-/* If the packet is a FLUSH, copies it with icrc_for_soft_roce() undone. */
+/*
+ * Soft-RoCE takes a FLUSH's headers for its payload too, so its ICRC covers them twice. If the
+ * packet is a FLUSH, this copies it with that undone.
+ */
 static COLD bool copy_as_standard(uint8_t copy[FLUSH_SIZE], const uint8_t *bytes, size_t size)
 {
 	if (size != FLUSH_SIZE || bytes[0] != OP_FLUSH)

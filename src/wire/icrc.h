@@ -22,12 +22,6 @@ uint32_t icrc_begin(struct icrc_flow *flow, const uint8_t *bytes, size_t size, s
 		    const struct route *route, const struct envelope *envelope);
 void icrc_finish(uint8_t *bytes, size_t size, size_t begun, uint32_t crc);
 
-/*
- * Soft-RoCE takes a FLUSH's headers for its payload too, so its ICRC covers them twice. This turns
- * the right ICRC into that one. The checks accept either.
- */
-void icrc_for_soft_roce(uint8_t *bytes, size_t size);
-
 /* The last four bytes, as a number. */
 uint32_t icrc_of(const uint8_t *bytes, size_t size);
 

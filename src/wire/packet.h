@@ -47,10 +47,9 @@ struct packet {
 		bool solicited; /* the sender asks for an event at the receiver */
 		bool checksum;	/* of a raw frame: the link is to fill its checksums in */
 	};
-	bool ack_request;	 /* the sender wants an ACK for this packet */
-	bool migrated : 1;	 /* the BTH's MigReq bit */
-	bool becn : 1;		 /* the BTH's backward congestion bit */
-	bool soft_roce_icrc : 1; /* of a FLUSH that is sent: see icrc_for_soft_roce() */
+	bool ack_request;  /* the sender wants an ACK for this packet */
+	bool migrated : 1; /* the BTH's MigReq bit */
+	bool becn : 1;	   /* the BTH's backward congestion bit */
 	/*
 	 * The payload stays in the sender's memory: see engine/reference.h. On a READ request, the
 	 * response's may.

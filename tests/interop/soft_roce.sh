@@ -164,16 +164,16 @@ masked_atomic_is_refused() {
     { as_client "$SHARE/interop_invalidate" -m "$ADDRESS" && shows client 'masked: remote invalid request' && far_ends; } || far_gives_up
 }
 
-flush_is_answered() {
-    far_listener "$SHARE/interop_flush" -s "$ADDRESS"
-    { as_client "$SHARE/interop_flush" -c "$ADDRESS" && shows client flushed && far_ends; } || far_gives_up
-}
-
 # Soft-RoCE's provider has no ibv_wr_flush() before rdma-core 45, so the guest gets the newest.
-flushes_both_ways() {
-    local command=(env "LD_LIBRARY_PATH=$SHARE" "RDMAV_DRIVERS=$SHARE/librxe" "$SHARE/interop_flush")
-    cp -L "$NEW_RDMA_CORE"/lib/{libibverbs.so.1,libnl-3.so.200,libnl-route-3.so.200,libibverbs/librxe-*.so} "$SHARE" &&
-        both_ways flushed "${command[@]}" -s @ -- "${command[@]}" -c @ && shows server written
+# It drops a FLUSH that has the right ICRC, so only its own are tried.
+their_flush_is_answered() {
+    local command=(env "LD_LIBRARY_PATH=$SHARE" "RDMAV_DRIVERS=$SHARE/librxe" "$SHARE/interop_flush") pid
+    cp -L "$NEW_RDMA_CORE"/lib/{libibverbs.so.1,libnl-3.so.200,libnl-route-3.so.200,libibverbs/librxe-*.so} "$SHARE" || return
+    start_on a "$WORK/server" "$SHARE/interop_flush" -s "$OURS"
+    pid=$!
+    sleep 0.3
+    far "${command[@]}" -c "$OURS"
+    { far_ends && shows far flushed && wait "$pid" && shows server written; } || { kill "$pid"; far_gives_up; }
 }
 
 # Nothing but RoCE is tagged here, so only programs that need no TCP can run.
@@ -207,11 +207,7 @@ if [[ $1 == ipv4 ]]; then
     done
     check multicast multicast_both_ways 239.1.2.3
     check 'send with invalidate' both_ways sent "$SHARE/interop_invalidate" -s @ -- "$SHARE/interop_invalidate" -c @
-    if [[ ${NEW_RDMA_CORE-} ]]; then
-        check 'flush, both ways' flushes_both_ways
-    else
-        check flush flush_is_answered
-    fi
+    [[ -z ${NEW_RDMA_CORE-} ]] || check "the guest's flush" their_flush_is_answered
     check 'a masked atomic gets a clean error' masked_atomic_is_refused
 fi
 lose 1

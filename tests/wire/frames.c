@@ -151,7 +151,8 @@ TEST(only_a_flush_may_have_the_icrc_of_soft_roce)
 		struct envelope guess = { 0 };
 
 		icrc_seal(bytes, sizeof(bytes), &route, &sent);
-		icrc_for_soft_roce(bytes, sizeof(bytes));
+		/* It covers the headers a second time. */
+		icrc_finish(bytes, sizeof(bytes), 0, icrc_of(bytes, sizeof(bytes)));
 		assert_int_equal(icrc_check(bytes, sizeof(bytes), &route, &sent),
 				 kinds[i] == OP_FLUSH);
 		assert_int_equal(icrc_check_blind(&(struct icrc_flow){ 0 }, bytes, sizeof(bytes),

@@ -189,8 +189,6 @@ static void commit(struct link *link, const struct packet *packet)
 	uint32_t size = transport_size(packet);
 
 	icrc_finish(bytes, size, batch->crc.length, batch->crc.value);
-	if (unlikely(packet->soft_roce_icrc))
-		icrc_for_soft_roce(bytes, size);
 	batch->packets++;
 	batch->bytes += size;
 }
