@@ -10,6 +10,7 @@
 #include "engine/reference.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
+#include "engine/tag_matching.h"
 #include "engine/transitions.h"
 #include "engine/xrc_link.h"
 
@@ -63,7 +64,7 @@ static void reset(struct qp *qp)
 	if (qp->send_cq)
 		cq_withdraw(qp->send_cq, &qp->sq);
 	if (qp->recv_cq)
-		cq_withdraw(qp->recv_cq, &qp->rq);
+		tags_discount(qp, cq_withdraw(qp->recv_cq, &qp->rq));
 	qp->epoch++;
 	clear(qp);
 }

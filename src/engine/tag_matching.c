@@ -28,18 +28,14 @@ static bool is_rendezvous(const struct packet *packet, const struct headers *hea
 	       packet_traits(packet) & IS_LAST && be32toh(headers->data.len) <= MAX_MESSAGE;
 }
 
-/* The SRQ's lock is held, and is released. The count must not move while a tag is added. */
+/* The SRQ's lock is held, and is released. */
 static enum tag_outcome take_ordinary(struct qp *qp, bool unexpected)
 {
 	struct srq *srq = qp->srq;
 
 	qp->tagged =
-		(struct tagged_message){ .opcode = unexpected ? IBV_WC_TM_RECV : IBV_WC_TM_NO_TAG };
-	if (unexpected && !wq_empty(&srq->queue)) {
-		srq->tags->unexpected++;
-		if (!list_empty(&srq->tags->waiting))
-			qp->tagged.flags = IBV_WC_TM_SYNC_REQ;
-	}
+		(struct tagged_message){ .opcode = unexpected ? IBV_WC_TM_RECV : IBV_WC_TM_NO_TAG,
+					 .began = srq->tags->admitted };
 	if (srq_take_and_unlock(srq, qp->srq_copy, 0, &qp->srq_position, qp->engine->wakeups))
 		return TAG_NOT_READY;
 	qp->resp.recv = qp->srq_copy;
@@ -153,6 +149,18 @@ enum tag_outcome tags_begin(struct qp *qp, struct packet *packet)
 	return qp->resp.recv ? TAG_RECEIVE : TAG_DONE;
 }
 
+/* Only now, since a sender may die within its message, and the program then never sees that. */
+static void count_unexpected(const struct qp *qp, struct cqe *cqe)
+{
+	struct srq *srq = qp->srq;
+
+	lock_take(&srq->lock, RANK_SRQ);
+	tag_list_count(srq->tags, qp->tagged.began);
+	if (!list_empty(&srq->tags->waiting))
+		cqe->wc.wc_flags |= IBV_WC_TM_SYNC_REQ;
+	lock_release(&srq->lock, RANK_SRQ);
+}
+
 void tags_describe(const struct qp *qp, struct cqe *cqe)
 {
 	bool failed = cqe->wc.status && cqe->wc.status != IBV_WC_TM_RNDV_INCOMPLETE;
@@ -163,6 +171,17 @@ void tags_describe(const struct qp *qp, struct cqe *cqe)
 	cqe->wc.wc_flags |= qp->tagged.flags;
 	cqe->tag = qp->tagged.tag;
 	cqe->tag_context = qp->tagged.context;
+	if (cqe_is_unexpected(cqe))
+		count_unexpected(qp, cqe);
+}
+
+void tags_discount(const struct qp *qp, uint32_t count)
+{
+	if (!count)
+		return;
+	lock_take(&qp->srq->lock, RANK_SRQ);
+	tag_list_discount(qp->srq->tags, count);
+	lock_release(&qp->srq->lock, RANK_SRQ);
 }
 
 bool tags_end_request(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status,

@@ -171,17 +171,21 @@ bool cq_arm(struct cq *cq, enum cq_arm arm)
 	return waiting;
 }
 
-void cq_withdraw(struct cq *cq, const struct work_queue *queue)
+uint32_t cq_withdraw(struct cq *cq, const struct work_queue *queue)
 {
+	uint32_t unexpected = 0;
+
 	freeze(cq);
 	/* The chain ends at an entry that was polled, whose place another may have taken since. */
 	for (uint32_t at = queue->last_cqe;
 	     at - cq->tail < cq_count(cq) && entry_at(cq, at)->queue == queue;
 	     at = entry_at(cq, at)->previous) {
+		unexpected += cqe_is_unexpected(entry_at(cq, at));
 		entry_at(cq, at)->queue = NULL;
 		store_release(&cq->withdrawn, cq->withdrawn + 1);
 	}
 	thaw(cq);
+	return unexpected;
 }
 
 struct cqe *cq_move(struct cq *cq, struct cqe *entries, uint32_t capacity, uint32_t most)

@@ -20,6 +20,13 @@ struct cqe {
 	};
 };
 
+/* Whether it is of a message with a tag that nothing matched. See queue/tag_list.h. */
+static inline bool cqe_is_unexpected(const struct cqe *cqe)
+{
+	return !cqe->wc.status && cqe->wc.opcode == IBV_WC_TM_RECV &&
+	       !(cqe->wc.wc_flags & (IBV_WC_TM_MATCH | IBV_WC_TM_DATA_VALID));
+}
+
 /* Which completion raises the next event: none, a solicited one, or any. */
 enum cq_arm {
 	CQ_UNARMED,
@@ -107,8 +114,11 @@ static inline void cq_pop(struct cq *cq, const struct cqe *cqe)
 /* Returns whether completions are already waiting: they cause no event. */
 bool cq_arm(struct cq *cq, enum cq_arm arm);
 
-/* Takes back a work queue's entries, at a cost that does not grow with those of others. */
-void cq_withdraw(struct cq *cq, const struct work_queue *queue);
+/*
+ * Takes back a work queue's entries, at a cost that does not grow with those of others. Returns how
+ * many of them were of unexpected messages.
+ */
+uint32_t cq_withdraw(struct cq *cq, const struct work_queue *queue);
 
 /* Moves to new memory. Returns the old, or NULL if there are more than `most` entries. */
 struct cqe *cq_move(struct cq *cq, struct cqe *entries, uint32_t capacity, uint32_t most);

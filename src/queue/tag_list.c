@@ -15,6 +15,14 @@ void tag_list_init(struct tag_list *list, uint32_t size)
 	}
 }
 
+static void admit_waiting(struct tag_list *list)
+{
+	while (tag_list_in_step(list) && !list_empty(&list->waiting)) {
+		list_first(&list->waiting, struct tag_entry, node)->since = list->admitted++;
+		list_move(&list->matching, list->waiting.next);
+	}
+}
+
 void tag_list_add(struct tag_list *list, struct tag_entry *entry)
 {
 	struct tag_entry *place = list_first(&list->spare, struct tag_entry, node);
@@ -23,7 +31,8 @@ void tag_list_add(struct tag_list *list, struct tag_entry *entry)
 	entry->handle = place->handle;
 	*place = *entry;
 	place->posted = true;
-	list_append(tag_list_in_step(list) ? &list->matching : &list->waiting, &place->node);
+	list_append(&list->waiting, &place->node);
+	admit_waiting(list);
 }
 
 static void retire(struct tag_list *list, struct tag_entry *entry)
@@ -47,8 +56,28 @@ bool tag_list_remove(struct tag_list *list, uint32_t handle)
 void tag_list_report(struct tag_list *list, uint32_t seen)
 {
 	list->reported = seen;
-	while (tag_list_in_step(list) && !list_empty(&list->waiting))
-		list_move(&list->matching, list->waiting.next);
+	admit_waiting(list);
+}
+
+void tag_list_count(struct tag_list *list, uint32_t began)
+{
+	list->unexpected++;
+	while (!list_empty(&list->matching)) {
+		struct tag_entry *newest =
+			container_of(list->matching.prev, struct tag_entry, node);
+
+		if (newest->since - began >= list->admitted - began)
+			break;
+		list_remove(&newest->node);
+		/* It goes in front of the others that wait, which are all younger. */
+		list_append(list->waiting.next, &newest->node);
+	}
+}
+
+void tag_list_discount(struct tag_list *list, uint32_t count)
+{
+	list->unexpected -= count;
+	admit_waiting(list);
 }
 
 bool tag_list_take(struct tag_list *list, uint64_t tag, struct tag_entry *entry)

@@ -2,7 +2,7 @@
 #include <endian.h>
 #include <infiniband/tm_types.h>
 
-#include "rig.h"
+#include "rerun.h"
 
 #define TAGS 40
 #define CONTEXT 0xc0ffee
@@ -234,4 +234,74 @@ TEST(a_tag_can_be_removed_only_until_a_message_takes_it)
 	assert_int_equal(ibv_destroy_srq(srq), EBUSY);
 	assert_true(!ibv_destroy_qp(b.qp) && !ibv_destroy_srq(srq) &&
 		    !ibv_destroy_cq(ibv_cq_ex_to_cq(cq)));
+}
+
+/* The program has seen no unexpected message, and says so. */
+static void expect_matching_to_go_on(void)
+{
+	reconnect();
+	add(9, UINT64_MAX, 0, 100, IBV_OPS_SIGNALED | IBV_OPS_TM_SYNC);
+	expect_next(1, IBV_WC_TM_ADD, 0);
+	send_tagged(IBV_TMH_EAGER, 9, 50);
+	expect_next(0, IBV_WC_TM_RECV, BOTH);
+}
+
+TEST(an_unexpected_message_that_fails_is_not_counted)
+{
+	open_matching();
+	assert_ok(post_recv(b.qp, 70, span(&b, ORDINARY, 10000)));
+	*(struct ibv_tmh *)a.buffer = (struct ibv_tmh){ .opcode = IBV_TMH_EAGER };
+	post_op(IBV_WR_SEND, 0, 100000);
+	assert_int_equal(next().status, IBV_WC_LOC_LEN_ERR);
+	expect(a.cq, IBV_WC_REM_INV_REQ_ERR);
+	expect_matching_to_go_on();
+}
+
+TEST(nor_is_one_whose_completion_goes_with_its_qp)
+{
+	open_matching();
+	assert_ok(post_recv(b.qp, 70, span(&b, ORDINARY, 1000)));
+	send_tagged(IBV_TMH_EAGER, 7, 50);
+	add(8, UINT64_MAX, 200, 100, 0);
+	assert_ok(ibv_destroy_qp(b.qp));
+	create_qp(&b);
+	reconnect();
+	send_tagged(IBV_TMH_EAGER, 8, 50);
+	expect_next(200, IBV_WC_TM_RECV, BOTH);
+	expect_matching_to_go_on();
+}
+
+/* Of a message of two packets, only the first arrives. Nothing sends the second again. */
+static void send_half_a_message(uint64_t tag)
+{
+	rig.attr.timeout = 0;
+	open_matching();
+	assert_ok(post_recv(b.qp, 70, span(&b, ORDINARY, 10000)));
+	*(struct ibv_tmh *)a.buffer =
+		(struct ibv_tmh){ .opcode = IBV_TMH_EAGER, .tag = htobe64(tag) };
+	post_op(IBV_WR_SEND, 0, 256U << rig.attr.path_mtu);
+	for (double began = seconds(); ((volatile uint8_t *)b.buffer)[ORDINARY] != IBV_TMH_EAGER;)
+		assert_true(seconds() - began < 20);
+}
+
+TEST(nor_is_one_whose_sender_falls_silent)
+{
+	if (!rerun_with("URNIC_FAULT=loss=2nd@send"))
+		return;
+	send_half_a_message(7);
+	create_qp(&b);
+	expect_matching_to_go_on();
+}
+
+TEST(a_tag_that_is_posted_during_an_unexpected_message_is_kept_for_it)
+{
+	if (!rerun_with("URNIC_FAULT=loss=2nd@send"))
+		return;
+	send_half_a_message(7);
+	assert_ok(post_recv(b.qp, 71, span(&b, ORDINARY + 10000, 1000)));
+	add(7, UINT64_MAX, 0, 10000, 0);
+	/* The gap before this one makes the sender go back. */
+	post_op(IBV_WR_SEND, 0, 100);
+	expect_next(70, IBV_WC_TM_RECV, IBV_WC_TM_SYNC_REQ);
+	expect_next(71, IBV_WC_TM_RECV, IBV_WC_TM_SYNC_REQ);
 }
