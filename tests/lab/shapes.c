@@ -107,3 +107,18 @@ TEST(a_share_is_lost_once_though_both_links_have_it)
 		lost += shaper_loses(between(1, 2), &random);
 	assert_in_range(lost, 2300, 2700);
 }
+
+TEST(on_a_slow_link_each_reliable_packet_asks_for_an_ack)
+{
+	struct packet packet = *between(1, 2);
+
+	begin_lab("rate=10m", "off");
+	packet.opcode = SERVICE_RC | OP_WRITE_MIDDLE;
+	assert_true(shaper_needs_ack(&packet));
+	packet.opcode = SERVICE_XRC | OP_WRITE_MIDDLE;
+	assert_true(shaper_needs_ack(&packet));
+	packet.opcode = SERVICE_XRC | OP_ACK;
+	assert_false(shaper_needs_ack(&packet));
+	packet.opcode = SERVICE_UC | OP_WRITE_MIDDLE;
+	assert_false(shaper_needs_ack(&packet));
+}

@@ -47,9 +47,10 @@ static bool is_slow(const struct lab_link *link)
 bool shaper_needs_ack(const struct packet *packet)
 {
 	struct path path = path_of(packet);
+	uint8_t service = packet->opcode & SERVICE_MASK;
 
 	return (is_slow(path.from) || is_slow(path.to)) &&
-	       (packet->opcode & SERVICE_MASK) == SERVICE_RC &&
+	       (service == SERVICE_RC || service == SERVICE_XRC) &&
 	       !(packet_traits(packet) & (IS_RESPONSE | IS_READ));
 }
 
