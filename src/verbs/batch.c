@@ -220,10 +220,16 @@ static struct send_wqe *supply(struct verbs_qp *qp, bool *need)
 	return qp->batch.wqe;
 }
 
+/* ibv_wr_post(3) gives a FLUSH a data setter, though it has no data. Programs do either. */
+static bool is_flush(const struct verbs_qp *qp)
+{
+	return unlikely(qp->batch.wqe && qp->batch.wqe->op == WQE_FLUSH);
+}
+
 static void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *list)
 {
 	struct verbs_qp *qp = of_ex(ex);
-	struct send_wqe *wqe = supply(qp, &qp->batch.needs_data);
+	struct send_wqe *wqe = is_flush(qp) ? NULL : supply(qp, &qp->batch.needs_data);
 
 	if (wqe)
 		note(qp, send_set_list(qp, wqe, list, count));

@@ -125,3 +125,20 @@ TEST(a_flush_of_no_known_kind_is_not_posted)
 	assert_int_equal(flush(mr, 0, 8, GLOBAL, 2), EINVAL);
 	assert_true(stays_empty(a.cq));
 }
+
+TEST(a_flush_takes_a_data_setter_and_leaves_those_bytes_alone)
+{
+	struct ibv_mr *mr = open_flushing(b.buffer, ACCESS_GLOBAL, ACCESS_GLOBAL);
+
+	memset(a.buffer, 0, 64);
+	memset(b.buffer, 7, 64);
+	ibv_wr_start(qp);
+	wr_flush(qp, mr->rkey, (uintptr_t)mr->addr, 64, GLOBAL, RANGE);
+	with_data(qp, 0, 64);
+	wr_flush(qp, mr->rkey, (uintptr_t)mr->addr, 64, GLOBAL, RANGE);
+	ibv_wr_set_sge_list(qp, 0, NULL);
+	assert_ok(ibv_wr_complete(qp));
+	assert_int_equal(done(a.cq).opcode, WC_FLUSH);
+	assert_int_equal(done(a.cq).opcode, WC_FLUSH);
+	assert_true(all_zero(a.buffer, 64) && b.buffer[0] == 7);
+}
