@@ -2,6 +2,7 @@
 #include "verbs/xrc.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -14,8 +15,10 @@
 struct xrcd {
 	struct ibv_xrcd ibv;
 	struct object object;
-	uint32_t number;       /* the same in every process; 0 until it is open */
-	void *file;	       /* a mapping, so that no other file gets its inode; may be NULL */
+	uint32_t number; /* the same in every process; 0 until it is open */
+	/* One of these holds its file, so that no other file gets that inode. */
+	int path_fd;
+	void *mapping;
 	struct verbs_qp inner; /* in the lane that holds the domain, and all that is in it */
 };
 
@@ -26,6 +29,44 @@ int xrc_check_card(const char *verb)
 	return device_limit(LIMIT_FLAGS) & IBV_DEVICE_XRC
 		       ? 0
 		       : refuse_lacking(verb, "XRC", LIMIT_FLAGS);
+}
+
+/*
+ * An O_PATH descriptor can be had of any file, however the program opened it, and closing one
+ * leaves the program's locks alone. Without /proc, a mapping does for a file that can be read.
+ */
+static int hold_file(struct xrcd *xrcd, int fd)
+{
+	struct context *context = xrcd->object.context;
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	lock_take(&context->lock, RANK_OBJECTS);
+	bool held = fd_keep(&xrcd->path_fd, sys_open(path, O_PATH)) ||
+		    fd_keep(&xrcd->path_fd,
+			    (int)syscall(SYS_open_tree, fd, "", AT_EMPTY_PATH | O_CLOEXEC));
+	int err = errno;
+	lock_release(&context->lock, RANK_OBJECTS);
+	if (held)
+		return 0;
+
+	long page = syscall(SYS_mmap, NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
+
+	if (page == -1)
+		return refuse(err, "open_xrcd failed: cannot hold its file: %s",
+			      strerrordesc_np(err));
+	xrcd->mapping = (void *)page;
+	return 0;
+}
+
+static void release_file(struct xrcd *xrcd)
+{
+	struct context *context = xrcd->object.context;
+
+	lock_take(&context->lock, RANK_OBJECTS);
+	fd_drop(&xrcd->path_fd);
+	lock_release(&context->lock, RANK_OBJECTS);
+	sys_unmap(xrcd->mapping, 1);
 }
 
 static int destroy_xrcd(struct object *object)
@@ -39,7 +80,7 @@ static int destroy_xrcd(struct object *object)
 		lane_close_domain(xrcd->inner.lane, xrcd->number);
 	if (xrcd->inner.lane)
 		qp_close_inner(&xrcd->inner);
-	sys_unmap(xrcd->file, 1);
+	release_file(xrcd);
 	object_free(object);
 	return 0;
 }
@@ -63,14 +104,6 @@ static int describe_request(const struct ibv_xrcd_init_attr *attr, struct messag
 					 .file_system = file.st_dev,
 					 .inode = file.st_ino };
 	return 0;
-}
-
-/* A descriptor would do too, but closing it would take the program's locks off the file. */
-static void *keep_file(int fd)
-{
-	long page = syscall(SYS_mmap, NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
-
-	return page == -1 ? NULL : (void *)page;
 }
 
 static int open_domain(struct xrcd *xrcd, struct message_xrc *request)
@@ -106,8 +139,10 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 	if (!xrcd)
 		return NULL;
 	xrcd->ibv.context = context;
-	xrcd->file = keep_file(attr->fd);
-	err = open_domain(xrcd, &request);
+	xrcd->path_fd = -1;
+	err = attr->fd == -1 ? 0 : hold_file(xrcd, attr->fd);
+	if (!err)
+		err = open_domain(xrcd, &request);
 	if (!err)
 		return &xrcd->ibv;
 	destroy_xrcd(&xrcd->object);

@@ -1,5 +1,6 @@
 /* XRC, within a process and between several. `a` sends. */
 #include <signal.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -270,4 +271,19 @@ TEST(every_holder_hears_of_an_error)
 	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
 	expect_event(IBV_EVENT_QP_ACCESS_ERR, b.qp);
 	assert_ok(reap(pid));
+}
+
+TEST(a_domain_holds_its_file_however_that_was_opened_but_not_its_locks)
+{
+	static const int modes[] = { O_RDONLY, O_WRONLY, O_RDWR };
+
+	/* On ext4, a new file gets the inode that was freed last. */
+	for (size_t i = 0; i < 2 * COUNT(modes); i++) {
+		char path[] = "/var/tmp/urnic-xrcd-XXXXXX";
+		int made = mkstemp(path), fd = open(path, modes[i / 2]);
+
+		assert_true(made >= 0 && !unlink(path) && !flock(fd, LOCK_EX));
+		assert_non_null(open_domain(fd, O_CREAT | O_EXCL));
+		assert_true(!close(fd) && !flock(made, LOCK_EX | LOCK_NB) && !close(made));
+	}
 }
