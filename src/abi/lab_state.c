@@ -46,3 +46,11 @@ struct lab_link *lab_link_at(const struct in6_addr *gid)
 		return NULL;
 	return &lab->links[ipv4[3]][ipv4[2]];
 }
+
+bool lab_connects(const struct in6_addr *from, const struct in6_addr *to)
+{
+	const struct lab_link *near = lab_link_at(from), *far = lab_link_at(to);
+
+	return near && far && !load_relaxed(&near->cut) && !load_relaxed(&far->cut) &&
+	       !load_relaxed(&lab->apart[from->s6_addr[15]][to->s6_addr[15]]);
+}

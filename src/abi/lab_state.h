@@ -21,6 +21,7 @@ struct lab_link {
 	struct link_shape shape;
 	/* When it will have carried all that it has been given, in each direction. */
 	nanos sends_until, receives_until;
+	bool cut; /* by `urnic fault link-down` */
 } OWN_LINE;
 
 struct lab_state {
@@ -30,6 +31,8 @@ struct lab_state {
 	uint64_t capture;     /* the id of the file that all hosts record to, or 0 */
 	pid_t keepers[MAX_LAB_HOSTS + 1]; /* a process in each host's namespaces; 0 is the switch */
 	uint64_t crossed[MAX_RAILS] OWN_LINE; /* the bytes of RoCE that have arrived; atomic */
+	bool apart[MAX_LAB_HOSTS + 1]
+		  [MAX_LAB_HOSTS + 1]; /* a partition lies between them; atomic */
 	struct lab_link links[MAX_LAB_HOSTS + 1][MAX_RAILS];
 };
 
@@ -43,6 +46,9 @@ bool lab_create(uint32_t hosts, uint32_t rails);
 
 /* The link that has this address, or NULL. */
 struct lab_link *lab_link_at(const struct in6_addr *gid);
+
+/* Whether both addresses are the lab's, and no fault has cut the way between them. */
+bool lab_connects(const struct in6_addr *from, const struct in6_addr *to);
 
 /* Counts RoCE packets that have come in on an interface. */
 static inline void lab_count(uint32_t ifindex, uint64_t bytes)

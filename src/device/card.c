@@ -289,6 +289,10 @@ static struct lane *open_lane(uint32_t device, bool optional)
 	if (card.table.live == ALL_LANES)
 		return null_with(ENOMEM);
 
+	/* In a lab, even a lane with no connection answers inquiries. */
+	if (lab && udp_senders_open(&card.commons.senders, true))
+		return NULL;
+
 	int err = session_call_in(card.session, &message, &sockets);
 	struct lane_plan plan = {
 		&card.commons,		settings_get(),

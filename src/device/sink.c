@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "device/lane_state.h"
+#include "engine/inquiry.h"
 
 #define lane_of(its_sink) container_of(its_sink, struct lane, sink)
 
@@ -27,6 +28,8 @@ static void record(const struct lane *lane, const struct packet *packet)
 
 static NOINLINE bool passes_filter(const struct lane *lane, const struct packet *packet)
 {
+	if (packet->opcode == OPCODE_INQUIRY)
+		return true;
 	if (filter_port_is_down(&lane->filter))
 		return drop(lane->engine.counters, COUNT_FOREIGN,
 			    "dropped %s for QP %#x: the port is down", packet_name(packet),
@@ -50,6 +53,11 @@ static void take_delivery(struct link_sink *sink, uint32_t qpn, uint8_t epoch, u
 	engine_delivered(&lane_of(sink)->engine, qpn, epoch, psn, length);
 }
 
+static void take_answer(struct link_sink *sink, uint32_t qpn, bool owing)
+{
+	inquiry_answered(&lane_of(sink)->engine, qpn, owing);
+}
+
 static void resume(struct link_sink *sink, struct list *waiters)
 {
 	(void)sink;
@@ -70,4 +78,8 @@ static void take_frame(struct link_sink *sink, const struct packet *packet)
 		capture_packet(lane->filter.capture, packet, CAPTURE_IN, "");
 }
 
-const struct link_sink lane_sink = { take_packet, take_delivery, resume, take_frame };
+const struct link_sink lane_sink = { .packet = take_packet,
+				     .delivered = take_delivery,
+				     .resume = resume,
+				     .frame = take_frame,
+				     .answered = take_answer };

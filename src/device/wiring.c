@@ -147,6 +147,20 @@ void lane_set_port(struct lane *lane, struct port_state port)
 	}
 }
 
+/* Not where a fault explains the silence, and not on a real network, whose peers may be cards. */
+static bool may_inquire(const struct qp *qp, uint32_t dest_qp)
+{
+	const struct lane *lane = container_of(qp->engine, struct lane, engine);
+	const struct route *route = &qp->route;
+
+	if (lane->engine.port.held_down || lane->filter.struck[qpn_index(qp_number(qp))])
+		return false;
+	if (link_is_local(route->link))
+		return route->link != LINK_NOWHERE &&
+		       lane->local.peers.by_lane_id[qpn_lane_id(dest_qp)];
+	return lab && lab_connects(&route->sgid, &route->dgid);
+}
+
 static int lane_init(struct lane *lane, const struct lane_plan *plan, const struct fd_list *sockets)
 {
 	int err = 0;
@@ -160,6 +174,8 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 	lane->dormant = true;
 	engine_init(&lane->engine, plan->lane_id, &lane->record->counters);
 	lane->engine.wakeups = &lane->wakeups;
+	lane->engine.may_inquire = may_inquire;
+	lane->engine.in_lab = lab;
 	init_links(lane, plan, sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
 	/* Even after a failure, so that the lane owns every descriptor. */
 	for (uint32_t i = 0; i < sockets->count; i++)

@@ -198,6 +198,7 @@ static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
 	/* The peer is alive, so the count of transport retries starts again. */
 	req->retries = req->probes = 0;
 	req->timed_out = false;
+	inquiry_forget(qp);
 	req->rnr_waits++;
 	req->rnr_waiting = req->one_at_a_time = true;
 	qp->fast_path_open = false;

@@ -1,6 +1,8 @@
 /* How long a requester waits for an answer, and what it makes of having had none. */
 #include "engine/reliability.h"
 
+#include "engine/inquiry.h"
+
 /* A timeout is this many nanoseconds, times 2 to the power of the QP's attribute. */
 #define TIMEOUT_UNIT ((nanos)4096)
 /* A software peer needs a core before it can answer. Cards have such a floor too. */
@@ -24,6 +26,7 @@ static bool awaits_own_pacer(const struct qp *qp)
 
 void reliability_wait(struct qp *qp)
 {
+	qp->req.inquirer.open = qp->req.inquirer.due = false;
 	if (qp->req.done_psn == qp->req.sent_psn || !qp->timeout || awaits_own_pacer(qp)) {
 		timer_stop(&qp->req.timer);
 		return;
@@ -41,14 +44,14 @@ static bool awaits_response(const struct qp *qp)
 	return qp->req.acked_psn != qp->req.done_psn;
 }
 
-/* Where the link can see the peer, one that is merely stopped is waited for without limit. */
-static bool peer_is_only_slow(struct qp *qp)
+/* Whether the QP waits for its turn on a link, or its packets for theirs at either end. */
+static bool is_in_line(struct qp *qp)
 {
 	struct link *link = qp->link;
 
-	return link->ops->peer_is_behind &&
-	       (list_linked(&qp->req.sender.node) ||
-		link->ops->peer_is_behind(link, qp_number(qp), qp->dest_qp, awaits_response(qp)));
+	return list_linked(&qp->req.sender.node) ||
+	       (link->ops->peer_is_behind &&
+		link->ops->peer_is_behind(link, qp_number(qp), qp->dest_qp));
 }
 
 /* Nothing is lost, so a response that stops halfway is asked for once more at no cost. */
@@ -62,13 +65,21 @@ static enum verdict index_expired(struct qp *qp)
 
 enum verdict reliability_expired(struct qp *qp)
 {
-	enum verdict verdict = VERDICT_WAIT;
+	nanos timeout = ack_timeout(qp);
 
 	if (awaits_own_pacer(qp))
-		return verdict;
-	if (!peer_is_only_slow(qp))
-		verdict = by_acks(qp) ? acks_expired(qp, ack_timeout(qp)) : index_expired(qp);
-	if (verdict == VERDICT_WAIT || verdict == VERDICT_ASK_AGAIN)
-		timer_start(&qp->engine->timers, &qp->req.timer, ack_timeout(qp));
+		return VERDICT_WAIT;
+	if (is_in_line(qp)) {
+		timer_start(&qp->engine->timers, &qp->req.timer, timeout);
+		return VERDICT_WAIT;
+	}
+
+	bool is_early = by_acks(qp) && !inquiry_is_open(qp) && congestion_probe_delay(qp) < timeout;
+	enum verdict verdict = is_early ? VERDICT_TIMED_OUT : inquiry_expired(qp, timeout);
+
+	if (verdict == VERDICT_TIMED_OUT)
+		verdict = by_acks(qp) ? acks_expired(qp, timeout) : index_expired(qp);
+	if (verdict == VERDICT_ASK_AGAIN)
+		timer_start(&qp->engine->timers, &qp->req.timer, timeout);
 	return verdict;
 }

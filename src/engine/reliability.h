@@ -13,6 +13,7 @@
 
 #include "engine/by_acks.h"
 #include "engine/congestion.h"
+#include "engine/inquiry.h"
 
 static inline bool by_acks(const struct qp *qp)
 {
@@ -58,6 +59,7 @@ static inline void reliability_sent(struct qp *qp, const struct packet *packet, 
 /* So many more packets are known to be executed and answered. */
 static inline void reliability_progressed(struct qp *qp, uint32_t packets)
 {
+	inquiry_forget(qp);
 	if (by_acks(qp))
 		acks_progressed(qp, packets);
 }
@@ -72,6 +74,7 @@ static inline void reliability_slow_down(struct qp *qp)
 /* The requester has forgotten all that was in flight. */
 static inline void reliability_stopped(struct qp *qp)
 {
+	inquiry_forget(qp);
 	congestion_track(qp);
 }
 

@@ -267,6 +267,8 @@ NOINLINE bool requester_run(struct sender *sender)
 	struct qp *qp = container_of(sender, struct qp, req.sender);
 	struct requester *req = &qp->req;
 
+	if (unlikely(req->inquirer.due) && !inquiry_send(qp))
+		return false;
 	for (int turn = 0; req->next != qp->sq.head; turn++) {
 		if (turn == PACKETS_PER_TURN) {
 			sender_wake(qp->engine, sender);

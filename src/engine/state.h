@@ -39,6 +39,19 @@ struct pacer {
 	struct timer timer;   /* wakes the senders then */
 };
 
+/* A requester's questions to a silent peer: see engine/inquiry.h. */
+struct inquirer {
+	bool used;	    /* there has been one since the last progress */
+	bool open;	    /* the requester's timer waits for the answer */
+	bool due;	    /* the question has yet to leave */
+	bool peer_was_late; /* its agent has answered before it did */
+	bool unreachable;   /* it is no use asking again */
+	uint8_t answer;	    /* enum inquiry_word */
+	uint8_t round;
+	uint8_t silent_periods;
+	uint8_t excuses;
+};
+
 /* PSNs here do not wrap at 24 bits: done_psn <= psn <= sent_psn, and done_psn <= acked_psn. */
 struct requester {
 	struct sender sender;
@@ -61,6 +74,7 @@ struct requester {
 	bool asked_again;   /* has had VERDICT_ASK_AGAIN since the last progress */
 	bool draining;	    /* in SQD, with requests still in flight */
 	bool in_flight;	    /* counted in engine.senders_in_flight */
+	struct inquirer inquirer;
 	uint64_t bytes;	    /* for `urnic stat` */
 	struct timer timer; /* for the oldest request that is in flight */
 	struct pacer pacer;
@@ -217,6 +231,9 @@ struct engine {
 	struct packet_store *packet_store; /* the owner's; NULL until a QP is held */
 	/* How long the rules of --fault hold this request. NULL if there is no such rule. */
 	nanos (*hold_time)(const struct send_wqe *wqe);
+	/* Whether the lane of `dest_qp` can be asked why it is silent. May be NULL. */
+	bool (*may_inquire)(const struct qp *qp, uint32_t dest_qp);
+	bool in_lab;			   /* inquiries may come by the network */
 	uint16_t last_poster;		   /* the index of the QP that was posted to last */
 	struct qp *qps[QPS_PER_LANE];	   /* by the low bits */
 	uint16_t successors[QPS_PER_LANE]; /* see engine_next_poster() */

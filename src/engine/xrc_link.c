@@ -39,14 +39,12 @@ static void commit(struct link *link, const struct packet *plain)
 	link_commit(real_link(qp_of(link)), &packet);
 }
 
-static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp,
-			   bool awaits_response)
+static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp)
 {
 	const struct qp *qp = qp_of(link);
 
 	(void)dest_qp;
-	return real_link(qp)->ops->peer_is_behind(real_link(qp), src_qp, srq_at(qp, qp->sq.tail),
-						  awaits_response);
+	return real_link(qp)->ops->peer_is_behind(real_link(qp), src_qp, srq_at(qp, qp->sq.tail));
 }
 
 void xrc_link_insert(struct qp *qp)

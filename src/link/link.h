@@ -93,11 +93,10 @@ struct link_ops {
 	 */
 	uint32_t (*repeat)(struct link *link, const uint8_t *from, uint32_t most);
 	/*
-	 * Whether a living peer has yet to look at a request of this QP, or may be in the midst of
+	 * Whether a living peer has yet to look at a packet of this QP, or we have yet to look at
 	 * its response. Such a peer is slow or stopped, and is waited for.
 	 */
-	bool (*peer_is_behind)(struct link *link, uint32_t src_qp, uint32_t dest_qp,
-			       bool awaits_response);
+	bool (*peer_is_behind)(struct link *link, uint32_t src_qp, uint32_t dest_qp);
 	/*
 	 * The packet that is being received is about to complete a receive. The program may then
 	 * end at once, so the sender must be able to learn of the delivery without us.
@@ -155,4 +154,7 @@ struct link_sink {
 	void (*resume)(struct link_sink *sink, struct list *waiters);
 	/* Takes any Ethernet frame, for raw packet QPs. */
 	void (*frame)(struct link_sink *sink, const struct packet *packet);
+	/* A peer has taken this QP's inquiry from a ring, and packet() has returned `owing` there.
+	 */
+	void (*answered)(struct link_sink *sink, uint32_t qpn, bool owing);
 };

@@ -45,6 +45,7 @@ const struct opcode_info opcodes[256] = {
 	ROW(UD, SEND_ONLY, IS_SEND | ONLY | HAS_DETH),
 	ROW(UD, SEND_ONLY_IMM, IS_SEND | ONLY | HAS_DETH | HAS_IMM),
 	[OPCODE_RAW] = { "a raw frame", 0, 0 },
+	[OPCODE_INQUIRY] = { NULL, 0, BTH_SIZE },
 	[OPCODE_DAMAGED] = { NULL, 0, BTH_SIZE },
 	[OPCODE_CNP] = { "CNP", IS_CNP | ONLY, BTH_SIZE },
 };

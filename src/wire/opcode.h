@@ -45,6 +45,8 @@ enum operation {
 #define OPCODE_CNP 0x81
 /* Stands for a packet with a wrong ICRC, on a link that has none. */
 #define OPCODE_DAMAGED 0xff
+/* Our own, in the range that InfiniBand leaves to vendors: see wire/inquiry.h. */
+#define OPCODE_INQUIRY 0xfd
 #define OPCODE_RAW (SERVICE_RAW | OP_SEND_ONLY)
 
 enum opcode_trait {

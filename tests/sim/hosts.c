@@ -3,6 +3,7 @@
 #include "connect.h"
 #include "endings.h"
 #include "engine/hostile.h"
+#include "engine/inquiry.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
 #include "model.h"
@@ -111,6 +112,8 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	struct host *host = container_of(sink, struct host, sink);
 	bool executed = false;
 
+	if (packet->opcode == OPCODE_INQUIRY)
+		return engine_receive(host->engine, packet);
 	if (packet->dest_qp == QPN_MANAGEMENT)
 		connect_receive(host, packet);
 	else
@@ -123,6 +126,11 @@ static void take_delivery(struct link_sink *sink, uint32_t qpn, uint8_t epoch, u
 			  uint32_t length)
 {
 	engine_delivered(container_of(sink, struct host, sink)->engine, qpn, epoch, psn, length);
+}
+
+static void take_answer(struct link_sink *sink, uint32_t qpn, bool owing)
+{
+	inquiry_answered(container_of(sink, struct host, sink)->engine, qpn, owing);
 }
 
 static void resume(struct link_sink *sink, struct list *waiters)
@@ -241,7 +249,10 @@ static void open_host(struct host *host, uint8_t index)
 {
 	host->memory = &memories[index];
 	memory_begin(host->memory);
-	host->sink = (struct link_sink){ take_packet, take_delivery, resume };
+	host->sink = (struct link_sink){ .packet = take_packet,
+					 .delivered = take_delivery,
+					 .resume = resume,
+					 .answered = take_answer };
 	network_plug(&host->port, index, &host->sink);
 	if (cluster.in_memory) {
 		process_start(&host->process, index, &host->sink);

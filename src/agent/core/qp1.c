@@ -3,9 +3,11 @@
 
 #include <stdlib.h>
 
+#include "abi/lab_state.h"
 #include "agent/core/lanes.h"
 #include "agent/core/ports.h"
 #include "base/log.h"
+#include "wire/inquiry.h"
 #include "wire/management.h"
 
 #define BASE_VERSION 1
@@ -49,9 +51,29 @@ static bool take_mad(const struct route *from, const uint8_t *bytes, size_t size
 	return receivers.cm(from, &message);
 }
 
+/* Speaks for a lane that may be stopped. A question to a lane comes here only if there is none. */
+static bool take_inquiry(const struct packet *packet)
+{
+	struct inquiry inquiry = inquiry_of(packet);
+	struct route back = inquiry_route(route_reverse(packet->route));
+	struct packet answer = inquiry_packet(&inquiry, &back, inquiry.requester & QPN_MASK);
+
+	if (inquiry.word != INQUIRY_ASK_HOST && inquiry.word != INQUIRY_ASK_LANE)
+		return false;
+
+	bool alive = inquiry.word == INQUIRY_ASK_HOST && lane_id_owner(inquiry.lane_id) &&
+		     !device_is_down(shared->lanes[inquiry.lane_id].device);
+
+	inquiry.word = alive ? INQUIRY_ALIVE : INQUIRY_GONE;
+	ports_send(&answer, answer.payload);
+	return false;
+}
+
 static bool take_packet(struct link_sink *sink, const struct packet *packet)
 {
 	(void)sink;
+	if (packet->opcode == OPCODE_INQUIRY && lab)
+		return take_inquiry(packet);
 	/* An immediate means nothing to QP1, but a card takes such a datagram all the same. */
 	if (packet->dest_qp != QPN_MANAGEMENT || !(packet_traits(packet) & HAS_DETH) ||
 	    gid_is_multicast(&packet->route->dgid))

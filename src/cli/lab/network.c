@@ -138,8 +138,10 @@ static bool set_links(uint32_t first, uint32_t last, uint32_t rails, bool up)
 	begin_script();
 	for (uint32_t host = first; host <= last; host++)
 		for (uint32_t rail = 0; rail < lab->rails; rail++)
-			if (rails >> rail & 1)
+			if (rails >> rail & 1) {
 				say("link set " PORT " %s\n", host, rail, up ? "up" : "down");
+				store_relaxed(&lab->links[host][rail].cut, !up);
+			}
 
 	bool ok = run_script(&ip);
 
@@ -179,6 +181,10 @@ bool network_partition(const uint8_t sides[MAX_LAB_HOSTS + 1])
 	}
 	if (!run_script(&nft))
 		return false;
+	for (uint32_t one = 1; one <= lab->hosts; one++)
+		for (uint32_t other = 1; other <= lab->hosts; other++)
+			if (sides[one] && sides[other] && sides[one] != sides[other])
+				store_relaxed(&lab->apart[one][other], true);
 	store_release(&lab->partitioned, true);
 	return true;
 }
@@ -187,6 +193,7 @@ bool network_heal(void)
 {
 	/* Only a partition needs `nft` to be installed. */
 	if (atomic_swap(&lab->partitioned, false)) {
+		memset(lab->apart, false, sizeof(lab->apart));
 		begin_script();
 		say("flush ruleset\n");
 		if (!run_script(&nft))

@@ -193,6 +193,10 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 	struct filter_stage *stage = container_of(link, struct filter_stage, link);
 	struct filter *filter = stage->filter;
 
+	if (packet->opcode == OPCODE_INQUIRY) {
+		link_reserve(stage->inner, packet, buffer);
+		return;
+	}
 	if (filter_port_is_down(filter)) {
 		*buffer = (struct tx_buffer){ filter->payload };
 		return;
@@ -242,6 +246,10 @@ static void commit(struct link *link, const struct packet *reserved)
 	struct filter *filter = stage->filter;
 	struct packet packet = *reserved;
 
+	if (packet.opcode == OPCODE_INQUIRY) {
+		link_commit(stage->inner, reserved);
+		return;
+	}
 	if (filter_port_is_down(filter)) {
 		(void)drop(filter->counters, COUNT_XMIT_DISCARDS,
 			   "QP %#x: dropped %s: the port is down", packet.src_qp,
@@ -255,6 +263,9 @@ static void commit(struct link *link, const struct packet *reserved)
 	if (is_shaped(&packet) && shaper_loses(&packet, &filter->random))
 		fate.actions |= 1U << FAULT_LOSS;
 	packet.ack_request |= is_shaped(&packet) && shaper_needs_ack(&packet);
+	if (!(packet_traits(&packet) & (IS_RESPONSE | IS_CNP)))
+		filter->struck[qpn_index(packet.src_qp)] =
+			fate_has(&fate, FAULT_LOSS) || fate_has(&fate, FAULT_CORRUPT);
 	record(filter, &packet, &fate);
 	if (fate_has(&fate, FAULT_LOSS))
 		return;
@@ -276,12 +287,11 @@ static void commit(struct link *link, const struct packet *reserved)
 	}
 }
 
-static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp,
-			   bool awaits_response)
+static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp)
 {
 	struct link *inner = container_of(link, struct filter_stage, link)->inner;
 
-	return inner->ops->peer_is_behind(inner, src_qp, dest_qp, awaits_response);
+	return inner->ops->peer_is_behind(inner, src_qp, dest_qp);
 }
 
 static void revoke_references(struct link *link, struct revocation revocation)

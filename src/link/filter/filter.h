@@ -34,6 +34,7 @@ struct filter {
 	struct list in_flight;	   /* on a lab's links, in the order of their arrival */
 	struct timer next_arrival; /* of the first of those */
 	uint64_t random;	   /* for their losses */
+	bool struck[QPS_PER_LANE]; /* by QP: its last request was lost or damaged on purpose */
 	uint8_t payload[MAX_TSO + MAX_TSO_HEADER]; /* of the reserved packet */
 };
 

@@ -28,7 +28,7 @@ static void take_roce(struct ethernet_link *ethernet, const uint8_t *bytes, uint
 	} else if (unlikely(!route.hop_limit) && !(route.flags & ROUTE_V1)) {
 		(void)drop(ethernet->counters, COUNT_RCV_ERRORS, "dropped %s from %s: its TTL is 0",
 			   packet_name(&packet), gid_text(&route.sgid));
-	} else if (unlikely(!on_our_vlan(ethernet, &route))) {
+	} else if (unlikely(!on_our_vlan(ethernet, &route)) && packet.opcode != OPCODE_INQUIRY) {
 		(void)drop(ethernet->counters, COUNT_FOREIGN,
 			   "dropped %s from %s: it is on VLAN %u, and we are on %d (see --vlan)",
 			   packet_name(&packet), gid_text(&route.sgid), route.vlan,

@@ -51,7 +51,8 @@ static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring
 		(void)drop(local->counters, COUNT_RCV_ERRORS,
 			   "dropped a packet from QP %#x: its ring is damaged", packet.src_qp);
 	ring_advance(consumer, !executed && role == RING_REQUESTS &&
-				       (packet.opcode & SERVICE_MASK) == SERVICE_RC);
+				       ((packet.opcode & SERVICE_MASK) == SERVICE_RC ||
+					packet.opcode == OPCODE_INQUIRY));
 	/* So that the sender can refill the ring while we empty it. */
 	if ((packet.length >= LOCAL_BULK ||
 	     consumer->next - consumer->published >= PACKETS_PER_INDEX) &&

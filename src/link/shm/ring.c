@@ -112,8 +112,8 @@ static inline void copy_words(uint8_t *to, const uint8_t *from, size_t size)
 /* What kind of packet goes in a slot. For a small one, the compiler knows all of this. */
 struct slot_shape {
 	unsigned int traits;
-	uint32_t data_end;     /* as in struct ring_record */
-	bool reliable, refers; /* likewise */
+	uint32_t data_end;		 /* as in struct ring_record */
+	bool reliable, inquires, refers; /* likewise */
 };
 
 /* `small` is the payload, unless that is in the data area or by reference. */
@@ -132,6 +132,7 @@ write_slot(struct ring_producer *producer, const struct packet_template *templat
 		.length = packet->length,
 		.epoch = template->epoch,
 		.reliable = shape.reliable,
+		.inquires = shape.inquires,
 	};
 
 	/* The consumer polls this line, so it is written in one burst, to change hands only once.
@@ -178,6 +179,7 @@ void ring_commit(struct ring_producer *producer, const struct packet *packet,
 
 	shape.reliable =
 		(packet->opcode & SERVICE_MASK) == SERVICE_RC && !(shape.traits & IS_RESPONSE);
+	shape.inquires = packet->opcode == OPCODE_INQUIRY;
 	if (producer->reserved_size) {
 		if (shape.traits & HAS_DETH)
 			memcpy(producer->ring->data + producer->reserved_at, packet->route,
@@ -228,9 +230,14 @@ uint32_t ring_reclaim(struct ring_producer *producer, uint32_t consumer_index,
 		}
 		if (unlikely(record->refers))
 			producer->references--;
-		if (!record->reliable ||
-		    (unlikely(consumer_index & INDEX_HAS_REFUSALS) &&
-		     load_relaxed(&producer->ring->refused[index]) == producer->tail))
+
+		bool refused = unlikely(consumer_index & INDEX_HAS_REFUSALS) &&
+			       load_relaxed(&producer->ring->refused[index]) == producer->tail;
+
+		if (unlikely(record->inquires))
+			sink->answered(sink, own_lane_id << QP_INDEX_BITS | record->src_index,
+				       !refused);
+		if (!record->reliable || refused)
 			continue;
 		/* One report covers a run of one QP's packets. */
 		if (latest && latest->src_index != record->src_index)
@@ -246,6 +253,19 @@ bool ring_holds(const struct ring_producer *producer, uint32_t src_qp)
 	for (uint32_t at = producer->tail; at != producer->head; at++)
 		if (producer->records[at % RING_SLOTS].src_index == qpn_index(src_qp))
 			return true;
+	return false;
+}
+
+bool ring_has_packet_for(const struct ring_consumer *consumer, uint32_t dest_qp)
+{
+	for (uint32_t at = consumer->next; at != consumer->next + RING_SLOTS; at++) {
+		const struct ring_slot *slot = &consumer->ring->slots[at % RING_SLOTS];
+
+		if (load_acquire(&slot->stamp) != at + 1)
+			break;
+		if ((slot->dest_qp & QPN_MASK) == dest_qp)
+			return true;
+	}
 	return false;
 }
 

@@ -16,6 +16,7 @@ struct ring_record {
 	uint16_t src_index; /* the sender's index in its lane */
 	uint8_t epoch;	    /* the sender's */
 	bool reliable : 1;  /* an RC request, whose delivery is reported */
+	bool inquires : 1;  /* an inquiry, whose fate is reported */
 	bool refers : 1;    /* its payload is by reference, and has not been revoked */
 };
 
@@ -99,6 +100,9 @@ static inline const struct ring_slot *ring_peek(const struct ring_consumer *cons
 
 	return load_acquire(&slot->stamp) == consumer->next + 1 ? slot : NULL;
 }
+
+/* Whether a packet for this QP waits to be read. */
+bool ring_has_packet_for(const struct ring_consumer *consumer, uint32_t dest_qp);
 
 /* Returns false for a slot that makes no sense. A datagram's route is put in `route`. */
 bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slot,

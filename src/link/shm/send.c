@@ -124,8 +124,7 @@ static void commit(struct link *link, const struct packet *packet)
 	peer_touch(&local->peers, peer);
 }
 
-static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp,
-			   bool awaits_response)
+static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp)
 {
 	struct peers *peers = &container_of(link, struct local_link, link)->peers;
 	struct peer *peer = peers->by_lane_id[qpn_lane_id(dest_qp)];
@@ -133,7 +132,7 @@ static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp,
 	if (!peer)
 		return false;
 	if (!ring_holds(&peer->out[RING_REQUESTS], src_qp))
-		return awaits_response && ring_peek(&peer->in[RING_RESPONSES]);
+		return ring_has_packet_for(&peer->in[RING_RESPONSES], src_qp);
 	/* It may have had no memory for the rings when we first called. */
 	peer_notify(peers, peer);
 	return true;
@@ -159,10 +158,9 @@ static void commit_exact(struct link *link, const struct packet *packet)
 	commit(plain(link), packet);
 }
 
-static bool peer_is_behind_exact(struct link *link, uint32_t src_qp, uint32_t dest_qp,
-				 bool awaits_response)
+static bool peer_is_behind_exact(struct link *link, uint32_t src_qp, uint32_t dest_qp)
 {
-	return peer_is_behind(plain(link), src_qp, dest_qp, awaits_response);
+	return peer_is_behind(plain(link), src_qp, dest_qp);
 }
 
 void local_init(struct local_link *local, struct shared_state *shared, uint32_t lane_id,
