@@ -37,6 +37,7 @@ struct cm_connection {
 	struct cm *cm;
 	enum cm_state state;
 	bool datagram;	       /* it only resolves a UD service, by SIDR */
+	bool xrc_target;       /* our end is an XRC receive QP, which may outlive its owner */
 	bool abandoned;	       /* its owner has gone, and it only finishes the protocol */
 	bool wants_disconnect; /* it disconnects as soon as its state allows */
 	bool extended;	       /* the peer has had its one MRA for this message */

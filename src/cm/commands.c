@@ -122,6 +122,12 @@ void cm_abandon(struct cm *cm, struct cm_connection *connection)
 		connection->wants_disconnect = true;
 		connection_enter(connection, CM_REP_SENT);
 		break;
+	case CM_ESTABLISHED:
+		if (connection->xrc_target)
+			connection_enter(connection, CM_CLOSED);
+		else
+			connection_disconnect(connection);
+		break;
 	default:
 		cm_disconnect(connection);
 	}

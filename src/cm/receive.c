@@ -109,6 +109,7 @@ static void take_request(struct cm *cm, const struct route *from, const struct c
 		back.traffic_class = message->path.traffic_class;
 	connection_open(cm, connection, &back, message);
 	connection_meet(connection, message);
+	connection->xrc_target = !datagram && message->transport == CM_TRANSPORT_EXTENDED;
 	connection->transaction = message->transaction;
 	connection->last_sent.service_id = message->service_id;
 	connection_enter(connection, CM_REQ_RECEIVED);
