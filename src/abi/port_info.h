@@ -15,6 +15,7 @@ struct gid_entry {
 	uint32_t ifindex;	  /* 0 for an empty entry */
 	uint32_t type;		  /* enum ibv_gid_type */
 	char ifname[IF_NAMESIZE]; /* the interface that has the address */
+	uint32_t added_at;	  /* tells an address that has come back from one that never left */
 };
 
 #define VLAN_MAP_CLASSES 4

@@ -10,7 +10,7 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the shared state or the rings. */
-#define PROTOCOL_VERSION 0x7572000d
+#define PROTOCOL_VERSION 0x7572000e
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 
 enum message_type {
@@ -102,7 +102,8 @@ enum cm_what {
 	CM_COMMAND_REJECT,
 	CM_COMMAND_ESTABLISH,
 	CM_COMMAND_DISCONNECT,
-	CM_COMMAND_READ, /* the request no longer counts against the backlog */
+	CM_COMMAND_READ,  /* the request no longer counts against the backlog */
+	CM_COMMAND_ROUTE, /* the id wants to hear if the MAC address in `from` changes */
 	CM_COMMAND_DESTROY,
 	CM_COMMAND_MALFORMED, /* only to be counted */
 
@@ -113,6 +114,7 @@ enum cm_what {
 	CM_NOTICE_UNREACHABLE,
 	CM_NOTICE_DISCONNECTED,
 	CM_NOTICE_TIME_WAIT_OVER,
+	CM_NOTICE_PEER_MOVED, /* it has another MAC address */
 };
 
 /* What an rdma_cm id binds to. */
@@ -120,7 +122,7 @@ struct cm_address {
 	struct ip_endpoint endpoint;
 	uint16_t space;	    /* an RDMA_PS_ value */
 	uint8_t reuse;	    /* RDMA_OPTION_ID_REUSEADDR is set */
-	uint8_t one_family; /* the IPv6 wildcard leaves IPv4 out */
+	uint8_t one_family; /* RDMA_OPTION_ID_AFONLY: the IPv6 wildcard leaves IPv4 out */
 };
 
 struct message_cm {
@@ -133,7 +135,10 @@ struct message_cm {
 	uint32_t device;   /* the id's, as far as it has one */
 	uint32_t
 		came_early; /* of a notice: the connection's request had to wait for its listener */
+	int32_t linux_error; /* in the reply to a bind or a listen: a conflict that only Linux sees
+			      */
 	struct cm_address address;
+	struct ip_endpoint peer;   /* of a bind, if that is known already; or else zeroed */
 	struct route from;	   /* the way by which a request came */
 	struct cm_message message; /* what to send to the peer, or what it sent */
 };

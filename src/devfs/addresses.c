@@ -3,8 +3,10 @@
 
 #include <linux/capability.h>
 
+#include "abi/lab_state.h"
 #include "base/process.h"
 #include "base/sys.h"
+#include "client/files.h"
 #include "devfs/resolver.h"
 #include "host/interfaces.h"
 #include "host/routes.h"
@@ -19,15 +21,33 @@ static int read_endpoint(const union socket_address *address, struct ip_endpoint
 	if (address->any.sa_family == AF_IB)
 		return EAFNOSUPPORT;
 	if (address->any.sa_family != AF_INET && address->any.sa_family != AF_INET6)
-		return refuse(EAFNOSUPPORT, "rdma_cm: address family %d is not supported",
+		return refuse(EINVAL, "rdma_cm: address family %d is not supported",
 			      address->any.sa_family);
 	*endpoint = (struct ip_endpoint){ gid_from_socket(address), ntohs(address->v4.sin_port) };
-	if (!IN6_IS_ADDR_LINKLOCAL(&endpoint->address))
+	*scope = IN6_IS_ADDR_LINKLOCAL(&endpoint->address) ? address->v6.sin6_scope_id : 0;
+	return 0;
+}
+
+/* The control thread would hear of a new address a moment too late. */
+static void read_addresses(struct port_info *info)
+{
+	port_info_follow(info, files_read_port(0).interface_changes);
+}
+
+/* For an address of this host. Linux takes only one that a device has, on the scope's interface. */
+static int check_on_device(const struct port_info *info, const struct in6_addr *address,
+			   uint32_t scope)
+{
+	/* A card's table is longer than ours. */
+	if (!wary() || info->infiniband || gid_is_loopback(address) ||
+	    info->gids[port_info_gids_each(info) - 1].ifindex)
 		return 0;
-	*scope = address->v6.sin6_scope_id;
-	return *scope ? 0
-		      : refuse(EINVAL, "rdma_cm: the link-local address %s needs a scope",
-			       gid_text(&endpoint->address));
+	for (const struct gid_entry *entry = info->gids; entry < info->gids + MAX_GIDS; entry++)
+		if (entry->ifindex && gid_equal(&entry->gid, address) &&
+		    (!scope || entry->ifindex == scope))
+			return 0;
+	return mistake(ENODEV, "rdma_cm: no device has the address %s%s", gid_text(address),
+		       scope ? " on the interface of its scope" : "");
 }
 
 /* An address that the table lacks, such as loopback, borrows a GID: on this host any will do. */
@@ -64,24 +84,48 @@ static int route_from(struct cm_id *id, struct port_info *info, int index, enum 
 	return route_resolve(info, (unsigned int)id->gid_index, &id->route);
 }
 
-static bool may_take_port(uint16_t port)
+static int check_privilege(uint16_t port)
 {
-	return !port || port >= FIRST_UNPRIVILEGED_PORT || !geteuid() ||
-	       process_has_capability(CAP_NET_BIND_SERVICE);
+	if (!port || port >= FIRST_UNPRIVILEGED_PORT ||
+	    process_has_capability(CAP_NET_BIND_SERVICE))
+		return 0;
+	if (geteuid())
+		return EACCES;
+	/* A lab has taken root's capabilities, which a real host would not. */
+	return lab ? 0
+		   : mistake(EACCES, "rdma_cm: port %u needs CAP_NET_BIND_SERVICE, even for root",
+			     port);
 }
 
-static int take_port(struct cm_id *id, const struct ip_endpoint *endpoint)
+static bool binds_v6_only(void)
 {
-	struct message message = { .cm.address = id->source };
-	char v6_only[4];
+	char text[4];
+
+	return sys_read_file("/proc/sys/net/ipv6/bindv6only", text, sizeof(text)) > 0 &&
+	       text[0] == '1';
+}
+
+void id_note_conflict(uint16_t port)
+{
+	(void)mistake(
+		0,
+		"rdma_cm: another id has port %u, and to Linux a loopback address is a wildcard, and IPv6 covers IPv4 without AFONLY",
+		port);
+}
+
+static int take_port(struct cm_id *id, const struct ip_endpoint *endpoint,
+		     const struct ip_endpoint *peer)
+{
+	struct message message = { .cm = { .address = id->source, .peer = *peer } };
 
 	message.cm.address.endpoint = *endpoint;
-	if (!id->one_family_set && IN6_IS_ADDR_UNSPECIFIED(&endpoint->address))
-		message.cm.address.one_family = sys_read_file("/proc/sys/net/ipv6/bindv6only",
-							      v6_only, sizeof(v6_only)) > 0 &&
-						v6_only[0] == '1';
+	if (!id->one_family_set)
+		message.cm.address.one_family = gid_is_ipv4(&endpoint->address) || binds_v6_only();
 
-	int err = may_take_port(endpoint->port) ? id_call(id, CM_COMMAND_BIND, &message) : EACCES;
+	int err = check_privilege(endpoint->port) ?: id_call(id, CM_COMMAND_BIND, &message);
+
+	if (message.cm.linux_error && (!err || strict))
+		id_note_conflict(endpoint->port);
 	if (err)
 		return refuse(err, "rdma_cm: bind to %s port %u refused: %s",
 			      gid_text(&endpoint->address), endpoint->port, strerrordesc_np(err));
@@ -91,23 +135,27 @@ static int take_port(struct cm_id *id, const struct ip_endpoint *endpoint)
 	return 0;
 }
 
-int id_bind(struct cm_id *id, const union socket_address *address)
+static int bind_for(struct cm_id *id, const union socket_address *address,
+		    const struct ip_endpoint *peer)
 {
-	static const union socket_address any = { .v4.sin_family = AF_INET };
 	struct ip_endpoint endpoint;
 	struct port_info info;
-	int err = read_endpoint(address ?: &any, &endpoint, &id->scope);
+	uint32_t scope;
+	int err = read_endpoint(address, &endpoint, &scope);
 
 	if (err)
 		return err;
 	if (id->state != ID_IDLE)
 		return refuse(EINVAL, "rdma_cm: bind refused: the id is bound already");
+	if (IN6_IS_ADDR_LINKLOCAL(&endpoint.address) && !scope)
+		return refuse(EINVAL,
+			      "rdma_cm: bind refused: the link-local address %s needs a scope",
+			      gid_text(&endpoint.address));
+	id->scope = scope;
 	if (gid_is_wildcard(&endpoint.address))
-		return take_port(id, &endpoint);
+		return take_port(id, &endpoint, peer);
 
-	port_info_get(&info, false);
-	if (port_info_find_gid(&info, &endpoint.address) < 0 && !gid_is_loopback(&endpoint.address))
-		port_info_get(&info, true);
+	read_addresses(&info);
 	if (!route_is_local(&info, &endpoint.address, id->scope))
 		return refuse(EADDRNOTAVAIL,
 			      "rdma_cm: bind refused: %s is not an address of this host",
@@ -115,14 +163,25 @@ int id_bind(struct cm_id *id, const union socket_address *address)
 
 	/* As in the kernel, it names no device. libfabric would offer it to other hosts. */
 	if (gid_is_loopback(&endpoint.address) && port_info_find_gid(&info, &endpoint.address) < 0)
-		return take_port(id, &endpoint);
+		return take_port(id, &endpoint, peer);
 
 	int index = local_gid_index(&info, &endpoint.address);
 
-	err = index < 0 ? ENODEV : take_port(id, &endpoint);
+	err = index < 0 ? ENODEV : check_on_device(&info, &endpoint.address, scope);
 	if (!err)
-		take_gid(id, &info, index, own_type());
-	return err;
+		err = take_port(id, &endpoint, peer);
+	if (err)
+		return err;
+	take_gid(id, &info, index, own_type());
+	id_hold_gid(id);
+	return 0;
+}
+
+int id_bind(struct cm_id *id, const union socket_address *address)
+{
+	static const union socket_address any = { .v4.sin_family = AF_INET };
+
+	return bind_for(id, address ?: &any, &(struct ip_endpoint){ 0 });
 }
 
 /* The route may use GIDs other than the addresses, since those need not be in the table. */
@@ -174,16 +233,22 @@ static int find_route(struct cm_id *id)
 	struct in6_addr *source = &id->source.endpoint.address, *peer = &id->destination.address;
 	struct port_info info;
 
-	port_info_get(&info, false);
+	read_addresses(&info);
 	id->mtu = tell_mtu(info.mtu);
+	id->lacks_interface = (gid_is_wildcard(peer) || gid_is_loopback(peer)) &&
+			      !info.infiniband && (id->gid_index < 0 || gid_is_loopback(source));
+	id->to_wildcard = gid_is_wildcard(peer);
 	if (gid_is_wildcard(peer) && !gid_is_wildcard(source))
 		*peer = *source;
 	if (gid_is_wildcard(peer))
 		*peer = gid_loopback(gid_is_ipv4(peer));
 	if (gid_is_multicast(peer) ? !info.infiniband : !route_is_local(&info, peer, id->scope))
 		return route_outward(id, &info);
-	if (gid_is_wildcard(source) && !gid_is_multicast(peer))
+	if (gid_is_wildcard(source) && !gid_is_multicast(peer)) {
+		if (check_on_device(&info, peer, id->scope))
+			return ENODEV;
 		*source = *peer;
+	}
 
 	int index = local_gid_index(&info, source);
 	bool in_table = port_info_find_gid(&info, peer) >= 0;
@@ -204,7 +269,7 @@ int id_resolve(struct cm_id *id, const union socket_address *source,
 								      ? AF_INET
 								      : AF_INET6 };
 
-		err = id_bind(id, source->any.sa_family ? source : &any);
+		err = bind_for(id, source->any.sa_family ? source : &any, &peer);
 	}
 	if (err)
 		return err;
@@ -219,10 +284,40 @@ int id_resolve(struct cm_id *id, const union socket_address *source,
 	id->destination = peer;
 	id->scope = scope ?: id->scope;
 	err = find_route(id);
-	if (!err)
-		return resolver_finish(id, &before.source, timeout_ms * MILLISECOND);
-	*id = before;
-	return resolver_fail(id, &before.source, err);
+	if (err) {
+		*id = before;
+		return resolver_fail(id, &before.source, err);
+	}
+	id_hold_gid(id);
+	return resolver_finish(id, &before.source, timeout_ms * MILLISECOND);
+}
+
+/* On RoCE, Linux resolves a loopback address to a device but to no interface, and so has no route.
+ */
+int id_check_route(const struct cm_id *id)
+{
+	const struct in6_addr *peer = &id->destination.address, usual = gid_loopback(true);
+
+	if (!id->lacks_interface)
+		return 0;
+	if (id->to_wildcard)
+		return mistake(
+			ENODEV,
+			"rdma_cm: RoCE has no route to a wildcard; use an address of the device");
+	/* Tests reach their own server there, so even --strict allows it. */
+	if (gid_equal(peer, &usual)) {
+		if (explaining)
+			say_once(
+				"rdma_cm: a card would refuse a route to 127.0.0.1 with ENODEV; urnic allows it, even with --strict");
+		return 0;
+	}
+	/* A host that has nothing else gives the device its loopback addresses. */
+	if (gid_equal(peer, &id->route.sgid))
+		return 0;
+	return mistake(
+		ENODEV,
+		"rdma_cm: RoCE has no route to the loopback address %s; use an address of the device",
+		gid_text(peer));
 }
 
 /*
@@ -249,7 +344,7 @@ bool id_route_back(struct cm_id *id, const struct route *from, const struct rout
 	struct port_info info;
 
 	port_info_get(&info, false);
-	if (port_info_find_gid(&info, &from->dgid) < 0 && from->link != LINK_LOCAL)
+	if (port_info_find_gid(&info, &from->dgid) < 0 && !gid_is_loopback(&from->dgid))
 		port_info_get(&info, true);
 	id->mtu = tell_mtu(info.mtu);
 	id->scope = from->ifindex;

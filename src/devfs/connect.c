@@ -19,14 +19,21 @@ int command_listen(struct command *command)
 		return err;
 	if (id->state != ID_BOUND && id->state != ID_LISTENING)
 		return refuse(EINVAL, "rdma_cm: listen refused: the id has a peer");
+	if (id->state == ID_LISTENING &&
+	    mistake(EINVAL, "rdma_cm: an id that listens is told to listen again"))
+		return EINVAL;
 	if (settings_get()->devices > 1) {
 		struct message message = { .type = MESSAGE_PORT_INFO };
 
 		port_info_get(&message.info, false);
 		session_call(&message, NULL);
 	}
-	err = id_call(id, CM_COMMAND_LISTEN,
-		      &(struct message){ .cm.backlog = command->listen.backlog });
+
+	struct message call = { .cm.backlog = command->listen.backlog };
+
+	err = id_call(id, CM_COMMAND_LISTEN, &call);
+	if (call.cm.linux_error && (!err || strict))
+		id_note_conflict(id->source.endpoint.port);
 	if (!err)
 		id->state = ID_LISTENING;
 	return err;
@@ -90,6 +97,9 @@ int command_connect(struct command *command)
 		return refuse(
 			EINVAL,
 			"rdma_cm: connect refused: it needs parameters, and a resolved route to one host");
+	if (id->qp_type == IBV_QPT_XRC_RECV &&
+	    mistake(EINVAL, "rdma_cm: the id of an XRC receive QP cannot connect; the sender does"))
+		return EINVAL;
 
 	int err = make_offer(id, id_is_datagram(id) ? CM_SIDR_REQ : CM_REQ, param, request);
 	if (err)
@@ -125,7 +135,7 @@ int command_accept(struct command *command)
 	struct cm_id *id = command->id;
 	struct message call = { 0 };
 
-	if (!param->valid && !id->uid)
+	if (!param->valid && !id->uid && !id_is_datagram(id))
 		return refuse(EINVAL, "rdma_cm: accept refused: a request needs parameters");
 
 	int err = check_connecting(id);
@@ -134,12 +144,17 @@ int command_accept(struct command *command)
 		return err;
 	err = make_offer(id, id_is_datagram(id) ? CM_SIDR_REP : CM_REP, param, &call.cm.message);
 	offer_ece(&call.cm.message, &command->accept.ece);
+	if (!err && param->valid && !id->passive)
+		err = mistake(
+			EINVAL,
+			"rdma_cm: rdma_accept() is called at the end that connects, which needs rdma_establish()");
 	/* As in Linux, the peer is not left waiting for an answer that cannot be sent. */
 	if (err)
 		id_call(id, CM_COMMAND_REJECT,
 			&(struct message){ .cm.message.reason = CM_REJ_CONSUMER });
 	else
 		err = id_call(id, CM_COMMAND_ACCEPT, &call);
+	id->established |= !err && !id->passive;
 	if (!err && param->valid && !id->uid) {
 		id->uid = command->accept.uid;
 		id->agreed.responder_resources = MIN(param->responder_resources, MAX_RD_ATOMIC);
@@ -166,12 +181,13 @@ int command_reject(struct command *command)
 				  reject->private_data, reject->private_data_len);
 	if (!err)
 		err = id_call(id, CM_COMMAND_REJECT, &call);
+	id->ended |= !err;
 	return err;
 }
 
 int command_disconnect(struct command *command)
 {
-	const struct cm_id *id = command->id;
+	struct cm_id *id = command->id;
 
 	/* Linux takes this from any id that has met its connection manager, connected or not. */
 	if ((id->state == ID_CONNECTING && id_is_datagram(id)) ||
@@ -182,6 +198,7 @@ int command_disconnect(struct command *command)
 	int err = check_connecting(command->id)
 			  ?: id_call(command->id, CM_COMMAND_DISCONNECT, &(struct message){ 0 });
 
+	id->ended |= id->established;
 	return err == ENODEV ? 0 : err;
 }
 

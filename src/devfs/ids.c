@@ -5,6 +5,7 @@
 
 #include "base/sys.h"
 #include "client/session.h"
+#include "host/interfaces.h"
 
 /* 0.54 s, as the kernel's connection manager chooses on RoCE. */
 #define DEFAULT_ACK_TIMEOUT 17
@@ -93,6 +94,7 @@ static void destroy_one(struct cm_id *id)
 	list_for_each_safe(event, &id->events, struct id_event, id_node)
 		free_event(event);
 	id_call(id, CM_COMMAND_DESTROY, &(struct message){ 0 });
+	gid_hold_set(&id->gid_hold, -1);
 	table_remove(&id->by_handle);
 	list_remove(&id->channel_node);
 	list_remove(&id->resolution.node);
@@ -122,6 +124,24 @@ struct cm_id *id_find(const struct cm_channel *channel, uint32_t number)
 	struct cm_id *id = number_find(&ids, number);
 
 	return id && id->channel == channel && !id->unread ? id : NULL;
+}
+
+int id_miss_error(uint32_t number)
+{
+	const struct cm_id *id = number_find(&ids, number);
+
+	return id && !id->unread ? EINVAL : ENOENT;
+}
+
+void id_hold_gid(struct cm_id *id)
+{
+	int slot = id->gid_index < 0
+			   ? -1
+			   : port_info_slot(id->route.device, (unsigned int)id->gid_index);
+
+	gid_hold_set(&id->gid_hold, slot);
+	if (slot >= 0)
+		gid_slot_note_read(slot);
 }
 
 struct cm_id *id_find_by_handle(uint32_t handle)

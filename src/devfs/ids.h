@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "base/table.h"
 #include "client/events.h"
+#include "host/gid_holds.h"
 
 /* librdmacm's RDMA_UDP_QKEY. */
 #define UDP_QKEY 0x01234567
@@ -98,13 +99,19 @@ struct cm_id {
 	struct table_entry by_handle; /* the agent's handle; 0 if the agent does not know the id */
 
 	enum id_state state;
-	uint8_t qp_type;	  /* enum ibv_qp_type, in RDMA_PS_IB; 0 in the other spaces */
-	bool unread;		  /* a request whose event the program has yet to take */
-	bool connected;		  /* so a lost session gives DISCONNECTED */
+	uint8_t qp_type;  /* enum ibv_qp_type, in RDMA_PS_IB; 0 in the other spaces */
+	bool unread;	  /* a request whose event the program has yet to take */
+	bool connected;	  /* so a lost session gives DISCONNECTED */
+	bool passive;	  /* it came with a request */
+	bool established; /* both ends have confirmed it */
+	bool ended;	  /* its connection was refused, has timed out, or is being taken down */
 	struct cm_address source; /* what it is bound to */
 	struct ip_endpoint destination;
 	uint32_t scope;			      /* of link-local addresses */
 	int gid_index;			      /* -1 until the id has a device */
+	struct gid_hold gid_hold;	      /* of that index: see id_hold_gid() */
+	bool to_wildcard;		      /* the program named no address for the peer */
+	bool lacks_interface;		      /* on Linux it would: see id_check_route() */
 	struct route route;		      /* to the peer, once the address is resolved */
 	uint8_t mtu;			      /* enum ibv_mtu */
 	uint8_t tos;			      /* the route's traffic class, once that is resolved */
@@ -158,7 +165,11 @@ void ids_try_visit(void (*visit)(const struct cm_id *id));
 /* By the program's number, and by the agent's handle. Each returns NULL if there is none. */
 struct cm_id *id_find(const struct cm_channel *channel, uint32_t number);
 struct cm_id *id_find_by_handle(uint32_t handle);
+/* Linux's errno for a number that id_find() does not find. */
+int id_miss_error(uint32_t number);
 void id_set_handle(struct cm_id *id, uint32_t handle);
+/* After a change of its `gid_index`. */
+void id_hold_gid(struct cm_id *id);
 /* Its unread events and requests go with it. */
 void id_move(struct cm_id *id, struct cm_channel *channel);
 

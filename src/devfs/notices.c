@@ -66,11 +66,16 @@ static bool announce_request(struct cm_id *listener, struct cm_id *id,
 			false,
 			"rdma_cm: rejects a request from %s: only one of the two ends is for XRC",
 			gid_text(&notice->from.sgid));
+	if (id->qp_type == IBV_QPT_XRC_SEND &&
+	    mistake(EINVAL,
+		    "rdma_cm: a request for XRC needs a listener of the type IBV_QPT_XRC_RECV"))
+		return false;
 	id->state = ID_CONNECTING;
-	id->unread = true;
+	id->unread = id->passive = true;
 	cm_get_endpoints(request, &space, &id->destination, &id->source.endpoint);
 	if (!id_route_back(id, &notice->from, &request->path))
 		return false;
+	id_hold_gid(id);
 
 	struct id_event *event = id_raise(listener, UCM_CONNECT_REQUEST, 0);
 	if (!event)
@@ -165,11 +170,16 @@ static void take_notice(struct cm_id *id, const struct message_cm *notice)
 			take_answer(id, &notice->message);
 		break;
 	case CM_NOTICE_ESTABLISHED:
-		id->connected = true;
+		id->connected = id->established = true;
 		id_raise(id, UCM_ESTABLISHED, 0);
 		break;
 	case CM_NOTICE_UNREACHABLE:
 		explain("rdma_cm: %s does not answer the connection manager",
+			gid_text(&id->destination.address));
+		id_raise(id, UCM_UNREACHABLE, -ETIMEDOUT);
+		break;
+	case CM_NOTICE_PEER_MOVED:
+		explain("rdma_cm: %s has another MAC address now, so its id gets UNREACHABLE",
 			gid_text(&id->destination.address));
 		id_raise(id, UCM_UNREACHABLE, -ETIMEDOUT);
 		break;
@@ -204,6 +214,10 @@ static void take(struct message *message, const struct fd_list *fds)
 
 	struct cm_id *id = id_find_by_handle(message->cm.handle);
 
+	if (id &&
+	    (message->cm.what == CM_NOTICE_REJECTED || message->cm.what == CM_NOTICE_UNREACHABLE ||
+	     message->cm.what == CM_NOTICE_DISCONNECTED))
+		id->ended = true;
 	/* Like the kernel, we say nothing of a request that the program has not accepted. */
 	if (message->cm.what == CM_NOTICE_REQUEST)
 		take_request(&message->cm);

@@ -141,6 +141,11 @@ int command_query(struct command *command)
 						     .pkey = DEFAULT_PKEY,
 						     .ibdev_index = id->route.device };
 
+	if (command->query.option != RDMA_USER_CM_QUERY_PATH &&
+	    command->query.option <= RDMA_USER_CM_QUERY_GID &&
+	    command->response_size < offsetof(struct rdma_ucm_query_addr_resp, ibdev_index) &&
+	    mistake(ENOSPC, "rdma_cm: a query has no room for its addresses"))
+		return ENOSPC;
 	switch (command->query.option) {
 	case RDMA_USER_CM_QUERY_ADDR:
 		response.src_size = write_endpoint(id, &id->source.endpoint, id->state != ID_IDLE,
@@ -172,7 +177,8 @@ static uint32_t rights(const struct cm_id *id)
 
 static uint32_t attributes_for(const struct cm_id *id, uint32_t state)
 {
-	if (id_is_datagram(id) || state == IBV_QPS_INIT)
+	/* Before there is a connection, Linux answers for INIT, whichever state is asked for. */
+	if (id_is_datagram(id) || state == IBV_QPS_INIT || id->state < ID_LISTENING)
 		return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 		       (id_is_datagram(id) ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
 	if (id->agreed.known && state == IBV_QPS_RTR)
@@ -209,5 +215,12 @@ int command_qp_attr(struct command *command)
 	if (id->gid_index < 0 || !attr.qp_attr_mask || attr.qp_state > IBV_QPS_ERR)
 		return refuse(EINVAL, "rdma_cm: the id has no attributes yet for QP state %u",
 			      attr.qp_state);
+	if (!id_is_datagram(id) && id->state == ID_LISTENING &&
+	    mistake(EINVAL, "rdma_cm: a QP is set up for an id that listens"))
+		return EINVAL;
+	/* The peer may end it at any moment, so this is no mistake for --check to name. */
+	if (!id_is_datagram(id) && id->ended && strict)
+		return refuse(EINVAL,
+			      "rdma_cm: no QP can be set up for an id whose connection has ended");
 	return command_respond(command, command->qp_attr.response, &attr, sizeof(attr));
 }

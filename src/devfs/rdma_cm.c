@@ -169,8 +169,13 @@ static int command_migrate(struct command *command)
 {
 	struct cm_id *id = id_find(find_channel((int)command->migrate.fd), command->migrate.id);
 
+	if (!id && !find_channel((int)command->migrate.fd))
+		return refuse(fcntl((int)command->migrate.fd, F_GETFD) < 0 ? ENOENT : EINVAL,
+			      "rdma_cm: migrate refused: descriptor %u is no channel",
+			      command->migrate.fd);
 	if (!id)
-		return refuse(ENOENT, "rdma_cm: migrate refused: descriptor %u has no id %u",
+		return refuse(id_miss_error(command->migrate.id),
+			      "rdma_cm: migrate refused: descriptor %u has no id %u",
 			      command->migrate.fd, command->migrate.id);
 	id_move(id, command->channel);
 	return command_respond(command, command->migrate.response, &id->events_reported,
@@ -301,7 +306,7 @@ static int run_command(struct command *command, const char *buffer, size_t size)
 		memcpy(&number, body + commands[header.cmd].id_offset, sizeof(number));
 		command->id = id_find(command->channel, number);
 		if (!command->id)
-			return malformed(ENOENT, "the channel has no such id");
+			return malformed(id_miss_error(number), "the channel has no such id");
 	}
 	return commands[header.cmd].run(command);
 }

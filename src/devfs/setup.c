@@ -8,6 +8,8 @@
 #include "memory/guard.h"
 
 #define MAX_ACK_TIMEOUT 31
+/* The kernel's own errno, which programs get to see. */
+#define ENOTSUPP 524
 #define GLOBAL_MULTICAST_PREFIX 0xff0e
 
 int command_create(struct command *command)
@@ -52,6 +54,20 @@ static const union socket_address *as_address(const void *address)
 	return address;
 }
 
+/* The commands for any family give an address's size too, and have a field that must be 0. */
+static int check_size(const void *address, uint16_t size, uint32_t reserved)
+{
+	sa_family_t family = as_address(address)->any.sa_family;
+
+	if (reserved)
+		return mistake(EINVAL, "rdma_cm: a command's reserved field is not 0");
+	if ((family == AF_INET && size != sizeof(struct sockaddr_in)) ||
+	    (family == AF_INET6 && size != sizeof(struct sockaddr_in6)))
+		return mistake(EINVAL, "rdma_cm: an address of family %u cannot have %u bytes",
+			       family, size);
+	return 0;
+}
+
 int command_bind_ip(struct command *command)
 {
 	return id_bind(command->id, as_address(&command->bind_ip.addr));
@@ -59,7 +75,10 @@ int command_bind_ip(struct command *command)
 
 int command_bind(struct command *command)
 {
-	return id_bind(command->id, as_address(&command->bind.addr));
+	const struct rdma_ucm_bind *bind = &command->bind;
+
+	return check_size(&bind->addr, bind->addr_size, bind->reserved)
+		       ?: id_bind(command->id, as_address(&bind->addr));
 }
 
 int command_resolve_ip(struct command *command)
@@ -71,8 +90,20 @@ int command_resolve_ip(struct command *command)
 
 int command_resolve(struct command *command)
 {
-	return id_resolve(command->id, as_address(&command->resolve.src_addr),
-			  as_address(&command->resolve.dst_addr), command->resolve.timeout_ms);
+	const struct rdma_ucm_resolve_addr *resolve = &command->resolve;
+	int err = check_size(&resolve->dst_addr, resolve->dst_size, resolve->reserved);
+
+	if (!err && resolve->src_size)
+		err = check_size(&resolve->src_addr, resolve->src_size, 0);
+	return err
+		       ?: id_resolve(command->id, as_address(&resolve->src_addr),
+				     as_address(&resolve->dst_addr), resolve->timeout_ms);
+}
+
+static bool knows_peer_mac(const struct route *route)
+{
+	return (route->link == LINK_UDP || route->link == LINK_ETHERNET) &&
+	       memcmp(route->peer_mac, (uint8_t[MAC_SIZE]){ 0 }, MAC_SIZE) != 0;
 }
 
 int command_resolve_route(struct command *command)
@@ -84,8 +115,18 @@ int command_resolve_route(struct command *command)
 		return refuse(
 			EINVAL,
 			"rdma_cm: resolve_route refused: the address is not resolved, or the route already is");
+	if (!command->resolve_route.timeout_ms &&
+	    mistake(EINVAL, "rdma_cm: resolve_route has a timeout of 0"))
+		return EINVAL;
+
+	int err = id_check_route(id);
+
+	if (err)
+		return err;
 	if (!id_raise(id, UCM_ROUTE_RESOLVED, 0))
 		return ENOMEM;
+	if (knows_peer_mac(&id->route))
+		id_call(id, CM_COMMAND_ROUTE, &(struct message){ .cm.from = id->route });
 	id->route.traffic_class = id->tos;
 	port_info_get(&info, false);
 	vlan_map_apply(&info, &id->route);
@@ -113,6 +154,9 @@ static int set_option(struct cm_id *id, uint32_t name, uint32_t value)
 	default:
 		if (id_is_datagram(id))
 			return refuse(EINVAL, "rdma_cm: only a connected id has an ACK timeout");
+		if (id->qp_type == IBV_QPT_XRC_RECV &&
+		    mistake(EINVAL, "rdma_cm: the id of an XRC receive QP has no ACK timeout"))
+			return EINVAL;
 		id->ack_timeout = (uint8_t)MIN(value, MAX_ACK_TIMEOUT);
 		id->ack_timeout_set = true;
 		return 0;
@@ -132,7 +176,7 @@ int command_set_option(struct command *command)
 		uint32_t word;
 	} value;
 
-	if (option->level == RDMA_OPTION_IB)
+	if (option->level == RDMA_OPTION_IB && option->optname == RDMA_OPTION_IB_PATH)
 		return refuse(EOPNOTSUPP, "rdma_cm: InfiniBand path records are not supported");
 	if (option->level != RDMA_OPTION_ID || option->optname > RDMA_OPTION_ID_ACK_TIMEOUT)
 		return refuse(ENOSYS, "rdma_cm: there is no option %u at level %u", option->optname,
@@ -159,6 +203,27 @@ int command_write_event(struct command *command)
 	return event ? 0 : ENOMEM;
 }
 
+static int check_join(const struct cm_id *id, const union socket_address *address)
+{
+	const struct settings *settings = settings_get();
+	struct in6_addr group = gid_from_socket(address);
+	sa_family_t family = address->any.sa_family;
+
+	if (!id_is_datagram(id) || id->gid_index < 0 || id->state > ID_ADDRESS_RESOLVED ||
+	    (family != AF_INET && family != AF_INET6) || !gid_is_multicast(&group))
+		return refuse(
+			EINVAL,
+			"rdma_cm: join refused: it needs a multicast address, and a UDP id that has a device");
+	if (id->state == ID_RESOLVING &&
+	    mistake(EINVAL, "rdma_cm: an id joins a group before its address is resolved"))
+		return EINVAL;
+	if (id_check_route(id))
+		return ENODEV;
+	if (family == AF_INET6 && !settings->infiniband && settings->cm_roce != 1)
+		return mistake(ENOTSUPP, "rdma_cm: Linux joins no IPv6 group on RoCE v2");
+	return 0;
+}
+
 /* On RoCE the group is the address, and packets flow once a QP is attached: so a join only names
  * it. */
 static int join(struct command *command, uint64_t response, uint64_t uid,
@@ -166,19 +231,17 @@ static int join(struct command *command, uint64_t response, uint64_t uid,
 {
 	struct cm_id *id = command->id;
 	struct in6_addr group = gid_from_socket(address);
-	bool is_ip = address->any.sa_family == AF_INET || address->any.sa_family == AF_INET6;
+	int err = check_join(id, address);
 
-	if (!id_is_datagram(id) || id->gid_index < 0 || id->state > ID_ADDRESS_RESOLVED || !is_ip ||
-	    !gid_is_multicast(&group))
-		return refuse(
-			EINVAL,
-			"rdma_cm: join refused: it needs a multicast address, and a UDP id that has a device");
+	if (err)
+		return err;
 
 	struct membership *membership = membership_create(id);
 	struct id_event *event = membership ? id_raise(id, UCM_MULTICAST_JOIN, 0) : NULL;
-	int err = event ? command_respond(command, response, &membership->number,
-					  sizeof(membership->number))
-			: ENOMEM;
+
+	err = event ? command_respond(command, response, &membership->number,
+				      sizeof(membership->number))
+		    : ENOMEM;
 
 	if (event) {
 		struct rdma_ucm_ud_param *param = &event->response.param.ud;
@@ -213,8 +276,9 @@ int command_join(struct command *command)
 {
 	if (command->join.join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
 		return refuse(EINVAL, "rdma_cm: join refused: unknown flags");
-	return join(command, command->join.response, command->join.uid,
-		    as_address(&command->join.addr));
+	return check_size(&command->join.addr, command->join.addr_size, 0)
+		       ?: join(command, command->join.response, command->join.uid,
+			       as_address(&command->join.addr));
 }
 
 int command_leave(struct command *command)

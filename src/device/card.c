@@ -362,18 +362,25 @@ static void tell_of_port(struct card_listener *listener, bool was_active)
 			port.held_down ? "`urnic fault` holds it" : "so is its interface");
 }
 
+static bool gids_differ(const struct port_info *one, const struct port_info *other, uint32_t device)
+{
+	size_t each = (size_t)port_info_gids_each(one), first = port_info_rail(one, device) * each;
+
+	return memcmp(one->gids + first, other->gids + first, each * sizeof(*one->gids)) != 0;
+}
+
 void card_rescan(uint32_t down)
 {
 	struct port_info info;
-	bool was_active[MAX_DEVICES];
+	bool was_active[MAX_DEVICES], new_gids[MAX_DEVICES];
 
 	port_info_get(&info, true);
 	card_lock();
 
-	bool new_gids = info.networked && memcmp(info.gids, card.info.gids, sizeof(info.gids)) != 0;
-
-	for (uint32_t device = 0; device < MAX_DEVICES; device++)
+	for (uint32_t device = 0; device < MAX_DEVICES; device++) {
 		was_active[device] = port_of(device).active;
+		new_gids[device] = gids_differ(&info, &card.info, device);
+	}
 	card.info = info;
 	card.down = down;
 	for_each_lane(lane, &card.table, ALL_LANES) {
@@ -384,7 +391,7 @@ void card_rescan(uint32_t down)
 	}
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
 		tell_of_port(listener, was_active[listener->device]);
-		if (new_gids)
+		if (new_gids[listener->device])
 			listener->notify(listener, CARD_GIDS_CHANGED, &card.wakeups);
 	}
 	card_unlock();

@@ -22,6 +22,7 @@ static void add_default_gid(struct gid_list *list, uint64_t guid)
 		    list->entries[i].ifindex == entry.ifindex)
 			return;
 	entry.gid = infiniband_gid(guid);
+	entry.added_at = 0;
 	list->count = MIN(list->count + 1, MAX_GIDS);
 	memmove(list->entries + 1, list->entries, (list->count - 1) * sizeof(entry));
 	list->entries[0] = entry;
@@ -45,7 +46,8 @@ static void add_roce_v1(struct gid_list *list, bool in_pairs)
 
 static bool same_entry(const struct gid_entry *a, const struct gid_entry *b)
 {
-	return a->ifindex == b->ifindex && a->type == b->type && gid_equal(&a->gid, &b->gid);
+	return a->ifindex == b->ifindex && a->type == b->type && a->added_at == b->added_at &&
+	       gid_equal(&a->gid, &b->gid);
 }
 
 /* Empties the table's entries that are gone, and the list's that the table has already. */
@@ -63,10 +65,11 @@ static void keep_known(struct port_info *info, struct gid_list *list)
 	}
 }
 
-static void place(const struct model *model, struct port_info *info, const struct gid_entry *entry)
+static void place(const struct model *model, struct port_info *info, const struct gid_entry *entry,
+		  uint32_t reserved)
 {
 	for (int index = 0; index < MAX_GIDS; index++) {
-		if (!info->gids[index].ifindex &&
+		if (!info->gids[index].ifindex && !(reserved >> index & 1) &&
 		    (index >= model->gid_count || model->gid_places[index] == place_of(entry))) {
 			info->gids[index] = *entry;
 			return;
@@ -75,7 +78,7 @@ static void place(const struct model *model, struct port_info *info, const struc
 }
 
 void gid_table_update(const struct settings *settings, struct gid_list *addresses,
-		      struct port_info *info)
+		      uint32_t reserved, struct port_info *info)
 {
 	const struct model *model = &settings->model;
 
@@ -86,5 +89,5 @@ void gid_table_update(const struct settings *settings, struct gid_list *addresse
 	keep_known(info, addresses);
 	for (uint32_t i = 0; i < addresses->count; i++)
 		if (addresses->entries[i].ifindex)
-			place(model, info, &addresses->entries[i]);
+			place(model, info, &addresses->entries[i], reserved);
 }

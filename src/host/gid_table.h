@@ -11,7 +11,8 @@ struct gid_list {
 
 /*
  * Brings the table up to date, in the layout of the settings' card. A GID keeps its index for as
- * long as it exists. The GUID of `info` must be set. This uses `addresses` up.
+ * long as it exists, and no new one gets an index whose bit is in `reserved`. The GUID of `info`
+ * must be set. This uses `addresses` up.
  */
 void gid_table_update(const struct settings *settings, struct gid_list *addresses,
-		      struct port_info *info);
+		      uint32_t reserved, struct port_info *info);

@@ -1,7 +1,6 @@
 /* Derives the port's GID table, GUID, MTU and state from the host's interfaces. */
 #include "host/interfaces.h"
 
-#include <ifaddrs.h>
 #include <infiniband/verbs.h>
 #include <net/if_arp.h>
 #include <stdio.h>
@@ -12,6 +11,7 @@
 #include "abi/lab_state.h"
 #include "base/lock.h"
 #include "base/sys.h"
+#include "host/gid_holds.h"
 #include "host/gid_table.h"
 #include "host/routes.h"
 #include "host/rtnetlink.h"
@@ -22,6 +22,8 @@
 /* IFF_LOWER_UP, which libc's header lacks. */
 #define HAS_CARRIER (1 << 16)
 #define LOOPBACK_IFINDEX 1
+/* For a list of addresses that changes while it is read. */
+#define LISTING_TRIES 8
 /* In the first byte of a MAC or an EUI-64: no vendor has assigned it. */
 #define LOCALLY_ADMINISTERED 2
 
@@ -85,21 +87,6 @@ static uint8_t largest_mtu(const char *name)
 	return mtu;
 }
 
-static bool read_address(const struct ifaddrs *address, struct gid_entry *entry)
-{
-	if (!address->ifa_addr || !(address->ifa_flags & IFF_UP) ||
-	    (address->ifa_addr->sa_family != AF_INET && address->ifa_addr->sa_family != AF_INET6))
-		return false;
-	memset(entry, 0, sizeof(*entry));
-	entry->gid = gid_from_socket((const void *)address->ifa_addr);
-	/* An IPv4 address may have a label, as in "eth0:1". */
-	memcpy(entry->ifname, address->ifa_name,
-	       MIN(strcspn(address->ifa_name, ":"), IF_NAMESIZE - 1));
-	entry->ifindex = if_nametoindex(entry->ifname);
-	entry->type = IBV_GID_TYPE_ROCE_V2;
-	return entry->ifindex;
-}
-
 #define UNLISTED UINT32_MAX
 /* A rank is the sum of these, and of a small number for the interface. */
 #define RANK_IPV4 0
@@ -150,25 +137,53 @@ static void insert_ranked(struct gid_list *listing, uint32_t *ranks, const struc
 	listing->entries[at] = *entry;
 }
 
-static void list_addresses(const struct settings *settings, struct gid_list *listing)
-{
-	uint32_t ranks[MAX_GIDS] = { 0 };
-	uint32_t main_ifindex = settings->netdev_count ? 0 : route_default_interface();
-	struct ifaddrs *all = NULL;
-	struct gid_entry entry;
-	int cancel_state;
+/* The addresses that kernel_addresses() has given so far. */
+struct survey {
+	const struct settings *settings;
+	const struct port_info *known;
+	uint32_t main_ifindex;
+	struct gid_list *listing;
+	uint32_t ranks[MAX_GIDS];
+};
 
-	listing->count = 0;
-	/* A cancellation inside getifaddrs() would leak its socket. */
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	if (!getifaddrs(&all)) {
-		for (const struct ifaddrs *address = all; address; address = address->ifa_next)
-			if (read_address(address, &entry))
-				insert_ranked(listing, ranks, &entry,
-					      rank(settings, &entry, main_ifindex));
-		freeifaddrs(all);
+static void add_address(const struct host_address *address, void *context)
+{
+	struct survey *survey = context;
+	struct gid_entry entry = { .gid = address->address,
+				   .ifindex = address->ifindex,
+				   .type = IBV_GID_TYPE_ROCE_V2,
+				   .added_at = address->added_at };
+	char name[IF_NAMESIZE];
+
+	if (!if_indextoname(entry.ifindex, name))
+		return;
+	memcpy(entry.ifname, name, strlen(name));
+
+	int index = port_info_find_gid(survey->known, &entry.gid);
+
+	/* As on Linux, a GID stays while its interface is down, if its address does. */
+	if ((index >= 0 && survey->known->gids[index].ifindex == entry.ifindex) ||
+	    survey->settings->netdev_count || has_flags(name, IFF_UP))
+		insert_ranked(survey->listing, survey->ranks, &entry,
+			      rank(survey->settings, &entry, survey->main_ifindex));
+}
+
+/* Returns false if the kernel gave no whole list. `known` has the table so far. */
+static bool list_addresses(const struct settings *settings, const struct port_info *known,
+			   struct gid_list *listing)
+{
+	struct survey survey = { .settings = settings,
+				 .known = known,
+				 .listing = listing,
+				 .main_ifindex =
+					 settings->netdev_count ? 0 : route_default_interface() };
+	uint32_t *ranks = survey.ranks;
+	int err = EINTR;
+
+	for (int tries = 0; err == EINTR && tries < LISTING_TRIES; tries++) {
+		listing->count = 0;
+		err = kernel_addresses(add_address, &survey);
 	}
-	pthread_setcancelstate(cancel_state, NULL);
 	/* Loopback is a last resort: programs take the last GID, and libfabric skips it. */
 	while (listing->count && ranks[0] < RANK_LOOPBACK &&
 	       ranks[listing->count - 1] >= RANK_LOOPBACK)
@@ -178,6 +193,7 @@ static void list_addresses(const struct settings *settings, struct gid_list *lis
 			      &(struct gid_entry){ gid_loopback(true), LOOPBACK_IFINDEX,
 						   IBV_GID_TYPE_ROCE_V2, "lo" },
 			      0);
+	return !err;
 }
 
 bool may_send_frames(void)
@@ -196,7 +212,7 @@ bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE
 		struct gid_list listing;
 
 		memcpy(alone.netdevs[0], name, IF_NAMESIZE);
-		list_addresses(&alone, &listing);
+		list_addresses(&alone, &(struct port_info){ 0 }, &listing);
 		if (!if_nametoindex(name))
 			snprintf(
 				problem, PROBLEM_SIZE,
@@ -293,28 +309,34 @@ static void update_rails(const struct settings *settings, const struct gid_list 
 			if (!strcmp(all->entries[i].ifname, settings->netdevs[rail]))
 				own.entries[own.count++] = all->entries[i];
 		port_info_select(&alone, rail);
-		gid_table_update(settings, &own, &alone);
+		gid_table_update(settings, &own, gid_slots_reserved() >> rail * each, &alone);
 		memcpy(info->gids + rail * each, alone.gids, each * sizeof(*alone.gids));
 	}
 }
 
-void interfaces_scan(const struct settings *settings, struct port_info *info)
+static void update_gids(const struct settings *settings, struct port_info *info)
 {
 	struct gid_list listing;
 
+	/* A process that is out of descriptors must not take its addresses for gone. */
+	if (!list_addresses(settings, info, &listing) && info->guid)
+		return;
+	info->guid = info->guid ?: make_guid(listing.count ? listing.entries[0].ifname : "");
+	info->rails = count_rails(settings);
+	if (info->rails)
+		update_rails(settings, &listing, info);
+	else
+		gid_table_update(settings, &listing, gid_slots_reserved(), info);
+}
+
+void interfaces_scan(const struct settings *settings, struct port_info *info)
+{
 	if (settings->infiniband) {
 		info->guid = make_guid("");
 		info->gids[0] =
 			(struct gid_entry){ infiniband_gid(info->guid), 1, IBV_GID_TYPE_IB };
 	} else {
-		list_addresses(settings, &listing);
-		info->guid =
-			info->guid ?: make_guid(listing.count ? listing.entries[0].ifname : "");
-		info->rails = count_rails(settings);
-		if (info->rails)
-			update_rails(settings, &listing, info);
-		else
-			gid_table_update(settings, &listing, info);
+		update_gids(settings, info);
 	}
 	info->width = settings->model.width;
 	info->speed = settings->model.speed;
@@ -333,6 +355,7 @@ void interfaces_scan(const struct settings *settings, struct port_info *info)
 /* The lock is never held during a rescan, which allocates. */
 static struct lock own_info_lock;
 static struct port_info own_info;
+static uint32_t gid_changes; /* counts those of `own_info` */
 
 void port_info_freeze(void)
 {
@@ -344,29 +367,51 @@ void port_info_thaw(void)
 	lock_release(&own_info_lock, RANK_PORT_INFO);
 }
 
-void port_info_get(struct port_info *info, bool refresh)
+/* Returns false if another thread has changed the GIDs since `gid_changes` was `seen`. */
+static bool publish(const struct port_info *info, uint32_t seen)
 {
 	lock_take(&own_info_lock, RANK_PORT_INFO);
-	memcpy(info, &own_info, sizeof(*info));
-	lock_release(&own_info_lock, RANK_PORT_INFO);
-	if (info->guid && !refresh)
-		return;
 
-	interfaces_scan(settings_get(), info);
-	lock_take(&own_info_lock, RANK_PORT_INFO);
-	memcpy(&own_info, info, sizeof(*info));
+	bool newest = gid_changes == seen;
+
+	if (newest) {
+		gid_changes += !!memcmp(own_info.gids, info->gids, sizeof(info->gids));
+		gid_slots_note_change(&own_info, info);
+		memcpy(&own_info, info, sizeof(*info));
+	}
 	lock_release(&own_info_lock, RANK_PORT_INFO);
+	return newest;
 }
 
-void port_info_get_current(struct port_info *info, uint32_t interface_changes)
+void port_info_get(struct port_info *info, bool refresh)
+{
+	uint32_t seen;
+
+	do {
+		lock_take(&own_info_lock, RANK_PORT_INFO);
+		memcpy(info, &own_info, sizeof(*info));
+		seen = gid_changes;
+		lock_release(&own_info_lock, RANK_PORT_INFO);
+		if (info->guid && !refresh)
+			return;
+		interfaces_scan(settings_get(), info);
+	} while (!publish(info, seen));
+}
+
+bool port_info_follow(struct port_info *info, uint32_t interface_changes)
 {
 	static uint32_t changes_seen;
 	bool stale = !interface_changes || interface_changes != load_acquire(&changes_seen);
 
 	port_info_get(info, stale);
 	store_release(&changes_seen, interface_changes);
+	return stale;
+}
+
+void port_info_get_current(struct port_info *info, uint32_t interface_changes)
+{
 	/* The kernel announces a lost carrier up to a second late. */
-	if (!stale)
+	if (!port_info_follow(info, interface_changes))
 		read_link_state(settings_get(), info);
 }
 
@@ -383,16 +428,31 @@ uint8_t largest_told_mtu(void)
 	return (uint8_t)(31 - __builtin_clz(load_relaxed(&told_mtus) | 1));
 }
 
+/* The lock is held. */
+static int slot_of(uint32_t device, unsigned int index)
+{
+	uint32_t each = (uint32_t)port_info_gids_each(&own_info);
+
+	return index < each ? (int)(port_info_rail(&own_info, device) * each + index) : -1;
+}
+
+int port_info_slot(uint32_t device, unsigned int index)
+{
+	lock_take(&own_info_lock, RANK_PORT_INFO);
+	int slot = slot_of(device, index);
+	lock_release(&own_info_lock, RANK_PORT_INFO);
+	return slot;
+}
+
 bool port_info_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry)
 {
 	if (index >= MAX_GIDS)
 		return false;
 	lock_take(&own_info_lock, RANK_PORT_INFO);
 
-	uint32_t each = (uint32_t)port_info_gids_each(&own_info);
+	int slot = slot_of(device, index);
 
-	*entry = index < each ? own_info.gids[port_info_rail(&own_info, device) * each + index]
-			      : (struct gid_entry){ 0 };
+	*entry = slot < 0 ? (struct gid_entry){ 0 } : own_info.gids[slot];
 	if (own_info.infiniband && !index)
 		entry->gid = infiniband_gid(device_guid(own_info.guid, device));
 	lock_release(&own_info_lock, RANK_PORT_INFO);

@@ -17,9 +17,13 @@ void interfaces_scan(const struct settings *settings, struct port_info *info);
 void port_info_get(struct port_info *info, bool refresh);
 /*
  * As with `refresh`, but lists the host's addresses only if the agent's count of changes is new, or
- * 0.
+ * 0. Returns whether it did.
  */
+bool port_info_follow(struct port_info *info, uint32_t interface_changes);
+/* The same, and the state of the links is always read anew. */
 void port_info_get_current(struct port_info *info, uint32_t interface_changes);
+/* Where a device's GID index lies in a whole port info's `gids`; -1 past the table's end. */
+int port_info_slot(uint32_t device, unsigned int index);
 /* Copies one entry, which may be empty, without asking the kernel. False past the table's end. */
 bool port_info_get_gid(uint32_t device, unsigned int index, struct gid_entry *entry);
 

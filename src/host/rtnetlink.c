@@ -1,4 +1,4 @@
-/* Asks the kernel about a route, a neighbour or an interface, with one rtnetlink request each. */
+/* Asks the kernel about routes, neighbours, interfaces and addresses, by rtnetlink. */
 #include "host/rtnetlink.h"
 
 #include <errno.h>
@@ -17,6 +17,7 @@ union netlink_message {
 			struct rtmsg route;
 			struct ndmsg neighbour;
 			struct ifinfomsg link;
+			struct ifaddrmsg address;
 		};
 	};
 	char bytes[2048];
@@ -166,6 +167,101 @@ int kernel_neighbour(const struct in6_addr *address, uint32_t ifindex, uint8_t m
 		return ENOENT;
 	read_mac(find_attribute(&message, sizeof(message.neighbour), NDA_LLADDR), mac);
 	return 0;
+}
+
+int kernel_watch_neighbours(void)
+{
+	struct sockaddr_nl groups = { .nl_family = AF_NETLINK, .nl_groups = RTMGRP_NEIGH };
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+
+	if (!bind(fd, (const void *)&groups, sizeof(groups)))
+		return fd;
+	fd_close(fd);
+	return -1;
+}
+
+int kernel_next_neighbour(int fd, struct host_neighbour *neighbour)
+{
+	union netlink_message message;
+	const size_t body = sizeof(message.neighbour);
+	ssize_t size;
+
+	while ((size = sys_read(fd, &message, sizeof(message))) >= 0) {
+		if ((size_t)size < NLMSG_SPACE(body) || message.header.nlmsg_len > (size_t)size)
+			continue;
+		*neighbour =
+			(struct host_neighbour){ .ifindex =
+							 (uint32_t)message.neighbour.ndm_ifindex };
+		if (message.header.nlmsg_type != RTM_NEWNEIGH ||
+		    message.neighbour.ndm_family == AF_BRIDGE ||
+		    !(message.neighbour.ndm_state & USABLE_NEIGHBOUR) ||
+		    !read_mac(find_attribute(&message, body, NDA_LLADDR), neighbour->mac))
+			continue;
+		read_address(find_attribute(&message, body, NDA_DST), 0, &neighbour->address);
+		return 0;
+	}
+	return errno;
+}
+
+/* Returns false for a message of another kind. */
+static bool parse_address(const struct nlmsghdr *header, struct host_address *address)
+{
+	const struct ifaddrmsg *body = NLMSG_DATA(header);
+	const struct rtattr *first = IFA_RTA(body);
+	int size = (int)IFA_PAYLOAD(header);
+
+	if (header->nlmsg_type != RTM_NEWADDR ||
+	    (body->ifa_family != AF_INET && body->ifa_family != AF_INET6))
+		return false;
+
+	const struct rtattr *times = find_in(first, size, IFA_CACHEINFO);
+
+	*address = (struct host_address){ .ifindex = body->ifa_index };
+	read_address(find_in(first, size, IFA_ADDRESS), 0, &address->address);
+	/* On a point-to-point link, that was the other end's. */
+	read_address(find_in(first, size, IFA_LOCAL), 0, &address->address);
+	if (times)
+		address->added_at = ((const struct ifa_cacheinfo *)RTA_DATA(times))->cstamp;
+	return true;
+}
+
+static int read_addresses(int fd, void (*visit)(const struct host_address *, void *), void *context)
+{
+	/* The kernel makes no part of a list longer than 8 KiB, unless its reader has more room. */
+	uint32_t part[8192 / sizeof(uint32_t)];
+	struct host_address address;
+	bool changed = false;
+
+	for (ssize_t left; (left = sys_read(fd, part, sizeof(part))) > 0;) {
+		for (const struct nlmsghdr *header = (const void *)part; NLMSG_OK(header, left);
+		     header = NLMSG_NEXT(header, left)) {
+			changed |= header->nlmsg_flags & NLM_F_DUMP_INTR;
+			if (header->nlmsg_type == NLMSG_ERROR)
+				return -((const struct nlmsgerr *)NLMSG_DATA(header))->error;
+			if (header->nlmsg_type == NLMSG_DONE)
+				return changed ? EINTR : 0;
+			if (parse_address(header, &address))
+				visit(&address, context);
+		}
+	}
+	return EIO;
+}
+
+int kernel_addresses(void (*visit)(const struct host_address *address, void *context),
+		     void *context)
+{
+	union netlink_message message;
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+
+	begin(&message, RTM_GETADDR, sizeof(message.address));
+	message.header.nlmsg_flags |= NLM_F_DUMP;
+
+	int err = fd < 0 || sys_write(fd, &message, message.header.nlmsg_len) < 0
+			  ? errno
+			  : read_addresses(fd, visit, context);
+
+	fd_close(fd);
+	return err;
 }
 
 static int ask_for_link(union netlink_message *message, uint32_t ifindex)

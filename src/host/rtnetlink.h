@@ -1,4 +1,4 @@
-/* Questions to the kernel about one route, one neighbour or one interface. */
+/* Questions to the kernel about routes, neighbours, interfaces and addresses. */
 #pragma once
 #include "wire/route.h"
 
@@ -17,6 +17,29 @@ int kernel_route(const struct in6_addr *destination, const struct in6_addr *sour
 
 /* Returns 0, ENOENT while the neighbour has not answered, or another errno. */
 int kernel_neighbour(const struct in6_addr *address, uint32_t ifindex, uint8_t mac[MAC_SIZE]);
+
+/* An entry of the neighbour table that has a MAC address. */
+struct host_neighbour {
+	struct in6_addr address;
+	uint32_t ifindex;
+	uint8_t mac[MAC_SIZE];
+};
+
+/* Opens a socket on which the kernel announces changes of that table. Returns -1 with errno. */
+int kernel_watch_neighbours(void);
+/* Returns 0, EAGAIN if there is no more news, ENOBUFS if some was lost, or another errno. */
+int kernel_next_neighbour(int fd, struct host_neighbour *neighbour);
+
+/* An IP address of this host. */
+struct host_address {
+	struct in6_addr address;
+	uint32_t ifindex;
+	uint32_t added_at; /* in hundredths of a second since the boot */
+};
+
+/* Calls `visit` for each. Returns 0, EINTR if they changed meanwhile, or another errno. */
+int kernel_addresses(void (*visit)(const struct host_address *address, void *context),
+		     void *context);
 
 /* What the kernel says of an interface. */
 struct host_link {

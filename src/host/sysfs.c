@@ -86,6 +86,16 @@ static void put_text(struct writer *writer, const char *name, const char *text)
 
 #define put(writer, name, ...) put_text(writer, name, formatted(PATH_SIZE, __VA_ARGS__))
 
+/* The shim makes a read of an empty one fail, as on Linux. */
+static void put_gid_attribute(struct writer *writer, const char *name, bool exists,
+			      const char *text)
+{
+	if (exists)
+		put_text(writer, name, text);
+	else
+		put_bytes(writer, name, "", 0);
+}
+
 static void put_link(struct writer *writer, const char *name, const char *target)
 {
 	const char *path = formatted(PATH_SIZE, "%s/%s", writer->directory, name);
@@ -229,12 +239,10 @@ static void put_port(struct writer *writer, const struct port_info *info)
 
 		put_groups(writer, formatted(32, "gids/%d", i), entry->gid.s6_addr,
 			   sizeof(entry->gid));
-		if (!entry->ifindex)
-			continue;
-		put_text(writer, formatted(32, "gid_attrs/types/%d", i),
-			 entry->type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
-		if (!info->infiniband)
-			put_text(writer, formatted(32, "gid_attrs/ndevs/%d", i), entry->ifname);
+		put_gid_attribute(writer, formatted(32, "gid_attrs/types/%d", i), entry->ifindex,
+				  entry->type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+		put_gid_attribute(writer, formatted(32, "gid_attrs/ndevs/%d", i),
+				  entry->ifindex && !info->infiniband, entry->ifname);
 	}
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/sys.h"
 #include "client/files.h"
+#include "host/gid_holds.h"
 #include "host/sysfs.h"
 
 #define MAX_LINKS 40
@@ -30,7 +31,7 @@ static bool dev_listed;
 struct walk {
 	struct place *place;
 	int how;
-	bool up_to_date; /* it will read a counter or a state */
+	bool up_to_date; /* it will read a counter, a state or a GID */
 	bool touched;	 /* it has been in the tree */
 	char *rest;	 /* in `pending`: the components to come */
 	char pending[2 * PLACE_PATH_SIZE];
@@ -253,7 +254,8 @@ static bool begin(struct walk *walk, int dir, const char *path)
 		return false;
 	walk->rest = whole + strlen(base);
 	walk->up_to_date =
-		walk->how & PLACE_OPEN && (strstr(whole, "counters") || strstr(whole, "state"));
+		walk->how & PLACE_OPEN &&
+		(strstr(whole, "counters") || strstr(whole, "state") || strstr(whole, "/gid"));
 
 	/* A program that walks /dev/shm comes in by the real path, and ".." must lead back there.
 	 */
@@ -268,6 +270,19 @@ static bool begin(struct walk *walk, int dir, const char *path)
 	    !strstr(whole, ".."))
 		return false;
 	return strstr(whole, "/sys/") || strstr(whole, "/dev/");
+}
+
+/* An empty slot of the GID table has attributes that can be opened, but a read gives EINVAL. */
+static void open_gid_file(struct walk *walk)
+{
+	struct stat file;
+
+	gid_slot_note_read(-1);
+	/* A namespace is such a file too. */
+	if (strstr(walk->place->shown, "/gid_attrs/") &&
+	    !syscall(SYS_newfstatat, AT_FDCWD, walk->place->real, &file, 0) &&
+	    S_ISREG(file.st_mode) && !file.st_size)
+		stand_in(walk, "/proc/thread-self/ns/mnt");
 }
 
 COLD struct place *place_resolve(struct place *place, int dir, const char *path, int how)
@@ -285,6 +300,8 @@ COLD struct place *place_resolve(struct place *place, int dir, const char *path,
 
 	bool ours = begin(&walk, dir, path) && walk_on(&walk) && walk.touched;
 
+	if (ours && how & PLACE_OPEN && strstr(place->shown, "/ports/1/gid"))
+		open_gid_file(&walk);
 	errno = saved_errno;
 	if (!ours)
 		return NULL;

@@ -1,6 +1,7 @@
 /* Address handles: from the attributes that a program gives to a route. */
 #include "verbs/ah.h"
 
+#include "client/files.h"
 #include "engine/pacer.h"
 #include "host/interfaces.h"
 #include "host/neighbours.h"
@@ -12,6 +13,11 @@
 #define REPLY_HOP_LIMIT 0xff
 #define UNTAGGED 0xffff
 
+int ah_gid_slot(struct ibv_context *context, const struct ibv_ah_attr *attr)
+{
+	return attr->is_global ? port_info_slot(device_of(context), attr->grh.sgid_index) : -1;
+}
+
 int ah_resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, struct route *route)
 {
 	struct port_info info;
@@ -20,6 +26,9 @@ int ah_resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, stru
 		return refuse(EINVAL,
 			      "address refused: its port_num is %u, and there is only port 1",
 			      attr->port_num);
+	/* The control thread hears of a change a moment later, and a stale index could slip by. */
+	if (wary())
+		port_info_follow(&info, files_read_port(0).interface_changes);
 	context_port_info(context, &info, false);
 	if (!attr->is_global && !info.infiniband)
 		return refuse(
@@ -36,7 +45,7 @@ int ah_resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, stru
 		*route = (struct route){ .flags = ROUTE_NO_GRH };
 	route->sl = attr->sl & SL_MASK;
 	route->dlid = attr->dlid;
-	return route_resolve(&info, attr->is_global ? attr->grh.sgid_index : 0, route)
+	return gid_slot_check(ah_gid_slot(context, attr), attr->grh.sgid_index) ?: route_resolve(&info, attr->is_global ? attr->grh.sgid_index : 0, route)
 		       ?: route_await_neighbour(route);
 }
 
@@ -44,6 +53,7 @@ static int destroy_ah(struct object *object)
 {
 	struct ah *ah = container_of(object, struct ah, object);
 
+	gid_hold_set(&ah->gid, -1);
 	object_release(&to_pd(ah->ibv.pd)->object);
 	object_free(object);
 	return 0;
@@ -61,6 +71,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	ah->ibv = (struct ibv_ah){ pd->context, pd, object_handle() };
 	ah->route = route;
 	ah->static_kbps = static_rate_kbps(attr->static_rate);
+	gid_hold_set(&ah->gid, ah_gid_slot(pd->context, attr));
 	object_use(&to_pd(pd)->object);
 	return &ah->ibv;
 }
@@ -102,6 +113,7 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, st
 		return minus_one_with(refuse(ENOENT, "init_ah_from_wc refused: no GID can reach %s",
 					     gid_text(&received.sgid)));
 
+	gid_slot_note_read(port_info_slot(device_of(context), (unsigned int)index));
 	attr->is_global = 1;
 	attr->grh = (struct ibv_global_route){ .flow_label = received.flow_label,
 					       .sgid_index = (uint8_t)index,

@@ -112,6 +112,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 
 	enum ibv_qp_state state = load_relaxed(&qp->engine.state);
 
+	if (change.mask & IBV_QP_AV)
+		gid_hold_set(&qp->gid, ah_gid_slot(ibv->context, &attr->ah_attr));
 	if (qp->xrcd)
 		state = change.mask & IBV_QP_STATE ? attr->qp_state : ibv->state;
 	if (qp->send_watch && (state == IBV_QPS_RESET || state == IBV_QPS_ERR))

@@ -6,6 +6,7 @@
 #include "base/sys.h"
 #include "client/events.h"
 #include "device/card.h"
+#include "host/gid_holds.h"
 #include "host/interfaces.h"
 #include "pin/memlock.h"
 #include "verbs/failures.h"
@@ -119,6 +120,7 @@ struct ah {
 	struct object object;
 	struct route route;   /* copied into each request that names the handle */
 	uint32_t static_kbps; /* 0 for the port's own rate */
+	struct gid_hold gid;
 };
 
 /* A queue's memory, which a parent domain's allocator may have supplied. */
@@ -219,6 +221,7 @@ struct verbs_qp {
 	struct resource *resources;	       /* for a responder deeper than its built-in ones */
 	struct object *rss_table;	       /* of an RSS QP */
 	struct xrcd *xrcd;		       /* of an XRC receive QP */
+	struct gid_hold gid;		       /* that of its address vector */
 	struct event events[QP_EVENTS];	       /* indexed by enum qp_event */
 };
 

@@ -374,6 +374,7 @@ static int destroy_qp(struct object *object)
 	if (qp->xrcd)
 		xrc_release_qp(qp);
 	stop(qp);
+	gid_hold_set(&qp->gid, -1);
 	if (qp->rss_table)
 		rss_release(qp);
 	if (2U * qp->max_inline > device_limit(LIMIT_INLINE) && !qp->was_modified)

@@ -209,6 +209,14 @@ int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_
 	return verb_result(check_port(port_num));
 }
 
+static void follow_addresses(void)
+{
+	struct port_info info;
+
+	if (!reentered())
+		port_info_follow(&info, files_read_port(0).interface_changes);
+}
+
 /* Returns ENODATA for an empty entry. */
 static int read_gid(struct ibv_context *context, uint32_t port_num, uint32_t index,
 		    struct ibv_gid_entry *result)
@@ -220,6 +228,8 @@ static int read_gid(struct ibv_context *context, uint32_t port_num, uint32_t ind
 	if (!port_info_get_gid(device_of(context), index, &entry))
 		return refuse(EINVAL, "query refused: GID index %u is past the table's %d entries",
 			      index, MAX_GIDS);
+	if (entry.ifindex)
+		gid_slot_note_read(port_info_slot(device_of(context), index));
 	*result =
 		(struct ibv_gid_entry){ .gid_index = index,
 					.port_num = port_num,
@@ -235,6 +245,7 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int inde
 {
 	struct ibv_gid_entry entry;
 
+	follow_addresses();
 	if (read_gid(context, port_num, (uint32_t)index, &entry) == EINVAL)
 		return minus_one_with(EINVAL);
 	*gid = entry.gid;
@@ -247,6 +258,9 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, uns
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index, int *type)
 {
 	struct ibv_gid_entry entry;
+
+	follow_addresses();
+
 	int err = read_gid(context, port_num, index, &entry);
 	if (err == EINVAL)
 		return minus_one_with(err);
@@ -262,6 +276,7 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uin
 	if (flags || size < sizeof(found))
 		return verb_result(refuse(
 			EINVAL, "query_gid_ex refused: unknown flags, or too small a struct"));
+	follow_addresses();
 
 	int err = read_gid(context, port_num, index, &found);
 	if (!err)
@@ -277,6 +292,7 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	if (flags || size < sizeof(found))
 		return -refuse(EINVAL,
 			       "query_gid_table refused: unknown flags, or too small a struct");
+	follow_addresses();
 	for (uint32_t index = 0; index < MAX_GIDS; index++) {
 		if (read_gid(context, 1, index, &found))
 			continue;

@@ -301,7 +301,7 @@ TEST(a_program_may_manage_its_own_qp_and_notify)
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR };
 	int mask;
 
-	assert_fails(rdma_init_qp_attr(client, &attr, &mask), EINVAL);
+	assert_true(!rdma_init_qp_attr(client, &attr, &mask) && !(mask & IBV_QP_AV));
 	assert_ok(rdma_connect(client, &(struct rdma_conn_param){ .qp_num = 0x1234 }));
 
 	struct rdma_cm_id *server = accept_next(listener);

@@ -16,7 +16,7 @@ hosts_are_apart() {
 
 each_rail_has_its_device() {
     is '::ffff:198.18.0.2, ::ffff:198.18.1.2, eth0 eth1' lab --hosts 2 --rails 2 -- urnic on node2 -- sh -c \
-        'ibv_devinfo -v | awk "/GID\\[/ { print \$3 }"; cat /sys/class/infiniband/*/ports/1/gid_attrs/ndevs/*'
+        'ibv_devinfo -v | awk "/GID\\[/ { print \$3 }"; cat /sys/class/infiniband/*/ports/1/gid_attrs/ndevs/* 2>/dev/null | sort'
 }
 
 # Without the preload, a program sees what a Go program would.

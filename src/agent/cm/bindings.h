@@ -8,13 +8,19 @@
 struct binding {
 	struct table_entry by_port; /* keyed by space and port */
 	struct cm_address address;  /* may be a wildcard */
+	struct ip_endpoint peer;    /* zeroed unless it was known when the port was chosen */
 	bool listening;
 };
 
-/* Chooses a port if `address` has 0. Returns 0 or an errno. */
-int binding_take(struct binding *binding, const struct cm_address *address);
+/*
+ * Linux sees more conflicts than there are: to it a loopback address is a wildcard. Such a conflict
+ * is left in the command's `linux_error`, and with `as_linux` it is refused too.
+ */
+
+/* Chooses a port if the command's address has 0. Returns 0 or an errno. */
+int binding_take(struct binding *binding, struct message_cm *command, bool as_linux);
 /* Returns 0, or an errno if another binding shares the port. */
-int binding_listen(struct binding *binding);
+int binding_listen(struct binding *binding, struct message_cm *command, bool as_linux);
 /* For a copy of an earlier agent's binding, which may be a zeroed one. */
 void binding_restore(struct binding *binding);
 /* Harmless on a zeroed binding. */

@@ -3,9 +3,10 @@
 #include "agent/cm/bindings.h"
 #include "agent/core/client.h"
 #include "cm/cm.h"
+#include "host/rtnetlink.h"
 
-/* No kind of notice comes twice. */
-#define MAX_NOTICES (CM_NOTICE_TIME_WAIT_OVER - CM_NOTICE_REQUEST + 1)
+/* Only the last kind of notice can come twice, and one of those says as much as several. */
+#define MAX_NOTICES (CM_NOTICE_PEER_MOVED - CM_NOTICE_REQUEST + 1)
 
 struct endpoint {
 	struct table_entry by_handle; /* its key is the handle by which the client names it */
@@ -28,7 +29,8 @@ struct endpoint {
 	struct ip_endpoint destination;
 	bool disconnected;
 
-	bool came_early; /* its request had to wait for the listener */
+	struct host_neighbour neighbour; /* the peer, as the id last heard of it; may be zeroed */
+	bool came_early;		 /* its request had to wait for the listener */
 
 	/* The last command, and each notice so far, in case the agent dies before the client has
 	 * them. */

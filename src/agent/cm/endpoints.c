@@ -8,6 +8,7 @@
 
 #include "agent/cm/early.h"
 #include "agent/cm/filter.h"
+#include "agent/cm/neighbours.h"
 #include "agent/cm/notices.h"
 #include "agent/core/lanes.h"
 #include "agent/core/ports.h"
@@ -284,7 +285,8 @@ void endpoints_init(void)
 static int bind_new(struct client *client, struct message_cm *command)
 {
 	struct endpoint *endpoint = create(client);
-	int err = endpoint ? binding_take(&endpoint->binding, &command->address) : ENOMEM;
+	int err =
+		endpoint ? binding_take(&endpoint->binding, command, is_strict(endpoint)) : ENOMEM;
 
 	if (!err) {
 		command->handle = handle_of(endpoint);
@@ -298,12 +300,14 @@ static int bind_new(struct client *client, struct message_cm *command)
 	return err;
 }
 
-static int start_listening(struct endpoint *endpoint, uint32_t backlog)
+static int start_listening(struct endpoint *endpoint, struct message_cm *command)
 {
+	uint32_t backlog = command->backlog;
+
 	if (endpoint->connection.state != CM_IDLE)
 		return EINVAL;
 	endpoint->backlog = backlog && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
-	return binding_listen(&endpoint->binding);
+	return binding_listen(&endpoint->binding, command, is_strict(endpoint));
 }
 
 static int start_connecting(struct endpoint *endpoint, const struct cm_message *request)
@@ -320,11 +324,19 @@ static int start_connecting(struct endpoint *endpoint, const struct cm_message *
 	return 0;
 }
 
-static int carry_out(struct endpoint *endpoint, const struct message_cm *command)
+static void follow_neighbour(struct endpoint *endpoint, const struct route *route)
+{
+	endpoint->neighbour =
+		(struct host_neighbour){ .address = route->dgid, .ifindex = route->ifindex };
+	memcpy(endpoint->neighbour.mac, route->peer_mac, MAC_SIZE);
+	neighbours_watch();
+}
+
+static int carry_out(struct endpoint *endpoint, struct message_cm *command)
 {
 	switch (command->what) {
 	case CM_COMMAND_LISTEN:
-		return start_listening(endpoint, command->backlog);
+		return start_listening(endpoint, command);
 	case CM_COMMAND_OPTIONS:
 		endpoint->binding.address.reuse = command->address.reuse;
 		endpoint->binding.address.one_family = command->address.one_family;
@@ -339,6 +351,9 @@ static int carry_out(struct endpoint *endpoint, const struct message_cm *command
 		return cm_establish(&endpoint->connection);
 	case CM_COMMAND_DISCONNECT:
 		return cm_disconnect(&endpoint->connection);
+	case CM_COMMAND_ROUTE:
+		follow_neighbour(endpoint, &command->from);
+		return 0;
 	case CM_COMMAND_READ:
 		mark_read(endpoint);
 		return 0;
@@ -413,6 +428,8 @@ static bool restore(record_id id, const void *data)
 		give(endpoint, client, handle_of(endpoint));
 		binding_restore(&endpoint->binding);
 	}
+	if (endpoint->neighbour.ifindex)
+		neighbours_watch();
 	cm_restore(&cm, &endpoint->connection);
 	if (!client)
 		cm_abandon(&cm, &endpoint->connection);

@@ -185,7 +185,7 @@ static void on_interface_change(struct watch *watch)
 		changed = true;
 	interface_changes += 2 * changed;
 	list_for_each(client, &clients, struct client, node)
-		if (changed && client->port_count)
+		if (changed)
 			send_rescan(client, NULL);
 }
 
