@@ -1,6 +1,7 @@
 /* Builds a lane, puts the filter in and takes it out, and takes the lane apart. */
 #include "device/wiring.h"
 
+#include <linux/sock_diag.h>
 #include <sys/prctl.h>
 
 #include "base/log.h"
@@ -161,6 +162,21 @@ static bool may_inquire(const struct qp *qp, uint32_t dest_qp)
 	return lab && lab_connects(&route->sgid, &route->dgid);
 }
 
+static uint32_t count_overflows(const struct engine *engine)
+{
+	const struct lane *lane = container_of(engine, struct lane, engine);
+	uint32_t sum = 0;
+
+	for (uint32_t i = 0; i < lane->socket_count; i++) {
+		uint32_t figures[SK_MEMINFO_VARS] = { 0 };
+
+		getsockopt(lane->sockets[i].fd, SOL_SOCKET, SO_MEMINFO, figures,
+			   &(socklen_t){ sizeof(figures) });
+		sum += figures[SK_MEMINFO_DROPS];
+	}
+	return sum;
+}
+
 static int lane_init(struct lane *lane, const struct lane_plan *plan, const struct fd_list *sockets)
 {
 	int err = 0;
@@ -175,7 +191,7 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 	engine_init(&lane->engine, plan->lane_id, &lane->record->counters);
 	lane->engine.wakeups = &lane->wakeups;
 	lane->engine.may_inquire = may_inquire;
-	lane->engine.in_lab = lab;
+	lane->engine.count_overflows = lab ? count_overflows : NULL;
 	init_links(lane, plan, sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
 	/* Even after a failure, so that the lane owns every descriptor. */
 	for (uint32_t i = 0; i < sockets->count; i++)

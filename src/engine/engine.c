@@ -138,7 +138,8 @@ bool engine_receive(struct engine *engine, const struct packet *packet)
 {
 	struct qp *qp = engine_find_qp(engine, packet->dest_qp);
 
-	if (unlikely(packet->opcode == OPCODE_INQUIRY) && (!packet->route || engine->in_lab))
+	if (unlikely(packet->opcode == OPCODE_INQUIRY) &&
+	    (!packet->route || engine->count_overflows))
 		return inquiry_receive(engine, packet);
 	engine_count_received(engine, packet);
 	if (unlikely(packet->opcode == OPCODE_DAMAGED))

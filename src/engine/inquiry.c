@@ -11,8 +11,8 @@
 #define REPEAT_PERIOD (125 * MILLISECOND)
 /* After so many periods with no word from its agent either, the host counts as out of reach. */
 #define MAX_SILENT_PERIODS 8
-/* How often a QP may send again at no cost because its peer was late, between two progresses. */
-#define MAX_EXCUSES 32
+/* How often a QP may send again at no cost because either end was busy, between two progresses. */
+#define MAX_EXCUSES 64
 /* An ACK may leave just after the answer that nothing is owed. */
 #define ACK_GRACE MILLISECOND
 
@@ -72,11 +72,22 @@ static enum verdict ask_and_wait(struct qp *qp, nanos time)
 	return wait_for(qp, time);
 }
 
+static enum verdict excuse(struct inquirer *inquirer)
+{
+	if (inquirer->excuses == MAX_EXCUSES)
+		return VERDICT_TIMED_OUT;
+	inquirer->excuses++;
+	return VERDICT_RESEND_EARLY;
+}
+
 /* Only the network leaves a question unanswered: the peer is stopped, or packets are lost. */
 static enum verdict ask_again(struct qp *qp)
 {
 	struct inquirer *inquirer = &qp->req.inquirer;
 
+	/* Our own socket has had no room, so the answer may well have been sent. */
+	if (inquirer->own_overflows != (uint16_t)qp->engine->count_overflows(qp->engine))
+		return excuse(inquirer);
 	if (inquirer->silent_periods++ < MAX_SILENT_PERIODS)
 		return ask_and_wait(qp, REPEAT_PERIOD);
 	inquirer->unreachable = true;
@@ -96,18 +107,17 @@ enum verdict inquiry_expired(struct qp *qp, nanos timeout)
 	if (!was_open) {
 		*inquirer = (struct inquirer){ .used = true,
 					       .round = inquirer->round + 1,
-					       .excuses = inquirer->excuses };
+					       .excuses = inquirer->excuses,
+					       .overflows = inquirer->overflows };
+		if (engine->count_overflows)
+			inquirer->own_overflows = (uint16_t)engine->count_overflows(engine);
 		return ask_and_wait(qp, MIN(timeout, REPEAT_PERIOD));
 	}
 	if (inquirer->answer == INQUIRY_OWING)
 		return wait_for(qp, timeout);
 	if (!inquirer->answer && !link_is_local(qp->route.link))
 		return ask_again(qp);
-	/* While the peer read nothing, its socket may have overflowed. */
-	if (!inquirer->peer_was_late || inquirer->excuses == MAX_EXCUSES)
-		return VERDICT_TIMED_OUT;
-	inquirer->excuses++;
-	return VERDICT_RESEND_EARLY;
+	return inquirer->was_busy ? excuse(inquirer) : VERDICT_TIMED_OUT;
 }
 
 static void take_answer(struct qp *qp, enum inquiry_word answer)
@@ -117,7 +127,7 @@ static void take_answer(struct qp *qp, enum inquiry_word answer)
 	if (!inquirer->open || inquirer->answer)
 		return;
 	if (answer == INQUIRY_ALIVE) {
-		inquirer->peer_was_late = true;
+		inquirer->was_busy = true;
 		inquirer->silent_periods = 1;
 		return;
 	}
@@ -153,9 +163,20 @@ static void answer_by_network(struct engine *engine, struct inquiry inquiry,
 	struct packet packet = inquiry_packet(&inquiry, &route, inquiry.requester & QPN_MASK);
 	struct tx_buffer buffer;
 
+	inquiry.overflows = engine->count_overflows(engine);
 	link_reserve(engine->links[route.link], &packet, &buffer);
 	if (buffer.payload)
 		fill(engine->links[route.link], &packet, &buffer);
+}
+
+/* A lab's links lose nothing by themselves. A socket does, when its reader is busy. */
+static void note_overflows(struct qp *qp, uint32_t theirs)
+{
+	struct inquirer *inquirer = &qp->req.inquirer;
+	uint16_t sum = (uint16_t)(theirs + qp->engine->count_overflows(qp->engine));
+
+	inquirer->was_busy |= sum != inquirer->overflows;
+	inquirer->overflows = sum;
 }
 
 COLD bool inquiry_receive(struct engine *engine, const struct packet *packet)
@@ -171,7 +192,11 @@ COLD bool inquiry_receive(struct engine *engine, const struct packet *packet)
 
 	struct qp *qp = engine_find_qp(engine, inquiry.requester);
 
-	if (qp && inquiry.word >= INQUIRY_OWING && inquiry.round == qp->req.inquirer.round)
-		take_answer(qp, inquiry.word);
+	if (!qp || !packet->route || inquiry.word < INQUIRY_OWING ||
+	    inquiry.round != qp->req.inquirer.round)
+		return false;
+	if (inquiry.word == INQUIRY_IDLE)
+		note_overflows(qp, inquiry.overflows);
+	take_answer(qp, inquiry.word);
 	return false;
 }

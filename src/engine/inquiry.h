@@ -22,11 +22,21 @@ static inline bool inquiry_is_open(const struct qp *qp)
 	return qp->req.inquirer.open;
 }
 
+/* Added to the next wait, from 16 ms up to 1 s. Or QPs whose retries overflow a socket would never
+ * get through. */
+static inline nanos inquiry_back_off(const struct qp *qp)
+{
+	uint8_t excuses = qp->req.inquirer.excuses;
+
+	return excuses ? MILLISECOND << 2 * MIN(excuses + 1, 5) : 0;
+}
+
 /* The peer has answered the requests, or they have ended. */
 static inline void inquiry_forget(struct qp *qp)
 {
 	if (unlikely(qp->req.inquirer.used))
-		qp->req.inquirer = (struct inquirer){ .round = qp->req.inquirer.round };
+		qp->req.inquirer = (struct inquirer){ .round = qp->req.inquirer.round,
+						      .overflows = qp->req.inquirer.overflows };
 }
 
 /* For the requester's turn, while a question is `due`. Returns false if the link is full. */

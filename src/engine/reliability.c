@@ -35,7 +35,7 @@ void reliability_wait(struct qp *qp)
 	nanos timeout = ack_timeout(qp);
 
 	timer_start(&qp->engine->timers, &qp->req.timer,
-		    by_acks(qp) ? acks_wait(qp, timeout) : timeout);
+		    by_acks(qp) ? acks_wait(qp, timeout + inquiry_back_off(qp)) : timeout);
 }
 
 /* The responder has executed a READ or an atomic, and its response is not all here. */

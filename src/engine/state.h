@@ -41,15 +41,17 @@ struct pacer {
 
 /* A requester's questions to a silent peer: see engine/inquiry.h. */
 struct inquirer {
-	bool used;	    /* there has been one since the last progress */
-	bool open;	    /* the requester's timer waits for the answer */
-	bool due;	    /* the question has yet to leave */
-	bool peer_was_late; /* its agent has answered before it did */
-	bool unreachable;   /* it is no use asking again */
-	uint8_t answer;	    /* enum inquiry_word */
+	bool used;	  /* there has been one since the last progress */
+	bool open;	  /* the requester's timer waits for the answer */
+	bool due;	  /* the question has yet to leave */
+	bool was_busy;	  /* the peer was late with its answer, or a socket has overflowed */
+	bool unreachable; /* it is no use asking again */
+	uint8_t answer;	  /* enum inquiry_word */
 	uint8_t round;
 	uint8_t silent_periods;
 	uint8_t excuses;
+	uint16_t own_overflows; /* of this lane's sockets, at the first question */
+	uint16_t overflows;	/* of both ends' sockets, at the last answer */
 };
 
 /* PSNs here do not wrap at 24 bits: done_psn <= psn <= sent_psn, and done_psn <= acked_psn. */
@@ -233,7 +235,9 @@ struct engine {
 	nanos (*hold_time)(const struct send_wqe *wqe);
 	/* Whether the lane of `dest_qp` can be asked why it is silent. May be NULL. */
 	bool (*may_inquire)(const struct qp *qp, uint32_t dest_qp);
-	bool in_lab;			   /* inquiries may come by the network */
+	/* How many packets its sockets had no room for. Only in a lab, where inquiries come by
+	 * them. */
+	uint32_t (*count_overflows)(const struct engine *engine);
 	uint16_t last_poster;		   /* the index of the QP that was posted to last */
 	struct qp *qps[QPS_PER_LANE];	   /* by the low bits */
 	uint16_t successors[QPS_PER_LANE]; /* see engine_next_poster() */

@@ -22,9 +22,10 @@ enum inquiry_word {
 /* The payload. Both ends are on one machine, so it has that machine's byte order. */
 struct inquiry {
 	uint32_t requester, responder; /* their QP numbers */
-	uint16_t lane_id;	       /* the responder's, which on XRC is that of the SRQ */
-	uint8_t word;		       /* enum inquiry_word */
-	uint8_t round;		       /* tells an answer from that to an earlier question */
+	uint32_t overflows; /* in a lane's answer: how many packets its sockets had no room for */
+	uint16_t lane_id;   /* the responder's, which on XRC is that of the SRQ */
+	uint8_t word;	    /* enum inquiry_word */
+	uint8_t round;	    /* tells an answer from that to an earlier question */
 };
 
 /* The packet points to `inquiry` and to `route`. */
