@@ -184,7 +184,7 @@ struct ibv_qp *new_qp(struct ibv_pd *pd, struct ibv_cq *cq)
 	return qp;
 }
 
-void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t timeout)
+void connect_qp_to(struct ibv_qp *qp, struct far_end peer)
 {
 	static const int masks[] = {
 		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
@@ -195,21 +195,30 @@ void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t timeout)
 	};
 	struct ibv_qp_attr attr = {
 		.path_mtu = IBV_MTU_1024,
-		.dest_qp_num = peer,
+		.dest_qp_num = peer.qpn,
 		.qp_access_flags = EVERY_RIGHT,
-		.ah_attr = { .grh.hop_limit = 1, .is_global = 1, .port_num = 1 },
+		.ah_attr = { .grh = { .dgid = peer.gid, .hop_limit = 1 },
+			     .is_global = 1,
+			     .port_num = 1 },
 		.max_rd_atomic = 4,
 		.max_dest_rd_atomic = 4,
 		.min_rnr_timer = 12,
 		.port_num = 1,
-		.timeout = timeout,
-		.retry_cnt = 7,
+		.timeout = peer.timeout,
+		.retry_cnt = peer.retry_cnt,
 		.rnr_retry = 7,
 	};
 
-	require(!ibv_query_gid(qp->context, 1, 0, &attr.ah_attr.grh.dgid));
 	for (attr.qp_state = IBV_QPS_RESET; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
 		require(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]));
+}
+
+void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t timeout)
+{
+	struct far_end here = { .qpn = peer, .timeout = timeout, .retry_cnt = 7 };
+
+	require(!ibv_query_gid(qp->context, 1, 0, &here.gid));
+	connect_qp_to(qp, here);
 }
 
 int post_send(struct ibv_qp *qp, uint64_t wr_id, const struct ibv_mr *mr, void *bytes, size_t size)

@@ -68,6 +68,13 @@ void close_pd(struct ibv_pd *pd);
 struct ibv_qp *new_qp(struct ibv_pd *pd, struct ibv_cq *cq);
 /* From any state to RTS. `timeout` is the exponent that ibv_modify_qp() takes. */
 void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t timeout);
+/* The same, for a peer that may be on another host. */
+struct far_end {
+	union ibv_gid gid;
+	uint32_t qpn;
+	uint8_t timeout, retry_cnt;
+};
+void connect_qp_to(struct ibv_qp *qp, struct far_end peer);
 /* 1.07 s. On the network, a peer needs a core before it can acknowledge. */
 #define BUSY_HOST_TIMEOUT 18
 
