@@ -54,16 +54,25 @@ struct shared_lane {
 	uint32_t called OWN_LINE;
 	/* A peer has woken the progress thread for a packet that lay too long. */
 	uint32_t kicked;
+	/* The agent has woken it for a call. Each further datagram would use up the agent's socket.
+	 */
+	uint32_t woken_by_agent;
 	/* An XRC receive QP of one of its domains has changed its state, or has had an event. */
 	uint32_t xrc_news;
 	struct lane_id_set callers; /* the peers that set `called` */
 
 	/*
 	 * The lane ids whose pair with this one is in use. Either lane sets both bits. The one that
-	 * outlives the other empties the pair and clears its own, and only then is the other lane
-	 * id given out again.
+	 * outlives the other empties the pair and clears its own. Until then, the other lane id is
+	 * given out again only if no other is left.
 	 */
 	struct lane_id_set paired;
+	/*
+	 * The lane ids to which that has happened, as it does while this lane is stopped. Set by
+	 * the agent. Their new lanes stay away from the pair until this one has emptied it, and
+	 * called them.
+	 */
+	struct lane_id_set outdated;
 	struct counters counters OWN_LINE; /* written by the lane, and summed by the agent */
 };
 

@@ -106,11 +106,15 @@ int launch_prepare(bool opens_host)
 /*
  * The program may forbid itself to start processes, as QEMU does under libvirt. So the agent is
  * started now, and stays for as long as this process. A failure shows when the program needs it.
+ * Returns false if the agent is silent, for which each process of the job would wait again.
  */
-static void hold_agent(void)
+static bool hold_agent(void)
 {
-	if (!session_begin())
+	int err = session_begin();
+
+	if (!err)
 		session_call(&(struct message){ .type = MESSAGE_HOLD }, NULL);
+	return err != ETIME;
 }
 
 /* Stays as the program's parent, to answer for the findings of its children too. */
@@ -145,7 +149,8 @@ int command_run(char **arguments)
 
 	if (status)
 		return status;
-	hold_agent();
+	if (!hold_agent())
+		return EXIT_OURS;
 	if (findings_need_watch())
 		return run_and_judge(program);
 	return program_exec(program);

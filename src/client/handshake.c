@@ -6,16 +6,14 @@
 #include "abi/lab_state.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "client/reply.h"
 #include "link/packet/socket.h"
 
-#define REPLY_LIMIT_SECONDS 30
 #define MAX_GROUPS_TRIED 256
 
 /* Returns a socket to the instance's agent, or -1. */
 static int find_agent(const struct instance *instance)
 {
-	struct timeval limit = { .tv_sec = REPLY_LIMIT_SECONDS };
-
 	for (int name = 0; name < AGENT_NAMES; name++) {
 		struct sockaddr_un address;
 		/* Not blocking: a stranger's socket may never accept. */
@@ -28,7 +26,6 @@ static int find_agent(const struct instance *instance)
 			     instance_address(instance, name, &address)) &&
 		    instance_admits(instance, fd)) {
 			fcntl(fd, F_SETFL, 0);
-			setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
 			return fd;
 		}
 		fd_close(fd);
@@ -61,7 +58,7 @@ static int find_trusted_group_agent(struct instance *instance)
 /* Sends a request, and overwrites it with the reply. Returns 0 or an errno, but not the reply's. */
 static int exchange(int fd, struct message *message, const struct fd_list *fds)
 {
-	return message_send(fd, message, fds) ?: message_receive(fd, message, NULL, 0);
+	return message_send(fd, message, fds) ?: reply_receive(fd, message, NULL, false);
 }
 
 static int report_refusal(const struct settings *settings, const struct message *reply)
@@ -111,6 +108,8 @@ static int say_hello(int fd, struct session *session, const struct settings *set
 	if (err == EPROTONOSUPPORT)
 		complain(
 			"the running agent is of another version of urnic; end the programs that use it, and try again");
+	else if (err == EAGAIN)
+		err = ETIME;
 	else if (err && err != ECONNRESET)
 		complain("no answer from the agent: %s", strerrordesc_np(err));
 	if (err)

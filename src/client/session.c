@@ -9,6 +9,7 @@
 #include "base/process.h"
 #include "base/sys.h"
 #include "client/fork.h"
+#include "client/reply.h"
 #include "client/spawn.h"
 #include "host/interfaces.h"
 
@@ -145,7 +146,7 @@ static int call_locked(struct message *message, const struct fd_list *sent,
 		if (err)
 			return err;
 		err = message_send(current.socket, message, sent)
-			      ?: message_receive(current.socket, &reply, received, 0);
+			      ?: reply_receive(current.socket, &reply, received, true);
 		/* After a timeout, the late reply would be taken for the next one's. */
 		if (err == EAGAIN)
 			err = ECONNRESET;

@@ -301,6 +301,10 @@ TEST(the_first_send_needs_no_descriptor_and_no_agent)
 
 	int status = await_child(first) | await_child(second);
 
+	/* A process that had waited for it would have had it continue. */
+	bool undisturbed = is_stopped(agent);
+
 	kill(agent, SIGCONT);
 	assert_ok(status);
+	assert_true(undisturbed);
 }

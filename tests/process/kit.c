@@ -137,6 +137,19 @@ pid_t agent_pid(void)
 	return agent.pid;
 }
 
+bool is_stopped(pid_t pid)
+{
+	char text[256];
+
+	snprintf(text, sizeof(text), "/proc/%d/stat", pid);
+
+	FILE *file = fopen(text, "re");
+
+	require(file && fgets(text, sizeof(text), file));
+	fclose(file);
+	return strstr(text, ") T ");
+}
+
 bool on_network(void)
 {
 	return getenv("URNIC_NETDEV");

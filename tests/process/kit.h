@@ -58,6 +58,7 @@ int count_descriptors(pid_t pid);
 int count_urnic_threads(void);
 /* The agent of the test's own network namespace, or 0 if none runs. */
 pid_t agent_pid(void);
+bool is_stopped(pid_t pid);
 bool on_network(void);
 
 /* Opens the first device. The PD leads to its context. */

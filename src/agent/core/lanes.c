@@ -92,42 +92,69 @@ static bool is_remembered(uint32_t lane_id)
 }
 
 /* Lane ids go round, so that each rests as long as it can: that is its QP numbers' time-wait. */
-uint16_t lane_id_open(struct client *owner, uint32_t device, uint64_t wake_name)
+static uint32_t find_free(bool may_be_remembered)
 {
-	for (uint32_t tried = 0; tried < usable_count && owner->lane_count < MAX_LANES; tried++) {
+	for (uint32_t tried = 0; tried < usable_count; tried++) {
 		uint32_t lane_id = ledger->last_lane_id = ledger->last_lane_id % usable_count + 1;
-		struct shared_lane *record = &shared->lanes[lane_id];
 
-		if (owners[lane_id] || is_remembered(lane_id))
-			continue;
-		give(lane_id, owner);
-		record->callers = record->paired = (struct lane_id_set){ 0 };
-		record->filtered = false;
-		record->capture = 0;
-		record->device = (uint8_t)device;
-		record->lid = owner->hello.infiniband ? device_lid(device) : 0;
-		record->wake_name = wake_name;
-		record->attention = record->cpu = record->called = record->kicked = 0;
-		store_release(&record->generation, record->generation | 1);
-		return (uint16_t)lane_id;
+		if (!owners[lane_id] && (may_be_remembered || !is_remembered(lane_id)))
+			return lane_id;
 	}
 	return 0;
+}
+
+uint16_t lane_id_open(struct client *owner, uint32_t device, uint64_t wake_name)
+{
+	uint32_t lane_id = owner->lane_count < MAX_LANES ? find_free(false) : 0;
+
+	/* A stopped process remembers every lane that has sent it anything. */
+	if (!lane_id && owner->lane_count < MAX_LANES)
+		lane_id = find_free(true);
+	if (!lane_id)
+		return 0;
+
+	struct shared_lane *record = &shared->lanes[lane_id];
+
+	for (uint32_t other = 0; other < MAX_LANE_IDS; other++)
+		if (owners[other] && lane_id_set_has(&shared->lanes[other].paired, lane_id))
+			lane_id_set_add(&shared->lanes[other].outdated, lane_id);
+	give(lane_id, owner);
+	record->callers = record->paired = record->outdated = (struct lane_id_set){ 0 };
+	record->filtered = false;
+	record->capture = 0;
+	record->device = (uint8_t)device;
+	record->lid = owner->hello.infiniband ? device_lid(device) : 0;
+	record->wake_name = wake_name;
+	record->attention = record->cpu = record->called = record->kicked = 0;
+	record->woken_by_agent = 0;
+	store_release(&record->generation, record->generation | 1);
+	return (uint16_t)lane_id;
+}
+
+static void call(struct shared_lane *lane, uint32_t caller)
+{
+	bool was_woken = atomic_swap(&lane->woken_by_agent, 1);
+
+	shared_lane_call(lane, caller);
+	if (!was_woken || !__atomic_load_n(&lane->woken_by_agent, __ATOMIC_SEQ_CST))
+		waker_wake(&waker, lane->wake_name);
 }
 
 /* A peer that outlives the lane id takes what is left in their pair, and then empties that itself.
  */
 static void end_pairs(uint32_t lane_id)
 {
-	for (uint32_t other = 0; other < MAX_LANE_IDS; other++) {
-		struct shared_lane *peer = &shared->lanes[other];
+	const struct shared_lane *ended = &shared->lanes[lane_id];
 
-		if (owners[other] && lane_id_set_has(&peer->paired, lane_id)) {
-			shared_lane_call(peer, lane_id);
-			waker_wake(&waker, peer->wake_name);
-		} else if (lane_id_set_has(&shared->lanes[lane_id].paired, other)) {
+	for (uint32_t other = 0; other < MAX_LANE_IDS; other++) {
+		bool outlives =
+			owners[other] && lane_id_set_has(&shared->lanes[other].paired, lane_id);
+
+		if (!outlives && lane_id_set_has(&ended->paired, other))
 			fallocate(memory_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 				  (off_t)pair_offset(lane_id, other), PAIR_STRIDE);
-		}
+		if (outlives || (owners[other] && lane_id_set_has(&ended->outdated, other)))
+			call(&shared->lanes[other], lane_id);
 	}
 }
 
@@ -163,8 +190,11 @@ void lanes_restore(void)
 					       ? client_find(ledger->lane_id_owners[lane_id])
 					       : NULL;
 
-		if (owner)
-			give(lane_id, owner);
+		if (!owner)
+			continue;
+		give(lane_id, owner);
+		/* The last agent may have died before it sent the datagram. */
+		store_fenced(&shared->lanes[lane_id].woken_by_agent, 0);
 	}
 	for (uint32_t lane_id = 0; lane_id < MAX_LANE_IDS; lane_id++)
 		if (ledger->lane_id_owners[lane_id] && !owners[lane_id])

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,11 +10,12 @@
 
 #include "agent/core/identity.h"
 #include "agent/core/lanes.h"
+#include "agent/core/leftovers.h"
 #include "base/log.h"
 #include "host/sysfs.h"
 
 #define MAX_TREES 64
-#define WALK_DESCRIPTORS 16
+#define SWEEP_PERIOD (3 * SECOND)
 /*
  * A client that has changed its user must still read its tree, and other users must not. So anyone
  * may pass through the home but nobody else may list it, and the trees' names are secret.
@@ -29,27 +29,6 @@ static struct tree {
 	struct message_port ports[MAX_DEVICES]; /* as last written */
 } trees[MAX_TREES];
 static uint32_t built;
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *position)
-{
-	(void)status;
-	(void)kind;
-	(void)position;
-	remove(path);
-	return 0;
-}
-
-static void remove_tree(const char *path)
-{
-	nftw(path, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-}
-
-static bool is_own_directory(const char *path)
-{
-	struct stat status;
-
-	return !lstat(path, &status) && S_ISDIR(status.st_mode) && status.st_uid == geteuid();
-}
 
 /* The name is the same for each agent of this instance, so one clears up after a killed one. */
 static void clear_home_in(const char *directory)
@@ -70,18 +49,36 @@ static void clear_home_in(const char *directory)
 static bool make_home_in(const char *directory)
 {
 	clear_home_in(directory);
-	if (!mkdir(home, HOME_MODE))
+
+	bool made = !mkdir(home, HOME_MODE);
+
+	if (!made) {
+		snprintf(home, sizeof(home), "%s/urnic-XXXXXX", directory);
+		made = mkdtemp(home);
+	}
+	if (made && !chmod(home, HOME_MODE) && leftovers_mark(home))
 		return true;
-	snprintf(home, sizeof(home), "%s/urnic-XXXXXX", directory);
-	if (mkdtemp(home) && !chmod(home, HOME_MODE))
-		return true;
+	if (made)
+		remove_tree(home);
 	home[0] = '\0';
 	return false;
+}
+
+static void sweep(void)
+{
+	leftovers_sweep("/dev/shm");
+	leftovers_sweep("/tmp");
 }
 
 /* logind empties /dev/shm at a logout, and then anyone may take the name. */
 static bool have_home(void)
 {
+	static nanos next_sweep;
+
+	if (sys_now() >= next_sweep) {
+		sweep();
+		next_sweep = sys_now() + SWEEP_PERIOD;
+	}
 	if (is_own_directory(home))
 		return true;
 	built = 0;
@@ -184,4 +181,5 @@ void trees_remove_all(void)
 		remove_tree(home);
 	clear_home_in("/dev/shm");
 	clear_home_in("/tmp");
+	sweep();
 }

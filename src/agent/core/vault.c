@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "abi/protocol.h"
+#include "agent/core/depot.h"
 #include "agent/core/identity.h"
 #include "base/log.h"
 #include "base/sys.h"
@@ -38,6 +39,7 @@ struct contents {
 static int vault = -1;
 static struct contents contents;
 static uint32_t queued; /* messages */
+static int depot = -1;	/* while it holds the contents, nothing is queued */
 
 bool vault_exists(void)
 {
@@ -55,27 +57,6 @@ bool vault_exists(void)
 static bool lock_for_agent(int fd)
 {
 	return !fcntl(fd, F_SETLK, &(struct flock){ .l_type = F_WRLCK, .l_len = 1 });
-}
-
-int vault_create(void)
-{
-	struct sockaddr_un address;
-	socklen_t size = instance_address(&own_instance, VAULT_NAME, &address);
-
-	vault = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	/* If a stopped client of an earlier agent has the name, the kernel chooses one. */
-	if (bind(vault, (const void *)&address, size) &&
-	    bind(vault, (const void *)&address, sizeof(sa_family_t)))
-		return errno;
-	size = sizeof(address);
-	if (getsockname(vault, (void *)&address, &size) ||
-	    connect(vault, (const void *)&address, size))
-		return errno;
-	/* A stranger may have sent something before the connect(). */
-	while (recv(vault, NULL, 0, 0) >= 0)
-		;
-	lock_for_agent(vault);
-	return 0;
 }
 
 int vault_fd(void)
@@ -106,6 +87,55 @@ static void close_all(struct contents *set)
 		fd_close(set->entries[--set->count].fd);
 	free(set->entries);
 	set->entries = NULL;
+}
+
+/* Adds what a depot holds, if there is one. Returns 0 or an errno. */
+static int open_depot(void)
+{
+	struct deposit deposit;
+	int err = 0;
+
+	depot = depot_connect(&own_instance);
+	while (depot >= 0 && !(err = depot_receive(depot, &deposit)) && deposit.tag)
+		if (!append(&contents, (struct entry){ .tag = deposit.tag, .fd = deposit.fd }))
+			return ENOMEM;
+	return err;
+}
+
+/* If the depot has failed, the next vault_store() queues it all. */
+static void tell_depot(uint32_t tag, int fd)
+{
+	if (depot >= 0 && depot_put(depot, (struct deposit){ .tag = tag, .fd = fd }))
+		fd_drop(&depot);
+}
+
+int vault_create(void)
+{
+	struct sockaddr_un address;
+	socklen_t size = instance_address(&own_instance, VAULT_NAME, &address);
+
+	vault = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	/* If a stopped client of an earlier agent has the name, the kernel chooses one. */
+	if (bind(vault, (const void *)&address, size) &&
+	    bind(vault, (const void *)&address, sizeof(sa_family_t)))
+		return errno;
+	size = sizeof(address);
+	if (getsockname(vault, (void *)&address, &size) ||
+	    connect(vault, (const void *)&address, size))
+		return errno;
+	/* A stranger may have sent something before the connect(). */
+	while (recv(vault, NULL, 0, 0) >= 0)
+		;
+	lock_for_agent(vault);
+
+	int err = open_depot();
+
+	/* It is an earlier agent's, whose clients are gone. */
+	while (contents.count) {
+		tell_depot(contents.entries[--contents.count].tag, -1);
+		fd_close(contents.entries[contents.count].fd);
+	}
+	return err;
 }
 
 /* Adds the next batch to `set`. Returns 0 or an errno, which is EAGAIN after the last. */
@@ -150,10 +180,13 @@ int vault_inherit(int fd)
 		}
 	}
 	close_all(&next);
-	if (err == EAGAIN) {
+	if (err == EAGAIN)
+		err = contents.count ? 0 : open_depot();
+	if (!err) {
 		vault = fd;
 		return 0;
 	}
+	fd_drop(&depot);
 	close_all(&contents);
 	fd_close(fd);
 	queued = 0;
@@ -182,8 +215,10 @@ void vault_remove(uint32_t tag)
 {
 	struct entry *entry = find(tag);
 
-	if (entry)
-		*entry = contents.entries[--contents.count];
+	if (!entry)
+		return;
+	*entry = contents.entries[--contents.count];
+	tell_depot(tag, -1);
 }
 
 void vault_close_unclaimed(void)
@@ -222,6 +257,8 @@ int vault_store(void)
 {
 	uint32_t old = queued;
 
+	if (depot >= 0)
+		return 0;
 	for (uint32_t first = 0; first < contents.count; first += BATCH) {
 		int err = send_batch(first);
 
@@ -235,7 +272,11 @@ int vault_store(void)
 
 int vault_add(uint32_t tag, int fd)
 {
-	int err = append(&contents, (struct entry){ tag, fd, true }) ? vault_store() : ENOMEM;
+	if (!append(&contents, (struct entry){ .tag = tag, .fd = fd, .claimed = true }))
+		return ENOMEM;
+	tell_depot(tag, fd);
+
+	int err = vault_store();
 
 	if (err)
 		vault_remove(tag);

@@ -2,7 +2,7 @@
  * The vault keeps the agent's descriptors alive when it dies. It is a socket that every client
  * holds, with those descriptors queued in it: the shared memory, and the RoCE port's sockets, which
  * must not close while others of their group are in use. The next agent gets it from the first
- * client to return.
+ * client to return. In a lab, a depot holds the descriptors instead: see agent/core/depot.h.
  */
 #pragma once
 #include "base/base.h"

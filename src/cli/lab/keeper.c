@@ -5,8 +5,10 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "agent/core/depot.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "cli/lab/hosts.h"
@@ -79,6 +81,23 @@ static bool go_apart(uint32_t host)
 	return mounts_own_ipc();
 }
 
+static bool start_depot(void)
+{
+	struct instance instance = session_wants(&(struct session){ 0 });
+	struct rlimit files;
+
+	if (!getrlimit(RLIMIT_NOFILE, &files)) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+
+	int err = depot_start(&instance);
+
+	if (err)
+		log_line("cannot hold the descriptors of a host's agent: %s", strerror(err));
+	return !err;
+}
+
 static void report(int fd)
 {
 	sys_write(fd, "", 1);
@@ -95,7 +114,8 @@ void keeper_run(uint32_t host, struct keeper_pipes pipes)
 		return;
 	report(pipes.apart);
 	sys_read(pipes.cabled, &(char){ 0 }, 1);
-	if (!network_build_host(host) || session_keep() || !mount_tree(&tree, host))
+	if (!network_build_host(host) || !start_depot() || session_keep() ||
+	    !mount_tree(&tree, host))
 		return;
 	report(pipes.ready);
 	for (;;) {

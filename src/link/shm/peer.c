@@ -20,6 +20,7 @@ void peers_init(struct peers *peers, struct shared_state *shared, uint32_t lane_
 	peers->lane_id = lane_id;
 	list_init(&peers->active);
 	list_init(&peers->dirty);
+	list_init(&peers->waiters);
 }
 
 static void count_peers(struct peers *peers, int change)
@@ -52,9 +53,19 @@ struct peer *peer_connect(struct peers *peers, uint32_t lane_id, bool create)
 	struct shared_lane *own = &peers->shared->lanes[peers->lane_id],
 			   *theirs = &peers->shared->lanes[lane_id];
 
-	if (!peers->memory_fd ||
-	    !(lane_id_set_has(&own->paired, lane_id) || (create && shared_lane_in_use(theirs))))
+	if (!peers->memory_fd)
 		return null_with(ENOENT);
+
+	bool has_pair =
+		lane_id_set_has(&own->paired, lane_id) || lane_id_set_has(&own->outdated, lane_id);
+
+	if (!has_pair && !(create && shared_lane_in_use(theirs)))
+		return null_with(ENOENT);
+	if (shared_lane_in_use(theirs) && lane_id_set_has(&theirs->outdated, peers->lane_id)) {
+		shared_lane_call(theirs, peers->lane_id);
+		shared_lane_wake(theirs, peers->waker);
+		return null_with(EBUSY);
+	}
 
 	struct peer *peer = sys_pages(sizeof(*peer));
 	struct pair *pair = peer ? sys_map_part(*peers->memory_fd,
@@ -66,12 +77,14 @@ struct peer *peer_connect(struct peers *peers, uint32_t lane_id, bool create)
 		complain("cannot map the memory that is shared with another process");
 		return null_with(ENOMEM);
 	}
-	/* From now on the lane id is not given out again, so an even generation means that its lane
-	 * has ended. */
+	/* From now on the lane id is marked as outdated before it is given out again. */
 	lane_id_set_add(&own->paired, lane_id);
 
 	uint32_t generation = __atomic_load_n(&theirs->generation, __ATOMIC_SEQ_CST);
 
+	/* The pair is that of an earlier lane, which has ended. */
+	if (lane_id_set_has(&own->outdated, lane_id))
+		generation = (generation - 2) & ~1U;
 	if (generation % 2)
 		lane_id_set_add(&theirs->paired, peers->lane_id);
 	peer->generation = (generation - 1) | 1;
@@ -82,8 +95,15 @@ struct peer *peer_connect(struct peers *peers, uint32_t lane_id, bool create)
 
 void peer_empty_pair(struct peers *peers, struct peer *peer)
 {
+	struct shared_lane *own = &peers->shared->lanes[peers->lane_id];
+
 	syscall(SYS_madvise, peer->pair, sizeof(*peer->pair), MADV_REMOVE);
-	lane_id_set_remove(&peers->shared->lanes[peers->lane_id].paired, peer->lane_id);
+	lane_id_set_remove(&own->paired, peer->lane_id);
+	if (!lane_id_set_has(&own->outdated, peer->lane_id))
+		return;
+	lane_id_set_remove(&own->outdated, peer->lane_id);
+	shared_lane_call(peer->record, peers->lane_id);
+	shared_lane_wake(peer->record, peers->waker);
 }
 
 void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters)

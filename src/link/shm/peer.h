@@ -42,6 +42,8 @@ struct peers {
 	uint32_t count;
 	uint32_t data_limit; /* how many bytes of each ring's data area we use */
 	struct list active, dirty;
+	struct list
+		waiters; /* senders for which peer_connect() has given EBUSY, until the next call */
 	nanos next_aging; /* when peers_age() has work again */
 	struct peer *by_lane_id[MAX_LANE_IDS];
 };
@@ -50,7 +52,8 @@ void peers_init(struct peers *peers, struct shared_state *shared, uint32_t lane_
 
 /*
  * Maps the rings shared with a lane: without `create`, only if that lane has begun to use them.
- * Returns NULL with errno, which is ENOENT if there is no such lane.
+ * Returns NULL with errno, which is ENOENT if there is no such lane, and EBUSY if that lane has yet
+ * to empty what it shared with an earlier owner of our lane id.
  */
 struct peer *peer_connect(struct peers *peers, uint32_t lane_id, bool create);
 /* For a peer that has ended, once its packets are taken: gives the pair's memory back. */

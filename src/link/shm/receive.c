@@ -148,6 +148,8 @@ static void answer_calls(struct local_link *local)
 	struct lane_id_set *callers = &local->record->callers;
 
 	store_fenced(&local->record->called, 0);
+	/* Second, or it could stay set with no call to answer. Pairs with call() in the agent. */
+	store_fenced(&local->record->woken_by_agent, 0);
 	for (uint32_t word = 0; word < ARRAY_SIZE(callers->words); word++) {
 		uint64_t bits = load_relaxed(&callers->words[word])
 					? atomic_swap(&callers->words[word], 0)
@@ -156,6 +158,11 @@ static void answer_calls(struct local_link *local)
 		for (; bits; bits &= bits - 1)
 			answer_call(local, word * 64 + (uint32_t)__builtin_ctzll(bits));
 	}
+
+	struct list waiters;
+
+	list_take_all(&waiters, &local->peers.waiters);
+	local->sink->resume(local->sink, &waiters);
 }
 
 static NOINLINE unsigned int help(struct peer *peer)

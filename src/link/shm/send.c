@@ -38,12 +38,27 @@ static void ring_is_full(struct local_link *local, struct peer *peer, const stru
 		store_relaxed(&peer->ours->starved, 1);
 }
 
+/* `err` is that of peer_connect(). */
+static void has_no_ring(struct local_link *local, int err, const struct packet *packet,
+			struct tx_buffer *buffer)
+{
+	if (err == EBUSY && (packet->opcode & SERVICE_MASK) != SERVICE_UD) {
+		buffer->waiters = &local->peers.waiters;
+		return;
+	}
+	explain("QP %#x: dropped %s: %s QP %#x", packet->src_qp, packet_name(packet),
+		err == EBUSY ? "nothing is taken by the process that has"
+			     : "no process on this host has a",
+		packet->dest_qp);
+	buffer->payload = local->nowhere;
+}
+
 int local_connect(struct local_link *local, uint32_t lane_id)
 {
 	if (local->peers.by_lane_id[lane_id] || peer_connect(&local->peers, lane_id, true))
 		return 0;
 	/* A QP may be connected to one that does not exist. Its sends will time out. */
-	return errno == ENOENT ? 0 : errno;
+	return errno == ENOENT || errno == EBUSY ? 0 : errno;
 }
 
 void local_reserve_for(struct local_link *local, uint32_t lane_id, const struct packet *packet,
@@ -55,9 +70,7 @@ void local_reserve_for(struct local_link *local, uint32_t lane_id, const struct 
 	local->reserved_for = peer;
 	*buffer = (struct tx_buffer){ .mode = COPY_PLAIN };
 	if (unlikely(!peer)) {
-		explain("QP %#x: dropped %s: no process on this host has a QP %#x", packet->src_qp,
-			packet_name(packet), packet->dest_qp);
-		buffer->payload = local->nowhere;
+		has_no_ring(local, errno, packet, buffer);
 		return;
 	}
 	buffer->payload =
@@ -202,8 +215,9 @@ void local_allow_references(struct local_link *local)
 
 void local_close(struct local_link *local, struct counters *counters)
 {
-	struct list waiters = LIST_INIT(waiters);
+	struct list waiters;
 
+	list_take_all(&waiters, &local->peers.waiters);
 	remote_close(&local->memory);
 	local->memory.canary = 0;
 	local->peers.memory_fd = NULL;
