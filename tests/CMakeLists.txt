@@ -72,7 +72,7 @@ endforeach()
 
 # These start themselves again under other options.
 foreach(path link/one_copy fault/injection fault/running debug/explain debug/check survival/limits
-             cards/limits cards/reported)
+             cards/limits cards/reported cards/providers strict/lifetimes)
   program(${path} rig ${RDMACM})
   test(${path} behaviour ${CMAKE_CURRENT_SOURCE_DIR}/run_on_link.sh alone $<TARGET_FILE:${program}>)
 endforeach()
@@ -84,6 +84,7 @@ on_both_links(strict/pages kit)
 script(cards/programs programs)
 # All of a user's processes share one allowance for the pages that io_uring pins.
 set_tests_properties(strict/refusals/local strict/refusals/udp strict/pages/local strict/pages/udp cards/programs
+                     cards/providers strict/lifetimes
                      PROPERTIES RESOURCE_LOCK pinned_pages)
 program(survival/chaos talk)
 program(survival/job talk)

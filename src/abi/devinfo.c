@@ -12,7 +12,7 @@
 #include "base/identity.h"
 #include "base/sys.h"
 
-#define NEEDS_V "it lacks the limits; save the output of `ibv_devinfo -v`, with the -v"
+#define SAVE_WHOLE "save the whole output of `ibv_devinfo -v`"
 
 static const struct field {
 	const char *key;
@@ -90,25 +90,43 @@ static void flatten(char *text, size_t size)
 	*to = '\0';
 }
 
+/* What is wrong with a text that has no limits. */
+static const char *why_no_limits(const char *text)
+{
+	bool has_head = value_of(text, DEVINFO_START) || value_of(text, "node_guid:");
+
+	if (!*text)
+		return "it is empty, and so not the output of `ibv_devinfo -v`";
+	if (value_of(text, "max_cqe:") || value_of(text, "max_msg_sz:"))
+		return "it lacks its beginning; " SAVE_WHOLE;
+	if (has_head && value_of(text, "state:"))
+		return "it lacks the limits; save the output of `ibv_devinfo -v`, with the -v";
+	if (has_head)
+		return "it ends before the limits; " SAVE_WHOLE ", with the -v";
+	if (value_of(text, "no ib devices found") || value_of(text, "failed to get ib devices") ||
+	    value_of(text, "failed to open device") || value_of(text, "wasn't found"))
+		return "it says that ibv_devinfo could not open a device; run that on the host with the card";
+	return "it is not the output of `ibv_devinfo -v`";
+}
+
 /* A paste may have a short listing before the long one, or have lost its first line. */
 static const char *cut_device(const char *text, char extract[DEVINFO_EXTRACT_SIZE])
 {
 	const char *end = text + strlen(text),
 		   *limits = find(text, end, "max_mr_size:") ?: find(text, end, "max_qp:");
 
-	if (!limits && (find(text, end, DEVINFO_START) || find(text, end, "node_guid:")))
-		return NEEDS_V;
 	if (!limits)
-		return "it is not the output of `ibv_devinfo -v`";
+		return why_no_limits(text);
 
-	const char *start = NULL, *vendor = find(text, limits, "vendor_id:");
+	const char *start = NULL,
+		   *head = find(text, limits, "transport:") ?: find(text, limits, "vendor_id:");
 
 	for (const char *at = text; (at = find(at, limits, DEVINFO_START));
 	     at += strlen(DEVINFO_START))
 		start = at;
 	end = find(limits, end, DEVINFO_START) ?: end;
 
-	const char *from = start ?: vendor ?: limits;
+	const char *from = start ?: head ?: limits;
 
 	snprintf(extract, DEVINFO_EXTRACT_SIZE, "%s%.*s", start ? "" : DEVINFO_START " unnamed ",
 		 (int)(end - from), from);
@@ -148,7 +166,8 @@ static bool read_number(const char *text, uint64_t *number)
 	char *end;
 
 	*number = strtoull(text, &end, strncmp(text, "0x", 2) ? 10 : 16);
-	return isdigit((unsigned char)*text) && (!is_word(*end) || !strncmp(end, "bytes", 5)) &&
+	return isdigit((unsigned char)*text) &&
+	       (!is_word(*end) || !strncmp(end, "bytes", 5) || !strncmp(end, "khz", 3)) &&
 	       !(*end && strchr(",.'", *end) && isdigit((unsigned char)end[1]));
 }
 
@@ -156,7 +175,14 @@ static bool read_number(const char *text, uint64_t *number)
 static bool read_code(const char *text, uint64_t *number)
 {
 	text = text ? strpbrk(text, "(:") : NULL;
-	return text && *text == '(' && read_number(text + 1, number);
+	return text && *text == '(' && strchr(text, ')') && read_number(text + 1, number);
+}
+
+static bool say_no_number(const char *key, const char *value, char *problem, size_t size)
+{
+	snprintf(problem, size, "its %.*s is '%.*s', and not a number as ibv_devinfo prints it",
+		 (int)strlen(key) - 1, key, (int)MIN(strcspn(value, " "), 30), value);
+	return false;
 }
 
 static bool read_limits(struct model *model, const char *extract, char *problem, size_t size)
@@ -164,21 +190,20 @@ static bool read_limits(struct model *model, const char *extract, char *problem,
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
 		const char *value = value_of(extract, field->key);
 		uint64_t *limit = &model->limits[field->limit];
-		int name_length = (int)strlen(field->key) - 1;
 
-		if (!value && field->needed)
-			snprintf(
-				problem, size,
-				"it lacks the line %.*s; save the whole output of `ibv_devinfo -v`",
-				name_length, field->key);
-		else if (value &&
-			 !(field->limit == LIMIT_ATOMICS ? read_code : read_number)(value, limit))
-			snprintf(problem, size,
-				 "its %.*s is '%.*s', and not a number as ibv_devinfo prints it",
-				 name_length, field->key, (int)MIN(strcspn(value, " "), 30), value);
-		else
-			continue;
-		return false;
+		if (!value && field->needed) {
+			snprintf(problem, size, "it lacks the line %.*s; " SAVE_WHOLE,
+				 (int)strlen(field->key) - 1, field->key);
+			return false;
+		}
+		if (value && !*value) {
+			snprintf(problem, size, "it ends in the line %.*s; " SAVE_WHOLE,
+				 (int)strlen(field->key) - 1, field->key);
+			return false;
+		}
+		if (value &&
+		    !(field->limit == LIMIT_ATOMICS ? read_code : read_number)(value, limit))
+			return say_no_number(field->key, value, problem, size);
 	}
 	return true;
 }
@@ -198,6 +223,7 @@ static uint64_t read_odp(const char *extract, const char *key)
 		{ "support_read", IBV_ODP_SUPPORT_READ },
 		{ "support_atomic", IBV_ODP_SUPPORT_ATOMIC },
 		{ "support_srq", IBV_ODP_SUPPORT_SRQ_RECV },
+		{ "support_srq_recv", IBV_ODP_SUPPORT_SRQ_RECV }, /* MLNX_OFED 4 */
 		{ "support_flush", ODP_FLUSH },
 		{ "support_atomic_write", ODP_ATOMIC_WRITE },
 	};
@@ -210,11 +236,20 @@ static uint64_t read_odp(const char *extract, const char *key)
 	return bits;
 }
 
-/* For a dump that reaches its port. A line that it lacks then stands for a feature that is lacking.
- */
+/* The types of QP are the next list after the highest rate. */
+static bool paces_rc(const char *extract)
+{
+	const char *rate = value_of(extract, "qp_rate_limit_max:");
+	const char *types = rate ? value_of(rate, "supported_qp:") : NULL;
+
+	return types && strchr(rate, ':') >= types - strlen(": ") &&
+	       find(types, strchrnul(types, ':'), "support_rc");
+}
+
 static void read_features(struct model *model, const char *extract)
 {
-	const char *pacing = value_of(extract, "qp_rate_limit_max:");
+	/* MLNX_OFED 4 prints no line for some features that the card has. */
+	bool is_complete = !value_of(extract, "device_cap_exp_flags:");
 	uint64_t flags = 0;
 
 	read_number(value_of(extract, "device_cap_flags_ex:") ?: "", &flags);
@@ -226,11 +261,24 @@ static void read_features(struct model *model, const char *extract)
 	model->limits[LIMIT_UC_ODP] = read_odp(extract, "uc_odp_caps:");
 	model->limits[LIMIT_UD_ODP] = read_odp(extract, "ud_odp_caps:");
 	model->limits[LIMIT_XRC_ODP] = read_odp(extract, "xrc_odp_caps:");
-	model->limits[LIMIT_RATE_LIMITS] =
-		pacing && find(pacing, pacing + strlen(pacing), "support_rc");
+	model->limits[LIMIT_RATE_LIMITS] = paces_rc(extract);
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++)
-		if (field->is_feature && !value_of(extract, field->key))
+		if (field->is_feature && !value_of(extract, field->key) &&
+		    (is_complete || field->limit == LIMIT_TAGS))
 			model->limits[field->limit] = 0;
+	if (!is_complete)
+		model->limits[LIMIT_TIMESTAMPS] = model->clock_khz;
+}
+
+static bool read_clock(struct model *model, const char *extract, char *problem, size_t size)
+{
+	const char *key = "hca_core_clock:", *value = value_of(extract, key);
+	uint64_t khz = 0;
+
+	if (value && (!read_number(value, &khz) || khz > UINT32_MAX))
+		return say_no_number(key, value, problem, size);
+	model->clock_khz = (uint32_t)khz;
+	return true;
 }
 
 /* The place of the RoCE v2 GID of this address, which may have all its zeros or not. */
@@ -282,30 +330,81 @@ static void read_port(struct model *model, const char *port)
 	model->infiniband = link_layer && !strncmp(link_layer, "infiniband", strlen("infiniband"));
 	if (read_code(value_of(port, "active_width:"), &width) && port_lanes(width))
 		model->width = (uint8_t)width;
-	/* Past NDR, the query's field is too small. */
-	if (read_code(value_of(port, "active_speed:"), &speed) &&
-	    port_lane_mbps(MIN(speed, PORT_SPEED_NDR)))
-		model->speed = (uint8_t)MIN(speed, PORT_SPEED_NDR);
+	if (read_code(value_of(port, "active_speed:"), &speed) && port_lane_mbps(speed))
+		model->speed = (uint16_t)speed;
 	if (!model->infiniband)
 		read_gids(model, port, end);
+}
+
+/* urnic speaks InfiniBand's transport, as RoCE does too. */
+static bool check_transport(const char *extract, char *problem, size_t size)
+{
+	const char *transport = value_of(extract, "transport:");
+	const char *pkeys = value_of(extract, "pkey_tbl_len:");
+	const char *other = NULL;
+
+	/* A paste may have lost that line. Only an iWARP port has no P_Keys. */
+	if (transport ? !strncmp(transport, "iwarp", 5) : pkeys && !strncmp(pkeys, "0 ", 2))
+		other = "iWARP";
+	else if (transport && !strncmp(transport, "usnic", 5))
+		other = "usNIC";
+	else if (transport && !strncmp(transport, "unspecified", 11))
+		other = "a transport of its own, as an EFA does";
+	if (other)
+		snprintf(
+			problem, size,
+			"its first device speaks %s, and urnic only RoCE and InfiniBand; `ibv_devinfo -v -d NAME` saves another device",
+			other);
+	return !other;
+}
+
+/* Only the GIDs come after the speed, and a port without an address has none. */
+static bool check_port(const char *extract, char *problem, size_t size)
+{
+	uint64_t speed;
+
+	if (!value_of(extract, "port:") && !value_of(extract, "max_msg_sz:"))
+		snprintf(problem, size, "it ends before its port; " SAVE_WHOLE);
+	else if (!read_code(value_of(extract, "active_speed:"), &speed))
+		snprintf(problem, size,
+			 "it ends within its port, before active_speed; " SAVE_WHOLE);
+	else if (!value_of(extract, "max_msg_sz:"))
+		snprintf(problem, size, "it lacks the line max_msg_sz; " SAVE_WHOLE);
+	else
+		return true;
+	return false;
+}
+
+/* Some drivers report windows and multicast groups for which their provider has no verbs. */
+static void drop_verbless(struct model *model, const struct model *like)
+{
+	if (!like->limits[LIMIT_MW]) {
+		model->limits[LIMIT_MW] = 0;
+		model->limits[LIMIT_FLAGS] &=
+			~(uint64_t)(IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
+	}
+	if (!like->limits[LIMIT_GROUPS])
+		model->limits[LIMIT_GROUPS] = model->limits[LIMIT_GROUP_QPS] = 0;
 }
 
 bool devinfo_parse(struct model *model, const char *extract, char *problem, size_t size)
 {
 	const char *name = value_of(extract, DEVINFO_START) ?: "";
-	uint64_t vendor_id = 0;
+	struct maker maker = { .device_name = name };
+	struct model like;
 
-	read_number(value_of(extract, "vendor_id:") ?: "", &vendor_id);
-	model_init_vendor(model, vendor_id);
+	read_number(value_of(extract, "vendor_id:") ?: "", &maker.vendor_id);
+	read_number(value_of(extract, "vendor_part_id:") ?: "", &maker.part_id);
+	model_init_like(&like, &maker);
+	*model = like;
 	snprintf(model->title, sizeof(model->title), "the dump's %.*s", (int)strcspn(name, " "),
 		 name);
-	if (!read_limits(model, extract, problem, size))
+	if (!check_transport(extract, problem, size) ||
+	    !read_limits(model, extract, problem, size) || !check_port(extract, problem, size) ||
+	    !read_clock(model, extract, problem, size))
 		return false;
-	if (model->send_queue_bytes)
-		model->send_queue_bytes = (uint32_t)MIN(model->limits[LIMIT_QP_WR], 1 << 20) * 64;
-	if (value_of(extract, "max_msg_sz:")) {
-		read_features(model, extract);
-		read_port(model, extract);
-	}
+	read_features(model, extract);
+	read_port(model, extract);
+	drop_verbless(model, &like);
 	return true;
 }

@@ -11,7 +11,7 @@ enum limit {
 	LIMIT_QP_WR,
 	LIMIT_SGE,
 	LIMIT_READ_SGE,
-	LIMIT_INLINE,
+	LIMIT_INLINE, /* on a plain RC QP */
 	LIMIT_CQ,
 	LIMIT_CQE,
 	LIMIT_MR,
@@ -40,9 +40,17 @@ enum limit {
 	LIMIT_DMABUF,
 	LIMIT_NULL_MR,
 	LIMIT_ECE,
-	LIMIT_RSS_TABLE, /* the entries of an indirection table */
-	LIMIT_TAGS,	 /* in the list of a tag matching SRQ */
-	LIMIT_CQ_PERIOD, /* the longest moderation, in microseconds */
+	LIMIT_UD,
+	LIMIT_EXTENDED_QPS, /* ibv_wr_*() */
+	LIMIT_EXTENDED_CQS,
+	LIMIT_CQ_RESIZE,
+	LIMIT_REREG,
+	LIMIT_PARENT_DOMAINS, /* and thread domains */
+	LIMIT_IMPORT,	      /* of a context, and of another process's XRC receive QP */
+	LIMIT_NEWEST_VERBS,   /* ibv_reg_mr_ex() and ibv_query_port_speed() */
+	LIMIT_RSS_TABLE,      /* the entries of an indirection table */
+	LIMIT_TAGS,	      /* in the list of a tag matching SRQ */
+	LIMIT_CQ_PERIOD,      /* the longest moderation, in microseconds */
 
 	/* From here on they are sets of bits, as the queries report them. */
 	LIMIT_FIRST_SET,
@@ -74,6 +82,16 @@ enum gid_place {
 	PLACE_IPV6_V2,
 };
 
+/* Whose provider in rdma-core serves the card: see verbs/providers/provider.h. */
+enum driver {
+	DRIVER_OTHER, /* urnic's own card, or one that we know only from its dump */
+	DRIVER_MLX5,
+	DRIVER_IRDMA,
+	DRIVER_BNXT_RE,
+	DRIVER_QEDR,
+	DRIVER_RXE,
+};
+
 #define GID_PLACES 16
 #define MODEL_TITLE_SIZE 72
 
@@ -81,12 +99,11 @@ struct model {
 	char title[MODEL_TITLE_SIZE]; /* as in "an E810 allows 6" */
 	bool is_card;		      /* or else urnic's own */
 	uint64_t limits[LIMITS];      /* the card's, which may exceed urnic's: see model_limit() */
-	/* The bytes that one send queue's entries may take in all; 0 if only their number counts.
-	 */
-	uint32_t send_queue_bytes;
-	bool pins_queues;     /* they count against RLIMIT_MEMLOCK */
-	bool infiniband;      /* a dump says that its port is */
-	uint8_t width, speed; /* as ibv_query_port() gives them */
+	enum driver driver;
+	bool infiniband;    /* a dump says that its port is */
+	uint8_t width;	    /* as ibv_query_port() gives it */
+	uint16_t speed;	    /* as it gives active_speed_ex */
+	uint32_t clock_khz; /* of its timestamps; 0 if they count nanoseconds */
 	/* The first indexes of the GID table on Ethernet. Other addresses follow them. */
 	uint8_t gid_count;
 	uint8_t gid_places[GID_PLACES];
@@ -97,9 +114,14 @@ void model_init_own(struct model *model);
 /* Returns false unless that is the name of a built-in card. Only its letters and digits count. */
 bool model_init_named(struct model *model, const char *name);
 
-/* The built-in card of this vendor, for what a dump does not show; or else one with urnic's limits.
- */
-void model_init_vendor(struct model *model, uint64_t vendor_id);
+/* What a dump says of who made its card. */
+struct maker {
+	const char *device_name;
+	uint64_t vendor_id, part_id;
+};
+
+/* The built-in card with the same driver, for what a dump does not show; or else urnic's limits. */
+void model_init_like(struct model *model, const struct maker *maker);
 
 /* For `--card list`. */
 void models_print(FILE *to);

@@ -41,6 +41,10 @@ struct object_facts {
 			uint32_t entries, users;
 		} cq;
 		struct {
+			uint8_t type; /* as in libibverbs */
+			uint32_t cq;  /* the number of its own, which a basic one lacks */
+		} srq;
+		struct {
 			uint8_t type, state, migration; /* as in libibverbs */
 			uint8_t has_srq;
 			uint32_t srq; /* that one's number, with `has_srq` */

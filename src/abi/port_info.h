@@ -34,8 +34,9 @@ struct port_info {
 	uint8_t infiniband, raw;	/* as in the settings */
 	uint8_t interface_mtu; /* the enum ibv_mtu that fits the interface, even if it is not open
 				*/
-	uint8_t width, speed;  /* as ibv_query_port() gives them */
-	uint8_t on_pci;	       /* the devices have PCI paths, as with --card */
+	uint16_t speed;	       /* as ibv_query_port() gives active_speed_ex */
+	uint8_t width;	       /* as it gives active_width */
+	uint8_t on_pci;	       /* the devices have PCI paths: see sysfs_has_pci() */
 	uint8_t devices;       /* how many there are */
 	uint8_t device;	       /* 0, until port_info_select() */
 	/*

@@ -16,6 +16,7 @@
 #define PORT_SPEED_EDR 32
 #define PORT_SPEED_HDR 64
 #define PORT_SPEED_NDR 128
+#define PORT_SPEED_XDR 256 /* only active_speed_ex has room for it */
 /* The most that a rate limit may be. */
 #define PORT_GBPS 100
 #define PORT_PHYS_DISABLED 3
@@ -35,7 +36,7 @@
 #define RDMA_CM_MAJOR 10
 #define RDMA_CM_MINOR 260
 
-/* With --card, device N is at 7572:0M:00.0 behind the bridge 7572:00:0M.0, where M is N + 1. */
+/* With a PCI path, device N is at 7572:0M:00.0 behind the bridge 7572:00:0M.0, where M is N + 1. */
 #define PCI_DOMAIN "7572" /* "ur" */
 
 /* The next two give 0 for what is no such code. */
@@ -50,9 +51,10 @@ static inline uint32_t port_lanes(uint64_t width)
 
 static inline uint32_t port_lane_mbps(uint64_t speed)
 {
-	static const uint32_t mbps[] = { 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000 };
+	static const uint32_t mbps[] = { 2500,	5000,  10000,  10000, 14000,
+					 25000, 50000, 100000, 200000 };
 
-	return __builtin_popcountll(speed) == 1 && speed <= PORT_SPEED_NDR
+	return __builtin_popcountll(speed) == 1 && speed <= PORT_SPEED_XDR
 		       ? mbps[__builtin_ctzll(speed)]
 		       : 0;
 }

@@ -11,7 +11,6 @@
 #include "engine/scatter.h"
 #include "engine/tag_matching.h"
 
-#define JUNK_BYTE 0x6b
 /* IBV_WC_FLUSH, which is newer than the headers that we build with. */
 #define WC_FLUSH 8
 
@@ -31,21 +30,6 @@ static const uint8_t wc_opcodes[WQE_OPS] = {
 	[WQE_REGISTER] = IBV_WC_DRIVER1,
 	[WQE_TSO] = IBV_WC_TSO,
 };
-
-/* After an error, ibv_poll_cq(3) promises only wr_id, status, qp_num and vendor_err. */
-static COLD void fill_with_junk(struct ibv_wc *wc)
-{
-	struct ibv_wc junk;
-
-	memset(&junk, JUNK_BYTE, sizeof(junk));
-	junk.wr_id = wc->wr_id;
-	junk.status = wc->status;
-	junk.qp_num = wc->qp_num;
-	junk.vendor_err = wc->vendor_err;
-	/* Programs tell receives from sends by this bit. */
-	junk.opcode = (junk.opcode & ~IBV_WC_RECV) | (~wc->opcode & IBV_WC_RECV);
-	*wc = junk;
-}
 
 static COLD void overrun(struct qp *qp, const struct cq *cq)
 {
@@ -106,8 +90,6 @@ static NOINLINE void push_send(struct qp *qp, const struct send_wqe *wqe, enum i
 		.queue = &qp->sq,
 		.position = qp->sq.tail,
 	};
-	if (unlikely(status) && strict)
-		fill_with_junk(&cqe.wc);
 	push(qp, qp->send_cq, &cqe, false);
 }
 
@@ -157,8 +139,6 @@ void fail_recv(struct qp *qp, enum ibv_wc_status status)
 {
 	struct cqe cqe = { .wc.status = status, .wc.opcode = IBV_WC_RECV };
 
-	if (strict)
-		fill_with_junk(&cqe.wc);
 	count(qp->engine->counters,
 	      status == IBV_WC_WR_FLUSH_ERR ? COUNT_RESP_CQE_FLUSH : COUNT_RESP_CQE_ERROR);
 	complete_recv(qp, &cqe, false);

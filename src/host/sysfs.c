@@ -141,12 +141,12 @@ static void enter_port(struct writer *writer, const struct port_info *info)
 
 static void put_rate(struct writer *writer, const struct port_info *info)
 {
-	static const char *const names[] = { "SDR", "DDR", "QDR", "FDR10",
-					     "FDR", "EDR", "HDR", "NDR" };
+	static const char *const names[] = { "SDR", "DDR", "QDR", "FDR10", "FDR",
+					     "EDR", "HDR", "NDR", "XDR" };
 	uint32_t lanes = port_lanes(info->width), mbps = lanes * port_lane_mbps(info->speed);
 
 	put(writer, "rate", "%u%s Gb/sec (%uX %s)", mbps / 1000, mbps % 1000 ? ".5" : "", lanes,
-	    names[__builtin_ctz(info->speed | PORT_SPEED_NDR)]);
+	    names[__builtin_ctz(info->speed | PORT_SPEED_XDR)]);
 }
 
 /* The devices go round the host's own nodes, whose files programs go on to read. */
@@ -374,7 +374,7 @@ int sysfs_top_count(void)
 
 	long devices = strtol(getenv("URNIC_DEVICES") ?: "1", NULL, 10);
 
-	count = *(getenv("URNIC_CARD") ?: "")
+	count = *(getenv("URNIC_CARD") ?: "") || devices > 1
 			? PLAIN_TOPS + 1 + 2 * (int)CLAMP(devices, 1, MAX_DEVICES)
 			: PLAIN_TOPS;
 	/* A sanitizer opens files before libc has the environment. */

@@ -31,8 +31,9 @@ extern const struct sysfs_top {
 
 #define MAX_SYSFS_TOPS (7 + 2 * MAX_DEVICES)
 
-/* How many of them this process has. Those for PCI come only with --card. */
+/* How many of them this process has. */
 int sysfs_top_count(void);
+/* With --card, and with several devices, which UCX tells apart by their PCI addresses alone. */
 bool sysfs_has_pci(void);
 
 /* These take absolute paths without "." and ".." or doubled slashes. */

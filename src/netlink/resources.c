@@ -108,8 +108,10 @@ static void put_srq(struct reply *reply, const struct inventory *inventory,
 	size_t count;
 	const struct object_facts *qps = inventory_srq_users(inventory, srq->number, &count);
 
-	put_u8(reply, RDMA_NLDEV_ATTR_RES_TYPE, IBV_SRQT_BASIC);
+	put_u8(reply, RDMA_NLDEV_ATTR_RES_TYPE, srq->srq.type);
 	put_u32(reply, RDMA_NLDEV_ATTR_RES_PDN, srq->parent);
+	if (srq->srq.type != IBV_SRQT_BASIC)
+		put_u32(reply, RDMA_NLDEV_ATTR_RES_CQN, srq->srq.cq);
 
 	size_t table = nest_begin(reply, RDMA_NLDEV_ATTR_RES_QP | NLA_F_NESTED);
 

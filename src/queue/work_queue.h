@@ -19,8 +19,22 @@ struct work_queue {
 	uint32_t retired;
 	/* Where its newest completion is in its CQ. Under that CQ's push lock. */
 	uint32_t last_cqe;
-	bool receives; /* it is a QP's receive queue */
+	bool receives;	/* it is a QP's receive queue */
+	uint16_t spare; /* entries that are never all in use, so that any capacity fits the ring */
 };
+
+/* How many requests it holds. */
+static inline uint32_t wq_capacity(const struct work_queue *queue)
+{
+	return queue->depth - queue->spare;
+}
+
+/* For a capacity of at most 65,536. */
+static inline void wq_set_capacity(struct work_queue *queue, uint32_t capacity)
+{
+	queue->depth = capacity ? round_up_pow2(capacity) : 0;
+	queue->spare = (uint16_t)(queue->depth - capacity);
+}
 
 /* The entry at a position. */
 static inline void *wq_at(const struct work_queue *queue, uint32_t position)
@@ -36,8 +50,9 @@ static inline bool wq_empty(const struct work_queue *queue)
 /* The entry at `position`, which is the head or just past it; NULL if the queue is full. */
 static inline void *wq_reserve(const struct work_queue *queue, uint32_t position)
 {
-	return position - load_relaxed(&queue->retired) < queue->depth ? wq_at(queue, position)
-								       : NULL;
+	return position - load_relaxed(&queue->retired) < wq_capacity(queue)
+		       ? wq_at(queue, position)
+		       : NULL;
 }
 
 /* Forgets every entry, as when its QP is reset. */

@@ -124,7 +124,7 @@ static bool names_a_top(const char *path)
 
 /*
  * MPICH's mpirun hands its ranks the host's topology in a file. If mpirun runs without urnic, that
- * lacks the PCI device of --card, and a rank crashes as it looks for it there. A rank that finds
+ * lacks our PCI device, and a rank crashes as it looks for it there. A rank that finds
  * the file empty reads the topology by itself.
  */
 static bool is_foreign_topology(const char *path)

@@ -6,6 +6,7 @@
 #include "host/interfaces.h"
 #include "host/neighbours.h"
 #include "host/routes.h"
+#include "verbs/limits.h"
 #include "wire/frame.h"
 #include "wire/network.h"
 
@@ -62,7 +63,8 @@ static int destroy_ah(struct object *object)
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct route route;
-	int err = ah_resolve(pd->context, attr, &route);
+	int err = check_feature("create_ah", "address handles", LIMIT_UD)
+			  ?: ah_resolve(pd->context, attr, &route);
 	struct ah *ah =
 		err ? null_with(err) : OBJECT_NEW(pd->context, OBJECT_AH, struct ah, destroy_ah);
 

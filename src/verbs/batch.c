@@ -307,6 +307,17 @@ static void wr_start(struct ibv_qp_ex *ex)
 	qp->batch.wqe = NULL;
 }
 
+static void wr_start_warily(struct ibv_qp_ex *ex)
+{
+	struct verbs_qp *qp = of_ex(ex);
+	int err = send_check_no_batch(qp, "ibv_wr_start") ?: send_check_caller(qp);
+
+	if (batch_is_open_here(&qp->batch.lock))
+		batch_unlock(&qp->batch.lock);
+	wr_start(ex);
+	note(qp, err);
+}
+
 static void wr_abort(struct ibv_qp_ex *ex)
 {
 	struct verbs_qp *qp = of_ex(ex);
@@ -332,7 +343,7 @@ static inline int complete_batch(struct ibv_qp_ex *ex, const struct place *place
 		qp->engine.sq.head += qp->batch.count;
 	send_end(qp, !err, place);
 	wr_abort(ex);
-	return err;
+	return post_result(POST_BATCH, err);
 }
 
 static int wr_complete(struct ibv_qp_ex *ex)
@@ -373,7 +384,7 @@ void batch_set_qp_ops(struct ibv_qp_ex *qp)
 	qp->wr_set_inline_data_list = watching ? wr_set_inline_list_watched : wr_set_inline_list;
 	qp->wr_set_sge = wr_set_sge;
 	qp->wr_set_sge_list = wr_set_sge_list;
-	qp->wr_start = wr_start;
+	qp->wr_start = wary() ? wr_start_warily : wr_start;
 	qp->wr_complete = watching ? wr_complete_watched : wr_complete;
 	qp->wr_abort = wr_abort;
 }

@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "verbs/limits.h"
 #include "verbs/objects.h"
 
 struct provider_buffer {
@@ -77,6 +78,8 @@ static bool lies_in(const struct provider_buffer *buffer, const struct ibv_pd *p
 
 struct ibv_mr *register_request(struct ibv_pd *pd, const struct mr_request *request)
 {
+	if (verb_result(check_feature("reg_mr_ex", "such verb", LIMIT_NEWEST_VERBS)))
+		return NULL;
 	if (request->comp_mask == (HAS_FD | HAS_FD_OFFSET | HAS_IOVA))
 		return ibv_reg_dmabuf_mr(pd, request->fd_offset, request->length, request->iova,
 					 request->fd, request->access);

@@ -23,7 +23,7 @@ static struct event *take_event(struct event_queue *queue, const lane_set *lanes
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	if (verb_result(reentered() ? EDEADLK : context_check_caller(context) ?: injected_failure(TARGET_CREATE_COMP_CHANNEL)))
+	if (verb_result(reentered() ? EDEADLK : context_check_handle(context) ?: injected_failure(TARGET_CREATE_COMP_CHANNEL)))
 		return NULL;
 
 	struct channel *channel = calloc(1, sizeof(*channel));
@@ -41,11 +41,19 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
 	if (reentered())
 		return 0;
+	if (context_check_handle(channel->context))
+		return verb_result(EINVAL);
 	if (load_acquire(&channel->refcnt))
 		return verb_result(
 			refuse(EBUSY, "destroy_comp_channel refused: a CQ still uses it"));
-	if (event_queue_destroy(&to_channel(channel)->events))
+	if (!event_queue_destroy(&to_channel(channel)->events))
+		return 0;
+	if (wary()) {
+		channel->context = destroyed_context();
+		destroyed_keep(to_channel(channel));
+	} else {
 		free(to_channel(channel));
+	}
 	return 0;
 }
 

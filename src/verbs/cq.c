@@ -53,20 +53,16 @@ static int check_size(int64_t cqe)
 	return check_limit("CQ size", "cqe", (uint64_t)cqe, LIMIT_CQE);
 }
 
-static int reported_size(uint32_t capacity)
-{
-	return (int)MIN(capacity, device_limit(LIMIT_CQE));
-}
-
 static uint32_t capacity_for(uint32_t cqe)
 {
 	return round_up_pow2(cqe + 1) - 1;
 }
 
-static bool allocate_ring(struct buffer *buffer, struct pd *parent_domain, uint32_t capacity)
+static bool allocate_ring(struct buffer *buffer, const struct verbs_cq *cq, struct cq_shape shape)
 {
-	return buffer_allocate(buffer, parent_domain, OBJECT_CQ,
-			       ((size_t)capacity + 1) * sizeof(struct cqe));
+	return buffer_allocate(buffer, &cq->object, cq->parent_domain,
+			       ((size_t)capacity_for(shape.cqe) + 1) * sizeof(struct cqe),
+			       shape.pinned);
 }
 
 static int check_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
@@ -78,6 +74,10 @@ static int check_create(struct ibv_context *context, const struct ibv_cq_init_at
 	    (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && attr->flags & ~KNOWN_FLAGS))
 		return refuse(EOPNOTSUPP,
 			      "create_cq refused: one of its wc_flags or flags is not supported");
+	if (attr->wc_flags & provider()->lacking_wc_flags)
+		return refuse(EOPNOTSUPP, "create_cq refused: %s has no wc_flags %#llx",
+			      settings_get()->model.title,
+			      (unsigned long long)(attr->wc_flags & provider()->lacking_wc_flags));
 	if (attr->wc_flags & TIMESTAMPS && !device_limit(LIMIT_TIMESTAMPS))
 		return refuse_lacking("create_cq", "timestamps", LIMIT_TIMESTAMPS);
 	if (attr->wc_flags & IBV_WC_EX_WITH_FLOW_TAG && !device_limit(LIMIT_RAW_QPS))
@@ -100,7 +100,7 @@ static int check_create(struct ibv_context *context, const struct ibv_cq_init_at
 	return check_size((int32_t)attr->cqe);
 }
 
-static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
 	int err = check_create(context, attr);
 	struct verbs_cq *cq =
@@ -110,16 +110,17 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 		return NULL;
 
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+	struct cq_shape shape = provider_shape_cq(attr->cqe);
 
 	cq->parent_domain =
 		attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? to_pd(attr->parent_domain) : NULL;
-	if (!allocate_ring(&cq->buffer, cq->parent_domain, capacity_for(attr->cqe))) {
+	if (!allocate_ring(&cq->buffer, cq, shape)) {
 		object_free(&cq->object);
 		return NULL;
 	}
 	cq->ring = (struct cq){
 		.entries = cq->buffer.memory,
-		.capacity = capacity_for(attr->cqe),
+		.capacity = capacity_for(shape.cqe),
 		.clock = attr->wc_flags & TIMESTAMPS ? sys_now : NULL,
 		.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 		.notify = notify,
@@ -128,22 +129,30 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 				   attr->channel,
 				   attr->cq_context,
 				   object_handle(),
-				   reported_size(cq->ring.capacity),
+				   (int)shape.cqe,
 				   PTHREAD_MUTEX_INITIALIZER,
 				   PTHREAD_COND_INITIALIZER,
 				   0,
 				   0 };
-	cq->single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED ||
-			      (cq->parent_domain && cq->parent_domain->td);
+	/* The batch's lock is what shows a missing ibv_end_poll(). */
+	cq->single_threaded = !wary() && (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED ||
+					  (cq->parent_domain && cq->parent_domain->td));
 	event_init(&cq->completion, 0, cq);
 	event_init(&cq->overrun, IBV_EVENT_CQ_ERR, &cq->ibv);
-	poll_set_cq_ops(&cq->ex);
+	poll_set_cq_ops(&cq->ex, attr->wc_flags);
 	if (cq->parent_domain)
 		object_use(&cq->parent_domain->object);
 	if (attr->channel)
 		atomic_add(&attr->channel->refcnt, 1);
 	object_publish(&cq->object);
 	return &cq->ex;
+}
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	int err = check_feature("create_cq_ex", "extended CQs", LIMIT_EXTENDED_CQS);
+
+	return err ? null_with(err) : create_cq(context, attr);
 }
 
 EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -154,7 +163,7 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 					    .channel = channel,
 					    .comp_vector = (uint32_t)comp_vector };
 
-	return ibv_cq_ex_to_cq(create_cq_ex(context, &attr));
+	return ibv_cq_ex_to_cq(create_cq(context, &attr));
 }
 
 EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
@@ -162,23 +171,23 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 	struct verbs_cq *cq = to_cq(ibv);
 	struct buffer buffer;
 
-	int err = context_check_open(ibv->context) ?: check_size(cqe);
+	int err = context_check_open(ibv->context) ?: check_feature("resize_cq", "way to resize a CQ", LIMIT_CQ_RESIZE) ?: check_size(cqe);
 
 	if (err)
 		return verb_result(err);
 
-	uint32_t capacity = capacity_for((uint32_t)cqe);
+	struct cq_shape shape = provider_shape_cq((uint32_t)cqe);
 
-	if (!allocate_ring(&buffer, cq->parent_domain, capacity))
+	if (!allocate_ring(&buffer, cq, shape))
 		return errno;
 	contexts_take_lock();
 
-	bool moved = cq_move(&cq->ring, buffer.memory, capacity, (uint32_t)cqe);
+	bool moved = cq_move(&cq->ring, buffer.memory, capacity_for(shape.cqe), (uint32_t)cqe);
 	struct buffer unused = moved ? cq->buffer : buffer;
 
 	if (moved) {
 		cq->buffer = buffer;
-		store_relaxed(&ibv->cqe, reported_size(capacity));
+		store_relaxed(&ibv->cqe, (int)shape.cqe);
 	}
 	contexts_release_lock();
 	buffer_free(&unused);

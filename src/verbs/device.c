@@ -8,6 +8,7 @@
 #include "pin/pin.h"
 #include "verbs/check/objects.h"
 #include "verbs/contexts.h"
+#include "verbs/limits.h"
 #include "verbs/listing.h"
 #include "verbs/ops.h"
 #include "verbs/watch/watch.h"
@@ -180,6 +181,8 @@ static struct ibv_context *open_context(struct ibv_device *ibv, struct share_tab
 	fd_lend(&context->command_fd,
 		imported ? cmd_fd : share_create(&context->shared, context->listener.device));
 	context->verbs.context.cmd_fd = context->command_fd;
+	if (wary())
+		destroyed_init(&context->verbs);
 	contexts_add(context);
 	return &context->verbs.context;
 }
@@ -198,6 +201,9 @@ EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 	int count;
 
 	ibv_free_device_list(ibv_get_device_list(&count));
+
+	if (count && verb_result(check_feature("import_device", "imports", LIMIT_IMPORT)))
+		return NULL;
 
 	struct share_table *table = count ? share_open(cmd_fd) : NULL;
 	struct ibv_context *context = NULL;
@@ -218,6 +224,10 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 	if (reentered())
 		return 0;
+	if (context->closing) {
+		(void)misuse(0, "a context is closed again, or that of a destroyed object");
+		return minus_one_with(EBADF);
+	}
 	if (checking)
 		check_context_closing(context);
 	card_stop_listening(&context->listener);

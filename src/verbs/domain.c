@@ -1,4 +1,5 @@
 /* Protection, thread and parent domains. */
+#include "verbs/limits.h"
 #include "verbs/ops.h"
 #include "verbs/share/regions.h"
 
@@ -81,6 +82,9 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 {
 	bool allocators = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
 
+	if (verb_result(
+		    check_feature("alloc_parent_domain", "parent domains", LIMIT_PARENT_DOMAINS)))
+		return NULL;
 	if (attr->comp_mask & ~(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
 				IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT | ALLOW_UNPROTECTED_MEMORY))
 		return refuse_null(EOPNOTSUPP, "alloc_parent_domain refused: unknown comp_mask");
@@ -121,6 +125,8 @@ static int destroy_td(struct object *object)
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
+	if (verb_result(check_feature("alloc_td", "thread domains", LIMIT_PARENT_DOMAINS)))
+		return NULL;
 	if (attr->comp_mask)
 		return refuse_null(EOPNOTSUPP, "alloc_td refused: unknown comp_mask");
 

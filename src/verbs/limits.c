@@ -4,16 +4,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "queue/wqe.h"
-
-/*
- * A ConnectX gives every entry of a send queue the size of the largest request, in blocks. That is
- * the headers of a window's bind, or of a datagram, and then the scatter list or the inline data.
- */
-#define BLOCK_BYTES 64
-#define CONNECTED_HEADER_BYTES 192
-#define DATAGRAM_HEADER_BYTES 64
-#define INLINE_HEADER_BYTES 4
+#include "verbs/providers/provider.h"
 
 int check_limit(const char *verb, const char *name, uint64_t value, enum limit limit)
 {
@@ -31,33 +22,42 @@ int refuse_lacking(const char *verb, const char *feature, enum limit limit)
 
 int check_raw_qps(const char *verb)
 {
+	if (!device_limit(LIMIT_RAW_QPS))
+		return refuse_lacking(verb, "raw packet QPs", LIMIT_RAW_QPS);
 	if (!settings_get()->raw)
 		return refuse(EOPNOTSUPP, "%s refused: raw packet QPs need --netdev IF --raw",
 			      verb);
-	return check_feature(verb, "raw packet QPs", LIMIT_RAW_QPS);
+	return 0;
 }
 
-static int check_budget(enum ibv_qp_type type, const struct ibv_qp_cap *cap)
+static int check_inline(const struct ibv_qp_init_attr_ex *attr)
 {
-	const struct model *model = &settings_get()->model;
-	uint64_t data = MAX(cap->max_send_sge * sizeof(struct ibv_sge),
-			    cap->max_inline_data ? cap->max_inline_data + INLINE_HEADER_BYTES : 0);
-	uint64_t headers = type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_XRC_SEND
-				   ? CONNECTED_HEADER_BYTES
-				   : DATAGRAM_HEADER_BYTES;
-	uint64_t entry = align_up(headers + data, BLOCK_BYTES);
+	if (attr->cap.max_inline_data <= provider_most_inline(attr))
+		return 0;
+	return refuse(EINVAL, "create_qp refused: max_inline_data is %u; %s allows %u",
+		      attr->cap.max_inline_data, device_limit_source(LIMIT_INLINE),
+		      provider_most_inline(attr));
+}
 
-	if (!model->send_queue_bytes || entry * cap->max_send_wr <= model->send_queue_bytes)
+static int check_budget(const struct ibv_qp_init_attr_ex *attr)
+{
+	const struct ibv_qp_cap *cap = &attr->cap;
+	uint32_t most = provider()->most_sends ? provider()->most_sends(attr) : UINT32_MAX;
+
+	if (cap->max_send_wr <= most)
 		return 0;
 	return refuse(
-		ENOMEM,
-		"create_qp refused: max_send_wr is %u; with max_send_sge %u and max_inline_data %u, %s allows %" PRIu64,
-		cap->max_send_wr, cap->max_send_sge, cap->max_inline_data, model->title,
-		model->send_queue_bytes / entry);
+		EINVAL,
+		"create_qp refused: max_send_wr is %u; with max_send_sge %u and max_inline_data %u, %s allows %u",
+		cap->max_send_wr, cap->max_send_sge, cap->max_inline_data,
+		settings_get()->model.title, most);
 }
 
-int check_qp_limits(enum ibv_qp_type type, const struct ibv_qp_cap *cap, bool has_srq)
+int check_qp_limits(const struct ibv_qp_init_attr_ex *attr)
 {
+	const struct ibv_qp_cap *cap = &attr->cap;
+	enum ibv_qp_type type = attr->qp_type;
+	bool has_srq = attr->srq;
 	const struct {
 		const char *name;
 		uint32_t value;
@@ -65,7 +65,6 @@ int check_qp_limits(enum ibv_qp_type type, const struct ibv_qp_cap *cap, bool ha
 	} sizes[] = {
 		{ "max_send_wr", cap->max_send_wr, LIMIT_QP_WR },
 		{ "max_send_sge", cap->max_send_sge, LIMIT_SGE },
-		{ "max_inline_data", cap->max_inline_data, LIMIT_INLINE },
 		{ "max_recv_wr", has_srq ? 0 : cap->max_recv_wr, LIMIT_QP_WR },
 		{ "max_recv_sge", has_srq ? 0 : cap->max_recv_sge, LIMIT_SGE },
 	};
@@ -73,16 +72,16 @@ int check_qp_limits(enum ibv_qp_type type, const struct ibv_qp_cap *cap, bool ha
 
 	if (type == IBV_QPT_UC)
 		err = check_feature("create_qp", "UC QPs", LIMIT_UC);
-	if (type == IBV_QPT_RAW_PACKET)
-		err = check_feature("create_qp", "raw packet QPs", LIMIT_RAW_QPS);
+	if (type == IBV_QPT_UD)
+		err = check_feature("create_qp", "UD QPs", LIMIT_UD);
 	for (size_t i = 0; i < ARRAY_SIZE(sizes) && !err; i++)
 		err = check_limit("create_qp", sizes[i].name, sizes[i].value, sizes[i].limit);
-	return err ?: check_budget(type, cap);
+	return err ?: check_inline(attr) ?: check_budget(attr);
 }
 
 uint16_t lacking_ops(void)
 {
-	uint16_t ops = 0;
+	uint16_t ops = provider()->lacking_ops;
 
 	if (!device_limit(LIMIT_ATOMICS))
 		ops |= 1 << WQE_COMPARE_SWAP | 1 << WQE_FETCH_ADD;

@@ -24,7 +24,15 @@ static inline int check_feature(const char *verb, const char *feature, enum limi
 int check_raw_qps(const char *verb);
 
 /* A new QP's type, and the sizes of its queues. */
-int check_qp_limits(enum ibv_qp_type type, const struct ibv_qp_cap *cap, bool has_srq);
+int check_qp_limits(const struct ibv_qp_init_attr_ex *attr);
+
+/* A time as the card's clock counts it. */
+static inline uint64_t device_ticks(nanos time)
+{
+	uint64_t khz = settings_get()->model.clock_khz;
+
+	return khz ? time / MILLISECOND * khz + time % MILLISECOND * khz / MILLISECOND : time;
+}
 
 /* The operations that the device lacks, with a bit for each enum wqe_op. */
 uint16_t lacking_ops(void);

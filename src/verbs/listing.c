@@ -57,10 +57,12 @@ static bool describe_mr(struct object *object, const struct device_command *comm
 static bool describe_srq(struct object *object, const struct device_command *command,
 			 struct object_facts *facts)
 {
-	struct ibv_srq *srq = &container_of(object, struct verbs_srq, object)->ibv;
+	struct verbs_srq *srq = container_of(object, struct verbs_srq, object);
 
-	facts->number = number_of(command, srq->handle);
-	facts->parent = number_of_pd(command, srq->pd);
+	facts->number = number_of(command, srq->ibv.handle);
+	facts->parent = number_of_pd(command, srq->ibv.pd);
+	facts->srq.type = (uint8_t)srq->type;
+	facts->srq.cq = number_of(command, srq->cq_handle);
 	return true;
 }
 

@@ -46,7 +46,8 @@ static int check_allowed(const struct verbs_qp *qp, const struct ibv_qp_attr *at
 /* A program that takes the MTU that urnic has told it would take the card's as well. */
 static uint8_t local_mtu(const struct port_info *info)
 {
-	return wary() ? MAX(info->interface_mtu, largest_told_mtu()) : IBV_MTU_4096;
+	return wary() && !provider()->takes_any_mtu ? MAX(info->interface_mtu, largest_told_mtu())
+						    : IBV_MTU_4096;
 }
 
 static int provide_depth(struct verbs_qp *qp, uint32_t depth)
@@ -128,7 +129,7 @@ EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_m
 {
 	struct verbs_qp *qp = to_qp(ibv);
 
-	int err = reentered() ? EDEADLK : context_check_caller(ibv->context);
+	int err = reentered() ? EDEADLK : context_check_handle(ibv->context);
 
 	if (err)
 		return verb_result(err);
@@ -136,7 +137,7 @@ EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_m
 	if (attr_mask & IBV_QP_STATE)
 		store_relaxed(&ibv->state, attr->qp_state);
 
-	attr->cap = qp_capacity(qp);
+	attr->cap = qp->cap;
 	if (init_attr)
 		*init_attr =
 			(struct ibv_qp_init_attr){ ibv->qp_context,   ibv->send_cq, ibv->recv_cq,
@@ -158,7 +159,7 @@ static int modify_rate_limit(struct ibv_qp *ibv, struct ibv_qp_rate_limit_attr *
 {
 	struct verbs_qp *qp = to_qp(ibv);
 
-	int err = reentered() ? EDEADLK : context_check_caller(ibv->context) ?: check_rate_limits(qp);
+	int err = reentered() ? EDEADLK : context_check_handle(ibv->context) ?: check_rate_limits(qp);
 
 	if (err)
 		return verb_result(err);

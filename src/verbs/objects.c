@@ -59,14 +59,15 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 	/* Whole lines, so that two threads' objects never share one. */
 	size_t rounded = align_up(size, CACHE_LINE);
 	uint32_t limit = (uint32_t)device_limit(kinds[kind].limit);
-	char *whole =
-		atomic_add(&counts[kind], 1) <= limit ? aligned_alloc(CACHE_LINE, rounded) : NULL;
+	bool allowed = atomic_add(&counts[kind], 1) <= limit;
+	char *whole = allowed ? aligned_alloc(CACHE_LINE, rounded) : NULL;
 
 	if (!whole) {
 		atomic_add(&counts[kind], -1);
-		return refuse_null(
-			ENOMEM, "new %s refused: no memory, or the limit is reached; %s allows %u",
-			kinds[kind].name, device_limit_source(kinds[kind].limit), limit);
+		if (allowed)
+			return refuse_null(ENOMEM, "new %s refused: no memory", kinds[kind].name);
+		return refuse_null(ENOMEM, "new %s refused: the limit is reached; %s allows %u",
+				   kinds[kind].name, device_limit_source(kinds[kind].limit), limit);
 	}
 	memset(whole, 0, size);
 
@@ -88,6 +89,10 @@ void *object_new(struct ibv_context *context, enum object_kind kind, size_t size
 
 static void free_memory(struct object *object)
 {
+	if (wary()) {
+		destroyed_keep_object(object);
+		return;
+	}
 	free(object->origin);
 	free((char *)object - object->offset);
 }
@@ -127,7 +132,9 @@ static void shrink_closed(struct context *context, struct object *leftover)
 	contexts_release_lock();
 	if (leftover)
 		free_memory(leftover);
-	if (unused)
+	if (unused && wary())
+		destroyed_keep(context);
+	else if (unused)
 		free(context);
 }
 
@@ -141,9 +148,10 @@ int object_destroy(struct object *object)
 	/* UCX deregisters from inside munmap(), which our own free() may have called. */
 	if (reentered_at(object->kind == OBJECT_MR ? RANK_CONTEXTS : RANK_LIFE))
 		return 0;
+	if (destroyed_check(object, "it is destroyed again"))
+		return EINVAL;
 	if (!object->context->closing)
-		return context_check_caller(&object->context->verbs.context)
-			       ?: object->destroy(object);
+		return object->destroy(object);
 	shrink_closed(object->context, object);
 	return 0;
 }
@@ -152,8 +160,10 @@ int context_check_open(struct ibv_context *context)
 {
 	if (reentered())
 		return EDEADLK;
+	if (context_check_handle(context))
+		return EINVAL;
 	return to_context(context)->closing ? refuse(EBADF, "verb refused: its context is closed")
-					    : context_check_caller(context);
+					    : 0;
 }
 
 const char *object_format(const struct object *object, char text[OBJECT_TEXT_SIZE])
@@ -183,7 +193,7 @@ int object_check_unused(const struct object *object)
 int object_find_shared(struct ibv_context *context, uint32_t handle, enum share_kind kind,
 		       struct share_facts *facts)
 {
-	int err = context_check_open(context);
+	int err = context_check_open(context) ?: check_feature("import", "imports", LIMIT_IMPORT);
 	struct share_table *table = to_context(context)->shared;
 
 	if (err)
@@ -236,8 +246,52 @@ void objects_close(struct context *context)
 			object->destroy(object);
 }
 
-bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind, size_t size)
+/* The first doorbell in a page pins it. */
+static int pin_doorbell(struct buffer *buffer, struct context *context, const char *verb)
 {
+	struct charge page;
+	int err = 0;
+
+	if (atomic_add(&context->doorbells, 1) % provider()->doorbells_per_page == 1)
+		err = memlock_charge(&page, 1, verb);
+	if (err)
+		atomic_add(&context->doorbells, -1);
+	else
+		buffer->doorbell = context;
+	return err;
+}
+
+static void unpin_queue(struct buffer *buffer)
+{
+	struct charge page = { .bytes = whole_pages(1), .pid = buffer->charge.pid };
+
+	if (buffer->doorbell &&
+	    atomic_add(&buffer->doorbell->doorbells, -1) % provider()->doorbells_per_page == 0)
+		memlock_refund(&page);
+	buffer->doorbell = NULL;
+	memlock_refund(&buffer->charge);
+}
+
+static int pin_queue(struct buffer *buffer, const struct object *owner, uint64_t pinned)
+{
+	const char *verb = kinds[owner->kind].verb;
+
+	if (!wary() || !settings_get()->model.is_card || !pinned)
+		return 0;
+
+	int err = memlock_charge(&buffer->charge, pinned, verb);
+
+	if (!err && provider()->doorbells_per_page)
+		err = pin_doorbell(buffer, owner->context, verb);
+	if (err)
+		unpin_queue(buffer);
+	return err;
+}
+
+bool buffer_allocate(struct buffer *buffer, const struct object *owner, struct pd *pd, size_t size,
+		     uint64_t pinned)
+{
+	enum object_kind kind = owner->kind;
 	/* What a parent domain's allocator is told. Programs may have come to rely on these. */
 	static const uint8_t resources[OBJECT_KINDS] = {
 		[OBJECT_QP] = 0, [OBJECT_SRQ] = 3, [OBJECT_CQ] = 5
@@ -246,8 +300,7 @@ bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind
 	*buffer =
 		(struct buffer){ .memory = IBV_ALLOCATOR_USE_DEFAULT, .resource = resources[kind] };
 	size = align_up(MAX(size, 1), CACHE_LINE);
-	if (wary() && settings_get()->model.pins_queues &&
-	    verb_result(memlock_charge(&buffer->charge, size, kinds[kind].verb))) {
+	if (verb_result(pin_queue(buffer, owner, pinned))) {
 		buffer->memory = NULL;
 		return false;
 	}
@@ -259,7 +312,7 @@ bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind
 	else
 		buffer->allocator = pd;
 	if (!buffer->memory)
-		memlock_refund(&buffer->charge);
+		unpin_queue(buffer);
 	return buffer->memory || refuse_null(ENOMEM, "new %s refused: no memory for %zu bytes",
 					     kinds[kind].name, size);
 }
@@ -268,7 +321,7 @@ void buffer_free(struct buffer *buffer)
 {
 	struct pd *pd = buffer->allocator;
 
-	memlock_refund(&buffer->charge);
+	unpin_queue(buffer);
 	if (!pd)
 		free(buffer->memory);
 	else if (buffer->memory)

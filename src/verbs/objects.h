@@ -9,7 +9,9 @@
 #include "host/gid_holds.h"
 #include "host/interfaces.h"
 #include "pin/memlock.h"
+#include "verbs/check/destroyed.h"
 #include "verbs/failures.h"
+#include "verbs/providers/provider.h"
 #include "verbs/share/table.h"
 
 /* In the order in which closing a context destroys them. */
@@ -57,7 +59,8 @@ struct context {
 	struct event events[CARD_EVENTS];  /* those that belong to no object */
 	int command_fd;			   /* the public cmd_fd, until the program closes it */
 	struct share_table *shared;	   /* what is behind that; may be NULL */
-	struct opener opener;		   /* with --strict, nobody else may use it */
+	struct opener opener;		   /* for a provider that `rings_by_write` */
+	uint32_t doorbells;		   /* its queues that have one in a pinned page; atomic */
 	bool failed;			   /* by `urnic fault`: it takes no new objects */
 	struct lock lock;		   /* RANK_OBJECTS */
 	struct list objects[OBJECT_KINDS]; /* of struct object */
@@ -126,9 +129,10 @@ struct ah {
 /* A queue's memory, which a parent domain's allocator may have supplied. */
 struct buffer {
 	void *memory;
-	struct pd *allocator; /* that parent domain, or NULL */
-	uint64_t resource;    /* what its allocator was told that the memory is for */
-	struct charge charge; /* on a card that pins its queues */
+	struct pd *allocator;	  /* that parent domain, or NULL */
+	uint64_t resource;	  /* what its allocator was told that the memory is for */
+	struct charge charge;	  /* on a card that pins its queues */
+	struct context *doorbell; /* which counts its doorbell; may be NULL */
 };
 
 /* A completion channel. */
@@ -168,6 +172,8 @@ struct verbs_srq {
 	struct event limit;	/* IBV_EVENT_SRQ_LIMIT_REACHED */
 	struct verbs_qp *inner; /* of an SRQ with a CQ of its own: see verbs/qp.h */
 	struct xrcd *xrcd;	/* of an XRC SRQ */
+	enum ibv_srq_type type;
+	uint32_t cq_handle; /* unless it is a basic one */
 };
 
 enum qp_event {
@@ -199,17 +205,20 @@ struct verbs_qp {
 	void *newer_ops[8];	 /* of struct ibv_qp_ex in later headers; they read as absent */
 	struct lane *lane;	 /* whose lock covers `engine` */
 	uint32_t max_message;	 /* in bytes */
-	uint16_t max_inline;	 /* in bytes, as the program was told */
+	uint16_t max_inline;	 /* in bytes; more is a mistake, or does not fit */
 	uint16_t inline_room;	 /* what an entry has room for, which may be more */
 	uint8_t max_read_sge;	 /* the most scatter entries in a READ */
 	uint16_t max_tso_header; /* in bytes */
 	uint8_t send_flags;	 /* those that the QP's type has */
 	uint16_t ops;		 /* a bit for each enum wqe_op that the QP's type has */
 	uint8_t always_flags;	 /* WQE_SIGNALLED for sq_sig_all */
+	bool checks_atomics;	 /* see struct provider */
 	bool locks_batches;	 /* has ibv_wr_*(), and no thread domain */
 	struct qp engine;	 /* its transport */
 
 	struct batch batch;
+	struct ibv_qp_cap cap;	  /* as the program was told */
+	uint16_t most_inline;	  /* in bytes, with what is forgiven */
 	uint64_t send_ops_flags;  /* which ibv_wr_*() the program asked for */
 	bool extended;		  /* ibv_qp_to_qp_ex() works on it */
 	bool was_modified;	  /* ibv_modify_qp() has been called on it */
@@ -257,18 +266,21 @@ static inline void context_port_info(struct ibv_context *context, struct port_in
 #define to_wq(handle) container_of(handle, struct verbs_wq, ibv)
 #define to_qp(handle) container_of(handle, struct verbs_qp, ibv)
 
-static inline struct ibv_qp_cap qp_capacity(const struct verbs_qp *qp)
-{
-	const struct qp *engine = &qp->engine;
-
-	uint32_t most = (uint32_t)device_limit(LIMIT_QP_WR);
-
-	return (struct ibv_qp_cap){ MIN(engine->sq.depth, most), MIN(engine->rq.depth, most),
-				    engine->sq.max_sge, engine->rq.max_sge, qp->max_inline };
-}
-
 /* Explains a refusal by a verb that returns a pointer. */
 #define refuse_null(err, ...) null_with(refuse(err, __VA_ARGS__))
+
+/*
+ * A mistake() after which a card hangs or the program's memory is corrupt. It is reported by
+ * --check even together with --strict.
+ */
+#define misuse(result, ...) \
+	(checking ? forgiven(__VA_ARGS__) : explain(__VA_ARGS__), strict ? (result) : 0)
+
+/* Whether this thread has begun a batch under that lock, and not ended it. */
+static inline bool batch_is_open_here(const struct lock *lock)
+{
+	return own_thread_id && load_relaxed(&lock->holder) == own_thread_id;
+}
 
 /* Verbs return their error, and some programs read errno instead. */
 static inline int verb_result(int err)
@@ -306,10 +318,10 @@ void object_free(struct object *object);
  */
 int object_destroy(struct object *object);
 
-/* With --strict, EACCES in a forked child or after a change of user. Otherwise 0. */
-static inline int context_check_caller(struct ibv_context *context)
+/* With --strict or --check, EINVAL for the context of an object that has been destroyed. */
+static inline int context_check_handle(struct ibv_context *context)
 {
-	return opener_check(&to_context(context)->opener, "a context");
+	return wary() ? destroyed_check_context(context) : 0;
 }
 
 /* The same; or EBADF after ibv_close_device(), and EDEADLK for a verb that interrupts another. */
@@ -359,6 +371,10 @@ void objects_close(struct context *context);
 /* Frees a closed context, now or with the last of those structs. */
 void context_free(struct context *context);
 
-/* `pd` may be NULL. The memory is not cleared. Returns false with errno. */
-bool buffer_allocate(struct buffer *buffer, struct pd *pd, enum object_kind kind, size_t size);
+/*
+ * For a queue of `owner`, for which a card would pin `pinned` bytes. `pd` may be NULL. The memory
+ * is not cleared. Returns false with errno.
+ */
+bool buffer_allocate(struct buffer *buffer, const struct object *owner, struct pd *pd, size_t size,
+		     uint64_t pinned);
 void buffer_free(struct buffer *buffer);

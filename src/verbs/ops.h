@@ -22,5 +22,5 @@ void tags_set_ops(struct verbs_context *verbs);
 void xrc_set_ops(struct verbs_context *verbs);
 
 /* The same, for the tables in extended CQs and QPs. */
-void poll_set_cq_ops(struct ibv_cq_ex *cq);
+void poll_set_cq_ops(struct ibv_cq_ex *cq, uint64_t wc_flags);
 void batch_set_qp_ops(struct ibv_qp_ex *qp);

@@ -1,7 +1,9 @@
 /* Polling and arming CQs. A poll that finds nothing runs the engines that could bring something. */
 #include <infiniband/urnicdv.h>
 
+#include "verbs/check/completions.h"
 #include "verbs/check/timing.h"
+#include "verbs/limits.h"
 #include "verbs/ops.h"
 #include "verbs/watch/watch.h"
 
@@ -56,7 +58,7 @@ static inline void end_popping(struct verbs_cq *cq, bool locked)
 		lock_release(&cq->ring.pop_lock, RANK_CQ_POP);
 }
 
-static inline int poll_some(struct verbs_cq *cq, int num_entries, struct ibv_wc *wc, bool watched)
+static inline int poll_some(struct verbs_cq *cq, int num_entries, struct ibv_wc *wc, bool careful)
 {
 	int err = begin_poll(cq);
 	int count = 0;
@@ -67,8 +69,11 @@ static inline int poll_some(struct verbs_cq *cq, int num_entries, struct ibv_wc 
 	bool locked = begin_popping(cq);
 
 	for (const struct cqe *cqe; count < num_entries && (cqe = cq_peek(&cq->ring)); count++) {
-		wc[count] = cqe->wc;
-		if (watched)
+		if (careful)
+			completion_show(&wc[count], &cqe->wc);
+		else
+			wc[count] = cqe->wc;
+		if (careful && watching)
 			watch_completion(cqe);
 		cq_pop(&cq->ring, cqe);
 	}
@@ -81,9 +86,12 @@ static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 	return poll_some(to_cq(cq), num_entries, wc, false);
 }
 
-static int poll_cq_watched(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
+/* Serves --strict, --check, --card and the watch. */
+static int poll_cq_carefully(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
-	return poll_some(to_cq(cq), num_entries, wc, true);
+	int err = wary() ? completions_check_no_batch(to_cq(cq), "ibv_poll_cq") : 0;
+
+	return err ? -err : poll_some(to_cq(cq), num_entries, wc, true);
 }
 
 /* It works on a copy, so that no lock of the ring's is held while the program has its turn. */
@@ -132,25 +140,40 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	return err;
 }
 
-/* These readers serve a CQ under --check. ibv_poll_cq() cannot tell which fields a program reads.
- */
-static void check_read(struct ibv_cq_ex *ex, const char *field)
+static int spoil_current(struct ibv_cq_ex *ex, int err)
 {
-	if (ex->status != IBV_WC_SUCCESS)
-		forgiven("%s: the %s of a failed completion was read, which holds junk",
-			 OBJECT_TEXT(&of_ex(ex)->object), field);
+	struct ibv_wc *current = &of_ex(ex)->current.wc, whole = *current;
+
+	if (!err && current->status) {
+		completion_spoil(current);
+		completion_show(current, &whole);
+	}
+	return err;
 }
 
-static enum ibv_wc_opcode read_opcode_checked(struct ibv_cq_ex *ex)
+static int start_poll_warily(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	check_read(ex, "opcode");
-	return of_ex(ex)->current.wc.opcode;
+	int err = completions_check_no_batch(of_ex(ex), "ibv_start_poll");
+
+	if (err)
+		return err;
+	if (batch_is_open_here(&of_ex(ex)->batch_lock))
+		end_poll_ex(ex);
+	return spoil_current(ex, start_poll(ex, attr));
 }
 
-static uint32_t read_byte_len_checked(struct ibv_cq_ex *ex)
+static int next_poll_warily(struct ibv_cq_ex *ex)
 {
-	check_read(ex, "byte_len");
-	return of_ex(ex)->current.wc.byte_len;
+	return completions_check_batch(of_ex(ex), "ibv_next_poll")
+		       ?: spoil_current(ex, next_poll(ex));
+}
+
+static void end_poll_warily(struct ibv_cq_ex *ex)
+{
+	if (lock_is_held(&of_ex(ex)->batch_lock))
+		end_poll_ex(ex);
+	else
+		completions_check_batch(of_ex(ex), "ibv_end_poll");
 }
 
 #define READER(type, name, field)                     \
@@ -169,7 +192,11 @@ READER(unsigned int, wc_flags, wc.wc_flags)
 READER(uint32_t, slid, wc.slid)
 READER(uint8_t, sl, wc.sl)
 READER(uint8_t, dlid_path_bits, wc.dlid_path_bits)
-READER(uint64_t, completion_ts, timestamp)
+
+static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
+{
+	return device_ticks(of_ex(ex)->current.timestamp);
+}
 
 static uint16_t read_cvlan(struct ibv_cq_ex *ex)
 {
@@ -195,14 +222,14 @@ static uint64_t read_wallclock(struct ibv_cq_ex *ex)
 	return of_ex(ex)->current.timestamp + (sys_clock(CLOCK_REALTIME) - sys_now());
 }
 
-void poll_set_cq_ops(struct ibv_cq_ex *cq)
+void poll_set_cq_ops(struct ibv_cq_ex *cq, uint64_t wc_flags)
 {
 	cq->start_poll = start_poll;
 	cq->next_poll = next_poll;
 	cq->end_poll = end_poll_ex;
-	cq->read_opcode = checking ? read_opcode_checked : read_opcode;
+	cq->read_opcode = read_opcode;
 	cq->read_vendor_err = read_vendor_err;
-	cq->read_byte_len = checking ? read_byte_len_checked : read_byte_len;
+	cq->read_byte_len = read_byte_len;
 	cq->read_imm_data = read_imm_data;
 	cq->read_qp_num = read_qp_num;
 	cq->read_src_qp = read_src_qp;
@@ -215,6 +242,12 @@ void poll_set_cq_ops(struct ibv_cq_ex *cq)
 	cq->read_dlid_path_bits = read_dlid_path_bits;
 	cq->read_completion_ts = read_completion_ts;
 	cq->read_completion_wallclock_ns = read_wallclock;
+	if (wary()) {
+		cq->start_poll = start_poll_warily;
+		cq->next_poll = next_poll_warily;
+		cq->end_poll = end_poll_warily;
+		completions_guard_readers(cq, wc_flags);
+	}
 }
 
 EXPORT int urnicdv_req_notify_cq(struct ibv_cq *ibv, int solicited_only, bool *waiting)
@@ -247,6 +280,8 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 
 void poll_set_ops(struct verbs_context *verbs)
 {
-	verbs->context.ops.poll_cq = watching ? poll_cq_watched : poll_cq;
+	bool careful = watching || wary() || provider_is_known();
+
+	verbs->context.ops.poll_cq = careful ? poll_cq_carefully : poll_cq;
 	verbs->context.ops.req_notify_cq = req_notify_cq;
 }

@@ -25,10 +25,12 @@ static inline int set_data(const struct verbs_qp *qp, struct send_wqe *wqe,
 {
 	int err = 0;
 
-	/* Cards ignore the flag on a request that has nothing to send. */
-	if (!(wr->send_flags & IBV_SEND_INLINE) || wqe_awaits_response(wqe) ||
+	if (!(wr->send_flags & IBV_SEND_INLINE) || !wr->num_sge ||
 	    (uint32_t)wr->num_sge > qp->engine.sq.max_sge)
 		return send_set_list(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
+	if (wqe_awaits_response(wqe))
+		return send_check_inline_fetch(qp, wqe)
+			       ?: send_set_list(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
 	for (int i = 0; i < wr->num_sge && !err; i++)
 		err = send_add_inline(qp, wqe, (const void *)(uintptr_t)wr->sg_list[i].addr,
 				      wr->sg_list[i].length);
@@ -73,6 +75,8 @@ static inline int post_op(struct verbs_qp *qp, const struct ibv_send_wr *wr, enu
 	int err = send_begin(qp, 0, op, wr->wr_id, wr->send_flags, &wqe)
 			  ?: fill_send(qp, wqe, wr, binds);
 
+	if (!err && (op == WQE_COMPARE_SWAP || op == WQE_FETCH_ADD) && unlikely(qp->checks_atomics))
+		err = send_check_atomic(qp, wqe);
 	if (likely(!err))
 		qp->engine.sq.head++;
 	return err;
@@ -87,7 +91,7 @@ static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr,
 	if (likely(wr->opcode == IBV_WR_SEND))
 		return post_op(qp, wr, WQE_SEND, binds);
 	if (unlikely(wr->opcode >= ARRAY_SIZE(wqe_ops)))
-		return deny_send(qp, EINVAL, "opcode %d is not supported here", wr->opcode);
+		return deny_send(qp, REFUSED_OPCODE, "opcode %d is not supported here", wr->opcode);
 	return post_op(qp, wr, wqe_ops[wr->opcode] - 1, binds);
 }
 
@@ -130,7 +134,7 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 
 	if (unlikely(err))
 		*bad_wr = wr;
-	return err;
+	return post_result(POST_SEND, err);
 }
 
 static FLATTEN int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
@@ -150,13 +154,21 @@ static void watch_inline_data(const struct work_queue *sq, const struct ibv_send
 	}
 }
 
-static COLD int post_send_watched(struct ibv_qp *qp, struct ibv_send_wr *wr,
-				  struct ibv_send_wr **bad_wr)
+/* Serves --strict, --check and the watch. */
+static NOINLINE int post_send_warily(struct ibv_qp *ibv, struct ibv_send_wr *wr,
+				     struct ibv_send_wr **bad_wr)
 {
-	struct place place = PLACE_OF_CALLER();
+	struct verbs_qp *qp = to_qp(ibv);
+	struct place place = watching ? PLACE_OF_CALLER() : (struct place){ { NULL } };
+	int err = wary() ? send_check_no_batch(qp, "ibv_post_send") ?: send_check_caller(qp) : 0;
 
-	watch_inline_data(&to_qp(qp)->engine.sq, wr);
-	return post_chain(to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2, &place);
+	if (err) {
+		*bad_wr = wr;
+		return err;
+	}
+	if (watching)
+		watch_inline_data(&qp->engine.sq, wr);
+	return post_chain(qp, wr, bad_wr, IBV_MW_TYPE_2, watching ? &place : NULL);
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
@@ -183,7 +195,8 @@ static int check_recv_state(const struct verbs_qp *qp)
 			"QP %#x: post_recv refused: the device has failed, or the QP is the parent process's",
 			qp->ibv.qp_num);
 	if (unlikely(qp->engine.state == IBV_QPS_RESET || qp->engine.srq))
-		return refuse(EINVAL, "QP %#x: post_recv refused: the QP %s", qp->ibv.qp_num,
+		return refuse(provider_errno(POST_RECV, REFUSED_STATE),
+			      "QP %#x: post_recv refused: the QP %s", qp->ibv.qp_num,
 			      qp->engine.srq ? "uses an SRQ" : "is in RESET");
 	return injected_failure(TARGET_POST_RECV);
 }
@@ -246,7 +259,7 @@ static COLD int post_recv_watched(struct ibv_qp *qp, struct ibv_recv_wr *wr,
 
 void post_set_ops(struct verbs_context *verbs)
 {
-	verbs->context.ops.post_send = watching ? post_send_watched : post_send;
+	verbs->context.ops.post_send = watching || wary() ? post_send_warily : post_send;
 	verbs->context.ops.post_recv = watching || strict ? post_recv_watched : post_recv;
 	verbs->context.ops.bind_mw = bind_mw;
 }

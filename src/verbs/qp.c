@@ -55,10 +55,10 @@ static void raise_event(struct qp *engine, enum ibv_event_type type)
 
 static int check_capacity(const struct ibv_qp_init_attr_ex *attr)
 {
-	if (attr->cap.max_inline_data > device_limit(LIMIT_INLINE) &&
+	if (attr->cap.max_inline_data > provider_most_inline(attr) &&
 	    load_relaxed(&searches_inline_limit))
 		return EINVAL;
-	return check_qp_limits(attr->qp_type, &attr->cap, attr->srq);
+	return check_qp_limits(attr);
 }
 
 /* Whether this type of QP fills in checksums, and has TSO. */
@@ -76,11 +76,16 @@ static uint16_t ops_of(enum ibv_qp_type type)
 
 static int check_send_ops(const struct ibv_qp_init_attr_ex *attr)
 {
-	uint64_t unknown =
-		attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ? attr->send_ops_flags : 0;
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
+		return 0;
+	if (!device_limit(LIMIT_EXTENDED_QPS))
+		return refuse_lacking("create_qp", "ibv_wr_*() calls", LIMIT_EXTENDED_QPS);
+
+	uint64_t unknown = attr->send_ops_flags;
+	uint16_t lacking = lacking_ops() | provider()->lacking_batch_ops;
 
 	for (int op = 0; op < WQE_OPS; op++) {
-		if (unknown & send_ops[op].ex_flag && lacking_ops() >> op & 1)
+		if (unknown & send_ops[op].ex_flag && lacking >> op & 1)
 			return refuse_lacking("create_qp", send_ops[op].name, LIMIT_FLAGS);
 		if (ops_of(attr->qp_type) >> op & 1)
 			unknown &= ~send_ops[op].ex_flag;
@@ -108,14 +113,15 @@ static int check_extensions(const struct ibv_qp_init_attr_ex *attr)
 	if (attr->comp_mask & ~KNOWN_MASK)
 		return refuse(EOPNOTSUPP, "create_qp refused: comp_mask %#x is not supported",
 			      attr->comp_mask & ~KNOWN_MASK);
-	if (raw && !settings_get()->raw)
-		return refuse(EOPNOTSUPP,
-			      "create_qp refused: a raw packet QP needs --netdev IF --raw");
+	if (raw && check_raw_qps("create_qp"))
+		return EOPNOTSUPP;
 	if (max_tso_header(attr) > (has_ip_offload(attr->qp_type) ? MAX_TSO_HEADER : 0))
 		return refuse(
 			has_ip_offload(attr->qp_type) ? EINVAL : EOPNOTSUPP,
 			"create_qp refused: only the types in tso_caps have TSO, with headers of up to %d bytes",
 			MAX_TSO_HEADER);
+	if (create_flags(attr) && provider()->lacks_create_flags)
+		return refuse_lacking("create_qp", "create_flags", LIMIT_FLAGS);
 	if (create_flags(attr) &
 	    ~(raw ? IBV_QP_CREATE_CVLAN_STRIPPING : IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
 		return refuse(EOPNOTSUPP, "create_qp refused: create_flags %#x are not supported",
@@ -141,6 +147,11 @@ static int check_create(const struct ibv_context *context, const struct ibv_qp_i
 	    (!attr->recv_cq && attr->qp_type != IBV_QPT_XRC_SEND))
 		return refuse(EINVAL,
 			      "create_qp refused: it needs a PD, a send CQ and a receive CQ");
+	if (context_check_handle(attr->pd->context) ||
+	    context_check_handle(attr->send_cq->context) ||
+	    (attr->recv_cq && context_check_handle(attr->recv_cq->context)) ||
+	    (attr->srq && context_check_handle(attr->srq->context)))
+		return EINVAL;
 	if (attr->pd->context != context || attr->send_cq->context != context ||
 	    (attr->recv_cq && attr->recv_cq->context != context) ||
 	    (attr->srq && attr->srq->context != context))
@@ -163,28 +174,44 @@ static struct pd *pd_of(const struct ibv_qp_init_attr_ex *attr)
 static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
 	struct work_queue *sq = &qp->engine.sq, *rq = &qp->engine.rq;
-	/* A tag matching SRQ takes its QPs' send queues for itself. */
-	static const struct ibv_qp_cap for_rendezvous = { RENDEZVOUS_WQES, .max_send_sge = 1,
-							  .max_inline_data = RENDEZVOUS_SIZE };
-	const struct ibv_qp_cap *cap = matches_tags(attr) ? &for_rendezvous : &attr->cap;
+	struct ibv_qp_init_attr_ex asked = { .cap = attr->cap,
+					     .qp_type = attr->qp_type,
+					     .comp_mask = attr->comp_mask,
+					     .srq = attr->srq,
+					     .max_tso_header = qp->max_tso_header,
+					     .send_ops_flags = qp->send_ops_flags };
 
-	sq->depth = cap->max_send_wr ? round_up_pow2(cap->max_send_wr) : 0;
-	sq->max_sge = MAX(cap->max_send_sge, 1);
-	qp->inline_room = (uint16_t)MAX(align_up(cap->max_inline_data, sizeof(struct ibv_sge)),
+	/* A tag matching SRQ takes its QPs' send queues for itself. */
+	if (matches_tags(attr))
+		asked.cap = (struct ibv_qp_cap){ .max_send_wr = RENDEZVOUS_WQES,
+						 .max_send_sge = 1,
+						 .max_inline_data = RENDEZVOUS_SIZE };
+	if (attr->srq)
+		asked.cap.max_recv_wr = asked.cap.max_recv_sge = 0;
+
+	struct qp_shape shape = provider_shape_qp(&asked);
+
+	if (attr->srq || attr->qp_type == IBV_QPT_XRC_SEND)
+		shape.cap.max_recv_wr = shape.cap.max_recv_sge = 0;
+	qp->cap = shape.cap;
+	wq_set_capacity(sq, shape.cap.max_send_wr);
+	sq->max_sge = shape.send_sge;
+	qp->most_inline = (uint16_t)shape.inline_bytes;
+	qp->max_inline = (uint16_t)(wary() && !provider_is_known() ? shape.cap.max_inline_data
+								   : shape.inline_bytes);
+	qp->inline_room = (uint16_t)MAX(align_up(shape.inline_bytes, sizeof(struct ibv_sge)),
 					sq->max_sge * sizeof(struct ibv_sge));
-	/* Some cards round it up, and others give exactly what was asked for. */
-	qp->max_inline = (uint16_t)(wary() ? cap->max_inline_data
-					   : MIN(qp->inline_room, device_limit(LIMIT_INLINE)));
 	qp->max_read_sge = (uint8_t)MIN(sq->max_sge, device_limit(LIMIT_READ_SGE));
 	sq->stride = (uint32_t)(sizeof(struct send_wqe) + qp->inline_room +
 				align_up(qp->max_tso_header, sizeof(uint64_t)));
 	rq->receives = true;
 	if (!attr->srq)
-		recv_queue_shape(rq, cap->max_recv_wr, cap->max_recv_sge);
+		recv_queue_shape(rq, shape.cap.max_recv_wr, shape.recv_sge);
 
 	size_t recv_size = attr->srq ? to_srq(attr->srq)->ring.queue.stride : queue_size(rq);
 
-	if (!buffer_allocate(&qp->buffer, pd_of(attr), OBJECT_QP, queue_size(sq) + recv_size))
+	if (!buffer_allocate(&qp->buffer, &qp->object, pd_of(attr), queue_size(sq) + recv_size,
+			     shape.pinned))
 		return false;
 	sq->entries = qp->buffer.memory;
 	rq->entries = sq->entries + queue_size(sq);
@@ -197,6 +224,13 @@ static struct ibv_cq *receiving_cq(const struct ibv_qp *qp)
 {
 	return qp->srq && to_srq(qp->srq)->inner ? to_srq(qp->srq)->inner->ibv.recv_cq
 						 : qp->recv_cq;
+}
+
+/* Whether the receives of a connected QP have IBV_WC_GRH, which the rules leave open. */
+static bool flags_grh(void)
+{
+	return !settings_get()->infiniband &&
+	       (provider_is_known() ? provider()->flags_grh_on_connected : strict);
 }
 
 static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
@@ -219,7 +253,8 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 				   0 };
 	qp->ops = matches_tags(attr) ? 0 : ops_of(attr->qp_type);
 	qp->max_message = (uint32_t)device_limit(LIMIT_MESSAGE);
-	engine->recv_flags = strict && !settings_get()->infiniband ? IBV_WC_GRH : 0;
+	engine->recv_flags = flags_grh() ? IBV_WC_GRH : 0;
+	qp->checks_atomics = provider()->checks_atomics_at_post;
 	qp->always_flags = attr->sq_sig_all ? WQE_SIGNALLED : 0;
 	qp->send_flags = WQE_FENCE | WQE_SIGNALLED | WQE_SOLICITED |
 			 (has_ip_offload(attr->qp_type) ? WQE_CHECKSUM : 0);
@@ -230,7 +265,7 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 	qp->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	if (qp->extended) {
 		qp->send_ops_flags = attr->send_ops_flags;
-		qp->locks_batches = !pd || !pd->td;
+		qp->locks_batches = !pd || !pd->td || wary();
 		batch_set_qp_ops(&qp->ex);
 	}
 	for (int i = 0; i < QP_EVENTS; i++)
@@ -313,7 +348,7 @@ static void free_queues(struct verbs_qp *qp)
 	watch_free(&qp->recv_watch);
 	buffer_free(&qp->buffer);
 	free(qp->resources);
-	qp->engine.sq.depth = 0;
+	wq_set_capacity(&qp->engine.sq, 0);
 }
 
 static bool start(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr, lane_set lanes)
@@ -377,7 +412,7 @@ static int destroy_qp(struct object *object)
 	gid_hold_set(&qp->gid, -1);
 	if (qp->rss_table)
 		rss_release(qp);
-	if (2U * qp->max_inline > device_limit(LIMIT_INLINE) && !qp->was_modified)
+	if (2 * qp->cap.max_inline_data > device_limit(LIMIT_INLINE) && !qp->was_modified)
 		store_relaxed(&searches_inline_limit, true);
 	object_free(object);
 	return 0;
@@ -394,7 +429,7 @@ struct verbs_qp *qp_new(struct ibv_context *context, struct ibv_qp_init_attr_ex 
 		object_free(&qp->object);
 		return NULL;
 	}
-	attr->cap = qp_capacity(qp);
+	attr->cap = qp->cap;
 	return qp;
 }
 

@@ -13,6 +13,8 @@
 
 /* What the exported ibv_query_port() may write: the struct as it was before `flags`. */
 #define COMPAT_PORT_ATTR_SIZE 48
+/* Where later headers have active_speed_ex, a uint32_t. */
+#define ACTIVE_SPEED_EX_AT 52
 #define SYSFS_GID_TYPE_ROCE_V2 1
 
 #define MBPS_PER_SPEED_UNIT 100
@@ -39,7 +41,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 {
 	__be64 guid = ibv_get_device_guid(context->device);
 	bool has_raw_qps = settings_get()->raw && limit(LIMIT_RAW_QPS);
-	int err = context_check_caller(context);
+	int err = context_check_handle(context);
 
 	if (err)
 		return verb_result(err);
@@ -128,7 +130,7 @@ static int query_device_ex(struct ibv_context *context,
 	describe_offloads(&all);
 	if (limit(LIMIT_TIMESTAMPS)) {
 		all.completion_timestamp_mask = UINT64_MAX;
-		all.hca_core_clock = SECOND / 1000; /* in kHz */
+		all.hca_core_clock = device_ticks(MILLISECOND); /* in kHz */
 	}
 	if (limit(LIMIT_RATE_LIMITS))
 		all.packet_pacing_caps.supported_qpts =
@@ -153,7 +155,7 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		      size_t size)
 {
 	struct port_info info;
-	int err = context_check_caller(context) ?: check_port(port_num) ?: injected_failure(TARGET_QUERY_PORT);
+	int err = context_check_handle(context) ?: check_port(port_num) ?: injected_failure(TARGET_QUERY_PORT);
 
 	if (err)
 		return verb_result(err);
@@ -176,7 +178,7 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,
 		.active_width = info.width,
-		.active_speed = info.speed,
+		.active_speed = (uint8_t)MIN(info.speed, PORT_SPEED_NDR),
 		.phys_state = state.active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
@@ -189,6 +191,9 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		all.flags = 0;
 	}
 	copy_out(attr, size, &all, sizeof(all));
+	if (size >= ACTIVE_SPEED_EX_AT + sizeof(uint32_t))
+		memcpy((char *)attr + ACTIVE_SPEED_EX_AT, &(uint32_t){ info.speed },
+		       sizeof(uint32_t));
 	return 0;
 }
 
@@ -205,6 +210,9 @@ int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_
 	const struct model *model = &settings_get()->model;
 
 	(void)context;
+	/* ibv_devinfo asks this of every card, and does without. So --explain says nothing. */
+	if (!device_limit(LIMIT_NEWEST_VERBS))
+		return verb_result(EOPNOTSUPP);
 	*speed = port_lanes(model->width) * port_lane_mbps(model->speed) / MBPS_PER_SPEED_UNIT;
 	return verb_result(check_port(port_num));
 }
@@ -335,7 +343,7 @@ static int query_clock(struct ibv_context *context, struct ibv_values_ex *values
 		return refuse(EOPNOTSUPP, "query_rt_values refused: unknown comp_mask");
 	/* As on cards, the raw count of ticks goes whole into the nanoseconds. */
 	if (values->comp_mask)
-		values->raw_clock = (struct timespec){ .tv_nsec = (long)sys_now() };
+		values->raw_clock = (struct timespec){ .tv_nsec = (long)device_ticks(sys_now()) };
 	return 0;
 }
 

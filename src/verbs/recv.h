@@ -5,8 +5,8 @@
 
 static inline void recv_queue_shape(struct work_queue *queue, uint32_t max_wr, uint32_t max_sge)
 {
-	queue->depth = max_wr ? round_up_pow2(max_wr) : 0;
-	queue->max_sge = MAX(max_sge, 1);
+	wq_set_capacity(queue, max_wr);
+	queue->max_sge = max_sge;
 	queue->stride =
 		(uint32_t)(sizeof(struct recv_wqe) + queue->max_sge * sizeof(struct ibv_sge));
 }
@@ -23,11 +23,12 @@ static inline int post_one_recv(struct work_queue *queue, const struct ibv_recv_
 
 	if (unlikely(!wqe))
 		return refuse(
-			ENOMEM,
+			REFUSED_FULL,
 			"post_recv refused: the queue's %u entries are in use until their completions are polled",
-			queue->depth);
+			wq_capacity(queue));
 	if (unlikely((uint32_t)wr->num_sge > queue->max_sge))
-		return refuse(EINVAL, "post_recv refused: %d scatter entries exceed the queue's %u",
+		return refuse(REFUSED_SGES,
+			      "post_recv refused: %d scatter entries exceed the queue's %u",
 			      wr->num_sge, queue->max_sge);
 	for (int i = 0; i < wr->num_sge; i++) {
 		wqe->sge[i] = wr->sg_list[i];
@@ -49,7 +50,7 @@ static inline int post_recv_chain(struct work_queue *queue, struct ibv_recv_wr *
 
 		if (unlikely(err)) {
 			*bad_wr = wr;
-			return err;
+			return post_result(POST_RECV, err);
 		}
 	}
 	return 0;

@@ -33,10 +33,26 @@ COLD int send_refuse_op(const struct verbs_qp *qp, enum wqe_op op)
 {
 	if (qp->engine.srq && qp->engine.srq->tags)
 		return deny_send(qp, EINVAL, "its send queue belongs to its tag matching SRQ");
-	return deny_send(qp, EINVAL, "%s has no %s",
+	return deny_send(qp, REFUSED_OPCODE, "%s has no %s",
 			 lacking_ops() >> op & 1 ? device_limit_source(LIMIT_FLAGS)
 						 : "a QP of this type",
 			 send_ops[op].name);
+}
+
+int send_check_no_batch(struct verbs_qp *qp, const char *verb)
+{
+	if (!batch_is_open_here(&qp->batch.lock))
+		return 0;
+	return misuse(EDEADLK,
+		      "%s: %s follows ibv_wr_start without ibv_wr_complete or ibv_wr_abort",
+		      OBJECT_TEXT(&qp->object), verb);
+}
+
+int send_check_caller(const struct verbs_qp *qp)
+{
+	return provider()->rings_by_write
+		       ? opener_check(&qp->object.context->opener, "Soft-RoCE's doorbell")
+		       : 0;
 }
 
 COLD int send_check_list(const struct verbs_qp *qp, const struct send_wqe *wqe, size_t count)
@@ -51,12 +67,27 @@ COLD int send_check_list(const struct verbs_qp *qp, const struct send_wqe *wqe, 
 
 COLD int send_check_inline(const struct verbs_qp *qp, size_t length)
 {
-	if (strict || length > MIN(qp->inline_room, device_limit(LIMIT_INLINE)))
+	if (strict || length > qp->most_inline)
 		return deny_send(qp, EINVAL, "the inline data exceeds max_inline_data, which is %u",
 				 qp->max_inline);
 	forgiven("QP %#x: %zu inline bytes exceed the max_inline_data of %u", qp->ibv.qp_num,
 		 length, qp->max_inline);
 	return 0;
+}
+
+COLD int send_check_inline_fetch(const struct verbs_qp *qp, const struct send_wqe *wqe)
+{
+	if (provider()->ignores_inline_on_reads)
+		return 0;
+	return mistake(EINVAL, "QP %#x: %s has IBV_SEND_INLINE, which is only for sends and WRITEs",
+		       qp->ibv.qp_num, send_ops[wqe->op].name);
+}
+
+int send_check_atomic(const struct verbs_qp *qp, const struct send_wqe *wqe)
+{
+	if (wqe->length == sizeof(uint64_t) && wqe->remote.va % sizeof(uint64_t) == 0)
+		return 0;
+	return deny_send(qp, EINVAL, "an atomic needs 8 bytes, at an address that is aligned to 8");
 }
 
 COLD enum ibv_wc_status send_refuse_length(const struct verbs_qp *qp, const struct send_wqe *wqe,
@@ -78,6 +109,9 @@ int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ib
 
 	const struct ah *own = container_of(ah, struct ah, ibv);
 
+	if (unlikely(ah->context != qp->ibv.context) &&
+	    destroyed_check(&own->object, "a send names it"))
+		return EINVAL;
 	wqe->datagram.route = own->route;
 	wqe->datagram.qpn = qpn & QPN_MASK;
 	wqe->datagram.qkey = qkey;
@@ -112,6 +146,9 @@ int send_set_bind(const struct verbs_qp *qp, struct send_wqe *wqe, const struct 
 	if (!mw || mw->type != type || (info->length && !info->mr))
 		return deny_send(qp, EINVAL, "this bind needs a window of type %d, and a region",
 				 type);
+	if (provider()->longest_window && info->length > provider()->longest_window)
+		return deny_send(qp, EOPNOTSUPP, "a window of %s has at most %" PRIu64 " bytes",
+				 settings_get()->model.title, provider()->longest_window);
 	wqe->bind = (struct wqe_bind){
 		.key = (mw->rkey & ~KEY_TAG_MASK) | (rkey & KEY_TAG_MASK),
 		.region_key = info->mr ? info->mr->lkey : 0,

@@ -1,5 +1,5 @@
-/* The builders of send WQEs, which ibv_post_send() and ibv_wr_*() share. Each returns 0 or an
- * errno. */
+/* The builders of send WQEs, which ibv_post_send() and ibv_wr_*() share. Each returns 0, an
+ * errno or an enum refusal. */
 #pragma once
 
 #include "verbs/watch/watch.h"
@@ -18,9 +18,17 @@ extern const struct send_op send_ops[WQE_OPS];
 int send_refuse_op(const struct verbs_qp *qp, enum wqe_op op);
 int send_check_list(const struct verbs_qp *qp, const struct send_wqe *wqe, size_t count);
 int send_check_inline(const struct verbs_qp *qp, size_t length);
+/* For ibv_post_send(): IBV_SEND_INLINE on a request that brings data back. */
+int send_check_inline_fetch(const struct verbs_qp *qp, const struct send_wqe *wqe);
+/* For a provider that `checks_atomics_at_post`. */
+int send_check_atomic(const struct verbs_qp *qp, const struct send_wqe *wqe);
 /* Returns the status with which such a request completes. */
 enum ibv_wc_status send_refuse_length(const struct verbs_qp *qp, const struct send_wqe *wqe,
 				      uint64_t length);
+
+/* These two are for --strict and --check. A card's provider would wait for its own lock. */
+int send_check_no_batch(struct verbs_qp *qp, const char *verb);
+int send_check_caller(const struct verbs_qp *qp);
 
 /* Whether the QP takes sends at all. */
 static inline int send_check_state(const struct verbs_qp *qp)
@@ -29,7 +37,7 @@ static inline int send_check_state(const struct verbs_qp *qp)
 		return deny_send(qp, EIO,
 				 "the device has failed, or the QP is the parent process's");
 	if (unlikely(load_relaxed(&qp->engine.state) < IBV_QPS_RTS))
-		return deny_send(qp, EINVAL, "the QP has not reached RTS");
+		return deny_send(qp, REFUSED_STATE, "the QP has not reached RTS");
 	return injected_failure(TARGET_POST_SEND);
 }
 
@@ -53,9 +61,9 @@ static inline int send_begin(struct verbs_qp *qp, uint32_t ahead, enum wqe_op op
 		return send_refuse_op(qp, op);
 	if (unlikely(!wqe))
 		return deny_send(
-			qp, ENOMEM,
+			qp, REFUSED_FULL,
 			"the queue's %u entries are in use until a signalled request's completion is polled",
-			sq->depth);
+			wq_capacity(sq));
 	wqe->wr_id = wr_id;
 	wqe->op = op;
 	/* A card ignores flags that it does not know, or that the QP's type has no use for. */
@@ -73,7 +81,7 @@ static inline int send_set_list(const struct verbs_qp *qp, struct send_wqe *wqe,
 	uint64_t length = 0;
 
 	if (unlikely(count > qp->max_read_sge) && send_check_list(qp, wqe, count))
-		return EINVAL;
+		return REFUSED_SGES;
 	for (size_t i = 0; i < count; i++) {
 		wqe->sge[i] = list[i];
 		length += list[i].length;
@@ -98,7 +106,7 @@ static inline int send_add_inline(const struct verbs_qp *qp, struct send_wqe *wq
 		return deny_send(qp, EINVAL, "%s cannot be inline", send_ops[wqe->op].name);
 	if (unlikely(length > qp->max_inline || length + wqe->length > qp->max_inline) &&
 	    send_check_inline(qp, MIN(length, UINT32_MAX) + wqe->length))
-		return EINVAL;
+		return REFUSED_INLINE;
 	if (length)
 		memcpy((char *)wqe->sge + wqe->length, data, length);
 	wqe->length += (uint32_t)length;

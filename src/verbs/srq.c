@@ -35,7 +35,7 @@ static int destroy_srq(struct object *object)
 	object_retire_event(object, &object->context->async, &srq->limit);
 	watch_free(&srq->watch);
 	buffer_free(&srq->buffer);
-	srq->ring.queue.depth = 0;
+	wq_set_capacity(&srq->ring.queue, 0);
 	object_unpublish(object);
 	object_release(&to_pd(srq->ibv.pd)->object);
 	object_free(object);
@@ -46,11 +46,6 @@ static int check_depth(uint32_t max_wr)
 {
 	return max_wr ? check_limit("SRQ size", "max_wr", max_wr, LIMIT_SRQ_WR)
 		      : refuse(EINVAL, "SRQ size refused: max_wr is 0");
-}
-
-static uint32_t reported_depth(uint32_t depth)
-{
-	return (uint32_t)MIN(depth, device_limit(LIMIT_SRQ_WR));
 }
 
 static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *init)
@@ -118,8 +113,11 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 
 	struct work_queue *queue = &srq->ring.queue;
 	struct pd *pd = to_pd(init->pd);
+	struct srq_shape shape = provider_shape_srq(init->attr.max_wr, init->attr.max_sge);
 
-	recv_queue_shape(queue, init->attr.max_wr, init->attr.max_sge);
+	recv_queue_shape(queue, shape.max_wr, shape.max_sge);
+	srq->type = type_of(init);
+	srq->cq_handle = srq->type == IBV_SRQT_BASIC ? 0 : init->cq->handle;
 	srq->ring.pd = pd->protection;
 	srq->ring.limit_reached = limit_reached;
 	srq->ibv = (struct ibv_srq){ context,
@@ -131,7 +129,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 				     0 };
 	event_init(&srq->limit, IBV_EVENT_SRQ_LIMIT_REACHED, &srq->ibv);
 	object_use(&pd->object);
-	if (buffer_allocate(&srq->buffer, pd, OBJECT_SRQ, queue_size(queue)))
+	if (buffer_allocate(&srq->buffer, &srq->object, pd, queue_size(queue), shape.pinned))
 		queue->entries = srq->buffer.memory;
 	if (!queue->entries || (watching && !watch_srq(srq)) ||
 	    (type_of(init) != IBV_SRQT_BASIC && !open_inner(srq, init))) {
@@ -139,7 +137,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 		destroy_srq(&srq->object);
 		return null_with(err);
 	}
-	init->attr.max_wr = reported_depth(queue->depth);
+	init->attr.max_wr = shape.max_wr;
 	init->attr.max_sge = queue->max_sge;
 	object_publish(&srq->object);
 	return &srq->ibv;
@@ -156,14 +154,14 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 }
 
 /* Swaps `buffer` with the queue's, and moves the entries. The caller holds the lock. */
-static void move_queue(struct verbs_srq *srq, struct buffer *buffer, uint32_t depth)
+static void move_queue(struct verbs_srq *srq, struct buffer *buffer, uint32_t capacity)
 {
 	struct work_queue *queue = &srq->ring.queue;
 	struct work_queue old = *queue;
 	struct buffer old_buffer = srq->buffer;
 
 	queue->entries = buffer->memory;
-	queue->depth = depth;
+	wq_set_capacity(queue, capacity);
 	for (uint32_t at = old.tail; at != old.head; at++)
 		memcpy(wq_at(queue, at), wq_at(&old, at), queue->stride);
 	srq->buffer = *buffer;
@@ -171,21 +169,21 @@ static void move_queue(struct verbs_srq *srq, struct buffer *buffer, uint32_t de
 }
 
 static int modify_locked(struct verbs_srq *srq, struct ibv_srq_attr *attr, int mask,
-			 struct buffer *buffer)
+			 struct buffer *buffer, uint32_t new_capacity)
 {
 	struct work_queue *queue = &srq->ring.queue;
-	uint32_t depth = mask & IBV_SRQ_MAX_WR ? round_up_pow2(attr->max_wr) : queue->depth;
+	uint32_t capacity = mask & IBV_SRQ_MAX_WR ? new_capacity : wq_capacity(queue);
 	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->ring.limit;
 
-	if (limit > depth)
+	if (limit > capacity)
 		return refuse(EINVAL, "modify_srq refused: the limit of %u exceeds the size of %u",
-			      limit, depth);
+			      limit, capacity);
 	if (mask & IBV_SRQ_MAX_WR) {
 		if (queue->head - queue->tail > attr->max_wr)
 			return refuse(EINVAL, "modify_srq refused: it holds more than %u requests",
 				      attr->max_wr);
-		move_queue(srq, buffer, depth);
-		attr->max_wr = reported_depth(depth);
+		move_queue(srq, buffer, capacity);
+		attr->max_wr = capacity;
 	}
 	srq->ring.limit = limit;
 	return 0;
@@ -195,6 +193,7 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int ma
 {
 	struct verbs_srq *srq = to_srq(ibv);
 	struct buffer buffer = { 0 };
+	struct srq_shape shape = { .max_wr = 0 };
 
 	int err = context_check_open(ibv->context);
 
@@ -209,15 +208,19 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int ma
 						  device_limit_source(LIMIT_FLAGS)));
 		if (check_depth(attr->max_wr))
 			return verb_result(EINVAL);
-		if (srq->watch && !watch_grow_srq(srq->watch, round_up_pow2(attr->max_wr)))
+		shape = provider_shape_srq(attr->max_wr, srq->ring.queue.max_sge);
+
+		uint32_t depth = round_up_pow2(shape.max_wr);
+
+		if (srq->watch && !watch_grow_srq(srq->watch, depth))
 			return verb_result(ENOMEM);
-		if (!buffer_allocate(&buffer, to_pd(ibv->pd), OBJECT_SRQ,
-				     (size_t)round_up_pow2(attr->max_wr) * srq->ring.queue.stride))
+		if (!buffer_allocate(&buffer, &srq->object, to_pd(ibv->pd),
+				     (size_t)depth * srq->ring.queue.stride, shape.pinned))
 			return errno;
 	}
 	contexts_take_lock();
 	lock_take(&srq->ring.lock, RANK_SRQ);
-	err = modify_locked(srq, attr, mask, &buffer);
+	err = modify_locked(srq, attr, mask, &buffer, shape.max_wr);
 	lock_release(&srq->ring.lock, RANK_SRQ);
 	contexts_release_lock();
 	buffer_free(&buffer);
@@ -228,12 +231,12 @@ EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
 {
 	struct srq *ring = &to_srq(ibv)->ring;
 
-	int err = reentered() ? EDEADLK : context_check_caller(ibv->context);
+	int err = reentered() ? EDEADLK : context_check_handle(ibv->context);
 
 	if (err)
 		return verb_result(err);
 	lock_take(&ring->lock, RANK_SRQ);
-	*attr = (struct ibv_srq_attr){ reported_depth(ring->queue.depth), ring->queue.max_sge,
+	*attr = (struct ibv_srq_attr){ wq_capacity(&ring->queue), ring->queue.max_sge,
 				       ring->limit };
 	lock_release(&ring->lock, RANK_SRQ);
 	return 0;

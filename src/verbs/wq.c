@@ -72,8 +72,8 @@ static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_
 				   post_recv,
 				   PTHREAD_MUTEX_INITIALIZER,
 				   PTHREAD_COND_INITIALIZER };
-	attr->max_wr = qp_capacity(&wq->inner).max_recv_wr;
-	attr->max_sge = qp_capacity(&wq->inner).max_recv_sge;
+	attr->max_wr = wq->inner.cap.max_recv_wr;
+	attr->max_sge = wq->inner.cap.max_recv_sge;
 	return &wq->ibv;
 }
 

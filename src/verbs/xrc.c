@@ -243,6 +243,8 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 {
 	uint32_t mask = attr->comp_mask;
 
+	if (verb_result(check_feature("open_qp", "way to open another's QP", LIMIT_IMPORT)))
+		return NULL;
 	if (mask >= IBV_QP_OPEN_ATTR_RESERVED)
 		return refuse_null(EOPNOTSUPP, "open_qp refused: unknown comp_mask");
 	if (~mask & (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE) ||

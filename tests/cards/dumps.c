@@ -155,7 +155,14 @@ TEST(what_is_no_whole_dump_is_named)
 
 	expect_refusal("", "not the output of");
 	expect_refusal("Dear support,\n", "not the output of");
-	expect_refusal(HEAD, "with the -v");
+	expect_refusal("No IB devices found\n", "could not open a device");
+	expect_refusal(HEAD "port: 1\nstate: PORT_ACTIVE (4)\n", "lacks the limits");
+	expect_refusal(HEAD, "ends before the limits");
+	expect_refusal("max_cqe: 7\n" PORT_WITH(GIDS), "lacks its beginning");
+	expect_refusal(HEAD LIMITS_OF("1000"), "ends before its port");
+	expect_refusal(HEAD LIMITS_OF("1000") "port: 1\nmax_msg_sz: 0x80", "ends within its port");
+	expect_refusal(HEAD LIMITS_OF("1000") "hca_core_clock: 156,250\n" PORT_WITH(GIDS),
+		       "hca_core_clock is '156,250'");
 	expect_refusal(HEAD "max_mr_size: 0x1000\nmax_qp: 5\n", "lacks the line max_qp_wr");
 	expect_refusal(HEAD LIMITS_OF("32,768"), "max_qp_wr is '32,768'");
 	expect_refusal(HEAD LIMITS_OF("-1"), "max_qp_wr is '-1'");
@@ -164,4 +171,64 @@ TEST(what_is_no_whole_dump_is_named)
 	huge[DEVINFO_MAX_BYTES] = ' ';
 	expect_refusal(huge, "larger than 1 MiB");
 	free(huge);
+}
+
+TEST(a_dump_that_is_cut_anywhere_before_its_gids_is_refused)
+{
+	size_t whole = (size_t)(strstr(DUMP, "(32)") - DUMP) + strlen("(32)");
+
+	for (size_t size = 0; size < whole; size++)
+		assert_false(read_bytes(DUMP, size));
+	assert_true(read_bytes(DUMP, whole));
+}
+
+#define REST LIMITS_OF("1000") PORT_WITH(GIDS)
+
+TEST(another_transport_is_refused)
+{
+	expect_refusal("hca_id: qedr0\ntransport: iWARP (1)\n" REST, "speaks iWARP");
+	expect_refusal("transport: iWARP (1)\nvendor_id: 0x1077\n" REST, "speaks iWARP");
+	expect_refusal(REST "pkey_tbl_len: 0\ngid_tbl_len: 1\n", "speaks iWARP");
+	expect_refusal("hca_id: usnic_0\ntransport: usNIC UDP (3)\n" REST, "speaks usNIC");
+	expect_refusal("hca_id: efa_0\ntransport: unspecified (4)\n" REST, "of its own");
+}
+
+static enum driver driver_of(const char *name, const char *vendor, const char *part)
+{
+	char text[2000];
+
+	snprintf(text, sizeof(text), "hca_id: %s\nvendor_id: %s\nvendor_part_id: %s\n" REST, name,
+		 vendor, part);
+	assert_true(read_bytes(text, strlen(text)));
+	return model.driver;
+}
+
+TEST(the_driver_follows_from_the_name_or_the_vendor)
+{
+	assert_int_equal(driver_of("ibp6s0", "0x02c9", "4123"), DRIVER_MLX5);
+	assert_int_equal(driver_of("mlx5_0", "0x119f", "4123"), DRIVER_MLX5);
+	assert_int_equal(driver_of("rxe0", "0x0000", "0"), DRIVER_RXE);
+	assert_int_equal(driver_of("rocep1s0", "0x1077", "32880"), DRIVER_QEDR);
+	assert_int_equal(driver_of("qib0", "0x1077", "29474"), DRIVER_OTHER);
+	assert_int_equal(driver_of("mlx4_0", "0x02c9", "4099"), DRIVER_OTHER);
+	assert_string_equal(model_source(&model, LIMIT_INLINE), "urnic");
+}
+
+TEST(the_spelling_of_mlnx_ofed_4_is_read)
+{
+	expect_the_card_in(HEAD LIMITS_OF("1000") "hca_core_clock: 156250kHZ\n" PORT_WITH(GIDS));
+	assert_int_equal(model.clock_khz, 156250);
+
+	const char *text = "hca_id: mlx5_0\ndevice_cap_exp_flags: 0x520DF8F000000000\n" LIMITS_OF(
+		"1000") "hca_core_clock: 78125\ngeneral_odp_caps:\nODP_SUPPORT\nmax_size: 0xFFFF\n"
+			"rc_odp_caps:\nSUPPORT_SEND\nSUPPORT_SRQ_RECV\ndc_odp_caps:\nSUPPORT_READ\n"
+			"qp_rate_limit_max: 0kbps\nsw_parsing_caps:\nsupported_qp:\nSUPPORT_RC\n"
+			"Device ports:\n" PORT_WITH(GIDS);
+
+	assert_true(read_bytes(text, strlen(text)));
+	assert_int_equal(model.clock_khz, 78125);
+	assert_int_equal(model_limit(&model, LIMIT_RC_ODP),
+			 IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_SRQ_RECV);
+	assert_true(model_limit(&model, LIMIT_TIMESTAMPS) && model_limit(&model, LIMIT_CQ_PERIOD));
+	assert_false(model_limit(&model, LIMIT_RATE_LIMITS));
 }

@@ -10,10 +10,10 @@ static const struct card {
 	uint32_t depth, sge, inline_bytes, reads, cqe, qps, ipv4_gid, gbps;
 	bool atomics, srqs, windows, uc;
 } cards[] = {
-	{ "connectx6", 32768, 30, 988, 16, 4194303, 65536, 3, 100, true, true, true, true },
-	{ "e810", 8127, 6, 101, 8, 1048574, 4092, 1, 100 },
-	{ "bnxt", 4351, 6, 96, 126, 4194303, 65536, 3, 100, true, true, true },
-	{ "qedr", 32767, 4, 128, 32, 4194303, 8568, 3, 25, true, true, true },
+	{ "connectx6", 32768, 30, 828, 16, 4194303, 65536, 3, 100, true, true, true, true },
+	{ "e810", 8127, 6, 101, 8, 1048574, 4092, 1, 100, .windows = true },
+	{ "bnxt", 4351, 6, 96, 126, 4194303, 65536, 3, 100, true, true },
+	{ "qedr", 32767, 4, 256, 32, 4194303, 8568, 3, 25, true, true },
 	{ "soft-roce", 32768, 32, 512, 128, 32767, 65536, 1, 2, true, true, true, true },
 };
 
@@ -119,9 +119,9 @@ TEST_PRINTS(
 {
 	card = cards;
 	assert_ok(try_qp(IBV_QPT_RC, (struct ibv_qp_cap){ 8192, 1, 4, 1, 60 }));
-	assert_int_equal(try_qp(IBV_QPT_RC, (struct ibv_qp_cap){ 8193, 1, 4, 1, 60 }), ENOMEM);
-	assert_int_equal(try_qp(IBV_QPT_RC, (struct ibv_qp_cap){ 8192, 1, 5, 1, 60 }), ENOMEM);
-	assert_int_equal(try_qp(IBV_QPT_RC, (struct ibv_qp_cap){ 8192, 1, 4, 1, 61 }), ENOMEM);
+	assert_int_equal(try_qp(IBV_QPT_RC, (struct ibv_qp_cap){ 8193, 1, 4, 1, 60 }), EINVAL);
+	assert_int_equal(try_qp(IBV_QPT_RC, (struct ibv_qp_cap){ 8192, 1, 5, 1, 60 }), EINVAL);
+	assert_int_equal(try_qp(IBV_QPT_RC, (struct ibv_qp_cap){ 8192, 1, 4, 1, 61 }), EINVAL);
 	assert_ok(try_qp(IBV_QPT_UD, (struct ibv_qp_cap){ 16384, 1, 4, 1, 60 }));
 }
 

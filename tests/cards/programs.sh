@@ -47,6 +47,7 @@ large_mtu() { OPTIONS=$1 pingpong ibv_rc_pingpong -m 4096 -n 5; }
 mtu_is_refused() { ! large_mtu '--strict --explain' && shows server 'MTU of 4096 does not fit the interface, which allows 1024'; }
 check 'a path MTU above that of the interface passes by default' large_mtu ''
 check 'and fails with --strict' mtu_is_refused
+GID=1 check "but not on Soft-RoCE, which takes any" large_mtu '--strict --card soft-roce'
 OPTIONS=--strict check 'which reports the MTU that fits' prints 'active_mtu:.*1024' run_on a ibv_devinfo
 
 strict_listener() {
@@ -57,14 +58,15 @@ check 'a strict listener takes the MTU of a peer that is not' strict_listener
 # Each device has its own PCI function, which the bus and the class both lead to.
 has_pci_paths() {
     # shellcheck disable=SC2016 # the inner shell expands it
-    OPTIONS='--card bnxt --devices 2' run_on a sh -ec 'for device in urnic0 urnic1; do
+    OPTIONS=$1 run_on a sh -ec 'for device in urnic0 urnic1; do
         path=$(realpath /sys/class/infiniband/$device/device)
         echo $path $(cat $path/numa_node) $(ls /sys/bus/pci/devices/${path##*/}/infiniband)
     done' >"$WORK/client" &&
         shows client '^/sys/devices/pci7572:00/7572:00:01.0/7572:01:00.0 -?[0-9]+ urnic0$' &&
         shows client '/7572:02:00.0 -?[0-9]+ urnic1$'
 }
-check 'each device has a PCI path and a NUMA node' has_pci_paths
+check 'each device has a PCI path and a NUMA node' has_pci_paths '--card bnxt --devices 2'
+check 'so do several devices without a card' has_pci_paths '--devices 2'
 
 # What stock ibv_devinfo prints of a card gives that card again, also through a pipe and in a child elsewhere.
 comes_round() {

@@ -11,7 +11,7 @@
 static const char limits[] =
 	"max_mr_size: 1 max_qp: 1 max_qp_wr: 1 device_cap_flags: 1 max_sge: 1 max_sge_rd: 1 max_cq: 1 max_cqe: 1 "
 	"max_mr: 1 max_pd: 1 max_qp_rd_atom: 1 max_qp_init_rd_atom: 1 atomic_cap: (1) max_mw: 1 max_mcast_grp: 1 "
-	"max_mcast_qp_attach: 1 max_ah: 1 max_srq: 1 max_msg_sz: 1 ";
+	"max_mcast_qp_attach: 1 max_ah: 1 max_srq: 1 max_msg_sz: 1 active_speed: (1) ";
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -34,7 +34,22 @@ passes() {
         (($(grep -c ': passed' "$WORK/client") == 3)) && lacks client 'UCX +(ERROR|WARN)'
 }
 
+fans_in() {
+    OMPI_CC=cc mpicc -O2 -o "$WORK/fan_in" "$TESTS/stacks/fan_in.c" "${flags[@]}" &&
+        timeout -k 2 120 urnic lab --hosts 1 -- mpirun -np 11 "$WORK/fan_in" </dev/null
+}
+
+uses_both_rails() {
+    prints ' [0-9]{8,} bytes on rail 0, [0-9]{8,} bytes on rail 1' timeout -k 2 120 urnic lab --hosts 2 --rails 2 -- sh -c '
+        urnic on node2 -- ucx_perftest & urnic wait --tcp --port 13337
+        ucx_perftest node2 -t tag_bw -s 4194304 -n 20 -w 2; wait' </dev/null
+}
+
 check 'the ranks go to the hosts in turn' spreads
 check 'also for a user of csh' starts_for_csh
 check 'every word arrives, by RoCE' passes
+if [[ $library == openmpi ]]; then
+    check 'ten ranks fill the receive queue of a busy one' fans_in
+    check 'UCX spreads a large message over two rails' uses_both_rails
+fi
 finish

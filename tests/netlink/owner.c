@@ -47,12 +47,35 @@ static int connect_to(struct ibv_qp *qp, uint32_t peer)
 	return failed | ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
 }
 
+/* An XRC SRQ and a tag matching one, on a CQ of their own. */
+static void make_other_srqs(struct ibv_pd *pd)
+{
+	struct ibv_xrcd_init_attr domain = {
+		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = -1
+	};
+	struct ibv_srq_init_attr_ex init = {
+		.attr = { .max_wr = 4, .max_sge = 1 },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ |
+			     IBV_SRQ_INIT_ATTR_XRCD,
+		.srq_type = IBV_SRQT_XRC,
+		.pd = pd,
+		.xrcd = made(ibv_open_xrcd(pd->context, &domain)),
+		.cq = made(ibv_create_cq(pd->context, 7, NULL, NULL, 0)),
+		.tm_cap = { .max_num_tags = 1, .max_ops = 1 },
+	};
+
+	made(ibv_create_srq_ex(pd->context, &init));
+	init.srq_type = IBV_SRQT_TM;
+	init.comp_mask ^= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_TM;
+	made(ibv_create_srq_ex(pd->context, &init));
+}
+
 int main(int argc, char **argv)
 {
 	static char buffer[12345];
 	struct ibv_device **devices = made(ibv_get_device_list(NULL));
 
-	if (argc != 3)
+	if (argc < 3)
 		return 2;
 
 	struct ibv_context *context = made(ibv_open_device(devices[strtol(argv[1], NULL, 10)]));
@@ -69,6 +92,8 @@ int main(int argc, char **argv)
 		      *ud = make_qp(pd, cq, srq, IBV_QPT_UD);
 	struct ibv_qp *uc = make_qp(parent, cq, NULL, IBV_QPT_UC);
 
+	if (argc > 3)
+		make_other_srqs(pd);
 	if (connect_to(uc, rc->qp_num))
 		return 1;
 	for (long left = strtol(argv[2], NULL, 10); left > 0; left--)

@@ -153,6 +153,13 @@ lists_many() {
         kill "$pid" && until_true says 1 ' qp 3 ' resource show urnic1
 }
 
+shows_srq_types() {
+    local cqn
+    own types 1 0 other-srqs && ask resource show cq pid "$pid" &&
+        cqn=$(sed -nE 's/.* cqn ([0-9]+) cqe 7 .*/\1/p' "$WORK/client") &&
+        says 3 " type XRC .*cqn $cqn " resource show srq pid "$pid" && shows client " type TM .*cqn $cqn " && kill "$pid"
+}
+
 check 'questions start no agent' starts_no_agent
 check 'dev' has_the_guid
 check 'link' says 2 '^link urnic1/1 state ACTIVE physical_state LINK_UP netdev eth0' link
@@ -180,4 +187,5 @@ check 'a port that is held down' shows_port_down
 check 'an interface that is down' shows_interface_down
 check 'a stopped process' passes_over_stopped
 check '30,000 QPs' lists_many
+check "an SRQ's type and CQ" shows_srq_types
 finish

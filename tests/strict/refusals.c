@@ -166,13 +166,27 @@ static int use_own_context(void)
 	return try_region(a.buffer, 100, IBV_ACCESS_LOCAL_WRITE);
 }
 
-REFUSED(a_context_in_a_forked_child, "a context is used in a forked child")
+static int use_context_as_another_user(void)
 {
-	assert_int_equal(in_child(allocate_pd), if_strict(EACCES));
-	assert_int_equal(in_child(deregister), if_strict(EACCES));
-	assert_int_equal(in_child(query_device), if_strict(EACCES));
-	assert_int_equal(in_child(use_own_context), 0);
-	assert_int_equal(allocate_pd(), 0);
+	/* Only root can change, and the others still use the context in a child. */
+	if (setegid(getegid() + 1) && errno != EPERM && errno != EINVAL)
+		return errno;
+	return allocate_pd();
+}
+
+/* libibverbs sends its commands by ioctl(), and Linux checks the caller only in write(). */
+TEST(a_context_serves_a_forked_child_and_another_user)
+{
+	if (!on_other_device() && !rerun_with(STRICT)) {
+		rerun_with(CHECK);
+		assert_null(strstr(printed, "fails on a card"));
+		return;
+	}
+	assert_ok(in_child(allocate_pd));
+	assert_ok(in_child(query_device));
+	assert_ok(in_child(use_context_as_another_user));
+	assert_ok(in_child(use_own_context));
+	assert_ok(in_child(deregister));
 }
 
 static struct rdma_event_channel *channel;

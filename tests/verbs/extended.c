@@ -45,10 +45,12 @@ TEST(a_batch_carries_every_opcode)
 TEST(a_failed_or_aborted_batch_posts_nothing)
 {
 	struct ibv_qp_ex *qp = open_extended(IBV_QP_EX_WITH_RDMA_WRITE);
+	struct ibv_qp_init_attr init;
 
+	assert_ok(ibv_query_qp(a.qp, &rig.attr, IBV_QP_CAP, &init));
 	for (int flaw = 0; flaw < 4; flaw++) {
 		ibv_wr_start(qp);
-		for (int i = 0; i < (flaw == 3 ? DEPTH + 1 : 1); i++) {
+		for (uint32_t i = 0; i < (flaw == 3 ? init.cap.max_send_wr + 1 : 1); i++) {
 			ibv_wr_rdma_write(qp, b.mr->rkey, (uintptr_t)b.buffer);
 			with_data(qp, 0, 8);
 		}

@@ -180,10 +180,10 @@ NOINLINE void watch_sends(struct verbs_qp *qp, const struct place *place)
 	for (; watch->next != sq->head; watch->next++)
 		add_send(watch, wq_at(sq, watch->next), place);
 	store_relaxed(&any_unseen, checking);
-	if (sq->depth && watch->unsignalled >= sq->depth && qp->engine.state == IBV_QPS_RTS)
+	if (sq->depth && watch->unsignalled >= wq_capacity(sq) && qp->engine.state == IBV_QPS_RTS)
 		finding(FINDING_QUEUE,
 			"%s: all %u entries of its send queue hold unsignalled requests, so no completion can ever free one; the last was posted at %s",
-			OBJECT_TEXT(&qp->object), sq->depth, PLACE_TEXT(place));
+			OBJECT_TEXT(&qp->object), wq_capacity(sq), PLACE_TEXT(place));
 	watch_unlock();
 }
 
