@@ -199,6 +199,8 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 			      ?: err;
 	if (!err && plan->settings->raw)
 		err = open_ethernet(lane, plan->settings);
+	else if (!err && sockets->count)
+		witness_open(&lane->udp.witness, plan->lane_id);
 	if (!err)
 		err = init_filter(lane, plan) ?: lane_open_gates(lane, plan->settings);
 	allow_one_copy(lane, plan->settings->one_copy);
@@ -258,6 +260,7 @@ void lane_abandon(struct lane *lane)
 	lane->udp.senders = NULL;
 	lane->udp.counters = &lane->unreported;
 	fd_drop(&lane->ethernet.fd);
+	fd_drop(&lane->udp.witness.fd);
 	lane_close_sockets(lane);
 }
 

@@ -31,7 +31,8 @@ bool icrc_check(const uint8_t *bytes, size_t size, const struct route *route,
 
 /*
  * For a packet from a UDP socket, which hides IPv4's id and flags. Takes the envelope's as a
- * guess, and corrects them if other values explain the ICRC. That leaves 15 bits of check.
+ * guess, and corrects them if other values explain the ICRC. The caller must then judge
+ * those: see wire/ip_ids.h.
  */
 bool icrc_check_blind(struct icrc_flow *flow, const uint8_t *bytes, size_t size,
 		      const struct route *route, struct envelope *envelope);

@@ -1,4 +1,4 @@
-"""RoCE v2 packets by other means than ours: `icrcs CAPTURE`, `check CAPTURE`, `junk FROM TO` or `ask ...`."""
+"""RoCE v2 packets by other means than ours: `icrcs CAPTURE`, `check CAPTURE`, `junk FROM TO`, `ask ...` or `lie ...`."""
 import socket
 import struct
 import sys
@@ -57,5 +57,16 @@ def ask(target: str, mac: str, ttl: str, opcode: str, transaction: str) -> None:
     sender.send(bytes(frame / (headers + mad)))
 
 
+def lie(interface: str, target: str, mac: str, *pairs: str) -> None:
+    """Sends a packet for each REAL:CLAIMED. Its IP id is the first, and its ICRC is right for the second."""
+    sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    sender.bind((interface, 0))
+    udp = UDP(sport=50000, dport=4791, chksum=0)
+    for real, claimed in (map(int, pair.split(":")) for pair in pairs):
+        packet = bytes(IP(src="198.51.100.1", dst=target, id=claimed, flags="DF") / udp / BTH(opcode=4, dqpn=0x11))
+        around = IP(src="198.51.100.1", dst=target, id=real, flags="DF", proto=17)
+        sender.send(bytes(Ether(src=sender.getsockname()[4].hex(":"), dst=mac) / around / packet[20:]))
+
+
 if __name__ == "__main__":
-    {"icrcs": icrcs, "check": check, "junk": junk, "ask": ask}[sys.argv[1]](*sys.argv[2:])
+    {"icrcs": icrcs, "check": check, "junk": junk, "ask": ask, "lie": lie}[sys.argv[1]](*sys.argv[2:])

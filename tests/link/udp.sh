@@ -42,6 +42,19 @@ junk_is_counted() {
         (($(counter b port_rcv_errors) == 3 && $(counter b rx_icrc_errors) == 1 && $(counter b rx_foreign_packets) == before + 1))
 }
 
+# dropped HOST COUNT: for a wrong ICRC, or else for lack of a QP.
+dropped() { (($(counter "$1" rx_icrc_errors) + $(counter "$1" rx_foreign_packets) >= $2)); }
+
+# refuses COUNT CAPABILITY REAL:CLAIMED...: a new host, whose agent has that capability, finds so many ICRCs wrong.
+refuses() {
+    local host=with$2
+    add_host "$host"
+    on b ip link add side up type veth peer name eth0 netns "${host_pid[$host]}" && give_addresses "$host" 3 &&
+        CAPABILITY=$2 hold_agent "$host" &&
+        on b /usr/bin/python3 "$TESTS/link/packets.py" lie side 198.51.100.3 "$(mac_of "$host")" "${@:3}" &&
+        until_true dropped "$host" $(($# - 2)) && (($(counter "$host" rx_icrc_errors) == $1)) && on b ip link del side
+}
+
 crowd() {
     local pids=() i pid
     for i in 1 2 3 4; do
@@ -81,6 +94,8 @@ congestion_is_noticed() {
 
 hold_agent a
 check 'junk is dropped and counted' junk_is_counted
+check 'with CAP_NET_RAW, only the true IP id and 0 pass' refuses 4 net_raw 9:10 500:500 501:502 40000:40000 5:0 0:6 0:0 0:700 7:7
+check 'without it, only ids that fit' refuses 2 chown 500:500 501:501 502:30000 503:503 504:9000
 check 'a capture of each kind of traffic' capture
 check 'tshark decodes it' tshark_agrees
 check 'scapy agrees with its ICRCs' /usr/bin/python3 "$TESTS/link/packets.py" check "$WORK/capture"

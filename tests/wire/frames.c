@@ -8,6 +8,7 @@
 #include "check.h"
 #include "wire/frame.h"
 #include "wire/icrc.h"
+#include "wire/ip_ids.h"
 #include "wire/mad.h"
 #include "wire/transport.h"
 
@@ -120,21 +121,86 @@ TEST(the_crc_and_its_copy_are_right_at_every_length)
 	}
 }
 
-TEST(a_blind_check_still_catches_nearly_all_damage)
+TEST(no_flipped_bit_passes_a_blind_check_even_in_a_peers_first_packet)
 {
 	struct route route = { .sgid = gid_from_ipv4("\xc6\x33\x64\x01"),
 			       .dgid = gid_from_ipv4("\xc6\x33\x64\x02") };
-	uint8_t bytes[1040] = { OP_SEND_MIDDLE };
-	int missed = 0;
+	uint8_t bytes[MAX_HEADER_SIZE + 4096 + ICRC_SIZE] = { OP_SEND_MIDDLE };
+	int solved = 0;
 
-	icrc_seal(bytes, sizeof(bytes), &route, &(struct envelope){ .ip_id = 999 });
-	for (size_t bit = 8 * (size_t)BTH_SIZE; bit < 8 * sizeof(bytes); bit++) {
+	icrc_seal(bytes, sizeof(bytes), &route,
+		  &(struct envelope){ .ip_id = 999, .ip_flags = IPV4_DONT_FRAGMENT });
+	for (size_t bit = 0; bit < 8 * sizeof(bytes); bit++) {
+		struct envelope guess = { 0 };
+
+		/* The ICRC leaves out the byte with the congestion bits. */
+		if (bit / 8 == BTH_DEST_QP_WORD)
+			continue;
 		bytes[bit / 8] ^= 1 << bit % 8;
-		missed += icrc_check_blind(&(struct icrc_flow){ 0 }, bytes, sizeof(bytes), &route,
-					   &(struct envelope){ 0 });
+		if (icrc_check_blind(&(struct icrc_flow){ 0 }, bytes, sizeof(bytes), &route,
+				     &guess)) {
+			assert_false(id_history_believes(&(struct id_history){ 0 }, &guess, 0));
+			solved++;
+		}
 		bytes[bit / 8] ^= 1 << bit % 8;
 	}
-	assert_in_range(missed, 0, 2);
+	assert_int_equal(solved, 2);
+}
+
+static bool believes(struct id_history *history, int id, nanos now)
+{
+	return id_history_believes(
+		history,
+		&(struct envelope){ .ip_id = (uint16_t)id, .ip_flags = IPV4_DONT_FRAGMENT }, now);
+}
+
+/* How many ids would be believed next. */
+static int count_credible(const struct id_history *history, nanos now)
+{
+	int count = 0;
+
+	for (int id = 0; id <= UINT16_MAX; id++) {
+		struct id_history copy = *history;
+
+		count += believes(&copy, id, now);
+	}
+	return count;
+}
+
+TEST(a_peer_that_numbers_its_batches_is_believed_no_other_id)
+{
+	struct id_history history = { 0 };
+
+	assert_true(believes(&history, 0, 0) && believes(&history, 7, 0) &&
+		    believes(&history, 0, 0));
+	for (int id = 1000; id < 60000; id += 1000)
+		assert_false(believes(&history, id, 0));
+	assert_true(believes(&history, 0, 0));
+	assert_int_equal(count_credible(&history, 1000 * SECOND), BATCH_IDS);
+}
+
+TEST(a_peer_that_counts_is_followed_through_wraps_pauses_and_jumps)
+{
+	struct id_history history = { 0 };
+
+	for (int id = 60000; id <= 140000; id++)
+		assert_true(believes(&history, id, 0));
+	assert_in_range(count_credible(&history, 0), 1000, 1100);
+	assert_true(believes(&history, 149000, 10 * SECOND));
+	assert_false(believes(&history, 170000, 10 * SECOND));
+	assert_true(believes(&history, 170001, 10 * SECOND));
+	assert_false(believes(&history, 190000, 10 * SECOND));
+}
+
+TEST(a_peer_whose_ids_have_no_order_loses_only_a_few_packets)
+{
+	struct id_history history = { 0 };
+	uint64_t random = 1;
+	int lost = 0;
+
+	for (int i = 0; i < 100000; i++)
+		lost += !believes(&history, (uint16_t)next_random(&random) | 64, 0);
+	assert_in_range(lost, 1, 30);
 }
 
 TEST(only_a_flush_may_have_the_icrc_of_soft_roce)

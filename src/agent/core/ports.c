@@ -176,6 +176,7 @@ static struct port *new_port(uint32_t ifindex)
 
 	if (!port)
 		return NULL;
+	witness_open(&udp.witness, 0);
 	port->ifindex = ifindex;
 	port->users = 1;
 	memset(port->fds, -1, sizeof(port->fds));

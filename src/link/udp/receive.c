@@ -67,6 +67,55 @@ static NOINLINE bool take_multicast(struct udp_link *udp, struct packet packet, 
 	return udp->sink->packet(udp->sink, &packet);
 }
 
+/* Whether the next packet can have come in the IPv4 envelope that follows from its ICRC. */
+static bool is_credible(struct datagram *from, const struct envelope *envelope)
+{
+	struct udp_link *udp = from->udp;
+	struct id_history *history =
+		id_history_of(&udp->histories, &from->route.sgid, envelope->source_port);
+
+	/* A sender on a UDP socket cannot know its id, and assumes this. It takes all 32 bits too.
+	 */
+	if (likely(!envelope->ip_id && envelope->ip_flags == IPV4_DONT_FRAGMENT)) {
+		id_history_add(history, 0, 0);
+		return true;
+	}
+
+	/* It has seen only the headers of a datagram's first packet. */
+	enum testimony testimony =
+		from->next == udp->received
+			? witness_ask(&udp->witness, &from->route, envelope, from->next)
+			: TESTIMONY_NONE;
+	nanos now = sys_clock(CLOCK_MONOTONIC_COARSE);
+
+	if (testimony == TESTIMONY_NONE)
+		return id_history_believes(history, envelope, now);
+	if (testimony == TESTIMONY_TRUE)
+		id_history_add(history, envelope->ip_id, now);
+	return testimony == TESTIMONY_TRUE;
+}
+
+static bool has_right_icrc(struct datagram *from, uint32_t size)
+{
+	struct envelope envelope = from->envelope;
+	bool first = from->next == from->udp->received, ipv4 = gid_is_ipv4(&from->route.dgid);
+
+	if (unlikely(!icrc_check_blind(&from->flow, from->next, size, &from->route, &envelope))) {
+		if (first && ipv4)
+			witness_forget(&from->udp->witness, &from->route, envelope.source_port,
+				       from->next);
+		return false;
+	}
+	/* Within a datagram, the ids count up. */
+	if (!ipv4 || (!first && envelope.ip_id == from->envelope.ip_id &&
+		      envelope.ip_flags == from->envelope.ip_flags))
+		return true;
+	if (unlikely(!is_credible(from, &envelope)))
+		return false;
+	from->envelope = envelope;
+	return true;
+}
+
 /* Returns what the sink does. */
 static bool take_packet(struct datagram *from, struct packet *packet)
 {
@@ -79,7 +128,7 @@ static bool take_packet(struct datagram *from, struct packet *packet)
 	if (unlikely(problem))
 		return drop(udp->counters, COUNT_RCV_ERRORS, "dropped a packet from %s: %s",
 			    gid_text(&route->sgid), problem);
-	if (unlikely(!icrc_check_blind(&from->flow, bytes, size, route, &from->envelope)))
+	if (unlikely(!has_right_icrc(from, size)))
 		return drop(udp->counters, COUNT_BAD_ICRC, "dropped %s from %s: its ICRC is wrong",
 			    packet_name(packet), gid_text(&route->sgid));
 	if (unlikely(!route->hop_limit))

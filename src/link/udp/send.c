@@ -10,7 +10,7 @@
 #include "wire/icrc.h"
 #include "wire/transport.h"
 
-#define MAX_BATCH_PACKETS 64
+#define MAX_BATCH_PACKETS BATCH_IDS
 #define MAX_BATCH_BYTES (65535 - MAX_NETWORK_SIZE - 14)
 #define FULL_SOCKET_WAIT (2 * MILLISECOND)
 
@@ -239,6 +239,7 @@ void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *cou
 	udp->caps = network_caps(capacity);
 	udp->link = (struct link){ &ops, &udp->caps };
 	udp->sink = sink;
+	udp->witness.fd = -1;
 	udp->counters = counters;
 }
 

@@ -3,7 +3,9 @@
 
 #include "base/counters.h"
 #include "link/link.h"
+#include "link/udp/witness.h"
 #include "wire/icrc.h"
+#include "wire/ip_ids.h"
 
 #define UDP_BUFFER_SIZE 65536
 /* The most payload that received packets are merged into. It stays in the first cache. */
@@ -54,6 +56,8 @@ struct udp_link {
 	struct udp_batch batch;
 	uint8_t received[UDP_BUFFER_SIZE] OWN_LINE;
 	uint8_t merged[UDP_MERGED_SIZE];
+	struct id_histories histories;
+	struct witness witness; /* the owner opens and closes it */
 };
 
 /* `udp` is zeroed. `capacity` is that of our sockets, and so presumably of the peer's. */
