@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "base/sys.h"
+#include "base/valgrind.h"
 
 #define HEADER_SIZE offsetof(struct message, hello)
 
@@ -49,6 +50,8 @@ int message_send(int socket, const struct message *message, const struct fd_list
 	struct msghdr header = { .msg_iov = &data, .msg_iovlen = 1 };
 	union fd_control control = { .bytes = { 0 } };
 
+	/* Padding has no value, and neither may a program's private data. */
+	valgrind_define(data.iov_base, data.iov_len);
 	if (fds && fds->count) {
 		size_t size = fds->count * sizeof(int);
 

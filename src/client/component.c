@@ -3,10 +3,12 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/lock.h"
 #include "base/sys.h"
+#include "base/valgrind.h"
 #include "client/files.h"
 #include "client/fork.h"
 #include "client/session.h"
@@ -303,4 +305,26 @@ void components_note_main_exit(void)
 	if (control.running)
 		wake_control(&control);
 	unlock();
+}
+
+static void stop_threads(int status, void *unused)
+{
+	(void)status;
+	(void)unused;
+	if (reentered())
+		return;
+	lock();
+	worker_stop(&control);
+	stop_component_workers();
+	unlock();
+}
+
+/*
+ * librdmacm never closes its contexts, and valgrind takes a thread that still runs at the end for a
+ * leak. What a destructor registers runs after all other destructors.
+ */
+static __attribute__((destructor)) void stop_threads_last(void)
+{
+	if (valgrind_is_running())
+		on_exit(stop_threads, NULL);
 }

@@ -6,6 +6,7 @@
 #include "abi/lab_state.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "base/valgrind.h"
 #include "client/reply.h"
 #include "link/packet/socket.h"
 
@@ -92,8 +93,12 @@ static int say_hello(int fd, struct session *session, const struct settings *set
 			   .infiniband = settings->infiniband, .raw = settings->raw,
 			   .explain = settings->explain, .strict = settings->strict }
 	};
-	/* The socket alone would miss our death while a child still holds it. */
-	int pidfd = fd_private((int)syscall(SYS_pidfd_open, getpid(), 0));
+	/*
+	 * The socket alone would miss our death while a child still holds it. But valgrind may lack
+	 * the call, and then says so at length.
+	 */
+	int pidfd =
+		valgrind_is_running() ? -1 : fd_private((int)syscall(SYS_pidfd_open, getpid(), 0));
 	struct fd_list fds = { 0 };
 
 	for (uint32_t i = 0; i < settings->netdev_count; i++)

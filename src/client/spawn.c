@@ -104,7 +104,7 @@ static bool inherits_orphans(void)
 {
 	int subreaper = 0;
 
-	prctl(PR_GET_CHILD_SUBREAPER, &subreaper);
+	prctl(PR_GET_CHILD_SUBREAPER, &subreaper, 0L, 0L, 0L);
 	return subreaper || getpid() == 1;
 }
 
@@ -136,7 +136,8 @@ static pid_t run_go_between(struct launch *launch)
 
 static long count_filters(void)
 {
-	return prctl(PR_GET_SECCOMP) > 0 ? MAX(process_status("Seccomp_filters"), 1) : 0;
+	return prctl(PR_GET_SECCOMP, 0L, 0L, 0L, 0L) > 0 ? MAX(process_status("Seccomp_filters"), 1)
+							 : 0;
 }
 
 /* Filters that were there at the exec, such as a container's, have let a program be started. */

@@ -37,7 +37,7 @@ static void *thread_main(void *argument)
 
 	atomic_add(&thread_count, 1);
 	sem_post(start.running);
-	prctl(PR_SET_NAME, start.name);
+	prctl(PR_SET_NAME, start.name, 0L, 0L, 0L);
 	use_every_core();
 	observe_own_thread(true);
 	start.function(start.argument);

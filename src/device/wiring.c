@@ -128,7 +128,7 @@ static void allow_one_copy(struct lane *lane, enum one_copy mode)
 {
 	/* Under Yama, only a process's ancestors may reach its memory unless it says otherwise. */
 	if (mode == ONE_COPY_ALLOW_PTRACE)
-		prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+		prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0L, 0L, 0L);
 	/* The filter has to see every payload. */
 	if (mode != ONE_COPY_OFF && !lane->record->filtered)
 		local_allow_references(&lane->local);
