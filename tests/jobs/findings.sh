@@ -49,6 +49,9 @@ block() {
 the_documented_job() {
     mkdir -p job/examples && cd job && cp "$TESTS/../examples/hello.c" examples && block 1 >job.sh && block 2 >step.sh &&
         exits 0 timeout "$LIMIT" bash -e step.sh && shows client '^received "hello over RDMA": success' || return
+    # Only the server fails, after its message has come.
+    sed -i 's/return wc.status != IBV_WC_SUCCESS;/return argc == 1 ? 7 : 0;/' examples/hello.c &&
+        exits 7 timeout "$LIMIT" bash -e step.sh && cp "$TESTS/../examples/hello.c" examples || return
     # The same program with a leak still succeeds by itself.
     sed -i /rdma_dereg_mr/d examples/hello.c && exits 99 timeout "$LIMIT" bash -e step.sh &&
         shows client '^received "hello over RDMA": success' && grep 'check: .*ibv_reg_mr.*leaked' urnic.log
@@ -66,5 +69,5 @@ check 'nor does it when its process group is killed' is_killed
 check 'an unknown kind' fails 2 "'leek'.* leak" run --check=leek true
 check 'a bad status' fails 2 '1 to 255' run --error-exitcode 256 true
 check 'a log that cannot be written' fails 125 'cannot write the log' run --log no/such/file true
-check 'the job of docs/ci.md passes, and fails on a finding' the_documented_job
+check 'the job of docs/ci.md passes, and fails with its server or on a finding' the_documented_job
 finish
