@@ -55,6 +55,14 @@ refuses() {
         until_true dropped "$host" $(($# - 2)) && (($(counter "$host" rx_icrc_errors) == $1)) && on b ip link del side
 }
 
+# Without offload a batch is cut up as by a card, so most packets have an id other than 0.
+cut_batches_pass() {
+    local before
+    before=$(counter b rx_icrc_errors) && ethtool -K eth0 tx-udp-segmentation off &&
+        CAPABILITY=net_raw perftest ib_write_bw -n 200 -q 2 && ethtool -K eth0 tx-udp-segmentation on &&
+        (($(counter b rx_icrc_errors) == before))
+}
+
 crowd() {
     local pids=() i pid
     for i in 1 2 3 4; do
@@ -99,6 +107,7 @@ check 'without it, only ids that fit' refuses 2 chown 500:500 501:501 502:30000 
 check 'a capture of each kind of traffic' capture
 check 'tshark decodes it' tshark_agrees
 check 'scapy agrees with its ICRCs' /usr/bin/python3 "$TESTS/link/packets.py" check "$WORK/capture"
+check 'with CAP_NET_RAW, batches that were cut up pass' cut_batches_pass
 check 'many processes share one address' crowd
 check 'ECN marks bring congestion notifications' congestion_is_noticed
 check 'pingpong under loss' under_loss whole_pingpong
