@@ -72,7 +72,7 @@ function(sources_of result)
 endfunction()
 
 # All that exports nothing. Each program takes from it only what it uses.
-sources_of(core_sources base wire queue fault abi memory engine cm link host client pin device devfs netlink agent)
+sources_of(core_sources base wire queue fault abi memory engine cm link host client device devfs netlink agent)
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC ${ISAL} Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -83,8 +83,9 @@ set_target_properties(library PROPERTIES OUTPUT_NAME urnic LINK_DEPENDS ${PROJEC
 target_link_libraries(library PRIVATE core)
 target_link_options(library PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/liburnic.map
                     -Wl,-z,nodelete -Wl,-z,now -Wl,-Bsymbolic-functions -Wl,--as-needed -Wl,--hash-style=gnu)
-# Whatever the build type, the dlsym and syscall hooks must end in a jump, and work before a sanitizer is ready.
-set_source_files_properties(src/shim/loader.c src/shim/symbols.c src/shim/syscall.c PROPERTIES COMPILE_OPTIONS
+# Whatever the build type, these hooks must end in a jump, and work before a sanitizer is ready.
+set_source_files_properties(src/shim/loader.c src/shim/symbols.c src/shim/syscall.c src/shim/unmapping.c
+                            src/shim/allocator.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-lto")
 
 # ThreadSanitizer calls the sigaction hook before it is ready for instrumented code, and has

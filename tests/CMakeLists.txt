@@ -45,7 +45,7 @@ function(script path label)
   test(${name} ${label} ${CMAKE_CURRENT_SOURCE_DIR}/${path}.sh ${ARGN})
 endfunction()
 
-foreach(path wire/frames engine/lossy cm/handshakes link/ring link/remote link/path_choice fault/rules device/policy memory/backing
+foreach(path wire/frames engine/lossy cm/handshakes link/ring memory/remote link/path_choice fault/rules device/policy memory/backing
              cards/dumps)
   program(${path} check core ${PCAP})
   test(${path} unit ${program})
@@ -80,12 +80,14 @@ target_link_libraries(survival_limits PRIVATE core)
 add_library(talk STATIC survival/talk.c)
 target_link_libraries(talk PUBLIC kit)
 on_both_links(strict/refusals ${RDMACM})
-on_both_links(strict/pages kit)
+on_both_links(memory/pages kit)
+on_both_links(memory/signals kit)
+on_both_links(memory/importers kit)
+# A sanitizer brings an allocator of its own.
+if(NOT URNIC_SANITIZE)
+  on_both_links(memory/allocator)
+endif()
 script(cards/programs programs)
-# All of a user's processes share one allowance for the pages that io_uring pins.
-set_tests_properties(strict/refusals/local strict/refusals/udp strict/pages/local strict/pages/udp cards/programs
-                     cards/providers strict/lifetimes
-                     PROPERTIES RESOURCE_LOCK pinned_pages)
 program(survival/chaos talk)
 program(survival/job talk)
 program(survival/sharing rig kit)

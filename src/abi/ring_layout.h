@@ -1,9 +1,7 @@
 /* The rings that two lanes share, as they lie in memory. link/shm/ring.h reads and writes them. */
 #pragma once
 
-#include <sys/uio.h>
-
-#include "base/base.h"
+#include "abi/remote_layout.h"
 
 #define RING_SLOTS 256		    /* packets in a ring */
 #define RING_DATA_SIZE (512 * 1024) /* bytes, for payloads that do not fit in a slot */
@@ -48,31 +46,25 @@ struct ring_slot {
 	};
 };
 
-/*
- * One process_vm_readv() or process_vm_writev() on the other lane's memory. The kernel reads the
- * addresses from here, so the memory's owner can cancel a call even if its caller is stopped just
- * before it. link/shm/remote.h has the rules.
- */
-struct remote_call {
-	uint64_t caller; /* the top half is the id of a thread that may be in the call, or 0 */
-	struct iovec parts[2]; /* the owner's canary, and then the data */
-};
-
-/* The low half of a shared copy's `caller`. */
 enum share_state {
 	SHARE_NONE,
-	SHARE_OFFERED, /* by the consumer, who may take that back */
+	SHARE_OFFERED, /* by the consumer */
 	SHARE_CLAIMED, /* by the producer, who then sets one of the next two */
 	SHARE_DONE,
 	SHARE_FAILED,
+	SHARE_STATES = 8,
 };
 
 /* The part of a payload by reference that the producer may copy, while the consumer does the rest.
  */
 struct copy_share {
-	struct remote_call call;
+	/* The number of the offer times SHARE_STATES, plus its state. The consumer may end it. */
+	uint64_t state;
+	uint64_t address; /* in the consumer */
+	uint32_t length;
 	uint32_t position; /* the packet's, in the ring */
 	uint32_t offset;   /* in its payload */
+	struct remote_call call OWN_LINE;
 };
 
 /* Packets in one direction, from one producer to one consumer. */

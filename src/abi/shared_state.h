@@ -29,13 +29,6 @@ struct lane_id_set {
 	uint64_t words[MAX_LANE_IDS / 64];
 };
 
-/* How to reach a lane's memory from another process. */
-struct remote_memory {
-	int32_t pid;	 /* as the lane's own process sees it */
-	uint64_t canary; /* the address of a page that only that process has; 0 for no access */
-	uint64_t cookie; /* the random word that the page begins with */
-};
-
 /* What a lane's peers and the agent know of it. */
 struct shared_lane {
 	uint32_t generation; /* odd while a lane has the lane id; written by the agent */

@@ -38,6 +38,15 @@
 #define atomic_and(pointer, value) __atomic_fetch_and(pointer, value, __ATOMIC_SEQ_CST)
 #define full_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 
+/* Makes *most at least `value`. */
+static inline void atomic_raise(uint32_t *most, uint32_t value)
+{
+	for (uint32_t seen = load_relaxed(most);
+	     seen < value && !__atomic_compare_exchange_n(most, &seen, value, false,
+							  __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);)
+		;
+}
+
 /* Nanoseconds, on the monotonic clock unless a name says otherwise. */
 typedef uint64_t nanos;
 #define MICROSECOND ((nanos)1000)

@@ -59,29 +59,53 @@ static void copy_body(char *to, const char *from, size_t length, bool streaming)
 }
 #endif
 
-/* Writes each of the last bytes once, and a final word in one piece. */
-static void copy_ordered(char *to, const char *from, size_t length)
+static void copy_unordered(char *to, const char *from, size_t length, enum copy_mode mode)
 {
-	size_t tail = length >= 8 ? 8 : length >= 4 ? 4 : MIN(length, 1);
-	size_t body = length - tail;
+	if (mode & COPY_WARM)
+		memcpy(to, from, length);
+	else
+		copy_body(to, from, length, mode & COPY_STREAMING);
+}
 
-	if (body)
-		copy_body(to, from, body, false);
-	__atomic_thread_fence(__ATOMIC_RELEASE);
-	if (tail == 8)
-		memcpy(to + body, from + body, 8);
-	else if (tail == 4)
-		memcpy(to + body, from + body, 4);
-	else if (tail)
-		to[body] = from[body];
+/*
+ * One store shows all at once, unless it spans two cache lines. Otherwise the bytes go in order, in
+ * the widest aligned pieces, so that no aligned word is torn.
+ */
+static void copy_tail(char *to, const char *from, size_t length)
+{
+	if (likely(length == COPY_TAIL && (uintptr_t)to % CACHE_LINE <= CACHE_LINE - COPY_TAIL)) {
+		memcpy(to, from, COPY_TAIL);
+		return;
+	}
+	for (size_t at = 0, size; at < length; at += size) {
+		uintptr_t address = (uintptr_t)to + at;
+
+		size = address % 4 == 0 && length - at >= 4   ? 4
+		       : address % 2 == 0 && length - at >= 2 ? 2
+							      : 1;
+		if (size == 4)
+			memcpy(to + at, from + at, 4);
+		else if (size == 2)
+			memcpy(to + at, from + at, 2);
+		else
+			to[at] = from[at];
+		__atomic_thread_fence(__ATOMIC_RELEASE);
+	}
 }
 
 void copy_bytes(void *to, const void *from, size_t length, enum copy_mode mode)
 {
-	if (mode == COPY_ORDERED)
-		copy_ordered(to, from, length);
-	else if (mode == COPY_WARM)
-		memcpy(to, from, length);
-	else
-		copy_body(to, from, length, mode == COPY_STREAMING);
+	if (!(mode & COPY_ORDERED)) {
+		copy_unordered(to, from, length, mode);
+		return;
+	}
+
+	size_t body = length - MIN(length, COPY_TAIL);
+
+	if (body)
+		copy_unordered(to, from, body, mode);
+	/* arm64 shows stores in any order: first the body, then the tail, then the next message. */
+	__atomic_thread_fence(__ATOMIC_RELEASE);
+	copy_tail((char *)to + body, (const char *)from + body, length - body);
+	__atomic_thread_fence(__ATOMIC_RELEASE);
 }

@@ -124,9 +124,9 @@ static bool take_if_abandoned(struct lock *lock)
 							false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
 
-NOINLINE void lock_wait(struct lock *lock)
+static bool wait_unless(struct lock *lock, const uint32_t *stop)
 {
-	for (nanos nap = MICROSECOND;; nap = MIN(2 * nap, MILLISECOND)) {
+	for (nanos nap = MICROSECOND; !load_acquire(stop); nap = MIN(2 * nap, MILLISECOND)) {
 		bool taken = false;
 
 		/* Pollers stand back only while we spin: a napping waiter must not stall them. */
@@ -137,10 +137,30 @@ NOINLINE void lock_wait(struct lock *lock)
 		}
 		atomic_add(&lock->waiters, -1);
 		if (taken || (nap == MILLISECOND && take_if_abandoned(lock)))
-			return;
+			return true;
 		/* The holder may be the thread that we preempted. */
 		sys_sleep(nap);
 	}
+	return false;
+}
+
+NOINLINE void lock_wait(struct lock *lock)
+{
+	wait_unless(lock, &(uint32_t){ 0 });
+}
+
+bool lock_take_unless(struct lock *lock, enum lock_rank rank, const uint32_t *stop)
+{
+	if (unlikely(locks_observed))
+		observe_taking(rank);
+	rank_enter(rank);
+	if (!lock_grab(lock) && !wait_unless(lock, stop)) {
+		rank_leave(rank);
+		return false;
+	}
+	if (unlikely(locks_observed))
+		observe_taken(lock);
+	return true;
 }
 
 void mutex_lock(struct mutex *mutex)

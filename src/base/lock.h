@@ -15,6 +15,7 @@ enum lock_rank {
 	RANK_CM_IDS,  /* rdma_cm ids and channels */
 	RANK_CARD,    /* the set of lanes */
 	/* From here on nothing allocates or frees, since UCX deregisters from inside munmap(). */
+	RANK_KEYS,     /* changes to the key table, its regions and their pins */
 	RANK_CONTEXTS, /* the list of contexts; also the resizing of a queue */
 	RANK_OBJECTS,  /* one context's lists of objects */
 	RANK_LANE,
@@ -23,9 +24,10 @@ enum lock_rank {
 	RANK_REGION, /* a window or a fast region */
 	RANK_CQ_POP,
 	RANK_CQ_PUSH,
-	RANK_CHECK,	   /* the buffers that the card owns: see verbs/watch */
-	RANK_PINS,	   /* the pages that regions keep, under --strict or --check */
-	RANK_KEYS,	   /* places in the key table */
+	RANK_CHECK,   /* the buffers that the card owns: see verbs/watch */
+	RANK_PINS,    /* where the pages of regions are */
+	RANK_FLUSHES, /* the persistent flushes that are pending */
+	RANK_GATE,    /* the page that other processes' copies must pass: see memory/remote.h */
 	RANK_EVENT_QUEUES, /* the list of event queues */
 	RANK_WAKEUPS,	   /* no lock: the thread has left one, and has yet to wake those it raised
 			      events for */
@@ -120,6 +122,9 @@ static inline void lock_take(struct lock *lock, enum lock_rank rank)
 	if (unlikely(locks_observed))
 		observe_taken(lock);
 }
+
+/* As lock_take(), but gives up once *stop is not 0. Returns whether it has the lock. */
+bool lock_take_unless(struct lock *lock, enum lock_rank rank, const uint32_t *stop);
 
 /* Never waits. */
 static inline bool lock_try_now(struct lock *lock, enum lock_rank rank)

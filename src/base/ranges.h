@@ -24,7 +24,7 @@ void ranges_remove(struct ranges *set, struct range *range);
 struct range *ranges_find(const struct ranges *set, uintptr_t start, uintptr_t end,
 			  const struct range *after);
 
-/* The body may remove `range`. */
-#define ranges_for_each(range, set, start, end)                               \
-	for (struct range *range = ranges_find(set, start, end, NULL); range; \
-	     range = ranges_find(set, start, end, range))
+/* The body may remove `each`. */
+#define ranges_for_each(each, set, start, end)                              \
+	for (struct range *each = ranges_find(set, start, end, NULL); each; \
+	     each = ranges_find(set, start, end, each))

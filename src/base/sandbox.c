@@ -15,11 +15,11 @@
 /* Counting the filters takes as long as copying 100 KiB, so the count is trusted for this long. */
 #define COUNT_LIFETIME (10 * MILLISECOND)
 
-static long tried_filters, tried_for_pinning;
+static long tried_filters;
 
 static bool is_filtered(void)
 {
-	return prctl(PR_GET_SECCOMP) != SECCOMP_MODE_DISABLED;
+	return prctl(PR_GET_SECCOMP, 0L, 0L, 0L, 0L) != SECCOMP_MODE_DISABLED;
 }
 
 static bool copies_work(void)
@@ -31,15 +31,7 @@ static bool copies_work(void)
 	       process_vm_writev(getpid(), &part, 1, &part, 1, 0) == 1;
 }
 
-/* These arguments are wrong, and only a filter's verdict matters. */
-static bool survives_pinning(void)
-{
-	syscall(SYS_io_uring_setup, 0, NULL);
-	syscall(SYS_userfaultfd, -1);
-	return true;
-}
-
-static void try_in_child(bool (*trial)(void), const char *variable)
+void sandbox_try_remote_copies(void)
 {
 	long filters = is_filtered() ? process_status("Seccomp_filters") : 0;
 	pid_t child = filters > 0 ? fork() : -1;
@@ -49,33 +41,16 @@ static void try_in_child(bool (*trial)(void), const char *variable)
 	if (!child) {
 		/* A limit of 1 also keeps the core from a program that core_pattern names. */
 		setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 });
-		_exit(!trial());
+		_exit(!copies_work());
 	}
 	snprintf(text, sizeof(text), "%ld", filters);
 	if (child > 0 && waitpid(child, &status, 0) == child && !status)
-		setenv(variable, text, 1);
-}
-
-void sandbox_try_remote_copies(void)
-{
-	try_in_child(copies_work, COPIES_VARIABLE);
-}
-
-void sandbox_try_pinning(void)
-{
-	try_in_child(survives_pinning, PINNING_VARIABLE);
+		setenv(COPIES_VARIABLE, text, 1);
 }
 
 void sandbox_init(void)
 {
 	store_relaxed(&tried_filters, strtol(getenv(COPIES_VARIABLE) ?: "0", NULL, 10));
-	store_relaxed(&tried_for_pinning, strtol(getenv(PINNING_VARIABLE) ?: "0", NULL, 10));
-}
-
-bool sandbox_allows_pinning(void)
-{
-	return !is_filtered() ||
-	       process_status("Seccomp_filters") == load_relaxed(&tried_for_pinning);
 }
 
 bool sandbox_allows_remote_copies(void)

@@ -47,6 +47,14 @@ void sys_sleep(nanos duration)
 	syscall(SYS_nanosleep, &limit, NULL);
 }
 
+void sys_spin_while(const uint64_t *word, uint64_t value, nanos limit)
+{
+	if (load_acquire(word) != value)
+		return;
+	for (nanos began = sys_now(); load_acquire(word) == value && sys_now() - began < limit;)
+		cpu_relax();
+}
+
 static void *map(size_t size, int flags, int fd, uint64_t offset)
 {
 	void *pages =

@@ -64,6 +64,8 @@ ssize_t sys_read_file(const char *path, char *text, size_t size);
 /* Waits for poll events on one descriptor. Returns those that came: 0 at a timeout or a signal. */
 int sys_wait(int fd, short events, nanos timeout);
 void sys_sleep(nanos duration);
+/* Spins while the word has this value, for at most `limit`. */
+void sys_spin_while(const uint64_t *word, uint64_t value, nanos limit);
 
 /* Zeroed pages that cost nothing until touched, or NULL. Safe under any lock, unlike malloc. */
 void *sys_pages(size_t size);

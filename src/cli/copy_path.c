@@ -7,7 +7,7 @@
 
 #include "base/sandbox.h"
 #include "base/sys.h"
-#include "link/shm/remote.h"
+#include "memory/remote.h"
 
 /* Yama treats a child that reaches for its parent as it treats two unrelated programs. */
 static bool child_reaches(const struct remote_memory *own)
@@ -30,8 +30,8 @@ static long yama_scope(void)
 
 static const char *try_copy(const struct remote_memory *own)
 {
-	if (!own->canary)
-		return "/proc is missing, or is of another PID namespace; mount this one's";
+	if (!remote_prepare(&(struct remote_call){ 0 }))
+		return "this host has no robust futexes, by which a peer's death is proved";
 	if (!sandbox_allows_remote_copies())
 		return "a seccomp filter forbids process_vm_readv or process_vm_writev; allow both";
 	if (child_reaches(own))
@@ -43,6 +43,7 @@ static const char *try_copy(const struct remote_memory *own)
 
 const char *copy_path_obstacle(enum one_copy mode)
 {
+	struct remote_owner owner;
 	struct remote_memory own;
 
 	if (mode == ONE_COPY_OFF)
@@ -50,10 +51,11 @@ const char *copy_path_obstacle(enum one_copy mode)
 	if (mode == ONE_COPY_ALLOW_PTRACE)
 		prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 	sandbox_try_remote_copies();
-	remote_open(&own);
+	sandbox_init();
+	remote_open(&owner, &own);
 
 	const char *obstacle = try_copy(&own);
 
-	remote_close(&own);
+	remote_close(&owner);
 	return obstacle;
 }

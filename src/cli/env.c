@@ -59,7 +59,7 @@ static bool each_variable(const struct format *format,
 			  bool (*visit)(const struct format *format, const char *variable))
 {
 	static const char *const others[] = { "LD_PRELOAD", "ASAN_OPTIONS", "TSAN_OPTIONS",
-					      COPIES_VARIABLE, PINNING_VARIABLE };
+					      COPIES_VARIABLE };
 	bool ok = true;
 
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)

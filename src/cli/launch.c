@@ -96,10 +96,7 @@ int launch_prepare(bool opens_host)
 	    (opens_host && (settings->netdev_count || *settings->capture) && session_begin()))
 		return EXIT_OURS;
 	settle(settings);
-	if (settings->one_copy != ONE_COPY_OFF)
-		sandbox_try_remote_copies();
-	/* Even without --strict or --check: a script may set their variables later. */
-	sandbox_try_pinning();
+	sandbox_try_remote_copies();
 	return EXIT_SUCCESS;
 }
 

@@ -10,6 +10,7 @@
 #include "device/progress.h"
 #include "device/wiring.h"
 #include "engine/completion.h"
+#include "engine/gate.h"
 #include "engine/qp.h"
 #include "host/interfaces.h"
 #include "link/shm/references.h"
@@ -17,6 +18,14 @@
 /* How long exit() waits for a lane's lock: 0.1 s in all. */
 #define EXIT_LOCK_TRIES 2000
 #define EXIT_LOCK_NAP (50 * MICROSECOND)
+#define QUIESCE_NAP (20 * MICROSECOND)
+
+/* Whether a freeze has all the lanes' locks, and whether it has lent them: see quiesce_frozen(). */
+enum freeze {
+	NOT_FROZEN,
+	FROZEN,
+	LENT,
+};
 
 /*
  * Pollers hold no lock on the way to a lane, so none is freed while a context is open. One that
@@ -35,6 +44,7 @@ static struct {
 	uint32_t next_serial;  /* for a listener */
 	uint8_t epoch; /* for the next QP, so that it differs from the last with its number */
 	struct wakeups wakeups; /* for the events that the listeners raise */
+	uint32_t freeze;	/* enum freeze; atomic */
 } card = { MUTEX_INIT(RANK_CARD), .all_lanes = LIST_INIT(card.all_lanes),
 	   .commons = { .memory_fd = -1, .waker.fd = -1, .epoll_fd = -1 },
 	   .listeners = LIST_INIT(card.listeners) };
@@ -60,7 +70,7 @@ static void fail_lane(struct lane *lane)
 	lane_lock(lane);
 	lane_drain(lane);
 	lane_kick(lane);
-	references_revoke(&lane->local.link, (struct revocation){ REVOKE_ALL });
+	lane_revoke(lane, (struct revocation){ .what = REVOKE_ALL });
 	lane_abandon(lane);
 	for (uint32_t i = 0; i < QPS_PER_LANE && lane->qp_count; i++)
 		if (lane->engine.qps[i] && !lane->engine.qps[i]->is_internal)
@@ -127,14 +137,23 @@ static int follow_session(void)
 	return 0;
 }
 
+static bool change_freeze(uint32_t from, uint32_t to)
+{
+	return __atomic_compare_exchange_n(&card.freeze, &from, to, false, __ATOMIC_SEQ_CST,
+					   __ATOMIC_RELAXED);
+}
+
 static void lock_lanes(void)
 {
 	for_each_lane(lane, &card.table, ALL_LANES)
 		lane_lock(lane);
+	store_fenced(&card.freeze, FROZEN);
 }
 
 static void unlock_lanes(void)
 {
+	while (!change_freeze(FROZEN, NOT_FROZEN))
+		sys_sleep(QUIESCE_NAP);
 	for_each_lane(lane, &card.table, ALL_LANES)
 		lane_unlock(lane);
 }
@@ -142,6 +161,7 @@ static void unlock_lanes(void)
 /* The parent's QPs stay the parent's. The child's contexts and regions work, with new QPs. */
 static void abandon_lanes(void)
 {
+	card.freeze = FROZEN;
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_abandon(lane);
 		lane->lock.waiters = 0;
@@ -436,6 +456,7 @@ void card_remove_qp(struct lane *lane, struct qp *qp)
 	card_lock();
 	lane_lock(lane);
 	lane_drain(lane);
+	lane_revoke_qp(lane, qp);
 	lane_count_network(lane, -lane_uses_network(lane, qp));
 	qp_detach(qp);
 	lane_kick(lane);
@@ -510,6 +531,16 @@ void card_drain(void)
 	card_drain_lanes(ALL_LANES);
 }
 
+static void visit_qp(const struct qp *qp, void (*visit)(const struct qp *qp, const void *argument),
+		     const void *argument)
+{
+	if (qp->srq)
+		lock_take(&qp->srq->lock, RANK_SRQ);
+	visit(qp, argument);
+	if (qp->srq)
+		lock_release(&qp->srq->lock, RANK_SRQ);
+}
+
 static void visit_lane(struct lane *lane, void (*visit)(const struct qp *qp, const void *argument),
 		       const void *argument)
 {
@@ -519,17 +550,12 @@ static void visit_lane(struct lane *lane, void (*visit)(const struct qp *qp, con
 		if (!qp)
 			continue;
 		left--;
-		if (qp->srq)
-			lock_take(&qp->srq->lock, RANK_SRQ);
-		visit(qp, argument);
-		if (qp->srq)
-			lock_release(&qp->srq->lock, RANK_SRQ);
+		visit_qp(qp, visit, argument);
 	}
 }
 
 void card_visit_qps(void (*visit)(const struct qp *qp, const void *argument), const void *argument)
 {
-	card_drain();
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
 		visit_lane(lane, visit, argument);
@@ -537,11 +563,76 @@ void card_visit_qps(void (*visit)(const struct qp *qp, const void *argument), co
 	}
 }
 
-void card_quiesce(uint32_t key)
+void card_visit_qp(uint32_t qpn, void (*visit)(const struct qp *qp, const void *argument),
+		   const void *argument)
 {
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
-		references_revoke(&lane->local.link, (struct revocation){ REVOKE_REGION, key });
+
+		const struct qp *qp = engine_find_qp(&lane->engine, qpn);
+
+		if (qp)
+			visit_qp(qp, visit, argument);
 		lane_unlock(lane);
 	}
+}
+
+/*
+ * fork() freezes the lanes, and then waits for the allocator's locks. An allocator that is
+ * unmapping a region holds one of those, so it borrows the frozen lanes instead of waiting for
+ * them.
+ */
+static bool quiesce_frozen(struct lane *lane, struct revocation revocation)
+{
+	if (load_relaxed(&card.freeze) != FROZEN || !change_freeze(FROZEN, LENT))
+		return false;
+
+	bool quiet = references_revoke(&lane->local.link, revocation);
+
+	store_fenced(&card.freeze, FROZEN);
+	return quiet;
+}
+
+static bool quiesce(struct lane *lane, struct revocation revocation)
+{
+	if (!lock_take_unless(&lane->lock, RANK_LANE, &card.freeze))
+		return quiesce_frozen(lane, revocation);
+	/* Bytes that --hostile keeps back could not be put off a second time. */
+	if (lane->hostile && !lane->dead) {
+		gate_settle(&lane->engine);
+		lane_kick(lane);
+	}
+
+	bool quiet = references_revoke(&lane->local.link, revocation);
+
+	lane_unlock(lane);
+	return quiet;
+}
+
+void card_quiesce(uint32_t key)
+{
+	for_each_lane(lane, &card.table, ALL_LANES)
+		while (!quiesce(lane, (struct revocation){ .what = REVOKE_REGION, .number = key }))
+			sys_sleep(QUIESCE_NAP);
+}
+
+void card_take_requests(void (*answer)(void), uint64_t *name, uint32_t *key)
+{
+	if (component_ensure(COMPONENT_CARD))
+		return;
+	card_lock();
+	store_release(&card.commons.answer_requests, answer);
+	*name = card.commons.waker.name;
+	*key = card.commons.waker.request_key;
+	card_unlock();
+}
+
+bool card_make_request(uint64_t name, uint32_t key)
+{
+	card_lock();
+
+	bool sent = waker_request(&card.commons.waker, name, key);
+
+	card_unlock();
+	return sent;
 }

@@ -69,8 +69,10 @@ void card_unlock(void);
 /* A request to the agent that gave out the living lanes. Returns 0 or an errno. */
 int card_call(struct message *message);
 
-/* Calls `visit` for every QP, with its queues locked, after taking all that has arrived. */
+/* Calls `visit` for every QP, or for the one with this number, with its queues locked. */
 void card_visit_qps(void (*visit)(const struct qp *qp, const void *argument), const void *argument);
+void card_visit_qp(uint32_t qpn, void (*visit)(const struct qp *qp, const void *argument),
+		   const void *argument);
 
 /* Looks at the interfaces afresh. `down` has a bit for each port that is held down. */
 void card_rescan(uint32_t down);
@@ -86,5 +88,13 @@ void card_drain(void);
 /* The same on these. */
 void card_drain_lanes(lane_set lanes);
 
-/* Returns once no engine and no peer still uses the region with `key`, which has left the table. */
+/* The quiesce() of the key table. It may be called inside an allocator. */
 void card_quiesce(uint32_t key);
+
+/*
+ * Has the progress thread call `answer` after another process has called card_make_request() with
+ * this name and key. Leaves both alone if there is no such thread.
+ */
+void card_take_requests(void (*answer)(void), uint64_t *name, uint32_t *key);
+/* Returns false if that process cannot be reached. */
+bool card_make_request(uint64_t name, uint32_t key);

@@ -6,12 +6,15 @@
 #include "device/xrc.h"
 #include "engine/completion.h"
 #include "engine/gate.h"
+#include "link/shm/references.h"
 
 /* Reading the clock takes longer than the rest of an empty poll, so only some polls do. */
 #define RUNS_PER_CLOCK 16
 #define DATAGRAMS_PER_RUN 16
 /* A peer that keeps sending must not keep a drain going for ever. */
 #define DRAIN_RUNS 64
+#define MIN_REVOKE_NAP (10 * MICROSECOND)
+#define MAX_REVOKE_NAP MILLISECOND
 
 THREAD_LOCAL char this_thread;
 
@@ -146,6 +149,24 @@ void lane_drain(struct lane *lane)
 		gate_settle(&lane->engine);
 		lane_kick(lane);
 	}
+}
+
+void lane_revoke(struct lane *lane, struct revocation revocation)
+{
+	for (nanos nap = MIN_REVOKE_NAP; !references_revoke(&lane->local.link, revocation);
+	     nap = MIN(2 * nap, MAX_REVOKE_NAP)) {
+		lane_unlock(lane);
+		sys_sleep(nap);
+		lane_lock(lane);
+	}
+}
+
+void lane_revoke_qp(struct lane *lane, const struct qp *qp)
+{
+	if (qp->has_referred && !lane->dead)
+		lane_revoke(lane, (struct revocation){ .what = REVOKE_QP,
+						       .number = qp_number(qp),
+						       .dest_qp = qp->dest_qp });
 }
 
 void lane_count_network(struct lane *lane, int change)

@@ -81,6 +81,9 @@ int lane_modify_qp(struct lane *lane, struct qp *qp, const struct qp_change *cha
 		return lane_modify_target(lane, qp, change, &route);
 	lane_lock(lane);
 	lane_drain(lane);
+	if (change->mask & IBV_QP_STATE &&
+	    (change->attr->qp_state == IBV_QPS_RESET || change->attr->qp_state == IBV_QPS_ERR))
+		lane_revoke_qp(lane, qp);
 
 	uint32_t dest_qp = change->mask & IBV_QP_DEST_QPN ? change->attr->dest_qp_num : qp->dest_qp;
 	int err = lane_check_change(lane, qp, change);

@@ -33,6 +33,7 @@ struct lane_commons {
 	struct waker waker; /* wakes peers' progress threads, and our own */
 	int epoll_fd;	    /* the progress thread's */
 	struct udp_senders senders;
+	void (*answer_requests)(void); /* see card_take_requests() */
 };
 
 /* A process's lanes. Read without a lock; changed under the card's mutex, and published with
@@ -131,6 +132,14 @@ unsigned int lane_run_sockets(struct lane *lane);
 void lane_drain(struct lane *lane);
 /* Ends any change that a program's thread made to the engine: sends what it has made ready. */
 void lane_kick(struct lane *lane);
+
+/*
+ * Revokes these references, and returns once no peer is in a copy of that memory. It releases the
+ * lock while it waits.
+ */
+void lane_revoke(struct lane *lane, struct revocation revocation);
+/* The same for all of a QP's. */
+void lane_revoke_qp(struct lane *lane, const struct qp *qp);
 
 /* Asks peers and the kernel to wake the progress thread, or to leave it alone. */
 void lane_set_attention(struct lane *lane, enum attention attention);

@@ -12,6 +12,12 @@
 /* An epoll event's data is a lane's index, or this. */
 #define SOURCE_WAKE MAX_LANES
 
+static void take_wake_up(const struct lane_commons *commons)
+{
+	if (waker_take(&commons->waker) && load_acquire(&commons->answer_requests))
+		load_relaxed (&commons->answer_requests)();
+}
+
 static void sleep_for(struct progress *progress, nanos timeout)
 {
 	struct epoll_event events[16];
@@ -31,7 +37,7 @@ static void sleep_for(struct progress *progress, nanos timeout)
 		uint32_t source = events[i].data.u32;
 
 		if (source == SOURCE_WAKE)
-			waker_take(&progress->commons->waker);
+			take_wake_up(progress->commons);
 		else if (source < MAX_LANES && load_acquire(&progress->table->live) >> source & 1)
 			rounds_note_readable(progress->table->lanes[source]);
 	}
@@ -53,7 +59,7 @@ static void run(struct worker *worker)
 	struct progress *progress = container_of(worker, struct progress, worker);
 	struct thread_policy policy = { 0 };
 
-	prctl(PR_SET_TIMERSLACK, MICROSECOND);
+	prctl(PR_SET_TIMERSLACK, MICROSECOND, 0L, 0L, 0L);
 	while (!load_acquire(&worker->stopping))
 		wait_as_told(progress, rounds_step(&policy, progress->table));
 }

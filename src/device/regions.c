@@ -1,131 +1,163 @@
-/* Draws keys, and makes sure that no engine still uses a region that has left the table. */
+/* Gives the memory layer its table, its way to the lanes, and the threads that work for it. */
 #include "device/regions.h"
 
-#include <sys/mman.h>
-
 #include "base/log.h"
+#include "base/sandbox.h"
 #include "base/sys.h"
 #include "client/fork.h"
+#include "client/thread.h"
 #include "device/card.h"
-#include "memory/mw.h"
+#include "memory/flusher.h"
+#include "memory/registry.h"
+#include "memory/share/foreign.h"
+#include "memory/share/members.h"
 
-/* Taken by ibv_dereg_mr(), so nothing allocates under it. */
-static struct mutex mutex = MUTEX_INIT(RANK_KEYS);
 static struct key_table *table;
-static uint32_t region_count;
-/* Keeps the place of a region that is being changed. No key or PD matches it. */
-static struct region placeholder;
+/* Of the open contexts. A change needs the card's mutex, which fork() takes, and the table's lock.
+ */
+static struct list shares = LIST_INIT(shares);
+
+static void run_flusher(struct worker *worker)
+{
+	flusher_run(&worker->stopping);
+}
+
+static void wake_flusher(struct worker *worker)
+{
+	(void)worker;
+	flusher_wake();
+}
+
+/* Under the card's mutex. The thread runs while there is a persistent region. */
+static struct worker flusher = { .name = "urnic-flush", .run = run_flusher, .wake = wake_flusher };
+static uint32_t persistent_regions;
 
 static void lock(void)
 {
-	mutex_lock(&mutex);
+	lock_take(&table->lock, RANK_KEYS);
 }
 
 static void unlock(void)
 {
-	mutex_unlock(&mutex);
+	lock_release(&table->lock, RANK_KEYS);
 }
 
-static bool persist(uintptr_t address, uint64_t length)
+static void quiesce(struct key_table *keys, uint32_t key)
 {
-	uintptr_t offset = address % (uintptr_t)getpagesize();
-	int saved_errno = errno;
-	/* ENOMEM means holes, which an on-demand region may have. The rest is written all the same.
-	 */
-	bool done =
-		!syscall(SYS_msync, address - offset, MIN(length, INTPTR_MAX) + offset, MS_SYNC) ||
-		errno == ENOMEM;
+	(void)keys;
+	card_quiesce(key);
+}
 
-	errno = saved_errno;
-	return done;
+static void answer_importers(void)
+{
+	lock();
+	list_for_each(share, &shares, struct share, node)
+		registry_answer(share);
+	unlock();
+}
+
+static void in_child(void)
+{
+	flusher.running = false;
+	registry_forked(table);
+}
+
+static void make_table(void)
+{
+	struct key_table *made = sys_pages(sizeof(*made));
+
+	guard_install();
+	sandbox_init();
+	if (!made)
+		return;
+	made->process = sys_random();
+	made->quiesce = quiesce;
+	made->persist = flusher_ask;
+	table = made;
+	pthread_atfork(NULL, NULL, in_child);
 }
 
 struct key_table *regions_table(void)
 {
-	static const struct fork_hooks hooks = { lock, unlock };
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	on_fork(FORK_KEYS, &hooks);
-	guard_install();
-	lock();
-	if (!table && (table = sys_pages(sizeof(*table))))
-		table->persist = persist;
-
-	struct key_table *result = table;
-
-	unlock();
-	return result;
+	pthread_once(&once, make_table);
+	return table;
 }
 
-int region_add(struct region *region)
+void regions_open_share(struct share *share)
 {
-	if (!regions_table())
-		return refuse(ENOMEM, "registration failed: no memory for the key table");
-
+	share->keys = table;
+	card_lock();
 	lock();
-	bool full = region_count == MAX_MR;
-	if (!full) {
-		/* Programs take 0 and all ones for "no key". */
-		do
-			region->key = (uint32_t)sys_random();
-		while (*key_place(table, region->key) ||
-		       (region->key & ~RKEY_BIT) <= KEY_TAG_MASK ||
-		       ~either_key(region->key) <= KEY_TAG_MASK);
-		store_release(key_place(table, region->key), region);
-		region_count++;
+	list_append(&shares, &share->node);
+	unlock();
+	card_unlock();
+	regions_join(share);
+}
+
+void regions_close_share(struct share *share)
+{
+	card_lock();
+	lock();
+	list_remove(&share->node);
+	share_leave(share);
+	unlock();
+	card_unlock();
+	share_close(share->table);
+	share->table = NULL;
+}
+
+void regions_join(struct share *share)
+{
+	uint64_t name = 0;
+	uint32_t key = 0;
+
+	if (load_acquire(&share->joined_as) == table->process)
+		return;
+	card_take_requests(answer_importers, &name, &key);
+	card_lock();
+	if (persistent_regions && worker_start(&flusher))
+		complain("cannot start the thread that writes persistent flushes");
+	card_unlock();
+	lock();
+	share_join(share);
+
+	struct share_member *self = share_self(share);
+
+	if (self) {
+		store_relaxed(&self->wake_key, key);
+		store_release(&self->wake_name, name);
 	}
 	unlock();
-	return full ? refuse(ENOMEM, "registration refused: the process has %d regions and windows",
-			     MAX_MR)
-		    : 0;
 }
 
-/* Leaves the placeholder in the region's place. */
-static int withdraw(struct region *region, struct region **place)
+int regions_remove_foreign(struct share *share, uint32_t handle)
 {
-	if (!load_acquire(&region->windows)) {
-		store_fenced(place, &placeholder);
-		card_quiesce(region->kind == REGION_PLAIN ? either_key(region->key) : 0);
-		/* A bind may have been under way. */
-		if (!load_acquire(&region->windows))
-			return 0;
-		store_release(place, region);
-	}
-	return refuse(EBUSY, "region %#x is busy: a window is bound to it", region->key);
+	regions_join(share);
+	return foreign_region_remove(share, handle, card_make_request);
 }
 
-static struct region **place_of(struct region *region)
+int regions_grant(uint32_t access)
 {
-	lock_take(&region->lock, RANK_REGION);
-	struct region **place = key_place(table, region->key);
-	lock_release(&region->lock, RANK_REGION);
-	return place;
+	if (!(access & RIGHT_FLUSH_PERSISTENT))
+		return 0;
+	card_lock();
+
+	int err = worker_start(&flusher);
+
+	persistent_regions += !err;
+	card_unlock();
+	return err ? refuse(ENOMEM, "registration failed: cannot start the thread for its flushes")
+		   : 0;
 }
 
-int region_remove(struct region *region)
+void regions_withdraw(uint32_t access)
 {
-	struct region **place = place_of(region);
-	int err = withdraw(region, place);
-
-	if (err)
-		return err;
-	mw_unbind(region);
-	lock();
-	store_release(place, NULL);
-	region_count--;
-	unlock();
-	return 0;
-}
-
-int region_change(struct region *region, const struct region *changed)
-{
-	struct region **place = place_of(region);
-	uint32_t key = region->key;
-	int err = withdraw(region, place);
-
-	if (err)
-		return err;
-	*region = *changed;
-	region->key = key;
-	store_release(place, region);
-	return 0;
+	if (!(access & RIGHT_FLUSH_PERSISTENT))
+		return;
+	card_lock();
+	if (!--persistent_regions)
+		worker_stop(&flusher);
+	card_unlock();
 }

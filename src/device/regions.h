@@ -1,16 +1,21 @@
-/* Entering regions into this process's key table, and taking them out. */
+/* This process's key table, and what its regions need of the card: its lanes and its threads. */
 #pragma once
 
-#include "memory/keys.h"
+#include "memory/share/table.h"
 
-/* NULL until the first region or QP asks for it, and if there is no memory. */
+/* NULL until the first context asks for it, and if there is no memory. */
 struct key_table *regions_table(void);
 
-/* Gives the region an unpredictable key. Returns 0 or an errno. */
-int region_add(struct region *region);
+/* For a new context, whose `table` and `fd` are set, and for one that closes. */
+void regions_open_share(struct share *share);
+void regions_close_share(struct share *share);
 
-/* After this no engine uses the region. Fails with EBUSY while a window is bound to it. */
-int region_remove(struct region *region);
+/* Before a region or a QP is made. In a forked child it starts what the parent had running. */
+void regions_join(struct share *share);
 
-/* Replaces all but the key, as one step for the engines. Fails like region_remove(). */
-int region_change(struct region *region, const struct region *changed);
+/* Deregisters a region that another context has registered. Returns 0 or an errno. */
+int regions_remove_foreign(struct share *share, uint32_t handle);
+
+/* A region is about to get these rights, or has lost them. The first returns 0 or an errno. */
+int regions_grant(uint32_t access);
+void regions_withdraw(uint32_t access);

@@ -71,7 +71,7 @@ static nanos arm(struct lane *lane, bool all_sockets)
 		lane,
 		(struct lane_event){ LANE_ARMED, .activity = lane->activity,
 				     .next_timer = list_empty(&timers->fresh) ? timers->next : 0,
-				     .next_stall = local_deadline(&lane->local) },
+				     .next_stall = local_deadline(&lane->local, lane->engine.now) },
 		lane->engine.now);
 
 	lane->dormant = action.dormant;

@@ -6,6 +6,7 @@
 #include "engine/completion.h"
 #include "engine/gate.h"
 #include "engine/late_stores.h"
+#include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
@@ -103,6 +104,8 @@ static void note_progress(struct qp *qp, uint32_t packets)
 	reliability_progressed(qp, packets);
 	req->retries = req->rnr_retries = req->probes = req->free_timeouts = 0;
 	req->recovering = req->timed_out = req->asked_again = false;
+	if (unlikely(req->one_at_a_time))
+		req->pending_waits = 0;
 	req->rnr_waiting = req->one_at_a_time = false;
 	reliability_wait(qp);
 }
@@ -173,13 +176,49 @@ void completer_delivered(struct qp *qp, uint32_t psn, uint32_t length)
 		acknowledge(qp, psn + 1);
 }
 
+/*
+ * The requester goes back though nothing was lost. Until it has caught up, the answers to the first
+ * try and the ACKs for its repeats run ahead of the responses that it needs.
+ */
+static void begin_repeating(struct qp *qp)
+{
+	qp->req.repeats_from = qp->req.done_psn;
+	qp->req.repeats = qp->req.sent_psn - qp->req.done_psn;
+}
+
+static bool is_repeating(const struct qp *qp)
+{
+	return qp->req.done_psn - qp->req.repeats_from < qp->req.repeats;
+}
+
 /* The responder is past a READ or an atomic whose response has not come. */
 static void response_lost(struct qp *qp)
 {
-	if (qp->req.recovering || qp->req.rnr_waiting)
+	if (qp->req.recovering || qp->req.rnr_waiting || is_repeating(qp))
 		return;
 	count(qp->engine->counters, COUNT_IMPLIED_NAK);
 	retry(qp, "answers, but its responses are lost");
+}
+
+/* The peer is alive, so the count of transport retries starts again. */
+static void ask_again_after(struct qp *qp, nanos delay)
+{
+	struct requester *req = &qp->req;
+
+	req->retries = req->probes = 0;
+	req->timed_out = false;
+	inquiry_forget(qp);
+	req->rnr_waiting = req->one_at_a_time = true;
+	qp->fast_path_open = false;
+	timer_start(&qp->engine->timers, &req->timer, delay);
+}
+
+static void await_pending(struct qp *qp)
+{
+	if (qp->req.rnr_waiting)
+		return;
+	begin_repeating(qp);
+	ask_again_after(qp, pending_delay(qp));
 }
 
 static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
@@ -195,20 +234,15 @@ static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
 		fail_send(qp, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
-	/* The peer is alive, so the count of transport retries starts again. */
-	req->retries = req->probes = 0;
-	req->timed_out = false;
-	inquiry_forget(qp);
 	req->rnr_waits++;
-	req->rnr_waiting = req->one_at_a_time = true;
-	qp->fast_path_open = false;
-	timer_start(&qp->engine->timers, &req->timer, rnr_delay(timer_code));
+	ask_again_after(qp, rnr_delay(timer_code));
 }
 
 /* The packets that were sent after this one are thrown away, as after a loss. */
 static void resend_by_value(struct qp *qp)
 {
 	reference_back_off(qp);
+	begin_repeating(qp);
 	resend_lost(qp);
 }
 
@@ -314,6 +348,10 @@ static bool take_response(struct qp *qp, const struct packet *packet, uint32_t p
 		resend_by_value(qp);
 		return false;
 	}
+	if (unlikely(status == IBV_WC_LOC_PROT_ERR) && key_pending()) {
+		await_pending(qp);
+		return false;
+	}
 	if (unlikely(status)) {
 		fail_send(qp, status);
 		return false;
@@ -348,6 +386,8 @@ bool completer_receive(struct qp *qp, const struct packet *packet)
 		response_lost(qp);
 	else if (!is_ack)
 		return take_response(qp, packet, psn);
+	else if (unlikely(pending_is_marked(packet)))
+		await_pending(qp);
 	else if (!positive)
 		take_nak(qp, packet->syndrome);
 	return false;

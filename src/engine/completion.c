@@ -6,6 +6,7 @@
 #include "engine/late_completions.h"
 #include "engine/late_stores.h"
 #include "engine/moderation.h"
+#include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
@@ -160,22 +161,47 @@ void requester_stop(struct qp *qp)
 	reliability_stopped(qp);
 }
 
+/* The QP has stopped, but its peer may still be in a copy, so its completions wait. */
+static COLD void flush_later(struct qp *qp)
+{
+	requester_stop(qp);
+	pending_wait(qp);
+}
+
+static void flush_receives(struct qp *qp)
+{
+	while (qp->resp.recv || (!qp->srq && take_recv(qp)))
+		fail_recv(qp, IBV_WC_WR_FLUSH_ERR);
+	if (qp->owes_last_wqe) {
+		qp->owes_last_wqe = false;
+		qp->raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+	}
+}
+
 NOINLINE void qp_flush(struct qp *qp)
 {
+	if (!reference_revoke(qp, REVOKE_REQUESTS)) {
+		flush_later(qp);
+		return;
+	}
+	if (qp->req.failure) {
+		enum ibv_wc_status status = qp->req.failure;
+
+		qp->req.failure = 0;
+		complete_send(qp, status);
+	}
+
 	uint32_t receives = qp->state == IBV_QPS_ERR ? qp->rq.head - qp->rq.tail : 0;
 
 	if (!qp->ended_by_program && (!wq_empty(&qp->sq) || receives))
 		explain("QP %#x: flushes %u sends and %u receives with IBV_WC_WR_FLUSH_ERR: it is in %s",
 			qp_number(qp), qp->sq.head - qp->sq.tail, receives,
 			qp->state == IBV_QPS_ERR ? "ERR" : "SQE");
-	reference_revoke(qp, REVOKE_REQUESTS);
 	while (!wq_empty(&qp->sq))
 		complete_send(qp, IBV_WC_WR_FLUSH_ERR);
 	requester_stop(qp);
-	if (qp->state != IBV_QPS_ERR)
-		return;
-	while (qp->resp.recv || (!qp->srq && take_recv(qp)))
-		fail_recv(qp, IBV_WC_WR_FLUSH_ERR);
+	if (qp->state == IBV_QPS_ERR)
+		flush_receives(qp);
 }
 
 void qp_enter_error(struct qp *qp)
@@ -185,15 +211,16 @@ void qp_enter_error(struct qp *qp)
 	if (qp->state == IBV_QPS_ERR)
 		return;
 	store_relaxed(&qp->state, IBV_QPS_ERR);
+	qp->owes_last_wqe = qp->srq;
 	qp_flush(qp);
-	if (qp->srq)
-		qp->raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 void fail_send(struct qp *qp, enum ibv_wc_status status)
 {
-	reference_revoke(qp, REVOKE_REQUESTS);
-	complete_send(qp, status);
+	if (reference_revoke(qp, REVOKE_REQUESTS))
+		complete_send(qp, status);
+	else
+		qp->req.failure = (uint8_t)status;
 	if (qp->service == SERVICE_RC) {
 		qp_enter_error(qp);
 	} else if (qp->state != IBV_QPS_ERR) {

@@ -76,7 +76,14 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 	enum ibv_wc_status status = fill_recv(qp, 0, grh, has_grh ? GRH_SIZE : 0, COPY_PLAIN);
 
 	if (!status)
-		status = fill_recv(qp, GRH_SIZE, packet->payload, packet->length, COPY_ORDERED);
+		status = fill_recv(qp, GRH_SIZE, packet->payload, packet->length, COPY_LAST);
+	if (unlikely(status == IBV_WC_LOC_PROT_ERR) && key_pending()) {
+		(void)drop(
+			qp->engine->counters, COUNT_OUT_OF_BUFFER,
+			"QP %#x: dropped a datagram from QP %#x: the receive's pages are being moved",
+			qp_number(qp), packet->src_qp);
+		return;
+	}
 	if (unlikely(status)) {
 		fail_recv(qp, status);
 		qp_enter_error(qp);

@@ -192,6 +192,8 @@ void engine_set_link(struct engine *engine, enum link_kind kind, struct link *li
 	struct link *old = engine->links[kind];
 
 	engine->links[kind] = link;
+	if (link->ops->revoke)
+		engine->references = link;
 	for (uint32_t i = 0; old && old != link && i < QPS_PER_LANE; i++) {
 		struct qp *qp = engine->qps[i];
 

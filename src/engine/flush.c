@@ -2,6 +2,7 @@
 #include "engine/flush.h"
 
 #include "base/log.h"
+#include "engine/pending.h"
 
 void flush_describe(const struct send_wqe *wqe, struct packet *packet)
 {
@@ -31,8 +32,8 @@ COLD uint8_t flush_execute(struct qp *qp, const struct packet *packet)
 			      rights & ~qp->rights & RIGHT_FLUSH_GLOBAL ? "GLOBAL" : "PERSISTENT");
 	for (; rights; rights &= rights - 1) {
 		access.right = rights & -rights;
-		if (!key_flush(access, feth & FETH_WHOLE_REGION))
-			return NAK_REMOTE_ACCESS;
+		if (!key_flush(access, feth & FETH_WHOLE_REGION, &qp->resp.flush_ticket))
+			return key_pending() ? NAK_PENDING : NAK_REMOTE_ACCESS;
 	}
 	return 0;
 }

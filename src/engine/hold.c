@@ -14,8 +14,7 @@ void hold_begin(struct qp *qp)
 	if (qp->state == IBV_QPS_ERR)
 		return;
 	gate_settle(qp->engine);
-	reference_revoke(qp, REVOKE_REQUESTS);
-	reference_revoke(qp, REVOKE_RESPONSES);
+	reference_revoke(qp, REVOKE_QP);
 	qp->gated = qp->gate.held = true;
 	qp->fast_path_open = false;
 }

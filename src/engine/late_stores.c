@@ -282,18 +282,20 @@ bool late_write(struct qp *qp, const struct access *access, const void *from, en
 	if (!allowed || !put_off(qp, relaxed ? LIBERTY_RELAXED : LIBERTY_BYTE_ORDER))
 		return write_in_order(qp, access, from, mode);
 
-	uint32_t tail = mode == COPY_ORDERED && !relaxed ? tail_of(where.address, length) : length;
+	uint32_t tail = mode & COPY_ORDERED && !relaxed ? tail_of(where.address, length) : length;
 	uint32_t rest = length - (uint32_t)MIN(length - tail, (where.address + length) % WORD);
 	struct hole hole = relaxed && is_wholly_late(qp, length)
 				   ? (struct hole){ 0, MIN(length, MAX_LATE_BYTES) }
 				   : choose_hole(qp, where.address, tail);
 
+	if (where.on_demand)
+		guard_verify();
 	if (!can_be_filled(where.address, hole) ||
 	    !can_be_filled(where.address, (struct hole){ tail, length }))
 		return write_in_order(qp, access, from, mode);
 	write_later(qp, access, from, hole, COPY_PLAIN, relaxed);
-	write_later(qp, access, from, (struct hole){ tail, rest }, COPY_ORDERED, relaxed);
-	write_later(qp, access, from, (struct hole){ rest, length }, COPY_ORDERED, relaxed);
+	write_later(qp, access, from, (struct hole){ tail, rest }, mode, relaxed);
+	write_later(qp, access, from, (struct hole){ rest, length }, mode, relaxed);
 	return write_now(qp, access, from, hole.end, tail) &&
 	       write_now(qp, access, from, 0, hole.start);
 }

@@ -18,6 +18,16 @@
 /* IBV_MTU_256 is 1. */
 #define MTU_SHIFT(mtu) ((uint8_t)((mtu) + 7))
 
+static void pending_due(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, pending_timer);
+
+	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)
+		qp_flush(qp);
+	else
+		sender_wake(qp->engine, &qp->req.sender);
+}
+
 static void clear(struct qp *qp)
 {
 	memset(&qp->attr, 0, sizeof(qp->attr));
@@ -28,12 +38,13 @@ static void clear(struct qp *qp)
 	qp->link = NULL;
 	qp->fast_path_open = false;
 	qp->dest_qp = 0;
-	qp->ended_by_program = qp->has_referred = false;
+	qp->ended_by_program = qp->has_referred = qp->owes_last_wqe = false;
 	qp->req.sender.run = requester_run;
 	qp->resp.sender.run = replies_run;
 	list_init(&qp->req.sender.node);
 	list_init(&qp->resp.sender.node);
 	timer_init(&qp->req.timer, completer_timeout);
+	timer_init(&qp->pending_timer, pending_due);
 	pacer_init(qp);
 	gate_init(qp);
 	congestion_reset(qp);
@@ -47,8 +58,7 @@ static void hang_up(struct qp *qp)
 {
 	if (qp->gated)
 		gate_stop(qp);
-	reference_revoke(qp, REVOKE_REQUESTS);
-	reference_revoke(qp, REVOKE_RESPONSES);
+	reference_revoke(qp, REVOKE_QP);
 	qp->resp.reply_count = 0;
 	replies_run(&qp->resp.sender);
 }
@@ -60,6 +70,7 @@ static void reset(struct qp *qp)
 	pacer_set_static(qp, 0);
 	pacer_set(qp, 0, 0);
 	requester_stop(qp);
+	timer_stop(&qp->pending_timer);
 	moderation_end(qp);
 	if (qp->send_cq)
 		cq_withdraw(qp->send_cq, &qp->sq);

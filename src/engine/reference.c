@@ -20,7 +20,8 @@ void reference_back_off(struct qp *qp)
 static uint32_t refer(struct qp *qp, struct access source, uint32_t left, struct packet *packet)
 {
 	struct link *link = qp->link;
-	uint64_t most = MIN(MIN(source.length, left - 1), link->caps->max_reference);
+	uint64_t most =
+		MIN(MIN(source.length, left - MIN(left, COPY_TAIL)), link->caps->max_reference);
 
 	source.length = most >> qp->mtu_shift << qp->mtu_shift;
 	if (qp->req.pacer.kbps || source.length <= link->caps->min_reference / MIN_PIECE_DIVISOR ||
@@ -66,8 +67,23 @@ bool reference_suits_read(const struct qp *qp, const struct send_wqe *wqe)
 	return !backs_off(qp);
 }
 
+bool reference_lets_read(struct qp *qp, const struct reply *reply)
+{
+	struct link *link = qp->engine->references;
+	struct list *waiters =
+		link ? link->ops->await_fetches(link, qp_number(qp), qp->dest_qp,
+						reply->psn - reply->sent, reply->sent)
+		     : NULL;
+
+	if (waiters)
+		list_move(waiters, &qp->resp.sender.node);
+	return !waiters;
+}
+
 static bool fetch(struct qp *qp, void *to, uint32_t offset, uint32_t length)
 {
+	qp->has_referred = true;
+
 	bool fetched =
 		to && qp->link->ops->fetch && qp->link->ops->fetch(qp->link, to, offset, length);
 
@@ -98,8 +114,13 @@ bool reference_scatter(struct qp *qp, const struct sge_list *list, uint32_t offs
 	return true;
 }
 
-void reference_revoke(struct qp *qp, int what)
+bool reference_revoke(struct qp *qp, enum revoked what)
 {
-	if (qp->has_referred && qp->link && qp->link->ops->revoke)
-		qp->link->ops->revoke(qp->link, (struct revocation){ what, qp_number(qp) });
+	struct revocation revocation = { .what = what,
+					 .number = qp_number(qp),
+					 .dest_qp = qp->dest_qp };
+
+	/* The link may have changed since, as when a port is taken down. */
+	return !qp->has_referred || !qp->engine->references ||
+	       qp->engine->references->ops->revoke(qp->engine->references, revocation);
 }

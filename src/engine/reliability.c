@@ -17,17 +17,20 @@ static nanos ack_timeout(const struct qp *qp)
 	return TIMEOUT_UNIT << MAX(qp->timeout, least);
 }
 
-/* A QP that has gone back may have to wait for its rate limit. The peer owes it nothing meanwhile.
+/*
+ * A QP that has gone back may have to wait for its rate limit, or for its memory. The peer owes it
+ * nothing meanwhile.
  */
-static bool awaits_own_pacer(const struct qp *qp)
+static bool holds_itself_back(const struct qp *qp)
 {
-	return qp->req.pacer.kbps && qp->req.psn == qp->req.done_psn;
+	return qp->req.psn == qp->req.done_psn &&
+	       (qp->req.pacer.kbps || timer_going(&qp->pending_timer));
 }
 
 void reliability_wait(struct qp *qp)
 {
 	qp->req.inquirer.open = qp->req.inquirer.due = false;
-	if (qp->req.done_psn == qp->req.sent_psn || !qp->timeout || awaits_own_pacer(qp)) {
+	if (qp->req.done_psn == qp->req.sent_psn || !qp->timeout || holds_itself_back(qp)) {
 		timer_stop(&qp->req.timer);
 		return;
 	}
@@ -67,7 +70,7 @@ enum verdict reliability_expired(struct qp *qp)
 {
 	nanos timeout = ack_timeout(qp);
 
-	if (awaits_own_pacer(qp))
+	if (holds_itself_back(qp))
 		return VERDICT_WAIT;
 	if (is_in_line(qp)) {
 		timer_start(&qp->engine->timers, &qp->req.timer, timeout);

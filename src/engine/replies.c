@@ -5,6 +5,7 @@
 #include "engine/completion.h"
 #include "engine/gate.h"
 #include "engine/pacer.h"
+#include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/run.h"
@@ -98,7 +99,7 @@ static void release_answer(struct qp *qp)
 static void move_on(struct qp *qp, struct reply *reply, uint32_t length, uint32_t packets)
 {
 	qp->resp.bytes_read += length;
-	reply->begun = true;
+	reply->sent += packets;
 	reply->va += length;
 	reply->length -= length;
 	reply->psn += packets;
@@ -111,6 +112,22 @@ static void send_run(struct qp *qp, struct reply *reply)
 	uint32_t packets = run_send(qp, rest, qp_packets(qp, reply->length) - 1);
 
 	move_on(qp, reply, packets << qp->mtu_shift, packets);
+}
+
+/*
+ * The requester will ask again for this READ and all that follows it. The NAK takes the place that
+ * was reserved for the response, so that no later answer can replace it.
+ */
+static COLD void put_off_read(struct qp *qp, const struct reply *reply)
+{
+	struct packet nak = response(qp, OP_ACK, reply->psn, reply->msn);
+	struct tx_buffer buffer;
+
+	pending_mark(&nak);
+	link_reserve(qp->link, &nak, &buffer);
+	if (buffer.payload)
+		engine_commit(qp->engine, qp->link, &nak);
+	qp->resp.reply_count = 0;
 }
 
 static bool send_reply(struct qp *qp, struct reply *reply)
@@ -129,15 +146,22 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	struct tx_buffer buffer;
 
 	if (!reply->atomic)
-		packet.opcode = read_ops[(reply->begun ? 0 : 1) | last << 1];
+		packet.opcode = read_ops[(reply->sent ? 0 : 1) | last << 1];
 	packet.length = length;
 	packet.swap_add = reply->va;
+	if (unlikely(qp->has_referred) && length && !packet.by_reference &&
+	    !reference_lets_read(qp, reply))
+		return false;
 	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer))
 		return false;
 	if (unlikely(reply->zeros)) {
 		guard_copy_crc(buffer.payload, zeros, sizeof(zeros), buffer.mode, buffer.crc);
 	} else if (length && !packet.by_reference &&
 		   unlikely(!key_read(&access, buffer.payload, buffer.mode, buffer.crc))) {
+		if (key_pending()) {
+			put_off_read(qp, reply);
+			return true;
+		}
 		if (!reply->repeated || !reliability_has_strays(qp)) {
 			abandon_read(qp, reply);
 			return true;
@@ -171,6 +195,8 @@ static bool send_ack(struct qp *qp)
 	struct tx_buffer buffer;
 
 	packet.syndrome = resp->ack_syndrome;
+	if (unlikely(packet.syndrome == NAK_PENDING))
+		pending_mark(&packet);
 	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer)) {
 		reply_hold_answer(qp);
 		return false;

@@ -7,6 +7,7 @@
 #include "engine/flush.h"
 #include "engine/gate.h"
 #include "engine/ip_offload.h"
+#include "engine/pending.h"
 #include "engine/raw_frame.h"
 #include "engine/reference.h"
 #include "engine/request.h"
@@ -61,7 +62,7 @@ static enum ibv_wc_status check_source(const struct qp *qp, const struct send_wq
 	/* Before the first packet, so that the peer never sees half of a bad message. */
 	struct sge_list list = { &qp->who, "send", wqe->sge, wqe->num_sge };
 
-	return sge_check_readable(&list) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+	return sge_check_readable(&list) || key_pending() ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
 static void start(struct qp *qp, struct send_wqe *wqe)
@@ -89,6 +90,16 @@ static struct link *address_datagram(const struct qp *qp, const struct send_wqe 
 	packet->dest_qp = to->qpn;
 	packet->qkey = to->qkey & QKEY_FROM_QP ? qp->attr.qkey : to->qkey;
 	return qp->engine->links[to->route.link];
+}
+
+/* The payload has not been read, for this reason. */
+static COLD enum step stop_short(struct qp *qp, struct send_wqe *wqe, enum ibv_wc_status status)
+{
+	if (status == IBV_WC_LOC_PROT_ERR && key_pending())
+		pending_wait(qp);
+	else
+		wqe->status = status;
+	return STEP_WAIT;
 }
 
 /* A retry goes packet by packet, so that each one is counted. */
@@ -135,10 +146,8 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 	request_describe(qp, wqe, offset, length, &packet);
 	if (!sender_reserve(&req->sender, link, &packet, &buffer))
 		return STEP_LINK_FULL;
-	if (!packet.by_reference && unlikely(!wqe_gather(&qp->who, wqe, offset, length, &buffer))) {
-		wqe->status = IBV_WC_LOC_PROT_ERR;
-		return STEP_WAIT;
-	}
+	if (!packet.by_reference && unlikely(!wqe_gather(&qp->who, wqe, offset, length, &buffer)))
+		return stop_short(qp, wqe, IBV_WC_LOC_PROT_ERR);
 	engine_commit(qp->engine, link, &packet);
 	request_sent(qp, wqe, &packet, packets);
 	if (run_may_follow(qp, &packet))
@@ -204,9 +213,11 @@ static enum step send_frame(struct qp *qp, struct send_wqe *wqe)
 	packet.checksum = wqe->flags & WQE_CHECKSUM;
 	if (!sender_reserve(&qp->req.sender, qp->link, &packet, &buffer))
 		return STEP_LINK_FULL;
-	wqe->status = raw_frame_fill(qp, wqe, &packet, buffer);
-	if (unlikely(wqe->status))
-		return STEP_WAIT;
+
+	enum ibv_wc_status status = raw_frame_fill(qp, wqe, &packet, buffer);
+
+	if (unlikely(status))
+		return stop_short(qp, wqe, status);
 	engine_commit(qp->engine, qp->link, &packet);
 	request_sent(qp, wqe, &packet, wqe->end_psn - wqe->first_psn);
 	return STEP_SENT;
@@ -223,9 +234,11 @@ static NOINLINE enum step send_offloaded(struct qp *qp, struct send_wqe *wqe)
 	packet.length = ip_offload_length(qp, wqe);
 	if (!sender_reserve(&qp->req.sender, link, &packet, &buffer))
 		return STEP_LINK_FULL;
-	wqe->status = ip_offload_fill(qp, wqe, buffer.payload);
-	if (wqe->status)
-		return STEP_WAIT;
+
+	enum ibv_wc_status status = ip_offload_fill(qp, wqe, buffer.payload);
+
+	if (status)
+		return stop_short(qp, wqe, status);
 	engine_commit(qp->engine, link, &packet);
 	request_sent(qp, wqe, &packet, 1);
 	return STEP_SENT;

@@ -10,6 +10,7 @@
 #include "engine/flush.h"
 #include "engine/gate.h"
 #include "engine/late_stores.h"
+#include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/replies.h"
@@ -85,6 +86,12 @@ static uint8_t not_ready(struct qp *qp, const struct packet *packet)
 		      packet_name(packet));
 }
 
+/* For an access that has not been made. */
+static uint8_t access_nak(void)
+{
+	return key_pending() ? NAK_PENDING : NAK_REMOTE_ACCESS;
+}
+
 static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opcode opcode)
 {
 	unsigned int traits = packet_traits(packet);
@@ -147,6 +154,8 @@ static inline __attribute__((always_inline)) uint8_t execute_send(struct qp *qp,
 
 	enum ibv_wc_status status =
 		fill_recv(qp, resp->offset, packet->payload, packet->length, mode_for(packet));
+	if (unlikely(status == IBV_WC_LOC_PROT_ERR) && key_pending())
+		return NAK_PENDING;
 	if (unlikely(status))
 		return spoil_recv(qp, status,
 				  status == IBV_WC_LOC_LEN_ERR ? NAK_INVALID_REQUEST
@@ -169,12 +178,18 @@ static NOINLINE uint8_t execute_tagged(struct qp *qp, const struct packet *packe
 	if (packet->by_reference)
 		return NAK_SEND_BY_VALUE;
 
-	enum tag_outcome outcome = tags_begin(qp, &rest);
+	enum tag_outcome outcome = qp->resp.recv && qp->resp.matched_psn == packet->psn + 1
+					   ? tags_resume(qp, &rest)
+					   : tags_begin(qp, &rest);
 
 	if (outcome == TAG_NOT_READY)
 		return not_ready(qp, packet);
-	if (outcome == TAG_RECEIVE)
-		return execute_send(qp, &rest);
+	if (outcome == TAG_RECEIVE) {
+		uint8_t syndrome = execute_send(qp, &rest);
+
+		qp->resp.matched_psn = syndrome == NAK_PENDING ? packet->psn + 1 : 0;
+		return syndrome;
+	}
 	return qp->state == IBV_QPS_ERR ? NAK_REMOTE_OPERATION : EXECUTED;
 }
 
@@ -209,16 +224,16 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet)
 		return not_ready(qp, packet);
 	/* The whole range is checked first, so that a refused WRITE changes nothing. */
 	if ((traits & (IS_FIRST | IS_LAST)) == IS_FIRST && !key_check(&access))
-		return NAK_REMOTE_ACCESS;
+		return access_nak();
 
 	access.length = packet->length;
 	if (unlikely(packet->by_reference)) {
 		if (!reference_write(qp, &access))
 			return NAK_SEND_BY_VALUE;
 	} else if (packet->length && unlikely(!write_payload(qp, &access, packet))) {
-		if (traits & HAS_IMM && qp->service == SERVICE_RC)
+		if (traits & HAS_IMM && qp->service == SERVICE_RC && !key_pending())
 			return spoil_recv(qp, IBV_WC_LOC_ACCESS_ERR, NAK_REMOTE_ACCESS);
-		return NAK_REMOTE_ACCESS;
+		return access_nak();
 	}
 
 	resp->offset += packet->length;
@@ -255,7 +270,7 @@ static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool rep
 
 	if (unlikely(packet->length))
 		return invalid(qp, packet, "it carries a payload");
-	if (packet->dma_length && !reply.zeros && !key_check(&access))
+	if (packet->dma_length && !reply.zeros && !key_check(&access) && !key_pending())
 		return NAK_REMOTE_ACCESS;
 	if (unlikely(qp->gated) && !qp->resp.reply_count && !repeated)
 		gate_note_read(qp);
@@ -302,7 +317,7 @@ static uint8_t execute_atomic(struct qp *qp, const struct packet *packet)
 		return invalid(qp, packet, "too many requests await a response");
 	if (unlikely(qp->gated) ? !late_update(qp, &access, atomic_result, packet, &reply.va)
 				: !key_update(&access, atomic_result, packet, &reply.va))
-		return NAK_REMOTE_ACCESS;
+		return access_nak();
 
 	answer_once(qp, &reply);
 	count(qp->engine->counters, COUNT_RX_ATOMIC);
@@ -375,6 +390,7 @@ static void accept_request(struct qp *qp, const struct packet *packet)
 		resp->msn++;
 	}
 	if (unlikely(resp->nak_sent)) {
+		resp->flush_ticket = 0;
 		resp->nak_sent = false;
 		resp->ack_due = false;
 	}

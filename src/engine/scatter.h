@@ -1,4 +1,4 @@
-/* Scatter lists as one range of bytes. Each function returns false if a key refuses. */
+/* Scatter lists as one range of bytes. Each function returns false as in memory/keys.h. */
 #pragma once
 
 #include "link/link.h"
@@ -24,10 +24,13 @@ bool wqe_gather(const struct accessor *by, const struct send_wqe *wqe, uint32_t 
 /* The rest of the scatter entry in which `offset` lies. The WQE is not inline, and is longer. */
 struct access wqe_source_at(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset);
 
-/* How to copy a received payload. `last` says that it ends its message. */
+/*
+ * How to copy a received payload. `last` says that it ends its message. Any packet may have some of
+ * the last 8 bytes, and a SEND does not say which.
+ */
 static inline enum copy_mode scatter_mode(const struct packet *packet, bool last)
 {
 	if (last)
-		return COPY_ORDERED;
-	return packet->route ? COPY_WARM : COPY_PLAIN;
+		return COPY_LAST;
+	return COPY_ORDERED | (packet->route ? COPY_WARM : COPY_PLAIN);
 }

@@ -83,8 +83,11 @@ struct requester {
 
 	/* A small message on shared memory touches nothing from here on. */
 	struct congestion_window window;
-	uint32_t by_value_until;  /* no WQE before this one goes by reference */
-	uint32_t seen_recoveries; /* engine.recoveries at the last timeout */
+	uint8_t pending_waits; /* since the last progress: see engine/pending.h */
+	uint8_t failure; /* the oldest request's enum ibv_wc_status, while its completion waits */
+	uint32_t repeats_from, repeats; /* the PSNs that it sends again, though none was lost */
+	uint32_t by_value_until;	/* no WQE before this one goes by reference */
+	uint32_t seen_recoveries;	/* engine.recoveries at the last timeout */
 	uint64_t bytes_read, retransmissions, rnr_waits; /* for `urnic stat` */
 };
 
@@ -94,8 +97,8 @@ struct reply {
 	uint32_t rkey;
 	uint32_t length;   /* still to send */
 	uint32_t psn, msn; /* for its next packet */
+	uint32_t sent;	   /* how many PSNs of it have left */
 	bool atomic;
-	bool begun;	   /* its first packet has left */
 	bool repeated;	   /* it answers a duplicate request */
 	bool by_reference; /* the requester allows that */
 	bool zeros;	   /* it reads no region: see UCX_FENCE_RKEY */
@@ -143,6 +146,8 @@ struct responder {
 	uint8_t next_saved;		  /* see saved_at() */
 	uint64_t bytes, bytes_read;	  /* for `urnic stat` */
 	nanos notified_at;		  /* of the last CNP */
+	uint32_t flush_ticket;		  /* of the FLUSH that is pending: see key_flush() */
+	uint32_t matched_psn; /* plus 1, of a tagged message that has its buffer but is pending */
 };
 
 /* What the completion of a message tells the owner of a tag matching SRQ. */
@@ -171,7 +176,7 @@ struct qp {
 	uint8_t mtu_shift; /* the path MTU's logarithm */
 	uint8_t delivery;  /* its link's enum delivery */
 	bool fast_path_open;   /* see engine/fast_path.h */
-	bool has_referred;     /* a payload of its has gone by reference */
+	bool has_referred;     /* a payload has gone or come by reference */
 	uint8_t wire_service;  /* that of its opcodes: `service`, or SERVICE_XRC where that is RC */
 	bool ended_by_program; /* it asked for ERR, so flushes and late packets are no surprise */
 	/* Copies of attr.timeout and attr.qp_access_flags, which lie in another line. */
@@ -200,7 +205,9 @@ struct qp {
 	uint32_t resource_count;    /* a power of two */
 	struct resource built_in[BUILT_IN_RESOURCES];
 	struct gate gate;
-	bool strips_vlan; /* a raw packet QP's frames arrive without their tag */
+	struct timer pending_timer; /* see engine/pending.h */
+	bool owes_last_wqe;	    /* that event follows the flush, which waits */
+	bool strips_vlan;	    /* a raw packet QP's frames arrive without their tag */
 	bool is_internal; /* it stands for another object of the program's, and carries nothing */
 	unsigned int ignored_attributes; /* IBV_QP_ flags that an XRC QP of its kind passes over */
 	struct link xrc_link;		 /* what `link` points to on XRC: see engine/xrc_link.h */
@@ -214,6 +221,7 @@ struct qp {
 struct engine {
 	struct port_state port;		/* set by the owner */
 	struct link *links[LINK_KINDS]; /* see engine_set_link() */
+	struct link *references;	/* the link that carries payloads by reference, if any */
 	struct counters *counters;
 	struct wakeups *wakeups; /* the owner's; only handed to whoever is told of an event */
 	struct list ready;	 /* of struct sender */

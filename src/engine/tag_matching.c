@@ -98,12 +98,11 @@ static void begin_rendezvous(struct qp *qp, const struct packet *packet,
 	explain("QP %#x: a rendezvous of %u bytes does not fit the %u of its tag's buffer",
 		qp_number(qp), length, entry->sge.length);
 	qp->tagged.flags = IBV_WC_TM_MATCH;
-	complete_recv(
-		qp,
-		&(struct cqe){ .wc.status = fill_recv(qp, 0, packet->payload, kept, COPY_ORDERED)
-						    ?: IBV_WC_TM_RNDV_INCOMPLETE,
-			       .wc.byte_len = kept },
-		false);
+	complete_recv(qp,
+		      &(struct cqe){ .wc.status = fill_recv(qp, 0, packet->payload, kept, COPY_LAST)
+							  ?: IBV_WC_TM_RNDV_INCOMPLETE,
+				     .wc.byte_len = kept },
+		      false);
 }
 
 static void begin_eager(struct qp *qp, struct packet *packet)
@@ -147,6 +146,17 @@ enum tag_outcome tags_begin(struct qp *qp, struct packet *packet)
 	else
 		begin_rendezvous(qp, packet, &entry, &headers);
 	return qp->resp.recv ? TAG_RECEIVE : TAG_DONE;
+}
+
+enum tag_outcome tags_resume(const struct qp *qp, struct packet *packet)
+{
+	if (!(qp->tagged.flags & IBV_WC_TM_DATA_VALID))
+		return TAG_RECEIVE;
+	if (packet->length < TAG_HEADER_SIZE)
+		return TAG_NOT_READY;
+	packet->payload += TAG_HEADER_SIZE;
+	packet->length -= TAG_HEADER_SIZE;
+	return TAG_RECEIVE;
 }
 
 /* Only now, since a sender may die within its message, and the program then never sees that. */

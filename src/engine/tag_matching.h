@@ -29,6 +29,9 @@ enum tag_outcome {
 
 /* For a message's first packet. If its header is not to be received, `packet` loses that. */
 enum tag_outcome tags_begin(struct qp *qp, struct packet *packet);
+/* The same for one that comes again, because the copy into the buffer that it has got was pending.
+ */
+enum tag_outcome tags_resume(const struct qp *qp, struct packet *packet);
 
 /* Makes the completion of resp.recv say what became of the message's tag, and counts it. */
 void tags_describe(const struct qp *qp, struct cqe *cqe);

@@ -40,14 +40,17 @@ struct link_caps {
 };
 
 /* Which payloads that went by reference are taken back. */
+enum revoked {
+	REVOKE_REQUESTS, /* those of a QP's SENDs and WRITEs */
+	REVOKE_QP,	 /* those of its READ responses too */
+	REVOKE_REGION,	 /* all that lie in a region */
+	REVOKE_ALL,
+};
+
 struct revocation {
-	enum {
-		REVOKE_REQUESTS,  /* those of a QP's SENDs and WRITEs */
-		REVOKE_RESPONSES, /* those of its READ responses */
-		REVOKE_REGION,	  /* all that lie in a region */
-		REVOKE_ALL,
-	} what;
-	uint32_t number; /* the QP's, or the region's key */
+	enum revoked what;
+	uint32_t number;  /* the QP's, or the region's key */
+	uint32_t dest_qp; /* the QP's peer */
 };
 
 /* A link's answer to reserve(). */
@@ -112,8 +115,17 @@ struct link_ops {
 	 * perhaps with some bytes copied, if either memory is gone or the host forbids it.
 	 */
 	bool (*fetch)(struct link *link, void *to, uint32_t offset, uint32_t length);
-	/* Returns once no peer reads those payloads, or ever will. */
-	void (*revoke)(struct link *link, struct revocation revocation);
+	/*
+	 * NULL once the peer has fetched all of this QP's READ responses, but for the `count` PSNs
+	 * from `psn` on. Otherwise where to queue until link_sink.resume().
+	 */
+	struct list *(*await_fetches)(struct link *link, uint32_t src_qp, uint32_t dest_qp,
+				      uint32_t psn, uint32_t count);
+	/*
+	 * No peer begins to read those payloads from now on. It never waits, and returns whether it
+	 * is also proved that none is still copying to or from that memory. If not, ask again.
+	 */
+	bool (*revoke)(struct link *link, struct revocation revocation);
 };
 
 struct link {

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 /* Sanitizers must see the jump. Otherwise the compiler's own costs a third of libc's. */
 #if defined(URNIC_SANITIZED) || !defined(__x86_64__)
@@ -17,10 +18,15 @@ typedef void *escape_route[5];
 #endif
 
 static THREAD_LOCAL escape_route *escape;
-/* Set while we call sigaction() ourselves, so that the shim's hook lets the call through. Volatile,
- * because libc declares that function to call nothing of ours. */
+/* Set while we call sigaction() or set the mask, so that the shim's hooks let the call through.
+ * Volatile, because libc declares that function to call nothing of ours. */
 static THREAD_LOCAL volatile bool installing;
 
+THREAD_LOCAL size_t guard_quick_limit;
+/* Which of the two signals the program has blocked in this thread, and we have unblocked. */
+static THREAD_LOCAL bool lifted[2];
+
+static const int fault_signals[] = { SIGSEGV, SIGBUS };
 static bool installed;
 static struct sigaction program_actions[2];
 
@@ -36,11 +42,40 @@ static void set_action(int signal, const struct sigaction *action, struct sigact
 	installing = false;
 }
 
+static void set_mask(int how, const sigset_t *set, sigset_t *old)
+{
+	installing = true;
+	pthread_sigmask(how, set, old);
+	installing = false;
+}
+
+/* Somebody has sent a signal that the program has blocked here. It goes where it would have gone.
+ */
+static void send_again(int signal, const siginfo_t *info, ucontext_t *context)
+{
+	sigset_t only;
+
+	sigemptyset(&only);
+	sigaddset(&only, signal);
+	set_mask(SIG_BLOCK, &only, NULL);
+	sigaddset(&context->uc_sigmask, signal);
+	lifted[signal == SIGBUS] = false;
+	guard_distrust_mask();
+	if (info->si_code == SI_TKILL)
+		raise(signal);
+	else
+		kill(getpid(), signal);
+}
+
 static void pass_on(int signal, siginfo_t *info, void *context)
 {
 	struct sigaction action = *program_action(signal);
 	bool sent = info->si_code <= 0;
 
+	if (sent && lifted[signal == SIGBUS]) {
+		send_again(signal, info, context);
+		return;
+	}
 	if (action.sa_handler == SIG_IGN && sent)
 		return;
 	if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
@@ -103,7 +138,7 @@ static void on_fault(int signal, siginfo_t *info, void *context)
 		pass_on(signal, info, context);
 		return;
 	}
-	pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
+	set_mask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
 	take_escape(*escape);
 }
 
@@ -148,9 +183,60 @@ bool guard_sigaction(int signal, const struct sigaction *action, struct sigactio
 	return true;
 }
 
+void guard_distrust_mask(void)
+{
+	guard_quick_limit = 0;
+}
+
+void guard_note_mask(int how, const sigset_t *set, sigset_t *old)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(fault_signals) && !installing; i++) {
+		bool named = set && sigismember(set, fault_signals[i]);
+
+		if (old && lifted[i])
+			sigaddset(old, fault_signals[i]);
+		if (named || (set && how == SIG_SETMASK))
+			lifted[i] = false;
+		if (named && how != SIG_UNBLOCK)
+			guard_distrust_mask();
+	}
+}
+
+/* They stay unblocked, which costs nothing more. A fault ends the process if its signal is blocked.
+ */
+static COLD void unblock_signals(void)
+{
+	sigset_t blocked, both;
+
+	set_mask(SIG_BLOCK, NULL, &blocked);
+	guard_quick_limit = CACHE_LINE;
+	if (!sigismember(&blocked, SIGSEGV) && !sigismember(&blocked, SIGBUS))
+		return;
+	sigemptyset(&both);
+	for (size_t i = 0; i < ARRAY_SIZE(fault_signals); i++) {
+		lifted[i] |= sigismember(&blocked, fault_signals[i]);
+		sigaddset(&both, fault_signals[i]);
+	}
+	set_mask(SIG_UNBLOCK, &both, NULL);
+}
+
+void guard_verify(void)
+{
+	guard_distrust_mask();
+	for (size_t i = 0; i < ARRAY_SIZE(fault_signals) && load_acquire(&installed); i++) {
+		struct sigaction action;
+
+		set_action(fault_signals[i], NULL, &action);
+		if (action.sa_sigaction != on_fault)
+			guard_sigaction(fault_signals[i], &action, NULL);
+	}
+}
+
 /* Keeps the compiler from moving the guarded access outside the guard. */
 static inline void set_escape(escape_route *to)
 {
+	if (to && unlikely(!guard_quick_limit))
+		unblock_signals();
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	escape = to;
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);

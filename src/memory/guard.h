@@ -1,6 +1,7 @@
 /*
- * Access to the program's memory that survives a fault. Regions are not pinned, so a program can
- * unmap or protect one that is still registered.
+ * Access to the program's memory that survives a fault. An on-demand region may have holes, and a
+ * file may be cut short under any region. The fault's signal must reach our handler, so that stays
+ * in front of the program's, and a thread that copies has the signal unblocked.
  */
 #pragma once
 
@@ -18,6 +19,21 @@ void guard_install(void);
  */
 bool guard_sigaction(int signal, const struct sigaction *action, struct sigaction *old);
 
+/*
+ * This thread has changed its signal mask, as by sigprocmask(). Adds to `old` what the program has
+ * blocked and we have unblocked. Either set may be NULL.
+ */
+void guard_note_mask(int how, const sigset_t *set, sigset_t *old);
+
+/* The next copy finds out again what this thread has blocked. */
+void guard_distrust_mask(void);
+
+/* The same, and looks whether a handler was set behind libc's back. It costs system calls. */
+void guard_verify(void);
+
+/* CACHE_LINE while this thread is known to take the signals, and otherwise 0. */
+extern THREAD_LOCAL size_t guard_quick_limit;
+
 /* The rest return false at a fault. */
 
 /* With `crc`, it extends that as it copies, which costs little more than either alone. */
@@ -32,7 +48,7 @@ bool guard_copy_words(void *to, const void *from, size_t length);
 static inline bool guard_copy(void *to, const void *from, size_t length, enum copy_mode mode)
 {
 #if defined(__x86_64__)
-	if (likely(length - 1 < CACHE_LINE && length % 8 == 0))
+	if (likely(length - 1 < guard_quick_limit && length % 8 == 0))
 		return guard_copy_words(to, from, length);
 #endif
 	return guard_copy_any(to, from, length, mode, NULL);

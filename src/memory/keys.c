@@ -7,6 +7,8 @@
 
 #define OWNER_TEXT_SIZE 320
 
+THREAD_LOCAL bool last_access_pending;
+
 #define deny(access, format, ...)                                                                \
 	refuse(false, "QP %#x: %s of %" PRIu64 " bytes at %#" PRIx64 " refused: %s %#x " format, \
 	       (access)->by->qpn, (access)->what, (access)->length, (access)->iova,              \
@@ -39,9 +41,16 @@ static COLD bool deny_range(const struct region *region, const struct access *ac
 		    region->iova);
 }
 
+/* The region that has the bytes. */
+static inline const struct region *holder_of(const struct region *region)
+{
+	return region->parent ? region->parent : region;
+}
+
 static const struct observer *observer_of(const struct region *region, const struct access *access)
 {
-	return region_backing(region)->has_addresses ? access->by->table->observer : NULL;
+	return region_backing(holder_of(region))->has_addresses ? access->by->table->observer
+								: NULL;
 }
 
 static COLD bool deny_fault(const struct region *region, const struct access *access)
@@ -72,12 +81,13 @@ static COLD bool permits_other_key(const struct region *region, const struct acc
 			remote ? "rkey" : "lkey");
 }
 
-static inline bool permits(const struct region *region, const struct access *access)
+static inline bool permits(const struct region *region, const struct access *access,
+			   bool in_same_pd)
 {
 	if (unlikely(!region || region_key(region, access->right) != access->key) &&
 	    !permits_other_key(region, access))
 		return false;
-	if (unlikely(region->pd != access->by->pd))
+	if (unlikely(!in_same_pd))
 		return deny(access, "belongs to another protection domain");
 	if (unlikely(region->kind != REGION_PLAIN)) {
 		if (!region->valid)
@@ -99,128 +109,166 @@ static inline void put_region(struct region *region)
 		lock_release(&region->lock, RANK_REGION);
 }
 
-static struct region *find_region(const struct access *access)
+static inline bool is_in_pd(const struct region *region, const struct access *access)
+{
+	return region && load_relaxed(&region->pd) == access->by->pd;
+}
+
+/* A window's tag changes, so only its place and its random bits are compared. */
+static bool has_key(const struct region *region, uint32_t key)
+{
+	uint32_t difference = either_key(load_relaxed(&region->key)) ^ either_key(key);
+
+	return difference <= (region->kind == REGION_PLAIN ? 0 : KEY_TAG_MASK);
+}
+
+/*
+ * Returns NULL if the key refuses, or is pending. With `whole`, it first sets the access's range to
+ * a plain region's. The lock is held during the copy, so that no byte moves after an invalidation.
+ */
+static inline struct region *get_region(struct access *access, struct stand_in *stand_in,
+					bool whole)
 {
 	struct key_table *table = access->by->table;
 	struct region *region = load_acquire(key_place(table, access->key));
 	__typeof__(table->find_shared) find_shared = load_relaxed(&table->find_shared);
+	bool in_same_pd = is_in_pd(region, access);
 
-	if (!find_shared ||
-	    (region && region->pd == access->by->pd &&
-	     (region->kind != REGION_PLAIN || either_key(region->key) == either_key(access->key))))
-		return region;
-	return find_shared(access) ?: region;
-}
+	last_access_pending = false;
+	if (find_shared && !(in_same_pd && has_key(region, access->key))) {
+		enum outcome outcome = find_shared(access, stand_in, &region);
 
-/* The lock is held during the copy, so that no byte moves after an invalidation completes. */
-static inline struct region *get_region(const struct access *access)
-{
-	struct region *region = find_region(access);
-
+		last_access_pending = outcome == ACCESS_PENDING;
+		if (last_access_pending)
+			return NULL;
+		in_same_pd |= outcome == ACCESS_DONE;
+	}
+	if (whole && region && region->kind == REGION_PLAIN) {
+		access->iova = region->iova;
+		access->length = region->length;
+	}
 	if (unlikely(region && region->kind != REGION_PLAIN))
 		lock_take(&region->lock, RANK_REGION);
-	if (likely(permits(region, access)))
+	if (likely(permits(region, access, in_same_pd)))
 		return region;
 	put_region(region);
 	return NULL;
 }
 
+static bool conclude(const struct region *region, const struct access *access, enum outcome outcome)
+{
+	last_access_pending = outcome == ACCESS_PENDING;
+	if (outcome == ACCESS_MISALIGNED)
+		return deny(access, "maps it to a misaligned address");
+	if (outcome == ACCESS_FAULT)
+		return deny_fault(region, access);
+	return outcome == ACCESS_DONE;
+}
+
 /* The arguments come by value, so that the usual case need not build them in memory. */
 bool key_transfer(struct access access, struct transfer transfer)
 {
-	struct region *region = get_region(&access);
+	struct stand_in stand_in;
+	struct region *region = get_region(&access, &stand_in, false);
 
 	if (!region)
 		return false;
 
+	const struct region *holder = holder_of(region);
 	const struct observer *observer =
 		transfer.by_observer ? NULL : observer_of(region, &access);
-	struct sighting sighting = { &access, region_position(region, access.iova),
-				     transfer.writing, &transfer };
+	struct sighting sighting = { .access = &access,
+				     .address = region_position(region, access.iova),
+				     .writing = transfer.writing,
+				     .displaced = load_relaxed(&holder->displaced),
+				     .transfer = &transfer };
 
 	if (observer)
 		observer->begin(&sighting);
 
-	bool ok = region_backing(region)->transfer(region, sighting.address, &transfer) ||
-		  (!transfer.by_observer && deny_fault(region, &access));
+	enum outcome outcome =
+		region_backing(holder)->transfer(holder, sighting.address, &transfer);
+	bool done =
+		transfer.by_observer ? outcome == ACCESS_DONE : conclude(region, &access, outcome);
 
 	if (observer)
 		observer->end(&sighting);
 	put_region(region);
-	return ok;
+	return done;
 }
 
 bool key_locate(const struct access *access, struct location *where)
 {
 	const struct region *region = load_acquire(key_place(access->by->table, access->key));
 
-	if (!region || region->kind != REGION_PLAIN || !region_backing(region)->has_addresses ||
-	    region_key(region, access->right) != access->key || region->pd != access->by->pd ||
-	    access->right & ~region->access || !region_covers(region, access->iova, access->length))
+	if (!is_in_pd(region, access) || region->kind != REGION_PLAIN ||
+	    !region_backing(region)->has_addresses || load_relaxed(&region->displaced) ||
+	    region_key(region, access->right) != access->key || access->right & ~region->access ||
+	    !region_covers(region, access->iova, access->length))
 		return false;
-	*where = (struct location){ region_position(region, access->iova),
-				    region->access & IBV_ACCESS_RELAXED_ORDERING,
-				    region->is_private };
+	*where = (struct location){ .address = region_position(region, access->iova),
+				    .relaxed = region->access & IBV_ACCESS_RELAXED_ORDERING,
+				    .is_private = region->is_private,
+				    .on_demand = region->access & IBV_ACCESS_ON_DEMAND };
 	return true;
 }
 
 bool key_check(const struct access *access)
 {
-	struct region *region = get_region(access);
+	struct stand_in stand_in;
+	struct access checked = *access;
+	struct region *region = get_region(&checked, &stand_in, false);
 
 	put_region(region);
 	return region;
 }
 
-bool key_flush(struct access access, bool whole)
+bool key_flush(struct access access, bool whole, uint32_t *ticket)
 {
 	struct key_table *table = access.by->table;
-	const struct region *named = find_region(&access);
-
-	/* Only a plain region can have the right, and its range never changes. */
-	if (whole && named && named->kind == REGION_PLAIN) {
-		access.iova = named->iova;
-		access.length = named->length;
-	}
-
-	struct region *region = get_region(&access);
+	struct stand_in stand_in;
+	struct region *region = get_region(&access, &stand_in, whole);
+	enum outcome outcome = ACCESS_DONE;
 
 	if (!region)
 		return false;
-
-	bool done = access.right != RIGHT_FLUSH_PERSISTENT || !table->persist ||
-		    !region_backing(region)->has_addresses ||
-		    table->persist(region_position(region, access.iova), access.length) ||
-		    deny(&access, "covers memory that could not be written to its file");
-
+	if (access.right == RIGHT_FLUSH_PERSISTENT && table->persist)
+		outcome = table->persist(holder_of(region), region_position(region, access.iova),
+					 access.length, ticket);
 	put_region(region);
 	full_fence();
-	return done;
+	last_access_pending = outcome == ACCESS_PENDING;
+	if (outcome == ACCESS_FAULT)
+		return deny(&access, "covers memory that could not be written to a file");
+	return outcome == ACCESS_DONE;
 }
 
 bool key_update(const struct access *access, word_update *update, const void *argument,
 		uint64_t *old)
 {
-	struct region *region = get_region(access);
+	struct stand_in stand_in;
+	struct access checked = *access;
+	struct region *region = get_region(&checked, &stand_in, false);
 
 	if (!region)
 		return false;
 
+	const struct region *holder = holder_of(region);
 	const struct observer *observer = observer_of(region, access);
-	struct sighting sighting = { access, region_position(region, access->iova), true };
+	struct sighting sighting = { .access = access,
+				     .address = region_position(region, access->iova),
+				     .writing = true,
+				     .displaced = load_relaxed(&holder->displaced) };
 
 	if (observer)
 		observer->begin(&sighting);
 
-	enum update_result result =
-		region_backing(region)->update(region, sighting.address, update, argument, old);
+	bool done = conclude(
+		region, access,
+		region_backing(holder)->update(holder, sighting.address, update, argument, old));
 
-	if (result == UPDATE_MISALIGNED)
-		(void)deny(access, "maps it to a misaligned address");
-	else if (result == UPDATE_FAULT)
-		deny_fault(region, access);
 	if (observer)
 		observer->end(&sighting);
 	put_region(region);
-	return result == UPDATE_DONE;
+	return done;
 }

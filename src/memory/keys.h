@@ -1,4 +1,4 @@
-/* Memory keys: the table of regions, and every checked access to the program's memory. */
+/* Memory keys: the table of regions, and the beginning of every access to the program's memory. */
 #pragma once
 
 #include "base/limits.h"
@@ -12,25 +12,47 @@
 
 struct access;
 
+/* Another process's region, for the time of one access. */
+struct stand_in {
+	struct region region;
+	uint64_t details[16]; /* its backing's */
+};
+
 /*
  * One per process. Engines read it under their lane's lock and keep no pointer beyond it, so a
- * region may be freed once it is out of the table and each lane's lock has been free.
+ * region may be freed once it is out of the table and `quiesce` has returned.
  */
 struct key_table {
+	/* RANK_KEYS. It covers all changes to the table, to its plain regions and to their pins. */
+	struct lock lock;
+	uint32_t count;			 /* of `regions` */
+	uint64_t process;		 /* random, and different in a forked child */
 	const struct observer *observer; /* may be NULL; set before the first region */
 	/*
-	 * For a key that is not here: the region that another context has in the same PD, or NULL.
-	 * It is valid until this thread's next call. May be NULL.
+	 * Returns once no engine and no peer is in an access to the region with this either_key()
+	 * that began before the call. With 0, it waits for the engines alone.
 	 */
-	struct region *(*find_shared)(const struct access *access);
-	/* Writes these addresses through to their file, if they have one. May be NULL. */
-	bool (*persist)(uintptr_t address, uint64_t length);
+	void (*quiesce)(struct key_table *table, uint32_t key);
+	/*
+	 * For a key that is not here under this PD: sets *found to the region that another context
+	 * has in it, which may be `stand_in`. ACCESS_FAULT means none. May be NULL.
+	 */
+	enum outcome (*find_shared)(const struct access *access, struct stand_in *stand_in,
+				    struct region **found);
+	/* As flusher_ask(). May be NULL. */
+	enum outcome (*persist)(const struct region *region, uint64_t at, uint64_t length,
+				uint32_t *ticket);
 	struct region *regions[KEY_TABLE_SIZE];
 };
 
+static inline uint32_t key_index(uint32_t key)
+{
+	return (key >> KEY_TAG_BITS) % KEY_TABLE_SIZE;
+}
+
 static inline struct region **key_place(struct key_table *table, uint32_t key)
 {
-	return &table->regions[(key >> KEY_TAG_BITS) % KEY_TABLE_SIZE];
+	return &table->regions[key_index(key)];
 }
 
 /* Who asks for memory. */
@@ -54,6 +76,7 @@ struct sighting {
 	const struct access *access;
 	uintptr_t address;	   /* where the program had the first byte */
 	bool writing;		   /* to the region */
+	bool displaced;		   /* see struct region */
 	struct transfer *transfer; /* NULL for an atomic */
 };
 
@@ -74,21 +97,35 @@ struct location {
 	uintptr_t address;
 	bool relaxed;	 /* its region has IBV_ACCESS_RELAXED_ORDERING */
 	bool is_private; /* see struct region */
+	bool on_demand;
 };
 
-/* Each of these returns false if the key refuses the access, or the memory is gone. */
+/*
+ * Each of the following returns false if the key refuses the access, if the memory is gone, or if
+ * the access is pending. Right after that, key_pending() tells the last from the others.
+ */
+
+extern THREAD_LOCAL bool last_access_pending;
+
+static inline bool key_pending(void)
+{
+	return unlikely(last_access_pending);
+}
 
 /* Moves no byte. */
 bool key_check(const struct access *access);
 /*
- * The same, without a word about a refusal. Also false for a region that has no addresses, and for
- * a window or a fast region, whose key another QP may invalidate at any moment.
+ * The same, without a word about a refusal. Also false for a region that is not at its addresses,
+ * and for a window or a fast region, whose key another QP may invalidate at any moment.
  */
 bool key_locate(const struct access *access, struct location *where);
 /* The long way of key_read() and key_write(), for every kind of region and every refusal. */
 bool key_transfer(struct access access, struct transfer transfer);
-/* For a flush right. With `whole`, the access's range does not count. */
-bool key_flush(struct access access, bool whole);
+/*
+ * For a flush right. With `whole`, the access's range does not count. *ticket is 0 for a new flush,
+ * and is kept while that is pending.
+ */
+bool key_flush(struct access access, bool whole, uint32_t *ticket);
 /* An atomic operation on 8 bytes. */
 bool key_update(const struct access *access, word_update *update, const void *argument,
 		uint64_t *old);
@@ -98,9 +135,10 @@ static inline void *key_plain_memory(const struct access *access)
 {
 	const struct region *region = load_acquire(key_place(access->by->table, access->key));
 
-	if (unlikely(!region || region->kind != REGION_PLAIN || region->backing ||
+	if (unlikely(!region || region->kind != REGION_PLAIN || load_relaxed(&region->backing) ||
 		     region_key(region, access->right) != access->key ||
-		     region->pd != access->by->pd || access->right & ~region->access ||
+		     load_relaxed(&region->pd) != access->by->pd ||
+		     access->right & ~region->access ||
 		     !region_covers(region, access->iova, access->length)))
 		return NULL;
 	return (void *)(uintptr_t)region_position(region, access->iova);
@@ -113,7 +151,10 @@ static inline bool key_read(const struct access *access, void *to, enum copy_mod
 	const void *memory = key_plain_memory(access);
 
 	return likely(memory && guard_copy_crc(to, memory, access->length, mode, crc)) ||
-	       key_transfer(*access, (struct transfer){ to, access->length, false, mode, crc });
+	       key_transfer(*access, (struct transfer){ .buffer = to,
+							.length = access->length,
+							.mode = mode,
+							.crc = crc });
 }
 
 static inline bool key_write(const struct access *access, const void *from, enum copy_mode mode)

@@ -16,7 +16,7 @@ static struct region *lock_key(const struct accessor *by, uint32_t key)
 {
 	struct region *region = load_acquire(key_place(by->table, key));
 
-	if (!region || region->kind == REGION_PLAIN || region->pd != by->pd)
+	if (!region || region->kind == REGION_PLAIN || load_relaxed(&region->pd) != by->pd)
 		return NULL;
 	lock_take(&region->lock, RANK_REGION);
 	if ((region->key ^ key) <= KEY_TAG_MASK)
@@ -37,7 +37,7 @@ static bool may_bind_to(const struct accessor *by, const struct region *parent,
 			const struct wqe_bind *bind)
 {
 	if (!parent || parent->kind != REGION_PLAIN || parent->key != bind->region_key ||
-	    parent->pd != by->pd)
+	    load_relaxed(&parent->pd) != by->pd)
 		return deny(by, "bind", bind->key, "%#x is no region of the QP's PD",
 			    bind->region_key);
 	if (!(parent->access & IBV_ACCESS_MW_BIND))
@@ -68,14 +68,13 @@ static bool bind_locked(const struct accessor *by, struct region *window,
 		return false;
 
 	mw_unbind(window);
-	window->key = bind->key;
+	store_relaxed(&window->key, bind->key);
 	if (!bind->length)
 		return true;
 
 	atomic_add(&parent->windows, 1);
 	window->parent = parent;
 	window->access = bind->access;
-	window->backing = parent->backing;
 	window->base = region_position(parent, bind->iova);
 	window->iova = zero_based ? 0 : bind->iova;
 	window->length = bind->length;
@@ -101,7 +100,7 @@ static bool register_locked(const struct accessor *by, struct region *region,
 		if (region->pages[i] & page_mask)
 			return deny(by, "fast registration", bind->key, "page %u is misaligned", i);
 
-	region->key = bind->key;
+	store_relaxed(&region->key, bind->key);
 	region->access = bind->access;
 	region->backing = &page_list_backing;
 	region->page_shift = bind->page_shift;

@@ -1,4 +1,20 @@
-/* A region or a window: a range of I/O addresses, who may use it, and where its bytes are. */
+/*
+ * The memory layer: every byte that the card moves to or from the program passes through it.
+ *
+ * A region is a range of I/O addresses under a key. Its backing is what holds the bytes: the
+ * program's addresses, pages that the program has given up, or another process. All backings keep
+ * one contract:
+ *
+ * - Begin (memory/keys.h). The key, the rights and the range are checked, and the access counts
+ *   against the region until it ends. A copy is counted by the lane's lock that it runs under. What
+ *   outlasts that lock has a record: another process's copy (memory/remote.h), or a flush
+ *   (memory/flusher.h).
+ * - Pending. A backing that cannot act now answers ACCESS_PENDING, and never waits. The engine then
+ *   lets nothing overtake that access, keeps the peer waiting, and makes the same access again
+ *   (engine/pending.h).
+ * - Revoke (memory/revoke.h). It returns once every counted access has ended or can no longer
+ *   start. It holds no lane's lock while it waits, and it never gives up.
+ */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -26,10 +42,12 @@ struct transfer {
 /* Computes an atomic operation's new value. */
 typedef uint64_t word_update(uint64_t old, const void *argument);
 
-enum update_result {
-	UPDATE_DONE,
-	UPDATE_MISALIGNED, /* the word is aligned in the region, but not in memory */
-	UPDATE_FAULT,
+/* What a backing makes of an access. */
+enum outcome {
+	ACCESS_DONE,
+	ACCESS_PENDING,	   /* ask again later; a part of a copy may have been made */
+	ACCESS_FAULT,	   /* the memory is gone */
+	ACCESS_MISALIGNED, /* the word is aligned in the region, but not in memory */
 };
 
 struct region;
@@ -39,22 +57,27 @@ struct region;
  * position in the backing: region.base, plus the offset in the region.
  */
 struct backing {
-	/* Returns false if the memory is gone. */
-	bool (*transfer)(const struct region *region, uint64_t at, const struct transfer *transfer);
+	enum outcome (*transfer)(const struct region *region, uint64_t at,
+				 const struct transfer *transfer);
 	/* Atomically replaces the 8 bytes by update(*old, argument). */
-	enum update_result (*update)(const struct region *region, uint64_t at, word_update *update,
-				     const void *argument, uint64_t *old);
-	bool has_addresses; /* a position is where the program had that byte */
+	enum outcome (*update)(const struct region *region, uint64_t at, word_update *update,
+			       const void *argument, uint64_t *old);
+	bool has_addresses; /* a position is where the program has, or had, that byte */
 };
 
 /* The program's own addresses: a position is an address. */
 extern const struct backing address_backing;
+/* The same for an on-demand region, in which a peer can find a hole at any time. */
+extern const struct backing on_demand_backing;
 /* A fast region's list of pages: a position counts from the start of the first. */
 extern const struct backing page_list_backing;
 /* It reads as zeros, and forgets what is written. */
 extern const struct backing null_backing;
 
-/* A plain region never changes while it is in the table. The other kinds change under `lock`. */
+/*
+ * While a plain region is in the table, only its `backing` and its `pd` change, atomically and
+ * under the table's lock. The other kinds change under `lock`.
+ */
 struct region {
 	uint32_t key;	 /* the lkey; see region_key() */
 	uint32_t access; /* IBV_ACCESS_ flags */
@@ -69,6 +92,7 @@ struct region {
 	uint8_t page_shift; /* the logarithm of the size of `pages` */
 	bool keys_differ;   /* its rkey is not its lkey, as on some cards */
 	bool is_private;    /* under --hostile: no other process shares its pages */
+	bool displaced;	    /* its pages may not be at their addresses; atomic */
 	struct lock lock;
 	uint32_t windows;      /* bound to this region; atomic */
 	struct region *parent; /* what a window is bound to */
@@ -76,6 +100,12 @@ struct region {
 	uint32_t max_pages;    /* the length of `pages` */
 	uint64_t *pages;       /* a fast region's addresses */
 	const char *origin;    /* the call that made it, for --check; may be NULL */
+
+	struct key_table *table; /* that it is in */
+	struct pin *pin;	 /* knows where its pages are: see memory/pin/pin.h. May be NULL. */
+	struct share *share;	 /* shows it to its context's importers; may be NULL */
+	uint32_t pd_handle;	 /* its PD's, in `share` */
+	uint32_t handle;	 /* its own there */
 };
 
 /* IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT, which are newer than our headers. */
@@ -108,7 +138,9 @@ static inline bool region_is_writable(const struct region *region)
 
 static inline const struct backing *region_backing(const struct region *region)
 {
-	return region->backing ?: &address_backing;
+	const struct backing *backing = load_acquire(&region->backing);
+
+	return backing ? backing : &address_backing;
 }
 
 /* The position of `iova` in the backing. */
@@ -121,4 +153,22 @@ static inline bool region_covers(const struct region *region, uint64_t iova, uin
 {
 	return iova >= region->iova && length <= region->length &&
 	       iova - region->iova <= region->length - length;
+}
+
+/* For a backing whose copy has not extended the CRC by itself. */
+static inline void transfer_sum(const struct transfer *transfer)
+{
+	struct running_crc *crc = transfer->crc;
+
+	if (!crc)
+		return;
+	crc->value = crc_extend(crc->value, (uint8_t *)transfer->buffer, transfer->length, NULL);
+	crc->length += (uint32_t)transfer->length;
+}
+
+/* How many of its last bytes need a copy of their own, where the kernel copies in any order. */
+static inline uint64_t transfer_tail(const struct transfer *transfer)
+{
+	return transfer->writing && transfer->mode & COPY_ORDERED ? MIN(transfer->length, COPY_TAIL)
+								  : 0;
 }

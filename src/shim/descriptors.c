@@ -1,5 +1,4 @@
 /* The hooks that make some descriptors act as device files. */
-#include <linux/userfaultfd.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
@@ -11,7 +10,6 @@
 #include "base/sys.h"
 #include "devfs/rdma_cm.h"
 #include "devfs/umad.h"
-#include "pin/pin.h"
 #include "shim/next.h"
 #include "shim/sockets.h"
 
@@ -42,8 +40,6 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 	va_end(rest);
 	if (unlikely(_IOC_TYPE(request) == RDMA_IOCTL_MAGIC) && umad_owns(fd))
 		return umad_ioctl(fd, (unsigned int)request, argument);
-	if (unlikely((unsigned int)request == UFFDIO_REGISTER))
-		pins_leave_userfaultfd();
 	return NEXT(ioctl)(fd, request, argument);
 }
 

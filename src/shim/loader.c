@@ -12,32 +12,8 @@
 
 #define HOOK EXPORT __attribute__((no_profile_instrument_function))
 
-static const struct link_map *own_object(void)
-{
-	static const struct link_map *self;
-
-	if (!load_relaxed(&self))
-		store_relaxed(&self, object_at((const void *)&self));
-	return load_relaxed(&self);
-}
-
-/* The definition that a hook hides. libc comes before us only if we were not preloaded. */
-static NOINLINE void *hidden_function(const char *name, void **cache)
-{
-	void *found = load_relaxed(cache);
-
-	if (found)
-		return found;
-	for (const struct link_map *at = own_object()->l_next; at && !found; at = at->l_next)
-		found = object_function(at, name, NULL);
-	for (const struct link_map *at = own_object()->l_prev; at && !found; at = at->l_prev)
-		found = object_function(at, name, NULL);
-	store_relaxed(cache, found);
-	return found;
-}
-
-static void *next_dlsym, *next_dlvsym;
-#define HIDDEN(name) ((__typeof__(name) *)hidden_function(#name, &next_##name))
+DECLARE_HIDDEN(dlsym);
+DECLARE_HIDDEN(dlvsym);
 
 static void *look_up(void *handle, const char *name, const char *version)
 {

@@ -112,3 +112,25 @@ bool object_names(const struct link_map *object, int tag, const char *stem)
 			return true;
 	return false;
 }
+
+const struct link_map *own_object(void)
+{
+	static const struct link_map *self;
+
+	if (!load_relaxed(&self))
+		store_relaxed(&self, object_at((const void *)&self));
+	return load_relaxed(&self);
+}
+
+/* libc comes before us only if we were not preloaded. */
+void *hidden_function(const char *name, void **cache)
+{
+	void *found = NULL;
+
+	for (const struct link_map *at = own_object()->l_next; at && !found; at = at->l_next)
+		found = object_function(at, name, NULL);
+	for (const struct link_map *at = own_object()->l_prev; at && !found; at = at->l_prev)
+		found = object_function(at, name, NULL);
+	store_relaxed(cache, found);
+	return found;
+}

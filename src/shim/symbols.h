@@ -20,6 +20,19 @@ void *object_function(const struct link_map *object, const char *name, const cha
 /* Whether a name in the object's DT_SONAME or DT_NEEDED entries, by `tag`, begins with `stem`. */
 bool object_names(const struct link_map *object, int tag, const char *stem);
 
+/* This library. */
+const struct link_map *own_object(void);
+
+/* Finds the definition that one of our hooks hides, and stores it in *cache. */
+void *hidden_function(const char *name, void **cache);
+
+/* HIDDEN(name) is that function, in a file that has DECLARE_HIDDEN(name). */
+#define DECLARE_HIDDEN(name) static void *hidden_##name
+#define HIDDEN(name)                                                 \
+	((__typeof__(name) *)(likely(load_relaxed(&hidden_##name))   \
+				      ? load_relaxed(&hidden_##name) \
+				      : hidden_function(#name, &hidden_##name)))
+
 static inline bool begins_with(const char *text, const char *stem)
 {
 	while (*stem && *text == *stem)

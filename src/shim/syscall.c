@@ -1,8 +1,13 @@
-/* The hook on syscall(), through which programs that are older than glibc 2.34 reach close_range().
+/*
+ * The hook on syscall(). Programs that are older than glibc 2.34 reach close_range() through it,
+ * and the registration caches of UCX, libfabric and Open MPI reach munmap().
  */
 #include "base/sys.h"
+#include "memory/pin/departure.h"
 #include "shim/closing.h"
 #include "shim/next.h"
+#include "shim/signals.h"
+#include "shim/unmapping.h"
 
 typedef long system_call(long number, long a, long b, long c, long d, long e, long f);
 
@@ -14,8 +19,31 @@ static int kernel_dup3(int from, int to, int flags)
 	return (int)NEXT(syscall)(SYS_dup3, from, to, flags);
 }
 
+static long call_kernel(long number, const long *arguments)
+{
+	return NEXT(syscall)(number, arguments[0], arguments[1], arguments[2], arguments[3],
+			     arguments[4], arguments[5]);
+}
+
+/* Apart, so that its array does not keep the hook from ending in a jump. */
+static NOINLINE long watched_call(long number, long a, long b, long c, long d, long e, long f)
+{
+	const long arguments[] = { a, b, c, d, e, f };
+
+	if (is_unmapping_call(number))
+		return unmapping_call(call_kernel, number, arguments);
+
+	long result = call_kernel(number, arguments);
+
+	signals_note_call(number, arguments);
+	return result;
+}
+
 long syscall_hook(long number, long a, long b, long c, long d, long e, long f)
 {
+	if ((is_unmapping_call(number) && pins_exist()) || number == SYS_rt_sigprocmask ||
+	    (number == SYS_rt_sigaction && (a == SIGSEGV || a == SIGBUS)))
+		return watched_call(number, a, b, c, d, e, f);
 	if (number == SYS_close && (fd_is_private((int)a) || fd_is_lent((int)a)))
 		return close_for_program((int)a);
 	if (number == SYS_close_range)

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "device/regions.h"
 #include "host/interfaces.h"
-#include "pin/pin.h"
 #include "verbs/check/objects.h"
 #include "verbs/contexts.h"
 #include "verbs/limits.h"
@@ -146,9 +146,8 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 /* Returns whether the context may be freed. */
 static bool close_descriptors(struct context *context)
 {
+	regions_close_share(&context->share);
 	fd_drop(&context->command_fd);
-	share_close(context->shared);
-	context->shared = NULL;
 	return event_queue_destroy(&context->async);
 }
 
@@ -163,7 +162,7 @@ static struct ibv_context *open_context(struct ibv_device *ibv, struct share_tab
 		return NULL;
 	watch_init();
 
-	struct context *context = calloc(1, sizeof(*context));
+	struct context *context = regions_table() ? calloc(1, sizeof(*context)) : NULL;
 	int err = context ? event_queue_init(&context->async) : ENOMEM;
 
 	if (!err) {
@@ -177,12 +176,13 @@ static struct ibv_context *open_context(struct ibv_device *ibv, struct share_tab
 		free(context);
 		return null_with(refuse(err, "open_device failed: %s", strerrordesc_np(err)));
 	}
-	context->shared = imported;
+	context->share = (struct share){ .table = imported, .fd = &context->command_fd };
 	fd_lend(&context->command_fd,
-		imported ? cmd_fd : share_create(&context->shared, context->listener.device));
+		imported ? cmd_fd : share_create(&context->share.table, context->listener.device));
 	context->verbs.context.cmd_fd = context->command_fd;
 	if (wary())
 		destroyed_init(&context->verbs);
+	regions_open_share(&context->share);
 	contexts_add(context);
 	return &context->verbs.context;
 }
@@ -234,7 +234,6 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 	objects_close(context);
 	contexts_remove(context);
 	context->pinned = !close_descriptors(context);
-	pins_tidy();
 	card_close();
 	context_free(context);
 	return 0;

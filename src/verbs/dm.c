@@ -51,7 +51,7 @@ static int destroy_dm(struct object *object)
 		return err;
 	if (object_ends_for_all(object, dm->ibv.handle)) {
 		syscall(SYS_madvise, dm->memory, dm->length, MADV_REMOVE);
-		share_remove(object->context->shared, dm->ibv.handle);
+		share_remove(&object->context->share, dm->ibv.handle);
 	}
 	sys_unmap(dm->memory, dm->length);
 	if (!object->imported)
@@ -67,7 +67,7 @@ static void map_block(struct dm *dm, uint32_t handle)
 
 	dm->ibv = (struct ibv_dm){ &context->verbs.context, copy_to_dm, copy_from_dm,
 				   IBV_DM_MASK_HANDLE, handle };
-	dm->memory = share_map_block(context->shared, context->command_fd, handle);
+	dm->memory = share_map_block(&context->share, handle);
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
@@ -89,11 +89,11 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 	dm->length = attr->length;
 	if (atomic_add(&allocated, dm->length) <= device_limit(LIMIT_DEVICE_MEMORY)) {
 		/* The program may have closed the file that shared blocks lie in. */
-		struct share_table *table =
-			to_context(context)->command_fd < 0 ? NULL : to_context(context)->shared;
+		struct share_facts facts = { .kind = SHARE_DM, .length = dm->length };
 
-		map_block(dm, share_add(table,
-					&(struct share_facts){ SHARE_DM, .length = dm->length }));
+		map_block(dm, to_context(context)->command_fd < 0
+				      ? share_unlisted_handle()
+				      : share_add(&to_context(context)->share, &facts));
 		dm->memory = dm->memory ?: sys_pages(dm->length);
 	}
 	if (!dm->memory) {
@@ -138,7 +138,7 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *handle, uint64
 	struct region region = { .access = access,
 				 .length = length,
 				 .base = (uintptr_t)dm->memory + offset };
-	int err = mr_check_access(access);
+	int err = mr_check_access(access) ?: mr_check_persistence(&region);
 
 	if (err)
 		return null_with(err);

@@ -83,7 +83,7 @@ EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size
 		return NULL;
 	region.base = (uintptr_t)pages + skipped;
 
-	struct mr *mr = mr_new(pd, &region);
+	struct mr *mr = verb_result(mr_check_persistence(&region)) ? NULL : mr_new(pd, &region);
 
 	if (!mr) {
 		sys_unmap(pages, skipped + length);

@@ -1,7 +1,7 @@
 /* Protection, thread and parent domains. */
+#include "memory/share/foreign.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
-#include "verbs/share/regions.h"
 
 /* For confidential guests, and newer than the headers that we build with. It only permits. */
 #define ALLOW_UNPROTECTED_MEMORY (1 << 2)
@@ -16,11 +16,11 @@ static int destroy_pd(struct object *object)
 	if (err)
 		return err;
 	if (object->kind == OBJECT_PD && object_ends_for_all(object, pd->ibv.handle)) {
-		if (shared_regions_exist(object->context->shared, pd->ibv.handle))
+		if (foreign_regions_exist(&object->context->share, pd->ibv.handle))
 			return refuse(
 				EBUSY,
 				"destruction of a PD refused: another context has a region in it");
-		share_remove(object->context->shared, pd->ibv.handle);
+		share_remove(&object->context->share, pd->ibv.handle);
 	}
 	if (pd->protection != pd)
 		object_release(&pd->protection->object);
@@ -48,7 +48,7 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 	if (!pd)
 		return NULL;
-	pd->ibv.handle = share_add(to_context(context)->shared, &(struct share_facts){ SHARE_PD });
+	pd->ibv.handle = share_add(&to_context(context)->share, &(struct share_facts){ SHARE_PD });
 	object_publish(&pd->object);
 	return &pd->ibv;
 }

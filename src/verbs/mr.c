@@ -8,11 +8,11 @@
 
 #include "device/regions.h"
 #include "host/memory_map.h"
-#include "pin/pin.h"
+#include "memory/pin/pin.h"
+#include "memory/registry.h"
 #include "verbs/check/objects.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
-#include "verbs/share/regions.h"
 #include "verbs/watch/watch.h"
 
 #undef ibv_reg_mr
@@ -52,6 +52,18 @@ static int fit_to_card(struct region *region)
 			: check_limit("registration", "the length", region->length, LIMIT_MR_SIZE);
 }
 
+int mr_check_persistence(const struct region *region)
+{
+	if (!(region->access & RIGHT_FLUSH_PERSISTENT) ||
+	    memory_has_files(region->base, MAX(region->length, 1)))
+		return 0;
+	return refuse(
+		EINVAL,
+		"registration refused: IBV_ACCESS_FLUSH_PERSISTENT needs persistent memory, and the range at %#" PRIxPTR
+		" has no file, or is no shared mapping of it",
+		region->base);
+}
+
 static int check_range(const struct region *region)
 {
 	bool on_demand = region->access & IBV_ACCESS_ON_DEMAND;
@@ -75,14 +87,16 @@ static int check_range(const struct region *region)
 			      "registration refused: not all of the %" PRIu64 " bytes at %#" PRIxPTR
 			      " are mapped and %s",
 			      region->length, region->base, writable ? "writable" : "readable");
-	if (wary() && region->access & RIGHT_FLUSH_PERSISTENT && !on_demand &&
-	    memory_is_private(region->base, MAX(region->length, 1)))
-		return mistake(
-			EINVAL,
-			"registration: IBV_ACCESS_FLUSH_PERSISTENT needs persistent memory, and the range at %#" PRIxPTR
-			" has no file",
-			region->base);
-	return 0;
+	return mr_check_persistence(region);
+}
+
+/* An on-demand region follows its addresses, and any other keeps its pages. */
+static int hold_pages(struct region *region)
+{
+	region->table = regions_table();
+	region->pin = NULL;
+	region->backing = region->access & IBV_ACCESS_ON_DEMAND ? &on_demand_backing : NULL;
+	return region->backing ? 0 : pin_new(region);
 }
 
 /* What --hostile and the watch need to know of a plain region. */
@@ -117,9 +131,7 @@ static int destroy_mr(struct object *object)
 
 	if (err)
 		return err;
-	/* Its bytes are this process's, so it also ends with its context. */
-	if (share_is_own(object->context->shared, mr->ibv.handle))
-		share_remove(object->context->shared, mr->ibv.handle);
+	regions_withdraw(mr->region.access);
 	/* Another thread may have posted meanwhile. */
 	if (watching)
 		watch_forget_region(&mr->region);
@@ -127,8 +139,6 @@ static int destroy_mr(struct object *object)
 	object_release(&to_pd(mr->ibv.pd)->object);
 	if (mr->dm)
 		object_release(&mr->dm->object);
-	if (mr->region.kind == REGION_PLAIN)
-		pin_release(mr->region.backing);
 	free(mr->region.pages);
 	sys_unmap(mr->mapping, mr->mapping_size);
 	object_free(object);
@@ -143,13 +153,19 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 		return NULL;
 	mr->region = *region;
 	mr->region.pd = to_pd(pd)->protection;
+	mr->region.pd_handle = to_pd(pd)->protection->ibv.handle;
+	mr->region.table = regions_table();
+	mr->region.share = &to_context(pd->context)->share;
 	mr->region.origin = mr->object.origin;
 	mr->region.keys_differ =
 		wary() && region->kind == REGION_PLAIN && region->backing != &null_backing;
-	pin_set_origin(region->backing, mr->object.origin);
 	prepare_for_races(&mr->region);
+	regions_join(mr->region.share);
 
-	int err = region_add(&mr->region);
+	int err = regions_grant(region->access);
+
+	if (!err && (err = region_add(&mr->region)))
+		regions_withdraw(region->access);
 	if (err) {
 		object_free(&mr->object);
 		return null_with(err);
@@ -159,11 +175,10 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 				   pd,
 				   (void *)region->base,
 				   region->length,
-				   0,
+				   mr->region.handle,
 				   mr->region.key,
 				   region_key(&mr->region, REMOTE_RIGHTS) };
 	mr->object.number = object_handle();
-	shared_region_add(mr);
 	object_publish(&mr->object);
 	return mr;
 }
@@ -191,7 +206,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 				   " and address %p differ within the page",
 				   iova, addr);
 
-	if (verb_result(reentered() ? EDEADLK : pin_region(&region)))
+	if (verb_result(reentered() ? EDEADLK : hold_pages(&region)))
 		return NULL;
 
 	struct mr *mr = mr_new(pd, &region);
@@ -199,7 +214,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 	if (mr)
 		return &mr->ibv;
 	err = errno;
-	pin_release(region.backing);
+	pin_free(region.pin);
 	return null_with(err);
 }
 
@@ -285,23 +300,24 @@ static int check_rereg_command(const struct mr *mr, int flags, const struct ibv_
 /* As on a card, the pages are pinned anew only for another range, or for a right that needs it. */
 static int change_region(struct region *region, struct region *changed, bool new_range)
 {
-	const struct backing *old = region->backing;
-	bool repin = new_range || (changed->access ^ region->access) & IBV_ACCESS_ON_DEMAND ||
+	uint32_t old_access = region->access;
+	bool repin = new_range || (changed->access ^ old_access) & IBV_ACCESS_ON_DEMAND ||
 		     (region_is_writable(changed) && !region_is_writable(region));
-	int err = mr_check_access(changed->access) ?: fit_to_card(changed) ?: check_range(changed);
+	int err = mr_check_access(changed->access) ?: fit_to_card(changed) ?: check_range(changed) ?: regions_grant(changed->access);
 
-	changed->backing = repin ? NULL : old;
-	if (!err && repin)
-		err = pin_region(changed);
 	if (err)
 		return err;
-	if (repin)
-		pin_set_origin(changed->backing, changed->origin);
-	prepare_for_races(changed);
-	settle_races(region);
-	err = region_change(region, changed);
-	if (repin)
-		pin_release(err ? changed->backing : old);
+	changed->pin = region->pin;
+	changed->backing = region->pin ? NULL : region->backing;
+	err = repin ? hold_pages(changed) : 0;
+	if (!err) {
+		prepare_for_races(changed);
+		settle_races(region);
+		err = region_change(region, changed);
+	}
+	if (err && repin)
+		pin_free(changed->pin);
+	regions_withdraw(err ? changed->access : old_access);
 	return err;
 }
 
@@ -323,6 +339,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 		return IBV_REREG_MR_ERR_CMD;
 	pd = flags & IBV_REREG_MR_CHANGE_PD ? pd : ibv->pd;
 	changed.pd = to_pd(pd)->protection;
+	changed.pd_handle = to_pd(pd)->protection->ibv.handle;
 	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
 		changed.access = (uint32_t)access;
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
@@ -340,7 +357,6 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	object_release(&to_pd(atomic_swap(&ibv->pd, pd))->object);
 	ibv->addr = (void *)changed.base;
 	store_relaxed(&ibv->length, changed.length);
-	shared_region_update(mr);
 	return 0;
 }
 
@@ -353,7 +369,7 @@ static int prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, const s
 	if (!region || region->key != sge->lkey || !region_covers(region, sge->addr, sge->length))
 		return refuse(EFAULT, "advise_mr refused: lkey %#x does not cover the range",
 			      sge->lkey);
-	if (region->pd != to_pd(pd)->protection ||
+	if (load_relaxed(&region->pd) != to_pd(pd)->protection ||
 	    (for_writing && !(region->access & IBV_ACCESS_LOCAL_WRITE)))
 		return refuse(EPERM,
 			      "advise_mr refused: lkey %#x is of another PD, or not writable",

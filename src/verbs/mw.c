@@ -1,5 +1,6 @@
 /* Memory windows. Work requests bind them: see post.c. */
 #include "device/regions.h"
+#include "memory/registry.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
 
@@ -24,7 +25,11 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	struct mw *mw = OBJECT_NEW(pd->context, OBJECT_MW, struct mw, destroy_mw);
 	if (!mw)
 		return NULL;
-	mw->region = (struct region){ .kind = (uint8_t)type, .pd = to_pd(pd)->protection };
+	mw->region = (struct region){ .kind = (uint8_t)type,
+				      .pd = to_pd(pd)->protection,
+				      .table = regions_table(),
+				      .share = &to_context(pd->context)->share };
+	regions_join(mw->region.share);
 
 	int err = region_add(&mw->region);
 	if (err) {

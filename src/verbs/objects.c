@@ -194,15 +194,15 @@ int object_find_shared(struct ibv_context *context, uint32_t handle, enum share_
 		       struct share_facts *facts)
 {
 	int err = context_check_open(context) ?: check_feature("import", "imports", LIMIT_IMPORT);
-	struct share_table *table = to_context(context)->shared;
+	const struct share *share = &to_context(context)->share;
 
 	if (err)
 		return err;
-	if (!share_read(table, handle, kind, facts))
+	if (!share_read(share, handle, kind, facts))
 		return refuse(ENOENT,
 			      "import refused: the context has no such object with handle %#x",
 			      handle);
-	store_fenced(&table->imported, true);
+	store_fenced(&share->table->imported, true);
 	return 0;
 }
 
@@ -217,7 +217,7 @@ void object_unimport(struct object *object)
 bool object_ends_for_all(const struct object *object, uint32_t handle)
 {
 	return !object->unimported && !object->context->closing &&
-	       (object->imported || share_is_own(object->context->shared, handle));
+	       (object->imported || share_is_own(&object->context->share, handle));
 }
 
 uint32_t object_handle(void)

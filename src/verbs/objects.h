@@ -8,11 +8,11 @@
 #include "device/card.h"
 #include "host/gid_holds.h"
 #include "host/interfaces.h"
-#include "pin/memlock.h"
+#include "memory/pin/memlock.h"
+#include "memory/share/table.h"
 #include "verbs/check/destroyed.h"
 #include "verbs/failures.h"
 #include "verbs/providers/provider.h"
-#include "verbs/share/table.h"
 
 /* In the order in which closing a context destroys them. */
 enum object_kind {
@@ -58,7 +58,7 @@ struct context {
 	struct event_queue async;	   /* behind async_fd */
 	struct event events[CARD_EVENTS];  /* those that belong to no object */
 	int command_fd;			   /* the public cmd_fd, until the program closes it */
-	struct share_table *shared;	   /* what is behind that; may be NULL */
+	struct share share;		   /* what is behind that */
 	struct opener opener;		   /* for a provider that `rings_by_write` */
 	uint32_t doorbells;		   /* its queues that have one in a pinned page; atomic */
 	bool failed;			   /* by `urnic fault`: it takes no new objects */

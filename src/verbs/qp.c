@@ -6,12 +6,12 @@
 #include "device/groups.h"
 #include "device/regions.h"
 #include "engine/tag_matching.h"
+#include "verbs/import.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
 #include "verbs/rss.h"
 #include "verbs/send.h"
-#include "verbs/share/regions.h"
 #include "verbs/xrc.h"
 
 #define KNOWN_MASK                                                                               \
@@ -273,8 +273,8 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 
 	engine->who =
 		(struct accessor){ .table = regions_table(), .pd = pd ? pd->protection : NULL };
-	if (engine->who.table)
-		store_relaxed(&engine->who.table->find_shared, shared_region_find);
+	store_relaxed(&engine->who.table->find_shared, import_find_region);
+	regions_join(&qp->object.context->share);
 	engine->service = types[attr->qp_type].service;
 	engine->ignored_attributes = types[attr->qp_type].ignored_attributes;
 	engine->wire_service = engine->ignored_attributes ? SERVICE_XRC : engine->service;

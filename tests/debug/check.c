@@ -42,7 +42,8 @@ BUG(a_receive_into_unmapped_memory, "memory region 0x[0-9a-f]+, from ibv_reg_mr"
 				    ": unmapped or protected while a receive of QP")
 {
 	open_pair();
-	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)) | mprotect(b.buffer, 4096, PROT_NONE));
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)));
+	make_hole(b.buffer, 4096);
 	post_op(IBV_WR_SEND, 0, 8);
 	expect(b.cq, IBV_WC_LOC_PROT_ERR);
 }

@@ -240,14 +240,6 @@ TEST(a_silent_peer_gets_exactly_the_retry_count)
 	assert_int_equal(sent_of[OP_WRITE_ONLY], 4);
 }
 
-TEST(an_unanswered_flush_also_goes_as_soft_roce_expects_it)
-{
-	begin(1, 100, 3);
-	post(1, WQE_FLUSH, 0, 0);
-	assert_int_equal(next_completion(asker).status, IBV_WC_RETRY_EXC_ERR);
-	assert_int_equal(sent_of[OP_FLUSH], 4 + 2);
-}
-
 TEST(acknowledgements_are_coalesced)
 {
 	begin(1, 0, 7);

@@ -261,7 +261,7 @@ TEST(memory_that_is_gone_gives_the_errors_that_it_gives_by_value)
 
 	for (size_t i = 0; i < COUNT(cases); i++) {
 		connect_to_child(wait_for_parent);
-		assert_ok(mprotect(parent.memory + MIB, 4096, PROT_NONE));
+		make_hole(parent.memory + MIB, 4096);
 		post_whole(cases[i].opcode);
 		expect(a.cq, cases[i].status);
 		assert_ok(mprotect(parent.memory + MIB, 4096, PROT_READ | PROT_WRITE));
@@ -269,9 +269,9 @@ TEST(memory_that_is_gone_gives_the_errors_that_it_gives_by_value)
 	}
 }
 
-static void protect_a_page(void)
+static void lose_a_page(void)
 {
-	assert_ok(mprotect(child.memory + MIB, 4096, PROT_NONE));
+	make_hole(child.memory + MIB, 4096);
 	exchange(0);
 	exchange(0);
 }
@@ -279,7 +279,7 @@ static void protect_a_page(void)
 TEST(so_does_the_peers)
 {
 	for (int reading = 0; reading < 2; reading++) {
-		connect_to_child(protect_a_page);
+		connect_to_child(lose_a_page);
 		exchange(0);
 		post_whole(reading ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE);
 		expect(a.cq, IBV_WC_REM_ACCESS_ERR);

@@ -19,7 +19,8 @@ static struct key_table keys;
 static struct region region, window;
 static const struct accessor by = { &keys, &keys };
 
-static bool transfer_in_file(const struct region *of, uint64_t at, const struct transfer *transfer)
+static enum outcome transfer_in_file(const struct region *of, uint64_t at,
+				     const struct transfer *transfer)
 {
 	ssize_t moved = transfer->writing
 				? pwrite(file, transfer->buffer, transfer->length, (off_t)at)
@@ -27,19 +28,19 @@ static bool transfer_in_file(const struct region *of, uint64_t at, const struct 
 
 	(void)of;
 	calls++;
-	return moved == (ssize_t)transfer->length;
+	return moved == (ssize_t)transfer->length ? ACCESS_DONE : ACCESS_FAULT;
 }
 
-static enum update_result update_in_file(const struct region *of, uint64_t at, word_update *update,
-					 const void *argument, uint64_t *old)
+static enum outcome update_in_file(const struct region *of, uint64_t at, word_update *update,
+				   const void *argument, uint64_t *old)
 {
-	if (!transfer_in_file(of, at, &(struct transfer){ (char *)old, sizeof(*old) }))
-		return UPDATE_FAULT;
+	if (transfer_in_file(of, at, &(struct transfer){ (char *)old, sizeof(*old) }))
+		return ACCESS_FAULT;
 
 	uint64_t value = update(*old, argument);
 
 	transfer_in_file(of, at, &(struct transfer){ (char *)&value, sizeof(value), true });
-	return UPDATE_DONE;
+	return ACCESS_DONE;
 }
 
 static void open_region(void)

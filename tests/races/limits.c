@@ -253,10 +253,10 @@ TEST(a_write_overtakes_even_a_long_read_on_one_host)
 	assert_memory_equal(a.buffer + length, a.buffer, 8);
 }
 
-HOSTILE(a_write_to_protected_memory_still_fails)
+HOSTILE(a_write_to_a_hole_still_fails)
 {
 	open_pair();
-	assert_ok(mprotect(b.buffer, 4096, PROT_READ));
+	make_hole(b.buffer, 4096);
 	post_op(IBV_WR_RDMA_WRITE, 0, 8);
 	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
 }

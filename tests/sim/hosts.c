@@ -1,12 +1,14 @@
 #include "hosts.h"
 
 #include "connect.h"
+#include "copies.h"
 #include "endings.h"
 #include "engine/hostile.h"
 #include "engine/inquiry.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
 #include "model.h"
+#include "orders.h"
 
 #define RELIABLE_ONLY                                                                     \
 	(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC | \
@@ -148,6 +150,7 @@ void hosts_run(void)
 	while (network_deliver() && !one_in(8))
 		;
 	network_resume();
+	memory_run();
 	for_each_host(host) {
 		timers_run(&host->cm.timers, world.now);
 		if (cluster.in_memory) {
@@ -200,7 +203,7 @@ bool hosts_quiet(void)
 		if ((cluster.in_memory && process_has_unread(&host->process)) ||
 		    has_late_work(host->engine->hostile))
 			return false;
-	return network_next() == NEVER;
+	return network_next() == NEVER && !(cluster.in_memory && copies_are_late());
 }
 
 static void on_qp_event(struct qp *qp, enum ibv_event_type event)
@@ -363,6 +366,9 @@ void hosts_begin(void)
 void hosts_end(void)
 {
 	if (cluster.in_memory && !cluster.hostile) {
+		orders_of_reads(&cluster.hosts[0].process, &cluster.hosts[1].process);
+		orders_in_a_write(&cluster.hosts[0].process, &cluster.hosts[1].process);
+		orders_at_an_end(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		endings_flush(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		endings_kill(&cluster.hosts[0].process, &cluster.hosts[1].process);
 	}

@@ -8,6 +8,7 @@
 #include "engine/qp.h"
 #include "network.h"
 
+#define LATE_SHARE_STEP (200 * MICROSECOND)
 #define MAX_WAKE_LATENCY (100 * MICROSECOND)
 /* The thread may begin a nap just as the program stops polling, and judge it only after another. */
 #define MAX_UNREAD (3 * POLICY_NAP + 5 * MAX_WAKE_LATENCY)
@@ -81,6 +82,7 @@ void machine_begin(bool exact)
 
 void machine_end(void)
 {
+	copies_resume();
 	for (uint32_t i = 0; i < machine.count; i++) {
 		lane_abandon(machine.processes[i]->lane);
 		lane_free(machine.processes[i]->lane);
@@ -116,7 +118,7 @@ void process_kill(struct process *process)
 {
 	uint32_t lane_id = process->lane->engine.lane_id;
 
-	copies_resume();
+	copies_kill(process);
 	process->lane->record->generation++;
 	lane_abandon(process->lane);
 	for (uint32_t i = 0; i < machine.count; i++)
@@ -137,6 +139,13 @@ void process_modify(struct process *process, struct qp *qp, const struct ibv_qp_
 	struct lane *lane = process->lane;
 	bool used_network = lane_uses_network(lane, qp);
 
+	if (copies_hold_up(process))
+		copies_resume();
+	if (attr->qp_state == IBV_QPS_RESET || attr->qp_state == IBV_QPS_ERR) {
+		lane_lock(lane);
+		lane_revoke_qp(lane, qp);
+		lane_unlock(lane);
+	}
 	require(!(mask & IBV_QP_AV) || !lane_choose_link(lane, &route, attr->dest_qp_num),
 		"the rings cannot be mapped");
 	qp_modify(qp, attr, mask, &route);
@@ -146,6 +155,9 @@ void process_modify(struct process *process, struct qp *qp, const struct ibv_qp_
 
 void process_doorbell(struct process *process, struct qp *qp)
 {
+	/* The post would wait for the lane's lock. */
+	if (copies_hold_up(process))
+		copies_resume();
 	lane_begin_post(process->lane);
 	lane_end_post_send(process->lane, qp, true);
 }
@@ -157,7 +169,7 @@ void process_choose_habit(struct process *process)
 	process->poll_at = habit < 2 ? world.now : NEVER;
 	process->polls_until =
 		world.now + (habit == 1 ? any_scale(MICROSECOND, 3 * POLICY_NAP) : 0);
-	if (habit == 2)
+	if (habit == 2 && !copies_hold_up(process))
 		lane_hand_over(process->lane);
 }
 
@@ -217,7 +229,7 @@ static void check_promptness(struct process *process)
 	uint64_t taken = packets_taken(process);
 
 	if (!process_has_unread(process) || taken != process->packets_seen ||
-	    world.now < process->stopped_until)
+	    world.now < process->stopped_until || copies_are_late())
 		process->unread_since = 0;
 	if (!process->unread_since && process_has_unread(process))
 		process->unread_since = MAX(world.now, process->stopped_until);
@@ -238,7 +250,7 @@ void process_run(struct process *process)
 	check_promptness(process);
 	if (one_in(20))
 		copies_resume();
-	if (world.now < process->stopped_until)
+	if (world.now < process->stopped_until || copies_hold_up(process))
 		return;
 	if (process->poll_at <= world.now)
 		poll_a_while(process);
@@ -250,6 +262,8 @@ nanos process_next(const struct process *process)
 {
 	nanos next = MIN(process->thread_at, process->poll_at);
 
+	if (copies_hold_up(process))
+		return world.now + LATE_SHARE_STEP;
 	if (process_has_unread(process))
 		next = MIN(next, process->unread_since ? process->unread_since + MAX_UNREAD + 1
 						       : world.now);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backings.h"
 #include "connect.h"
 #include "model.h"
 #include "tags.h"
@@ -114,6 +115,7 @@ static void simulate(uint64_t seed)
 	hosts_end();
 	xrc_simulate();
 	tags_simulate();
+	backings_simulate();
 }
 
 static void print_summary(uint64_t first, uint64_t seeds)
@@ -141,6 +143,11 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "packets in rings", totals.ring_packets },
 		{ "bytes by reference", counted[COUNT_ONE_COPY_BYTES] },
 		{ "shared copies", totals.shares },
+		{ "late shares", totals.late_shares },
+		{ "pending accesses", totals.pending },
+		{ "departures of pages", totals.departures },
+		{ "importers' accesses", totals.imported },
+		{ "deaths", totals.deaths },
 		{ "wake-ups", totals.wakes },
 		{ "stops", totals.stops },
 		{ "retries", counted[COUNT_ACK_TIMEOUT] + counted[COUNT_EARLY_RETRY] +

@@ -2,13 +2,79 @@
 
 #include <string.h>
 
+#include "memory/flusher.h"
+
 #define GUARD_SIZE 32
+
+/* A slow region puts off each access at times, and then all of them for a while. */
+static bool is_pending(const struct region *region)
+{
+	struct memory *memory = container_of(region->table, struct memory, keys);
+	struct slowness *slow = &memory->slowness[region - memory->regions];
+
+	if (world.now >= slow->until && slow->spells && one_in(2)) {
+		slow->spells--;
+		slow->until = world.now +
+			      any_scale(MICROSECOND, one_in(30) ? 500 * MILLISECOND : MILLISECOND);
+	}
+	totals.pending += world.now < slow->until;
+	return world.now < slow->until;
+}
+
+static enum outcome transfer_slowly(const struct region *region, uint64_t at,
+				    const struct transfer *transfer)
+{
+	return is_pending(region) ? ACCESS_PENDING : address_backing.transfer(region, at, transfer);
+}
+
+static enum outcome update_slowly(const struct region *region, uint64_t at, word_update *update,
+				  const void *argument, uint64_t *old)
+{
+	return is_pending(region) ? ACCESS_PENDING
+				  : address_backing.update(region, at, update, argument, old);
+}
+
+void buffer_slow_down(const struct buffer *buffer)
+{
+	static const struct backing slow = { .transfer = transfer_slowly, .update = update_slowly };
+	struct memory *memory = buffer->memory;
+
+	for (uint32_t i = 0; i < buffer->count; i++) {
+		struct region *region = buffer_region(buffer, i);
+
+		if (!one_in(memory->slow_rarity))
+			continue;
+		region->backing = &slow;
+		memory->slowness[region - memory->regions] =
+			(struct slowness){ .spells = between(1, 3) };
+	}
+}
+
+static enum outcome persist(const struct region *region, uint64_t at, uint64_t length,
+			    uint32_t *ticket)
+{
+	struct memory *memory = container_of(region->table, struct memory, keys);
+	enum outcome outcome = flusher_ask(region, at, length, ticket);
+
+	totals.pending += outcome == ACCESS_PENDING;
+	memory->persisted += outcome == ACCESS_DONE;
+	return outcome;
+}
+
+void memory_run(void)
+{
+	if (one_in(4))
+		flusher_step();
+}
 
 void memory_begin(struct memory *memory)
 {
 	for (uint32_t i = 0; i < memory->region_count; i++)
 		*key_place(&memory->keys, memory->regions[i].key) = NULL;
-	memory->used = memory->region_count = 0;
+	memory->used = memory->region_count = memory->persisted = 0;
+	memory->slow_rarity = one_in(2) ? 0 : between(2, 30);
+	memory->keys.persist = persist;
+	flusher_forked();
 }
 
 static void check_range(const struct memory *memory, uint32_t at, uint32_t length)
@@ -34,7 +100,8 @@ struct region *region_new(struct memory *memory, enum region_kind kind)
 
 	*region = (struct region){ .key = memory->region_count << KEY_TAG_BITS | between(0, 255),
 				   .pd = memory,
-				   .kind = kind };
+				   .kind = kind,
+				   .table = &memory->keys };
 	*key_place(&memory->keys, region->key) = region;
 	return region;
 }

@@ -17,7 +17,12 @@ struct memory {
 	uint8_t shadow[MEMORY_SIZE];
 	struct key_table keys;
 	struct region regions[MAX_REGIONS];
-	uint32_t used, region_count;
+	struct slowness {
+		nanos until;
+		uint32_t spells; /* still to come */
+	} slowness[MAX_REGIONS];
+	uint32_t used, region_count, slow_rarity;
+	uint32_t persisted; /* flushes that were carried out, less those that have completed */
 };
 
 struct buffer {
@@ -28,6 +33,8 @@ struct buffer {
 };
 
 void memory_begin(struct memory *memory);
+/* Gives the thread for persistent flushes a turn, at times. */
+void memory_run(void);
 /* Fails unless every byte, guards included, equals its shadow. */
 void memory_check(const struct memory *memory);
 
@@ -38,6 +45,9 @@ struct region *buffer_region(const struct buffer *buffer, uint32_t piece);
 /* Holds random bytes. One of 8 bytes is aligned. */
 struct buffer buffer_new(struct memory *memory, uint32_t length, uint32_t pieces, uint32_t access);
 void buffer_read(const struct buffer *buffer, uint32_t offset, void *to, uint32_t length);
+
+/* Gives some of its pieces a backing whose accesses may be pending. */
+void buffer_slow_down(const struct buffer *buffer);
 
 /* Each of these accepts a change, by copying it to the shadow. */
 

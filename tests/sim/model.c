@@ -175,6 +175,9 @@ static void succeed(struct end *end, struct request *request)
 		check_received_once(end, request);
 	if (is_write(request))
 		check_target(end, request, false);
+	if (request->op == WQE_FLUSH && request->imm & FETH_PERSISTENT)
+		require_for(end, request, end->peer->host->memory->persisted--,
+			    "it completed, and nothing was written to a file");
 	if (request->on_word) {
 		end->word_completed = request->word_after;
 		totals.atomics += request->op != WQE_READ;
@@ -189,6 +192,9 @@ static bool may_exhaust_retries(const struct end *end)
 {
 	const struct end *peer = end->peer;
 
+	/* A response that was pending is asked for again, when the peer may have failed. */
+	if (peer->broken && (end->host->memory->slow_rarity || peer->host->memory->slow_rarity))
+		return true;
 	/* A ring loses nothing, and a peer that is only stopped is waited for. */
 	if (end->qp.route.link == LINK_LOCAL)
 		return peer->broken && (!peer->refused_at || copies_failed());

@@ -391,6 +391,11 @@ void request_invent(struct end *end, struct send_wqe *wqe)
 		make_datagram(end, request, wqe);
 	else
 		make_connected(end, request, wqe);
+	/* An unreliable message would be lost where its receiver has to wait. */
+	if (!request->flaw)
+		buffer_slow_down(&request->local);
+	if (!request->flaw && is_reliable(end))
+		buffer_slow_down(&request->remote);
 	set_local(request, wqe);
 	wqe->op = request->op;
 	wqe->length = request->length;
@@ -420,6 +425,8 @@ void receive_invent(struct end *end, struct recv_wqe *wqe)
 				     .bad_key = is_own_rc && one_in(300) };
 	receive->buffer = buffer_new(end->host->memory, length, between(1, MAX_PIECES),
 				     receive->bad_key ? 0 : IBV_ACCESS_LOCAL_WRITE);
+	if (is_own_rc)
+		buffer_slow_down(&receive->buffer);
 	*wqe = (struct recv_wqe){ .wr_id = RECEIVE_ID + cluster.receive_count++,
 				  .num_sge = receive->buffer.count,
 				  .length = length };
@@ -440,6 +447,7 @@ void requests_begin(void)
 		region->max_pages = GRANT_PAGES;
 		end->grant = (struct grant){ .region = region, .key = region->key };
 		end->word = buffer_new(end->peer->host->memory, sizeof(uint64_t), 1, RKEY_RIGHTS);
+		buffer_slow_down(&end->word);
 		buffer_read(&end->word, 0, &end->word_posted, sizeof(uint64_t));
 		end->word_completed = end->word_posted;
 	}

@@ -14,7 +14,8 @@ struct totals {
 	uint64_t connections, requests, atomics, refused, flushed, exhausted;
 	uint64_t xrc_requests, tagged_messages;
 	uint64_t packets, lost, corrupted, repeated, delayed;
-	uint64_t seeds_in_memory, hostile_seeds, ring_packets, wakes, stops, shares;
+	uint64_t seeds_in_memory, hostile_seeds, ring_packets, wakes, stops, shares, late_shares;
+	uint64_t pending, departures, imported, deaths;
 	struct counters counters;
 };
 

@@ -16,8 +16,6 @@ for where in local ipv4; do
     check "under seccomp, $where: a killed peer gives DISCONNECTED" sees_the_kill
 done
 
-check 'under seccomp, pinning is tried even without --strict' prints '^[1-9]' run_on a printenv URNIC_TRIED_PINNING
-
 without_gso() {
     # shellcheck disable=SC2016 # the inner shell expands it
     pingpong sh -c 'LD_PRELOAD=$LD_PRELOAD:$0 exec ibv_rc_pingpong "$@"' "$BUILD/tests/libno_gso.so" -c -s 30001 -n 20 &&

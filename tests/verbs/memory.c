@@ -252,13 +252,13 @@ static void unprotect(int signal)
 	mprotect(b.buffer + 65536, 4096, PROT_READ | PROT_WRITE);
 }
 
-TEST(protected_memory_gives_an_error_and_the_programs_handler_still_works)
+TEST(a_hole_gives_an_error_and_the_programs_handler_still_works)
 {
 	struct sigaction old;
 
 	open_pair();
 	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = unprotect }, &old);
-	mprotect(b.buffer + 65536, 4096, PROT_NONE);
+	make_hole(b.buffer + 65536, 4096);
 	expect_remote_refusal(IBV_WR_RDMA_WRITE, b.mr->rkey, b.buffer + 65536, 8);
 	*(volatile uint8_t *)(b.buffer + 65536) = 7;
 	assert_int_equal(b.buffer[65536], 7);

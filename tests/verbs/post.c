@@ -273,16 +273,16 @@ TEST(small_messages_of_each_size_arrive_exactly)
 	}
 }
 
-TEST(a_word_in_protected_memory_is_an_error_at_either_end)
+TEST(a_word_in_a_hole_is_an_error_at_either_end)
 {
 	open_pair();
 	post_op(IBV_WR_RDMA_WRITE, 0, 8);
 	done(a.cq);
-	assert_ok(mprotect(b.buffer, 4096, PROT_READ));
+	make_hole(b.buffer, 4096);
 	post_op(IBV_WR_RDMA_WRITE, 0, 8);
 	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
 	reconnect();
-	assert_ok(mprotect(a.buffer, 4096, PROT_NONE));
+	make_hole(a.buffer, 4096);
 	post_op(IBV_WR_RDMA_WRITE, 0, 8);
 	expect(a.cq, IBV_WC_LOC_PROT_ERR);
 }

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 struct rig rig;
@@ -288,4 +289,23 @@ unsigned long read_counter(const char *name)
 bool on_udp(void)
 {
 	return getenv("URNIC_NETDEV");
+}
+
+/* By the instruction itself, since urnic hears of all that goes through libc. */
+void make_hole(void *pages, size_t size)
+{
+#if defined(__x86_64__)
+	long result = SYS_mprotect;
+
+	__asm__ volatile("syscall"
+			 : "+a"(result)
+			 : "D"(pages), "S"(size), "d"((long)PROT_NONE)
+			 : "rcx", "r11", "memory");
+#else
+	register long result __asm__("x0") = (long)pages, length __asm__("x1") = (long)size;
+	register long rights __asm__("x2") = PROT_NONE, number __asm__("x8") = SYS_mprotect;
+
+	__asm__ volatile("svc 0" : "+r"(result) : "r"(length), "r"(rights), "r"(number) : "memory");
+#endif
+	assert_ok(result);
 }

@@ -81,6 +81,9 @@ struct ibv_wc next_wc(struct ibv_cq *cq);
 	})
 #define done(cq) expect(cq, IBV_WC_SUCCESS)
 
+/* Makes these pages a hole that faults, under any region that they are in. */
+void make_hole(void *pages, size_t size);
+
 /* Whether nothing completes for a moment. */
 bool stays_empty(struct ibv_cq *cq);
 bool readable(int fd, int milliseconds);

@@ -294,21 +294,12 @@ static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp)
 	return inner->ops->peer_is_behind(inner, src_qp, dest_qp);
 }
 
-static void revoke_references(struct link *link, struct revocation revocation)
-{
-	struct link *inner = container_of(link, struct filter_stage, link)->inner;
-
-	if (inner->ops->revoke)
-		inner->ops->revoke(inner, revocation);
-}
-
 void stage_init(struct filter_stage *stage, struct filter *filter, struct link *inner)
 {
 	/* No confirm(): nothing comes in while the port is down, and faults bring ACKs with them.
 	 */
 	static const struct link_ops blind = { reserve, commit };
-	static const struct link_ops seeing = { reserve, commit, .peer_is_behind = peer_is_behind,
-						.revoke = revoke_references };
+	static const struct link_ops seeing = { reserve, commit, .peer_is_behind = peer_is_behind };
 
 	*stage = (struct filter_stage){
 		{ inner->ops->peer_is_behind ? &seeing : &blind, inner->caps }, inner, filter

@@ -16,7 +16,7 @@ struct local_link {
 	struct peer *reserved_for;	       /* NULL if the reserved packet goes nowhere */
 	const struct ring_consumer *receiving; /* whose packet the sink has now */
 	struct peer *receiving_from;	       /* and the peer that this ring belongs to */
-	struct remote_memory memory;	       /* our own; zeroed if peers may not reach it */
+	struct remote_owner owner;	       /* zeroed if peers may not reach our memory */
 	uint32_t min_share; /* the fewest bytes of a copy that are worth offering to the peer */
 	/* While set, a completion waits longer for the peer's answer: see local_expect_answers().
 	 */
@@ -71,7 +71,7 @@ static inline bool local_awaits_answer(const struct local_link *local, const str
 }
 
 /* When a sender that waits for a stalled peer must be looked at again. */
-nanos local_deadline(const struct local_link *local);
+nanos local_deadline(const struct local_link *local, nanos now);
 
 /* Notes where the thread that runs this lane waits. Needs no lock. */
 static inline void local_note_core(struct local_link *local, uint32_t cpu)

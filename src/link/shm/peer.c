@@ -141,7 +141,7 @@ void peers_age(struct peers *peers, nanos now)
 	list_for_each_safe(peer, &peers->active, struct peer, active_node) {
 		if (!ring_idle(&peer->out[RING_REQUESTS]) ||
 		    !ring_idle(&peer->out[RING_RESPONSES]) || ring_peek(&peer->in[RING_REQUESTS]) ||
-		    ring_peek(&peer->in[RING_RESPONSES]))
+		    ring_peek(&peer->in[RING_RESPONSES]) || peer->writing.call)
 			peer_used(peers, peer);
 		else if (++peer->idle_rounds == ROUNDS_TO_UNWATCH)
 			store_relaxed(&peer->ours->watching, 0);

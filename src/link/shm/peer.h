@@ -6,6 +6,7 @@
 #include "link/shm/ring.h"
 #include "link/shm/store_choice.h"
 #include "link/shm/wake.h"
+#include "memory/remote.h"
 
 struct peer {
 	struct list active_node; /* on peers.active while its rings are polled */
@@ -25,8 +26,10 @@ struct peer {
 	nanos waiting_since; /* for it to take a packet; 0 until the clock is next read */
 	nanos kick_after;    /* how long a wait makes us wake it */
 	struct store_choice stores;
-	bool probed;		     /* we have tried to copy from its memory */
-	struct remote_memory memory; /* its own, as it was then */
+	bool probed;	 /* we have tried to copy from its memory */
+	uint64_t offers; /* counts the shares that we have offered it */
+	/* Its copies that were cancelled, but may still be under way: see link/shm/references.h. */
+	struct remote_doubt writing, reading[RING_ROLES];
 
 	struct ring_consumer in[RING_ROLES];
 	struct ring_producer out[RING_ROLES];

@@ -79,7 +79,8 @@ static bool take_responses(struct local_link *local, struct peer *peer, unsigned
 
 	for (uint32_t bytes = 0, taken = 0; (slot = ring_peek(&peer->in[RING_RESPONSES]));
 	     taken++) {
-		if (taken == RING_SLOTS || bytes >= RING_DATA_SIZE)
+		if (taken == RING_SLOTS || bytes >= RING_DATA_SIZE ||
+		    references_hold_up(local, peer))
 			return false;
 
 		uint32_t length = take_slot(local, peer, RING_RESPONSES, slot);
@@ -100,7 +101,8 @@ static unsigned int receive(struct local_link *local, struct peer *peer)
 
 		/* No request passes a response that was sent before it, since the request may
 		 * answer a send which that response completes. */
-		if (!take_responses(local, peer, &taken) || !request)
+		if (!take_responses(local, peer, &taken) || !request ||
+		    references_hold_up(local, peer))
 			break;
 
 		uint32_t length = take_slot(local, peer, RING_REQUESTS, request);
@@ -120,6 +122,11 @@ static COLD unsigned int bury(struct local_link *local, struct peer *peer)
 
 	while (receive(local, peer))
 		;
+	/* The agent's word is no proof that none of its threads is still in a copy. */
+	if (!references_end(local, peer)) {
+		peer_activate(&local->peers, peer);
+		return 0;
+	}
 	local_read_index(local, peer, RING_REQUESTS);
 	reclaim(local, peer, RING_REQUESTS,
 		load_acquire(&peer->out[RING_REQUESTS].ring->last_index));
@@ -165,12 +172,13 @@ static void answer_calls(struct local_link *local)
 	local->sink->resume(local->sink, &waiters);
 }
 
-static NOINLINE unsigned int help(struct peer *peer)
+static NOINLINE unsigned int help(struct local_link *local, struct peer *peer)
 {
 	unsigned int work = 0;
 
 	for (int role = 0; role < RING_ROLES; role++) {
-		uint32_t copied = peer->out[role].references ? references_help(peer, role) : 0;
+		uint32_t copied =
+			peer->out[role].references ? references_help(local, peer, role) : 0;
 
 		if (copied) {
 			work += work_of(copied);
@@ -188,7 +196,9 @@ static unsigned int poll_peer(struct local_link *local, struct peer *peer)
 	unsigned int work = receive(local, peer);
 
 	if (unlikely(peer->out[RING_REQUESTS].references | peer->out[RING_RESPONSES].references))
-		work += help(peer);
+		work += help(local, peer);
+	if (unlikely(peer->writing.call))
+		work += !references_hold_up(local, peer);
 	if (!local_awaits_answer(local, peer) || !list_empty(&peer->out[RING_REQUESTS].waiters))
 		work += local_read_index(local, peer, RING_REQUESTS);
 	if (!list_empty(&peer->out[RING_RESPONSES].waiters))

@@ -280,6 +280,19 @@ const void *ring_referred(const struct ring_producer *producer, uint32_t positio
 	return producer->referred[position % RING_SLOTS].address + offset;
 }
 
+bool ring_refers_outside(const struct ring_producer *producer, uint32_t src_qp, uint32_t psn,
+			 uint32_t count)
+{
+	for (uint32_t at = producer->tail; producer->references && at != producer->head; at++) {
+		const struct ring_record *record = &producer->records[at % RING_SLOTS];
+
+		if (record->refers && record->src_index == qpn_index(src_qp) &&
+		    ((record->psn - psn) & PSN_MASK) >= count)
+			return true;
+	}
+	return false;
+}
+
 bool ring_revoke(struct ring_producer *producer, struct revocation revocation)
 {
 	uint32_t before = producer->references;

@@ -88,6 +88,9 @@ bool ring_holds(const struct ring_producer *producer, uint32_t src_qp);
 /* A range of the payload that the packet at `position` refers to; NULL if it has none such. */
 const void *ring_referred(const struct ring_producer *producer, uint32_t position, uint32_t offset,
 			  uint64_t length);
+/* Whether a payload by reference of this QP's is not known to be taken, but for these PSNs. */
+bool ring_refers_outside(const struct ring_producer *producer, uint32_t src_qp, uint32_t psn,
+			 uint32_t count);
 /* Takes those references out of their slots, with a fence. Returns whether there were any. */
 bool ring_revoke(struct ring_producer *producer, struct revocation revocation);
 /* About how many bytes the consumer has to copy before it next moves its index. */

@@ -1,7 +1,7 @@
 /* The local link's operations: putting packets into a peer's rings, and telling the peer. */
 #include "base/log.h"
+#include "base/valgrind.h"
 #include "link/shm/references.h"
-#include "link/shm/remote.h"
 
 /* In bytes. Below the first, two copies through the ring are faster once the data is used. */
 #define MIN_REFERENCE (512 * 1024)
@@ -187,6 +187,7 @@ void local_init(struct local_link *local, struct shared_state *shared, uint32_t 
 					     .confirm = confirm,
 					     .takes_reference = references_allowed,
 					     .fetch = references_fetch,
+					     .await_fetches = references_await,
 					     .revoke = references_revoke };
 	static const struct link_ops exact_ops = { reserve_exact, commit_exact,
 						   .peer_is_behind = peer_is_behind_exact };
@@ -206,9 +207,10 @@ void local_init(struct local_link *local, struct shared_state *shared, uint32_t 
 
 void local_allow_references(struct local_link *local)
 {
-	remote_open(&local->memory);
-	local->record->memory = local->memory;
-	local->caps.min_reference = local->memory.canary ? MIN_REFERENCE : 0;
+	/* Valgrind would take what a peer has written for uninitialised. */
+	if (valgrind_is_running() || !remote_open(&local->owner, &local->record->memory))
+		return;
+	local->caps.min_reference = MIN_REFERENCE;
 	local->caps.max_reference = MAX_REFERENCE;
 	local->min_share = MIN_SHARE;
 }
@@ -218,8 +220,7 @@ void local_close(struct local_link *local, struct counters *counters)
 	struct list waiters;
 
 	list_take_all(&waiters, &local->peers.waiters);
-	remote_close(&local->memory);
-	local->memory.canary = 0;
+	remote_close(&local->owner);
 	local->peers.memory_fd = NULL;
 	local->counters = counters;
 	for (uint32_t lane_id = 0; lane_id < MAX_LANE_IDS && local->peers.count; lane_id++)

@@ -19,6 +19,9 @@
 /* A peer that takes nothing for this long loses its datagrams, so that others get theirs. */
 #define STALL_LIMIT (500 * MILLISECOND)
 
+/* How often a peer is looked at whose copy holds up its packets, or its burial. */
+#define DOUBT_INTERVAL MILLISECOND
+
 /* A peer that has only lost its core for a moment is soon forgiven; one that keeps failing is not.
  */
 static void stop_being_patient(struct local_link *local, nanos now)
@@ -89,14 +92,17 @@ void local_expect_answers(struct local_link *local, nanos now)
 	local->patient = now >= local->impatient_until;
 }
 
-nanos local_deadline(const struct local_link *local)
+nanos local_deadline(const struct local_link *local, nanos now)
 {
 	nanos deadline = NEVER;
 
-	list_for_each(peer, &local->peers.active, struct peer, active_node)
+	list_for_each(peer, &local->peers.active, struct peer, active_node) {
 		if (!list_empty(&peer->out[RING_REQUESTS].waiters) && !peer->stalled &&
 		    peer->waiting_since)
 			deadline = MIN(deadline, peer->waiting_since + STALL_LIMIT);
+		if (peer->writing.call || !peer_alive(peer))
+			deadline = MIN(deadline, now + DOUBT_INTERVAL);
+	}
 	return deadline;
 }
 

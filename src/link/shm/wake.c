@@ -28,6 +28,7 @@ int waker_open(struct waker *waker)
 	struct sockaddr_un address;
 
 	waker->name = sys_random();
+	waker->request_key = (uint32_t)sys_random();
 	if (!fd_keep(&waker->fd, socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)))
 		return errno;
 	sys_set_option(waker->fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER);
@@ -41,7 +42,8 @@ void waker_set_key(struct waker *waker, uint32_t key)
 {
 	struct sock_filter code[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, be32toh(key), 0, 1),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, be32toh(key), 1, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, be32toh(waker->request_key), 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, sizeof(key)),
 		BPF_STMT(BPF_RET | BPF_K, 0),
 	};
@@ -51,20 +53,26 @@ void waker_set_key(struct waker *waker, uint32_t key)
 	setsockopt(waker->fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
 }
 
-NOINLINE void waker_wake(const struct waker *waker, uint64_t name)
+bool waker_request(const struct waker *waker, uint64_t name, uint32_t key)
 {
 	struct sockaddr_un address;
-	uint32_t key = load_relaxed(&waker->key);
 	int saved_errno = errno;
+	bool sent = syscall(SYS_sendto, waker->fd, &key, sizeof(key), MSG_NOSIGNAL, &address,
+			    address_of(name, &address)) >= 0 ||
+		    errno == EAGAIN;
 
-	syscall(SYS_sendto, waker->fd, &key, sizeof(key), MSG_NOSIGNAL, &address,
-		address_of(name, &address));
 	errno = saved_errno;
+	return sent;
 }
 
-void waker_take(const struct waker *waker)
+NOINLINE void waker_wake(const struct waker *waker, uint64_t name)
+{
+	waker_request(waker, name, load_relaxed(&waker->key));
+}
+
+bool waker_take(const struct waker *waker)
 {
 	uint32_t key;
 
-	sys_read(waker->fd, &key, sizeof(key));
+	return sys_read(waker->fd, &key, sizeof(key)) == sizeof(key) && key == waker->request_key;
 }

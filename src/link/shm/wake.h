@@ -7,9 +7,10 @@
 #include "abi/shared_state.h"
 
 struct waker {
-	int fd;	       /* sends; a process's own also receives */
-	uint32_t key;  /* a secret of this user's, without which a datagram is dropped */
-	uint64_t name; /* of the socket, if it receives */
+	int fd;		      /* sends; a process's own also receives */
+	uint32_t key;	      /* a secret of this user's, without which a datagram is dropped */
+	uint64_t name;	      /* of the socket, if it receives */
+	uint32_t request_key; /* another secret, by which an importer asks for an answer */
 };
 
 /* Gives the socket a name of its own. Returns 0 or an errno. */
@@ -19,8 +20,11 @@ void waker_set_key(struct waker *waker, uint32_t key);
 /* Never waits: if the socket is full, its thread is due to wake anyway. */
 void waker_wake(const struct waker *waker, uint64_t name);
 
-/* Takes one datagram that has come. */
-void waker_take(const struct waker *waker);
+/* The same with that socket's `request_key`. Returns false if there is no such socket. */
+bool waker_request(const struct waker *waker, uint64_t name, uint32_t key);
+
+/* Takes one datagram that has come. Returns whether it is such a request. */
+bool waker_take(const struct waker *waker);
 
 /* Wakes the lane's progress thread, if it asked for that. Pairs with arm() in device/rounds.c. */
 static inline void shared_lane_wake(struct shared_lane *lane, const struct waker *waker)

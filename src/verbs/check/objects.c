@@ -12,6 +12,7 @@
 
 #define MAX_FRAMES 16
 #define LEAKS_SHOWN 20
+#define MAX_USERS 64
 /* Another thread may be just about to acknowledge. */
 #define ACKNOWLEDGEMENT_NAPS 1000
 
@@ -178,8 +179,19 @@ static void check_queues(const struct qp *engine_qp, const void *argument)
 	}
 }
 
+/* The watch knows which queues have a buffer in the region, so the other QPs cost nothing. */
 void check_unused(const struct mr *mr)
 {
-	if (watching)
+	uint32_t users[MAX_USERS];
+
+	if (!watching)
+		return;
+	card_drain();
+
+	size_t count = watch_find_users(&mr->region, users, MAX_USERS);
+
+	if (count > MAX_USERS)
 		card_visit_qps(check_queues, mr);
+	for (size_t i = 0; i < count && count <= MAX_USERS; i++)
+		card_visit_qp(users[i], check_queues, mr);
 }

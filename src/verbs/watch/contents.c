@@ -8,7 +8,13 @@
 #define MAX_SUMMED_RECEIVE (64 * 1024)
 #define MAX_JUNK_BYTES 4096
 #define MAX_JUNKS 1024
-#define WORD sizeof(uint64_t)
+/* Junk takes these values in steps, so no two bytes of it that lie close together are the same. */
+#define FIRST_JUNK_VALUE 0x81
+#define JUNK_VALUES 125
+#define JUNK_STEP 37
+/* A byte that equals its junk, with no other such byte this near, is the program's own by chance.
+ */
+#define JUNK_REACH 8
 
 struct junk {
 	struct junk *next_spare;
@@ -94,25 +100,36 @@ static uint32_t junk_length(const struct watched_buffer *buffer)
 	return MIN(buffer_body(buffer), MAX_JUNK_BYTES);
 }
 
-static uint64_t junk_word(uint32_t offset)
+/* No byte is 0 or all ones, which a program might take for "nothing yet". */
+static uint8_t junk_byte(uint32_t offset)
 {
-	uint64_t state = settings_get()->hostility.seed + ((uint64_t)offset << 32);
+	uint64_t step = settings_get()->hostility.seed % JUNK_VALUES + (uint64_t)offset * JUNK_STEP;
 
-	/* No byte is 0, which a program might take for "nothing yet". */
-	return next_random(&state) | 0x8080808080808080;
+	return (uint8_t)(FIRST_JUNK_VALUE + step % JUNK_VALUES);
 }
 
-/* By its key, so that the junk goes where the message would. */
+/* By its key, so that the junk goes where the message would. `bytes` stands for the whole buffer.
+ */
+static bool move_part(const struct watched_buffer *buffer, uint8_t *bytes, uint32_t start,
+		      uint32_t end, bool writing)
+{
+	struct access access = { .by = &buffer->request->watch->by,
+				 .what = "receive",
+				 .right = IBV_ACCESS_LOCAL_WRITE,
+				 .key = buffer->sge.lkey,
+				 .iova = buffer->sge.addr + start,
+				 .length = end - start };
+
+	return tools_allow(buffer->range.start + start, access.length) &&
+	       key_transfer(access, (struct transfer){ .buffer = (char *)bytes + start,
+						       .length = access.length,
+						       .writing = writing,
+						       .by_observer = true });
+}
+
 static bool move_start(const struct watched_buffer *buffer, uint8_t *bytes, bool writing)
 {
-	uint32_t length = junk_length(buffer);
-
-	return tools_allow(buffer->range.start, length) &&
-	       key_transfer(
-		       (struct access){ &buffer->request->watch->by, "receive",
-					IBV_ACCESS_LOCAL_WRITE, buffer->sge.lkey, buffer->sge.addr,
-					length },
-		       (struct transfer){ (char *)bytes, length, writing, .by_observer = true });
+	return move_part(buffer, bytes, 0, junk_length(buffer), writing);
 }
 
 static struct junk *take_junk(void)
@@ -139,33 +156,39 @@ void contents_spoil(struct watched_buffer *buffer)
 	if (!takes_liberty(&settings_get()->hostility, LIBERTY_JUNK) ||
 	    !(buffer->junk = take_junk()))
 		return;
-	for (uint32_t at = 0; at < junk_length(buffer); at += WORD)
-		memcpy(scratch + at, &(uint64_t){ junk_word(at) }, WORD);
+	for (uint32_t at = 0; at < junk_length(buffer); at++)
+		scratch[at] = junk_byte(at);
 	if (!move_start(buffer, buffer->junk->saved, false) || !move_start(buffer, scratch, true))
 		give_back_junk(buffer);
 }
 
+/* `scratch` has the buffer's first `length` bytes. */
+static bool is_junk(uint32_t at, uint32_t length)
+{
+	if (scratch[at] != junk_byte(at))
+		return false;
+	for (uint32_t near = at - MIN(at, JUNK_REACH); near <= at + JUNK_REACH && near < length;
+	     near++)
+		if (near != at && scratch[near] == junk_byte(near))
+			return true;
+	return length <= JUNK_REACH;
+}
+
+/* What the program has written meanwhile stays, as it would on a card, and is not written again. */
 void contents_restore(struct watched_buffer *buffer)
 {
 	if (!buffer->junk)
 		return;
 
-	uint32_t length = junk_length(buffer);
-	bool has_junk = false;
+	uint32_t length = move_start(buffer, scratch, false) ? junk_length(buffer) : 0;
 
-	/* What the program has written meanwhile stays, as it would on a card. */
-	for (uint32_t at = move_start(buffer, scratch, false) ? 0 : length; at < length;
-	     at += WORD) {
-		size_t size = MIN(length - at, WORD);
-
-		tools_define(scratch + at, size);
-		if (!memcmp(scratch + at, &(uint64_t){ junk_word(at) }, size)) {
-			memcpy(scratch + at, buffer->junk->saved + at, size);
-			has_junk = true;
-		}
+	tools_define(scratch, length);
+	for (uint32_t start = 0, end; start < length; start = end + 1) {
+		for (end = start; end < length && is_junk(end, length); end++)
+			;
+		if (end > start)
+			move_part(buffer, buffer->junk->saved, start, end, true);
 	}
-	if (has_junk)
-		move_start(buffer, scratch, true);
 	give_back_junk(buffer);
 }
 

@@ -68,11 +68,12 @@ static void end(const struct sighting *sighting)
 	const struct transfer *transfer = sighting->transfer;
 	uintptr_t start = sighting->address, length = sighting->access->length;
 
-	tools_define(sighting->writing ? (const void *)start : transfer->buffer, length);
+	if (!sighting->writing || !sighting->displaced)
+		tools_define(sighting->writing ? (const void *)start : transfer->buffer, length);
 	if (transfer && transfer->crc)
 		tools_define(transfer->crc, sizeof(*transfer->crc));
 	/* Only after a message's last bytes, or a long one would be summed for each packet. */
-	if (!transfer || (sighting->writing && transfer->mode == COPY_ORDERED))
+	if (!transfer || (sighting->writing && transfer->mode & COPY_ENDS))
 		ranges_for_each(range, &owned.exclusive, start, start + length)
 			contents_sum(buffer_of(range));
 	tools_unmute();

@@ -315,6 +315,41 @@ void watch_forget_region(const struct region *region)
 	watch_unlock();
 }
 
+static size_t add_user(const struct watch *watch, uint32_t *users, size_t count, size_t most)
+{
+	for (size_t i = 0; watch->qp && i < count; i++)
+		if (users[i] == qp_number(watch->qp))
+			return count;
+	/* An SRQ does not know its QPs. */
+	if (!watch->qp || count == most)
+		return most + 1;
+	users[count] = qp_number(watch->qp);
+	return count + 1;
+}
+
+size_t watch_find_users(const struct region *region, uint32_t *users, size_t most)
+{
+	const struct ranges *sets[] = { &owned.read, &owned.exclusive, &owned.shared };
+	uintptr_t end = region->base + MIN(region->length, UINTPTR_MAX - region->base);
+	size_t count = 0;
+
+	/* The buffers of these are not watched. */
+	if (region->kind != REGION_PLAIN || load_relaxed(&region->displaced) ||
+	    !region_backing(region)->has_addresses)
+		return most + 1;
+	watch_lock();
+	for (size_t i = 0; i < ARRAY_SIZE(sets); i++) {
+		ranges_for_each(range, sets[i], region->base, count <= most ? end : 0)
+		{
+			if (buffer_of(range)->sge.lkey == region->key)
+				count = add_user(buffer_of(range)->request->watch, users, count,
+						 most);
+		}
+	}
+	watch_unlock();
+	return count;
+}
+
 struct place watch_place(const struct watch *watch, uint32_t position)
 {
 	struct place place = { 0 };

@@ -40,5 +40,11 @@ void watch_stopped(struct verbs_qp *qp, enum ibv_qp_state state);
 /* A region's buffers are the program's again when it is deregistered or changed. */
 void watch_forget_region(const struct region *region);
 
+/*
+ * Lists the numbers of the QPs that may still have a request in the region, and returns how many.
+ * That is more than `most` if any QP may.
+ */
+size_t watch_find_users(const struct region *region, uint32_t *users, size_t most);
+
 /* The place of the post of the request at `position`, or an empty one. */
 struct place watch_place(const struct watch *watch, uint32_t position);

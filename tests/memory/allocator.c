@@ -1,0 +1,157 @@
+/* A region never reaches a block that glibc's allocator has put on new pages at its addresses. */
+#include <malloc.h>
+#include <pthread.h>
+
+#include "memory/old_pages.h"
+#include "verbs/rerun.h"
+
+/* The allocator maps a block of this size by itself, and takes one of the next from a heap. */
+#define MAPPED (40 << 20)
+#define IN_HEAP (100 << 10)
+#define BLOCKS 900
+#define TRIMMED "has lost its page at .*: malloc.. has given it back to the kernel"
+
+/* The compiler must not know that these are freed. */
+static void (*volatile release)(void *block) = free;
+static void *(*volatile resize)(void *block, size_t size) = realloc;
+
+static __attribute__((constructor)) void fix_thresholds(void)
+{
+	mallopt(M_MMAP_THRESHOLD, 1 << 20);
+	mallopt(M_TRIM_THRESHOLD, IN_HEAP);
+}
+
+static uint8_t *page_of(const void *address)
+{
+	return (uint8_t *)((uintptr_t)address & -PAGE);
+}
+
+static uint8_t *register_block(uint8_t *block, size_t size)
+{
+	region = ibv_reg_mr(rig.pd, memset(block, 'o', size), size, ALL_RIGHTS);
+	assert_non_null(region);
+	return block;
+}
+
+TEST(a_region_outlives_free)
+{
+	open_pair();
+
+	uint8_t *block = register_block(malloc(MAPPED), 4 * PAGE);
+
+	release(block);
+	map_at(page_of(block), 4 * PAGE, 'n');
+	expect_old_page(block);
+	expect_old_page(block + 2 * PAGE);
+}
+
+TEST(a_region_follows_its_pages_through_realloc)
+{
+	open_pair();
+
+	uint8_t *block = register_block(malloc(MAPPED), MAPPED), *end = block + MAPPED - PROBE;
+
+	assert_ptr_equal(resize(block, MAPPED / 2), block);
+	map_at(page_of(block + MAPPED / 2) + 2 * PAGE, MAPPED / 2 - PAGE, 'n');
+	expect_old_page(end);
+
+	uint8_t *moved = resize(block, 3UL * MAPPED);
+
+	assert_ptr_not_equal(moved, block);
+	map_at(page_of(block), PAGE, 'n');
+	expect_old_page(block);
+	assert_int_equal(moved[0], 'w');
+	release(moved);
+	assert_int_equal(sent_from((uintptr_t)block), 'w');
+}
+
+/* Registration caches rely on that. */
+TEST(a_block_that_stays_in_its_heap_keeps_its_pages)
+{
+	open_pair();
+
+	uint8_t *block = register_block(malloc(500), 500);
+
+	release(block);
+	assert_ptr_equal(malloc(500), block);
+	write_to(block, region->rkey, 'w');
+	assert_int_equal(block[0], 'w');
+	free(block);
+}
+
+static uint8_t *blocks[BLOCKS];
+
+static void expect_lost(size_t count, size_t registered)
+{
+	uintptr_t middle = (uintptr_t)blocks[registered] + IN_HEAP / 2;
+
+	for (size_t i = 0; i < count; i++)
+		blocks[i] = memset(malloc(IN_HEAP), 'n', IN_HEAP);
+	assert_int_equal(try_write(middle, region->rkey, 'w'), IBV_WC_REM_ACCESS_ERR);
+	for (size_t i = 0; i < count; i++)
+		assert_null(memchr(blocks[i], 'w', IN_HEAP));
+}
+
+/* The heap shrinks only at the last free(), which is of another block. */
+static void *shrink_heap(void *argument)
+{
+	size_t count = (size_t)argument;
+
+	/* The registration allocates, and must not do so above the blocks. */
+	void *room = malloc(IN_HEAP / 2), *volatile wall = malloc(IN_HEAP / 2);
+
+	for (size_t i = 0; i <= count / 2; i++)
+		blocks[i] = malloc(IN_HEAP);
+	release(room);
+	register_block(blocks[count / 2], IN_HEAP);
+	for (size_t i = count / 2 + 1; i < count; i++)
+		blocks[i] = malloc(IN_HEAP);
+	for (size_t i = 0; i < count; i++)
+		release(blocks[i]);
+	expect_lost(count, count / 2);
+	free(wall);
+	return NULL;
+}
+
+static void shrink_heap_in_thread(size_t count)
+{
+	pthread_t thread;
+
+	setenv("CMOCKA_TEST_ABORT", "1", 1);
+	open_pair();
+	assert_ok(pthread_create(&thread, NULL, shrink_heap, (void *)count) |
+		  pthread_join(thread, NULL));
+}
+
+TEST_PRINTS(pages_that_the_main_heap_gives_back_are_lost, "URNIC_EXPLAIN=1", TRIMMED)
+{
+	open_pair();
+	shrink_heap((void *)20);
+}
+
+TEST_PRINTS(so_are_those_of_a_threads_heap, "URNIC_EXPLAIN=1", TRIMMED)
+{
+	shrink_heap_in_thread(20);
+}
+
+TEST_PRINTS(also_if_a_later_heap_goes_with_them, "URNIC_EXPLAIN=1", TRIMMED)
+{
+	shrink_heap_in_thread(BLOCKS);
+}
+
+TEST_PRINTS(and_those_that_malloc_trim_discards_but_no_others, "URNIC_EXPLAIN=1", TRIMMED)
+{
+	open_pair();
+	for (size_t i = 0; i < 3; i++)
+		blocks[i] = malloc(IN_HEAP);
+
+	uint8_t *untouched = calloc(1, MAPPED);
+	struct ibv_mr *live = ibv_reg_mr(rig.pd, untouched, MAPPED, ALL_RIGHTS);
+
+	register_block(blocks[0], IN_HEAP);
+	release(blocks[0]);
+	assert_true(malloc_trim(0));
+	write_to(untouched + MAPPED / 2, live->rkey, 'w');
+	assert_int_equal(untouched[MAPPED / 2], 'w');
+	expect_lost(1, 0);
+}
