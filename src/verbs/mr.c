@@ -157,8 +157,9 @@ struct mr *mr_new(struct ibv_pd *pd, const struct region *region)
 	mr->region.table = regions_table();
 	mr->region.share = &to_context(pd->context)->share;
 	mr->region.origin = mr->object.origin;
-	mr->region.keys_differ =
-		wary() && region->kind == REGION_PLAIN && region->backing != &null_backing;
+	/* Some cards have two keys for a region, but none of those that --card knows. */
+	mr->region.keys_differ = wary() && !provider_is_known() && region->kind == REGION_PLAIN &&
+				 region->backing != &null_backing;
 	prepare_for_races(&mr->region);
 	regions_join(mr->region.share);
 
@@ -290,6 +291,8 @@ static int check_rereg_input(const struct mr *mr, int flags, const void *addr, s
 
 static int check_rereg_command(const struct mr *mr, int flags, const struct ibv_pd *pd)
 {
+	if (!device_limit(LIMIT_REREG))
+		return refuse_lacking("rereg_mr", "way to change a region", LIMIT_REREG);
 	if (!flags)
 		return refuse(EINVAL, "rereg_mr refused: its flags ask for no change");
 	if (flags & IBV_REREG_MR_CHANGE_PD && (!pd || pd->context != mr->ibv.context))
@@ -396,7 +399,9 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 {
 	int err = 0;
 
-	if ((unsigned int)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+	if (!device_limit(LIMIT_ODP))
+		err = refuse_lacking("advise_mr", "on-demand paging", LIMIT_ODP);
+	else if ((unsigned int)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
 		err = refuse(EOPNOTSUPP, "advise_mr refused: unknown advice %d", advice);
 	else if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH || !num_sge)
 		err = refuse(EINVAL, "advise_mr refused: unknown flags, or an empty list");

@@ -229,6 +229,12 @@ TEST(a_verb_that_the_provider_lacks_is_refused)
 	expect_verb(errno_of(ibv_alloc_parent_domain(
 			    rig.context, &(struct ibv_parent_domain_init_attr){ .pd = rig.pd })),
 		    has_all);
+	expect_verb(ibv_rereg_mr(a.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, ALL_RIGHTS)
+			    ? errno
+			    : 0,
+		    BY_CARD(1, 1, 1));
+	assert_int_equal(ibv_advise_mr(rig.pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, NULL, 0),
+			 has_all ? EINVAL : EOPNOTSUPP);
 	expect_verb(query_speed(rig.context, 1, &speed), has_all);
 
 	int fd = dup(rig.context->cmd_fd);
@@ -330,6 +336,7 @@ TEST(with_strict_a_card_has_only_its_own_rules)
 	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)));
 	post_op(IBV_WR_SEND, 0, 8);
 	assert_int_equal(done(b.cq).wc_flags, card == OWN || card == SOFT_ROCE ? IBV_WC_GRH : 0);
+	assert_int_equal(a.mr->lkey == a.mr->rkey, card != OWN);
 	assert_int_equal(capacity_of(a.qp).max_inline_data, BY_CARD(0, 60, 0, 0, 0, 16));
 
 	struct ibv_sge sge = span(&a, 0, 8);
