@@ -118,6 +118,7 @@ install(DIRECTORY include/ DESTINATION include)
 configure_file(packaging/urnic.pc.in urnic.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/urnic.pc DESTINATION lib/pkgconfig)
 install(FILES packaging/urnic.bash DESTINATION share/bash-completion/completions RENAME urnic)
+install(FILES packaging/urnic.gdb DESTINATION share/urnic)
 install(FILES docs/urnic.1 DESTINATION share/man/man1)
 install(FILES docs/urnicdv.7 DESTINATION share/man/man7)
 

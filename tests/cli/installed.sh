@@ -66,6 +66,7 @@ check 'the link is in a private directory' avoids_an_open_directory
 check 'doctor' prints 'arrived intact' "$URNIC" doctor
 check perftest perftest ib_write_bw -n 100
 check 'examples/hello.c' hello
+check "gdb's settings" cmp "$PREFIX/share/urnic/urnic.gdb" "$TESTS/../packaging/urnic.gdb"
 check 'pkg-config' by_pkg_config
 check 'the man page, the manual and the completion have each option' each_option_is_documented
 # A sanitizer's runtime would have to be preloaded into all of it.
