@@ -51,7 +51,7 @@ _urnic() {
         *:agent) _urnic_offer -W '--instance --group' ;;
         2:on) _urnic_offer -W "$(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:on) _urnic_offer -c ;;
-        2:fault) _urnic_offer -W 'port-down port-up qp fatal hold release link-down link-up link partition heal' ;;
+        2:fault) _urnic_offer -W 'port-down port-up unplug replug qp fatal hold release link-down link-up link partition heal' ;;
         *:fault) _urnic_offer -W "--device --pid --host --instance --group $(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:env | *:doctor) _urnic_options || true ;;
         *:run | *:lab) _urnic_options || if ((at == COMP_CWORD)); then _urnic_offer -c; else _urnic_offer -f; fi ;;

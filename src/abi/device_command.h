@@ -16,6 +16,8 @@ enum device_command_kind {
 	/* The agent carries these out itself, and then commands a rescan. */
 	DEVICE_COMMAND_PORT_DOWN,
 	DEVICE_COMMAND_PORT_UP,
+	DEVICE_COMMAND_UNPLUG,
+	DEVICE_COMMAND_REPLUG,
 };
 
 struct device_command {

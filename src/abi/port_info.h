@@ -38,6 +38,7 @@ struct port_info {
 	uint8_t width;	       /* as it gives active_width */
 	uint8_t on_pci;	       /* the devices have PCI paths: see sysfs_has_pci() */
 	uint8_t devices;       /* how many there are */
+	uint8_t absent;	       /* for the sysfs tree: a bit for each that is unplugged */
 	uint8_t device;	       /* 0, until port_info_select() */
 	/*
 	 * If not 0, as in a lab, each device has one of this many interfaces to itself. `gids` then

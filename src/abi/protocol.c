@@ -22,6 +22,7 @@ static size_t message_size(uint32_t type)
 		[MESSAGE_MAD] = sizeof(struct message_mad),
 		[MESSAGE_CLOSE_LANE] = sizeof(struct message_lane),
 		[MESSAGE_LEND_FRAMES] = sizeof(struct message_lane),
+		[MESSAGE_OPEN_PORT] = sizeof(struct message_lane),
 		[MESSAGE_COMMAND] = sizeof(struct device_command),
 		[MESSAGE_PORT_INFO] = sizeof(struct port_info),
 		[MESSAGE_FILTER] = sizeof(struct fault_rules),

@@ -63,6 +63,8 @@ enum message_type {
 	MESSAGE_LIST_IDS,
 	/* A lane takes or gives up an XRC domain or a receive QP. */
 	MESSAGE_XRC,
+	/* Opens the RoCE port on an interface that has taken the place of a deleted one. */
+	MESSAGE_OPEN_PORT,
 	/* From a process straight to the sender of a MESSAGE_COMMAND. */
 	MESSAGE_REPORT,
 	MESSAGE_TYPES,
@@ -194,7 +196,9 @@ struct message_port {
 	uint32_t device;
 	uint32_t down;		    /* `urnic fault` holds it down */
 	uint32_t interface_changes; /* counts them; 0 if the agent cannot tell */
-	struct counters counters;   /* summed over all processes */
+	/* For every device: how often it was unplugged or plugged in again. Odd while it is out. */
+	uint32_t plugs[MAX_DEVICES];
+	struct counters counters; /* summed over all processes */
 };
 
 /* Only the member of the union that the type uses is sent. */

@@ -94,10 +94,11 @@ struct shared_xrc {
 
 struct shared_state {
 	struct shared_lane lanes[MAX_LANE_IDS]; /* indexed by the lane id */
-	uint32_t down;	      /* a bit for each device whose port `urnic fault` has taken down */
-	uint32_t wake_key;    /* see link/shm/wake.h */
-	uint64_t relay_key;   /* see link/udp/relay.h */
-	uint32_t group_count; /* no entry past this was ever used */
+	uint32_t down; /* a bit for each device whose port `urnic fault` has taken down */
+	uint32_t plugs[MAX_DEVICES]; /* as in struct message_port */
+	uint32_t wake_key;	     /* see link/shm/wake.h */
+	uint64_t relay_key;	     /* see link/udp/relay.h */
+	uint32_t group_count;	     /* no entry past this was ever used */
 	struct shared_group groups[MAX_GROUPS];
 	struct shared_xrc xrc;
 };

@@ -15,6 +15,7 @@
 #include "agent/core/xrc.h"
 #include "agent/mad/umads.h"
 #include "base/log.h"
+#include "host/interfaces.h"
 
 /* A request's descriptors, and its reply's. Both lists are closed once the reply is sent. */
 struct call {
@@ -72,12 +73,53 @@ static bool lanes_are_scarce(const struct client *client)
 	return lane_ids_are_scarce() || (client->port_count && ports_are_scarce());
 }
 
+static void close_lost_ports(struct client *client)
+{
+	for (uint32_t i = client->port_count; i--;) {
+		struct port *port = client->ports[i];
+
+		if (!interface_is_gone(port->ifindex))
+			continue;
+		for (uint32_t lane = 0; lane < client->lane_count; lane++)
+			port_take_back(port, client->lanes[lane]);
+		client->hello.netdev_count = --client->port_count;
+		client->ports[i] = client->ports[client->port_count];
+		client->hello.ifindex[i] = client->hello.ifindex[client->port_count];
+		client_save(client);
+		port_put(port);
+	}
+}
+
+static int open_port(struct client *client, struct call *call)
+{
+	uint32_t ifindex = call->message.lane.ifindex;
+
+	close_lost_ports(client);
+	if (client_port(client, ifindex))
+		return 0;
+	if (client->port_count == MAX_NETDEVS)
+		return EINVAL;
+
+	struct port *port = port_get(ifindex);
+
+	if (!port)
+		return errno;
+	client->ports[client->port_count] = port;
+	client->hello.ifindex[client->port_count] = ifindex;
+	client->hello.netdev_count = ++client->port_count;
+	client_save(client);
+	return 0;
+}
+
 static int open_lane(struct client *client, struct call *call)
 {
 	const struct message_lane *request = &call->message.lane;
 
 	if (request->device >= client->hello.devices)
 		return EINVAL;
+	if (device_is_unplugged(request->device))
+		return EIO;
+	close_lost_ports(client);
 
 	uint16_t lane_id = request->optional && lanes_are_scarce(client)
 				   ? 0
@@ -138,6 +180,7 @@ static int give_counters(struct client *client, struct call *call)
 	(void)client;
 	call->message.port.down = device_is_down(call->message.port.device);
 	call->message.port.interface_changes = commands_interface_changes();
+	memcpy(call->message.port.plugs, shared->plugs, sizeof(shared->plugs));
 	lanes_sum_counters(call->message.port.device, &call->message.port.counters);
 	return 0;
 }
@@ -178,7 +221,11 @@ static int open_commands(struct client *client, struct call *call)
 static int pass_command_on(struct client *client, struct call *call)
 {
 	(void)client;
-	return commands_pass_on(&call->message.command, &call->received);
+
+	int err = commands_pass_on(&call->message.command, &call->received);
+
+	umads_close_unplugged();
+	return err;
 }
 
 static int next_process(struct client *client, struct call *call)
@@ -231,6 +278,7 @@ static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *
 	[MESSAGE_COMMAND] = pass_command_on,   [MESSAGE_PROCESS] = next_process,
 	[MESSAGE_FILTER] = set_filter,	       [MESSAGE_PORT_INFO] = keep_port_info,
 	[MESSAGE_LIST_IDS] = list_ids,	       [MESSAGE_XRC] = xrc_request,
+	[MESSAGE_OPEN_PORT] = open_port,
 };
 
 static int answer(struct client *client, struct call *call)

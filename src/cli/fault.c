@@ -13,7 +13,7 @@
 #include "wire/packet.h"
 
 #define FORMS \
-	"port-down|port-up [--device NAME], qp QPN, hold QPN, release [QPN], or fatal [--device NAME] [--pid PID]; in a lab also " LAB_FAULT_FORMS
+	"port-down|port-up|unplug|replug [--device NAME], qp QPN, hold QPN, release [QPN], or fatal [--device NAME] [--pid PID]; in a lab also " LAB_FAULT_FORMS
 
 struct request {
 	struct device_command command;
@@ -44,7 +44,8 @@ static const char *read_request(struct request *request, char **words, const cha
 	static const char *const names[] = {
 		[DEVICE_COMMAND_FAIL_QP] = "qp",	  [DEVICE_COMMAND_FAIL_DEVICE] = "fatal",
 		[DEVICE_COMMAND_HOLD_QP] = "hold",	  [DEVICE_COMMAND_RELEASE_QP] = "release",
-		[DEVICE_COMMAND_PORT_DOWN] = "port-down", [DEVICE_COMMAND_PORT_UP] = "port-up"
+		[DEVICE_COMMAND_PORT_DOWN] = "port-down", [DEVICE_COMMAND_PORT_UP] = "port-up",
+		[DEVICE_COMMAND_UNPLUG] = "unplug",	  [DEVICE_COMMAND_REPLUG] = "replug",
 	};
 	struct device_command *command = &request->command;
 	long qpn;
@@ -97,6 +98,8 @@ static bool carry_out(struct snapshot *snapshot, struct request *request, struct
 		log_line("no program is using urnic here, for this user and network namespace");
 		return false;
 	}
+	/* A job's devices are there before any of its programs opens one. */
+	snapshot->device_count = MAX(snapshot->device_count, (uint32_t)settings_get()->devices);
 	request->command.devices = request->device ? find_device(snapshot, request->device)
 						   : (1U << snapshot->device_count) - 1;
 	if (!request->command.devices) {

@@ -21,7 +21,7 @@ static int help(char **arguments)
 	     "       urnic on HOST [--] COMMAND   in a lab, run a command on another host\n"
 	     "       urnic stat [--json] [--watch]   show devices, processes, QPs and connections\n"
 	     "       urnic wait --port N [--tcp] [--timeout TIME]   wait until a program listens\n"
-	     "       urnic fault port-down|port-up [--device NAME]\n"
+	     "       urnic fault port-down|port-up|unplug|replug [--device NAME]\n"
 	     "       urnic fault qp QPN | fatal [--device NAME] [--pid PID]\n"
 	     "       urnic fault hold QPN | release [QPN]\n"
 	     "                                 cause a fault in programs that are running\n"

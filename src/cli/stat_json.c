@@ -45,6 +45,8 @@ static void print_devices(const struct surveyed_host *host)
 		print_escaped(device_prefix(snapshot), true);
 		printf("%u\",\"held_down\":%s,", device,
 		       snapshot->devices[device].down ? "true" : "false");
+		printf("\"unplugged\":%s,",
+		       snapshot->devices[device].plugs[device] % 2 ? "true" : "false");
 		if (lab)
 			printf("\"cut\":%s,", host->cut >> device & 1 ? "true" : "false");
 		printf("\"counters\":{");

@@ -37,9 +37,10 @@ static void print_devices(const struct surveyed_host *host, const struct snapsho
 
 		print_escaped(device_prefix(snapshot), false);
 		printf("%-*u %-9s", MAX(8 - (int)strlen(device_prefix(snapshot)), 1), device,
-		       snapshot->devices[device].down ? "held down"
-		       : host->cut >> device & 1      ? "cut"
-						      : "up");
+		       snapshot->devices[device].plugs[device] % 2 ? "unplugged"
+		       : snapshot->devices[device].down		   ? "held down"
+		       : host->cut >> device & 1		   ? "cut"
+								   : "up");
 		print_amount(now[COUNT_XMIT_BYTES], then[COUNT_XMIT_BYTES], period);
 		print_amount(now[COUNT_RCV_BYTES], then[COUNT_RCV_BYTES], period);
 		printf("  %" PRIu64 "\n", now[COUNT_XMIT_DISCARDS] + now[COUNT_RCV_ERRORS] +

@@ -49,13 +49,14 @@ static void in_child(void)
 	}
 }
 
-int event_queue_init(struct event_queue *queue)
+int event_queue_init(struct event_queue *queue, const void *owner)
 {
 	static const struct fork_hooks hooks = { freeze, thaw, in_child };
 	static uint32_t created;
 
 	on_fork(FORK_EVENTS, &hooks);
 	queue->mutex = &queue_mutexes[atomic_add(&created, 1) % QUEUE_MUTEXES];
+	queue->owner = owner;
 
 	init_waiting(queue);
 	list_init(&queue->events);
@@ -92,7 +93,7 @@ static void make_readable(struct event_queue *queue)
 /* Makes the descriptor tell the truth. */
 static void update_readable(struct event_queue *queue)
 {
-	if (list_empty(&queue->events) != queue->readable)
+	if ((list_empty(&queue->events) && !queue->ended) != queue->readable)
 		return;
 	if (!queue->readable) {
 		make_readable(queue);
@@ -100,6 +101,22 @@ static void update_readable(struct event_queue *queue)
 	}
 	queue->readable = false;
 	bell_silence(&queue->bell);
+}
+
+void event_queues_end(const void *owner)
+{
+	mutex_lock(&all_mutex);
+	list_for_each(queue, &all_queues, struct event_queue, all_node) {
+		if (queue->owner != owner)
+			continue;
+		mutex_lock(queue->mutex);
+		queue->ended = true;
+		make_readable(queue);
+		for (uint32_t i = 0; i < queue->sleepers; i++)
+			sem_post(&queue->arrival);
+		mutex_unlock(queue->mutex);
+	}
+	mutex_unlock(&all_mutex);
 }
 
 static void announce(struct event_queue *queue)
@@ -220,15 +237,17 @@ int event_wait(struct event_queue *queue)
 {
 	int flags = fcntl(load_relaxed(&queue->bell.fd), F_GETFL);
 
-	if (flags & O_NONBLOCK)
-		return flags < 0 ? EBADF : EAGAIN;
+	if (flags < 0)
+		return EBADF;
 
 	mutex_lock(queue->mutex);
-	bool empty = list_empty(&queue->events);
-	queue->sleepers += empty;
+	bool empty = list_empty(&queue->events), ended = queue->ended;
+	queue->sleepers += empty && !ended && !(flags & O_NONBLOCK);
 	mutex_unlock(queue->mutex);
 	if (!empty)
 		return 0;
+	if (ended || flags & O_NONBLOCK)
+		return ended ? EIO : EAGAIN;
 
 	int err = sleep_on(queue);
 	stop_sleeping(queue, !err);

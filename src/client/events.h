@@ -33,11 +33,15 @@ struct event_queue {
 	uint32_t sleepers;	     /* threads in event_wait() */
 	uint32_t announcers;	     /* how often it is in some struct wakeups; atomic */
 	uint32_t generation;	     /* counts the forks that led to this process */
+	const void *owner;	     /* for event_queues_end(); may be NULL */
+	bool ended;		     /* nobody waits for it any more, and its bell rings for good */
 	bool readable;		     /* the bell is ringing */
 };
 
 /* Returns 0 or an errno. */
-int event_queue_init(struct event_queue *queue);
+int event_queue_init(struct event_queue *queue, const void *owner);
+/* Their device is gone. Each still gives the events that it has. */
+void event_queues_end(const void *owner);
 /* Returns false if a thread still waits, and so the memory must stay: programs cancel such threads
  * later. */
 bool event_queue_destroy(struct event_queue *queue);
@@ -68,7 +72,8 @@ void mutex_unlock_and_wake(struct mutex *mutex, struct wakeups *wakeups);
 /* The oldest event, which then awaits its acknowledgement; or NULL. */
 struct event *event_try_take(struct event_queue *queue);
 
-/* Waits until an event may be there. Returns 0, EAGAIN or EINTR. A cancellation point. */
+/* Waits until an event may be there. Returns 0, EAGAIN, EINTR, or EIO once it has ended. A
+ * cancellation point. */
 int event_wait(struct event_queue *queue);
 
 /* The program is done with the event, which it had taken that many times. */

@@ -8,6 +8,7 @@
 #include "base/lock.h"
 #include "base/sys.h"
 #include "client/fork.h"
+#include "client/plugs.h"
 #include "client/session.h"
 #include "host/interfaces.h"
 #include "host/sysfs.h"
@@ -22,6 +23,7 @@ static struct {
 	dev_t device;	     /* also read without the lock */
 	uint32_t connection; /* to the agent that built it */
 	nanos built_at;
+	uint8_t absent; /* the devices that it lacks */
 } tree = { .fd = -1 };
 
 static void name_descriptor(int fd, char path[FILES_ROOT_SIZE])
@@ -62,6 +64,9 @@ static int ask_for_tree(void)
 	if (err)
 		return err;
 	port_info_get_current(&message.info, files_read_port(0).interface_changes);
+
+	uint8_t absent = message.info.absent = plugs_absent();
+
 	err = session_call(&message, &fds);
 	if (err || !fds.count)
 		return err ?: EPROTO;
@@ -83,6 +88,7 @@ static int ask_for_tree(void)
 	memcpy(tree.root, root, FILES_ROOT_SIZE);
 	tree.connection = session_connection();
 	tree.built_at = sys_now();
+	tree.absent = absent;
 	lock_release(&tree.lock, RANK_FILES);
 	return 0;
 }
@@ -91,7 +97,7 @@ static bool is_fresh(void)
 {
 	lock_take(&tree.lock, RANK_FILES);
 	bool fresh = tree.connection && tree.connection == session_connection() &&
-		     sys_now() - tree.built_at < FRESH_FOR;
+		     tree.absent == plugs_absent() && sys_now() - tree.built_at < FRESH_FOR;
 	lock_release(&tree.lock, RANK_FILES);
 	return fresh;
 }
@@ -143,5 +149,8 @@ struct message_port files_read_port(uint32_t device)
 {
 	struct message message = { .type = MESSAGE_COUNTERS, .port.device = device };
 
-	return session_call(&message, NULL) ? (struct message_port){ 0 } : message.port;
+	if (session_call(&message, NULL))
+		return (struct message_port){ 0 };
+	plugs_follow(&message.port);
+	return message.port;
 }

@@ -25,5 +25,6 @@ dev_t files_device(void);
  */
 bool files_disguise(char *path);
 
-/* A device's counters and state, for the whole host; zeros if the agent is gone. */
+/* A device's counters and state, for the whole host; zeros if the agent is gone. It brings
+ * client/plugs.h up to date. */
 struct message_port files_read_port(uint32_t device);

@@ -8,6 +8,7 @@
 #include "base/sys.h"
 #include "base/valgrind.h"
 #include "client/reply.h"
+#include "host/interfaces.h"
 #include "link/packet/socket.h"
 
 #define MAX_GROUPS_TRIED 256
@@ -62,22 +63,26 @@ static int exchange(int fd, struct message *message, const struct fd_list *fds)
 	return message_send(fd, message, fds) ?: reply_receive(fd, message, NULL, false);
 }
 
-static int report_refusal(const struct settings *settings, const struct message *reply)
+static int report_refusal(const struct message *reply)
 {
 	uint32_t failed = reply->hello.failed_netdev;
+	char name[IF_NAMESIZE];
 
 	if (reply->status == ESTALE || reply->status == ECONNRESET || reply->status == ERESTART)
 		return reply->status;
+
+	bool on_port = failed < MAX_NETDEVS && if_indextoname(reply->hello.ifindex[failed], name);
+
 	errno = reply->status;
-	if (failed >= settings->netdev_count)
+	if (!on_port)
 		complain("the agent refuses this process: %m");
 	else if (reply->status == EADDRINUSE)
 		complain(
 			"UDP port 4791 is in use on %s, by Soft-RoCE, another user's urnic, another instance or another program; "
 			"stop that (`ss -ulpn 'sport = 4791'` names it), or use another network namespace",
-			settings->netdevs[failed]);
+			name);
 	else
-		complain("cannot open UDP port 4791 on %s: %m", settings->netdevs[failed]);
+		complain("cannot open UDP port 4791 on %s: %m", name);
 	return reply->status;
 }
 
@@ -87,9 +92,8 @@ static int say_hello(int fd, struct session *session, const struct settings *set
 	struct message message = {
 		.type = MESSAGE_HELLO,
 		.hello = { PROTOCOL_VERSION, session->client, session->lineage, headroom,
-			   settings->netdev_count, .cm_dscp = settings->cm_dscp,
-			   .cm_pcp = settings->cm_pcp, .vlan = settings->vlan,
-			   .devices = (uint8_t)settings->devices,
+			   .cm_dscp = settings->cm_dscp, .cm_pcp = settings->cm_pcp,
+			   .vlan = settings->vlan, .devices = (uint8_t)settings->devices,
 			   .infiniband = settings->infiniband, .raw = settings->raw,
 			   .explain = settings->explain, .strict = settings->strict }
 	};
@@ -101,8 +105,12 @@ static int say_hello(int fd, struct session *session, const struct settings *set
 		valgrind_is_running() ? -1 : fd_private((int)syscall(SYS_pidfd_open, getpid(), 0));
 	struct fd_list fds = { 0 };
 
-	for (uint32_t i = 0; i < settings->netdev_count; i++)
-		message.hello.ifindex[i] = if_nametoindex(settings->netdevs[i]);
+	for (uint32_t i = 0; i < settings->netdev_count; i++) {
+		if (!session->client)
+			session->ifindex[i] = if_nametoindex(settings->netdevs[i]);
+		if (session->ifindex[i])
+			message.hello.ifindex[message.hello.netdev_count++] = session->ifindex[i];
+	}
 	memcpy(message.hello.name, settings->name, sizeof(settings->name));
 	if (session->client)
 		fd_list_add(&fds, session->vault);
@@ -120,22 +128,24 @@ static int say_hello(int fd, struct session *session, const struct settings *set
 	if (err)
 		return err;
 	if (message.status)
-		return report_refusal(settings, &message);
+		return report_refusal(&message);
 	session->client = message.hello.client;
 	session->lineage = message.hello.lineage;
 	return 0;
 }
 
-static int lend_frames(int fd, const char *netdev)
+int open_frames(uint32_t ifindex, struct fd_list *fds)
 {
-	struct message message = { .type = MESSAGE_LEND_FRAMES,
-				   .lane.ifindex = if_nametoindex(netdev) };
+	fd_list_add(fds, packet_socket_sender());
+	fd_list_add(fds, packet_socket_roce(ifindex, 0));
+	return fds->count < 2 ? errno : 0;
+}
+
+static int lend_frames(int fd, const char *netdev, uint32_t ifindex)
+{
+	struct message message = { .type = MESSAGE_LEND_FRAMES, .lane.ifindex = ifindex };
 	struct fd_list fds = { 0 };
-
-	fd_list_add(&fds, packet_socket_sender());
-	fd_list_add(&fds, packet_socket_roce(message.lane.ifindex, 0));
-
-	int err = fds.count < 2 ? errno : exchange(fd, &message, &fds);
+	int err = open_frames(ifindex, &fds) ?: exchange(fd, &message, &fds);
 
 	if (!err)
 		err = message.status;
@@ -172,7 +182,8 @@ static int connect_to(struct instance instance, struct session *session,
 		say_hello(fd, &next, settings, headroom) ?: share_filter(fd, settings, capture_fd);
 
 	for (uint32_t i = 0; settings->raw && i < settings->netdev_count && !err; i++)
-		err = lend_frames(fd, settings->netdevs[i]);
+		if (next.ifindex[i] && !interface_is_gone(next.ifindex[i]))
+			err = lend_frames(fd, settings->netdevs[i], next.ifindex[i]);
 	if (err) {
 		fd_close(fd);
 		return err;
@@ -180,6 +191,7 @@ static int connect_to(struct instance instance, struct session *session,
 	session->instance = instance;
 	session->client = next.client;
 	session->lineage = next.lineage;
+	memcpy(session->ifindex, next.ifindex, sizeof(next.ifindex));
 	fd_keep(&session->socket, fd);
 	return 0;
 }

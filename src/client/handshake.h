@@ -9,6 +9,7 @@ struct session {
 	struct instance instance; /* its user need not be ours after a setuid() */
 	uint64_t lineage; /* a secret that an agent shares with its clients and its successors */
 	uint32_t client;  /* the agent's number for this process; 0 if it has none yet */
+	uint32_t ifindex[MAX_NETDEVS]; /* where the agent has opened each --netdev; or 0 */
 };
 
 /* The instance whose agent it should look for, or start. */
@@ -22,3 +23,6 @@ struct instance session_wants(const struct session *session);
  */
 int shake_hands(struct session *session, const struct settings *settings, int capture_fd,
 		uint32_t headroom);
+
+/* Opens the packet sockets for QP1 that a MESSAGE_LEND_FRAMES takes. Returns 0 or an errno. */
+int open_frames(uint32_t ifindex, struct fd_list *fds);

@@ -200,9 +200,10 @@ static void in_child(void)
 	end_locked();
 }
 
+static const struct fork_hooks hooks = { freeze, thaw, in_child };
+
 static int begin(bool keep)
 {
-	static const struct fork_hooks hooks = { freeze, thaw, in_child };
 	const struct settings *settings = settings_get();
 	char problem[PROBLEM_SIZE];
 
@@ -281,6 +282,59 @@ int session_call_with(struct message *message, const struct fd_list *sent, struc
 int session_call_in(uint32_t session, struct message *message, struct fd_list *received)
 {
 	return call(&session, message, NULL, received);
+}
+
+static bool is_missing(const struct settings *settings, uint32_t place)
+{
+	if (number)
+		return !current.ifindex[place] || interface_is_gone(current.ifindex[place]);
+	return !if_nametoindex(settings->netdevs[place]) && errno == ENODEV;
+}
+
+uint32_t session_missing_interfaces(void)
+{
+	const struct settings *settings = settings_get();
+	uint32_t missing = 0;
+
+	if (!settings->netdev_count)
+		return 0;
+	on_fork(FORK_SESSION, &hooks);
+	mutex_lock(&mutex);
+	for (uint32_t i = 0; i < settings->netdev_count; i++)
+		missing |= (uint32_t)is_missing(settings, i) << i;
+	mutex_unlock(&mutex);
+	return missing;
+}
+
+static bool reopen_locked(const struct settings *settings, uint32_t place)
+{
+	uint32_t ifindex = if_nametoindex(settings->netdevs[place]);
+	struct message port = { .type = MESSAGE_OPEN_PORT, .lane.ifindex = ifindex };
+	struct message frames = { .type = MESSAGE_LEND_FRAMES, .lane.ifindex = ifindex };
+	struct fd_list fds = { 0 };
+	int err = ifindex ? call_locked(&port, NULL, NULL) : ENODEV;
+
+	if (!err && settings->raw)
+		err = open_frames(ifindex, &fds) ?: call_locked(&frames, &fds, NULL);
+	fd_list_close(&fds);
+	if (!err)
+		current.ifindex[place] = ifindex;
+	else if (ifindex)
+		complain("cannot open the new interface %s: %s", settings->netdevs[place],
+			 strerrordesc_np(err));
+	return !err;
+}
+
+bool session_reopen_interfaces(void)
+{
+	const struct settings *settings = settings_get();
+	bool any = false;
+
+	mutex_lock(&mutex);
+	for (uint32_t i = 0; number && i < settings->netdev_count; i++)
+		any |= is_missing(settings, i) && reopen_locked(settings, i);
+	mutex_unlock(&mutex);
+	return any;
 }
 
 struct instance session_instance(void)

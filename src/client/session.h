@@ -31,6 +31,11 @@ int session_call_with(struct message *message, const struct fd_list *sent,
 /* The same, but gives ECONNRESET unless the session is still the one with this number. */
 int session_call_in(uint32_t session, struct message *message, struct fd_list *received);
 
+/* A bit for each --netdev that is not there, or is not the one that the session has opened. */
+uint32_t session_missing_interfaces(void);
+/* Opens those that have been made anew. Returns whether there was any. */
+bool session_reopen_interfaces(void);
+
 /* The file of --capture, once a session has begun; or NULL. */
 struct capture *session_capture(void);
 

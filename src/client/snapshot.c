@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "client/handshake.h"
+#include "client/reply.h"
 
 /* How long to wait for the next report. The short time is for those that are unlikely to answer. */
 #define PATIENCE (2 * SECOND)
@@ -46,11 +47,11 @@ int snapshot_call(const struct snapshot *snapshot, struct message *message,
 	int err = message_send(snapshot->socket, message, sent);
 
 	if (!err)
-		err = message_receive(snapshot->socket, message, received, 0);
+		err = reply_receive(snapshot->socket, message, received, true);
 	return err ?: message->status;
 }
 
-/* Returns 0, ECONNRESET if no agent runs, or another errno after a line on stderr. */
+/* Returns 0, ECONNRESET if no agent runs, or another errno. */
 static int connect_without_options(struct snapshot *snapshot)
 {
 	/* The process's own would open ports and files, and need its interfaces to be up. */
@@ -58,12 +59,22 @@ static int connect_without_options(struct snapshot *snapshot)
 	struct session session = { -1, -1 };
 	int err = settings_get() ? shake_hands(&session, &none, -1, 0) : EINVAL;
 
-	if (err == EMFILE)
-		failed("reach the agent", err);
 	if (err)
 		return err;
 	fd_keep(&snapshot->socket, session.socket);
 	return 0;
+}
+
+int snapshot_ask(struct message *message)
+{
+	struct snapshot snapshot = { 0 };
+	int err = connect_without_options(&snapshot);
+
+	if (err)
+		return err;
+	err = snapshot_call(&snapshot, message, NULL, NULL);
+	fd_drop(&snapshot.socket);
+	return err;
 }
 
 bool snapshot_take(struct snapshot *snapshot)
@@ -74,6 +85,8 @@ bool snapshot_take(struct snapshot *snapshot)
 
 	int err = connect_without_options(snapshot);
 
+	if (err == EMFILE)
+		failed("reach the agent", err);
 	if (err)
 		return err == ECONNRESET;
 	snapshot->device_count = 1;
@@ -92,7 +105,7 @@ bool snapshot_take(struct snapshot *snapshot)
 		message = (struct message){ .type = MESSAGE_COUNTERS, .port.device = device };
 		if (!snapshot_call(snapshot, &message, NULL, NULL))
 			snapshot->devices[device] = message.port;
-		if (snapshot->devices[device].down ||
+		if (snapshot->devices[device].down || snapshot->devices[device].plugs[device] % 2 ||
 		    snapshot->devices[device].counters.value[COUNT_XMIT_PACKETS])
 			snapshot->device_count = MAX(snapshot->device_count, device + 1);
 	}

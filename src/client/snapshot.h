@@ -44,3 +44,6 @@ int snapshot_call(const struct snapshot *snapshot, struct message *message,
 
 /* Also after a failure. */
 void snapshot_free(struct snapshot *snapshot);
+
+/* One request, on a connection of its own. Starts no agent, and gives ECONNRESET if none runs. */
+int snapshot_ask(struct message *message);

@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/sys.h"
 #include "client/files.h"
+#include "client/plugs.h"
 #include "devfs/resolver.h"
 #include "host/interfaces.h"
 #include "host/routes.h"
@@ -78,8 +79,20 @@ static enum ibv_gid_type own_type(void)
 	return settings_get()->cm_roce == 1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
 }
 
+static int check_plugged(const struct port_info *info, int index)
+{
+	uint32_t device = port_info_device_of(info, index);
+
+	return plugs_has(device)
+		       ? 0
+		       : refuse(ENODEV, "rdma_cm: the device that has the address %s is unplugged",
+				gid_text(&info->gids[index].gid));
+}
+
 static int route_from(struct cm_id *id, struct port_info *info, int index, enum ibv_gid_type type)
 {
+	if (check_plugged(info, port_info_retype(info, index, type)))
+		return ENODEV;
 	take_gid(id, info, index, type);
 	return route_resolve(info, (unsigned int)id->gid_index, &id->route);
 }
@@ -167,7 +180,7 @@ static int bind_for(struct cm_id *id, const union socket_address *address,
 
 	int index = local_gid_index(&info, &endpoint.address);
 
-	err = index < 0 ? ENODEV : check_on_device(&info, &endpoint.address, scope);
+	err = index < 0 ? ENODEV : check_plugged(&info, port_info_retype(&info, index, own_type())) ?: check_on_device(&info, &endpoint.address, scope);
 	if (!err)
 		err = take_port(id, &endpoint, peer);
 	if (err)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
+#include "client/plugs.h"
 #include "client/session.h"
 #include "host/interfaces.h"
 
@@ -139,9 +140,43 @@ void id_hold_gid(struct cm_id *id)
 			   ? -1
 			   : port_info_slot(id->route.device, (unsigned int)id->gid_index);
 
+	id->life = plugs_life(id->route.device);
 	gid_hold_set(&id->gid_hold, slot);
 	if (slot >= 0)
 		gid_slot_note_read(slot);
+}
+
+/* As in the kernel, it gives up its port and its connection at once. */
+static void remove_id(struct cm_id *id)
+{
+	if (id->uid)
+		id_raise(id, UCM_DEVICE_REMOVAL, 0);
+	id->removed = true;
+	id->connected = false;
+	list_remove(&id->resolution.node);
+	gid_hold_set(&id->gid_hold, -1);
+	id_call(id, CM_COMMAND_DESTROY, &(struct message){ 0 });
+	table_remove(&id->by_handle);
+	id->by_handle.key = 0;
+}
+
+void ids_remove_unplugged(void)
+{
+	static uint32_t seen_lives;
+	uint32_t lives = 0;
+
+	ids_lock();
+	for (uint32_t device = 0; device < MAX_DEVICES; device++)
+		lives += plugs_life(device);
+	for (uint32_t number = 0; lives != seen_lives && number < MAX_CM_IDS; number++) {
+		struct cm_id *id = number_find(&ids, number);
+
+		if (id && id->gid_index >= 0 && !id->removed &&
+		    !plugs_has_kept(id->route.device, id->life))
+			remove_id(id);
+	}
+	seen_lives = lives;
+	ids_unlock();
 }
 
 struct cm_id *id_find_by_handle(uint32_t handle)

@@ -109,6 +109,8 @@ struct cm_id {
 	struct ip_endpoint destination;
 	uint32_t scope;			      /* of link-local addresses */
 	int gid_index;			      /* -1 until the id has a device */
+	uint32_t life;			      /* of that device: see client/plugs.h */
+	bool removed;			      /* with its device, so it can only be destroyed */
 	struct gid_hold gid_hold;	      /* of that index: see id_hold_gid() */
 	bool to_wildcard;		      /* the program named no address for the peer */
 	bool lacks_interface;		      /* on Linux it would: see id_check_route() */
@@ -170,6 +172,8 @@ int id_miss_error(uint32_t number);
 void id_set_handle(struct cm_id *id, uint32_t handle);
 /* After a change of its `gid_index`. */
 void id_hold_gid(struct cm_id *id);
+/* Ends the ids whose device has been unplugged, each with DEVICE_REMOVAL. Takes the lock. */
+void ids_remove_unplugged(void);
 /* Its unread events and requests go with it. */
 void id_move(struct cm_id *id, struct cm_channel *channel);
 

@@ -4,6 +4,7 @@
 #include "base/sys.h"
 #include "client/component.h"
 #include "client/fork.h"
+#include "client/plugs.h"
 #include "client/session.h"
 #include "client/strangers.h"
 #include "devfs/addresses.h"
@@ -199,9 +200,19 @@ static void report_loss(struct cm_id *id)
 	id->connected = false;
 }
 
+static void follow_plugs(void)
+{
+	plugs_refresh();
+	ids_remove_unplugged();
+}
+
 static void take(struct message *message, const struct fd_list *fds)
 {
 	(void)fds;
+	if (message->type == MESSAGE_COMMAND) {
+		follow_plugs();
+		return;
+	}
 	/* A program may exit at either event, so data and reasons must come before it. */
 	if (message->cm.what == CM_NOTICE_DISCONNECTED || message->cm.what == CM_NOTICE_REJECTED)
 		card_drain();
@@ -236,10 +247,12 @@ static void follow_session(void)
 		component.sequence = 0;
 	}
 	ids_unlock();
+	follow_plugs();
 }
 
 static int start(void)
 {
+	plugs_listen(ids_remove_unplugged);
 	follow_session();
 	return 0;
 }

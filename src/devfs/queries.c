@@ -1,6 +1,7 @@
 /* The commands that read an id's addresses, its path, and the attributes for its QP. */
 #include <infiniband/verbs.h>
 
+#include "client/plugs.h"
 #include "devfs/addresses.h"
 #include "devfs/command.h"
 #include "host/interfaces.h"
@@ -81,7 +82,8 @@ int command_query_route(struct command *command)
 	struct rdma_ucm_query_route_resp response = { .node_guid = guid_of(id),
 						      .num_paths = has_path(id),
 						      .port_num = id->gid_index >= 0,
-						      .ibdev_index = id->route.device };
+						      .ibdev_index = plugs_index(id->route.device,
+										 id->life) };
 	struct ib_user_path_rec *path = &response.ib_route[0];
 
 	*path = (struct ib_user_path_rec){
@@ -139,7 +141,8 @@ int command_query(struct command *command)
 	struct rdma_ucm_query_addr_resp response = { .node_guid = guid_of(id),
 						     .port_num = id->gid_index >= 0,
 						     .pkey = DEFAULT_PKEY,
-						     .ibdev_index = id->route.device };
+						     .ibdev_index = plugs_index(id->route.device,
+										id->life) };
 
 	if (command->query.option != RDMA_USER_CM_QUERY_PATH &&
 	    command->query.option <= RDMA_USER_CM_QUERY_GID &&

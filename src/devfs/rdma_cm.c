@@ -46,7 +46,7 @@ static int add_channel(struct cm_channel *channel)
 	if (!channels)
 		store_release(&channels, sys_pages(MAX_CHANNEL_FD * sizeof(void *)));
 
-	int err = channels ? event_queue_init(&channel->events) : ENOMEM;
+	int err = channels ? event_queue_init(&channel->events, NULL) : ENOMEM;
 	if (err)
 		return err;
 	if (channel->events.bell.fd >= MAX_CHANNEL_FD) {
@@ -307,6 +307,9 @@ static int run_command(struct command *command, const char *buffer, size_t size)
 		command->id = id_find(command->channel, number);
 		if (!command->id)
 			return malformed(id_miss_error(number), "the channel has no such id");
+		if (command->id->removed && header.cmd != RDMA_USER_CM_CMD_DESTROY_ID)
+			return refuse(ENXIO,
+				      "rdma_cm: command refused: the id's device has been removed");
 	}
 	return commands[header.cmd].run(command);
 }

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "client/component.h"
 #include "client/fork.h"
+#include "client/plugs.h"
 #include "client/session.h"
 #include "device/commands.h"
 #include "device/placement.h"
@@ -39,9 +40,10 @@ static struct {
 	uint32_t session; /* whose shared state `commons` has; 0 for none */
 	struct progress progress;
 	struct list listeners;
-	struct port_info info; /* as the listeners know it */
-	uint32_t down;	       /* a bit for each device whose port is held down */
-	uint32_t next_serial;  /* for a listener */
+	struct port_info info;	     /* as the listeners know it */
+	uint32_t down;		     /* a bit for each device whose port is held down */
+	uint32_t lives[MAX_DEVICES]; /* those of the devices when their lanes were opened */
+	uint32_t next_serial;	     /* for a listener */
 	uint8_t epoch; /* for the next QP, so that it differs from the last with its number */
 	struct wakeups wakeups; /* for the events that the listeners raise */
 	uint32_t freeze;	/* enum freeze; atomic */
@@ -89,6 +91,36 @@ static void close_lane_id(uint32_t lane_id)
 	card_call(&(struct message){ .type = MESSAGE_CLOSE_LANE, .lane.lane_id = lane_id });
 }
 
+static void fail_lanes(uint32_t devices)
+{
+	for_each_lane(lane, &card.table, ALL_LANES) {
+		if (devices >> lane->device & 1) {
+			fail_lane(lane);
+			close_lane_id(lane->engine.lane_id);
+		}
+	}
+}
+
+static void remove_unplugged(void)
+{
+	uint32_t devices = 0;
+
+	for (uint32_t device = 0; device < MAX_DEVICES; device++) {
+		uint32_t life = plugs_life(device);
+
+		devices |= (uint32_t)(card.lives[device] != life) << device;
+		card.lives[device] = life;
+	}
+	fail_lanes(devices);
+	list_for_each(listener, &card.listeners, struct card_listener, node) {
+		if (listener->removed || listener->life == card.lives[listener->device])
+			continue;
+		explain("the device is removed: `urnic fault` has unplugged it, or its interface is deleted");
+		store_release(&listener->removed, true);
+		listener->notify(listener, CARD_REMOVED, &card.wakeups);
+	}
+}
+
 /* This agent knows nothing of our QP numbers, and will give them to others. */
 static void lose_session(void)
 {
@@ -104,7 +136,8 @@ static void lose_session(void)
 	complain(
 		"the agent has died, and the next could not take over, so this process's QPs have failed");
 	list_for_each(listener, &card.listeners, struct card_listener, node)
-		listener->notify(listener, CARD_LOST_AGENT, &card.wakeups);
+		if (!listener->removed)
+			listener->notify(listener, CARD_LOST_AGENT, &card.wakeups);
 }
 
 /* Makes sure that `commons` has the present session's shared state. Returns 0 or an errno. */
@@ -270,11 +303,20 @@ int card_open(struct card_listener *listener)
 
 	if (err)
 		return err;
+	/* Only now that the feed is open, so that no removal is missed. */
+	plugs_refresh();
 	card_lock();
+	remove_unplugged();
+
+	bool is_there = listener->life == card.lives[listener->device];
+
 	listener->serial = card.next_serial++;
-	list_append(&card.listeners, &listener->node);
+	if (is_there)
+		list_append(&card.listeners, &listener->node);
 	card_unlock();
-	return 0;
+	if (!is_there)
+		card_close();
+	return is_there ? 0 : ENODEV;
 }
 
 void card_stop_listening(struct card_listener *listener)
@@ -293,7 +335,8 @@ void card_list(struct object_listing *listing)
 {
 	card_lock();
 	list_for_each(listener, &card.listeners, struct card_listener, node)
-		listener->list(listener, listing);
+		if (!listener->removed)
+			listener->list(listener, listing);
 	card_unlock();
 }
 
@@ -353,14 +396,9 @@ uint32_t card_fail(uint32_t devices)
 	uint32_t contexts = 0;
 
 	card_lock();
-	for_each_lane(lane, &card.table, ALL_LANES) {
-		if (devices >> lane->device & 1) {
-			fail_lane(lane);
-			close_lane_id(lane->engine.lane_id);
-		}
-	}
+	fail_lanes(devices);
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
-		if (devices >> listener->device & 1) {
+		if (devices >> listener->device & 1 && !listener->removed) {
 			explain("the device fails, as `urnic fault` asks");
 			listener->notify(listener, CARD_FAILED, &card.wakeups);
 			contexts++;
@@ -395,7 +433,10 @@ void card_rescan(uint32_t down)
 	bool was_active[MAX_DEVICES], new_gids[MAX_DEVICES];
 
 	port_info_get(&info, true);
+	/* Second, or a deleted interface could show as a port that is down. */
+	plugs_refresh();
 	card_lock();
+	remove_unplugged();
 
 	for (uint32_t device = 0; device < MAX_DEVICES; device++) {
 		was_active[device] = port_of(device).active;
@@ -410,11 +451,14 @@ void card_rescan(uint32_t down)
 		lane_unlock(lane);
 	}
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
+		if (listener->removed)
+			continue;
 		tell_of_port(listener, was_active[listener->device]);
 		if (new_gids[listener->device])
 			listener->notify(listener, CARD_GIDS_CHANGED, &card.wakeups);
 	}
 	card_unlock();
+	plugs_announce();
 }
 
 struct lane *card_lane(uint32_t index)

@@ -10,6 +10,7 @@
 enum card_event {
 	CARD_LOST_AGENT, /* the QPs have failed, but new ones will work */
 	CARD_FAILED,
+	CARD_REMOVED, /* the last that a listener hears */
 	CARD_PORT_DOWN,
 	CARD_PORT_UP,
 	CARD_GIDS_CHANGED,
@@ -29,7 +30,8 @@ struct object_listing {
 /* Told what happens to one device. Called under the card's mutex. */
 struct card_listener {
 	struct list node;
-	uint32_t device;
+	uint32_t device, life; /* see client/plugs.h */
+	bool removed;
 	uint32_t serial; /* set by card_open(), to tell it from this process's others */
 	void (*notify)(struct card_listener *listener, enum card_event event,
 		       struct wakeups *wakeups);
@@ -37,7 +39,8 @@ struct card_listener {
 	void (*list)(struct card_listener *listener, struct object_listing *listing);
 };
 
-/* Makes sure of the agent. Returns 0, or an errno after a line on stderr. */
+/* Makes sure of the agent. Returns 0, or an errno after a line on stderr, or ENODEV if the device
+ * is unplugged. */
 int card_open(struct card_listener *listener);
 /* Closing takes both of these, with the destruction of the context's objects between them. */
 void card_stop_listening(struct card_listener *listener);

@@ -54,8 +54,9 @@ static int open_ethernet(struct lane *lane, const struct settings *settings)
 
 		interface->ifindex = if_nametoindex(settings->netdevs[i]);
 
+		/* It has been deleted, and the device has another. */
 		if (!interface->ifindex)
-			return ENODEV;
+			continue;
 
 		int fd = packet_socket_roce(interface->ifindex, lane->engine.lane_id);
 

@@ -70,6 +70,11 @@ bool interface_has_carrier(const char *name)
 	       (kernel_link(if_nametoindex(name), &link) || link.flags & HAS_CARRIER);
 }
 
+bool interface_is_gone(uint32_t ifindex)
+{
+	return !if_indextoname(ifindex, (char[IF_NAMESIZE]){ 0 }) && errno == ENXIO;
+}
+
 uint32_t interface_mtu(const char *name)
 {
 	struct ifreq answer;
@@ -211,6 +216,10 @@ bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE
 		struct settings alone = { .netdev_count = 1 };
 		struct gid_list listing;
 
+		/* A rail that has been deleted takes only its own device with it. */
+		if (lab && !if_nametoindex(name) && !strncmp(name, "eth", 3) &&
+		    (uint32_t)(name[3] - '0') < lab->rails)
+			continue;
 		memcpy(alone.netdevs[0], name, IF_NAMESIZE);
 		list_addresses(&alone, &(struct port_info){ 0 }, &listing);
 		if (!if_nametoindex(name))

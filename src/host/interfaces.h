@@ -46,6 +46,9 @@ bool interface_has_carrier(const char *name);
 /* The same, once the kernel has told the rest of itself. */
 bool interface_is_running(const char *name);
 
+/* Whether it is known to be deleted, or moved to another namespace. */
+bool interface_is_gone(uint32_t ifindex);
+
 /* In bytes; 0 if there is no such interface. */
 uint32_t interface_mtu(const char *name);
 

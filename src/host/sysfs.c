@@ -302,6 +302,24 @@ static void put_function(struct writer *writer, const struct port_info *info)
 	put_node(writer, mad, INFINIBAND_MAJOR, (int)writer->device, UMAD_ABI);
 }
 
+/* Its PCI function stays, as when a driver is unbound. A lab's tree may have had the rest. */
+static void put_absent(struct writer *writer, const struct port_info *info)
+{
+	static const char *const stems[] = { "sys/class/infiniband_verbs/uverbs",
+					     "sys/class/infiniband_mad/umad",
+					     "dev/infiniband/uverbs", "dev/infiniband/umad" };
+	const char *path =
+		formatted(PATH_SIZE, "sys/class/infiniband/%s%u", info->name, writer->device);
+
+	make_parents(writer, path);
+	unlinkat(writer->root_fd, path, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(stems); i++)
+		unlinkat(writer->root_fd, formatted(PATH_SIZE, "%s%u", stems[i], writer->device),
+			 0);
+	if (info->on_pci)
+		put_pci(writer, info);
+}
+
 int sysfs_build(int root_fd, const struct port_info *info)
 {
 	struct writer writer = { .root_fd = root_fd };
@@ -311,7 +329,10 @@ int sysfs_build(int root_fd, const struct port_info *info)
 
 		select_device(&writer, device, info->on_pci);
 		port_info_select(&selected, device);
-		put_function(&writer, &selected);
+		if (info->absent >> device & 1)
+			put_absent(&writer, &selected);
+		else
+			put_function(&writer, &selected);
 	}
 	select_device(&writer, 0, false);
 	enter(&writer, "sys/class/infiniband_verbs");
@@ -328,6 +349,8 @@ int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device,
 {
 	struct writer writer = { .root_fd = root_fd };
 
+	if (info->absent >> device & 1)
+		return 0;
 	select_device(&writer, device, info->on_pci);
 
 	enter_port(&writer, info);

@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/log.h"
+#include "client/plugs.h"
 #include "client/snapshot.h"
 #include "host/interfaces.h"
 #include "host/sysfs.h"
@@ -18,7 +19,7 @@ void reply_begin_device(struct reply *reply, uint32_t device)
 
 	snprintf(name, sizeof(name), "%s%u", settings_get()->name, device);
 	reply_begin(reply);
-	put_u32(reply, RDMA_NLDEV_ATTR_DEV_INDEX, device);
+	put_u32(reply, RDMA_NLDEV_ATTR_DEV_INDEX, plugs_index(device, plugs_life(device)));
 	put_string(reply, RDMA_NLDEV_ATTR_DEV_NAME, name);
 }
 
@@ -62,8 +63,10 @@ int devices_get(const struct request *request, struct reply *reply)
 int devices_dump(const struct request *request, struct reply *reply)
 {
 	(void)request;
-	for (int device = 0; device < settings_get()->devices; device++)
-		put_device(reply, (uint32_t)device);
+	plugs_refresh();
+	for (uint32_t device = 0; device < (uint32_t)settings_get()->devices; device++)
+		if (plugs_has(device))
+			put_device(reply, device);
 	return 0;
 }
 

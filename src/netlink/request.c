@@ -5,6 +5,7 @@
 
 #include "abi/settings.h"
 #include "base/log.h"
+#include "client/plugs.h"
 
 int request_parse(struct request *request, const char *bytes, size_t size)
 {
@@ -47,15 +48,18 @@ bool request_string_is(const struct request *request, uint16_t type, const char 
 
 int request_device(const struct request *request, uint32_t *device)
 {
-	uint32_t port = 1;
+	uint32_t index, port = 1;
 
-	if (request_u32(request, RDMA_NLDEV_ATTR_DEV_INDEX, device) ||
+	if (request_u32(request, RDMA_NLDEV_ATTR_DEV_INDEX, &index) ||
 	    (request_has(request, RDMA_NLDEV_ATTR_PORT_INDEX) &&
 	     request_u32(request, RDMA_NLDEV_ATTR_PORT_INDEX, &port)))
 		return EINVAL;
-	if (*device >= (uint32_t)settings_get()->devices || port != 1)
+	*device = index % MAX_DEVICES;
+	plugs_refresh();
+	if (*device >= (uint32_t)settings_get()->devices || port != 1 || !plugs_has(*device) ||
+	    index != plugs_index(*device, plugs_life(*device)))
 		return refuse(EINVAL, "netlink: request refused: there is no port %u of device %u",
-			      port, *device);
+			      port, index);
 	return 0;
 }
 

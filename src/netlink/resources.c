@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "client/plugs.h"
 #include "netlink/devices.h"
 #include "netlink/inventory.h"
 
@@ -311,8 +312,10 @@ int resources_dump_summaries(const struct request *request, struct reply *reply)
 	int err = inventory_take(&inventory, ALL_KINDS);
 
 	(void)request;
-	for (int device = 0; device < settings_get()->devices && !err; device++)
-		put_summary(reply, &inventory, (uint32_t)device);
+	plugs_refresh();
+	for (uint32_t device = 0; device < (uint32_t)settings_get()->devices && !err; device++)
+		if (plugs_has(device))
+			put_summary(reply, &inventory, device);
 	free(inventory.objects);
 	return err;
 }

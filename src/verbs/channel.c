@@ -23,11 +23,11 @@ static struct event *take_event(struct event_queue *queue, const lane_set *lanes
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	if (verb_result(reentered() ? EDEADLK : context_check_handle(context) ?: injected_failure(TARGET_CREATE_COMP_CHANNEL)))
+	if (verb_result(reentered() ? EDEADLK : context_check_handle(context) ?: context_check_present(context) ?: injected_failure(TARGET_CREATE_COMP_CHANNEL)))
 		return NULL;
 
 	struct channel *channel = calloc(1, sizeof(*channel));
-	int err = channel ? event_queue_init(&channel->events) : ENOMEM;
+	int err = channel ? event_queue_init(&channel->events, to_context(context)) : ENOMEM;
 
 	if (err) {
 		free(channel);

@@ -1,93 +1,17 @@
 /* Finding, opening and closing the device. */
 #include <fcntl.h>
 #include <infiniband/urnicdv.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "device/regions.h"
 #include "host/interfaces.h"
 #include "verbs/check/objects.h"
 #include "verbs/contexts.h"
+#include "verbs/device_list.h"
 #include "verbs/limits.h"
 #include "verbs/listing.h"
 #include "verbs/ops.h"
 #include "verbs/watch/watch.h"
-
-/* libmlx5 and libefa read past the public struct to see whether a device is theirs. */
-static struct device {
-	struct ibv_device ibv;
-	void *zeros[16];
-} devices[MAX_DEVICES];
-
-static void describe_devices(void)
-{
-	for (int i = 0; i < settings_get()->devices; i++) {
-		struct ibv_device *ibv = &devices[i].ibv;
-
-		ibv->node_type = IBV_NODE_CA;
-		ibv->transport_type = IBV_TRANSPORT_IB;
-		snprintf(ibv->name, sizeof(ibv->name), "%s%d", settings_get()->name, i);
-		snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%d", i);
-		snprintf(ibv->dev_path, sizeof(ibv->dev_path),
-			 "/sys/class/infiniband_verbs/uverbs%d", i);
-		snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s%d",
-			 settings_get()->name, i);
-	}
-}
-
-EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	if (num_devices)
-		*num_devices = 0;
-	if (!settings_get())
-		return null_with(EINVAL);
-
-	struct ibv_device **list = calloc(MAX_DEVICES + 1, sizeof(struct ibv_device *));
-
-	if (!list)
-		return NULL;
-	pthread_once(&once, describe_devices);
-	for (int i = 0; i < settings_get()->devices; i++)
-		list[i] = &devices[i].ibv;
-	if (num_devices)
-		*num_devices = settings_get()->devices;
-	return list;
-}
-
-EXPORT void ibv_free_device_list(struct ibv_device **list)
-{
-	free(list);
-}
-
-EXPORT int ibv_get_device_index(struct ibv_device *ibv)
-{
-	for (int i = 0; i < MAX_DEVICES; i++)
-		if (ibv == &devices[i].ibv)
-			return i;
-	return -1;
-}
-
-EXPORT bool urnicdv_is_supported(struct ibv_device *device)
-{
-	return ibv_get_device_index(device) >= 0;
-}
-
-EXPORT const char *ibv_get_device_name(struct ibv_device *ibv)
-{
-	return ibv ? ibv->name : NULL;
-}
-
-EXPORT __be64 ibv_get_device_guid(struct ibv_device *ibv)
-{
-	struct port_info info;
-
-	if (!urnicdv_is_supported(ibv))
-		return 0;
-	port_info_get(&info, false);
-	return htobe64(device_guid(info.guid, (uint32_t)ibv_get_device_index(ibv)));
-}
 
 static int post_to_failed_device(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 				 struct ibv_recv_wr **bad_wr)
@@ -102,11 +26,13 @@ static void on_card_event(struct card_listener *listener, enum card_event event,
 {
 	struct context *context = container_of(listener, struct context, listener);
 
-	if (event == CARD_FAILED) {
+	if (event == CARD_FAILED || event == CARD_REMOVED) {
 		store_relaxed(&context->failed, true);
 		store_relaxed(&context->verbs.context.ops.post_srq_recv, post_to_failed_device);
 	}
 	event_raise(&context->async, &context->events[event], wakeups);
+	if (event == CARD_REMOVED)
+		event_queues_end(context);
 }
 
 static void describe_context(struct context *context, struct ibv_device *ibv)
@@ -118,8 +44,11 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 		tags_set_ops,  xrc_set_ops,
 	};
 	static const enum ibv_event_type types[CARD_EVENTS] = {
-		[CARD_LOST_AGENT] = IBV_EVENT_DEVICE_FATAL, [CARD_FAILED] = IBV_EVENT_DEVICE_FATAL,
-		[CARD_PORT_DOWN] = IBV_EVENT_PORT_ERR,	    [CARD_PORT_UP] = IBV_EVENT_PORT_ACTIVE,
+		[CARD_LOST_AGENT] = IBV_EVENT_DEVICE_FATAL,
+		[CARD_FAILED] = IBV_EVENT_DEVICE_FATAL,
+		[CARD_PORT_DOWN] = IBV_EVENT_PORT_ERR,
+		[CARD_PORT_UP] = IBV_EVENT_PORT_ACTIVE,
+		[CARD_REMOVED] = IBV_EVENT_DEVICE_FATAL,
 		[CARD_GIDS_CHANGED] = IBV_EVENT_GID_CHANGE,
 	};
 	struct verbs_context *verbs = &context->verbs;
@@ -133,7 +62,8 @@ static void describe_context(struct context *context, struct ibv_device *ibv)
 	for (size_t i = 0; i < ARRAY_SIZE(fillers); i++)
 		fillers[i](verbs);
 
-	context->listener.device = (uint32_t)ibv_get_device_index(ibv);
+	context->listener.device = device_find(ibv)->number;
+	context->listener.life = device_find(ibv)->life;
 	context->opener = opener_now();
 	context->listener.notify = on_card_event;
 	context->listener.list = listing_add_context;
@@ -163,7 +93,7 @@ static struct ibv_context *open_context(struct ibv_device *ibv, struct share_tab
 	watch_init();
 
 	struct context *context = regions_table() ? calloc(1, sizeof(*context)) : NULL;
-	int err = context ? event_queue_init(&context->async) : ENOMEM;
+	int err = context ? event_queue_init(&context->async, context) : ENOMEM;
 
 	if (!err) {
 		port_info_get(&info, true);
@@ -198,21 +128,22 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 
 EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 {
-	int count;
-
-	ibv_free_device_list(ibv_get_device_list(&count));
-
-	if (count && verb_result(check_feature("import_device", "imports", LIMIT_IMPORT)))
+	if (!settings_get())
+		return null_with(EINVAL);
+	/* It brings what device_present() knows up to date. */
+	ibv_free_device_list(ibv_get_device_list(NULL));
+	if (verb_result(check_feature("import_device", "imports", LIMIT_IMPORT)))
 		return NULL;
 
-	struct share_table *table = count ? share_open(cmd_fd) : NULL;
+	struct share_table *table = share_open(cmd_fd);
+	struct ibv_device *device = table ? device_present(table->device) : NULL;
 	struct ibv_context *context = NULL;
 
-	if (table && table->device >= (uint32_t)count)
+	if (table && !device)
 		errno = refuse(ENODEV, "import_device refused: this process has no device %u",
 			       table->device);
 	else if (table)
-		context = open_context(&devices[table->device].ibv, table, cmd_fd);
+		context = open_context(device, table, cmd_fd);
 	if (!context)
 		share_close(table);
 	return context;

@@ -129,7 +129,7 @@ EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_m
 {
 	struct verbs_qp *qp = to_qp(ibv);
 
-	int err = reentered() ? EDEADLK : context_check_handle(ibv->context);
+	int err = reentered() ? EDEADLK : context_check_handle(ibv->context) ?: context_check_present(ibv->context);
 
 	if (err)
 		return verb_result(err);

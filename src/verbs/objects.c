@@ -6,6 +6,7 @@
 
 #include "verbs/check/objects.h"
 #include "verbs/contexts.h"
+#include "verbs/device_list.h"
 #include "verbs/limits.h"
 
 static const struct {
@@ -143,6 +144,28 @@ void context_free(struct context *context)
 	shrink_closed(context, NULL);
 }
 
+int context_check_present(struct ibv_context *context)
+{
+	return load_acquire(&to_context(context)->listener.removed)
+		       ? refuse(EIO, "verb refused: its device has been removed")
+		       : 0;
+}
+
+/* The kernel has destroyed its half already, so libibverbs gets EIO, and keeps its own. */
+static int check_destroyable(const struct object *object)
+{
+	bool is_kernels = object->kind != OBJECT_TD && object->kind != OBJECT_PARENT_DOMAIN &&
+			  !object->unimported;
+
+	if (!strict || !is_kernels || destroys_after_removal ||
+	    !load_acquire(&object->context->listener.removed))
+		return 0;
+	return refuse(
+		EIO,
+		"destruction of a %s refused: its device has been removed; RDMAV_ALLOW_DISASSOC_DESTROY=1 allows it",
+		kinds[object->kind].name);
+}
+
 int object_destroy(struct object *object)
 {
 	/* UCX deregisters from inside munmap(), which our own free() may have called. */
@@ -151,7 +174,7 @@ int object_destroy(struct object *object)
 	if (destroyed_check(object, "it is destroyed again"))
 		return EINVAL;
 	if (!object->context->closing)
-		return object->destroy(object);
+		return check_destroyable(object) ?: object->destroy(object);
 	shrink_closed(object->context, object);
 	return 0;
 }
@@ -163,7 +186,7 @@ int context_check_open(struct ibv_context *context)
 	if (context_check_handle(context))
 		return EINVAL;
 	return to_context(context)->closing ? refuse(EBADF, "verb refused: its context is closed")
-					    : 0;
+					    : context_check_present(context);
 }
 
 const char *object_format(const struct object *object, char text[OBJECT_TEXT_SIZE])

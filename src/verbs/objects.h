@@ -326,6 +326,8 @@ static inline int context_check_handle(struct ibv_context *context)
 
 /* The same; or EBADF after ibv_close_device(), and EDEADLK for a verb that interrupts another. */
 int context_check_open(struct ibv_context *context);
+/* A part of that: returns 0, or EIO if its device has been removed. */
+int context_check_present(struct ibv_context *context);
 
 /* What it is, and the call that created it. The text lasts to the end of the enclosing block. */
 #define OBJECT_TEXT_SIZE 320

@@ -41,7 +41,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 {
 	__be64 guid = ibv_get_device_guid(context->device);
 	bool has_raw_qps = settings_get()->raw && limit(LIMIT_RAW_QPS);
-	int err = context_check_handle(context);
+	int err = context_check_handle(context) ?: context_check_present(context);
 
 	if (err)
 		return verb_result(err);
@@ -155,7 +155,7 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		      size_t size)
 {
 	struct port_info info;
-	int err = context_check_handle(context) ?: check_port(port_num) ?: injected_failure(TARGET_QUERY_PORT);
+	int err = context_check_handle(context) ?: context_check_present(context) ?: check_port(port_num) ?: injected_failure(TARGET_QUERY_PORT);
 
 	if (err)
 		return verb_result(err);
@@ -231,6 +231,8 @@ static int read_gid(struct ibv_context *context, uint32_t port_num, uint32_t ind
 {
 	struct gid_entry entry;
 
+	if (context_check_present(context))
+		return EIO;
 	if (check_port(port_num))
 		return EINVAL;
 	if (!port_info_get_gid(device_of(context), index, &entry))
@@ -254,8 +256,11 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int inde
 	struct ibv_gid_entry entry;
 
 	follow_addresses();
-	if (read_gid(context, port_num, (uint32_t)index, &entry) == EINVAL)
-		return minus_one_with(EINVAL);
+
+	int err = read_gid(context, port_num, (uint32_t)index, &entry);
+
+	if (err && err != ENODATA)
+		return minus_one_with(err);
 	*gid = entry.gid;
 	return 0;
 }
@@ -270,7 +275,7 @@ int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned i
 	follow_addresses();
 
 	int err = read_gid(context, port_num, index, &entry);
-	if (err == EINVAL)
+	if (err && err != ENODATA)
 		return minus_one_with(err);
 	*type = err || entry.gid_type != IBV_GID_TYPE_ROCE_V2 ? 0 : SYSFS_GID_TYPE_ROCE_V2;
 	return 0;
@@ -300,6 +305,8 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	if (flags || size < sizeof(found))
 		return -refuse(EINVAL,
 			       "query_gid_table refused: unknown flags, or too small a struct");
+	if (context_check_present(context))
+		return -EIO;
 	follow_addresses();
 	for (uint32_t index = 0; index < MAX_GIDS; index++) {
 		if (read_gid(context, 1, index, &found))

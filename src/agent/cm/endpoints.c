@@ -260,6 +260,12 @@ bool endpoints_receive(const struct route *from, const struct cm_message *messag
 			   : find_by_id(message->remote_id);
 	uint32_t device = receiver ? device_reached(receiver, from) : 0;
 
+	/* The hang-ups of an unplugged device's connections still pass, as when Linux removes one.
+	 */
+	if (is_request && device_is_unplugged(device))
+		return drop(device_counters(device), COUNT_FOREIGN,
+			    "QP1: dropped a request from %s: the device is unplugged",
+			    gid_text(&from->sgid));
 	if (device_is_down(device))
 		return drop(device_counters(device), COUNT_FOREIGN,
 			    "QP1: dropped a message from %s: the port is down",

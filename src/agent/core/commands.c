@@ -103,16 +103,29 @@ void commands_close(struct client *client)
 		*block = NULL;
 }
 
+/* A process with rdma_cm ids may have no context, and must hear of this before any hang-up. */
+static void plug(uint32_t devices, bool in)
+{
+	for (uint32_t device = 0; device < MAX_DEVICES; device++)
+		shared->plugs[device] += devices >> device & 1 && device_is_unplugged(device) == in;
+	list_for_each(client, &clients, struct client, node)
+		outbox_send(&client->outbox,
+			    &(struct message){ .type = MESSAGE_COMMAND,
+					       .command.what = DEVICE_COMMAND_RESCAN });
+}
+
 int commands_pass_on(struct device_command *command, const struct fd_list *fds)
 {
-	bool on_port = command->what == DEVICE_COMMAND_PORT_DOWN ||
-		       command->what == DEVICE_COMMAND_PORT_UP;
+	bool on_port =
+		command->what >= DEVICE_COMMAND_PORT_DOWN && command->what <= DEVICE_COMMAND_REPLUG;
 	bool all_told = true;
 
 	if (!on_port &&
 	    (command->what < DEVICE_COMMAND_FAIL_QP || command->what > DEVICE_COMMAND_LIST))
 		return EINVAL;
-	if (on_port)
+	if (on_port && command->what >= DEVICE_COMMAND_UNPLUG)
+		plug(command->devices, command->what == DEVICE_COMMAND_REPLUG);
+	else if (on_port)
 		store_release(&shared->down, command->what == DEVICE_COMMAND_PORT_DOWN
 						     ? shared->down | command->devices
 						     : shared->down & ~command->devices);

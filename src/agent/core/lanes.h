@@ -13,6 +13,11 @@ static inline bool device_is_down(uint32_t device)
 	return device < MAX_DEVICES && shared->down >> device & 1;
 }
 
+static inline bool device_is_unplugged(uint32_t device)
+{
+	return device < MAX_DEVICES && shared->plugs[device] % 2;
+}
+
 /* Takes the vault's shared state, or makes one. Returns 0 or an errno. */
 int lanes_init(void);
 /* Gives the restored clients their lane ids, and ends the others. */

@@ -62,7 +62,8 @@ static bool take_inquiry(const struct packet *packet)
 		return false;
 
 	bool alive = inquiry.word == INQUIRY_ASK_HOST && lane_id_owner(inquiry.lane_id) &&
-		     !device_is_down(shared->lanes[inquiry.lane_id].device);
+		     !device_is_down(shared->lanes[inquiry.lane_id].device) &&
+		     !device_is_unplugged(shared->lanes[inquiry.lane_id].device);
 
 	inquiry.word = alive ? INQUIRY_ALIVE : INQUIRY_GONE;
 	ports_send(&answer, answer.payload);

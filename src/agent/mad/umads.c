@@ -232,7 +232,10 @@ static int find_target(const struct umad *umad, const struct message_mad *send)
 
 	int device = route->dlid - device_lid(0);
 
-	return device >= 0 && device < umad->client->hello.devices ? device : -1;
+	return device >= 0 && device < umad->client->hello.devices &&
+			       !device_is_unplugged((uint32_t)device)
+		       ? device
+		       : -1;
 }
 
 static void send_on_host(const struct umad *umad, const struct message_mad *send)
@@ -424,6 +427,8 @@ static int open_umad(struct client *client, const struct message_mad *command, s
 
 	if (fds->count != 1 || command->route.device >= client->hello.devices)
 		return EINVAL;
+	if (device_is_unplugged(command->route.device))
+		return ENODEV;
 	if (find_umad(command->file))
 		return 0;
 
@@ -514,6 +519,13 @@ void umads_abandon(const struct client *client)
 {
 	list_for_each_safe(umad, &umads, struct umad, node)
 		if (umad->client == client)
+			close_umad(umad);
+}
+
+void umads_close_unplugged(void)
+{
+	list_for_each_safe(umad, &umads, struct umad, node)
+		if (device_is_unplugged(umad->device))
 			close_umad(umad);
 }
 

@@ -17,3 +17,6 @@ void umads_abandon(const struct client *client);
 
 /* Sends again, or gives up. Returns when it is next due. */
 nanos umads_run(void);
+
+/* Ends the files of the devices that are unplugged. */
+void umads_close_unplugged(void);

@@ -16,6 +16,7 @@
 #include "cli/lab/network.h"
 #include "cli/lab/privilege.h"
 #include "client/files.h"
+#include "client/plugs.h"
 #include "client/session.h"
 #include "host/interfaces.h"
 #include "host/sysfs.h"
@@ -37,8 +38,10 @@ static int refresh(struct tree *tree)
 	struct port_info info;
 
 	port_info_get_current(&info, files_read_port(0).interface_changes);
+	info.absent = plugs_absent();
 
-	bool is_new = memcmp(info.gids, tree->info.gids, sizeof(info.gids)) != 0;
+	bool is_new = info.absent != tree->info.absent ||
+		      memcmp(info.gids, tree->info.gids, sizeof(info.gids)) != 0;
 	int err = is_new ? sysfs_build(tree->fd, &info) : 0;
 
 	tree->info = info;

@@ -90,6 +90,9 @@ static void report_leaks(struct context *context, const char *when)
 	pid_t pid = getpid();
 	uint32_t leaks = 0;
 
+	/* The program may have tried, and had EIO. */
+	if (load_acquire(&context->listener.removed))
+		return;
 	for (int kind = 0; kind < OBJECT_KINDS; kind++) {
 		list_for_each(object, &context->objects[kind], struct object, node) {
 			/* A forked child need not free its parent's. */
