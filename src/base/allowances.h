@@ -34,9 +34,16 @@
 #define POLLING_READER_ALLOWANCE ALLOWANCE(100 * MILLISECOND)
 
 /*
- * One allowance is not a wait. For a fence, UCX 1.16 and later READ 8 bytes at address 0 with a key
+ * Two allowances are not waits. For a fence, UCX 1.16 and later READ 8 bytes at address 0 with a key
  * that their mlx5 driver would have made. On any other device they send their mark for "no key".
  * The responder answers that READ with zeros, unless it has --strict. No region ever has this key.
  */
 #define UCX_FENCE_RKEY 0xff
 #define UCX_FENCE_LENGTH 8
+
+/*
+ * Where a program is linked with both UCX and libfabric, as MPICH may be, UCX's hooks hide free()
+ * from libfabric's cache of regions. That then uses a region's old pages. Such a program gets no
+ * cache, unless it has --strict or has set this variable. See shim/libfabric.c.
+ */
+#define LIBFABRIC_MONITOR_VARIABLE "FI_MR_CACHE_MONITOR"

@@ -30,8 +30,8 @@ starts_for_csh() {
 # With four ranks spinning on few cores, the other parts take long. The tests in tests/stacks run them.
 passes() {
     prints 'RoCE carried [0-9]{8,} bytes' lab mpirun -np 4 "$WORK/checked" \
-        /sys/class/infiniband/urnic0/ports/1/counters/port_rcv_data point-to-point collective fence &&
-        (($(grep -c ': passed' "$WORK/client") == 3)) && lacks client 'UCX +(ERROR|WARN)'
+        /sys/class/infiniband/urnic0/ports/1/counters/port_rcv_data point-to-point collective fence unmapping &&
+        (($(grep -c ': passed' "$WORK/client") == 4)) && lacks client 'UCX +(ERROR|WARN)'
 }
 
 fans_in() {

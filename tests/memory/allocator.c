@@ -1,4 +1,5 @@
-/* A region never reaches a block that glibc's allocator has put on new pages at its addresses. */
+/* A region never reaches a block that an allocator has put on new pages at its addresses. */
+#include <dlfcn.h>
 #include <malloc.h>
 #include <pthread.h>
 
@@ -77,6 +78,22 @@ TEST(a_block_that_stays_in_its_heap_keeps_its_pages)
 	write_to(block, region->rkey, 'w');
 	assert_int_equal(block[0], 'w');
 	free(block);
+}
+
+TEST(a_region_outlives_jemallocs_purge)
+{
+	if (!rerun_with("LD_PRELOAD=$LD_PRELOAD:libjemalloc.so.2 MALLOC_CONF=dirty_decay_ms:0"))
+		return;
+	assert_non_null(dlsym(RTLD_DEFAULT, "mallctl"));
+	open_pair();
+
+	uint8_t *block = register_block(malloc(MAPPED), 4 * PAGE);
+
+	release(block);
+	/* It keeps the mapping, and discards the pages. */
+	assert_int_equal(block[PAGE], 0);
+	block[PAGE] = 'n';
+	expect_old_page(block + PAGE);
 }
 
 static uint8_t *blocks[BLOCKS];

@@ -27,6 +27,19 @@ HOSTILE(junk_leaves_every_byte_that_no_message_reaches)
 	assert_true(all_zero(b.buffer, 3) && all_zero(b.buffer + 16, 2000));
 }
 
+HOSTILE(junk_goes_from_the_rest_of_a_word_that_the_program_has_changed)
+{
+	open_pair();
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, 100)));
+
+	uint8_t stored = ++b.buffer[67];
+
+	post_op(IBV_WR_SEND, 0, 13);
+	done(b.cq);
+	assert_int_equal(b.buffer[67], stored);
+	assert_true(all_zero(b.buffer + 13, 67 - 13) && all_zero(b.buffer + 68, 100));
+}
+
 HOSTILE(junk_spares_a_write_into_the_receives_buffer)
 {
 	open_pair();

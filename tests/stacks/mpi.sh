@@ -21,11 +21,11 @@ MPICH_FLUSHES_LATE='dropped RC WRITE_ONLY|gave up on PSN'
 # UCX's hooks hide free() from libfabric's cache of regions, which a card then shows (docs/compatibility.md).
 [[ -z ${AS_CARD-} ]] || export FI_MR_CACHE_MONITOR=userfaultfd
 
-# calls MPIRUN-ARG...: all five parts pass on three ranks. mpirun stays outside urnic, since entering b takes privilege.
+# calls MPIRUN-ARG...: all six parts pass on three ranks. mpirun stays outside urnic, since entering b takes privilege.
 calls() {
     command_for a "$WORK/mpi_calls" /sys/class/infiniband/urnic0/ports/1/counters/port_rcv_data
     TMPDIR=$WORK timeout -k 2 "$LIMIT" mpirun "$@" -np 3 "${words[@]}" >"$WORK/client" 2>&1 </dev/null &&
-        (($(grep -c ': passed' "$WORK/client") == 5)) && is_quiet "$WORK/client"
+        (($(grep -c ': passed' "$WORK/client") == 6)) && is_quiet "$WORK/client"
 }
 
 # openmpi WHERE HOSTS

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define MAX_WORDS (1 << 17)
 #define ATOMIC_ROUNDS 500
@@ -211,6 +212,45 @@ static void atomics(void)
 	received += (tickets - ATOMIC_ROUNDS) * 4 * sizeof(long);
 }
 
+static void exchange(const char *memory, long *sent, long *landed, int tag, int words)
+{
+	fill(sent, tag, words);
+	MPI_Sendrecv(sent, words, MPI_LONG, right, tag, landed, words, MPI_LONG, left, tag,
+		     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	expect_message(memory, landed, left, tag, words);
+}
+
+static long *map_words(long *address, int words)
+{
+	return mmap(address, words * sizeof(long), PROT_READ | PROT_WRITE,
+		    MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
+}
+
+/* New pages come to old addresses. A cache of regions that misses that uses the old pages. */
+static void unmapping(int words)
+{
+	size_t size = 2 * words * sizeof(long);
+
+	for (int tag = 32; tag < 64; tag += 8) {
+		long *block = malloc(size);
+
+		exchange("a new block", block, block + words, tag, words);
+		block = realloc(block, 3 * size);
+		exchange("a resized block", block, block + words, tag + 1, words);
+		free(block);
+
+		long *pages = map_words(NULL, 2 * words);
+
+		exchange("a new mapping", pages, pages + words, tag + 2, words);
+		madvise(pages, size, MADV_DONTNEED);
+		exchange("discarded pages", pages, pages + words, tag + 3, words);
+		munmap(pages, size);
+		pages = map_words(pages, 2 * words);
+		exchange("a mapping in another's place", pages, pages + words, tag + 4, words);
+		munmap(pages, size);
+	}
+}
+
 /* A part runs either once for each size, or just once. */
 static const struct part {
 	const char *name;
@@ -222,6 +262,7 @@ static const struct part {
 	{ "fence", fence, NULL },
 	{ "lock", lock, NULL },
 	{ "atomics", NULL, atomics },
+	{ "unmapping", unmapping, NULL },
 };
 
 /* The counter is in units of four bytes. */

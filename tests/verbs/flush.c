@@ -86,6 +86,10 @@ TEST(a_persistent_flush_writes_the_pages_to_their_file)
 	assert_true(fd >= 0 && !unlink(path) && !ftruncate(fd, SIZE) && !fstatfs(fd, &system));
 
 	void *file = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	/* The wait for the disk must use none of these. */
+	rig.attr.rnr_retry = 0;
+
 	struct ibv_mr *mr = open_flushing(file, ACCESS_GLOBAL | ACCESS_PERSISTENT,
 					  ACCESS_GLOBAL | ACCESS_PERSISTENT);
 
@@ -96,6 +100,25 @@ TEST(a_persistent_flush_writes_the_pages_to_their_file)
 		assert_int_equal(dirty_kib(file), system.f_type == TMPFS_MAGIC ? SIZE / 1024 : 0);
 	}
 	assert_true(!ibv_dereg_mr(mr) && !munmap(file, SIZE) && !close(fd));
+}
+
+TEST(memory_without_a_file_is_not_persistent)
+{
+	int fd = memfd_create("volatile", 0), both = PROT_READ | PROT_WRITE;
+
+	assert_ok(ftruncate(fd, SIZE));
+	open_pair();
+
+	void *memories[] = { mmap(NULL, SIZE, both, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+			     mmap(NULL, SIZE, both, MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+			     mmap(NULL, SIZE, both, MAP_SHARED, fd, 0) };
+
+	for (size_t i = 0; i < sizeof(memories) / sizeof(memories[0]); i++) {
+		assert_null(ibv_reg_mr(rig.pd, memories[i], SIZE, ALL_RIGHTS | ACCESS_PERSISTENT));
+		assert_int_equal(errno, EINVAL);
+		assert_ok(munmap(memories[i], SIZE));
+	}
+	close(fd);
 }
 
 TEST(a_flush_needs_the_regions_right_and_range)
