@@ -8,7 +8,8 @@
 #define FOR_EACH_LIBERTY(X) \
 	X(LATE_READ, "late-read") X(LATE_COMPLETION, "late-completion") X(QP_ORDER, "qp-order") \
 	X(READ_ORDER, "read-order") X(BYTE_ORDER, "byte-order") X(RELAXED, "relaxed") \
-	X(JUNK, "junk") X(ATOMICS, "atomics")
+	X(JUNK, "junk") X(ATOMICS, "atomics") X(QP_NUMBER, "qp-number") \
+	X(PAGE_FAULT, "page-fault")
 
 enum liberty {
 #define X(constant, name) LIBERTY_##constant,

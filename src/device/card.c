@@ -12,6 +12,7 @@
 #include "device/wiring.h"
 #include "engine/completion.h"
 #include "engine/gate.h"
+#include "engine/hostile.h"
 #include "engine/qp.h"
 #include "host/interfaces.h"
 #include "link/shm/references.h"
@@ -502,6 +503,9 @@ void card_remove_qp(struct lane *lane, struct qp *qp)
 	lane_drain(lane);
 	lane_revoke_qp(lane, qp);
 	lane_count_network(lane, -lane_uses_network(lane, qp));
+	/* The next QP gets this number. */
+	if (hostile_takes(qp, LIBERTY_QP_NUMBER))
+		lane->next_qp_index = qpn_index(qp_number(qp)) - 1;
 	qp_detach(qp);
 	lane_kick(lane);
 	store_relaxed(&lane->qp_count, lane->qp_count - 1);

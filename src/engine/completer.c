@@ -15,7 +15,7 @@
 #define RNR_TIMER_UNIT (10 * MICROSECOND)
 
 /* The codes from 1 on stand for 1, 2, 3, 4, 6, 8, 12, 16, 24 units and so on. 0 is the longest. */
-static nanos rnr_delay(unsigned int code)
+nanos rnr_delay(unsigned int code)
 {
 	if (code == 0)
 		return 65536 * RNR_TIMER_UNIT;

@@ -76,5 +76,10 @@ nanos hostile_delay(struct qp *qp, enum liberty liberty)
 
 	if (!fresh && bits % PROMPT_ONE_IN == 0)
 		return 0;
-	return afford(qp->engine->hostile->card, qp->engine->now, delay) ? delay : 0;
+	return hostile_affords(qp, delay) ? delay : 0;
+}
+
+bool hostile_affords(struct qp *qp, nanos delay)
+{
+	return afford(qp->engine->hostile->card, qp->engine->now, delay);
 }

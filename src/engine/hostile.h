@@ -19,3 +19,6 @@ bool hostile_is_fresh(const struct qp *qp, enum liberty liberty);
 
 /* How long to put something off, or 0 for not at all. */
 nanos hostile_delay(struct qp *qp, enum liberty liberty);
+
+/* Whether the process's allowance has room for this delay, which then counts against it. */
+bool hostile_affords(struct qp *qp, nanos delay);

@@ -10,6 +10,7 @@
 #include "engine/flush.h"
 #include "engine/gate.h"
 #include "engine/late_stores.h"
+#include "engine/page_faults.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
@@ -329,8 +330,14 @@ static uint8_t execute(struct qp *qp, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
 
-	if (unlikely(qp->gated) && traits & IS_FIRST)
+	if (unlikely(qp->gated) && traits & IS_FIRST) {
+		if (page_fault_strikes(qp, packet))
+			return refuse(
+				AETH_RNR_NAK | qp->attr.min_rnr_timer,
+				"QP %#x: %s gets an RNR NAK: it is the first to touch an on-demand page, and --hostile has that fault",
+				qp_number(qp), packet_name(packet));
 		late_stores_begin_request(qp, packet);
+	}
 	if (traits & IS_READ)
 		return execute_read(qp, packet, false);
 	/* Earlier READs should see memory as it was, unless the link is too full to take them. */

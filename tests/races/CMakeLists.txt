@@ -12,7 +12,7 @@ foreach(name ${races})
 endforeach()
 test(races/gallery programs ${CMAKE_CURRENT_SOURCE_DIR}/gallery.sh)
 
-foreach(name hold buffers limits)
+foreach(name hold buffers limits reuse)
   add_executable(races_${name} ${name}.c)
   target_link_libraries(races_${name} PRIVATE rig)
   foreach(link alone udp)
