@@ -29,6 +29,7 @@ ends_with() { MISHAP=$1 PAUSE=0.1 across mishap "${@:2}" && urnic fault heal; }
 in_a_lab() {
     check crowd across crowd
     PAUSE=1.5 check stopped across stopped
+    URNIC_RAW=1 check 'stopped, with --raw' across stopped
     check 'a QP that does not answer' across deaf
     check 'a stopped peer that is killed' ends_with 'kill -9 $PEER'
     check 'a cut link' ends_with 'urnic fault link-down node2'
@@ -48,6 +49,20 @@ debugs() {
         -ex 'shell touch "$AT_BREAKPOINT"; while [ -e "$AT_BREAKPOINT" ]; do sleep 0.05; done' -ex kill --args
 }
 
+# says COMMAND: to the gdb of the next function, which has answered once the marker is there.
+says() { : >"$WORK/client" && printf '%s\necho marker\\n\n' "$1" >&"$to_gdb" && until_true shows client marker; }
+only_ours_run() { says 'info threads' && (($(grep -c '"urnic.*(running)' "$WORK/client") == 2)) && lacks client 'asyncwatch.*\(running'; }
+
+# As after attaching, which Yama may forbid here.
+resumes_after_interrupt() {
+    local to_gdb status=0
+    exec {to_gdb}> >(run_on a gdb -q -nx -ix "$TESTS/../packaging/urnic.gdb" --args ibv_asyncwatch >>"$WORK/client" 2>&1)
+    says 'set width 0' && says 'run &' && until_true stat_says 'processes' && says 'interrupt -a' && until_true only_ours_run || status=1
+    echo kill >&"$to_gdb"
+    exec {to_gdb}>&-
+    return "$status"
+}
+
 case $1 in
     host)
         begin_anywhere "$@"
@@ -60,11 +75,12 @@ case $1 in
         in_a_lab
         ;;
     gdb)
-        need gdb
+        need gdb ibv_asyncwatch python3
         begin "$@"
         two_hosts 1500
         use ipv4
         check 'the card answers at a breakpoint' debugs
+        check 'its threads go on after all are interrupted' resumes_after_interrupt
         ;;
 esac
 finish
