@@ -50,6 +50,9 @@ void buffer_slow_down(const struct buffer *buffer)
 	}
 }
 
+/* Flushes that the flusher has carried out, less those that it has answered. */
+static uint32_t written;
+
 static enum outcome persist(const struct region *region, uint64_t at, uint64_t length,
 			    uint32_t *ticket)
 {
@@ -57,6 +60,7 @@ static enum outcome persist(const struct region *region, uint64_t at, uint64_t l
 	enum outcome outcome = flusher_ask(region, at, length, ticket);
 
 	totals.pending += outcome == ACCESS_PENDING;
+	require(outcome != ACCESS_DONE || written--, "a flush was answered before it was written");
 	memory->persisted += outcome == ACCESS_DONE;
 	return outcome;
 }
@@ -64,14 +68,14 @@ static enum outcome persist(const struct region *region, uint64_t at, uint64_t l
 void memory_run(void)
 {
 	if (one_in(4))
-		flusher_step();
+		written += flusher_step();
 }
 
 void memory_begin(struct memory *memory)
 {
 	for (uint32_t i = 0; i < memory->region_count; i++)
 		*key_place(&memory->keys, memory->regions[i].key) = NULL;
-	memory->used = memory->region_count = memory->persisted = 0;
+	memory->used = memory->region_count = memory->persisted = written = 0;
 	memory->slow_rarity = one_in(2) ? 0 : between(2, 30);
 	memory->keys.persist = persist;
 	flusher_forked();
