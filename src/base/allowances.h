@@ -34,9 +34,10 @@
 #define POLLING_READER_ALLOWANCE ALLOWANCE(100 * MILLISECOND)
 
 /*
- * Two allowances are not waits. For a fence, UCX 1.16 and later READ 8 bytes at address 0 with a key
- * that their mlx5 driver would have made. On any other device they send their mark for "no key".
- * The responder answers that READ with zeros, unless it has --strict. No region ever has this key.
+ * Two allowances are not waits. For a fence, UCX 1.16 and later READ 8 bytes at address 0 with a
+ * key that their mlx5 driver would have made. On any other device they send their mark for "no
+ * key". The responder answers that READ with zeros, unless it has --strict. No region ever has this
+ * key.
  */
 #define UCX_FENCE_RKEY 0xff
 #define UCX_FENCE_LENGTH 8
