@@ -85,7 +85,7 @@ target_link_options(library PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/s
                     -Wl,-z,nodelete -Wl,-z,now -Wl,-Bsymbolic-functions -Wl,--as-needed -Wl,--hash-style=gnu)
 # Whatever the build type, these hooks must end in a jump, and work before a sanitizer is ready.
 set_source_files_properties(src/shim/loader.c src/shim/symbols.c src/shim/syscall.c src/shim/unmapping.c
-                            src/shim/allocator.c PROPERTIES COMPILE_OPTIONS
+                            src/shim/allocator.c src/shim/masks.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-lto")
 
 # ThreadSanitizer calls the sigaction hook before it is ready for instrumented code, and has

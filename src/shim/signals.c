@@ -53,6 +53,13 @@ HANDLER_HOOK(sysv_signal, SA_RESETHAND | SA_NODEFER)
 HANDLER_HOOK(__sysv_signal, SA_RESETHAND | SA_NODEFER)
 HANDLER_HOOK(sigset, 0)
 
+EXPORT int sigignore_hook(int number) __asm__("sigignore");
+
+int sigignore_hook(int number)
+{
+	return sigaction(number, &(struct sigaction){ .sa_handler = SIG_IGN }, NULL);
+}
+
 /* `set` and `old` may be the same. */
 #define MASK_HOOK(name)                                                  \
 	EXPORT int name(int how, const sigset_t *set, sigset_t *old)     \

@@ -1,12 +1,18 @@
 /* A peer that touches a hole gets an error, whatever the program has done to its signals. */
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 
 #include "memory/old_pages.h"
 #include "process/kit.h"
 
 sighandler_t old_sigset(int number, sighandler_t handler) __asm__("sigset");
+int old_sighold(int number) __asm__("sighold");
+int old_sigignore(int number) __asm__("sigignore");
+int old_sigblock(int mask) __asm__("sigblock");
+int old_sigsetmask(int mask) __asm__("sigsetmask");
 
 static uint8_t *holes[2];
 static struct ibv_mr *regions[2];
@@ -77,6 +83,36 @@ CHILD_TEST(a_thread_may_block_all_signals_and_still_sees_them_blocked)
 		    !sigismember(&seen, SIGSEGV));
 }
 
+CHILD_TEST(it_may_block_them_by_an_old_call_or_a_jump)
+{
+	static char stack[1 << 20];
+	ucontext_t here, there;
+	sigjmp_buf back;
+
+	make_holes();
+	touch_holes();
+	assert_ok(old_sighold(SIGBUS));
+	touch_holes();
+	old_sigblock(~0);
+	touch_holes();
+	old_sigsetmask(~0);
+	touch_holes();
+	block_all();
+	if (!sigsetjmp(back, 1)) {
+		touch_holes();
+		siglongjmp(back, 1);
+	}
+	touch_holes();
+	if (getenv("SANITIZER_RUNTIME"))
+		return;
+	assert_ok(getcontext(&there));
+	there.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof(stack) };
+	there.uc_link = &here;
+	sigfillset(&there.uc_sigmask);
+	makecontext(&there, touch_holes, 0);
+	assert_ok(swapcontext(&here, &there));
+}
+
 static void open_with_signals_blocked(void)
 {
 	sigset_t bus;
@@ -110,6 +146,8 @@ CHILD_TEST(a_handler_may_be_set_in_any_way)
 			    setters[i](SIGBUS, die) != SIG_ERR);
 		touch_holes();
 	}
+	assert_ok(old_sigignore(SIGBUS));
+	touch_holes();
 	if (getenv("SANITIZER_RUNTIME"))
 		return;
 	assert_ok(syscall(SYS_rt_sigaction, SIGBUS, kernel_action, NULL, 8L));
