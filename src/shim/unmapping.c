@@ -28,10 +28,31 @@ static void keep_discarded(struct departure *departure, uintptr_t start, size_t 
 {
 	if (advice == MADV_REMOVE)
 		departure_keep(departure, start, length, FATE_REMOVED);
-	else if (advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED ||
-		 advice == ADVICE_GUARD_INSTALL)
-		departure_keep(departure, start, length,
-			       advice == ADVICE_GUARD_INSTALL ? FATE_UNMAPPED : FATE_DISCARDED);
+	else if (advice == MADV_DONTNEED)
+		departure_keep(departure, start, length, FATE_DISCARDED_UNLESS_LOCKED);
+	else if (advice == ADVICE_DONTNEED_LOCKED)
+		departure_keep(departure, start, length, FATE_DISCARDED);
+	else if (advice == ADVICE_GUARD_INSTALL)
+		departure_keep(departure, start, length, FATE_UNMAPPED);
+}
+
+/* Linux never reclaims a page that a card has pinned, so MADV_FREE is given for the others only. */
+static long free_unpinned(memory_call *call, const long *arguments)
+{
+	uintptr_t at = (uintptr_t)arguments[0], end = page_up(at + (size_t)arguments[1]);
+	uintptr_t pinned = 0, pinned_end = at;
+	long result = 0;
+
+	if (at != page_up(at) || end <= at)
+		return call(SYS_madvise, arguments);
+	for (; at < end; at = pinned_end) {
+		if (!pins_next_range(&pinned, &pinned_end) || pinned >= end)
+			pinned = pinned_end = end;
+		if (at < pinned)
+			result |= call(SYS_madvise,
+				       (long[6]){ (long)at, (long)(pinned - at), MADV_FREE });
+	}
+	return result;
 }
 
 static void keep_remapped(struct departure *departure, const long *arguments)
@@ -140,6 +161,8 @@ NOINLINE long unmapping_call(memory_call *call, long number, const long *argumen
 	/* This only asks where the break is. */
 	if (number == SYS_brk && !arguments[0])
 		return call(number, arguments);
+	if (number == SYS_madvise && (int)arguments[2] == MADV_FREE)
+		return free_unpinned(call, arguments);
 	prepare(&departure, number, arguments);
 	errno = saved_errno;
 

@@ -301,13 +301,21 @@ static int check_rereg_command(const struct mr *mr, int flags, const struct ibv_
 	return context_check_open(mr->ibv.context);
 }
 
+/* A region that keeps its pages no longer depends on what is mapped at their addresses. */
+static int check_change(const struct region *region, const struct region *changed, bool repin)
+{
+	if (repin || !region->pin)
+		return check_range(changed);
+	return region->access & RIGHT_FLUSH_PERSISTENT ? 0 : mr_check_persistence(changed);
+}
+
 /* As on a card, the pages are pinned anew only for another range, or for a right that needs it. */
 static int change_region(struct region *region, struct region *changed, bool new_range)
 {
 	uint32_t old_access = region->access;
 	bool repin = new_range || (changed->access ^ old_access) & IBV_ACCESS_ON_DEMAND ||
 		     (region_is_writable(changed) && !region_is_writable(region));
-	int err = mr_check_access(changed->access) ?: fit_to_card(changed) ?: check_range(changed) ?: regions_grant(changed->access);
+	int err = mr_check_access(changed->access) ?: fit_to_card(changed) ?: check_change(region, changed, repin) ?: regions_grant(changed->access);
 
 	if (err)
 		return err;

@@ -108,6 +108,45 @@ MISTAKE(a_region_outlives_madvise, STALE, NULL)
 	expect_old_page(memset(pages + PAGE, 'n', PAGE));
 }
 
+TEST(its_pages_are_not_reclaimed_after_madv_free)
+{
+	uint8_t *around = map_at(NULL, 3 * SIZE, 'n');
+
+	register_at(around + SIZE, ALL_RIGHTS);
+	assert_ok(madvise(around, 3 * SIZE, MADV_FREE) | madvise(around, 3 * SIZE, MADV_PAGEOUT));
+	for (size_t at = 0; at < SIZE; at += PAGE)
+		assert_true(pages[at] == 'o' && sent_from((uintptr_t)pages + at) == 'o');
+}
+
+/* The sanitizers' mlock() does nothing. */
+TEST(locked_pages_stay_locked_and_refuse_to_be_discarded)
+{
+	register_old_pages(ALL_RIGHTS);
+	assert_ok(syscall(SYS_mlock, pages, SIZE));
+	assert_fails(madvise(pages, PAGE, MADV_DONTNEED), EINVAL);
+	assert_int_equal(pages[0], 'o');
+	expect_old_page(map_at(pages + PAGE, PAGE, 'n'));
+	assert_fails(msync(pages, PAGE, MS_INVALIDATE), EBUSY);
+	assert_fails(msync(pages + 2 * PAGE, PAGE, MS_INVALIDATE), EBUSY);
+	assert_ok(munmap(pages, SIZE));
+}
+
+TEST(discarding_many_single_pages_does_not_use_up_the_programs_mappings)
+{
+	size_t size = 1000 * PAGE;
+
+	open_pair();
+	pages = map_at(NULL, size, 'o');
+	region = ibv_reg_mr(rig.pd, pages, size, ALL_RIGHTS);
+
+	int before = count_mappings();
+
+	for (size_t at = 0; at < size; at += 2 * PAGE)
+		assert_ok(madvise(pages + at, PAGE, MADV_DONTNEED));
+	assert_in_range(count_mappings(), 0, before + 20);
+	expect_old_page(memset(pages + size / 2, 'n', PAGE));
+}
+
 TEST(a_region_outlives_shmdt_and_still_shares_its_pages)
 {
 	int id = shmget(IPC_PRIVATE, SIZE, 0600);
@@ -238,9 +277,10 @@ TEST(an_on_demand_region_follows_its_addresses)
 TEST(reregistration_pins_again_only_for_a_new_range)
 {
 	register_old_pages(ALL_RIGHTS);
-	map_at(pages, SIZE, 'n');
+	assert_ok(mprotect(map_at(pages, SIZE, 'n'), SIZE, PROT_NONE));
 	assert_ok(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
 			       IBV_ACCESS_LOCAL_WRITE));
+	assert_ok(mprotect(pages, SIZE, READ_WRITE));
 	assert_int_equal(sent_from((uintptr_t)pages), 'o');
 	assert_ok(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, pages, SIZE, 0));
 	assert_int_equal(sent_from((uintptr_t)pages), 'n');

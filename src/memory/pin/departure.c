@@ -96,16 +96,6 @@ static void pause_pins(struct change *change, const struct ranges *set, uintptr_
 	}
 }
 
-static bool is_moving(const struct pin *pin)
-{
-	ranges_for_each(home, &pin->extents, pin->start, open_departures ? pin->end : 0)
-	{
-		if (extent_from(home)->flags & EXTENT_MOVING)
-			return true;
-	}
-	return false;
-}
-
 static void change_end(const struct change *change)
 {
 	struct share_span spans[SHARE_SPANS];
@@ -113,7 +103,7 @@ static void change_end(const struct change *change)
 	for (struct pin *pin = change->paused; pin; pin = pin->next_paused) {
 		pin->paused = false;
 		pin_attach(pin->region);
-		if (is_moving(pin))
+		if (pin->moving)
 			continue;
 		pin_describe(pin->region, spans);
 		shared_region_restore(pin->region, spans);

@@ -69,6 +69,7 @@ static void file(struct extent *extent)
 	ranges_add(&extent->pin->extents, &extent->home);
 	ranges_add(extent->set, &extent->now);
 	extent->pin->at_home += bytes_at_home(extent);
+	extent->pin->moving += !!(extent->flags & EXTENT_MOVING);
 }
 
 static void unfile(struct extent *extent)
@@ -76,6 +77,7 @@ static void unfile(struct extent *extent)
 	ranges_remove(&extent->pin->extents, &extent->home);
 	ranges_remove(extent->set, &extent->now);
 	extent->pin->at_home -= bytes_at_home(extent);
+	extent->pin->moving -= !!(extent->flags & EXTENT_MOVING);
 	extent->pin->changes++;
 }
 

@@ -31,6 +31,7 @@ struct pin {
 	uint64_t at_home;     /* how many bytes lie at their addresses, with no flag */
 	uint64_t serial;      /* see pins_serial() */
 	uint32_t changes;     /* counts those of its extents */
+	uint32_t moving;      /* how many extents have EXTENT_MOVING */
 	bool writable;
 	bool reported;	  /* --check has said that its memory was given up */
 	const char *loss; /* why some pages are lost, for --explain */

@@ -1,6 +1,7 @@
 /* Moves pages by mremap(), or where that is refused gives them a second address or copies them. */
 #include "memory/pin/parking.h"
 
+#include <errno.h>
 #include <sys/mman.h>
 
 #include "base/sys.h"
@@ -8,10 +9,27 @@
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define TO_FIXED (MREMAP_MAYMOVE | MREMAP_FIXED)
+#define SMALL_PIECE (64UL << 10)
 
 static bool remap(uintptr_t from, size_t old_length, size_t length, int flags, uintptr_t to)
 {
 	return syscall(SYS_mremap, from, old_length, length, flags, to) != -1;
+}
+
+static bool is_locked(uintptr_t start, size_t length)
+{
+	return syscall(SYS_msync, start, length, MS_INVALIDATE) && errno == EBUSY;
+}
+
+/* Linux would unlock the whole mapping that locked pages leave, so they are unlocked first. */
+static bool move(uintptr_t from, size_t length, uintptr_t to)
+{
+	bool unlocked = is_locked(from, length) && !syscall(SYS_munlock, from, length);
+	bool moved = remap(from, length, length, TO_FIXED | MREMAP_DONTUNMAP, to);
+
+	if (unlocked)
+		syscall(SYS_mlock2, from, length, MLOCK_ONFAULT);
+	return moved;
 }
 
 /* Only shared pages can have two addresses. */
@@ -30,14 +48,23 @@ static bool copy(uintptr_t from, size_t length, uintptr_t to)
 	return guard_copy((void *)to, (const void *)from, length, COPY_PLAIN);
 }
 
+static bool is_discard(enum fate fate)
+{
+	return fate == FATE_DISCARDED || fate == FATE_DISCARDED_UNLESS_LOCKED;
+}
+
 /* Returns the flags for the extents that are then at `to`, or 0 if they are not. */
 static unsigned int take_pages(const struct mapping *mapping, uintptr_t from, size_t length,
 			       uintptr_t to, enum fate fate)
 {
 	if (fate == FATE_PROTECTED)
 		return alias(mapping, from, length, to) ? EXTENT_OURS | EXTENT_ALIAS : 0;
-	if (fate != FATE_REMOVED && (remap(from, length, length, TO_FIXED | MREMAP_DONTUNMAP, to) ||
-				     alias(mapping, from, length, to)))
+	/* Copies join into one mapping. Moved pieces would use up the program's vm.max_map_count.
+	 */
+	if (is_discard(fate) && length <= SMALL_PIECE && mapping->readable &&
+	    copy(from, length, to))
+		return EXTENT_OURS | EXTENT_COPIED;
+	if (fate != FATE_REMOVED && (move(from, length, to) || alias(mapping, from, length, to)))
 		return EXTENT_OURS;
 	/* Nobody else sees private pages, so a copy is as good. Valgrind and huge pages need it. */
 	if ((fate == FATE_REMOVED || (mapping->described && !mapping->shared)) &&
@@ -69,7 +96,7 @@ static bool is_spared(const struct mapping *mapping, enum fate fate)
 {
 	if (!mapping->described)
 		return false;
-	return fate == FATE_DISCARDED ? mapping->shared : fate != FATE_UNMAPPED && !mapping->shared;
+	return is_discard(fate) ? mapping->shared : fate != FATE_UNMAPPED && !mapping->shared;
 }
 
 /* The range lies within the mapping, and is all pinned. */
@@ -77,6 +104,9 @@ static void park_piece(const struct mapping *mapping, uintptr_t from, size_t len
 		       struct pin *receipt)
 {
 	if (is_spared(mapping, fate))
+		return;
+	if ((fate == FATE_DISCARDED_UNLESS_LOCKED || fate == FATE_REMOVED) &&
+	    is_locked(from, length))
 		return;
 
 	uintptr_t to = (uintptr_t)extents_map(from, length, PROT_NONE);

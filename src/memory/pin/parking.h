@@ -8,6 +8,7 @@
 enum fate {
 	FATE_UNMAPPED,	/* they leave the address space */
 	FATE_DISCARDED, /* private ones are dropped, and shared ones come back at the next touch */
+	FATE_DISCARDED_UNLESS_LOCKED, /* the same, but the call fails on those of mlock() */
 	FATE_REMOVED,	/* they are cut out of their file, so only a copy can be kept */
 	FATE_PROTECTED, /* shared ones get a second address, and private ones stay */
 };

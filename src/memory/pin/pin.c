@@ -170,6 +170,7 @@ static void start_afresh(struct region *region)
 
 	pin->extents = (struct ranges){ 0 };
 	pin->at_home = 0;
+	pin->moving = 0;
 	pin->paused = false;
 	pin->loss = "the process was forked while pages of regions were being moved";
 	if (known)
