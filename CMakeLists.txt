@@ -83,6 +83,8 @@ set_target_properties(library PROPERTIES OUTPUT_NAME urnic LINK_DEPENDS ${PROJEC
 target_link_libraries(library PRIVATE core)
 target_link_options(library PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/liburnic.map
                     -Wl,-z,nodelete -Wl,-z,now -Wl,-Bsymbolic-functions -Wl,--as-needed -Wl,--hash-style=gnu)
+# What we free came from the first malloc(), and the program's own may come before our hooks.
+target_link_options(library PRIVATE -Wl,--export-dynamic-symbol=free -Wl,--export-dynamic-symbol=realloc)
 # Whatever the build type, these hooks must end in a jump, and work before a sanitizer is ready.
 set_source_files_properties(src/shim/loader.c src/shim/symbols.c src/shim/syscall.c src/shim/unmapping.c
                             src/shim/allocator.c src/shim/masks.c PROPERTIES COMPILE_OPTIONS

@@ -80,10 +80,8 @@ TEST(a_block_that_stays_in_its_heap_keeps_its_pages)
 	free(block);
 }
 
-TEST(a_region_outlives_jemallocs_purge)
+static void outlive_jemallocs_purge(void)
 {
-	if (!rerun_with("LD_PRELOAD=$LD_PRELOAD:libjemalloc.so.2 MALLOC_CONF=dirty_decay_ms:0"))
-		return;
 	assert_non_null(dlsym(RTLD_DEFAULT, "mallctl"));
 	open_pair();
 
@@ -94,6 +92,19 @@ TEST(a_region_outlives_jemallocs_purge)
 	assert_int_equal(block[PAGE], 0);
 	block[PAGE] = 'n';
 	expect_old_page(block + PAGE);
+}
+
+TEST(a_region_outlives_jemallocs_purge)
+{
+	if (rerun_with("LD_PRELOAD=$LD_PRELOAD:libjemalloc.so.2 MALLOC_CONF=dirty_decay_ms:0"))
+		outlive_jemallocs_purge();
+}
+
+/* So it does in a program that has its allocator built in. */
+TEST(also_if_that_comes_before_our_hooks)
+{
+	if (rerun_with("LD_PRELOAD=libjemalloc.so.2:$LD_PRELOAD MALLOC_CONF=dirty_decay_ms:0"))
+		outlive_jemallocs_purge();
 }
 
 static uint8_t *blocks[BLOCKS];
