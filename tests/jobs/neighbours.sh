@@ -7,7 +7,7 @@ need ibv_devinfo rping ss
 isolate "$@" || true
 begin_as_typed
 
-# agent_of [INSTANCE]
+# agent_of INSTANCE, which is empty for the default one
 agent_of() { ss -Hxlp "src @urnic/$(id -u)/0${1:+/$1}" | grep -oP 'pid=\K[0-9]+' | head -n 1 | grep .; }
 
 # The agent has as many lanes as fit in a file, here about 20.
@@ -44,14 +44,14 @@ sweeps() {
     return "$status"
 }
 
-none_in_flight() { ! cat /proc/[0-9]*/fdinfo/* 2>/dev/null | grep -E '^scm_fds:\s*[1-9]' >/dev/null && grep -q scm_fds /proc/"$(agent_of)"/fdinfo/*; }
+none_in_flight() { ! cat /proc/[0-9]*/fdinfo/* 2>/dev/null | grep -E '^scm_fds:\s*[1-9]' >/dev/null && grep -q scm_fds /proc/"$(agent_of '')"/fdinfo/*; }
 
 # In a lab. The listener's socket must outlive two agents.
 keeps_no_descriptors_in_flight() {
     timeout "$LIMIT" rping -s -V -C 3 &
     urnic wait --port 7174 && until_true none_in_flight || return
     for _ in 1 2; do
-        kill -9 "$(agent_of)" && urnic wait --port 7174 || return
+        kill -9 "$(agent_of '')" && urnic wait --port 7174 || return
     done
     urnic on node2 -- timeout "$LIMIT" rping -c -V -C 3 -a node1 && wait $! && until_true none_in_flight
 }

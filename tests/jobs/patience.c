@@ -14,7 +14,7 @@
 /* Below urnic's floor, so that each timeout is as short as it can be. */
 #define SHORTEST_TIMEOUT 1
 /* Many such timeouts. In a lab, also more than a silent host is waited for. */
-#define PAUSE_SECONDS (getenv("PAUSE") ? strtod(getenv("PAUSE"), NULL) : 0.3)
+#define PAUSE_SECONDS strtod(getenv("PAUSE") ?: "0.3", NULL)
 
 struct side {
 	pid_t pid;
@@ -175,9 +175,12 @@ static void deaf(void)
 /* The peer's debugger makes a file once the peer has stopped, and goes on when that is gone. */
 static void debugged(void)
 {
-	await(!access(getenv("AT_BREAKPOINT"), F_OK));
+	const char *path = getenv("AT_BREAKPOINT");
+
+	require(path);
+	await(!access(path, F_OK));
 	crowd();
-	require(!unlink(getenv("AT_BREAKPOINT")));
+	require(!unlink(path));
 }
 
 static __attribute__((noinline)) void place_for_a_breakpoint(void)
@@ -233,9 +236,10 @@ int main(int count, char **words)
 		       { "debugged", debugged, 2 },
 		       { NULL } };
 	const struct scene *scene = scenes;
+	const char *board_fd = getenv("BOARD");
 
-	if (getenv("BOARD"))
-		return serve((int)strtol(getenv("BOARD"), NULL, 10));
+	if (board_fd)
+		return serve((int)strtol(board_fd, NULL, 10));
 	while (count > 1 && scene->name && strcmp(scene->name, words[1]) != 0)
 		scene++;
 	require(count > 1 && scene->name);
