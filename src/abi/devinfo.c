@@ -74,17 +74,99 @@ static const char *value_of(const char *text, const char *key)
 	return at ? at + strlen(key) + (at[strlen(key)] == ' ') : NULL;
 }
 
-/* Zeros are dropped, which also makes text of UTF-16. Any other odd byte counts as a space. */
-static void flatten(char *text, size_t size)
+/* The same for a key that stands ahead of the ports, so that text after the dump cannot add it. */
+static const char *device_value_of(const char *text, const char *key)
+{
+	const char *value = value_of(text, key), *port = value_of(text, "max_msg_sz:");
+
+	return value && port && value > port ? NULL : value;
+}
+
+/* The length of the colour code, or of JSON's or HTML's white space, that the text begins with. */
+static size_t markup_length(const char *text)
+{
+	if (!strncmp(text, "\033[", 2)) {
+		size_t length = 2 + strspn(text + 2, "0123456789;?");
+
+		return length + (isalpha((unsigned char)text[length]) != 0);
+	}
+	if (text[0] == '\\' && text[1] && strchr("nrt", text[1]))
+		return 2;
+	return strncmp(text, "&nbsp;", 6) ? 0 : 6;
+}
+
+/*
+ * Leaves lines of lower-case words. Zeros are dropped, which also makes text of UTF-16. Markup, and
+ * any odd byte, counts as a space.
+ */
+static void clean(char *text, size_t size)
 {
 	char *to = text;
 
-	for (const char *from = text; from < text + size; from++) {
+	for (const char *from = text; from < text + size; from++)
+		if (*from)
+			*to++ = *from;
+	*to = '\0';
+	to = text;
+	for (const char *from = text; *from; from++) {
+		size_t markup = markup_length(from);
 		unsigned char c = (unsigned char)*from;
 
-		if (c > ' ' && c <= '~')
+		if (c == '\n' || c == '\r' || !strncmp(from, "\\n", 2))
+			*to++ = '\n';
+		else if (markup || c <= ' ' || c > '~')
+			*to++ = ' ';
+		else if (strncmp(from, "\\_", 2) != 0) /* as Markdown writes an underscore */
 			*to++ = (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
-		else if (c && to > text && to[-1] != ' ')
+		from += markup ? markup - 1 : 0;
+	}
+	*to = '\0';
+}
+
+/* How many colons stand before these words on their line, or -1. */
+static int colons_before(const char *text, const char *words)
+{
+	const char *at = find(text, text + strlen(text), words);
+	int colons = at ? 0 : -1;
+
+	for (; at && at > text && at[-1] != '\n'; at--)
+		colons += at[-1] == ':';
+	return colons;
+}
+
+/* pdsh, `srun -l` and logs begin each line with a host or a time, whose colons would end our lists.
+ */
+static void blank_labels(char *text)
+{
+	int colons = colons_before(text, "max_qp_init_rd_atom");
+
+	if (colons <= 0 || colons != colons_before(text, "max_mcast_qp_attach"))
+		return;
+	for (char *line = text, *end; *line; line = end + (*end != '\0')) {
+		char *label_end = line;
+
+		end = strchrnul(line, '\n');
+		for (int i = 0; i < colons && label_end; i++) {
+			label_end = memchr(label_end, ':', (size_t)(end - label_end));
+			label_end = label_end ? label_end + 1 : NULL;
+		}
+		/* A paste may begin after the first line's label. */
+		if (label_end && !find(line, label_end, DEVINFO_START))
+			memset(line, ' ', (size_t)(label_end - line));
+	}
+}
+
+/* Makes one line, with single spaces, and with none before a key's colon. */
+static void flatten(char *text)
+{
+	char *to = text;
+
+	for (const char *from = text; *from; from++) {
+		if (*from == ':' && from[1] != ':' && to > text && to[-1] == ' ')
+			to--;
+		if (*from > ' ')
+			*to++ = *from;
+		else if (to > text && to[-1] != ' ')
 			*to++ = ' ';
 	}
 	*to = '\0';
@@ -152,7 +234,9 @@ const char *devinfo_extract(const char *path, char extract[DEVINFO_EXTRACT_SIZE]
 	if (size > DEVINFO_MAX_BYTES)
 		problem = "it is larger than 1 MiB, which no output of `ibv_devinfo -v` is";
 	if (!problem) {
-		flatten(text, size);
+		clean(text, size);
+		blank_labels(text);
+		flatten(text);
 		problem = cut_device(text, extract);
 	}
 	sys_unmap(text, DEVINFO_MAX_BYTES + 2);
@@ -167,7 +251,8 @@ static bool read_number(const char *text, uint64_t *number)
 
 	*number = strtoull(text, &end, strncmp(text, "0x", 2) ? 10 : 16);
 	return isdigit((unsigned char)*text) &&
-	       (!is_word(*end) || !strncmp(end, "bytes", 5) || !strncmp(end, "khz", 3)) &&
+	       (!is_word(*end) || !strncmp(end, "bytes", 5) || !strncmp(end, "khz", 3) ||
+		!strncmp(end, "us", 2)) &&
 	       !(*end && strchr(",.'", *end) && isdigit((unsigned char)end[1]));
 }
 
@@ -188,7 +273,7 @@ static bool say_no_number(const char *key, const char *value, char *problem, siz
 static bool read_limits(struct model *model, const char *extract, char *problem, size_t size)
 {
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
-		const char *value = value_of(extract, field->key);
+		const char *value = device_value_of(extract, field->key);
 		uint64_t *limit = &model->limits[field->limit];
 
 		if (!value && field->needed) {
@@ -263,7 +348,7 @@ static void read_features(struct model *model, const char *extract)
 	model->limits[LIMIT_XRC_ODP] = read_odp(extract, "xrc_odp_caps:");
 	model->limits[LIMIT_RATE_LIMITS] = paces_rc(extract);
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++)
-		if (field->is_feature && !value_of(extract, field->key) &&
+		if (field->is_feature && !device_value_of(extract, field->key) &&
 		    (is_complete || field->limit == LIMIT_TAGS))
 			model->limits[field->limit] = 0;
 	if (!is_complete)
@@ -272,7 +357,7 @@ static void read_features(struct model *model, const char *extract)
 
 static bool read_clock(struct model *model, const char *extract, char *problem, size_t size)
 {
-	const char *key = "hca_core_clock:", *value = value_of(extract, key);
+	const char *key = "hca_core_clock:", *value = device_value_of(extract, key);
 	uint64_t khz = 0;
 
 	if (value && (!read_number(value, &khz) || khz > UINT32_MAX))

@@ -94,6 +94,42 @@ TEST(white_space_and_line_ends_do_not_matter)
 	expect_it_with('\t', "");
 }
 
+TEST(colours_and_escapes_do_not_matter)
+{
+	expect_it_with('\t', "\033[1;32m");
+	expect_it_with('\n', "\\r\\n");
+	expect_it_with('\t', "\\t");
+	expect_it_with('\t', "&nbsp;");
+	expect_it_with('_', "\\_");
+	expect_the_card_in(HEAD "max_mr_size : 0x80000000\n" LIMITS_OF("1000") PORT_WITH(GIDS));
+}
+
+TEST(a_label_on_each_line_does_not_end_a_list)
+{
+	static const char *const labels[] = { "", "node_1: ", "[1,0]<stdout>:",
+					      "2025-01-02T10:11:12.1Z " };
+	const char *dump =
+		HEAD LIMITS_OF("1000") "\trc_odp_caps:\n\t\tSUPPORT_SEND\n\t\tSUPPORT_READ\n"
+				       "\tuc_odp_caps:\n\t\tSUPPORT_WRITE\n" PORT_WITH(GIDS);
+
+	for (size_t i = 0; i < ARRAY_SIZE(labels); i++) {
+		char text[8000], *end = stpcpy(text, labels[i]);
+
+		for (const char *at = dump; *at; at++)
+			end = stpcpy(stpcpy(end, (char[]){ *at, '\0' }),
+				     *at == '\n' ? labels[i] : "");
+		expect_the_card_in(text);
+		assert_int_equal(model.limits[LIMIT_RC_ODP],
+				 IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_READ);
+	}
+}
+
+TEST(text_after_it_adds_no_feature)
+{
+	expect_the_card_in(DUMP "My other card has max_num_tags: 64, and hca_core_clock: none");
+	assert_int_equal(model_limit(&model, LIMIT_TAGS), 0);
+}
+
 TEST(utf_16_is_read)
 {
 	char wide[2 * sizeof(DUMP)] = "\xff\xfe";
