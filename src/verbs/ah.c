@@ -80,7 +80,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return object_destroy(&container_of(ah, struct ah, ibv)->object);
+	return verb_result(object_destroy(&container_of(ah, struct ah, ibv)->object));
 }
 
 /* A datagram may have come to a group, or to an address of this host that the table lacks. */

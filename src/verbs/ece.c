@@ -7,7 +7,10 @@
 
 EXPORT int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
 {
-	(void)qp;
+	int err = context_check_handle(qp->context) ?: context_check_present(qp->context);
+
+	if (err)
+		return verb_result(err);
 	/* librdmacm asks this of every QP, and does without. So --explain says nothing. */
 	if (!device_limit(LIMIT_ECE))
 		return verb_result(EOPNOTSUPP);

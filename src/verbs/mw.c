@@ -43,7 +43,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-	return object_destroy(&container_of(mw, struct mw, ibv)->object);
+	return verb_result(object_destroy(&container_of(mw, struct mw, ibv)->object));
 }
 
 void mw_set_ops(struct verbs_context *verbs)

@@ -322,7 +322,10 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	(void)context;
+	int err = context_check_handle(context) ?: context_check_present(context);
+
+	if (err)
+		return minus_one_with(err);
 	if (check_port(port_num) ||
 	    (index && refuse(true, "query_pkey refused: the table has only index 0")))
 		return minus_one_with(EINVAL);
@@ -332,7 +335,10 @@ EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int ind
 
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-	(void)context;
+	int err = context_check_handle(context) ?: context_check_present(context);
+
+	if (err)
+		return minus_one_with(err);
 	if (check_port(port_num))
 		return minus_one_with(EINVAL);
 	return pkey == htobe16(DEFAULT_PKEY)

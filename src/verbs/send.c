@@ -146,6 +146,9 @@ int send_set_bind(const struct verbs_qp *qp, struct send_wqe *wqe, const struct 
 	if (!mw || mw->type != type || (info->length && !info->mr))
 		return deny_send(qp, EINVAL, "this bind needs a window of type %d, and a region",
 				 type);
+	if (context_check_handle(mw->context) ||
+	    (info->length && context_check_handle(info->mr->context)))
+		return deny_send(qp, EINVAL, "this bind's window or region is destroyed");
 	if (provider()->longest_window && info->length > provider()->longest_window)
 		return deny_send(qp, EOPNOTSUPP, "a window of %s has at most %" PRIu64 " bytes",
 				 settings_get()->model.title, provider()->longest_window);

@@ -231,7 +231,7 @@ EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
 {
 	struct srq *ring = &to_srq(ibv)->ring;
 
-	int err = reentered() ? EDEADLK : context_check_handle(ibv->context);
+	int err = reentered() ? EDEADLK : context_check_handle(ibv->context) ?: context_check_present(ibv->context);
 
 	if (err)
 		return verb_result(err);

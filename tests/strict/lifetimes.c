@@ -186,4 +186,20 @@ TEST(other_verbs_after_a_destroy)
 	assert_int_equal(ibv_req_notify_cq(a.cq, 0), EINVAL);
 	init.send_cq = init.recv_cq = a.cq;
 	assert_fails(ibv_create_qp(rig.pd, &init), EINVAL);
+	assert_int_equal(ibv_query_ece(a.qp, &(struct ibv_ece){ 0 }), EINVAL);
+}
+
+TEST(a_bind_after_a_destroy)
+{
+	if (!WITH_EACH_OPTION("a verb was given an object that has been destroyed"))
+		return;
+	open_pair();
+
+	struct ibv_mr *mr = ibv_reg_mr(rig.pd, a.buffer, 8, IBV_ACCESS_MW_BIND);
+	struct ibv_mw *mw = ibv_alloc_mw(rig.pd, IBV_MW_TYPE_1);
+	struct ibv_mw_bind bind = { .bind_info = {
+					    .mr = mr, .addr = (uintptr_t)a.buffer, .length = 8 } };
+
+	assert_ok(ibv_dereg_mr(mr));
+	assert_int_equal(ibv_bind_mw(a.qp, mw, &bind), EINVAL);
 }
