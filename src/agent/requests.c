@@ -24,11 +24,18 @@ struct call {
 	struct fd_list lent; /* a reply's that stay open */
 };
 
-static uint32_t hold_count;
+/* A job, which keeps the agent running until its first process ends. */
+struct hold {
+	struct watch death;
+	struct list node;
+	uint8_t devices; /* as in its settings */
+};
+
+static struct list holds = LIST_INIT(holds);
 
 bool requests_hold_agent(void)
 {
-	return hold_count;
+	return !list_empty(&holds);
 }
 
 static int give_shared_state(struct client *client, struct call *call)
@@ -47,24 +54,27 @@ static int give_vault(struct client *client, struct call *call)
 
 static void end_hold(struct watch *watch)
 {
+	struct hold *job = container_of(watch, struct hold, death);
+
 	watch_close(watch);
-	free(watch);
-	hold_count--;
+	list_remove(&job->node);
+	free(job);
 }
 
 static int hold(struct client *client, struct call *call)
 {
-	struct watch *watch = client->death.fd < 0 ? NULL : malloc(sizeof(*watch));
+	struct hold *job = client->death.fd < 0 ? NULL : malloc(sizeof(*job));
 
 	(void)call;
-	if (!watch)
+	if (!job)
 		return EOPNOTSUPP;
-	hold_count++;
+	job->devices = client->hello.devices;
+	list_append(&holds, &job->node);
 
-	int err = watch_add(watch, watch_detach(&client->death), end_hold);
+	int err = watch_add(&job->death, watch_detach(&client->death), end_hold);
 
 	if (err)
-		end_hold(watch);
+		end_hold(&job->death);
 	return err;
 }
 
@@ -230,8 +240,14 @@ static int pass_command_on(struct client *client, struct call *call)
 
 static int next_process(struct client *client, struct call *call)
 {
+	struct process_facts *facts = &call->message.process;
+	int err = commands_next_process(facts);
+
 	(void)client;
-	return commands_next_process(&call->message.process);
+	if (err == ENOENT)
+		list_for_each(job, &holds, struct hold, node)
+			facts->devices = MAX(facts->devices, job->devices);
+	return err;
 }
 
 static int set_filter(struct client *client, struct call *call)

@@ -270,9 +270,10 @@ bool options_pick(char **words, const struct own_option *own)
 			return false;
 	}
 	*rest = NULL;
-	/* A device that no program has open still needs a name. */
+	/* Devices that no program has open still need their names. */
 	for (const struct setting *setting = all_settings; setting->option; setting++)
-		if (!names_instance(setting) && setting != find_setting("--name"))
+		if (!names_instance(setting) && setting != find_setting("--name") &&
+		    setting != find_setting("--devices"))
 			unsetenv(setting->variable);
 	return resolve_variables() && options_settings();
 }

@@ -15,7 +15,7 @@ static struct {
 	uint32_t interface_changes;   /* likewise */
 } known;
 
-static void (*announce)(void);
+static void (*listeners[PLUGS_LISTENERS])(void);
 
 uint32_t plugs_life(uint32_t device)
 {
@@ -99,15 +99,17 @@ void plugs_follow(const struct message_port *port)
 		plugs_refresh();
 }
 
-void plugs_listen(void (*listener)(void))
+void plugs_listen(enum plugs_listener which, void (*listener)(void))
 {
-	store_release(&announce, listener);
+	store_release(&listeners[which], listener);
 }
 
 void plugs_announce(void)
 {
-	void (*listener)(void) = load_acquire(&announce);
+	for (size_t i = 0; i < PLUGS_LISTENERS; i++) {
+		void (*listener)(void) = load_acquire(&listeners[i]);
 
-	if (listener)
-		listener();
+		if (listener)
+			listener();
+	}
 }

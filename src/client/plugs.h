@@ -35,6 +35,12 @@ static inline uint32_t plugs_index(uint32_t device, uint32_t life)
 /* A bit for each device that is not plugged in. */
 uint8_t plugs_absent(void);
 
-/* For the card, on the control thread: calls what plugs_listen() was given, if anything. */
+enum plugs_listener {
+	PLUGS_FOR_IDS,
+	PLUGS_FOR_UMADS,
+	PLUGS_LISTENERS,
+};
+
+/* On the control thread: calls what plugs_listen() was given, if anything. */
 void plugs_announce(void);
-void plugs_listen(void (*listener)(void));
+void plugs_listen(enum plugs_listener which, void (*listener)(void));

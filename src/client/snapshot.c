@@ -89,7 +89,6 @@ bool snapshot_take(struct snapshot *snapshot)
 		failed("reach the agent", err);
 	if (err)
 		return err == ECONNRESET;
-	snapshot->device_count = 1;
 	while (!snapshot_call(snapshot, &message, NULL, NULL)) {
 		struct process_entry *more = reallocarray(
 			snapshot->processes, snapshot->process_count + 1, sizeof(*more));
@@ -98,9 +97,8 @@ bool snapshot_take(struct snapshot *snapshot)
 			return failed("list the processes", ENOMEM);
 		snapshot->processes = more;
 		more[snapshot->process_count++] = (struct process_entry){ message.process };
-		snapshot->device_count =
-			CLAMP(message.process.devices, snapshot->device_count, MAX_DEVICES);
 	}
+	snapshot->device_count = CLAMP(message.process.devices, 1, MAX_DEVICES);
 	for (uint32_t device = 0; device < MAX_DEVICES; device++) {
 		message = (struct message){ .type = MESSAGE_COUNTERS, .port.device = device };
 		if (!snapshot_call(snapshot, &message, NULL, NULL))

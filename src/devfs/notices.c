@@ -203,7 +203,7 @@ static void report_loss(struct cm_id *id)
 static void follow_plugs(void)
 {
 	plugs_refresh();
-	ids_remove_unplugged();
+	plugs_announce();
 }
 
 static void take(struct message *message, const struct fd_list *fds)
@@ -252,7 +252,7 @@ static void follow_session(void)
 
 static int start(void)
 {
-	plugs_listen(ids_remove_unplugged);
+	plugs_listen(PLUGS_FOR_IDS, ids_remove_unplugged);
 	follow_session();
 	return 0;
 }

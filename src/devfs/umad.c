@@ -8,6 +8,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "client/plugs.h"
 #include "client/session.h"
 #include "devfs/ids.h"
 #include "devfs/notices.h"
@@ -30,7 +31,10 @@ static struct umad_file {
 	int fd;
 	/* We keep the agent's end open too, or its death would make readers spin on end of file. */
 	int agent_end;
+	uint32_t life; /* of its device: see client/plugs.h */
 	uint8_t device;
+	bool is_open;	/* under the lock of the ids */
+	bool removed;	/* with that */
 	bool with_pkey; /* its headers have the longer form */
 	bool used;	/* an agent was registered, which settles that */
 } files[MAX_UMADS];
@@ -101,6 +105,36 @@ static int call(const struct umad_file *file, enum mad_what what, struct message
 	return err == ECONNRESET ? ENODEV : err;
 }
 
+/*
+ * Linux wakes those who poll the file of a removed device, and fails their reads. A socket that is
+ * not connected does the same, so one takes the file's place. We keep the old one, shut down, for
+ * the epoll sets that hold it.
+ */
+static void remove_file(struct umad_file *file)
+{
+	int flags = fcntl(file->fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0;
+	int old = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+	int dead = fd_private(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+
+	file->removed = true;
+	if (old >= 0 && dead >= 0 && syscall(SYS_dup3, dead, file->fd, flags) >= 0)
+		store_release(&file->inode, inode_of(dead));
+	shutdown(old >= 0 ? old : file->fd, SHUT_RDWR);
+	fd_close(dead);
+	fd_drop(&file->agent_end);
+	fd_keep(&file->agent_end, old);
+}
+
+static void remove_unplugged(void)
+{
+	ids_lock();
+	for (struct umad_file *file = files; file < files + load_acquire(&files_used); file++)
+		if (file->is_open && !file->removed && find_file(file->fd) == file &&
+		    !plugs_has_kept(file->device, file->life))
+			remove_file(file);
+	ids_unlock();
+}
+
 static int open_file(int device, int flags)
 {
 	struct message message = { 0 };
@@ -112,6 +146,10 @@ static int open_file(int device, int flags)
 	port_info_get(&message.mad.info, false);
 	message.mad.route.device = (uint8_t)device;
 
+	plugs_listen(PLUGS_FOR_UMADS, remove_unplugged);
+	plugs_refresh();
+
+	uint32_t life = plugs_life((uint32_t)device);
 	struct umad_file *file = take_entry(inode_of(ends[0]));
 
 	err = file ? call(file, MAD_OPEN, &message, &(struct fd_list){ 1, { ends[1] } }) : EMFILE;
@@ -124,10 +162,14 @@ static int open_file(int device, int flags)
 	}
 	ids_lock();
 	fd_keep(&file->agent_end, ends[1]);
-	ids_unlock();
 	file->device = (uint8_t)device;
-	file->with_pkey = file->used = false;
+	file->life = life;
+	file->with_pkey = file->used = file->removed = false;
+	file->is_open = true;
 	fd_lend(&file->fd, ends[0]);
+	ids_unlock();
+	/* The device may have left meanwhile. */
+	remove_unplugged();
 	return ends[0];
 }
 
@@ -147,16 +189,21 @@ int umad_open(int device, int flags)
 
 void umad_release(int fd)
 {
+	if (!load_acquire(&files_used) || reentered())
+		return;
+	ids_lock();
+
 	struct umad_file *file = find_file(fd);
 
-	if (!file || reentered())
-		return;
-	fd_note_closed(fd);
-	ids_lock();
-	fd_drop(&file->agent_end);
+	if (file) {
+		file->is_open = false;
+		fd_note_closed(fd);
+		fd_drop(&file->agent_end);
+		store_release(&file->inode, 0);
+	}
 	ids_unlock();
-	store_release(&file->inode, 0);
-	notices_put();
+	if (file)
+		notices_put();
 }
 
 static int find_route(const struct umad_file *file, const struct ib_user_mad_hdr *header,

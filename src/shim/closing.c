@@ -133,8 +133,10 @@ static int dup_among_ours(dup_function *next, int from, int to, int flags)
 
 int dup_for_program(dup_function *next, int from, int to, int flags)
 {
+	/* Under one of our locks it is we who put another file behind a lent descriptor. */
 	if (is_hidden(from))
-		return minus_one_with(EBADF);
+		return reentered() && fd_is_lent(to) ? next(from, to, flags)
+						     : minus_one_with(EBADF);
 
 	bool is_among_ours = fd_is_private(to) || (to >= FD_KEPT_FROM && library_is_in_use());
 

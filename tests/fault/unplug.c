@@ -1,5 +1,6 @@
 /* A device that is unplugged, or loses its interface, under this process. */
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -91,6 +92,8 @@ static void expect_teardown(int err)
 	assert_int_equal(ibv_query_device(rig.context, &rig.device), EIO);
 	assert_int_equal(ibv_query_port(rig.context, 1, &rig.port), EIO);
 	assert_fails(ibv_query_gid(rig.context, 1, 0, &gid), EIO);
+	assert_fails(ibv_query_pkey(rig.context, 1, 0, &(__be16){ 0 }), EIO);
+	assert_int_equal(ibv_query_ece(a.qp, &(struct ibv_ece){ 0 }), EIO);
 	assert_fails(ibv_create_comp_channel(rig.context), EIO);
 	assert_int_equal(destroy_all(), err);
 	open_afresh_and_write();
@@ -154,6 +157,20 @@ TEST(sleepers_wake_with_eio)
 	assert_ok(fcntl(rig.channel->fd, F_SETFL, O_NONBLOCK));
 	sleep_for_a_completion(results);
 	assert_true(results[0] == EIO && !urnic("fault replug"));
+}
+
+TEST(a_umad_file_wakes_its_pollers_and_fails)
+{
+	int fd = open("/dev/infiniband/umad0", O_RDWR);
+	char datagram[320] = { 0 };
+
+	assert_true(fd >= 0 && !readable(fd, 0) && !urnic("fault unplug"));
+	assert_int_equal(poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 10000), 1);
+	assert_true(read(fd, datagram, sizeof(datagram)) < 0);
+	assert_true(write(fd, datagram, sizeof(datagram)) < 0);
+	assert_ok(close(fd) | urnic("fault replug"));
+	fd = open("/dev/infiniband/umad0", O_RDWR);
+	assert_true(fd >= 0 && !readable(fd, 50) && !close(fd));
 }
 
 TEST(ids_with_the_device_get_device_removal_and_a_wildcard_listener_goes_on)

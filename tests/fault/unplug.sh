@@ -8,6 +8,8 @@ need ip rdma rping ibv_devices python3
 if [[ $1 == host ]]; then
     begin "$@"
     ip link add eth0 up type veth peer name eth1 && ip link set eth1 up && ip address add 198.51.100.1/24 dev eth0 || exit
+    # Both devices are the job's, though none of its programs has opened one.
+    is urnic0 "$URNIC" run --isolate --devices 2 -- sh -c 'env -u URNIC_DEVICES "$0" fault unplug --device urnic1; ls /sys/class/infiniband' "$URNIC" || exit
     TEST_URNIC=$URNIC CAPABILITY=net_admin run_on a "$BUILD/tests/fault_unplug"
     exit
 fi
@@ -30,17 +32,20 @@ pings() {
     urnic wait --port "$PORT" && timeout "$LIMIT" rping -c -V -C 3 -p "$PORT" -a "$2" && wait $!
 }
 
+# rping may exit at a post's EIO before its other thread has read the event.
+REMOVED='device removal|post (send|recv) error:? 5'
+
 # under_traffic HOST COMMAND...: a server on the host's second rail hears of the removal, and its client of a hang-up.
 under_traffic() {
     next_port
     urnic on "$1" -- timeout "$LIMIT" stdbuf -oL rping -s -p "$PORT" >"$WORK/listener" 2>&1 &
-    local server=$!
+    local listener=$!
     urnic wait --port "$PORT" || return
     timeout "$LIMIT" stdbuf -oL rping -c -v -p "$PORT" -a "$1-rail1" >"$WORK/caller" 2>&1 &
-    until_true shows caller 'rdma-ping-3' && "${@:2}" && until_true shows listener 'device removal'
+    until_true shows caller 'rdma-ping-3' && "${@:2}" && until_true shows listener "$REMOVED"
     local status=$?
     ((status)) || [[ $2 != urnic || $3 != fault ]] || until_true shows caller 'DISCONNECT EVENT' || status=1
-    kill "$server" $! 2>/dev/null
+    kill "$listener" $! 2>/dev/null
     return "$status"
 }
 

@@ -167,6 +167,8 @@ int commands_next_process(struct process_facts *facts)
 			return 0;
 		}
 	}
+	list_for_each(client, &clients, struct client, node)
+		facts->devices = MAX(facts->devices, client->hello.devices);
 	return ENOENT;
 }
 

@@ -9,7 +9,8 @@ void commands_close(struct client *client);
 /* Carries out a MESSAGE_COMMAND. `fds` may hold the socket for reports. Returns 0 or an errno. */
 int commands_pass_on(struct device_command *command, const struct fd_list *fds);
 
-/* Answers a MESSAGE_PROCESS. Returns ENOENT after the last. */
+/* Answers a MESSAGE_PROCESS. After the last it returns ENOENT, with the most devices that any
+ * client has, open or not. */
 int commands_next_process(struct process_facts *facts);
 
 /* After a client has come or gone. Lines that nobody wants must not use up the rate limit. */
