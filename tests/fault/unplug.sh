@@ -37,6 +37,8 @@ REMOVED='device removal|post (send|recv) error:? 5'
 
 # under_traffic HOST COMMAND...: a server on the host's second rail hears of the removal, and its client of a hang-up.
 under_traffic() {
+    # The background jobs empty them too late, and the last check's lines would pass for theirs.
+    rm -f "$WORK/listener" "$WORK/caller"
     next_port
     urnic on "$1" -- timeout "$LIMIT" stdbuf -oL rping -s -p "$PORT" >"$WORK/listener" 2>&1 &
     local listener=$!
