@@ -7,7 +7,7 @@ TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 source "$TESTS/../scripts/hosts.sh"
 failures=0
 # ThreadSanitizer would sleep for a second at each exit.
-export TSAN_OPTIONS=die_after_fork=0:atexit_sleep_ms=0 URNIC_ASSERT_LOCKS=1
+export TSAN_OPTIONS=die_after_fork=0:atexit_sleep_ms=0 URNIC_ASSERT=1
 # On busy cores perftest can fail to calibrate its clock, and prints inf. No test reads the time.
 RESULT_ROW='^ *[0-9]+ +[0-9]+ +([0-9]+\.[0-9]+|inf)'
 

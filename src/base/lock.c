@@ -12,7 +12,6 @@
 THREAD_LOCAL uint32_t ranks_held, own_thread_id;
 static THREAD_LOCAL bool freezing;
 bool locks_observed;
-static bool asserting;
 
 /* A program that was built with ThreadSanitizer has these. */
 void tsan_acquire(const void *address) __asm__("__tsan_acquire") __attribute__((weak));
@@ -46,9 +45,6 @@ static void forget_thread_id(void)
 
 static __attribute__((constructor)) void prepare_locks(void)
 {
-#if defined(URNIC_TEST_BUILD)
-	asserting = getenv("URNIC_ASSERT_LOCKS");
-#endif
 	locks_observed = asserting || program_has_tsan();
 	pthread_atfork(NULL, NULL, forget_thread_id);
 }

@@ -1,11 +1,11 @@
 /*
  * The locks, and the one order in which a thread may take them. docs/architecture.md says what each
- * covers. Test builds assert the order when URNIC_ASSERT_LOCKS is set.
+ * covers. The order is asserted along with the invariants.
  */
 #pragma once
 #include <pthread.h>
 
-#include "base/base.h"
+#include "base/invariant.h"
 
 /* From the outermost to the innermost. A thread holds at most one lock of each rank, but in fork().
  */
@@ -69,6 +69,12 @@ void observe_own_thread(bool begins);
 /* Between these, a thread may hold several locks of one rank. */
 void locks_begin_freeze(void);
 void locks_end_freeze(void);
+
+/* For invariants: whether this thread has a lock of that rank. */
+static inline bool rank_is_held(enum lock_rank rank)
+{
+	return ranks_held >> rank & 1;
+}
 
 /* These two keep `ranks_held`, in a way that a signal handler can rely on. */
 static inline void rank_enter(enum lock_rank rank)

@@ -11,8 +11,7 @@
 #include "device/progress.h"
 #include "device/wiring.h"
 #include "engine/completion.h"
-#include "engine/gate.h"
-#include "engine/hostile.h"
+#include "engine/gate/gate.h"
 #include "engine/qp.h"
 #include "host/interfaces.h"
 #include "link/shm/references.h"
@@ -75,8 +74,8 @@ static void fail_lane(struct lane *lane)
 	lane_kick(lane);
 	lane_revoke(lane, (struct revocation){ .what = REVOKE_ALL });
 	lane_abandon(lane);
-	for (uint32_t i = 0; i < QPS_PER_LANE && lane->qp_count; i++)
-		if (lane->engine.qps[i] && !lane->engine.qps[i]->is_internal)
+	for (uint32_t i = 0; i < QPS_PER_LANE && lane->occupants; i++)
+		if (lane->engine.qps[i])
 			qp_enter_error(lane->engine.qps[i]);
 	lane_unlock(lane);
 	store_release(&card.table.live, card.table.live & ~(1U << lane->index));
@@ -128,7 +127,7 @@ static void lose_session(void)
 	bool had_qps = false;
 
 	for_each_lane(lane, &card.table, ALL_LANES) {
-		had_qps |= lane->qp_count;
+		had_qps |= lane->occupants;
 		fail_lane(lane);
 	}
 	card.session = 0;
@@ -468,32 +467,58 @@ struct lane *card_lane(uint32_t index)
 							   : NULL;
 }
 
-struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred)
+static void attach(struct lane *lane, struct qp *qp)
+{
+	invariant(lane->occupants <= QPS_PER_LANE);
+	/* Numbers go round, so that a late packet does not find a new QP under an old number. */
+	while (lane->engine.qps[++lane->next_qp_index % QPS_PER_LANE])
+		;
+	qp->epoch = card.epoch++;
+	qp_attach(&lane->engine, qp, lane->next_qp_index % QPS_PER_LANE);
+}
+
+/* `qp` may be NULL. */
+static struct lane *join(struct qp *qp, uint32_t device, lane_set preferred)
 {
 	int err = component_ensure(COMPONENT_CARD) ?: session_keep();
+	bool raw = qp && qp_has_frames(qp);
 
 	if (err)
 		return null_with(err);
 	card_lock();
 	err = follow_session();
 
-	struct lane *lane =
-		err ? null_with(err) : choose_lane(device, preferred, qp->service == SERVICE_RAW);
+	struct lane *lane = err ? null_with(err) : choose_lane(device, preferred, raw);
 
 	if (lane) {
 		lane_lock(lane);
-		/* Numbers go round, so that a late packet does not find a new QP under an old
-		 * number. */
-		while (lane->engine.qps[++lane->next_qp_index % QPS_PER_LANE])
-			;
-		lane->has_raw_qps |= qp->service == SERVICE_RAW;
-		qp->epoch = card.epoch++;
-		qp_attach(&lane->engine, qp, lane->next_qp_index % QPS_PER_LANE);
-		store_relaxed(&lane->qp_count, lane->qp_count + 1);
+		lane->has_raw_qps |= raw;
+		store_relaxed(&lane->occupants, lane->occupants + 1);
+		if (qp)
+			attach(lane, qp);
 		lane_unlock(lane);
 	}
 	card_unlock();
 	return lane;
+}
+
+struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred)
+{
+	return join(qp, device, preferred);
+}
+
+struct lane *card_join(uint32_t device, lane_set preferred)
+{
+	return join(NULL, device, preferred);
+}
+
+void card_leave(struct lane *lane)
+{
+	card_lock();
+	lane_lock(lane);
+	store_relaxed(&lane->occupants, lane->occupants - 1);
+	lane_unlock(lane);
+	card_unlock();
 }
 
 void card_remove_qp(struct lane *lane, struct qp *qp)
@@ -504,11 +529,11 @@ void card_remove_qp(struct lane *lane, struct qp *qp)
 	lane_revoke_qp(lane, qp);
 	lane_count_network(lane, -lane_uses_network(lane, qp));
 	/* The next QP gets this number. */
-	if (hostile_takes(qp, LIBERTY_QP_NUMBER))
+	if (qp->gated && gate_reuses_number(qp))
 		lane->next_qp_index = qpn_index(qp_number(qp)) - 1;
 	qp_detach(qp);
 	lane_kick(lane);
-	store_relaxed(&lane->qp_count, lane->qp_count - 1);
+	store_relaxed(&lane->occupants, lane->occupants - 1);
 	lane_unlock(lane);
 	card_unlock();
 }
@@ -541,7 +566,7 @@ static void help_another(lane_set others)
 
 	struct lane *lane = load_acquire(&card.table.lanes[last_helped]);
 
-	if (load_relaxed(&lane->user) == &this_thread && load_relaxed(&lane->qp_count))
+	if (load_relaxed(&lane->user) == &this_thread && load_relaxed(&lane->occupants))
 		lane_poll(lane);
 }
 
@@ -592,7 +617,7 @@ static void visit_qp(const struct qp *qp, void (*visit)(const struct qp *qp, con
 static void visit_lane(struct lane *lane, void (*visit)(const struct qp *qp, const void *argument),
 		       const void *argument)
 {
-	for (uint32_t i = 0, left = lane->qp_count; i < QPS_PER_LANE && left; i++) {
+	for (uint32_t i = 0, left = lane->occupants; i < QPS_PER_LANE && left; i++) {
 		struct qp *qp = lane->engine.qps[i];
 
 		if (!qp)
@@ -647,7 +672,7 @@ static bool quiesce(struct lane *lane, struct revocation revocation)
 		return quiesce_frozen(lane, revocation);
 	/* Bytes that --hostile keeps back could not be put off a second time. */
 	if (lane->hostile && !lane->dead) {
-		gate_settle(&lane->engine);
+		gates_settle(&lane->engine);
 		lane_kick(lane);
 	}
 

@@ -53,6 +53,10 @@ void card_close(void);
 struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred);
 void card_remove_qp(struct lane *lane, struct qp *qp);
 
+/* The same for what needs a lane and is no QP: an XRC domain, or an SRQ with a CQ of its own. */
+struct lane *card_join(uint32_t device, lane_set preferred);
+void card_leave(struct lane *lane);
+
 /* Opens the sockets that send to addresses of this IP version. Returns 0 or an errno. */
 int card_open_senders(bool ipv4);
 /* The same for both versions, as far as there is a network and the kernel has them. */

@@ -8,8 +8,8 @@
 #include "device/gates.h"
 #include "device/xrc.h"
 #include "engine/completion.h"
-#include "engine/hold.h"
-#include "engine/xrc_responder.h"
+#include "engine/gate/gate.h"
+#include "engine/xrc_state.h"
 
 /* Only the reports of hundreds of processes can fill the reader's socket. */
 #define READER_PATIENCE (200 * MILLISECOND)
@@ -40,12 +40,12 @@ static void describe(struct qp_facts *facts, const struct lane *lane, const stru
 	*facts = (struct qp_facts){
 		qp_number(qp),
 		qp->dest_qp,
-		qp->wire_service,
+		qp_service(qp),
 		qp->state,
 		(uint8_t)lane->device,
-		qp->link && qp->service != SERVICE_RAW,
+		qp->link && !qp_has_frames(qp),
 		qp->srq != NULL,
-		qp_is_held(qp),
+		qp_awaits_release(qp),
 		qp->route,
 		qp->sq.head - load_relaxed(&qp->sq.retired),
 		wq_capacity(&qp->sq),
@@ -75,7 +75,7 @@ static void report_qps(const struct device_command *command, int socket)
 			continue;
 		lane_lock(lane);
 		for (uint32_t qp = 0; qp < QPS_PER_LANE; qp++)
-			if (lane->engine.qps[qp] && !lane->engine.qps[qp]->is_internal)
+			if (lane->engine.qps[qp])
 				describe(&facts[report.count++], lane, lane->engine.qps[qp]);
 		for_each_xrc_responder(qp, lane->engine.xrc)
 			if (qp->state != IBV_QPS_RESET)
@@ -103,7 +103,7 @@ static uint32_t fail_qp(struct lane *lane, uint32_t qpn)
 {
 	lane_lock(lane);
 
-	struct qp *qp = lane_find_programs_qp(lane, qpn);
+	struct qp *qp = engine_find_qp(&lane->engine, qpn);
 	bool found = qp || lane_fail_target(lane, qpn);
 
 	if (qp && qp->state != IBV_QPS_ERR) {

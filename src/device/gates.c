@@ -2,8 +2,7 @@
 #include "device/gates.h"
 
 #include "base/log.h"
-#include "engine/hold.h"
-#include "engine/hostile.h"
+#include "engine/gate/state.h"
 
 static enum fault_target kind_of(const struct send_wqe *wqe)
 {
@@ -23,12 +22,22 @@ static nanos hold_time(const struct send_wqe *wqe)
 				 : dice_throw(&dice, &settings_get()->faults, kind_of(wqe)).delay;
 }
 
+static bool provide_gates(struct engine *engine)
+{
+	if (!engine->gates)
+		engine->gates = sys_pages(sizeof(struct gates));
+	return engine->gates;
+}
+
 int lane_open_gates(struct lane *lane, const struct settings *settings)
 {
 	static struct hostile_card card;
+	bool has_rules = fault_rules_hold(&settings->faults);
 
-	if (fault_rules_hold(&settings->faults))
-		lane->engine.hold_time = hold_time;
+	if ((has_rules || settings->hostility.liberties) && !provide_gates(&lane->engine))
+		return ENOMEM;
+	if (has_rules)
+		lane->engine.gates->hold_time = hold_time;
 	if (!settings->hostility.liberties)
 		return 0;
 
@@ -38,7 +47,7 @@ int lane_open_gates(struct lane *lane, const struct settings *settings)
 		return ENOMEM;
 	if (!card.hostility.liberties)
 		card.hostility = settings->hostility;
-	hostile_init(&lane->engine, hostile, &card);
+	gates_take_liberties(&lane->engine, hostile, &card);
 	lane->hostile = true;
 	/* An ACK must be able to wait for its bytes, and a ring's index cannot. */
 	lane->record->filtered = true;
@@ -47,31 +56,37 @@ int lane_open_gates(struct lane *lane, const struct settings *settings)
 
 void lane_close_gates(struct lane *lane)
 {
-	sys_unmap(lane->engine.hostile, sizeof(struct hostile_engine));
-	sys_unmap(lane->engine.packet_store, sizeof(struct packet_store));
+	struct gates *gates = lane->engine.gates;
+
+	if (!gates)
+		return;
+	sys_unmap(gates->hostile, sizeof(struct hostile_engine));
+	sys_unmap(gates->packet_store, sizeof(struct packet_store));
+	sys_unmap(gates, sizeof(*gates));
 }
 
 static bool provide_store(struct engine *engine)
 {
-	if (!engine->packet_store &&
-	    (engine->packet_store = sys_pages(sizeof(struct packet_store))))
-		list_init(&engine->packet_store->spare);
-	if (!engine->packet_store)
-		complain("there is no memory to hold a QP");
-	return engine->packet_store;
+	if (provide_gates(engine) && !engine->gates->packet_store &&
+	    (engine->gates->packet_store = sys_pages(sizeof(struct packet_store))))
+		list_init(&engine->gates->packet_store->spare);
+	if (engine->gates && engine->gates->packet_store)
+		return true;
+	complain("there is no memory to hold a QP");
+	return false;
 }
 
 uint32_t lane_hold_qp(struct lane *lane, uint32_t qpn)
 {
 	lane_lock(lane);
 
-	struct qp *qp = lane_find_programs_qp(lane, qpn);
+	struct qp *qp = engine_find_qp(&lane->engine, qpn);
 	bool holds = qp && provide_store(&lane->engine);
 
 	if (holds) {
 		explain("QP %#x: is held, as `urnic fault` asks", qpn);
 		lane_drain(lane);
-		hold_begin(qp);
+		engine_hold(qp);
 		lane_kick(lane);
 	}
 	lane_unlock(lane);
@@ -87,13 +102,13 @@ uint32_t lane_release_qp(struct lane *lane, uint32_t qpn)
 	for (uint32_t i = 0; i < QPS_PER_LANE; i++) {
 		struct qp *qp = lane->engine.qps[i];
 
-		if (!qp || (qpn ? qp_number(qp) != qpn : !qp_is_held(qp)))
+		if (!qp || (qpn ? qp_number(qp) != qpn : !qp_awaits_release(qp)))
 			continue;
 		found++;
-		if (!qp_is_held(qp))
+		if (!qp_awaits_release(qp))
 			continue;
 		explain("QP %#x: is released, as `urnic fault` asks", qp_number(qp));
-		hold_end(qp);
+		engine_release(qp);
 	}
 	lane_kick(lane);
 	lane_unlock(lane);

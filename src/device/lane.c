@@ -5,7 +5,7 @@
 #include "device/sockets.h"
 #include "device/xrc.h"
 #include "engine/completion.h"
-#include "engine/gate.h"
+#include "engine/gate/gate.h"
 #include "link/shm/references.h"
 
 /* Reading the clock takes longer than the rest of an empty poll, so only some polls do. */
@@ -146,7 +146,7 @@ void lane_drain(struct lane *lane)
 	for (int i = 0; i < DRAIN_RUNS && run(lane, true, true); i++)
 		rouse(lane);
 	if (unlikely(lane->hostile)) {
-		gate_settle(&lane->engine);
+		gates_settle(&lane->engine);
 		lane_kick(lane);
 	}
 }

@@ -46,15 +46,13 @@ struct qp_change {
 /* Checks the change and makes it. What has arrived is first dealt with in the old state. */
 int lane_modify_qp(struct lane *lane, struct qp *qp, const struct qp_change *change);
 int lane_limit_rate(struct lane *lane, struct qp *qp, const struct ibv_qp_rate_limit_attr *attr);
-/* See qp_deepen(). */
-void lane_deepen_qp(struct lane *lane, struct qp *qp, struct resource *resources);
+/* See qp_give_resources(). */
+void lane_give_resources(struct lane *lane, struct qp *qp, struct resource *resources,
+			 uint32_t count);
 /* Takes what has arrived first, so that the answer is up to date. */
 void lane_query_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr);
 /* For another thread than the QP's user. Returns false if the QP is gone, or the lane is dead. */
 bool lane_peek_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr);
-
-/* Between lane_begin_post() and this, completion_push() may be called for the lane's QPs. */
-void lane_end_change(struct lane *lane);
 
 /* Add and remove a raw packet QP's rule, and with the first and the last, the socket for them. */
 int lane_add_rule(struct lane *lane, struct steering_rule *rule);

@@ -2,7 +2,6 @@
 #include "base/identity.h"
 #include "base/log.h"
 #include "device/wiring.h"
-#include "device/xrc.h"
 #include "engine/pacer.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
@@ -23,44 +22,44 @@ static int check_rate(uint32_t kbps)
 	return 0;
 }
 
-static int check_path(const struct qp *qp, const struct qp_change *change)
+static int check_path(const struct qp_standing *qp, const struct qp_change *change)
 {
-	enum ibv_mtu mtu =
-		change->mask & IBV_QP_PATH_MTU ? change->attr->path_mtu : qp->attr.path_mtu;
+	enum ibv_mtu mtu = change->mask & IBV_QP_PATH_MTU ? change->attr->path_mtu : qp->path_mtu;
 
 	if (change->route.link == LINK_MULTICAST)
 		return refuse(
 			EINVAL,
 			"QP %#x: modify_qp: a connected QP's dgid cannot be a multicast address",
-			qp_number(qp));
+			qp->qpn);
 	if (change->route.link == LINK_LOCAL && mtu > change->local_mtu)
 		return mistake(
 			EINVAL,
 			"QP %#x: a path MTU of %d does not fit the interface, which allows %d",
-			qp_number(qp), MTU_BYTES(mtu), MTU_BYTES(change->local_mtu));
+			qp->qpn, MTU_BYTES(mtu), MTU_BYTES(change->local_mtu));
 	if (change->route.link == LINK_LOCAL || mtu <= change->port_mtu)
 		return 0;
 	complain(
 		"QP %#x: a path MTU of %d does not fit the interface, which allows %d; use the port's active_mtu, or raise the interface's MTU",
-		qp_number(qp), MTU_BYTES(mtu), MTU_BYTES(change->port_mtu));
+		qp->qpn, MTU_BYTES(mtu), MTU_BYTES(change->port_mtu));
 	return EINVAL;
 }
 
-int lane_check_change(const struct lane *lane, const struct qp *qp, const struct qp_change *change)
+int lane_check_change(const struct lane *lane, const struct qp_standing *qp,
+		      const struct qp_change *change)
 {
-	enum ibv_qp_state to = qp_target(qp, change->attr, change->mask);
+	enum ibv_qp_state to = qp_target(qp->state, change->attr, change->mask);
 
 	if (lane->dead && to != IBV_QPS_ERR && to != IBV_QPS_RESET)
 		return refuse(
 			EIO,
 			"QP %#x: modify_qp refused: the device has failed, or the QP is the parent process's",
-			qp_number(qp));
+			qp->qpn);
 
 	int err = qp_check_modify(qp, change->attr, change->mask);
 
 	if (!err && qp->state == IBV_QPS_RESET && to == IBV_QPS_ERR)
 		err = mistake(EINVAL, "QP %#x: modify_qp RESET->ERR: there is no such transition",
-			      qp_number(qp));
+			      qp->qpn);
 	if (!err && change->mask & IBV_QP_RATE_LIMIT)
 		err = check_rate(change->attr->rate_limit);
 	if (!err)
@@ -72,13 +71,8 @@ int lane_check_change(const struct lane *lane, const struct qp *qp, const struct
 
 int lane_modify_qp(struct lane *lane, struct qp *qp, const struct qp_change *change)
 {
-	struct route route = change->route;
+	struct route route = route_for(qp->kind, change->route);
 
-	/* The lane at the other end differs from request to request, so XRC always has ACKs. */
-	if (qp->wire_service == SERVICE_XRC && route.link == LINK_LOCAL)
-		route.link = LINK_EXACT;
-	if (qp->xrc_handle)
-		return lane_modify_target(lane, qp, change, &route);
 	lane_lock(lane);
 	lane_drain(lane);
 	if (change->mask & IBV_QP_STATE &&
@@ -86,7 +80,8 @@ int lane_modify_qp(struct lane *lane, struct qp *qp, const struct qp_change *cha
 		lane_revoke_qp(lane, qp);
 
 	uint32_t dest_qp = change->mask & IBV_QP_DEST_QPN ? change->attr->dest_qp_num : qp->dest_qp;
-	int err = lane_check_change(lane, qp, change);
+	struct qp_standing standing = qp_standing(qp);
+	int err = lane_check_change(lane, &standing, change);
 
 	if (!err && change->mask & IBV_QP_AV)
 		err = lane_choose_link(lane, &route, dest_qp);
@@ -124,26 +119,19 @@ void lane_end_change(struct lane *lane)
 	lane_unlock(lane);
 }
 
-void lane_deepen_qp(struct lane *lane, struct qp *qp, struct resource *resources)
+void lane_give_resources(struct lane *lane, struct qp *qp, struct resource *resources,
+			 uint32_t count)
 {
 	lane_lock(lane);
-	qp_deepen(qp, resources);
+	qp_give_resources(qp, resources, count);
 	lane_unlock(lane);
-}
-
-static void query(const struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr)
-{
-	if (qp->xrc_handle)
-		lane_query_target(lane, qp, attr);
-	else
-		qp_query(qp, attr);
 }
 
 void lane_query_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr)
 {
 	lane_lock(lane);
 	lane_drain(lane);
-	query(lane, qp, attr);
+	qp_query(qp, attr);
 	lane_unlock(lane);
 }
 
@@ -156,7 +144,7 @@ bool lane_peek_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *at
 	bool attached = engine_find_qp(&lane->engine, qp_number(qp)) == qp;
 
 	if (attached)
-		query(lane, qp, attr);
+		qp_query(qp, attr);
 	lane_unlock(lane);
 	return attached;
 }

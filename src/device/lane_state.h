@@ -5,6 +5,7 @@
 #include "device/lane.h"
 #include "device/policy.h"
 #include "engine/engine.h"
+#include "engine/transitions.h"
 #include "link/blackhole.h"
 #include "link/filter/filter.h"
 #include "link/multicast.h"
@@ -76,7 +77,8 @@ struct lane {
 	/* Under the card's mutex. */
 	struct list node; /* among all lanes, dead ones too */
 	uint32_t index;	  /* in the process's lane_table */
-	uint32_t device, qp_count;
+	uint32_t device;
+	uint32_t occupants;	/* its QPs, and what else has joined it: see card_join() */
 	uint32_t next_qp_index; /* where the search for a free QP number goes on */
 	bool has_raw_qps;
 
@@ -132,6 +134,8 @@ unsigned int lane_run_sockets(struct lane *lane);
 void lane_drain(struct lane *lane);
 /* Ends any change that a program's thread made to the engine: sends what it has made ready. */
 void lane_kick(struct lane *lane);
+/* The same, and releases the lock. */
+void lane_end_change(struct lane *lane);
 
 /*
  * Revokes these references, and returns once no peer is in a copy of that memory. It releases the
@@ -147,7 +151,7 @@ void lane_set_attention(struct lane *lane, enum attention attention);
 /* Whether packets for this QP can come through the sockets. */
 static inline bool lane_uses_network(const struct lane *lane, const struct qp *qp)
 {
-	if (qp->service == SERVICE_UD)
+	if (qp->kind == QP_UD)
 		return lane->socket_count && qp->state != IBV_QPS_RESET;
 	return qp->link && qp->link->caps->like_network;
 }
@@ -155,16 +159,17 @@ static inline bool lane_uses_network(const struct lane *lane, const struct qp *q
 /* The number of such QPs has changed. */
 void lane_count_network(struct lane *lane, int change);
 
-/* NULL also for an inner QP, which the program knows nothing of. */
-static inline struct qp *lane_find_programs_qp(const struct lane *lane, uint32_t qpn)
-{
-	struct qp *qp = engine_find_qp(&lane->engine, qpn);
-
-	return qp && !qp->is_internal ? qp : NULL;
-}
-
 /* The checks of lane_modify_qp(). Returns 0 or an errno. */
-int lane_check_change(const struct lane *lane, const struct qp *qp, const struct qp_change *change);
+int lane_check_change(const struct lane *lane, const struct qp_standing *qp,
+		      const struct qp_change *change);
+
+/* The lane at the other end differs from request to request, so XRC always has ACKs. */
+static inline struct route route_for(enum qp_kind kind, struct route route)
+{
+	if (qp_kinds[kind].service == SERVICE_XRC && route.link == LINK_LOCAL)
+		route.link = LINK_EXACT;
+	return route;
+}
 
 /* These take the lock themselves. */
 

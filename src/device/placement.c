@@ -14,7 +14,7 @@ static struct lane *emptiest(struct lane *const *lanes, uint32_t candidates)
 
 	for (int i = 0; i < MAX_LANES; i++)
 		if (candidates >> i & 1 &&
-		    lanes[i]->qp_count < (best ? best->qp_count : QPS_PER_LANE))
+		    lanes[i]->occupants < (best ? best->occupants : QPS_PER_LANE))
 			best = lanes[i];
 	return best;
 }
@@ -47,6 +47,6 @@ struct placement placement_choose(struct lane *const *lanes, uint32_t live, uint
 	if (lane)
 		return (struct placement){ lane };
 	lane = emptiest(lanes, own);
-	return (struct placement){ lane, !lane || (lane->qp_count &&
+	return (struct placement){ lane, !lane || (lane->occupants &&
 						   __builtin_popcount(own) < spread()) };
 }

@@ -9,8 +9,7 @@
 #include "device/sink.h"
 #include "device/sockets.h"
 #include "device/xrc.h"
-#include "engine/gate.h"
-#include "engine/late_stores.h"
+#include "engine/gate/gate.h"
 #include "host/interfaces.h"
 #include "link/udp/socket.h"
 
@@ -230,7 +229,7 @@ struct lane *lane_new(const struct lane_plan *plan, struct fd_list *sockets)
 
 void lane_release_held(struct lane *lane)
 {
-	gate_settle(&lane->engine);
+	gates_settle(&lane->engine);
 	for (nanos began = sys_now(); lane->filter.pool && !filter_release(&lane->filter) &&
 				      sys_now() - began < RELEASE_LIMIT;
 	     sys_sleep(RELEASE_NAP))
@@ -251,8 +250,7 @@ void lane_abandon(struct lane *lane)
 {
 	store_relaxed(&lane->dead, true);
 	lane->dormant = false;
-	if (lane->engine.hostile)
-		late_stores_forget(lane->engine.hostile);
+	gates_abandon(&lane->engine);
 	lane->engine.counters = lane->ethernet.counters = lane->blackhole.counters =
 		&lane->unreported;
 	lane->filter.counters = &lane->unreported;

@@ -37,7 +37,7 @@ static void announce(struct engine *engine, uint32_t target)
 	}
 }
 
-static void raise_events(const struct lane *lane, struct xrc_handle *handle)
+static void raise_events(struct lane *lane, struct xrc_handle *handle)
 {
 	const struct xrc_target *target = target_of(lane, handle);
 	uint32_t life = xrc_progress(target).life, events = load_acquire(&target->events);
@@ -46,7 +46,7 @@ static void raise_events(const struct lane *lane, struct xrc_handle *handle)
 	handle->life = life;
 	handle->told = events;
 	for (; fresh; fresh &= fresh - 1)
-		handle->qp->raise(handle->qp, (enum ibv_event_type)__builtin_ctz(fresh));
+		handle->raise(handle, (enum ibv_event_type)__builtin_ctz(fresh), &lane->wakeups);
 }
 
 bool lane_take_xrc_news(struct lane *lane)
@@ -114,6 +114,8 @@ int lane_open_domain(struct lane *lane, struct message_xrc *request)
 {
 	struct key_table *keys = regions_table();
 
+	if (!keys)
+		return ENOMEM;
 	request->what = XRC_OPEN_DOMAIN;
 	card_lock();
 
@@ -148,7 +150,6 @@ int lane_open_target(struct lane *lane, struct xrc_handle *handle, bool create)
 		lane_lock(lane);
 		handle->life = xrc_progress(target_of(lane, handle)).life;
 		handle->told = load_acquire(&target_of(lane, handle)->events);
-		handle->qp->xrc_handle = handle;
 		list_append(&lane->xrc->handles, &handle->node);
 		lane_unlock(lane);
 	}
@@ -162,7 +163,6 @@ void lane_close_target(struct lane *lane, struct xrc_handle *handle)
 	lane_lock(lane);
 	lane_drain(lane);
 	list_remove(&handle->node);
-	handle->qp->xrc_handle = NULL;
 	lane_unlock(lane);
 	if (!--lane->xrc->target_holds[handle->target] &&
 	    !call(lane, &(struct message_xrc){ XRC_CLOSE_TARGET, .domain = handle->domain,
@@ -172,26 +172,6 @@ void lane_close_target(struct lane *lane, struct xrc_handle *handle)
 		lane_end_change(lane);
 	}
 	card_unlock();
-}
-
-void lane_add_xrc_srq(struct lane *lane, struct qp *qp, struct srq *srq, uint32_t domain)
-{
-	lane_lock(lane);
-	srq->domain = domain;
-	srq->completions = &qp->rq;
-	qp->srq = srq;
-	lane_count_network(lane, 1);
-	lane_unlock(lane);
-}
-
-void lane_remove_xrc_srq(struct lane *lane, struct qp *qp)
-{
-	lane_lock(lane);
-	lane_drain(lane);
-	xrc_forget_srq(&lane->engine, qp->srq);
-	qp->srq = NULL;
-	lane_count_network(lane, -1);
-	lane_unlock(lane);
 }
 
 bool lane_fail_target(struct lane *lane, uint32_t number)
@@ -215,9 +195,10 @@ bool lane_fail_target(struct lane *lane, uint32_t number)
 	return false;
 }
 
-void lane_query_target(const struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr)
+static void query(const struct lane *lane, const struct xrc_handle *handle,
+		  struct ibv_qp_attr *attr)
 {
-	const struct xrc_target *target = target_of(lane, qp->xrc_handle);
+	const struct xrc_target *target = target_of(lane, handle);
 	union xrc_progress now = xrc_progress(target);
 	struct xrc_settings settings;
 
@@ -225,6 +206,30 @@ void lane_query_target(const struct lane *lane, const struct qp *qp, struct ibv_
 	*attr = settings.attr;
 	attr->qp_state = attr->cur_qp_state = lane->dead ? IBV_QPS_ERR : now.state;
 	attr->rq_psn = now.psn;
+}
+
+void lane_query_target(struct lane *lane, const struct xrc_handle *handle, struct ibv_qp_attr *attr)
+{
+	*attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
+	lane_lock(lane);
+	lane_drain(lane);
+	if (list_linked(&handle->node))
+		query(lane, handle, attr);
+	lane_unlock(lane);
+}
+
+bool lane_peek_target(struct lane *lane, const struct xrc_handle *handle, struct ibv_qp_attr *attr)
+{
+	if (lane_is_dead(lane))
+		return false;
+	lane_lock(lane);
+
+	bool open = list_linked(&handle->node);
+
+	if (open)
+		query(lane, handle, attr);
+	lane_unlock(lane);
+	return open;
 }
 
 static void change_target(struct xrc_target *target, const struct qp_change *change,
@@ -251,30 +256,31 @@ static void change_target(struct xrc_target *target, const struct qp_change *cha
 	} while (!xrc_advance(target, &seen, next));
 }
 
-int lane_modify_target(struct lane *lane, const struct qp *qp, const struct qp_change *change,
-		       const struct route *route)
+int lane_modify_target(struct lane *lane, const struct xrc_handle *handle,
+		       const struct qp_change *change)
 {
-	struct xrc_target *target = target_of(lane, qp->xrc_handle);
-	/* What the checks look at. */
-	struct qp model = { .who.qpn = qp->xrc_handle->target,
-			    .service = SERVICE_RC,
-			    .ignored_attributes = qp->ignored_attributes };
+	struct xrc_target *target = target_of(lane, handle);
+	struct route route = route_for(QP_XRC_RECV, change->route);
+	struct ibv_qp_attr now;
 
 	lane_lock(lane);
 	lane_drain(lane);
-	lane_query_target(lane, qp, &model.attr);
-	model.state = (uint8_t)model.attr.qp_state;
+	query(lane, handle, &now);
 
-	enum ibv_qp_state to = qp_target(&model, change->attr, change->mask);
-	int err = lane_check_change(lane, &model, change);
+	struct qp_standing standing = { .qpn = handle->target,
+					.kind = QP_XRC_RECV,
+					.state = now.qp_state,
+					.path_mtu = now.path_mtu };
+	enum ibv_qp_state to = qp_target(now.qp_state, change->attr, change->mask);
+	int err = lane_check_change(lane, &standing, change);
 
 	if (!err && !lane->dead) {
 		if (to == IBV_QPS_RESET)
 			xrc_reset(target);
 		else
-			change_target(target, change, route);
+			change_target(target, change, &route);
 		if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) {
-			announce(&lane->engine, qp_number(&model));
+			announce(&lane->engine, handle->target);
 			lane_take_xrc_news(lane);
 		}
 	}

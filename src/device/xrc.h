@@ -1,5 +1,5 @@
 /*
- * XRC on a lane: the domains and receive QPs that it holds, and its SRQs. The calls that return an
+ * XRC on a lane: the domains and receive QPs that it holds. The calls that return an
  * int return 0 or an errno.
  */
 #pragma once
@@ -9,8 +9,9 @@
 
 /* One of the program's handles to a receive QP. Under the lane's lock. */
 struct xrc_handle {
-	struct list node;
-	struct qp *qp; /* stays in RESET, and only raises the events */
+	struct list node; /* linked while it is open */
+	void (*raise)(struct xrc_handle *handle, enum ibv_event_type event,
+		      struct wakeups *wakeups);
 	uint32_t domain, target;
 	uint32_t life, told; /* the events of that life that it has raised */
 };
@@ -22,22 +23,21 @@ lane_set xrc_lanes(void);
 int lane_open_domain(struct lane *lane, struct message_xrc *request);
 void lane_close_domain(struct lane *lane, uint32_t domain);
 
-/* `handle` has its QP and its domain. With `create`, it gets the number of a new target. */
+/* `handle` has its `raise` and its domain. With `create`, it gets the number of a new target. */
 int lane_open_target(struct lane *lane, struct xrc_handle *handle, bool create);
 void lane_close_target(struct lane *lane, struct xrc_handle *handle);
 
-/* The SRQ takes the number of `qp`, which has its CQ, and gets the requests that name it. */
-void lane_add_xrc_srq(struct lane *lane, struct qp *qp, struct srq *srq, uint32_t domain);
-void lane_remove_xrc_srq(struct lane *lane, struct qp *qp);
+/* As lane_modify_qp(), lane_query_qp() and lane_peek_qp(). */
+int lane_modify_target(struct lane *lane, const struct xrc_handle *handle,
+		       const struct qp_change *change);
+void lane_query_target(struct lane *lane, const struct xrc_handle *handle,
+		       struct ibv_qp_attr *attr);
+bool lane_peek_target(struct lane *lane, const struct xrc_handle *handle, struct ibv_qp_attr *attr);
 
-/* The rest are for this folder. */
+/* The rest are for this folder. The first two need the lock. */
 
-int lane_modify_target(struct lane *lane, const struct qp *qp, const struct qp_change *change,
-		       const struct route *route);
-/* These three need the lock. */
 /* For `urnic fault qp`. Returns whether the lane holds a receive QP of that number. */
 bool lane_fail_target(struct lane *lane, uint32_t number);
-void lane_query_target(const struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr);
 /* Returns whether there was any. */
 bool lane_take_xrc_news(struct lane *lane);
 

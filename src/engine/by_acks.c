@@ -2,7 +2,7 @@
 #include "engine/by_acks.h"
 
 #include "engine/congestion.h"
-#include "engine/hostile.h"
+#include "engine/gate/gate.h"
 
 /* How many timeouts may be blamed on congestion, for each retry that the program allows. */
 #define FREE_TIMEOUTS_PER_RETRY 4
@@ -32,7 +32,7 @@ uint32_t acks_unwanted(const struct qp *qp, uint32_t space)
 /* A request can overtake a READ only if the window lets it leave. A ring never overflows. */
 static bool reads_need_no_window(const struct qp *qp)
 {
-	return hostile_takes(qp, LIBERTY_READ_ORDER) && qp->link->caps->in_memory;
+	return unlikely(qp->gated) && gate_overtakes_reads(qp) && qp->link->caps->in_memory;
 }
 
 uint32_t acks_space_past_window(const struct qp *qp)
@@ -46,7 +46,7 @@ uint32_t acks_space_past_window(const struct qp *qp)
 /* Responses have no flow control of their own, so each part of a READ must fit in the window. */
 uint32_t acks_read_chunk(const struct qp *qp)
 {
-	if (unlikely(qp->gated) && reads_need_no_window(qp))
+	if (reads_need_no_window(qp))
 		return PSN_WINDOW;
 	return CLAMP(round_up_pow2(link_window_packets(qp) / PARTS_PER_WINDOW), MIN_READ_PACKETS,
 		     MAX_READ_PACKETS);

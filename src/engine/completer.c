@@ -4,37 +4,26 @@
 #include "base/allowances.h"
 #include "base/log.h"
 #include "engine/completion.h"
-#include "engine/gate.h"
-#include "engine/late_stores.h"
+#include "engine/gate/gate.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
 
 #define RNR_FOR_EVER 7
-#define RNR_TIMER_UNIT (10 * MICROSECOND)
-
-/* The codes from 1 on stand for 1, 2, 3, 4, 6, 8, 12, 16, 24 units and so on. 0 is the longest. */
-nanos rnr_delay(unsigned int code)
-{
-	if (code == 0)
-		return 65536 * RNR_TIMER_UNIT;
-	if (code == 1)
-		return RNR_TIMER_UNIT;
-	return ((nanos)(2 + code % 2) << (code / 2 - 1)) * RNR_TIMER_UNIT;
-}
 
 static void resume_from_oldest(struct qp *qp)
 {
 	qp->req.next = qp->sq.tail;
 	qp->req.psn = qp->req.done_psn;
+	qp->req.first_psn = qp->req.oldest_psn;
 	qp->req.awaited = 0;
 }
 
 static void go_back(struct qp *qp)
 {
 	resume_from_oldest(qp);
-	qp->req.window.timed_at = 0;
+	qp->req.path.timed_at = 0;
 	sender_wake(qp->engine, &qp->req.sender);
 }
 
@@ -46,7 +35,7 @@ void completer_ask_again(struct qp *qp)
 
 static void resend_lost(struct qp *qp)
 {
-	reliability_slow_down(qp);
+	reliability_lost(qp);
 	qp->req.recovering = true;
 	go_back(qp);
 	reliability_wait(qp);
@@ -74,7 +63,7 @@ void completer_timeout(struct timer *timer)
 		return;
 	}
 	/* The answers may well have come, and be kept. */
-	if (qp->gate.held) {
+	if (qp_is_held(qp)) {
 		reliability_wait(qp);
 		return;
 	}
@@ -116,28 +105,33 @@ static void advance_from(struct qp *qp, uint32_t old_psn)
 	struct requester *req = &qp->req;
 
 	while (qp->sq.tail != req->started) {
-		const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
+		const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail);
+		enum ibv_wc_status error = wqe_error(qp, qp->sq.tail);
 
-		if (unlikely(wqe->status)) {
-			fail_send(qp, wqe->status);
+		if (unlikely(error)) {
+			fail_send(qp, error);
 			return;
 		}
+
+		uint32_t end_psn = req->oldest_psn + wqe_packets(qp, wqe);
+
 		if (!wqe_awaits_response(wqe) && before(req->done_psn, req->acked_psn))
-			req->done_psn = before(req->acked_psn, wqe->end_psn) ? req->acked_psn
-									     : wqe->end_psn;
-		if (req->done_psn != wqe->end_psn)
+			req->done_psn = before(req->acked_psn, end_psn) ? req->acked_psn : end_psn;
+		if (req->done_psn != end_psn)
 			break;
+		req->oldest_psn = end_psn;
 		complete_send(qp, IBV_WC_SUCCESS);
 	}
+	invariant(!before(req->done_psn, req->oldest_psn) && !before(req->sent_psn, req->done_psn));
 
 	/* An answer to the first try may overtake a retry. */
 	if (unlikely(before(req->psn, req->done_psn) || before(req->next, qp->sq.tail)))
 		resume_from_oldest(qp);
-	if (req->done_psn != old_psn && qp->service == SERVICE_RC)
+	if (req->done_psn != old_psn && qp_is_reliable(qp))
 		note_progress(qp, req->done_psn - old_psn);
 	if (unlikely(req->draining) && qp->sq.tail == req->started) {
 		req->draining = false;
-		gate_settle(qp->engine);
+		gates_settle(qp->engine);
 		if (qp->attr.en_sqd_async_notify)
 			qp->raise(qp, IBV_EVENT_SQ_DRAINED);
 	}
@@ -248,7 +242,7 @@ static void resend_by_value(struct qp *qp)
 
 static void refused_by_peer(struct qp *qp, enum ibv_wc_status status, const char *cause)
 {
-	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
+	const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail);
 
 	explain("QP %#x: request %#llx of %u bytes refused by QP %#x: %s", qp_number(qp),
 		(unsigned long long)wqe->wr_id, wqe->length, qp->dest_qp, cause);
@@ -257,7 +251,7 @@ static void refused_by_peer(struct qp *qp, enum ibv_wc_status status, const char
 
 static const char *access_error_cause(const struct qp *qp)
 {
-	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
+	const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail);
 
 	if (wqe->op == WQE_READ && wqe->remote.rkey == UCX_FENCE_RKEY)
 		return "access error: UCX READs rkey 0xff for a fence, which --strict and other devices refuse; set UCX_FENCE_MODE=weak";
@@ -340,9 +334,9 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *w
 static bool take_response(struct qp *qp, const struct packet *packet, uint32_t psn)
 {
 	struct requester *req = &qp->req;
-	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail);
+	const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail);
 	enum ibv_wc_status status =
-		store_response(qp, wqe, packet, (psn - wqe->first_psn) << qp->mtu_shift);
+		store_response(qp, wqe, packet, (psn - req->oldest_psn) << qp->mtu_shift);
 
 	if (unlikely(status == IBV_WC_LOC_PROT_ERR && packet->by_reference)) {
 		resend_by_value(qp);
@@ -360,8 +354,11 @@ static bool take_response(struct qp *qp, const struct packet *packet, uint32_t p
 	req->done_psn += qp_packets(qp, packet->length);
 	if (before(req->acked_psn, req->done_psn))
 		req->acked_psn = req->done_psn;
-	if (req->awaited && (req->done_psn == wqe->end_psn || !((req->done_psn - wqe->first_psn) &
-								(reliability_read_chunk(qp) - 1))))
+
+	uint32_t done = req->done_psn - req->oldest_psn;
+
+	if (req->awaited &&
+	    (done == wqe_packets(qp, wqe) || !(done & (reliability_read_chunk(qp) - 1))))
 		req->awaited--;
 	advance_from(qp, psn);
 	return true;

@@ -17,6 +17,3 @@ void completer_timeout(struct timer *timer);
 
 /* Sends again all that is not complete, without using up a retry. */
 void completer_ask_again(struct qp *qp);
-
-/* How long an RNR NAK with this timer code has the requester wait. */
-nanos rnr_delay(unsigned int code);

@@ -2,15 +2,13 @@
 #include "engine/completion.h"
 
 #include "base/log.h"
-#include "engine/gate.h"
-#include "engine/late_completions.h"
-#include "engine/late_stores.h"
+#include "engine/gate/gate.h"
 #include "engine/moderation.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
-#include "engine/tag_matching.h"
+#include "engine/tag_completion.h"
 
 /* IBV_WC_FLUSH, which is newer than the headers that we build with. */
 #define WC_FLUSH 8
@@ -32,33 +30,28 @@ static const uint8_t wc_opcodes[WQE_OPS] = {
 	[WQE_TSO] = IBV_WC_TSO,
 };
 
-static COLD void overrun(struct qp *qp, const struct cq *cq)
+static COLD void overrun(struct qp *qp, const struct completion_sink *cq)
 {
 	if (qp->state == IBV_QPS_ERR)
 		return;
 	explain("QP %#x: moves to ERR: its CQ of %u entries has overrun", qp_number(qp),
-		cq->capacity);
+		cq->ops->capacity(cq));
 	qp->raise(qp, IBV_EVENT_QP_FATAL);
 	qp_enter_error(qp);
 }
 
-inline void completion_push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
+static inline void deliver(struct qp *qp, struct completion_sink *cq, const struct cqe *cqe)
 {
-	enum cq_outcome outcome = cq_push(cq, cqe, solicited, qp->engine->wakeups);
-
-	if (likely(outcome == CQ_PUSHED))
-		return;
-	if (outcome == CQ_EVENT_DELAYED)
-		moderation_begin(qp, cq);
-	else
+	if (unlikely(!moderated_push(qp->engine, &qp->delays[cq == qp->send_cq], cq, cqe)))
 		overrun(qp, cq);
 }
 
-static void push(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
+static void push(struct qp *qp, struct completion_sink *cq, const struct cqe *cqe)
 {
-	if (likely(!qp->gated) || !qp->engine->hostile ||
-	    !late_completions_add(qp, cq, cqe, solicited))
-		completion_push(qp, cq, cqe, solicited);
+	if (unlikely(qp->gated))
+		gate_complete(qp, cq, cqe, deliver);
+	else
+		deliver(qp, cq, cqe);
 }
 
 static COLD void push_rendezvous(struct qp *qp, const struct send_wqe *wqe,
@@ -67,7 +60,7 @@ static COLD void push_rendezvous(struct qp *qp, const struct send_wqe *wqe,
 	struct cqe cqe;
 
 	if (tags_end_request(qp, wqe, status, &cqe))
-		push(qp, qp->recv_cq, &cqe, false);
+		push(qp, qp->recv_cq, &cqe);
 }
 
 static NOINLINE void push_send(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status)
@@ -88,16 +81,17 @@ static NOINLINE void push_send(struct qp *qp, const struct send_wqe *wqe, enum i
 		.wc.byte_len = status ? 0 : wqe->length,
 		.wc.qp_num = qp_number(qp),
 		.wc.wc_flags = imm && !status ? IBV_WC_WITH_IMM : 0,
-		.queue = &qp->sq,
+		.queue = qp->sq.number,
 		.position = qp->sq.tail,
 	};
-	push(qp, qp->send_cq, &cqe, false);
+	push(qp, qp->send_cq, &cqe);
 }
 
 void complete_send(struct qp *qp, enum ibv_wc_status status)
 {
-	const struct send_wqe *wqe = wq_at(&qp->sq, qp->sq.tail++);
+	const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail++);
 
+	invariant(!before(qp->sq.head, qp->sq.tail));
 	if (unlikely(status) || wqe->flags & WQE_SIGNALLED)
 		push_send(qp, wqe, status);
 }
@@ -121,19 +115,18 @@ enum ibv_wc_status fill_recv(struct qp *qp, uint32_t offset, const void *from, u
 								 : IBV_WC_LOC_PROT_ERR;
 }
 
-void complete_recv(struct qp *qp, struct cqe *cqe, bool solicited)
+void complete_recv(struct qp *qp, struct cqe *cqe)
 {
 	cqe->wc.wr_id = qp->resp.recv->wr_id;
 	cqe->wc.qp_num = qp_number(qp);
-	cqe->queue = &qp->rq;
+	cqe->queue =
+		unlikely(qp->kind == QP_XRC_RECV) ? qp->srq->completions.number : qp->rq.number;
 	cqe->position = qp->srq ? qp->srq_position : ++qp->rq.tail;
 	cqe->answers = qp->sq.tail;
-	if (qp->srq && unlikely(qp->srq->completions))
-		cqe->queue = qp->srq->completions;
 	if (qp_matches_tags(qp))
 		tags_describe(qp, cqe);
 	qp->resp.recv = NULL;
-	push(qp, qp->recv_cq, cqe, solicited);
+	push(qp, qp->recv_cq, cqe);
 }
 
 void fail_recv(struct qp *qp, enum ibv_wc_status status)
@@ -142,7 +135,7 @@ void fail_recv(struct qp *qp, enum ibv_wc_status status)
 
 	count(qp->engine->counters,
 	      status == IBV_WC_WR_FLUSH_ERR ? COUNT_RESP_CQE_FLUSH : COUNT_RESP_CQE_ERROR);
-	complete_recv(qp, &cqe, false);
+	complete_recv(qp, &cqe);
 }
 
 void requester_stop(struct qp *qp)
@@ -153,7 +146,8 @@ void requester_stop(struct qp *qp)
 	timer_stop(&req->timer);
 	timer_stop(&req->pacer.timer);
 	req->next = req->started = qp->sq.tail;
-	req->psn = req->acked_psn = req->done_psn = req->sent_psn;
+	requester_set_psn(req, req->sent_psn);
+	req->error = 0;
 	req->awaited = 0;
 	req->rnr_waiting = false;
 	req->draining = false;
@@ -180,6 +174,7 @@ static void flush_receives(struct qp *qp)
 
 NOINLINE void qp_flush(struct qp *qp)
 {
+	invariant(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE);
 	if (!reference_revoke(qp, REVOKE_REQUESTS)) {
 		flush_later(qp);
 		return;
@@ -221,7 +216,7 @@ void fail_send(struct qp *qp, enum ibv_wc_status status)
 		complete_send(qp, status);
 	else
 		qp->req.failure = (uint8_t)status;
-	if (qp->service == SERVICE_RC) {
+	if (qp_is_reliable(qp)) {
 		qp_enter_error(qp);
 	} else if (qp->state != IBV_QPS_ERR) {
 		store_relaxed(&qp->state, IBV_QPS_SQE);

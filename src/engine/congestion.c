@@ -1,10 +1,5 @@
-/* Slow start, then linear growth, and half the window at each loss: as in TCP. */
+/* Times round trips, and tells the engine's congestion control what it needs to know. */
 #include "engine/congestion.h"
-
-/* In packets. */
-#define INITIAL_WINDOW 32
-#define MIN_WINDOW 4
-#define GROWTH_PER_ROUND_TRIP 2
 
 /* Early retries come no sooner than this, and there are at most so many in a row. */
 #define MIN_PROBE_DELAY (100 * MICROSECOND)
@@ -12,68 +7,70 @@
 
 void congestion_reset(struct qp *qp)
 {
-	qp->req.window = (struct congestion_window){ .size = INITIAL_WINDOW,
-						     .threshold = UINT32_MAX,
-						     .cut_until = qp->req.psn };
+	qp->req.path = (struct path){ .cut_until = qp->req.psn };
+	qp->engine->congestion->start(&qp->req.path.window);
 }
 
 void congestion_sent(struct qp *qp, uint32_t psn)
 {
-	struct congestion_window *window = &qp->req.window;
+	struct path *path = &qp->req.path;
 
-	if (!window->timed_at) {
-		window->timed_psn = psn;
-		window->timed_at = qp->engine->now;
+	if (!path->timed_at) {
+		path->timed_psn = psn;
+		path->timed_at = qp->engine->now;
 	}
 }
 
 void congestion_acknowledged(struct qp *qp, uint32_t packets)
 {
-	struct congestion_window *window = &qp->req.window;
+	struct path *path = &qp->req.path;
 
-	if (window->timed_at && before(window->timed_psn, qp->req.done_psn)) {
-		nanos sample = qp->engine->now - window->timed_at;
+	if (path->timed_at && before(path->timed_psn, qp->req.done_psn)) {
+		nanos sample = qp->engine->now - path->timed_at;
 
-		window->round_trip =
-			window->round_trip ? (7 * window->round_trip + sample) / 8 : sample;
-		window->timed_at = 0;
+		path->round_trip = path->round_trip ? (7 * path->round_trip + sample) / 8 : sample;
+		path->timed_at = 0;
 	}
-	window->has_lost |= qp->req.recovering;
-	if (before(qp->req.done_psn, window->cut_until))
+	path->has_lost |= qp->req.recovering;
+	if (before(qp->req.done_psn, path->cut_until))
 		return;
 
-	window->cut_until = qp->req.done_psn;
-	if (window->size < window->threshold) {
-		window->size += packets;
-	} else {
-		window->growth += packets * GROWTH_PER_ROUND_TRIP;
-		uint32_t steps = window->growth / window->size;
-		window->growth %= window->size;
-		window->size += steps;
-	}
-	window->size = MIN(window->size, MAX(link_window_packets(qp), MIN_WINDOW));
+	path->cut_until = qp->req.done_psn;
+	qp->engine->congestion->acknowledged(&path->window, packets);
+	path->window.size = MIN(path->window.size, MAX(link_window_packets(qp), MIN_WINDOW));
 }
 
-void congestion_cut(struct qp *qp)
+static void slow_down(struct qp *qp, void (*react)(struct window *window, uint32_t usable))
 {
-	struct congestion_window *window = &qp->req.window;
+	struct path *path = &qp->req.path;
 
-	if (before(qp->req.done_psn, window->cut_until))
+	if (before(qp->req.done_psn, path->cut_until))
 		return;
-	window->size = window->threshold = MAX(congestion_limit(qp) / 2, MIN_WINDOW);
-	window->cut_until = qp->req.sent_psn;
+	react(&path->window, congestion_limit(qp));
+	invariant(path->window.size);
+	path->cut_until = qp->req.sent_psn;
+}
+
+void congestion_lost(struct qp *qp)
+{
+	slow_down(qp, qp->engine->congestion->lost);
+}
+
+void congestion_marked(struct qp *qp)
+{
+	slow_down(qp, qp->engine->congestion->marked);
 }
 
 nanos congestion_probe_delay(const struct qp *qp)
 {
-	const struct congestion_window *window = &qp->req.window;
+	const struct path *path = &qp->req.path;
 
-	if (!window->has_lost || qp->req.timed_out || qp->req.probes == MAX_PROBES ||
+	if (!path->has_lost || qp->req.timed_out || qp->req.probes == MAX_PROBES ||
 	    !qp->attr.retry_cnt)
 		return NEVER;
 	/* The QPs in flight share one rate of early retries, which would otherwise be the
 	 * congestion. */
 	nanos least = MIN_PROBE_DELAY * MAX(qp->engine->senders_in_flight, 1);
 
-	return MAX(2 * window->round_trip, least) << qp->req.probes;
+	return MAX(2 * path->round_trip, least) << qp->req.probes;
 }

@@ -19,7 +19,7 @@ static inline uint32_t congestion_limit(const struct qp *qp)
 {
 	uint32_t share = link_window_packets(qp) / MAX(qp->engine->senders_in_flight, 1);
 
-	return MIN(qp->req.window.size, MAX(share, MIN_SHARE));
+	return MIN(qp->req.path.window.size, MAX(share, MIN_SHARE));
 }
 
 /* Keeps engine.senders_in_flight true, after the PSNs have moved. */
@@ -34,8 +34,9 @@ static inline void congestion_track(struct qp *qp)
 /* A packet that will be answered went out for the first time. */
 void congestion_sent(struct qp *qp, uint32_t psn);
 void congestion_acknowledged(struct qp *qp, uint32_t packets);
-/* After a loss or a congestion notification. */
-void congestion_cut(struct qp *qp);
+void congestion_lost(struct qp *qp);
+/* The peer has sent a congestion notification. */
+void congestion_marked(struct qp *qp);
 
 /* How long to wait before an early retry; NEVER on a path that has shown no loss. */
 nanos congestion_probe_delay(const struct qp *qp);

@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "engine/completion.h"
-#include "engine/kept.h"
+#include "engine/gate/gate.h"
 #include "wire/network.h"
 #include "wire/offload.h"
 #include "wire/transport.h"
@@ -97,6 +97,7 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 		.wc.wc_flags = has_grh ? IBV_WC_GRH : 0,
 		.wc.slid = route->flags & ROUTE_INFINIBAND ? device_lid(route->device) : 0,
 		.wc.sl = service_level(route),
+		.solicited = packet->solicited,
 		.vlan_tag = route_vlan_tag(route),
 	};
 	if (packet_traits(packet) & HAS_IMM) {
@@ -106,7 +107,7 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 	if (qp->checks_ip && ipoib_verify(packet->payload, packet->length))
 		cqe.wc.wc_flags |= IBV_WC_IP_CSUM_OK;
 	qp->resp.bytes += packet->length;
-	complete_recv(qp, &cqe, packet->solicited);
+	complete_recv(qp, &cqe);
 }
 
 void datagram_receive_multicast(struct engine *engine, const struct packet *packet)
@@ -119,8 +120,8 @@ void datagram_receive_multicast(struct engine *engine, const struct packet *pack
 		if (!gid_equal(&attachment->group, &packet->route->dgid) || !qp_receives(qp) ||
 		    (own && attachment->block_own))
 			continue;
-		if (unlikely(qp->gated) && qp->gate.held)
-			kept_add(qp, packet);
+		if (qp_is_held(qp))
+			gate_keep(qp, packet);
 		else
 			datagram_receive(qp, packet);
 	}

@@ -7,7 +7,9 @@
 #include "engine/completion.h"
 #include "engine/datagram.h"
 #include "engine/fast_path.h"
-#include "engine/kept.h"
+#include "engine/gate/gate.h"
+#include "engine/halving.h"
+#include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
@@ -47,12 +49,11 @@ static bool admit(struct engine *engine, const struct qp *qp, const struct packe
 	if (unlikely(!qp_receives(qp)))
 		return drop(engine->counters, COUNT_FOREIGN, "QP %#x: dropped %s: the QP is in %s",
 			    qp_number(qp), name, qp_state_name(qp->state));
-	if (unlikely((packet->opcode & SERVICE_MASK) != qp->wire_service ||
-		     qp->service == SERVICE_RAW) &&
-	    (packet->opcode != OPCODE_CNP || qp->service != SERVICE_RC))
+	if (unlikely((packet->opcode & SERVICE_MASK) != qp_service(qp) || qp_has_frames(qp)) &&
+	    (packet->opcode != OPCODE_CNP || !qp_is_reliable(qp)))
 		return drop(engine->counters, COUNT_FOREIGN,
 			    "QP %#x: dropped %s: the QP is of another type", qp_number(qp), name);
-	if (qp->service != SERVICE_UD && unlikely(!from_peer(qp, packet)))
+	if (qp->kind != QP_UD && unlikely(!from_peer(qp, packet)))
 		return drop(
 			engine->counters, COUNT_FOREIGN,
 			"QP %#x: dropped %s from %s: it is connected to QP %#x at %s, from %s%s",
@@ -84,7 +85,7 @@ static bool take_connected(struct engine *engine, struct qp *qp, const struct pa
 
 	if (unlikely(traits & IS_CNP)) {
 		count(engine->counters, COUNT_CNP_HANDLED);
-		reliability_slow_down(qp);
+		reliability_marked(qp);
 		return false;
 	}
 	note_congestion(qp, packet);
@@ -95,15 +96,10 @@ static bool take_connected(struct engine *engine, struct qp *qp, const struct pa
 
 static inline bool execute(struct qp *qp, const struct packet *packet)
 {
-	if (qp->service != SERVICE_UD)
+	if (qp->kind != QP_UD)
 		return take_connected(qp->engine, qp, packet);
 	datagram_receive(qp, packet);
 	return false;
-}
-
-COLD void engine_execute(struct qp *qp, const struct packet *packet)
-{
-	execute(qp, packet);
 }
 
 /* From here on it is an RC packet. */
@@ -127,10 +123,10 @@ static NOINLINE bool receive_xrc(struct engine *engine, struct packet packet)
 		note_congestion(qp, &packet);
 		return xrc_execute(qp, &packet);
 	}
-	if (qp->gate.held)
-		kept_add(qp, &packet);
+	if (qp_is_held(qp))
+		gate_keep(qp, &packet);
 	else
-		engine_execute(qp, &packet);
+		execute(qp, &packet);
 	return false;
 }
 
@@ -155,8 +151,8 @@ bool engine_receive(struct engine *engine, const struct packet *packet)
 		datagram_receive_multicast(engine, packet);
 	else if (!admit(engine, qp, packet))
 		return false;
-	else if (unlikely(qp->gated) && qp->gate.held)
-		kept_add(qp, packet);
+	else if (qp_is_held(qp))
+		gate_keep(qp, packet);
 	else
 		return execute(qp, packet);
 	return false;
@@ -194,12 +190,14 @@ void engine_set_link(struct engine *engine, enum link_kind kind, struct link *li
 	engine->links[kind] = link;
 	if (link->ops->revoke)
 		engine->references = link;
-	for (uint32_t i = 0; old && old != link && i < QPS_PER_LANE; i++) {
-		struct qp *qp = engine->qps[i];
-
-		if (qp && qp->link == old)
+	if (!old || old == link)
+		return;
+	for (uint32_t i = 0; i < QPS_PER_LANE; i++)
+		if (engine->qps[i] && engine->qps[i]->link == old)
+			qp_use_link(engine->qps[i], link);
+	for_each_xrc_responder(qp, engine->xrc)
+		if (qp->link == old)
 			qp_use_link(qp, link);
-	}
 }
 
 void engine_init(struct engine *engine, uint32_t lane_id, struct counters *counters)
@@ -209,9 +207,45 @@ void engine_init(struct engine *engine, uint32_t lane_id, struct counters *count
 	engine->lane_id = lane_id;
 	engine->random = lane_id;
 	engine->counters = counters;
+	engine->congestion = &halving;
 	list_init(&engine->ready);
 	list_init(&engine->attachments);
 	timers_init(&engine->timers);
+}
+
+void engine_hold(struct qp *qp)
+{
+	if (qp->state == IBV_QPS_ERR)
+		return;
+	gates_settle(qp->engine);
+	reference_revoke(qp, REVOKE_QP);
+	gate_hold(qp);
+	qp->fast_path_open = false;
+}
+
+static COLD void execute_kept(struct qp *qp, struct packet *packet)
+{
+	/* The link's own report of the delivery is over. */
+	packet->ack_request |=
+		reliability_trusts_link(qp) && !(packet_traits(packet) & IS_RESPONSE);
+	execute(qp, packet);
+}
+
+void engine_release(struct qp *qp)
+{
+	struct lost_packets lost = gate_release(qp, execute_kept);
+
+	/* A QP with no timeout would wait for ever for what could not be kept. */
+	if (qp_is_reliable(qp) && lost.request && !qp->resp.nak_sent) {
+		reply_nak(qp, NAK_SEQUENCE, qp->resp.psn);
+		qp->resp.nak_sent = true;
+	}
+	if (qp_is_reliable(qp) && lost.response)
+		completer_ask_again(qp);
+	if (qp->req.next != qp->sq.head)
+		sender_wake(qp->engine, &qp->req.sender);
+	if (qp->resp.ack_due || qp->resp.reply_count)
+		sender_wake(qp->engine, &qp->resp.sender);
 }
 
 void engine_doorbell(struct qp *qp)

@@ -12,20 +12,16 @@ void engine_init(struct engine *engine, uint32_t lane_id, struct counters *count
 /* Has this kind of route take `link` from now on, also for the QPs that are connected already. */
 void engine_set_link(struct engine *engine, enum link_kind kind, struct link *link);
 
-/* NULL unless the number is that of a QP of this engine. */
-static inline struct qp *engine_find_qp(const struct engine *engine, uint32_t qpn)
-{
-	return qpn_lane_id(qpn) == engine->lane_id ? engine->qps[qpn_index(qpn)] : NULL;
-}
-
 /* These three are the engine's side of struct link_sink, which says what they mean. */
 bool engine_receive(struct engine *engine, const struct packet *packet);
 void engine_delivered(struct engine *engine, uint32_t qpn, uint8_t epoch, uint32_t psn,
 		      uint32_t length);
 void engine_resume(struct list *waiters);
 
-/* For a packet that engine_receive() has admitted earlier, and kept. */
-void engine_execute(struct qp *qp, const struct packet *packet);
+/* For `urnic fault hold` and `release`: see engine/gate/gate.h. The second ends a rule's hold too.
+ */
+void engine_hold(struct qp *qp);
+void engine_release(struct qp *qp);
 
 /*
  * Notes a post to `qp`, and guesses the QP of the next one: the same that came after it last time.

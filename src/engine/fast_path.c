@@ -8,7 +8,7 @@
 void fast_path_reconsider(struct qp *qp)
 {
 	const struct requester *req = &qp->req;
-	bool connected = qp->state == IBV_QPS_RTS && qp->service == SERVICE_RC;
+	bool connected = qp->state == IBV_QPS_RTS && qp->kind == QP_RC;
 	bool held_back =
 		req->rnr_waiting || req->one_at_a_time || qp->resp.holds_answer || qp->gated;
 	bool open = connected && qp->link->ops->send_small && !held_back && !req->pacer.kbps;
@@ -56,7 +56,7 @@ static bool gather(const struct qp *qp, const struct send_wqe *wqe, uint8_t *pay
 
 bool fast_path_send(struct qp *qp)
 {
-	struct send_wqe *wqe = wq_at(&qp->sq, qp->req.next);
+	const struct send_wqe *wqe = qp_wqe(qp, qp->req.next);
 	uint8_t payload[SMALL_PAYLOAD] = { 0 };
 
 	if (unlikely(!qp->fast_path_open || !is_alone(qp) || !is_small_message(wqe) ||
@@ -70,7 +70,8 @@ bool fast_path_send(struct qp *qp)
 	if (unlikely(!qp->link->ops->send_small(qp->link, &qp->req.template, &packet)))
 		return false;
 	engine_count_sent(qp->engine, &packet);
-	request_start(qp, wqe, 1);
-	request_sent(qp, wqe, &packet, 1);
+	qp->req.started++;
+	qp->req.end_psn = qp->req.psn + 1;
+	request_sent(qp, &packet, 1);
 	return true;
 }

@@ -1,9 +1,10 @@
 /* Asks a silent peer whether it is only slow, and answers such questions. */
 #include "engine/inquiry.h"
 
-#include "engine/engine.h"
+#include "engine/addressing.h"
+#include "engine/gate/gate.h"
 #include "engine/transmit.h"
-#include "engine/xrc_responder.h"
+#include "engine/xrc_state.h"
 #include "wire/inquiry.h"
 #include "wire/mad.h"
 
@@ -16,14 +17,6 @@
 /* An ACK may leave just after the answer that nothing is owed. */
 #define ACK_GRACE MILLISECOND
 
-/* The number by which the links find the responder's lane. */
-static uint32_t destination(const struct qp *qp)
-{
-	const struct send_wqe *oldest = wq_at(&qp->sq, qp->sq.tail);
-
-	return qp->wire_service == SERVICE_XRC ? oldest->remote.srq & QPN_MASK : qp->dest_qp;
-}
-
 static void fill(struct link *link, const struct packet *packet, const struct tx_buffer *buffer)
 {
 	memcpy(buffer->payload, packet->payload, packet->length);
@@ -34,7 +27,7 @@ static bool ask(struct qp *qp, enum inquiry_word question, uint32_t dest_qp)
 {
 	struct inquiry inquiry = { .requester = qp_number(qp),
 				   .responder = qp->dest_qp,
-				   .lane_id = (uint16_t)qpn_lane_id(destination(qp)),
+				   .lane_id = (uint16_t)qpn_lane_id(awaited_peer(qp)),
 				   .word = question,
 				   .round = qp->req.inquirer.round };
 	struct route route = inquiry_route(qp->route);
@@ -52,7 +45,7 @@ COLD bool inquiry_send(struct qp *qp)
 {
 	struct inquirer *inquirer = &qp->req.inquirer;
 
-	if (!ask(qp, INQUIRY_ASK_LANE, destination(qp)) ||
+	if (!ask(qp, INQUIRY_ASK_LANE, awaited_peer(qp)) ||
 	    (inquirer->silent_periods && !ask(qp, INQUIRY_ASK_HOST, QPN_MANAGEMENT)))
 		return false;
 	inquirer->due = false;
@@ -102,7 +95,7 @@ enum verdict inquiry_expired(struct qp *qp, nanos timeout)
 
 	inquirer->open = inquirer->due = false;
 	if (inquirer->unreachable || !engine->may_inquire ||
-	    !engine->may_inquire(qp, destination(qp)))
+	    !engine->may_inquire(qp, awaited_peer(qp)))
 		return VERDICT_TIMED_OUT;
 	if (!was_open) {
 		*inquirer = (struct inquirer){ .used = true,
@@ -152,7 +145,7 @@ static bool owes(const struct engine *engine, const struct inquiry *inquiry)
 				      ? &engine->xrc->responders[inquiry->responder].qp
 				      : engine_find_qp(engine, inquiry->responder);
 
-	return qp && qp->dest_qp == inquiry->requester && !qp->gate.held &&
+	return qp && qp->dest_qp == inquiry->requester && !qp_is_held(qp) &&
 	       !engine->port.held_down && (qp->resp.reply_count || qp->resp.ack_due);
 }
 

@@ -22,7 +22,7 @@ enum ibv_wc_status ip_offload_check_tso(const struct qp *qp, const struct send_w
 
 static uint32_t next_offset(const struct qp *qp, const struct send_wqe *wqe)
 {
-	return (qp->req.psn - wqe->first_psn) * wqe->datagram.mss;
+	return (qp->req.psn - qp->req.first_psn) * wqe->datagram.mss;
 }
 
 uint32_t ip_offload_length(const struct qp *qp, const struct send_wqe *wqe)

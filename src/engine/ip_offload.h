@@ -9,12 +9,6 @@ static inline bool ip_offload_wanted(const struct send_wqe *wqe)
 	return unlikely(wqe->op == WQE_TSO || wqe->flags & WQE_CHECKSUM);
 }
 
-/* How many datagrams a TSO request makes. */
-static inline uint32_t ip_offload_segments(const struct send_wqe *wqe)
-{
-	return wqe->length ? (wqe->length - 1) / wqe->datagram.mss + 1 : 1;
-}
-
 enum ibv_wc_status ip_offload_check_tso(const struct qp *qp, const struct send_wqe *wqe);
 
 /* The size of the request's next datagram. */

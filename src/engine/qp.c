@@ -4,15 +4,14 @@
 #include "engine/completer.h"
 #include "engine/completion.h"
 #include "engine/congestion.h"
-#include "engine/gate.h"
+#include "engine/gate/gate.h"
 #include "engine/moderation.h"
 #include "engine/pacer.h"
 #include "engine/reference.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
-#include "engine/tag_matching.h"
+#include "engine/tag_completion.h"
 #include "engine/transitions.h"
-#include "engine/xrc_link.h"
 
 #define MAX_RETRY_COUNT 7
 /* IBV_MTU_256 is 1. */
@@ -34,7 +33,10 @@ static void clear(struct qp *qp)
 	memset(&qp->req, 0, sizeof(qp->req));
 	memset(&qp->resp, 0, sizeof(qp->resp));
 	memset(&qp->route, 0, sizeof(qp->route));
-	memset(qp->resources, 0, qp->resource_count * sizeof(struct resource));
+	if (qp->resources)
+		memset(qp->resources, 0, qp->resource_count * sizeof(struct resource));
+	if (qp_matches_tags(qp))
+		*qp->tagged = (struct tagged_message){ 0 };
 	qp->link = NULL;
 	qp->fast_path_open = false;
 	qp->dest_qp = 0;
@@ -71,46 +73,52 @@ static void reset(struct qp *qp)
 	pacer_set(qp, 0, 0);
 	requester_stop(qp);
 	timer_stop(&qp->pending_timer);
-	moderation_end(qp);
-	if (qp->send_cq)
-		cq_withdraw(qp->send_cq, &qp->sq);
-	if (qp->recv_cq)
-		tags_discount(qp, cq_withdraw(qp->recv_cq, &qp->rq));
+	qp_end_moderation(qp);
+	if (qp->sq.number)
+		qp->send_cq->ops->withdraw(qp->send_cq, &qp->sq);
+	if (qp->rq.number)
+		tags_discount(qp, qp->recv_cq->ops->withdraw(qp->recv_cq, &qp->rq));
 	qp->epoch++;
 	clear(qp);
 }
 
 void qp_init(struct engine *engine, struct qp *qp, uint32_t qpn)
 {
-	qp->wire_service = qp->wire_service ?: qp->service;
 	qp->engine = engine;
 	qp->who.qpn = qpn;
-	qp->resources = qp->built_in;
-	qp->resource_count = BUILT_IN_RESOURCES;
 	clear(qp);
 }
 
 void qp_attach(struct engine *engine, struct qp *qp, uint32_t index)
 {
+	invariant(qp->kind != QP_XRC_RECV);
 	qp_init(engine, qp, engine->lane_id << QP_INDEX_BITS | index);
+	if (qp->send_cq)
+		wq_take_number(&qp->sq, QUEUE_SENDS);
+	if (qp->recv_cq)
+		wq_take_number(&qp->rq, QUEUE_RECEIVES);
 	engine->qps[index] = qp;
 }
 
 void qp_detach(struct qp *qp)
 {
 	reset(qp);
+	wq_give_up_number(&qp->sq);
+	wq_give_up_number(&qp->rq);
+	qp->gated = false;
 	qp->engine->qps[qpn_index(qp_number(qp))] = NULL;
 }
 
-void qp_deepen(struct qp *qp, struct resource resources[MAX_RD_ATOMIC])
+void qp_give_resources(struct qp *qp, struct resource *resources, uint32_t count)
 {
+	invariant(count >= MAX(qp->resource_count, MIN_RESOURCES) && count <= MAX_RD_ATOMIC &&
+		  !(count & (count - 1)));
 	for (uint32_t i = 0; i < qp->resource_count; i++) {
-		resources[(qp->resp.first_reply + i) % MAX_RD_ATOMIC].reply = *reply_at(qp, i);
-		resources[(qp->resp.next_saved - i - 1) % MAX_RD_ATOMIC].saved =
-			*saved_at(qp, i + 1);
+		resources[(qp->resp.first_reply + i) % count].reply = *reply_at(qp, i);
+		resources[(qp->resp.next_saved - i - 1) % count].saved = *saved_at(qp, i + 1);
 	}
 	qp->resources = resources;
-	qp->resource_count = MAX_RD_ATOMIC;
+	qp->resource_count = count;
 }
 
 /* Linux's drivers keep a READ depth as a power of two, and their requesters use all of it. */
@@ -157,7 +165,7 @@ static void change_state(struct qp *qp, enum ibv_qp_state to, bool notify_draine
 void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	       const struct route *route)
 {
-	enum ibv_qp_state to = qp_target(qp, attr, mask);
+	enum ibv_qp_state to = qp_target(qp->state, attr, mask);
 	struct requester *req = &qp->req;
 
 	qp->fast_path_open = false;
@@ -173,18 +181,17 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	}
 
 	qp_store_attributes(&qp->attr, attr, mask);
+	invariant(qp->kind != QP_RC || qp->attr.max_dest_rd_atomic <= qp->resource_count);
 	qp->timeout = qp->attr.timeout;
 	qp->rights = (uint16_t)qp->attr.qp_access_flags;
-	if (qp->service == SERVICE_UD || qp->service == SERVICE_RAW)
+	if (qp->kind == QP_UD || qp_has_frames(qp))
 		qp->attr.path_mtu = qp->engine->port.mtu;
-	if (qp->service == SERVICE_RAW)
+	if (qp_has_frames(qp))
 		qp_use_link(qp, qp->engine->links[LINK_FRAMES]);
 	qp->mtu_shift = MTU_SHIFT(qp->attr.path_mtu);
 	if (mask & IBV_QP_AV) {
 		qp->route = *route;
 		qp_use_link(qp, qp->engine->links[route->link]);
-		if (qp->wire_service == SERVICE_XRC)
-			xrc_link_insert(qp);
 		qp->path_sum = route_path_sum(route);
 		qp->attr.ah_attr.grh.hop_limit = route->hop_limit;
 		pacer_set_static(qp, static_rate_kbps(attr->ah_attr.static_rate));
@@ -197,7 +204,7 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	if (mask & IBV_QP_RQ_PSN)
 		qp->resp.psn = attr->rq_psn & PSN_MASK;
 	if (mask & IBV_QP_SQ_PSN) {
-		req->psn = req->sent_psn = req->acked_psn = req->done_psn = attr->sq_psn & PSN_MASK;
+		requester_set_psn(req, attr->sq_psn & PSN_MASK);
 		congestion_reset(qp);
 	}
 	if (mask & IBV_QP_RATE_LIMIT)

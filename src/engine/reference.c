@@ -38,7 +38,7 @@ static uint32_t refer(struct qp *qp, struct access source, uint32_t left, struct
 uint32_t reference_request(struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
 			   struct packet *packet)
 {
-	if (qp->service != SERVICE_RC || wqe->flags & WQE_INLINE || backs_off(qp))
+	if (qp->kind != QP_RC || wqe->flags & WQE_INLINE || backs_off(qp))
 		return 0;
 	return refer(qp, wqe_source_at(&qp->who, wqe, offset), wqe->length - offset, packet);
 }
@@ -53,16 +53,12 @@ uint32_t reference_response(struct qp *qp, const struct reply *reply, struct pac
 		     reply->length, packet);
 }
 
-static void *writable(const struct accessor *by, const struct ibv_sge *sge)
-{
-	return key_plain_memory(&(struct access){ by, .right = IBV_ACCESS_LOCAL_WRITE, sge->lkey,
-						  sge->addr, sge->length });
-}
-
 bool reference_suits_read(const struct qp *qp, const struct send_wqe *wqe)
 {
-	for (uint32_t i = 0; i < wqe->num_sge; i++)
-		if (wqe->sge[i].length && !writable(&qp->who, &wqe->sge[i]))
+	struct sge_list list = { .by = &qp->who, .sge = wqe->sge, .count = wqe->num_sge };
+
+	for_each_piece(piece, &list, IBV_ACCESS_LOCAL_WRITE, 0, wqe->length)
+		if (!key_plain_memory(&piece.access))
 			return false;
 	return !backs_off(qp);
 }
@@ -99,18 +95,10 @@ bool reference_write(struct qp *qp, const struct access *access)
 
 bool reference_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset, uint32_t length)
 {
-	uint32_t done = 0;
-
-	for (const struct ibv_sge *sge = list->sge; done < length; sge++) {
-		uint32_t skipped = MIN(offset, sge->length);
-		struct ibv_sge piece = { sge->addr + skipped,
-					 MIN(sge->length - skipped, length - done), sge->lkey };
-
-		if (piece.length && !fetch(qp, writable(list->by, &piece), done, piece.length))
+	for_each_piece(piece, list, IBV_ACCESS_LOCAL_WRITE, offset, length)
+		if (!fetch(qp, key_plain_memory(&piece.access), piece.done,
+			   (uint32_t)piece.access.length))
 			return false;
-		offset -= skipped;
-		done += piece.length;
-	}
 	return true;
 }
 

@@ -1,6 +1,7 @@
 /* How long a requester waits for an answer, and what it makes of having had none. */
 #include "engine/reliability.h"
 
+#include "engine/addressing.h"
 #include "engine/inquiry.h"
 
 /* A timeout is this many nanoseconds, times 2 to the power of the QP's attribute. */
@@ -54,7 +55,7 @@ static bool is_in_line(struct qp *qp)
 
 	return list_linked(&qp->req.sender.node) ||
 	       (link->ops->peer_is_behind &&
-		link->ops->peer_is_behind(link, qp_number(qp), qp->dest_qp));
+		link->ops->peer_is_behind(link, qp_number(qp), awaited_peer(qp)));
 }
 
 /* Nothing is lost, so a response that stops halfway is asked for once more at no cost. */

@@ -64,11 +64,17 @@ static inline void reliability_progressed(struct qp *qp, uint32_t packets)
 		acks_progressed(qp, packets);
 }
 
-/* A packet was lost, or the network has marked one as congested. */
-static inline void reliability_slow_down(struct qp *qp)
+static inline void reliability_lost(struct qp *qp)
 {
 	if (by_acks(qp))
-		congestion_cut(qp);
+		congestion_lost(qp);
+}
+
+/* The network has marked a packet as congested. */
+static inline void reliability_marked(struct qp *qp)
+{
+	if (by_acks(qp))
+		congestion_marked(qp);
 }
 
 /* The requester has forgotten all that was in flight. */

@@ -3,7 +3,7 @@
 
 #include "base/allowances.h"
 #include "engine/completion.h"
-#include "engine/gate.h"
+#include "engine/gate/gate.h"
 #include "engine/pacer.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
@@ -43,11 +43,12 @@ void reply_ack(struct qp *qp)
 
 void reply_congestion(struct qp *qp)
 {
-	struct packet packet = qp_packet(qp, OPCODE_CNP, 0);
+	struct packet packet = qp_packet(qp, 0, 0);
 	struct tx_buffer buffer;
 
 	if (qp->engine->now - qp->resp.notified_at < CNP_INTERVAL)
 		return;
+	packet.opcode = OPCODE_CNP;
 	packet.becn = true;
 	packet.migrated = false;
 	packet.length = CNP_PAYLOAD_SIZE;
@@ -146,7 +147,7 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	struct tx_buffer buffer;
 
 	if (!reply->atomic)
-		packet.opcode = read_ops[(reply->sent ? 0 : 1) | last << 1];
+		packet.opcode = qp_service(qp) | read_ops[(reply->sent ? 0 : 1) | last << 1];
 	packet.length = length;
 	packet.swap_add = reply->va;
 	if (unlikely(qp->has_referred) && length && !packet.by_reference &&
@@ -212,7 +213,7 @@ bool replies_run(struct sender *sender)
 	struct responder *resp = &qp->resp;
 
 	if (unlikely(qp->gated) && !gate_lets_replies(qp)) {
-		if (resp->ack_due && !qp->gate.held)
+		if (resp->ack_due && !qp_is_held(qp))
 			reply_hold_answer(qp);
 		return true;
 	}

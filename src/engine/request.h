@@ -5,14 +5,6 @@
 #include "engine/reliability.h"
 #include "engine/transmit.h"
 
-/* Gives the next WQE its PSNs. */
-static inline void request_start(struct qp *qp, struct send_wqe *wqe, uint32_t packets)
-{
-	wqe->first_psn = qp->req.psn;
-	wqe->end_psn = qp->req.psn + packets;
-	qp->req.started++;
-}
-
 /* Makes `packet` the one that carries `length` bytes from `offset` of a SEND or a WRITE. */
 static inline void request_describe(const struct qp *qp, const struct send_wqe *wqe,
 				    uint32_t offset, uint32_t length, struct packet *packet)
@@ -30,7 +22,7 @@ static inline void request_describe(const struct qp *qp, const struct send_wqe *
 	};
 	bool first = offset == 0, last = offset + length == wqe->length;
 
-	packet->opcode = qp->service | ops[wqe->op][first | last << 1];
+	packet->opcode = qp_service(qp) | ops[wqe->op][first | last << 1];
 	packet->length = length;
 	packet->solicited = last && wqe->flags & WQE_SOLICITED && wqe->op != WQE_WRITE;
 	packet->imm = wqe->imm;
@@ -41,9 +33,8 @@ static inline void request_describe(const struct qp *qp, const struct send_wqe *
 	}
 }
 
-/* A packet of `wqe` has left, which takes so many PSNs. */
-static inline void request_sent(struct qp *qp, const struct send_wqe *wqe,
-				const struct packet *packet, uint32_t packets)
+/* A packet of the next WQE has left, which takes so many PSNs. */
+static inline void request_sent(struct qp *qp, const struct packet *packet, uint32_t packets)
 {
 	struct requester *req = &qp->req;
 	bool first_try = req->psn == req->sent_psn;
@@ -56,10 +47,12 @@ static inline void request_sent(struct qp *qp, const struct send_wqe *wqe,
 	req->psn += packets;
 	if (before(req->sent_psn, req->psn))
 		req->sent_psn = req->psn;
-	if (req->psn == wqe->end_psn)
+	if (req->psn == req->end_psn) {
 		req->next++;
+		req->first_psn = req->psn;
+	}
 
-	if (qp->service != SERVICE_RC) {
+	if (!qp_is_reliable(qp)) {
 		req->acked_psn = req->psn;
 		return;
 	}

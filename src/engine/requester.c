@@ -2,10 +2,11 @@
 #include "engine/requester.h"
 
 #include "base/log.h"
+#include "engine/addressing.h"
 #include "engine/atomic.h"
 #include "engine/completer.h"
 #include "engine/flush.h"
-#include "engine/gate.h"
+#include "engine/gate/gate.h"
 #include "engine/ip_offload.h"
 #include "engine/pending.h"
 #include "engine/raw_frame.h"
@@ -13,7 +14,6 @@
 #include "engine/request.h"
 #include "engine/run.h"
 #include "engine/scatter.h"
-#include "engine/xrc_link.h"
 #include "memory/mw.h"
 
 enum step {
@@ -28,7 +28,7 @@ static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
 	if (qp->state != IBV_QPS_RTS || qp->resp.holds_answer ||
 	    (wqe->flags & WQE_FENCE && qp->req.awaited))
 		return false;
-	if (unlikely(qp->wire_service == SERVICE_XRC) && !xrc_may_start(qp, wqe))
+	if (!request_may_follow(qp, wqe))
 		return false;
 	/* An earlier request that uses the key may yet have to be sent again. */
 	return wqe->op != WQE_INVALIDATE || qp->req.next == qp->sq.tail;
@@ -51,7 +51,7 @@ static enum ibv_wc_status check_source(const struct qp *qp, const struct send_wq
 {
 	if (likely(wqe->length <= qp_mtu(qp)))
 		return IBV_WC_SUCCESS;
-	if (qp->service == SERVICE_UD)
+	if (qp->kind == QP_UD)
 		return refuse(IBV_WC_LOC_LEN_ERR,
 			      "QP %#x: a datagram of %u bytes exceeds the MTU of %u", qp_number(qp),
 			      wqe->length, qp_mtu(qp));
@@ -65,40 +65,38 @@ static enum ibv_wc_status check_source(const struct qp *qp, const struct send_wq
 	return sge_check_readable(&list) || key_pending() ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
-static void start(struct qp *qp, struct send_wqe *wqe)
+/* The requester stops at the next WQE, which completes with this error in its turn. */
+static void fail_next(struct qp *qp, enum ibv_wc_status status)
 {
-	bool sends = !wqe->status && !wqe_is_local(wqe);
-
-	if (unlikely(wqe->op == WQE_TSO) && qp->service == SERVICE_UD && sends) {
-		request_start(qp, wqe, ip_offload_segments(wqe));
-		wqe->status = ip_offload_check_tso(qp, wqe);
-		return;
-	}
-	request_start(qp, wqe, sends ? qp_packets(qp, wqe->length) : 0);
-	if (likely(sends))
-		wqe->status = check_source(qp, wqe);
-	else if (!wqe->status)
-		wqe->status = run_locally(qp, wqe);
+	qp->req.error = (uint8_t)status;
+	qp->req.failed = qp->req.next;
 }
 
-static struct link *address_datagram(const struct qp *qp, const struct send_wqe *wqe,
-				     struct packet *packet)
+static void start(struct qp *qp, const struct send_wqe *wqe)
 {
-	const struct wqe_datagram *to = &wqe->datagram;
+	enum ibv_wc_status status;
 
-	packet->route = &to->route;
-	packet->dest_qp = to->qpn;
-	packet->qkey = to->qkey & QKEY_FROM_QP ? qp->attr.qkey : to->qkey;
-	return qp->engine->links[to->route.link];
+	invariant(qp->req.psn == qp->req.first_psn && !qp->req.error);
+	qp->req.started++;
+	if (unlikely(wqe->status))
+		return;
+	if (unlikely(wqe_is_local(wqe)))
+		status = run_locally(qp, wqe);
+	else if (unlikely(wqe->op == WQE_TSO) && qp->kind == QP_UD)
+		status = ip_offload_check_tso(qp, wqe);
+	else
+		status = check_source(qp, wqe);
+	if (unlikely(status))
+		fail_next(qp, status);
 }
 
 /* The payload has not been read, for this reason. */
-static COLD enum step stop_short(struct qp *qp, struct send_wqe *wqe, enum ibv_wc_status status)
+static COLD enum step stop_short(struct qp *qp, enum ibv_wc_status status)
 {
 	if (status == IBV_WC_LOC_PROT_ERR && key_pending())
 		pending_wait(qp);
 	else
-		wqe->status = status;
+		fail_next(qp, status);
 	return STEP_WAIT;
 }
 
@@ -110,20 +108,19 @@ static NOINLINE void send_run(struct qp *qp, const struct send_wqe *wqe)
 	if (wqe->flags & WQE_INLINE || req->psn != req->sent_psn)
 		return;
 
-	uint32_t offset = (req->psn - wqe->first_psn) << qp->mtu_shift;
+	uint32_t offset = (req->psn - req->first_psn) << qp->mtu_shift;
 	uint32_t packets = run_send(qp, wqe_source_at(&qp->who, wqe, offset),
-				    MIN(wqe->end_psn - req->psn - 1, reliability_run(qp)));
+				    MIN(req->end_psn - req->psn - 1, reliability_run(qp)));
 
-	request_sent(qp, wqe, &(struct packet){ .length = packets << qp->mtu_shift }, packets);
+	request_sent(qp, &(struct packet){ .length = packets << qp->mtu_shift }, packets);
 }
 
-static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
+static FLATTEN enum step send_data(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct requester *req = &qp->req;
 	struct packet packet = qp_packet(qp, 0, req->psn);
-	struct link *link =
-		qp->service == SERVICE_UD ? address_datagram(qp, wqe, &packet) : qp->link;
-	uint32_t offset = (req->psn - wqe->first_psn) << qp->mtu_shift;
+	struct link *link = request_address(qp, wqe, &packet);
+	uint32_t offset = (req->psn - req->first_psn) << qp->mtu_shift;
 	struct tx_buffer buffer;
 
 	/* A paced QP sends small packets on any link, or its bursts would be too long. */
@@ -135,7 +132,7 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 
 	uint32_t packets = qp_packets(qp, length);
 
-	if (qp->service == SERVICE_RC) {
+	if (qp_is_reliable(qp)) {
 		uint32_t space = reliability_space(qp);
 
 		if (space < packets)
@@ -147,9 +144,9 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 	if (!sender_reserve(&req->sender, link, &packet, &buffer))
 		return STEP_LINK_FULL;
 	if (!packet.by_reference && unlikely(!wqe_gather(&qp->who, wqe, offset, length, &buffer)))
-		return stop_short(qp, wqe, IBV_WC_LOC_PROT_ERR);
+		return stop_short(qp, IBV_WC_LOC_PROT_ERR);
 	engine_commit(qp->engine, link, &packet);
-	request_sent(qp, wqe, &packet, packets);
+	request_sent(qp, &packet, packets);
 	if (run_may_follow(qp, &packet))
 		send_run(qp, wqe);
 	return STEP_SENT;
@@ -159,9 +156,9 @@ static FLATTEN enum step send_data(struct qp *qp, struct send_wqe *wqe)
 static uint32_t describe_read(const struct qp *qp, const struct send_wqe *wqe,
 			      struct packet *packet)
 {
-	uint32_t done = qp->req.psn - wqe->first_psn;
+	uint32_t done = qp->req.psn - qp->req.first_psn;
 	uint32_t chunk = reliability_read_chunk(qp);
-	uint32_t packets = MIN(wqe->end_psn - qp->req.psn, chunk - (done & (chunk - 1)));
+	uint32_t packets = MIN(qp->req.end_psn - qp->req.psn, chunk - (done & (chunk - 1)));
 	uint32_t offset = done << qp->mtu_shift;
 
 	packet->by_reference =
@@ -175,6 +172,7 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct requester *req = &qp->req;
 	struct packet packet = qp_packet(qp, OP_READ, req->psn);
+	struct link *link = request_address(qp, wqe, &packet);
 	uint8_t payload[MASKS_SIZE];
 	uint32_t packets = 1;
 	struct tx_buffer buffer;
@@ -188,22 +186,23 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 		flush_describe(wqe, &packet);
 	else
 		atomic_describe(wqe, &packet, payload);
+	packet.opcode |= qp_service(qp);
 
 	/* Cards keep the depth as a power of two, so 0 acts as 1. */
 	if (req->awaited >= MAX(req->max_awaited, 1))
 		return STEP_WAIT;
 	if (req->psn != req->done_psn && reliability_space(qp) < packets)
 		return STEP_WAIT;
-	if (!sender_reserve(&req->sender, qp->link, &packet, &buffer))
+	if (!sender_reserve(&req->sender, link, &packet, &buffer))
 		return STEP_LINK_FULL;
 	memcpy(buffer.payload, payload, packet.length);
-	engine_commit(qp->engine, qp->link, &packet);
+	engine_commit(qp->engine, link, &packet);
 	req->awaited++;
-	request_sent(qp, wqe, &packet, packets);
+	request_sent(qp, &packet, packets);
 	return STEP_SENT;
 }
 
-static enum step send_frame(struct qp *qp, struct send_wqe *wqe)
+static enum step send_frame(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct packet packet = qp_packet(qp, OPCODE_RAW, 0);
 	struct tx_buffer buffer;
@@ -217,16 +216,16 @@ static enum step send_frame(struct qp *qp, struct send_wqe *wqe)
 	enum ibv_wc_status status = raw_frame_fill(qp, wqe, &packet, buffer);
 
 	if (unlikely(status))
-		return stop_short(qp, wqe, status);
+		return stop_short(qp, status);
 	engine_commit(qp->engine, qp->link, &packet);
-	request_sent(qp, wqe, &packet, wqe->end_psn - wqe->first_psn);
+	request_sent(qp, &packet, qp->req.end_psn - qp->req.first_psn);
 	return STEP_SENT;
 }
 
-static NOINLINE enum step send_offloaded(struct qp *qp, struct send_wqe *wqe)
+static NOINLINE enum step send_offloaded(struct qp *qp, const struct send_wqe *wqe)
 {
-	struct packet packet = qp_packet(qp, SERVICE_UD | OP_SEND_ONLY, qp->req.psn);
-	struct link *link = address_datagram(qp, wqe, &packet);
+	struct packet packet = qp_packet(qp, OP_SEND_ONLY, qp->req.psn);
+	struct link *link = request_address(qp, wqe, &packet);
 	struct tx_buffer buffer;
 
 	if (wqe->op != WQE_TSO)
@@ -238,13 +237,13 @@ static NOINLINE enum step send_offloaded(struct qp *qp, struct send_wqe *wqe)
 	enum ibv_wc_status status = ip_offload_fill(qp, wqe, buffer.payload);
 
 	if (status)
-		return stop_short(qp, wqe, status);
+		return stop_short(qp, status);
 	engine_commit(qp->engine, link, &packet);
-	request_sent(qp, wqe, &packet, 1);
+	request_sent(qp, &packet, 1);
 	return STEP_SENT;
 }
 
-static enum step step(struct qp *qp, struct send_wqe *wqe)
+static enum step step(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct requester *req = &qp->req;
 
@@ -257,20 +256,21 @@ static enum step step(struct qp *qp, struct send_wqe *wqe)
 			return STEP_WAIT;
 		start(qp, wqe);
 	}
-	if (unlikely(wqe->status))
+	if (unlikely(wqe_error(qp, req->next)))
 		return STEP_WAIT;
 	if (unlikely(wqe_is_local(wqe))) {
 		req->next++;
 		return STEP_SENT;
 	}
-	if (qp->service == SERVICE_UD &&
-	    unlikely(wqe->datagram.static_kbps != req->pacer.static_kbps))
+	req->end_psn = req->first_psn + wqe_packets(qp, wqe);
+	invariant(req->psn - req->first_psn < req->end_psn - req->first_psn);
+	if (qp->kind == QP_UD && unlikely(wqe->datagram.static_kbps != req->pacer.static_kbps))
 		pacer_set_static(qp, wqe->datagram.static_kbps);
 	if (unlikely(req->pacer.kbps) && !pacer_allows(qp))
 		return STEP_WAIT;
-	if (unlikely(qp->service == SERVICE_RAW))
+	if (unlikely(qp_has_frames(qp)))
 		return send_frame(qp, wqe);
-	if (qp->service == SERVICE_UD && ip_offload_wanted(wqe))
+	if (qp->kind == QP_UD && ip_offload_wanted(wqe))
 		return send_offloaded(qp, wqe);
 	return wqe_awaits_response(wqe) ? send_awaited(qp, wqe) : send_data(qp, wqe);
 }
@@ -288,13 +288,14 @@ NOINLINE bool requester_run(struct sender *sender)
 			return true;
 		}
 
-		struct send_wqe *wqe = wq_at(&qp->sq, req->next);
+		uint32_t position = req->next;
+		const struct send_wqe *wqe = qp_wqe(qp, position);
 		enum step result = step(qp, wqe);
 
 		/* These end without a word from the peer. */
-		if (req->started != qp->sq.tail && wqe == wq_at(&qp->sq, qp->sq.tail) &&
-		    (wqe->status ||
-		     (result == STEP_SENT && (wqe_is_local(wqe) || qp->service != SERVICE_RC)))) {
+		if (req->started != qp->sq.tail && position == qp->sq.tail &&
+		    (wqe_error(qp, position) ||
+		     (result == STEP_SENT && (wqe_is_local(wqe) || !qp_is_reliable(qp))))) {
 			completer_advance(qp);
 			list_remove(&sender->node);
 		}

@@ -8,9 +8,7 @@
 #include "engine/atomic.h"
 #include "engine/completion.h"
 #include "engine/flush.h"
-#include "engine/gate.h"
-#include "engine/late_stores.h"
-#include "engine/page_faults.h"
+#include "engine/gate/gate.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
@@ -101,6 +99,7 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 			   .wc.src_qp = qp->dest_qp,
 			   .wc.wc_flags = qp->recv_flags,
 			   .wc.slid = qp->route.dlid,
+			   .solicited = packet->solicited,
 			   .vlan_tag = route_vlan_tag(packet->route ?: &qp->route) };
 
 	if (traits & HAS_IMM) {
@@ -110,9 +109,9 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 		cqe.wc.wc_flags |= IBV_WC_WITH_INV;
 		cqe.wc.invalidated_rkey = packet->imm;
 	}
-	if (likely(!qp->gated) || !qp->gate.replaying)
+	if (likely(!qp->gated) || gate_hold_state(qp) != RELEASING)
 		reliability_confirm(qp);
-	complete_recv(qp, &cqe, packet->solicited);
+	complete_recv(qp, &cqe);
 }
 
 static enum copy_mode mode_for(const struct packet *packet)
@@ -197,7 +196,7 @@ static NOINLINE uint8_t execute_tagged(struct qp *qp, const struct packet *packe
 static bool write_payload(struct qp *qp, const struct access *access, const struct packet *packet)
 {
 	if (unlikely(qp->gated))
-		return late_write(qp, access, packet->payload, mode_for(packet));
+		return gate_write(qp, access, packet->payload, mode_for(packet));
 	return key_write(access, packet->payload, mode_for(packet));
 }
 
@@ -232,7 +231,7 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet)
 		if (!reference_write(qp, &access))
 			return NAK_SEND_BY_VALUE;
 	} else if (packet->length && unlikely(!write_payload(qp, &access, packet))) {
-		if (traits & HAS_IMM && qp->service == SERVICE_RC && !key_pending())
+		if (traits & HAS_IMM && qp_is_reliable(qp) && !key_pending())
 			return spoil_recv(qp, IBV_WC_LOC_ACCESS_ERR, NAK_REMOTE_ACCESS);
 		return access_nak();
 	}
@@ -316,7 +315,7 @@ static uint8_t execute_atomic(struct qp *qp, const struct packet *packet)
 		return invalid(qp, packet, "%#" PRIx64 " is not 8 bytes, aligned to 8", packet->va);
 	if (unlikely(resp->reply_count == qp->resource_count))
 		return invalid(qp, packet, "too many requests await a response");
-	if (unlikely(qp->gated) ? !late_update(qp, &access, atomic_result, packet, &reply.va)
+	if (unlikely(qp->gated) ? !gate_update(qp, &access, atomic_result, packet, &reply.va)
 				: !key_update(&access, atomic_result, packet, &reply.va))
 		return access_nak();
 
@@ -330,14 +329,8 @@ static uint8_t execute(struct qp *qp, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
 
-	if (unlikely(qp->gated) && traits & IS_FIRST) {
-		if (page_fault_strikes(qp, packet))
-			return refuse(
-				AETH_RNR_NAK | qp->attr.min_rnr_timer,
-				"QP %#x: %s gets an RNR NAK: it is the first to touch an on-demand page, and --hostile has that fault",
-				qp_number(qp), packet_name(packet));
-		late_stores_begin_request(qp, packet);
-	}
+	if (unlikely(qp->gated) && traits & IS_FIRST && !gate_begin_request(qp, packet))
+		return AETH_RNR_NAK | qp->attr.min_rnr_timer;
 	if (traits & IS_READ)
 		return execute_read(qp, packet, false);
 	/* Earlier READs should see memory as it was, unless the link is too full to take them. */
@@ -364,7 +357,7 @@ static COLD void reject(struct qp *qp, const struct packet *packet, uint8_t synd
 {
 	if (syndrome == NAK_REMOTE_ACCESS)
 		count(qp->engine->counters, COUNT_RESP_REMOTE_ACCESS);
-	if (qp->service == SERVICE_UC) {
+	if (qp->kind == QP_UC) {
 		end_message(&qp->resp);
 		return;
 	}
@@ -405,7 +398,7 @@ static void accept_request(struct qp *qp, const struct packet *packet)
 		resp->ack_due = false; /* the response acknowledges all before it */
 		return;
 	}
-	if (packet->ack_request && qp->service == SERVICE_RC)
+	if (packet->ack_request && qp_is_reliable(qp))
 		reply_ack(qp);
 	if (unlikely(resp->reply_count) && traits & IS_LAST)
 		reply_hold_answer(qp);
@@ -527,7 +520,7 @@ static void follow_unreliable(struct qp *qp, const struct packet *packet)
 /* Returns false for a packet that is not the next, which has then been dealt with. */
 static bool check_psn(struct qp *qp, const struct packet *packet)
 {
-	if (qp->service == SERVICE_UC) {
+	if (qp->kind == QP_UC) {
 		follow_unreliable(qp, packet);
 	} else if (unlikely(packet->psn != qp->resp.psn)) {
 		out_of_order(qp, packet);

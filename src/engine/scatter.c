@@ -14,53 +14,43 @@ bool sge_check_readable(const struct sge_list *list)
 	return true;
 }
 
-static inline bool walk(const struct sge_list *list, uint32_t offset, struct transfer rest)
-{
-	uint32_t right = rest.writing ? IBV_ACCESS_LOCAL_WRITE : 0;
-
-	for (const struct ibv_sge *sge = list->sge; rest.length; sge++) {
-		if (offset >= sge->length) {
-			offset -= sge->length;
-			continue;
-		}
-
-		uint64_t piece = MIN(rest.length, sge->length - offset);
-		struct access access = { list->by,  list->what,		right,
-					 sge->lkey, sge->addr + offset, piece };
-
-		if (rest.writing ? !key_write(&access, rest.buffer, rest.mode)
-				 : !key_read(&access, rest.buffer, rest.mode, rest.crc))
-			return false;
-		rest.buffer += piece;
-		rest.length -= piece;
-		offset = 0;
-	}
-	return true;
-}
-
 bool sge_scatter(const struct sge_list *list, uint32_t offset, const void *from, uint32_t length,
 		 enum copy_mode mode)
 {
-	return walk(list, offset, (struct transfer){ (char *)from, length, true, mode });
+	for_each_piece(piece, list, IBV_ACCESS_LOCAL_WRITE, offset, length)
+		if (!key_write(&piece.access, (const uint8_t *)from + piece.done, mode))
+			return false;
+	return true;
+}
+
+static struct sge_list source_of(const struct accessor *by, const struct send_wqe *wqe)
+{
+	return (struct sge_list){
+		.by = by, .what = "send", .sge = wqe->sge, .count = wqe->num_sge
+	};
 }
 
 bool wqe_gather(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset,
 		uint32_t length, const struct tx_buffer *to)
 {
-	if (!(wqe->flags & WQE_INLINE))
-		return walk(
-			&(struct sge_list){ by, "send", wqe->sge, wqe->num_sge }, offset,
-			(struct transfer){ (char *)to->payload, length, false, to->mode, to->crc });
-	memcpy(to->payload, (const char *)wqe->sge + offset, length);
+	struct sge_list list = source_of(by, wqe);
+
+	if (wqe->flags & WQE_INLINE) {
+		memcpy(to->payload, (const char *)wqe->sge + offset, length);
+		return true;
+	}
+	for_each_piece(piece, &list, 0, offset, length)
+		if (!key_read(&piece.access, to->payload + piece.done, to->mode, to->crc))
+			return false;
 	return true;
 }
 
 struct access wqe_source_at(const struct accessor *by, const struct send_wqe *wqe, uint32_t offset)
 {
-	const struct ibv_sge *sge = wqe->sge;
+	struct sge_list list = source_of(by, wqe);
+	struct piece piece = piece_before(&list, 0, offset);
 
-	for (; offset >= sge->length; sge++)
-		offset -= sge->length;
-	return (struct access){ by, .key = sge->lkey, .iova = sge->addr + offset,
-				.length = sge->length - offset };
+	invariant(offset < wqe->length && !(wqe->flags & WQE_INLINE));
+	piece_next(&piece, wqe->length - offset);
+	return piece.access;
 }

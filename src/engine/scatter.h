@@ -11,6 +11,44 @@ struct sge_list {
 	uint32_t count;
 };
 
+/* The part of a range of a list that lies in one entry. */
+struct piece {
+	struct access access;
+	uint32_t done; /* how many bytes of the range come before it */
+	const struct ibv_sge *next;
+	uint32_t offset; /* of the rest of the range, from the start of `next` */
+};
+
+/* Moves on to the next piece that is not empty. Returns false after `length` bytes. */
+static inline bool piece_next(struct piece *piece, uint32_t length)
+{
+	piece->done += (uint32_t)piece->access.length;
+	if (piece->done == length)
+		return false;
+	for (; piece->offset >= piece->next->length; piece->next++)
+		piece->offset -= piece->next->length;
+
+	const struct ibv_sge *sge = piece->next++;
+
+	piece->access.key = sge->lkey;
+	piece->access.iova = sge->addr + piece->offset;
+	piece->access.length = MIN(sge->length - piece->offset, length - piece->done);
+	piece->offset = 0;
+	return true;
+}
+
+static inline struct piece piece_before(const struct sge_list *list, uint32_t right,
+					uint32_t offset)
+{
+	return (struct piece){ .access = { .by = list->by, .what = list->what, .right = right },
+			       .next = list->sge,
+			       .offset = offset };
+}
+
+/* For `length` bytes at `offset`, a range that lies within the list. */
+#define for_each_piece(name, list, right, offset, length) \
+	for (struct piece name = piece_before(list, right, offset); piece_next(&(name), length);)
+
 /* Checks every entry's key, and moves no byte. */
 bool sge_check_readable(const struct sge_list *list);
 /* Writes `length` bytes at `offset`, a range that lies within the list. */

@@ -3,10 +3,11 @@
 
 #include "base/counters.h"
 #include "base/timer.h"
-#include "engine/gate_state.h"
+#include "engine/congestion_control.h"
+#include "engine/kinds.h"
 #include "link/link.h"
 #include "memory/keys.h"
-#include "queue/cq.h"
+#include "queue/srq.h"
 #include "wire/port.h"
 
 /* A part of a QP with packets to send. It is idle, on the ready list, or waiting for a link. */
@@ -16,12 +17,9 @@ struct sender {
 	bool (*run)(struct sender *sender);
 };
 
-/* How much a requester may have in flight on a link that loses packets. Sizes are in packets. */
-struct congestion_window {
-	uint32_t size;
-	uint32_t
-		threshold; /* below it the window doubles each round trip; above, it grows slowly */
-	uint32_t growth;   /* acknowledged since the last step of linear growth */
+/* What a requester knows of its way to the peer, on a link that loses packets. */
+struct path {
+	struct window window;
 	uint32_t cut_until; /* one cut per round trip: no other before this PSN is acknowledged */
 	uint32_t timed_psn; /* the packet whose round trip is being measured */
 	nanos timed_at;	    /* when it left; 0 if there is none */
@@ -57,12 +55,15 @@ struct inquirer {
 /* PSNs here do not wrap at 24 bits: done_psn <= psn <= sent_psn, and done_psn <= acked_psn. */
 struct requester {
 	struct sender sender;
-	uint32_t next;	    /* the WQE to send from; a retry moves it back */
-	uint32_t started;   /* the first WQE that has no PSNs yet */
-	uint32_t psn;	    /* the next to send */
-	uint32_t sent_psn;  /* past the highest ever sent */
-	uint32_t acked_psn; /* the responder has executed all before it */
-	uint32_t done_psn;  /* all before it are executed, and their responses are here */
+	uint32_t next;	  /* the WQE to send from; a retry moves it back */
+	uint32_t started; /* the first WQE that has not begun */
+	uint32_t psn;	  /* the next to send */
+	/* Each WQE's PSNs follow those of the one before it, so these stand for all. */
+	uint32_t first_psn, end_psn; /* of the WQE at `next`; the second only while it is sent */
+	uint32_t oldest_psn;	     /* the first of the WQE at sq.tail */
+	uint32_t sent_psn;	     /* past the highest ever sent */
+	uint32_t acked_psn;	     /* the responder has executed all before it */
+	uint32_t done_psn;	     /* all before it are executed, and their responses are here */
 	struct packet_template template; /* valid while the fast path is open */
 	uint8_t awaited;		 /* READs and atomics in flight */
 	uint8_t max_awaited; /* as the program asked, since the peer may not round up as we do */
@@ -76,13 +77,15 @@ struct requester {
 	bool asked_again;   /* has had VERDICT_ASK_AGAIN since the last progress */
 	bool draining;	    /* in SQD, with requests still in flight */
 	bool in_flight;	    /* counted in engine.senders_in_flight */
+	uint8_t error;	    /* the enum ibv_wc_status of the WQE at `failed`, or 0 */
+	uint32_t failed;
 	struct inquirer inquirer;
 	uint64_t bytes;	    /* for `urnic stat` */
 	struct timer timer; /* for the oldest request that is in flight */
 	struct pacer pacer;
 
 	/* A small message on shared memory touches nothing from here on. */
-	struct congestion_window window;
+	struct path path;
 	uint8_t pending_waits; /* since the last progress: see engine/pending.h */
 	uint8_t failure; /* the oldest request's enum ibv_wc_status, while its completion waits */
 	uint32_t repeats_from, repeats; /* the PSNs that it sends again, though none was lost */
@@ -117,8 +120,8 @@ struct resource {
 	struct saved_atomic saved;
 };
 
-/* Enough for most QPs. A deeper one is given more: see qp_deepen(). */
-#define BUILT_IN_RESOURCES 16
+/* A responder has at least so many, since flushes and atomic writes count against no depth. */
+#define MIN_RESOURCES 16
 
 struct responder {
 	struct sender sender;
@@ -140,7 +143,7 @@ struct responder {
 	/* The current WRITE, as its first packet announced it. */
 	uint32_t rkey, write_length;
 	uint64_t va;
-	struct recv_wqe *recv; /* taken, not yet completed */
+	const struct recv_wqe *recv; /* taken, not yet completed */
 
 	uint8_t first_reply, reply_count; /* the replies that wait: see reply_at() */
 	uint8_t next_saved;		  /* see saved_at() */
@@ -156,6 +159,7 @@ struct tagged_message {
 	uint32_t context; /* the sender's own word */
 	uint8_t opcode;	  /* enum ibv_wc_opcode */
 	uint8_t flags;	  /* enum ibv_wc_flags */
+	bool in_buffer;	  /* resp.recv is the buffer of its tag */
 	uint32_t began;	  /* of an unexpected one: see tag_list_count() */
 };
 
@@ -163,59 +167,58 @@ struct tagged_message {
 struct event_delay {
 	struct timer timer;
 	struct engine *engine;
-	struct cq *cq; /* NULL unless the timer is going */
+	struct completion_sink *cq; /* NULL unless the timer is going */
 };
 
 /* The fields up to `req` are those that every message uses, and fill two cache lines. */
 struct qp {
 	struct engine *engine;
 	struct accessor who; /* its PD and its number */
-	uint8_t service;     /* enum service */
+	uint8_t kind;	     /* enum qp_kind */
 	uint8_t state;	     /* enum ibv_qp_state; read without the lock only as a hint */
 	uint8_t epoch;	   /* changes at each RESET, so that old packets in a ring are told apart */
 	uint8_t mtu_shift; /* the path MTU's logarithm */
 	uint8_t delivery;  /* its link's enum delivery */
 	bool fast_path_open;   /* see engine/fast_path.h */
 	bool has_referred;     /* a payload has gone or come by reference */
-	uint8_t wire_service;  /* that of its opcodes: `service`, or SERVICE_XRC where that is RC */
 	bool ended_by_program; /* it asked for ERR, so flushes and late packets are no surprise */
 	/* Copies of attr.timeout and attr.qp_access_flags, which lie in another line. */
 	uint8_t timeout;
 	uint8_t recv_flags; /* the wc_flags that each of a connected QP's receives has */
-	bool gated;	    /* see engine/gate.h */
+	bool gated;	    /* see engine/gate/gate.h */
 	uint16_t rights;
 	uint16_t path_sum; /* route_path_sum() of its route */
 	uint32_t dest_qp;
 	uint32_t srq_position; /* just past the entry that it has last taken from `srq` */
 	struct link *link;     /* of a connected QP */
-	struct cq *send_cq;
+	struct completion_sink *send_cq;
 	struct work_queue sq;
 	struct requester req;
 	struct responder resp;
-	struct cq *recv_cq;
+	struct completion_sink *recv_cq;
 	struct srq *srq; /* NULL if it receives from `rq` */
 	struct work_queue rq;
 
-	struct route route;	   /* to the peer of a connected QP */
-	struct ibv_qp_attr attr;   /* as the program set them; qp_query() adds what changes */
-	struct recv_wqe *srq_copy; /* holds the entry that was taken from the shared queue */
+	struct route route;	 /* to the peer of a connected QP */
+	struct ibv_qp_attr attr; /* as the program set them; qp_query() adds what changes */
 	/* Tells the program of an asynchronous event. */
 	void (*raise)(struct qp *qp, enum ibv_event_type event);
-	struct resource *resources; /* `built_in`, or the owner's */
-	uint32_t resource_count;    /* a power of two */
-	struct resource built_in[BUILT_IN_RESOURCES];
-	struct gate gate;
-	struct timer pending_timer; /* see engine/pending.h */
-	bool owes_last_wqe;	    /* that event follows the flush, which waits */
-	bool strips_vlan;	    /* a raw packet QP's frames arrive without their tag */
-	bool is_internal; /* it stands for another object of the program's, and carries nothing */
-	unsigned int ignored_attributes; /* IBV_QP_ flags that an XRC QP of its kind passes over */
-	struct link xrc_link;		 /* what `link` points to on XRC: see engine/xrc_link.h */
-	struct xrc_handle *xrc_handle;	 /* if it stands for an XRC receive QP: see device/xrc.h */
-	struct rss *rss;		 /* of an RSS QP: see engine/steering.h */
-	struct tagged_message tagged;	 /* with a tag matching SRQ: the one that is arriving */
-	struct event_delay delays[2];	 /* for its receive CQ, and for its send CQ */
-	bool checks_ip; /* a UD QP verifies the checksums of the IP packets that it gets */
+	struct timer pending_timer;   /* see engine/pending.h */
+	struct event_delay delays[2]; /* for its receive CQ, and for its send CQ */
+	bool owes_last_wqe;	      /* that event follows the flush, which waits */
+	bool strips_vlan;	      /* frames arrive without their tag */
+	bool checks_ip;		      /* it verifies the checksums of the IP packets in datagrams */
+
+	/* What only some QPs need lies in their owner's memory. */
+	uint32_t resource_count;    /* a power of two, or 0: see qp_give_resources() */
+	struct resource *resources; /* of a reliable responder */
+	struct recv_wqe *srq_copy;  /* with an SRQ: holds the entry that was taken from it */
+	struct gate *gate;	    /* if it is `gated` */
+	union {
+		struct tagged_message
+			*tagged;       /* with a tag matching SRQ: the one that is arriving */
+		const struct rss *rss; /* of an RSS QP: see engine/steering.h */
+	};
 };
 
 struct engine {
@@ -236,11 +239,9 @@ struct engine {
 	uint32_t lane_id;	    /* the top bits of its QP numbers */
 	struct list rules;	    /* of struct steering_rule */
 	struct list attachments;    /* of struct attachment */
-	struct hostile_engine *hostile;	   /* NULL without --hostile */
-	struct xrc_engine *xrc;		   /* the owner's; NULL until it has an XRC domain */
-	struct packet_store *packet_store; /* the owner's; NULL until a QP is held */
-	/* How long the rules of --fault hold this request. NULL if there is no such rule. */
-	nanos (*hold_time)(const struct send_wqe *wqe);
+	const struct congestion_control *congestion;
+	struct gates *gates;	/* the owner's; NULL until a QP needs a gate */
+	struct xrc_engine *xrc; /* the owner's; NULL until it has an XRC domain */
 	/* Whether the lane of `dest_qp` can be asked why it is silent. May be NULL. */
 	bool (*may_inquire)(const struct qp *qp, uint32_t dest_qp);
 	/* How many packets its sockets had no room for. Only in a lab, where inquiries come by
@@ -256,6 +257,39 @@ static inline uint32_t qp_number(const struct qp *qp)
 	return qp->who.qpn;
 }
 
+/* NULL unless the number is that of a QP of this engine. */
+static inline struct qp *engine_find_qp(const struct engine *engine, uint32_t qpn)
+{
+	return qpn_lane_id(qpn) == engine->lane_id ? engine->qps[qpn_index(qpn)] : NULL;
+}
+
+static inline bool qp_is_reliable(const struct qp *qp)
+{
+	return kind_is_reliable(qp->kind);
+}
+
+static inline bool qp_has_frames(const struct qp *qp)
+{
+	return kind_has_frames(qp->kind);
+}
+
+/* The enum service that its opcodes begin with. */
+static inline uint8_t qp_service(const struct qp *qp)
+{
+	return qp_kinds[qp->kind].service;
+}
+
+static inline bool qp_matches_tags(const struct qp *qp)
+{
+	return unlikely(qp->srq && qp->srq->tags);
+}
+
+/* The send WQE at a position. */
+static inline const struct send_wqe *qp_wqe(const struct qp *qp, uint32_t position)
+{
+	return wq_at(&qp->sq, position);
+}
+
 /* Fetches the lines that a small message uses at its sender. */
 static inline void qp_prefetch_requester(const struct qp *qp)
 {
@@ -265,6 +299,7 @@ static inline void qp_prefetch_requester(const struct qp *qp)
 /* 0 is the oldest reply that waits. */
 static inline struct reply *reply_at(const struct qp *qp, uint32_t place)
 {
+	invariant(place < qp->resource_count);
 	return &qp->resources[(qp->resp.first_reply + place) & (qp->resource_count - 1)].reply;
 }
 
@@ -288,6 +323,32 @@ static inline uint32_t qp_mtu(const struct qp *qp)
 static inline uint32_t qp_packets(const struct qp *qp, uint32_t length)
 {
 	return length ? ((length - 1) >> qp->mtu_shift) + 1 : 1;
+}
+
+/* How many a whole request takes. */
+static inline uint32_t wqe_packets(const struct qp *qp, const struct send_wqe *wqe)
+{
+	if (likely(wqe->op < WQE_BIND && !wqe->status))
+		return qp_packets(qp, wqe->length);
+	if (wqe->status || wqe_is_local(wqe))
+		return 0;
+	/* A link cuts a frame by itself. */
+	return qp->kind == QP_UD && wqe->length ? (wqe->length - 1) / wqe->datagram.mss + 1 : 1;
+}
+
+/* The error that the request at `position` is to complete with, or 0. */
+static inline enum ibv_wc_status wqe_error(const struct qp *qp, uint32_t position)
+{
+	if (unlikely(qp->req.error) && qp->req.failed == position)
+		return qp->req.error;
+	return qp_wqe(qp, position)->status;
+}
+
+/* Nothing is in flight, and the next request will begin with this PSN. */
+static inline void requester_set_psn(struct requester *req, uint32_t psn)
+{
+	req->psn = req->first_psn = req->oldest_psn = psn;
+	req->sent_psn = req->acked_psn = req->done_psn = psn;
 }
 
 static inline void qp_use_link(struct qp *qp, struct link *link)

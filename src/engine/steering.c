@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "engine/completion.h"
+#include "engine/gate/gate.h"
 #include "wire/offload.h"
 
 #define ADDRESSES_SIZE (2 * MAC_SIZE)
@@ -32,7 +33,7 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 {
 	uint32_t stripped = load_relaxed(&qp->strips_vlan) && key->tagged ? VLAN_SIZE : 0;
 
-	if (unlikely(qp->gate.held)) {
+	if (qp_is_held(qp)) {
 		(void)drop(qp->engine->counters, COUNT_OUT_OF_BUFFER,
 			   "QP %#x: dropped a frame: the QP is held", qp_number(qp));
 		return;
@@ -68,14 +69,13 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 										    packet->length)
 						     ? IBV_WC_IP_CSUM_OK
 						     : 0,
-				     .vlan_tag = be16toh(key->vlan_tag) },
-		      false);
+				     .vlan_tag = be16toh(key->vlan_tag) });
 }
 
 static void deliver_by_rule(const struct steering_rule *rule, const struct packet *packet,
 			    const struct flow_key *key)
 {
-	const struct rss *rss = rule->qp->rss;
+	const struct rss *rss = rule->qp->kind == QP_RSS ? rule->qp->rss : NULL;
 	struct qp *qp = rss ? rss->queues[rss_hash(rss->secret, rss->fields, key) & (rss->size - 1)]
 			    : rule->qp;
 

@@ -16,11 +16,6 @@
 /* The depth of such a QP's send queue. A rendezvous takes two entries. */
 #define RENDEZVOUS_WQES 64
 
-static inline bool qp_matches_tags(const struct qp *qp)
-{
-	return unlikely(qp->srq && qp->srq->tags);
-}
-
 enum tag_outcome {
 	TAG_RECEIVE,   /* resp.recv is the buffer to fill */
 	TAG_DONE,      /* the message was a rendezvous, and needs nothing more */
@@ -32,13 +27,3 @@ enum tag_outcome tags_begin(struct qp *qp, struct packet *packet);
 /* The same for one that comes again, because the copy into the buffer that it has got was pending.
  */
 enum tag_outcome tags_resume(const struct qp *qp, struct packet *packet);
-
-/* Makes the completion of resp.recv say what became of the message's tag, and counts it. */
-void tags_describe(const struct qp *qp, struct cqe *cqe);
-
-/* The QP has taken back the completions of that many unexpected messages. */
-void tags_discount(const struct qp *qp, uint32_t count);
-
-/* A request with WQE_RENDEZVOUS has ended. Returns whether `cqe` is a completion to give. */
-bool tags_end_request(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status,
-		      struct cqe *cqe);

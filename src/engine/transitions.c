@@ -11,18 +11,14 @@
 #define RIGHTS (IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY)
 #define RUNNING (IBV_QP_CUR_STATE | RIGHTS | MIGRATION | IBV_QP_MIN_RNR_TIMER | IBV_QP_RATE_LIMIT)
 
-#define DATAGRAM_ONLY IBV_QP_QKEY
 #define RELIABLE_ONLY \
 	(RETRIES | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
-#define CONNECTED_ONLY                                                                   \
-	(RELIABLE_ONLY | MIGRATION | IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | \
-	 IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
 
-#define deny(qp, to, err, format, ...)                                  \
-	refuse(err, "QP %#x: modify_qp %s->%s: " format, qp_number(qp), \
-	       qp_state_name((qp)->state), qp_state_name(to), ##__VA_ARGS__)
+#define deny(qp, to, err, format, ...)                                                          \
+	refuse(err, "QP %#x: modify_qp %s->%s: " format, (qp)->qpn, qp_state_name((qp)->state), \
+	       qp_state_name(to), ##__VA_ARGS__)
 
-/* For all services at once: an attribute that a service lacks is neither needed nor allowed. */
+/* For all kinds at once: an attribute that a kind lacks is neither needed nor allowed. */
 struct transition {
 	bool exists;
 	unsigned int needed, optional;
@@ -87,18 +83,7 @@ static const char *attribute_name(unsigned int mask)
 	return 1U << bit == IBV_QP_RATE_LIMIT ? "RATE_LIMIT" : "(unknown bit)";
 }
 
-static unsigned int attributes_of(const struct qp *qp)
-{
-	if (qp->service == SERVICE_RAW)
-		return IBV_QP_PORT | IBV_QP_CUR_STATE | IBV_QP_RATE_LIMIT |
-		       IBV_QP_EN_SQD_ASYNC_NOTIFY;
-	if (qp->service == SERVICE_UD)
-		return ~(unsigned int)CONNECTED_ONLY;
-	return ~(unsigned int)(DATAGRAM_ONLY | qp->ignored_attributes |
-			       (qp->service == SERVICE_UC ? RELIABLE_ONLY : 0));
-}
-
-static int check_mask(const struct qp *qp, enum ibv_qp_state to, unsigned int mask)
+static int check_mask(const struct qp_standing *qp, enum ibv_qp_state to, unsigned int mask)
 {
 	static const struct transition always = { .exists = true };
 
@@ -107,9 +92,10 @@ static int check_mask(const struct qp *qp, enum ibv_qp_state to, unsigned int ma
 
 	const struct transition *rule =
 		to == IBV_QPS_RESET || to == IBV_QPS_ERR ? &always : &transitions[qp->state][to];
-	unsigned int missing = rule->needed & attributes_of(qp) & ~mask;
+	unsigned int missing = rule->needed & qp_kinds[qp->kind].attributes & ~mask;
 	unsigned int extra =
-		mask & ~(((rule->needed | rule->optional) & attributes_of(qp)) | IBV_QP_STATE);
+		mask &
+		~(((rule->needed | rule->optional) & qp_kinds[qp->kind].attributes) | IBV_QP_STATE);
 
 	if (!rule->exists)
 		return deny(qp, to, EINVAL, "there is no such transition");
@@ -117,14 +103,14 @@ static int check_mask(const struct qp *qp, enum ibv_qp_state to, unsigned int ma
 		return deny(qp, to, EINVAL, "IBV_QP_%s is missing", attribute_name(missing));
 	if (extra)
 		return deny(qp, to, EINVAL, "IBV_QP_%s is not allowed here", attribute_name(extra));
-	if (qp->req.draining && rule != &always)
+	if (qp->draining && rule != &always)
 		return deny(qp, to, EINVAL, "the send queue is still draining");
 	return 0;
 }
 
 /* Only what Linux checks. A card ignores access flags that it does not know. */
-static int check_values(const struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *attr,
-			unsigned int mask)
+static int check_values(const struct qp_standing *qp, enum ibv_qp_state to,
+			const struct ibv_qp_attr *attr, unsigned int mask)
 {
 	const struct {
 		unsigned int attribute, value, low, high;
@@ -150,9 +136,9 @@ static int check_values(const struct qp *qp, enum ibv_qp_state to, const struct 
 	return 0;
 }
 
-int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
+int qp_check_modify(const struct qp_standing *qp, const struct ibv_qp_attr *attr, unsigned int mask)
 {
-	enum ibv_qp_state to = qp_target(qp, attr, mask);
+	enum ibv_qp_state to = qp_target(qp->state, attr, mask);
 
 	return check_mask(qp, to, mask) ?: check_values(qp, to, attr, mask);
 }

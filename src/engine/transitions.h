@@ -5,12 +5,31 @@
 
 const char *qp_state_name(enum ibv_qp_state state);
 
+/* What the checks of a modification go by. */
+struct qp_standing {
+	uint32_t qpn;
+	enum qp_kind kind;
+	enum ibv_qp_state state;
+	enum ibv_mtu path_mtu;
+	bool draining;
+};
+
+static inline struct qp_standing qp_standing(const struct qp *qp)
+{
+	return (struct qp_standing){ .qpn = qp_number(qp),
+				     .kind = qp->kind,
+				     .state = qp->state,
+				     .path_mtu = qp->attr.path_mtu,
+				     .draining = qp->req.draining };
+}
+
 /* The state that a modification leads to. */
-static inline enum ibv_qp_state qp_target(const struct qp *qp, const struct ibv_qp_attr *attr,
+static inline enum ibv_qp_state qp_target(enum ibv_qp_state from, const struct ibv_qp_attr *attr,
 					  unsigned int mask)
 {
-	return mask & IBV_QP_STATE ? attr->qp_state : (enum ibv_qp_state)qp->state;
+	return mask & IBV_QP_STATE ? attr->qp_state : from;
 }
 
 /* Checks all of a modification but its address. Returns 0 or an errno. */
-int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask);
+int qp_check_modify(const struct qp_standing *qp, const struct ibv_qp_attr *attr,
+		    unsigned int mask);

@@ -8,11 +8,11 @@
 #define PACKETS_PER_TURN 256
 
 /* The fields that all of a connected QP's packets share. */
-static inline struct packet qp_packet(const struct qp *qp, uint8_t opcode, uint32_t psn)
+static inline struct packet qp_packet(const struct qp *qp, uint8_t operation, uint32_t psn)
 {
 	return (struct packet){
 		.route = &qp->route,
-		.opcode = opcode,
+		.opcode = qp_service(qp) | operation,
 		.migrated = true,
 		.pkey = qp->engine->port.pkey,
 		.dest_qp = qp->dest_qp,

@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "engine/completion.h"
-#include "engine/engine.h"
 #include "engine/moderation.h"
 #include "engine/qp.h"
 #include "engine/responder.h"
@@ -39,14 +38,12 @@ static void set_up(struct engine *engine, uint32_t number)
 	struct xrc_responder *responder = &xrc->responders[number];
 	struct qp *qp = &responder->qp;
 
-	qp->service = SERVICE_RC;
-	qp->wire_service = SERVICE_XRC;
+	qp->kind = QP_XRC_RECV;
 	qp->who.table = xrc->keys;
 	qp->srq_copy = (void *)responder->receive;
-	qp->rq.receives = true;
 	qp->raise = raise_event;
 	qp_init(engine, qp, number);
-	qp_deepen(qp, responder->resources);
+	qp_give_resources(qp, responder->resources, MAX_RD_ATOMIC);
 	xrc->in_use[xrc->count++] = (uint16_t)number;
 }
 
@@ -110,11 +107,11 @@ static void publish(const struct qp *qp)
 struct qp *xrc_find_responder(struct engine *engine, const struct packet *request)
 {
 	struct xrc_engine *xrc = engine->xrc;
-	uint32_t number = packet_xrc_target(request);
+	uint32_t number = request->dest_qp;
 
 	if (!xrc) {
 		(void)drop(engine->counters, COUNT_FOREIGN, "dropped %s: there is no XRC SRQ %#x",
-			   packet_name(request), request->dest_qp);
+			   packet_name(request), request->srq);
 		return NULL;
 	}
 	if (number >= MAX_XRC_TARGETS || !load_acquire(&xrc->targets[number].domain)) {
@@ -129,21 +126,21 @@ struct qp *xrc_find_responder(struct engine *engine, const struct packet *reques
 	return &xrc->responders[number].qp;
 }
 
-/* The QP that stands for the request's SRQ, or NULL if the domain has no such SRQ. */
-static const struct qp *find_srq(const struct qp *qp, const struct packet *request)
+/* NULL if the QP's domain has no SRQ with the request's number. */
+static struct srq *find_srq(const struct qp *qp, const struct packet *request)
 {
-	const struct qp *found = engine_find_qp(qp->engine, request->dest_qp);
+	struct srq *srq = qp->engine->xrc->srqs[qpn_index(request->srq)];
 
-	return found && found->srq && found->srq->domain &&
-			       found->srq->domain == load_relaxed(&target_of(qp)->domain)
-		       ? found
+	return srq && srq->number == request->srq &&
+			       srq->domain == load_relaxed(&target_of(qp)->domain)
+		       ? srq
 		       : NULL;
 }
 
 bool xrc_execute(struct qp *qp, const struct packet *request)
 {
-	const struct qp *named = find_srq(qp, request);
-	const void *pd = named ? named->srq->pd : NULL;
+	struct srq *named = find_srq(qp, request);
+	const void *pd = named ? named->pd : NULL;
 	bool expected = request->psn == qp->resp.psn;
 
 	/* The responses that are due are read under the PD that the QP has now. */
@@ -151,10 +148,10 @@ bool xrc_execute(struct qp *qp, const struct packet *request)
 		return drop(qp->engine->counters, COUNT_OUT_OF_SEQUENCE,
 			    "QP %#x: dropped %s: it still answers the READs of another SRQ",
 			    qp_number(qp), packet_name(request));
-	if (expected && (!named || (qp->resp.message && named->srq != qp->srq))) {
+	if (expected && (!named || (qp->resp.message && named != qp->srq))) {
 		explain("QP %#x: %s refused: %s SRQ %#x", qp_number(qp), packet_name(request),
 			named ? "its message began in another than" : "its XRC domain has no",
-			request->dest_qp);
+			request->srq);
 		responder_refuse(qp, request);
 		return false;
 	}
@@ -162,10 +159,10 @@ bool xrc_execute(struct qp *qp, const struct packet *request)
 	if (!named && packet_traits(request) & IS_READ)
 		return drop(qp->engine->counters, COUNT_FOREIGN,
 			    "QP %#x: dropped %s: its XRC domain has no SRQ %#x", qp_number(qp),
-			    packet_name(request), request->dest_qp);
+			    packet_name(request), request->srq);
 	if (expected) {
-		qp->srq = named->srq;
-		qp->recv_cq = named->recv_cq;
+		qp->srq = named;
+		qp->recv_cq = named->cq;
 		qp->recv_flags = named->recv_flags;
 	}
 	qp->who.pd = pd;
@@ -183,10 +180,24 @@ void xrc_follow_all(struct engine *engine)
 		follow(qp);
 }
 
-void xrc_forget_srq(struct engine *engine, const struct srq *srq)
+void xrc_add_srq(struct engine *engine, struct srq *srq)
 {
+	struct xrc_engine *xrc = engine->xrc;
+
+	/* Numbers go round, so that a late packet does not find a new SRQ under an old one. */
+	do
+		xrc->last_srq = (xrc->last_srq + 1) % QPS_PER_LANE;
+	while (xrc->srqs[xrc->last_srq]);
+	xrc->srqs[xrc->last_srq] = srq;
+	srq->number = engine->lane_id << QP_INDEX_BITS | xrc->last_srq;
+}
+
+void xrc_remove_srq(struct engine *engine, const struct srq *srq)
+{
+	invariant(engine->xrc->srqs[qpn_index(srq->number)] == srq);
+	engine->xrc->srqs[qpn_index(srq->number)] = NULL;
 	for_each_xrc_responder(qp, engine->xrc) {
-		moderation_end(qp);
+		qp_end_moderation(qp);
 		/* The PD may go next. The sender asks again for what another SRQ still owes it. */
 		if (qp->who.pd == srq->pd) {
 			qp->who.pd = NULL;

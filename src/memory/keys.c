@@ -199,12 +199,9 @@ bool key_transfer(struct access access, struct transfer transfer)
 
 bool key_locate(const struct access *access, struct location *where)
 {
-	const struct region *region = load_acquire(key_place(access->by->table, access->key));
+	const struct region *region = key_plain_region(access);
 
-	if (!is_in_pd(region, access) || region->kind != REGION_PLAIN ||
-	    !region_backing(region)->has_addresses || load_relaxed(&region->displaced) ||
-	    region_key(region, access->right) != access->key || access->right & ~region->access ||
-	    !region_covers(region, access->iova, access->length))
+	if (!region || !region_backing(region)->has_addresses || load_relaxed(&region->displaced))
 		return false;
 	*where = (struct location){ .address = region_position(region, access->iova),
 				    .relaxed = region->access & IBV_ACCESS_RELAXED_ORDERING,

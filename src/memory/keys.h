@@ -130,16 +130,26 @@ bool key_flush(struct access access, bool whole, uint32_t *ticket);
 bool key_update(const struct access *access, word_update *update, const void *argument,
 		uint64_t *old);
 
-/* The usual case: the address in a plain region that permits the access. Otherwise NULL. */
-static inline void *key_plain_memory(const struct access *access)
+/* The plain region that permits the access. Otherwise NULL, and the long way says why. */
+static inline const struct region *key_plain_region(const struct access *access)
 {
 	const struct region *region = load_acquire(key_place(access->by->table, access->key));
 
-	if (unlikely(!region || region->kind != REGION_PLAIN || load_relaxed(&region->backing) ||
+	if (unlikely(!region || region->kind != REGION_PLAIN ||
 		     region_key(region, access->right) != access->key ||
 		     load_relaxed(&region->pd) != access->by->pd ||
 		     access->right & ~region->access ||
 		     !region_covers(region, access->iova, access->length)))
+		return NULL;
+	return region;
+}
+
+/* The usual case: the address in such a region, if that needs no backing. Otherwise NULL. */
+static inline void *key_plain_memory(const struct access *access)
+{
+	const struct region *region = key_plain_region(access);
+
+	if (unlikely(!region || load_relaxed(&region->backing)))
 		return NULL;
 	return (void *)(uintptr_t)region_position(region, access->iova);
 }

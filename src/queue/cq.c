@@ -1,6 +1,8 @@
 /* Adds completions to a CQ, raises its events, and withdraws or moves its entries. */
 #include "queue/cq.h"
 
+#define cq_of(its_sink) container_of(its_sink, struct cq, sink)
+
 static struct cqe *entry_at(const struct cq *cq, uint32_t position)
 {
 	return &cq->entries[position & cq->capacity];
@@ -20,6 +22,8 @@ static void thaw(struct cq *cq)
 
 static void put(struct cqe *entry, const struct cqe *cqe, uint32_t position)
 {
+	struct work_queue *queue = wq_by_number(cqe->queue);
+
 	/* Field by field: the caller has just stored them, and a wider load would have to wait. */
 	entry->wc.wr_id = cqe->wc.wr_id;
 	entry->wc.status = cqe->wc.status;
@@ -39,8 +43,9 @@ static void put(struct cqe *entry, const struct cqe *cqe, uint32_t position)
 	entry->answers = cqe->answers;
 	entry->vlan_tag = cqe->vlan_tag;
 	entry->timestamp = cqe->timestamp;
-	entry->previous = cqe->queue->last_cqe;
-	cqe->queue->last_cqe = position;
+	entry->of_tag = cqe->of_tag;
+	entry->previous = queue->last_cqe;
+	queue->last_cqe = position;
 }
 
 /* Moves the entries that are not withdrawn to `entries`, which may be where they are. */
@@ -112,8 +117,10 @@ static NOINLINE enum cq_outcome fire_moderately(struct cq *cq, bool failed, stru
 	return first ? CQ_EVENT_DELAYED : CQ_PUSHED;
 }
 
-void cq_end_delay(struct cq *cq, struct wakeups *wakeups)
+static void end_delay(struct completion_sink *sink, struct wakeups *wakeups)
 {
+	struct cq *cq = cq_of(sink);
+
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
 	if (cq->moderation.waiting)
 		fire(cq, wakeups);
@@ -129,15 +136,17 @@ void cq_moderate(struct cq *cq, uint16_t count, uint16_t period)
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 }
 
-enum cq_outcome cq_push(struct cq *cq, const struct cqe *cqe, bool solicited,
-			struct wakeups *wakeups)
+static enum cq_outcome push(struct completion_sink *sink, const struct cqe *cqe,
+			    struct wakeups *wakeups)
 {
+	struct cq *cq = cq_of(sink);
+
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
 	if (unlikely(is_full(cq)) && !drop_withdrawn(cq))
 		return overflow(cq, wakeups);
 
 	struct cqe *entry = entry_at(cq, cq->head);
-	bool fires = cq->arm == CQ_ARMED || (cq->arm && (solicited || cqe->wc.status));
+	bool fires = cq->arm == CQ_ARMED || (cq->arm && (cqe->solicited || cqe->wc.status));
 
 	put(entry, cqe, cq->head);
 	if (unlikely(cq->clock))
@@ -171,21 +180,46 @@ bool cq_arm(struct cq *cq, enum cq_arm arm)
 	return waiting;
 }
 
-uint32_t cq_withdraw(struct cq *cq, const struct work_queue *queue)
+/* Its cost does not grow with the entries of other queues. */
+static uint32_t withdraw(struct completion_sink *sink, const struct work_queue *queue)
 {
+	struct cq *cq = cq_of(sink);
 	uint32_t unexpected = 0;
 
+	invariant(queue->number);
 	freeze(cq);
 	/* The chain ends at an entry that was polled, whose place another may have taken since. */
 	for (uint32_t at = queue->last_cqe;
-	     at - cq->tail < cq_count(cq) && entry_at(cq, at)->queue == queue;
+	     at - cq->tail < cq_count(cq) && entry_at(cq, at)->queue == queue->number;
 	     at = entry_at(cq, at)->previous) {
 		unexpected += cqe_is_unexpected(entry_at(cq, at));
-		entry_at(cq, at)->queue = NULL;
+		entry_at(cq, at)->queue = 0;
 		store_release(&cq->withdrawn, cq->withdrawn + 1);
 	}
 	thaw(cq);
 	return unexpected;
+}
+
+static nanos period_of(const struct completion_sink *sink)
+{
+	return load_relaxed(&cq_of(sink)->moderation.period) * MICROSECOND;
+}
+
+static uint32_t capacity_of(const struct completion_sink *sink)
+{
+	return cq_of(sink)->capacity;
+}
+
+void cq_init(struct cq *cq, struct cqe *entries, uint32_t capacity)
+{
+	static const struct completion_sink_ops ops = { .take = push,
+							.end_delay = end_delay,
+							.withdraw = withdraw,
+							.period = period_of,
+							.capacity = capacity_of };
+
+	invariant(!(capacity & (capacity + 1)));
+	*cq = (struct cq){ .sink.ops = &ops, .entries = entries, .capacity = capacity };
 }
 
 struct cqe *cq_move(struct cq *cq, struct cqe *entries, uint32_t capacity, uint32_t most)

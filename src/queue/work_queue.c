@@ -1,41 +1,32 @@
-/* Takes receives from a shared receive queue. */
+/* Numbers the work queues, so that a completion needs no pointer to its own. */
 #include "queue/work_queue.h"
 
-#include <errno.h>
-#include <string.h>
+struct queue_table queue_table;
 
-int srq_take_and_unlock(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
-			struct wakeups *wakeups)
+void wq_take_number(struct work_queue *queue, enum queue_role role)
 {
-	struct work_queue *queue = &srq->queue;
-	bool low = false;
+	uint32_t number = load_relaxed(&queue_table.last_taken);
 
-	const struct recv_wqe *oldest = wq_at(queue, queue->tail);
-	int err = 0;
-
-	if (wq_empty(queue)) {
-		err = ENOENT;
-	} else if (oldest->length < length) {
-		err = EMSGSIZE;
-	} else {
-		*position = ++queue->tail;
-
-		memcpy(wqe, oldest, sizeof(*wqe) + oldest->num_sge * sizeof(struct ibv_sge));
-		store_relaxed(&queue->retired, queue->tail);
-		low = queue->head - queue->tail < srq->limit;
-		if (low)
-			srq->limit = 0;
+	queue->role = role;
+	for (struct work_queue *none = NULL;; none = NULL) {
+		number = number % (MAX_QUEUES - 1) + 1;
+		if (!wq_by_number(number) &&
+		    __atomic_compare_exchange_n(&queue_table.queues[number], &none, queue, false,
+						__ATOMIC_ACQ_REL, __ATOMIC_RELAXED))
+			break;
 	}
-	lock_release(&srq->lock, RANK_SRQ);
-
-	if (low)
-		srq->limit_reached(srq, wakeups);
-	return err;
+	queue->number = number;
+	store_relaxed(&queue_table.last_taken, number);
 }
 
-int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
-	     struct wakeups *wakeups)
+void wq_give_up_number(struct work_queue *queue)
 {
-	lock_take(&srq->lock, RANK_SRQ);
-	return srq_take_and_unlock(srq, wqe, length, position, wakeups);
+	if (!queue->number)
+		return;
+	invariant(wq_by_number(queue->number) == queue);
+	store_release(&queue_table.queues[queue->number], NULL);
+	/* Low numbers are used again first, which keeps the table's pages few. */
+	if (queue->number <= load_relaxed(&queue_table.last_taken))
+		store_relaxed(&queue_table.last_taken, queue->number - 1);
+	queue->number = 0;
 }

@@ -4,6 +4,13 @@
 #include "base/lock.h"
 #include "queue/wqe.h"
 
+/* Whose completions name the queue. */
+enum queue_role {
+	QUEUE_SENDS,	/* it is a QP's `sq` */
+	QUEUE_RECEIVES, /* a QP's `rq` */
+	QUEUE_OF_SRQ,	/* an SRQ's `completions` */
+};
+
 /* Under the lane's lock, or the shared queue's own. */
 struct work_queue {
 	char *entries;
@@ -19,9 +26,28 @@ struct work_queue {
 	uint32_t retired;
 	/* Where its newest completion is in its CQ. Under that CQ's push lock. */
 	uint32_t last_cqe;
-	bool receives;	/* it is a QP's receive queue */
-	uint16_t spare; /* entries that are never all in use, so that any capacity fits the ring */
+	uint32_t number; /* by which its completions name it; 0 if it has none */
+	uint8_t role;	 /* enum queue_role */
+	uint16_t spare;	 /* entries that are never all in use, so that any capacity fits the ring */
 };
+
+/* More than a process's QPs, work queues and SRQs can have together. */
+#define MAX_QUEUES (1 << 19)
+
+/* The process's queues, by their numbers. Atomic. */
+extern struct queue_table {
+	uint32_t last_taken; /* a hint: no number up to this is free */
+	struct work_queue *queues[MAX_QUEUES];
+} queue_table;
+
+void wq_take_number(struct work_queue *queue, enum queue_role role);
+/* No CQ has a completion of it any more. Does nothing if it has no number. */
+void wq_give_up_number(struct work_queue *queue);
+
+static inline struct work_queue *wq_by_number(uint32_t number)
+{
+	return load_relaxed(&queue_table.queues[number]);
+}
 
 /* How many requests it holds. */
 static inline uint32_t wq_capacity(const struct work_queue *queue)
@@ -65,27 +91,3 @@ static inline void wq_reset(struct work_queue *queue)
 
 /* Where the caller collects the threads that events are to wake. Here it is only handed on. */
 struct wakeups;
-
-/* A receive queue that QPs of any lane share. Its lock is taken inside a lane's. */
-struct srq {
-	struct lock lock;
-	struct work_queue queue;
-	uint32_t limit; /* with fewer entries than this, it raises its event; 0 unless armed */
-	const void *pd; /* the domain that its receives' keys must be in */
-	void (*limit_reached)(struct srq *srq,
-			      struct wakeups *wakeups); /* called without the lock */
-	struct tag_list *tags;				/* NULL unless it matches tags */
-	/* An XRC SRQ has the number of a domain, and a queue that its completions are of. */
-	uint32_t domain;
-	struct work_queue *completions;
-};
-
-/*
- * Moves the oldest entry into `wqe`, and frees its place. Returns 0, ENOENT if there is none, or
- * EMSGSIZE if it is shorter than `length` bytes, and so stays. `position` gets the new tail.
- */
-int srq_take(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
-	     struct wakeups *wakeups);
-/* The same, for a caller that holds the lock. It is released. */
-int srq_take_and_unlock(struct srq *srq, struct recv_wqe *wqe, uint32_t length, uint32_t *position,
-			struct wakeups *wakeups);

@@ -1,4 +1,4 @@
-/* Work queue entries: what a verb writes and the engine executes. */
+/* Work queue entries: what a front end writes, and the engine only reads. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -33,7 +33,7 @@ enum wqe_flag {
 	WQE_SOLICITED = IBV_SEND_SOLICITED,
 	WQE_INLINE = IBV_SEND_INLINE, /* the bytes themselves take the place of `sge` */
 	WQE_CHECKSUM = IBV_SEND_IP_CSUM,
-	WQE_RENDEZVOUS = 1 << 6, /* the engine has posted it: see engine/tag_matching.h */
+	WQE_RENDEZVOUS = 1 << 6, /* see queue/rendezvous.h */
 	WQE_MASKED = 1 << 7,	 /* an atomic of urnicdv.h, with masks */
 };
 
@@ -77,10 +77,9 @@ struct send_wqe {
 	uint8_t op;	/* enum wqe_op */
 	uint8_t flags;	/* enum wqe_flag */
 	uint8_t num_sge;
-	uint8_t status;	 /* an error to report when the entry's turn comes */
+	uint8_t status;	 /* an error that its poster has found, to report in its turn */
 	uint32_t length; /* of the whole message, in bytes */
 	uint32_t imm;	 /* in host order; or the key to invalidate, or a flush's FETH */
-	uint32_t first_psn, end_psn; /* set by the engine */
 	union {
 		struct wqe_remote remote;
 		struct wqe_bind bind;

@@ -40,8 +40,8 @@ static struct send_wqe *begin(struct ibv_qp_ex *ex, enum wqe_op op)
 		return NULL;
 	note(qp, send_begin(qp, batch->count++, op, ex->wr_id, ex->wr_flags, &batch->wqe));
 	batch->needs_data = op < WQE_ATOMIC_WRITE || op == WQE_TSO;
-	batch->needs_address = qp->engine.service == SERVICE_UD ||
-			       (qp->engine.wire_service == SERVICE_XRC && batch->needs_data);
+	batch->needs_address =
+		qp->engine.kind == QP_UD || (qp->engine.kind == QP_XRC_SEND && batch->needs_data);
 	return batch->wqe;
 }
 
@@ -272,7 +272,7 @@ static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn
 	struct verbs_qp *qp = of_ex(ex);
 	struct send_wqe *wqe = supply(qp, &qp->batch.needs_address);
 
-	if (wqe && qp->engine.service != SERVICE_UD)
+	if (wqe && qp->engine.kind != QP_UD)
 		note(qp, deny_send(qp, EINVAL, "only a UD QP's requests have an address handle"));
 	else if (wqe)
 		note(qp, send_set_datagram(qp, wqe, ah, qpn, qkey));
@@ -290,7 +290,7 @@ static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
 {
 	struct verbs_qp *qp = of_ex(ex);
 
-	if (qp->engine.wire_service != SERVICE_XRC)
+	if (qp->engine.kind != QP_XRC_SEND)
 		note(qp, deny_send(qp, EINVAL, "only an XRC QP's requests name an SRQ"));
 	if (qp->batch.wqe && !wqe_is_local(qp->batch.wqe) && supply(qp, &qp->batch.needs_address))
 		qp->batch.wqe->remote.srq = srqn & QPN_MASK;

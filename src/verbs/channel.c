@@ -109,9 +109,8 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 		acknowledge(cq->context, &cq->async_events_completed, &to_cq(cq)->overrun);
 	if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
 		acknowledge(srq->context, &srq->events_completed, &to_srq(srq)->limit);
-	if (event->event_type == IBV_EVENT_SRQ_ERR && to_srq(srq)->inner)
-		acknowledge(srq->context, &srq->events_completed,
-			    &to_srq(srq)->inner->events[QP_EVENT_FATAL]);
+	if (event->event_type == IBV_EVENT_SRQ_ERR)
+		acknowledge(srq->context, &srq->events_completed, &to_srq(srq)->fatal);
 	if (event->event_type == IBV_EVENT_WQ_FATAL)
 		acknowledge(wq->context, &wq->events_completed,
 			    &to_wq(wq)->inner.events[QP_EVENT_FATAL]);

@@ -118,13 +118,10 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_in
 		object_free(&cq->object);
 		return NULL;
 	}
-	cq->ring = (struct cq){
-		.entries = cq->buffer.memory,
-		.capacity = capacity_for(shape.cqe),
-		.clock = attr->wc_flags & TIMESTAMPS ? sys_now : NULL,
-		.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
-		.notify = notify,
-	};
+	cq_init(&cq->ring, cq->buffer.memory, capacity_for(shape.cqe));
+	cq->ring.clock = attr->wc_flags & TIMESTAMPS ? sys_now : NULL;
+	cq->ring.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+	cq->ring.notify = notify;
 	cq->ibv = (struct ibv_cq){ context,
 				   attr->channel,
 				   attr->cq_context,

@@ -74,7 +74,8 @@ static bool describe_qp(struct object *object, const struct device_command *comm
 	struct ibv_qp_attr attr;
 
 	/* The QPs of a dead lane, and a child's copies of its parent's, have no number any more. */
-	if (!lane_peek_qp(lane, &qp->engine, &attr))
+	if (qp->engine.kind == QP_XRC_RECV ? !lane_peek_target(lane, &qp->target, &attr)
+					   : !lane_peek_qp(lane, &qp->engine, &attr))
 		return false;
 	facts->number = qp->ibv.qp_num;
 	facts->port = attr.port_num;

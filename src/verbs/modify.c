@@ -14,7 +14,7 @@
 
 static int check_rate_limits(const struct verbs_qp *qp)
 {
-	return qp->engine.service == SERVICE_RAW
+	return qp_has_frames(&qp->engine)
 		       ? 0
 		       : check_feature("modify_qp", "rate limits on this type of QP",
 				       LIMIT_RATE_LIMITS);
@@ -52,13 +52,19 @@ static uint8_t local_mtu(const struct port_info *info)
 
 static int provide_depth(struct verbs_qp *qp, uint32_t depth)
 {
-	if (depth <= BUILT_IN_RESOURCES || qp->resources)
+	uint32_t count = depth <= MIN_RESOURCES ? MIN_RESOURCES : MAX_RD_ATOMIC;
+
+	if (qp->engine.kind != QP_RC || count <= qp->engine.resource_count)
 		return 0;
-	qp->resources = calloc(MAX_RD_ATOMIC, sizeof(struct resource));
-	if (!qp->resources)
+
+	struct resource *resources = calloc(count, sizeof(*resources));
+
+	if (!resources)
 		return refuse(ENOMEM, "QP %#x: modify_qp failed: no memory for %u READs",
 			      qp->ibv.qp_num, depth);
-	lane_deepen_qp(qp->lane, &qp->engine, qp->resources);
+	lane_give_resources(qp->lane, &qp->engine, resources, count);
+	free(qp->resources);
+	qp->resources = resources;
 	return 0;
 }
 
@@ -68,8 +74,7 @@ static int provide_senders(const struct verbs_qp *qp, const struct ibv_qp_attr *
 {
 	if (!settings_get()->netdev_count || lane_is_dead(qp->lane))
 		return 0;
-	if (qp->engine.service == SERVICE_UD && mask & IBV_QP_STATE &&
-	    attr->qp_state == IBV_QPS_RTR)
+	if (qp->engine.kind == QP_UD && mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RTR)
 		return card_open_all_senders();
 	if (mask & IBV_QP_AV && route->link != LINK_LOCAL)
 		return card_open_senders(gid_is_ipv4(&route->dgid));
@@ -81,7 +86,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 	struct verbs_qp *qp = to_qp(ibv);
 	struct ibv_qp_attr without_atomics;
 	struct qp_change change = { attr,
-				    (unsigned int)attr_mask & ~qp->engine.ignored_attributes };
+				    (unsigned int)attr_mask & ~qp_kinds[qp->engine.kind].ignored };
 	struct port_info info;
 	int err = context_check_open(ibv->context) ?: injected_failure(TARGET_MODIFY_QP) ?: check_allowed(qp, attr, change.mask);
 
@@ -107,7 +112,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 	port_info_get(&info, false);
 	change.port_mtu = info.mtu;
 	change.local_mtu = local_mtu(&info);
-	err = lane_modify_qp(qp->lane, &qp->engine, &change);
+	err = qp->engine.kind == QP_XRC_RECV ? lane_modify_target(qp->lane, &qp->target, &change)
+					     : lane_modify_qp(qp->lane, &qp->engine, &change);
 	if (err)
 		return verb_result(err);
 
@@ -133,7 +139,10 @@ EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_m
 
 	if (err)
 		return verb_result(err);
-	lane_query_qp(qp->lane, &qp->engine, attr);
+	if (qp->engine.kind == QP_XRC_RECV)
+		lane_query_target(qp->lane, &qp->target, attr);
+	else
+		lane_query_qp(qp->lane, &qp->engine, attr);
 	if (attr_mask & IBV_QP_STATE)
 		store_relaxed(&ibv->state, attr->qp_state);
 

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 #include "device/regions.h"
-#include "engine/page_faults.h"
+#include "engine/gate/gate.h"
 #include "host/memory_map.h"
 #include "memory/pin/pin.h"
 #include "memory/registry.h"
@@ -398,7 +398,7 @@ static int prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, const s
 	if (!memory_is_mapped(start, sge->length, for_writing))
 		return refuse(EFAULT, "advise_mr refused: the range is not mapped");
 	if (takes_liberty(&settings_get()->hostility, LIBERTY_PAGE_FAULT))
-		page_faults_resolve(sge->lkey, start, sge->length);
+		gate_fetch_pages(sge->lkey, start, sge->length);
 	/* Only advice: a kernel without it brings the pages in at the access. */
 	syscall(SYS_madvise, start - offset, sge->length + offset,
 		for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);

@@ -6,10 +6,13 @@
 #include "base/sys.h"
 #include "client/events.h"
 #include "device/card.h"
+#include "device/srqs.h"
+#include "device/xrc.h"
 #include "host/gid_holds.h"
 #include "host/interfaces.h"
 #include "memory/pin/memlock.h"
 #include "memory/share/table.h"
+#include "queue/cq.h"
 #include "verbs/check/destroyed.h"
 #include "verbs/failures.h"
 #include "verbs/providers/provider.h"
@@ -167,11 +170,12 @@ struct verbs_srq {
 	struct ibv_srq ibv;
 	struct srq ring; /* what the engines take from */
 	struct object object;
-	struct buffer buffer;	/* holds the ring's entries */
-	struct watch *watch;	/* see verbs/watch/watch.h; may be NULL */
-	struct event limit;	/* IBV_EVENT_SRQ_LIMIT_REACHED */
-	struct verbs_qp *inner; /* of an SRQ with a CQ of its own: see verbs/qp.h */
-	struct xrcd *xrcd;	/* of an XRC SRQ */
+	struct buffer buffer; /* holds the ring's entries */
+	struct watch *watch;  /* see verbs/watch/watch.h; may be NULL */
+	struct event limit, fatal;
+	struct ibv_cq *cq;     /* of one that is not basic */
+	struct lane_srq place; /* likewise */
+	struct xrcd *xrcd;     /* of an XRC SRQ */
 	enum ibv_srq_type type;
 	uint32_t cq_handle; /* unless it is a basic one */
 };
@@ -214,7 +218,7 @@ struct verbs_qp {
 	uint8_t always_flags;	 /* WQE_SIGNALLED for sq_sig_all */
 	bool checks_atomics;	 /* see struct provider */
 	bool locks_batches;	 /* has ibv_wr_*(), and no thread domain */
-	struct qp engine;	 /* its transport */
+	struct qp engine;	 /* its transport; an XRC receive QP has only the kind here */
 
 	struct batch batch;
 	struct ibv_qp_cap cap;	  /* as the program was told */
@@ -227,9 +231,12 @@ struct verbs_qp {
 	struct object object;
 	struct buffer buffer;		       /* holds both queues' entries */
 	struct watch *send_watch, *recv_watch; /* see verbs/watch/watch.h; may be NULL */
-	struct resource *resources;	       /* for a responder deeper than its built-in ones */
-	struct object *rss_table;	       /* of an RSS QP */
+	struct resource *resources;	       /* its responder's */
+	struct tagged_message *tagged;	       /* with a tag matching SRQ */
+	struct rss *rss;		       /* of an RSS QP */
+	struct object *rss_table;	       /* likewise */
 	struct xrcd *xrcd;		       /* of an XRC receive QP */
+	struct xrc_handle target;	       /* likewise */
 	struct gid_hold gid;		       /* that of its address vector */
 	struct event events[QP_EVENTS];	       /* indexed by enum qp_event */
 };
@@ -238,7 +245,7 @@ struct verbs_qp {
 struct verbs_wq {
 	struct ibv_wq ibv;
 	struct object object;
-	struct verbs_qp inner; /* a raw packet QP that only receives: see verbs/qp.h */
+	struct verbs_qp inner; /* of the kind QP_WORK_QUEUE */
 };
 
 static inline struct context *to_context(struct ibv_context *context)
@@ -265,6 +272,23 @@ static inline void context_port_info(struct ibv_context *context, struct port_in
 #define to_srq(handle) container_of(handle, struct verbs_srq, ibv)
 #define to_wq(handle) container_of(handle, struct verbs_wq, ibv)
 #define to_qp(handle) container_of(handle, struct verbs_qp, ibv)
+
+/* `cq` may be NULL. */
+static inline lane_set cq_lanes(struct ibv_cq *cq)
+{
+	return cq ? load_relaxed(&to_cq(cq)->lanes) : 0;
+}
+
+/* Polls of the CQ run this lane from now on. `cq` may be NULL. */
+static inline void cq_add_lane(struct ibv_cq *cq, const struct lane *lane)
+{
+	if (!cq)
+		return;
+	atomic_or(&to_cq(cq)->lanes, lane_as_set(lane));
+	if (cq->channel)
+		atomic_or(&container_of(cq->channel, struct channel, ibv)->lanes,
+			  lane_as_set(lane));
+}
 
 /* Explains a refusal by a verb that returns a pointer. */
 #define refuse_null(err, ...) null_with(refuse(err, __VA_ARGS__))

@@ -49,13 +49,13 @@ static inline int fill_send(const struct verbs_qp *qp, struct send_wqe *wqe,
 	if (unlikely(wqe->op == WQE_TSO) &&
 	    send_set_tso(qp, wqe, wr->tso.hdr, wr->tso.hdr_sz, wr->tso.mss))
 		return EINVAL;
-	if (qp->engine.service == SERVICE_UD)
+	if (qp->engine.kind == QP_UD)
 		return send_set_datagram(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
 					 wr->wr.ud.remote_qkey)
 			       ?: set_data(qp, wqe, wr);
 	if (unlikely(wqe->op == WQE_TSO))
 		return set_data(qp, wqe, wr);
-	if (unlikely(qp->engine.wire_service == SERVICE_XRC))
+	if (unlikely(qp->engine.kind == QP_XRC_SEND))
 		wqe->remote.srq = wr->qp_type.xrc.remote_srqn & QPN_MASK;
 	if (wqe->op == WQE_COMPARE_SWAP)
 		send_set_atomic(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
@@ -122,10 +122,11 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 	if (qp->locks_batches)
 		batch_lock(&qp->batch.lock);
 	lane_begin_post(qp->lane);
-	prefetch_next(qp);
 
 	int err = send_check_state(qp);
 
+	if (likely(!err))
+		prefetch_next(qp);
 	while (wr && !err && !(err = post_one(qp, wr, binds)))
 		wr = wr->next;
 	send_end(qp, wr != first, place);

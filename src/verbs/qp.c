@@ -18,39 +18,39 @@
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | \
 	 IBV_QP_INIT_ATTR_MAX_TSO_HEADER)
 
-#define UD_OPS (1 << WQE_SEND | 1 << WQE_SEND_IMM)
-#define UC_OPS                                                                                \
-	(UD_OPS | 1 << WQE_WRITE | 1 << WQE_WRITE_IMM | 1 << WQE_BIND | 1 << WQE_INVALIDATE | \
-	 1 << WQE_REGISTER)
-#define RC_OPS ((1 << WQE_TSO) - 1)
-
-static const struct {
-	enum service service;
-	uint16_t ops;
-	unsigned int ignored_attributes; /* as in Linux, for XRC alone */
-} types[] = {
-	[IBV_QPT_RC] = { SERVICE_RC, RC_OPS },
-	[IBV_QPT_UC] = { SERVICE_UC, UC_OPS },
-	[IBV_QPT_UD] = { SERVICE_UD, UD_OPS | 1 << WQE_TSO },
-	[IBV_QPT_RAW_PACKET] = { SERVICE_RAW, 1 << WQE_SEND | 1 << WQE_TSO },
-	[IBV_QPT_XRC_SEND] = { SERVICE_RC, RC_OPS & ~(1 << WQE_ATOMIC_WRITE | 1 << WQE_FLUSH),
-			       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER },
-	[IBV_QPT_XRC_RECV] = { SERVICE_RC, 0,
-			       IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY },
-};
+/* QP_KINDS for a type that is not supported. */
+static enum qp_kind kind_of(enum ibv_qp_type type)
+{
+	switch (type) {
+	case IBV_QPT_RC:
+		return QP_RC;
+	case IBV_QPT_UC:
+		return QP_UC;
+	case IBV_QPT_UD:
+		return QP_UD;
+	case IBV_QPT_RAW_PACKET:
+		return QP_RAW;
+	case IBV_QPT_XRC_SEND:
+		return QP_XRC_SEND;
+	default:
+		return QP_KINDS;
+	}
+}
 
 static uint32_t attachment_count;
 /* libfabric finds the inline limit by making ever larger QPs, which it never uses. */
 static bool searches_inline_limit;
 
-static void raise_event(struct qp *engine, enum ibv_event_type type)
+void qp_raise(struct verbs_qp *qp, enum ibv_event_type type, struct wakeups *wakeups)
 {
-	struct verbs_qp *qp = container_of(engine, struct verbs_qp, engine);
-
 	for (int i = 0; i < QP_EVENTS; i++)
 		if (qp_event_types[i] == type)
-			event_raise(&qp->object.context->async, &qp->events[i],
-				    engine->engine->wakeups);
+			event_raise(&qp->object.context->async, &qp->events[i], wakeups);
+}
+
+static void raise_event(struct qp *engine, enum ibv_event_type type)
+{
+	qp_raise(container_of(engine, struct verbs_qp, engine), type, engine->engine->wakeups);
 }
 
 static int check_capacity(const struct ibv_qp_init_attr_ex *attr)
@@ -69,9 +69,9 @@ static bool has_ip_offload(enum ibv_qp_type type)
 }
 
 /* A bit for each enum wqe_op. */
-static uint16_t ops_of(enum ibv_qp_type type)
+static uint16_t ops_of(enum qp_kind kind, enum ibv_qp_type type)
 {
-	return types[type].ops & ~lacking_ops() & ~(has_ip_offload(type) ? 0 : 1 << WQE_TSO);
+	return qp_kinds[kind].ops & ~lacking_ops() & ~(has_ip_offload(type) ? 0 : 1 << WQE_TSO);
 }
 
 static int check_send_ops(const struct ibv_qp_init_attr_ex *attr)
@@ -87,7 +87,7 @@ static int check_send_ops(const struct ibv_qp_init_attr_ex *attr)
 	for (int op = 0; op < WQE_OPS; op++) {
 		if (unknown & send_ops[op].ex_flag && lacking >> op & 1)
 			return refuse_lacking("create_qp", send_ops[op].name, LIMIT_FLAGS);
-		if (ops_of(attr->qp_type) >> op & 1)
+		if (ops_of(kind_of(attr->qp_type), attr->qp_type) >> op & 1)
 			unknown &= ~send_ops[op].ex_flag;
 	}
 	return unknown ? refuse(EOPNOTSUPP,
@@ -136,7 +136,7 @@ static bool matches_tags(const struct ibv_qp_init_attr_ex *attr)
 
 static int check_create(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 {
-	if (attr->qp_type >= ARRAY_SIZE(types) || !types[attr->qp_type].ops)
+	if (kind_of(attr->qp_type) == QP_KINDS)
 		return refuse(attr->qp_type < IBV_QPT_RC ? EINVAL : EOPNOTSUPP,
 			      "create_qp refused: type %d is not supported", attr->qp_type);
 
@@ -204,7 +204,6 @@ static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_e
 	qp->max_read_sge = (uint8_t)MIN(sq->max_sge, device_limit(LIMIT_READ_SGE));
 	sq->stride = (uint32_t)(sizeof(struct send_wqe) + qp->inline_room +
 				align_up(qp->max_tso_header, sizeof(uint64_t)));
-	rq->receives = true;
 	if (!attr->srq)
 		recv_queue_shape(rq, shape.cap.max_recv_wr, shape.recv_sge);
 
@@ -216,24 +215,37 @@ static bool allocate_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr_e
 	sq->entries = qp->buffer.memory;
 	rq->entries = sq->entries + queue_size(sq);
 	qp->engine.srq_copy = (void *)rq->entries;
-	return true;
+	return !matches_tags(attr) ||
+	       (qp->engine.tagged = qp->tagged = malloc(sizeof(*qp->tagged)));
 }
 
 /* An SRQ that has a CQ of its own takes the place of the QP's. May be NULL. */
 static struct ibv_cq *receiving_cq(const struct ibv_qp *qp)
 {
-	return qp->srq && to_srq(qp->srq)->inner ? to_srq(qp->srq)->inner->ibv.recv_cq
-						 : qp->recv_cq;
+	return qp->srq && to_srq(qp->srq)->cq ? to_srq(qp->srq)->cq : qp->recv_cq;
 }
 
-/* Whether the receives of a connected QP have IBV_WC_GRH, which the rules leave open. */
-static bool flags_grh(void)
+/* The rules leave it open whether they have IBV_WC_GRH. */
+uint8_t qp_recv_flags(void)
 {
-	return !settings_get()->infiniband &&
-	       (provider_is_known() ? provider()->flags_grh_on_connected : strict);
+	bool has_grh = !settings_get()->infiniband &&
+		       (provider_is_known() ? provider()->flags_grh_on_connected : strict);
+
+	return has_grh ? IBV_WC_GRH : 0;
 }
 
-static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+struct key_table *qp_key_table(struct context *context)
+{
+	struct key_table *table = regions_table();
+
+	if (!table)
+		return null_with(ENOMEM);
+	store_relaxed(&table->find_shared, import_find_region);
+	regions_join(&context->share);
+	return table;
+}
+
+static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr, enum qp_kind kind)
 {
 	struct pd *pd = pd_of(attr);
 	struct qp *engine = &qp->engine;
@@ -251,9 +263,9 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 				   PTHREAD_MUTEX_INITIALIZER,
 				   PTHREAD_COND_INITIALIZER,
 				   0 };
-	qp->ops = matches_tags(attr) ? 0 : ops_of(attr->qp_type);
+	qp->ops = matches_tags(attr) ? 0 : ops_of(kind, attr->qp_type);
 	qp->max_message = (uint32_t)device_limit(LIMIT_MESSAGE);
-	engine->recv_flags = flags_grh() ? IBV_WC_GRH : 0;
+	engine->recv_flags = qp_recv_flags();
 	qp->checks_atomics = provider()->checks_atomics_at_post;
 	qp->always_flags = attr->sq_sig_all ? WQE_SIGNALLED : 0;
 	qp->send_flags = WQE_FENCE | WQE_SIGNALLED | WQE_SOLICITED |
@@ -271,38 +283,19 @@ static void describe(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 	for (int i = 0; i < QP_EVENTS; i++)
 		event_init(&qp->events[i], qp_event_types[i], &qp->ibv);
 
-	engine->who =
-		(struct accessor){ .table = regions_table(), .pd = pd ? pd->protection : NULL };
-	store_relaxed(&engine->who.table->find_shared, import_find_region);
-	regions_join(&qp->object.context->share);
-	engine->service = types[attr->qp_type].service;
-	engine->ignored_attributes = types[attr->qp_type].ignored_attributes;
-	engine->wire_service = engine->ignored_attributes ? SERVICE_XRC : engine->service;
-	engine->is_internal = !ops_of(attr->qp_type);
-	engine->send_cq = attr->send_cq ? &to_cq(attr->send_cq)->ring : NULL;
-	engine->recv_cq = receiving_cq(&qp->ibv) ? &to_cq(receiving_cq(&qp->ibv))->ring : NULL;
+	engine->who = (struct accessor){ .table = qp_key_table(qp->object.context),
+					 .pd = pd ? pd->protection : NULL };
+	engine->kind = kind;
+	engine->send_cq = attr->send_cq ? &to_cq(attr->send_cq)->ring.sink : NULL;
+	engine->recv_cq = receiving_cq(&qp->ibv) ? &to_cq(receiving_cq(&qp->ibv))->ring.sink : NULL;
 	engine->srq = attr->srq ? &to_srq(attr->srq)->ring : NULL;
 	engine->raise = raise_event;
 }
 
-static lane_set lanes_of(struct ibv_cq *cq)
+static bool join_lane(struct verbs_qp *qp)
 {
-	return cq ? load_relaxed(&to_cq(cq)->lanes) : 0;
-}
-
-static void add_lane(struct ibv_cq *cq, lane_set lane)
-{
-	if (!cq)
-		return;
-	atomic_or(&to_cq(cq)->lanes, lane);
-	if (cq->channel)
-		atomic_or(&container_of(cq->channel, struct channel, ibv)->lanes, lane);
-}
-
-static bool join_lane(struct verbs_qp *qp, lane_set lanes)
-{
-	struct td *td = lanes || !qp->ibv.pd ? NULL : to_pd(qp->ibv.pd)->td;
-	lane_set preferred = lanes ?: lanes_of(receiving_cq(&qp->ibv)) ?: lanes_of(qp->ibv.send_cq);
+	struct td *td = to_pd(qp->ibv.pd)->td;
+	lane_set preferred = cq_lanes(receiving_cq(&qp->ibv)) ?: cq_lanes(qp->ibv.send_cq);
 
 	qp->lane = qp->engine.who.table ? card_add_qp(&qp->engine, device_of(qp->ibv.context),
 						      td && td->lanes ? td->lanes : preferred)
@@ -310,8 +303,8 @@ static bool join_lane(struct verbs_qp *qp, lane_set lanes)
 	if (!qp->lane)
 		return false;
 	qp->ibv.qp_num = qp_number(&qp->engine);
-	add_lane(qp->ibv.send_cq, lane_as_set(qp->lane));
-	add_lane(receiving_cq(&qp->ibv), lane_as_set(qp->lane));
+	cq_add_lane(qp->ibv.send_cq, qp->lane);
+	cq_add_lane(receiving_cq(&qp->ibv), qp->lane);
 	if (td)
 		td->lanes |= lane_as_set(qp->lane);
 	return true;
@@ -348,13 +341,16 @@ static void free_queues(struct verbs_qp *qp)
 	watch_free(&qp->recv_watch);
 	buffer_free(&qp->buffer);
 	free(qp->resources);
+	free(qp->tagged);
 	wq_set_capacity(&qp->engine.sq, 0);
 }
 
-static bool start(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr, lane_set lanes)
+static bool start(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr, enum qp_kind kind)
 {
-	describe(qp, attr);
-	if (!allocate_queues(qp, attr) || (watching && !watch_qp(qp)) || !join_lane(qp, lanes)) {
+	describe(qp, attr, kind);
+	if (kind == QP_XRC_RECV)
+		return true;
+	if (!allocate_queues(qp, attr) || (watching && !watch_qp(qp)) || !join_lane(qp)) {
 		free_queues(qp);
 		return false;
 	}
@@ -366,7 +362,8 @@ static void stop(struct verbs_qp *qp)
 {
 	struct object *object = &qp->object;
 
-	card_remove_qp(qp->lane, &qp->engine);
+	if (qp->engine.kind != QP_XRC_RECV)
+		card_remove_qp(qp->lane, &qp->engine);
 	/* The program may go on using a QP of a closed context, whose lanes are freed. */
 	if (object->context->closing)
 		store_release(&qp->lane, lane_adopt_orphan(&qp->engine));
@@ -376,22 +373,22 @@ static void stop(struct verbs_qp *qp)
 	for_each_dependency(&qp->ibv, object_release);
 }
 
-bool qp_open_inner(struct verbs_qp *qp, const struct object *owner,
-		   struct ibv_qp_init_attr_ex *attr, lane_set lanes, enum ibv_event_type fatal,
-		   void *element)
+bool qp_open_work_queue(struct verbs_wq *wq, struct ibv_qp_init_attr_ex *attr)
 {
-	qp->object = (struct object){ .context = owner->context,
+	struct verbs_qp *qp = &wq->inner;
+
+	qp->object = (struct object){ .context = wq->object.context,
 				      .kind = OBJECT_QP,
-				      .origin = owner->origin };
-	if (!start(qp, attr, lanes))
+				      .origin = wq->object.origin };
+	if (!start(qp, attr, QP_WORK_QUEUE))
 		return false;
-	event_init(&qp->events[QP_EVENT_FATAL], fatal, element);
+	event_init(&qp->events[QP_EVENT_FATAL], IBV_EVENT_WQ_FATAL, &wq->ibv);
 	return true;
 }
 
-void qp_close_inner(struct verbs_qp *qp)
+void qp_close_work_queue(struct verbs_wq *wq)
 {
-	stop(qp);
+	stop(&wq->inner);
 }
 
 static int destroy_qp(struct object *object)
@@ -419,13 +416,13 @@ static int destroy_qp(struct object *object)
 }
 
 struct verbs_qp *qp_new(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
-			lane_set lanes)
+			enum qp_kind kind)
 {
 	struct verbs_qp *qp = OBJECT_NEW(context, OBJECT_QP, struct verbs_qp, destroy_qp);
 
 	if (!qp)
 		return NULL;
-	if (!start(qp, attr, lanes)) {
+	if (!start(qp, attr, kind)) {
 		object_free(&qp->object);
 		return NULL;
 	}
@@ -441,7 +438,7 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 		return xrc_create_qp(context, attr);
 
 	int err = check_create(context, attr);
-	struct verbs_qp *qp = err ? null_with(err) : qp_new(context, attr, 0);
+	struct verbs_qp *qp = err ? null_with(err) : qp_new(context, attr, kind_of(attr->qp_type));
 
 	if (!qp)
 		return NULL;

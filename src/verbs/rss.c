@@ -13,7 +13,7 @@ struct table {
 	struct ibv_rwq_ind_table ibv;
 	struct object object;
 	uint32_t size;
-	struct qp *queues[]; /* the work queues' inner QPs */
+	struct qp *queues[]; /* of the kind QP_WORK_QUEUE */
 };
 
 #define to_table(handle) container_of(handle, struct table, ibv)
@@ -125,7 +125,7 @@ struct ibv_qp *rss_create_qp(struct ibv_context *context, struct ibv_qp_init_att
 					    .pd = attr->pd };
 	int err = check_qp(context, attr);
 	struct rss *rss = err ? null_with(err) : malloc(sizeof(*rss));
-	struct verbs_qp *qp = rss ? qp_new(context, &bare, 0) : NULL;
+	struct verbs_qp *qp = rss ? qp_new(context, &bare, QP_RSS) : NULL;
 
 	if (!qp) {
 		free(rss);
@@ -138,7 +138,7 @@ struct ibv_qp *rss_create_qp(struct ibv_context *context, struct ibv_qp_init_att
 			     table->size,
 			     table->queues };
 	memcpy(rss->secret, attr->rx_hash_conf.rx_hash_key, RSS_KEY_SIZE);
-	qp->engine.rss = rss;
+	qp->engine.rss = qp->rss = rss;
 	qp->rss_table = &table->object;
 	object_use(qp->rss_table);
 	object_publish(&qp->object);
@@ -147,7 +147,7 @@ struct ibv_qp *rss_create_qp(struct ibv_context *context, struct ibv_qp_init_att
 
 void rss_release(struct verbs_qp *qp)
 {
-	free(qp->engine.rss);
+	free(qp->rss);
 	object_release(qp->rss_table);
 }
 

@@ -129,7 +129,7 @@ int send_set_tso(const struct verbs_qp *qp, struct send_wqe *wqe, const void *he
 			qp, EINVAL,
 			"TSO needs an mss, and a header of at most max_tso_header, which is %u",
 			qp->max_tso_header);
-	if (qp->engine.service == SERVICE_UD) {
+	if (qp->engine.kind == QP_UD) {
 		memcpy((char *)wqe + qp->engine.sq.stride - size, header, size);
 		wqe->datagram.header_size = size;
 		wqe->datagram.mss = mss;

@@ -4,17 +4,17 @@
 #include "verbs/contexts.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
-#include "verbs/qp.h"
 #include "verbs/recv.h"
 #include "verbs/tags.h"
 #include "verbs/watch/watch.h"
 #include "verbs/xrc.h"
 
-static void limit_reached(struct srq *ring, struct wakeups *wakeups)
+static void raise_event(struct srq *ring, enum ibv_event_type type, struct wakeups *wakeups)
 {
 	struct verbs_srq *srq = container_of(ring, struct verbs_srq, ring);
 
-	event_raise(&srq->object.context->async, &srq->limit, wakeups);
+	event_raise(&srq->object.context->async,
+		    type == IBV_EVENT_SRQ_ERR ? &srq->fatal : &srq->limit, wakeups);
 }
 
 static int destroy_srq(struct object *object)
@@ -24,15 +24,17 @@ static int destroy_srq(struct object *object)
 
 	if (err)
 		return err;
+	if (srq->place.lane)
+		srq_leave_lane(&srq->place);
 	if (srq->xrcd)
-		xrc_remove_srq(srq);
-	if (srq->inner)
-		qp_close_inner(srq->inner);
-	free(srq->inner);
+		xrc_release_srq(srq);
+	if (srq->cq)
+		object_release(&to_cq(srq->cq)->object);
 	free(srq->ring.tags);
-	srq->inner = NULL;
+	srq->cq = NULL;
 	srq->ring.tags = NULL;
 	object_retire_event(object, &object->context->async, &srq->limit);
+	object_retire_event(object, &object->context->async, &srq->fatal);
 	watch_free(&srq->watch);
 	buffer_free(&srq->buffer);
 	wq_set_capacity(&srq->ring.queue, 0);
@@ -81,24 +83,25 @@ static int check_create(const struct ibv_context *context, const struct ibv_srq_
 }
 
 /* For an SRQ with a CQ of its own. Returns false with errno. */
-static bool open_inner(struct verbs_srq *srq, const struct ibv_srq_init_attr_ex *init)
+static bool join_lane(struct verbs_srq *srq, const struct ibv_srq_init_attr_ex *init)
 {
-	struct ibv_qp_init_attr_ex attr = { .recv_cq = init->cq,
-					    .qp_type = IBV_QPT_XRC_RECV,
-					    .pd = init->pd };
-	lane_set lanes = type_of(init) == IBV_SRQT_XRC ? xrc_lane_of(init->xrcd) : 0;
-	struct verbs_qp *inner = calloc(1, sizeof(*inner));
+	struct td *td = to_pd(init->pd)->td;
+	lane_set preferred = td && td->lanes ? td->lanes : cq_lanes(init->cq);
 
-	if (!inner ||
-	    !qp_open_inner(inner, &srq->object, &attr, lanes, IBV_EVENT_SRQ_ERR, &srq->ibv)) {
-		free(inner);
+	srq->cq = init->cq;
+	srq->ring.cq = &to_cq(init->cq)->ring.sink;
+	object_use(&to_cq(init->cq)->object);
+	if (srq->type == IBV_SRQT_TM && !(srq->ring.tags = tags_new(&init->tm_cap)))
 		return false;
-	}
-	srq->inner = inner;
-	if (lanes)
-		return !verb_result(xrc_add_srq(srq, init->xrcd));
-	srq->ring.tags = tags_new(&init->tm_cap);
-	return srq->ring.tags;
+	if (verb_result(srq->type == IBV_SRQT_XRC
+				? xrc_hold_srq(srq, init->xrcd)
+				: srq_join_any_lane(&srq->place, &srq->ring,
+						    device_of(init->pd->context), preferred)))
+		return false;
+	cq_add_lane(init->cq, srq->place.lane);
+	if (td && srq->type == IBV_SRQT_TM)
+		td->lanes |= lane_as_set(srq->place.lane);
+	return true;
 }
 
 static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
@@ -119,7 +122,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 	srq->type = type_of(init);
 	srq->cq_handle = srq->type == IBV_SRQT_BASIC ? 0 : init->cq->handle;
 	srq->ring.pd = pd->protection;
-	srq->ring.limit_reached = limit_reached;
+	srq->ring.raise = raise_event;
 	srq->ibv = (struct ibv_srq){ context,
 				     init->srq_context,
 				     init->pd,
@@ -128,11 +131,12 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 				     PTHREAD_COND_INITIALIZER,
 				     0 };
 	event_init(&srq->limit, IBV_EVENT_SRQ_LIMIT_REACHED, &srq->ibv);
+	event_init(&srq->fatal, IBV_EVENT_SRQ_ERR, &srq->ibv);
 	object_use(&pd->object);
 	if (buffer_allocate(&srq->buffer, &srq->object, pd, queue_size(queue), shape.pinned))
 		queue->entries = srq->buffer.memory;
 	if (!queue->entries || (watching && !watch_srq(srq)) ||
-	    (type_of(init) != IBV_SRQT_BASIC && !open_inner(srq, init))) {
+	    (type_of(init) != IBV_SRQT_BASIC && !join_lane(srq, init))) {
 		err = errno;
 		destroy_srq(&srq->object);
 		return null_with(err);

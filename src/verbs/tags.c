@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "engine/completion.h"
-#include "engine/gate.h"
 #include "queue/tag_list.h"
 #include "verbs/limits.h"
 #include "verbs/ops.h"
@@ -38,10 +36,9 @@ struct tag_list *tags_new(const struct ibv_tm_cap *cap)
 	return list;
 }
 
-/* The inner QP's receive queue has no entries. Its positions count the operations' completions. */
 static int check_op(const struct verbs_srq *srq, const struct ibv_ops_wr *wr)
 {
-	const struct work_queue *ops = &srq->inner->engine.rq;
+	const struct work_queue *ops = &srq->ring.completions;
 	const struct tag_list *list = srq->ring.tags;
 
 	if ((unsigned int)wr->opcode > IBV_WR_TAG_SYNC ||
@@ -82,7 +79,6 @@ static int post_op(struct verbs_srq *srq, struct ibv_ops_wr *wr)
 	static const uint8_t opcodes_of_ops[] = { [IBV_WR_TAG_ADD] = IBV_WC_TM_ADD,
 						  [IBV_WR_TAG_DEL] = IBV_WC_TM_DEL,
 						  [IBV_WR_TAG_SYNC] = IBV_WC_TM_SYNC };
-	struct qp *inner = &srq->inner->engine;
 	int err = check_op(srq, wr);
 
 	if (err)
@@ -93,14 +89,13 @@ static int post_op(struct verbs_srq *srq, struct ibv_ops_wr *wr)
 	if (!status && !(wr->flags & IBV_OPS_SIGNALED))
 		return 0;
 
-	struct cqe cqe = {
-		.wc = { wr->wr_id, status, opcodes_of_ops[wr->opcode], .qp_num = qp_number(inner),
-			.wc_flags = tag_list_in_step(srq->ring.tags) ? 0 : IBV_WC_TM_SYNC_REQ },
-		.queue = &inner->rq,
-		.position = inner->rq.tail = ++inner->rq.head,
-	};
+	struct cqe cqe = { .wc.wr_id = wr->wr_id,
+			   .wc.status = status,
+			   .wc.opcode = opcodes_of_ops[wr->opcode],
+			   .wc.wc_flags =
+				   tag_list_in_step(srq->ring.tags) ? 0 : IBV_WC_TM_SYNC_REQ };
 
-	completion_push(inner, inner->recv_cq, &cqe, false);
+	srq_complete_op(&srq->place, &cqe);
 	return 0;
 }
 
@@ -111,19 +106,13 @@ static int post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_o
 
 	if (!err && !srq->ring.tags)
 		err = deny(EINVAL, "the SRQ does not match tags");
-	if (!err && lane_is_dead(srq->inner->lane))
+	if (!err && lane_is_dead(srq->place.lane))
 		err = deny(EIO, "the device has failed, or the SRQ is the parent process's");
 	if (!err) {
-		lane_begin_post(srq->inner->lane);
-		/* A removal that fails must complete after the match that took its tag. */
-		gate_settle(srq->inner->engine.engine);
-		/* It is held for the completion too, which must come before that of the tag's
-		 * match. */
-		lock_take(&srq->ring.lock, RANK_SRQ);
+		srq_begin_ops(&srq->place);
 		while (wr && !(err = post_op(srq, wr)))
 			wr = wr->next;
-		lock_release(&srq->ring.lock, RANK_SRQ);
-		lane_end_change(srq->inner->lane);
+		srq_end_ops(&srq->place);
 	}
 	if (err)
 		*bad_wr = wr;

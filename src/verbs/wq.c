@@ -9,7 +9,7 @@ static int destroy_object(struct object *object)
 
 	if (err)
 		return err;
-	qp_close_inner(&container_of(object, struct verbs_wq, object)->inner);
+	qp_close_work_queue(container_of(object, struct verbs_wq, object));
 	object_free(object);
 	return 0;
 }
@@ -56,7 +56,7 @@ static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_
 
 	if (!wq)
 		return NULL;
-	if (!qp_open_inner(&wq->inner, &wq->object, &inner, 0, IBV_EVENT_WQ_FATAL, &wq->ibv)) {
+	if (!qp_open_work_queue(wq, &inner)) {
 		object_free(&wq->object);
 		return NULL;
 	}

@@ -19,7 +19,7 @@ struct xrcd {
 	/* One of these holds its file, so that no other file gets that inode. */
 	int path_fd;
 	void *mapping;
-	struct verbs_qp inner; /* in the lane that holds the domain, and all that is in it */
+	struct lane *lane; /* that holds the domain, and all that is in it */
 };
 
 #define to_xrcd(handle) container_of(handle, struct xrcd, ibv)
@@ -77,9 +77,9 @@ static int destroy_xrcd(struct object *object)
 	if (err)
 		return err;
 	if (xrcd->number)
-		lane_close_domain(xrcd->inner.lane, xrcd->number);
-	if (xrcd->inner.lane)
-		qp_close_inner(&xrcd->inner);
+		lane_close_domain(xrcd->lane, xrcd->number);
+	if (xrcd->lane)
+		card_leave(xrcd->lane);
 	release_file(xrcd);
 	object_free(object);
 	return 0;
@@ -108,13 +108,11 @@ static int describe_request(const struct ibv_xrcd_init_attr *attr, struct messag
 
 static int open_domain(struct xrcd *xrcd, struct message_xrc *request)
 {
-	struct ibv_qp_init_attr_ex inner = { .qp_type = IBV_QPT_XRC_RECV };
-
-	if (!qp_open_inner(&xrcd->inner, &xrcd->object, &inner, xrc_lanes(), IBV_EVENT_QP_FATAL,
-			   NULL))
+	xrcd->lane = card_join(device_of(xrcd->ibv.context), xrc_lanes());
+	if (!xrcd->lane)
 		return errno;
 
-	int err = lane_open_domain(xrcd->inner.lane, request);
+	int err = lane_open_domain(xrcd->lane, request);
 
 	if (err == EAGAIN)
 		return refuse(
@@ -154,11 +152,6 @@ static int close_xrcd(struct ibv_xrcd *xrcd)
 	return verb_result(object_destroy(&to_xrcd(xrcd)->object));
 }
 
-lane_set xrc_lane_of(struct ibv_xrcd *xrcd)
-{
-	return lane_as_set(to_xrcd(xrcd)->inner.lane);
-}
-
 static int check_domain(const char *verb, const struct ibv_context *context, struct ibv_xrcd *xrcd)
 {
 	int err = xrc_check_card(verb);
@@ -167,7 +160,7 @@ static int check_domain(const char *verb, const struct ibv_context *context, str
 		return err;
 	if (!xrcd || xrcd->context != context)
 		return refuse(EINVAL, "%s refused: it needs an XRC domain of its context", verb);
-	if (lane_is_dead(to_xrcd(xrcd)->inner.lane))
+	if (lane_is_dead(to_xrcd(xrcd)->lane))
 		return refuse(
 			EIO,
 			"%s refused: the device has failed, or the XRC domain is the parent process's",
@@ -175,29 +168,24 @@ static int check_domain(const char *verb, const struct ibv_context *context, str
 	return 0;
 }
 
-static int check_lane(const struct verbs_qp *qp, const struct xrcd *xrcd)
+static void raise_event(struct xrc_handle *handle, enum ibv_event_type type,
+			struct wakeups *wakeups)
 {
-	if (qp->lane == xrcd->inner.lane)
-		return 0;
-	return refuse(ENOMEM, "new XRC object refused: the domain's lane has %u QPs and SRQs",
-		      QPS_PER_LANE);
+	qp_raise(container_of(handle, struct verbs_qp, target), type, wakeups);
 }
 
 static int hold_target(struct verbs_qp *qp, struct xrcd *xrcd, uint32_t qpn, bool create)
 {
-	struct xrc_handle *handle = malloc(sizeof(*handle));
+	qp->lane = xrcd->lane;
+	qp->target =
+		(struct xrc_handle){ .raise = raise_event, .domain = xrcd->number, .target = qpn };
 
-	if (!handle)
-		return ENOMEM;
-	*handle = (struct xrc_handle){ .qp = &qp->engine, xrcd->number, qpn };
-
-	int err = lane_open_target(qp->lane, handle, create);
+	int err = lane_open_target(qp->lane, &qp->target, create);
 
 	if (!err) {
-		qp->ibv.qp_num = handle->target;
+		qp->ibv.qp_num = qp->engine.who.qpn = qp->target.target;
 		return 0;
 	}
-	free(handle);
 	if (err == EINVAL)
 		return refuse(err, "open_qp refused: the XRC domain has no receive QP %#x", qpn);
 	return refuse(err, "new XRC receive QP refused: %s",
@@ -207,12 +195,12 @@ static int hold_target(struct verbs_qp *qp, struct xrcd *xrcd, uint32_t qpn, boo
 static struct ibv_qp *new_handle(struct xrcd *xrcd, void *qp_context, uint32_t qpn, bool create)
 {
 	struct ibv_qp_init_attr_ex bare = { qp_context, .qp_type = IBV_QPT_XRC_RECV };
-	struct verbs_qp *qp = qp_new(xrcd->ibv.context, &bare, xrc_lane_of(&xrcd->ibv));
+	struct verbs_qp *qp = qp_new(xrcd->ibv.context, &bare, QP_XRC_RECV);
 
 	if (!qp)
 		return NULL;
 
-	int err = check_lane(qp, xrcd) ?: hold_target(qp, xrcd, qpn, create);
+	int err = hold_target(qp, xrcd, qpn, create);
 
 	if (err) {
 		qp->object.destroy(&qp->object);
@@ -261,10 +249,7 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 
 void xrc_release_qp(struct verbs_qp *qp)
 {
-	struct xrc_handle *handle = qp->engine.xrc_handle;
-
-	lane_close_target(qp->lane, handle);
-	free(handle);
+	lane_close_target(qp->lane, &qp->target);
 	object_release(&qp->xrcd->object);
 	qp->xrcd = NULL;
 	qp->ibv.pd = NULL;
@@ -276,25 +261,27 @@ int xrc_check_srq(const struct ibv_context *context, const struct ibv_srq_init_a
 			    attr->comp_mask & IBV_SRQ_INIT_ATTR_XRCD ? attr->xrcd : NULL);
 }
 
-int xrc_add_srq(struct verbs_srq *srq, struct ibv_xrcd *ibv)
+int xrc_hold_srq(struct verbs_srq *srq, struct ibv_xrcd *ibv)
 {
 	struct xrcd *xrcd = to_xrcd(ibv);
+
+	srq->ring.domain = xrcd->number;
+	srq->ring.recv_flags = qp_recv_flags();
+	if (!qp_key_table(srq->object.context))
+		return errno;
+
 	/* Another process may connect the receive QPs, so the peers are not known here. */
-	int err = check_lane(srq->inner, xrcd) ?: card_open_all_senders();
+	int err = card_open_all_senders() ?: srq_join_domain(&srq->place, &srq->ring, xrcd->lane);
 
 	if (err)
 		return err;
 	srq->xrcd = xrcd;
-	srq->inner->ibv.srq = &srq->ibv;
 	object_use(&xrcd->object);
-	lane_add_xrc_srq(srq->inner->lane, &srq->inner->engine, &srq->ring, xrcd->number);
 	return 0;
 }
 
-void xrc_remove_srq(struct verbs_srq *srq)
+void xrc_release_srq(struct verbs_srq *srq)
 {
-	lane_remove_xrc_srq(srq->inner->lane, &srq->inner->engine);
-	srq->inner->ibv.srq = NULL;
 	object_release(&srq->xrcd->object);
 	srq->xrcd = NULL;
 }
@@ -304,7 +291,7 @@ static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 	if (!to_srq(srq)->xrcd)
 		return verb_result(
 			refuse(EOPNOTSUPP, "get_srq_num refused: only an XRC SRQ has a number"));
-	*number = to_srq(srq)->inner->ibv.qp_num;
+	*number = to_srq(srq)->ring.number;
 	return 0;
 }
 

@@ -7,11 +7,8 @@ int xrc_check_card(const char *verb);
 
 /* For a receive QP. Returns NULL with errno. */
 struct ibv_qp *xrc_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
-/* While the QP is still in its lane. */
 void xrc_release_qp(struct verbs_qp *qp);
 
 int xrc_check_srq(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr);
-/* The lane in which an SRQ of this domain must have its inner QP. */
-lane_set xrc_lane_of(struct ibv_xrcd *xrcd);
-int xrc_add_srq(struct verbs_srq *srq, struct ibv_xrcd *xrcd);
-void xrc_remove_srq(struct verbs_srq *srq);
+int xrc_hold_srq(struct verbs_srq *srq, struct ibv_xrcd *xrcd);
+void xrc_release_srq(struct verbs_srq *srq);

@@ -41,7 +41,7 @@ struct frame frame_for(const struct packet *packet)
 {
 	const struct route *route = packet->route;
 	/* One source port for each pair of QPs, so that switches keep its packets on one path. */
-	uint32_t entropy = route->flow_label ?: packet->src_qp ^ packet->dest_qp;
+	uint32_t entropy = route->flow_label ?: packet->src_qp ^ packet_destination(packet);
 	struct frame frame = {
 		.tagged = route->flags & ROUTE_TAGGED,
 		.vlan_tag = route_vlan_tag(route),

@@ -36,6 +36,21 @@ enum syndrome {
 	NAK_SEND_BY_VALUE = AETH_NAK | AETH_VALUE_MASK,
 };
 
+#define RNR_TIMER_UNIT (10 * MICROSECOND)
+
+/*
+ * How long an RNR NAK has the requester wait. The codes from 1 on stand for 1, 2, 3, 4, 6, 8, 12,
+ * 16, 24 units and so on. 0 is the longest.
+ */
+static inline nanos rnr_delay(unsigned int code)
+{
+	if (code == 0)
+		return 65536 * RNR_TIMER_UNIT;
+	if (code == 1)
+		return RNR_TIMER_UNIT;
+	return ((nanos)(2 + code % 2) << (code / 2 - 1)) * RNR_TIMER_UNIT;
+}
+
 struct packet {
 	/* NULL on a connected packet from the local link, where `src_qp` names the sender. */
 	const struct route *route;
@@ -57,7 +72,7 @@ struct packet {
 	bool by_reference;
 	uint8_t syndrome; /* of a response: enum syndrome */
 	uint16_t pkey;	  /* the partition's key */
-	uint32_t dest_qp; /* of an XRC request, the SRQ: see packet_xrc_target() */
+	uint32_t dest_qp;
 	uint32_t psn;
 
 	uint32_t src_qp; /* on the wire, only a datagram carries it */
@@ -69,7 +84,7 @@ struct packet {
 		uint32_t feth; /* of a flush */
 		uint32_t mss;  /* of a raw frame: if not 0, the link is to cut it into segments */
 	};
-	uint32_t dma_length; /* of the whole READ or WRITE, in bytes */
+	uint32_t srq; /* of an XRC request; 0 in any other packet */
 
 	/*
 	 * A packet that is received with an `mtu_shift` may stand for several on a wire, each of
@@ -81,8 +96,11 @@ struct packet {
 	uint8_t mtu_shift;
 	uint8_t epoch;
 
-	uint64_t va;	   /* the remote address of a READ, a WRITE or an atomic */
-	uint64_t swap_add; /* in an atomic ACK, the original value */
+	uint64_t va; /* the remote address of a READ, a WRITE or an atomic */
+	union {
+		uint64_t swap_add;   /* in an atomic ACK, the original value */
+		uint32_t dma_length; /* of the whole READ or WRITE, in bytes */
+	};
 	union {
 		uint64_t compare;    /* of a compare-and-swap */
 		uint32_t source_key; /* of the region that a payload by reference lies in */
@@ -110,23 +128,10 @@ static inline unsigned int packet_traits(const struct packet *packet)
 	return opcodes[packet->opcode].traits;
 }
 
-/*
- * An XRC request goes to the lane of its SRQ, so that number is its `dest_qp`. The receive QP's,
- * which is in its BTH, lies in a field that the opcode has no use for.
- */
-static inline uint32_t packet_xrc_target(const struct packet *packet)
+/* The number by which the links find its lane. An XRC request goes to the lane of its SRQ. */
+static inline uint32_t packet_destination(const struct packet *packet)
 {
-	return packet_traits(packet) & HAS_ATOMIC_ETH ? packet->imm : (uint32_t)packet->compare;
-}
-
-/* For an XRC request whose `dest_qp` is still the receive QP. */
-static inline void packet_aim_at_srq(struct packet *packet, uint32_t srq)
-{
-	if (packet_traits(packet) & HAS_ATOMIC_ETH)
-		packet->imm = packet->dest_qp;
-	else
-		packet->compare = packet->dest_qp;
-	packet->dest_qp = srq & QPN_MASK;
+	return unlikely(packet->srq) ? packet->srq : packet->dest_qp;
 }
 
 /* Whether it is an RC packet that neither begins nor ends its message. Those have only a BTH. */

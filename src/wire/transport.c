@@ -48,8 +48,7 @@ void transport_build(uint8_t *bytes, const struct packet *packet)
 
 	build_bth(bytes, packet);
 	if (unlikely(traits & HAS_XRCETH)) {
-		put24(bytes + BTH_AT_DEST_QP, packet_xrc_target(packet));
-		put32(at, packet->dest_qp);
+		put32(at, packet->srq);
 		at += XRCETH_SIZE;
 	}
 	if (traits & HAS_DETH) {
@@ -97,7 +96,7 @@ static void parse_extensions(struct packet *packet, const uint8_t *at)
 	unsigned int traits = packet_traits(packet);
 
 	if (unlikely(traits & HAS_XRCETH)) {
-		packet_aim_at_srq(packet, get32(at));
+		packet->srq = get32(at) & QPN_MASK;
 		at += XRCETH_SIZE;
 	}
 	if (traits & HAS_DETH) {

@@ -5,6 +5,7 @@
 #include "engine/engine.h"
 #include "engine/pacer.h"
 #include "engine/qp.h"
+#include "queue/cq.h"
 
 #define MEMORY 65536
 #define DEPTH 16
@@ -17,6 +18,7 @@ static struct side {
 	struct link link;
 	struct counters counters;
 	struct qp qp;
+	struct resource resources[MIN_RESOURCES];
 	struct cq cq;
 	struct cqe cqes[64];
 	struct region region;
@@ -126,20 +128,22 @@ static void open_side(struct side *side, uint32_t psn, uint8_t retries)
 					.length = MEMORY,
 					.base = (uintptr_t)side->memory };
 	*key_place(&side->keys, KEY) = &side->region;
-	side->cq = (struct cq){ .entries = side->cqes, .capacity = 63 };
+	cq_init(&side->cq, side->cqes, 63);
 	side->qp = (struct qp){ .who = { &side->keys, side },
-				.send_cq = &side->cq,
-				.recv_cq = &side->cq,
+				.send_cq = &side->cq.sink,
+				.recv_cq = &side->cq.sink,
 				.raise = ignore_event,
 				.sq = { (char *)side->sends, sizeof(side->sends[0]), DEPTH },
 				.rq = { (char *)side->recvs, sizeof(side->recvs[0]), DEPTH } };
 	qp_attach(&side->engine, &side->qp, 0);
+	qp_give_resources(&side->qp, side->resources, MIN_RESOURCES);
 	qp_modify(&side->qp, &attr, ~(unsigned int)IBV_QP_RATE_LIMIT,
 		  &(struct route){ .link = LINK_UDP });
 }
 
 static void begin(uint64_t seed, uint32_t percent, uint8_t retries)
 {
+	asserting = true;
 	random_state = seed;
 	fault_percent = percent;
 	first = last = 0;
@@ -252,15 +256,18 @@ TEST(acknowledgements_are_coalesced)
 
 static struct packet handmade(uint8_t opcode, uint32_t psn, uint32_t length)
 {
-	return (struct packet){ .opcode = opcode,
-				.pkey = DEFAULT_PKEY,
-				.dest_qp = 1 << QP_INDEX_BITS,
-				.psn = 0xffff00 + psn,
-				.payload = asker->memory,
-				.length = length,
-				.rkey = KEY,
-				.dma_length = 512,
-				.swap_add = 1 };
+	struct packet packet = { .opcode = opcode,
+				 .pkey = DEFAULT_PKEY,
+				 .dest_qp = 1 << QP_INDEX_BITS,
+				 .psn = 0xffff00 + psn,
+				 .payload = asker->memory,
+				 .length = length,
+				 .rkey = KEY,
+				 .swap_add = 1 };
+
+	if (packet_traits(&packet) & HAS_RETH)
+		packet.dma_length = 512;
+	return packet;
 }
 
 /* The one packet with which the responder answers, or one with no opcode. */
@@ -334,7 +341,7 @@ TEST(a_lost_retransmission_does_not_wait_for_the_timeout)
 	struct packet nak = handmade(OP_ACK, 0, 0);
 
 	begin(1, 100, 7);
-	asker->qp.req.window.has_lost = true;
+	asker->qp.req.path.has_lost = true;
 	post(1, WQE_WRITE, 0, 8);
 	nak.syndrome = NAK_SEQUENCE;
 	deliver(asker, nak);

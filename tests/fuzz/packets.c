@@ -4,6 +4,7 @@
 #include "engine/tag_matching.h"
 #include "engine/xrc_responder.h"
 #include "fuzz.h"
+#include "queue/cq.h"
 #include "queue/tag_list.h"
 #include "wire/icrc.h"
 #include "wire/offload.h"
@@ -35,6 +36,8 @@ static struct cqe cqes[64];
 static struct cq cq;
 static struct qp qps[QPS];
 static uint64_t sends[QPS][DEPTH][20], recvs[QPS][DEPTH][4], taken[4];
+static struct resource resources[QPS][MIN_RESOURCES];
+static struct tagged_message tagged;
 static struct srq srqs[QPS];
 static struct xrc_engine xrc;
 static struct xrc_target targets[MAX_XRC_TARGETS];
@@ -65,19 +68,20 @@ static void ignore_event(struct qp *qp, enum ibv_event_type event)
 	(void)event;
 }
 
-static void open_qp(uint32_t index, enum service service)
+static void open_qp(uint32_t index, enum qp_kind kind)
 {
 	struct qp *qp = &qps[index];
 
 	*qp = (struct qp){ .who = { &keys, &region },
-			   .service = service,
-			   .send_cq = &cq,
-			   .recv_cq = &cq,
+			   .kind = kind,
+			   .send_cq = &cq.sink,
+			   .recv_cq = &cq.sink,
 			   .raise = ignore_event,
 			   .sq = { (char *)sends[index], sizeof(sends[0][0]), DEPTH },
 			   .rq = { (char *)recvs[index], sizeof(recvs[0][0]), DEPTH } };
-	qp->wire_service = index >= XRC_SENDER ? SERVICE_XRC : 0;
 	qp_attach(&engine, qp, index);
+	memset(resources[index], 0, sizeof(resources[index]));
+	qp_give_resources(qp, resources[index], MIN_RESOURCES);
 	qp_modify(qp, &attr, ~(unsigned int)IBV_QP_RATE_LIMIT, &route);
 	while (qp->rq.head < DEPTH - 1) {
 		struct recv_wqe *wqe = wq_at(&qp->rq, qp->rq.head++);
@@ -117,6 +121,8 @@ static void open_tags(void)
 	static struct tag_list *tags;
 
 	free(tags);
+	tagged = (struct tagged_message){ 0 };
+	qps[TAGGED].tagged = &tagged;
 	tags = share_receives(TAGGED)->tags =
 		calloc(1, sizeof(*tags) + TAGS * sizeof(struct tag_entry));
 	tag_list_init(tags, TAGS);
@@ -136,17 +142,20 @@ static void open_xrc(void)
 	struct xrc_target *target = &targets[FIRST_XRC_TARGET];
 
 	share_receives(XRC_SRQ)->domain = 1;
-	srqs[XRC_SRQ].completions = &qps[XRC_SRQ].rq;
+	srqs[XRC_SRQ].cq = &cq.sink;
+	wq_take_number(&srqs[XRC_SRQ].completions, QUEUE_OF_SRQ);
 	qps[XRC_SRQ].state = IBV_QPS_RESET;
 	*target = (struct xrc_target){ (union xrc_progress){ .state = IBV_QPS_RTS }.word,
 				       .domain = 1 };
 	xrc_write_settings(target, &(struct xrc_settings){ attr, route });
 	memset(&xrc.responders[FIRST_XRC_TARGET], 0, sizeof(xrc.responders[0]));
-	xrc.count = 0;
+	xrc.srqs[1] = NULL;
+	xrc.count = xrc.last_srq = 0;
 	xrc.targets = targets;
 	xrc.keys = &keys;
 	xrc.announce = ignore_news;
 	engine.xrc = &xrc;
+	xrc_add_srq(&engine, &srqs[XRC_SRQ]);
 }
 
 /* A QP of each type. Those of RC and XRC have a request of each kind in flight. */
@@ -154,6 +163,9 @@ static void open_engine(uint8_t *memory)
 {
 	static const struct link_ops link_ops = { reserve, commit };
 	static const struct link_caps caps = { DELIVERY_BY_ACKS, .window = 8192 };
+	static const uint8_t kinds[QPS] = {
+		[UC] = QP_UC, [UD] = QP_UD, [XRC_SENDER] = QP_XRC_SEND, [XRC_SRQ] = QP_XRC_SEND
+	};
 	static struct link link = { &link_ops, &caps };
 
 	memset(&engine, 0, offsetof(struct engine, qps));
@@ -166,9 +178,11 @@ static void open_engine(uint8_t *memory)
 				  .length = MEMORY,
 				  .base = (uintptr_t)memory };
 	*key_place(&keys, KEY) = &region;
-	cq = (struct cq){ .entries = cqes, .capacity = 63 };
+	cq_init(&cq, cqes, 63);
+	memset(&queue_table, 0, offsetof(struct queue_table, queues[4 * QPS]));
+	asserting = true;
 	for (uint32_t index = 0; index < QPS; index++)
-		open_qp(index, index == UC ? SERVICE_UC : index == UD ? SERVICE_UD : SERVICE_RC);
+		open_qp(index, kinds[index]);
 	qps[UD].checks_ip = true;
 	open_tags();
 	open_xrc();
@@ -190,7 +204,7 @@ static void take_packet(const struct record *record)
 		packet.dest_qp %= XRC_SRQ;
 		if (packet_traits(&packet) & HAS_XRCETH) {
 			packet.dest_qp = FIRST_XRC_TARGET;
-			packet_aim_at_srq(&packet, record->kind & 0x20 ? XRC_SENDER : XRC_SRQ);
+			packet.srq = srqs[XRC_SRQ].number + !!(record->kind & 0x20);
 		}
 		packet.psn %= 16;
 		packet.rkey = packet_traits(&packet) & HAS_DETH ? 0 : KEY;

@@ -471,8 +471,8 @@ static void run_seed(void)
 
 int main(int argc, char **argv)
 {
-	if (argc != 3 || !getenv("URNIC_ASSERT_LOCKS")) {
-		fputs("usage: URNIC_ASSERT_LOCKS=1 random_verbs SECONDS FIRST_SEED\n", stderr);
+	if (argc != 3 || !getenv("URNIC_ASSERT")) {
+		fputs("usage: URNIC_ASSERT=1 random_verbs SECONDS FIRST_SEED\n", stderr);
 		return 2;
 	}
 

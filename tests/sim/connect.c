@@ -37,7 +37,7 @@ static struct cm_message describe(const struct end *end)
 		.qkey = end->attr.qkey,
 		.psn = end->attr.rq_psn,
 		.responder_resources = end->attr.max_dest_rd_atomic,
-		.transport = end->qp.service == SERVICE_UC,
+		.transport = end->qp.kind == QP_UC,
 		.mtu = end->attr.path_mtu,
 		.ack_timeout = end->attr.timeout,
 		.path = end->route,

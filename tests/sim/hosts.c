@@ -3,7 +3,6 @@
 #include "connect.h"
 #include "copies.h"
 #include "endings.h"
-#include "engine/hostile.h"
 #include "engine/inquiry.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
@@ -30,13 +29,16 @@ void end_modify(struct end *end, enum ibv_qp_state state, unsigned int mask)
 	end->attr.qp_state = state;
 	trace("QP %#x moves to %s", qp_number(&end->qp), qp_state_name(state));
 
-	int err = qp_check_modify(&end->qp, &end->attr, mask);
+	struct qp_standing standing = qp_standing(&end->qp);
+	int err = qp_check_modify(&standing, &end->attr, mask);
 
 	require_of(end, !err, "%s to %s: expected success, saw error %d",
 		   qp_state_name(end->qp.state), qp_state_name(state), err);
+	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC && !end->qp.resources)
+		qp_give_resources(&end->qp, end->few_resources, MIN_RESOURCES);
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC &&
 	    end->attr.max_dest_rd_atomic > end->qp.resource_count)
-		qp_deepen(&end->qp, end->resources);
+		qp_give_resources(&end->qp, end->resources, MAX_RD_ATOMIC);
 	end->host->engine->port.mtu = end->attr.path_mtu;
 	if (cluster.in_memory)
 		process_modify(&end->host->process, &end->qp, &end->attr, mask, end->route);
@@ -192,8 +194,10 @@ nanos hosts_next(void)
 	return next;
 }
 
-static bool has_late_work(const struct hostile_engine *hostile)
+static bool has_late_work(const struct gates *gates)
 {
+	const struct hostile_engine *hostile = gates ? gates->hostile : NULL;
+
 	return hostile && (hostile->completion_count || !list_empty(&hostile->stores));
 }
 
@@ -201,7 +205,7 @@ bool hosts_quiet(void)
 {
 	for_each_host(host)
 		if ((cluster.in_memory && process_has_unread(&host->process)) ||
-		    has_late_work(host->engine->hostile))
+		    has_late_work(host->engine->gates))
 			return false;
 	return network_next() == NEVER && !(cluster.in_memory && copies_are_late());
 }
@@ -239,13 +243,15 @@ static void open_inbox(struct inbox *inbox, struct work_queue *queue)
 static void choose_liberties(struct host *host, uint8_t index)
 {
 	static struct hostile_engine engines[MAX_HOSTS];
+	static struct gates gates[MAX_HOSTS];
 
 	if (one_in(4))
 		return;
 	host->card.hostility.liberties = one_in(2) ? ALL_LIBERTIES : between(1, ALL_LIBERTIES);
 	host->card.hostility.seed = random_bits();
 	memset(&engines[index], 0, offsetof(struct hostile_engine, completions));
-	hostile_init(host->engine, &engines[index], &host->card);
+	host->engine->gates = &gates[index];
+	gates_take_liberties(host->engine, &engines[index], &host->card);
 }
 
 static void open_host(struct host *host, uint8_t index)
@@ -267,10 +273,9 @@ static void open_host(struct host *host, uint8_t index)
 	}
 	if (cluster.hostile)
 		choose_liberties(host, index);
-	host->cq = (struct cq){ .entries = host->cqes,
-				.capacity = CQ_SIZE - 1,
-				.arm = CQ_ARMED_SOLICITED,
-				.notify = on_cq_event };
+	cq_init(&host->cq, host->cqes, CQ_SIZE - 1);
+	host->cq.arm = CQ_ARMED_SOLICITED;
+	host->cq.notify = on_cq_event;
 	host->srq.pd = host->memory;
 	open_inbox(&host->shared_inbox, &host->srq.queue);
 }
@@ -290,7 +295,7 @@ static void choose_attributes(struct ibv_qp_attr *attr)
 	attr->en_sqd_async_notify = 1;
 }
 
-static void open_end(struct end *end, enum service service)
+static void open_end(struct end *end, enum qp_kind kind)
 {
 	struct host *host = end->host;
 	uint8_t index = (uint8_t)(end - cluster.ends);
@@ -300,9 +305,9 @@ static void open_end(struct end *end, enum service service)
 				     .hop_limit = 64,
 				     .link = cluster.in_memory ? LINK_LOCAL : LINK_UDP };
 	end->qp = (struct qp){ .who = { .table = &host->memory->keys, .pd = host->memory },
-			       .service = service,
-			       .send_cq = &host->cq,
-			       .recv_cq = &host->cq,
+			       .kind = kind,
+			       .send_cq = &host->cq.sink,
+			       .recv_cq = &host->cq.sink,
 			       .raise = on_qp_event };
 	open_queue(&end->qp.sq, end->sends, SEND_STRIDE);
 	if (one_in(3)) {
@@ -317,7 +322,7 @@ static void open_end(struct end *end, enum service service)
 	choose_attributes(&end->attr);
 	end_modify(end, IBV_QPS_INIT,
 		   IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY);
-	if (service == SERVICE_UD) {
+	if (kind == QP_UD) {
 		end->membership.group = network_group(&host->port, index);
 		end->membership.qp = &end->qp;
 		list_append(&host->engine->attachments, &end->membership.node);
@@ -328,9 +333,8 @@ static void open_end(struct end *end, enum service service)
 
 static void open_pair(struct end *client, struct end *server)
 {
-	static const enum service services[] = { SERVICE_RC, SERVICE_RC, SERVICE_RC,
-						 SERVICE_RC, SERVICE_UC, SERVICE_UD };
-	enum service service = ANY_OF(services);
+	static const enum qp_kind kinds[] = { QP_RC, QP_RC, QP_RC, QP_RC, QP_UC, QP_UD };
+	enum qp_kind kind = ANY_OF(kinds);
 	uint32_t first = between(0, cluster.host_count - 1);
 	uint32_t second = between(0, cluster.host_count - 2);
 
@@ -339,8 +343,8 @@ static void open_pair(struct end *client, struct end *server)
 	client->peer = server;
 	server->peer = client;
 	client->is_client = true;
-	open_end(client, service);
-	open_end(server, service);
+	open_end(client, kind);
+	open_end(server, kind);
 }
 
 void hosts_begin(void)
@@ -385,7 +389,7 @@ void hosts_end(void)
 			engine->senders_in_flight, engine->paced_qps);
 		memory_check(host->memory);
 		/* It is the simulator's, and not the lane's to free. */
-		host->engine->hostile = NULL;
+		host->engine->gates = NULL;
 	}
 	if (cluster.in_memory)
 		machine_end();

@@ -4,9 +4,11 @@
 #include "cm/cm.h"
 #include "engine/datagram.h"
 #include "engine/engine.h"
+#include "engine/gate/state.h"
 #include "machine.h"
 #include "memory.h"
 #include "network.h"
+#include "queue/cq.h"
 
 #define MAX_ENDS 10
 #define MAX_REQUESTS 64 /* of one end */
@@ -110,7 +112,7 @@ struct end {
 	struct attachment membership;
 	struct inbox own_inbox, *inbox;
 	_Alignas(8) char sends[MAX_DEPTH * SEND_STRIDE], srq_copy[RECV_STRIDE];
-	struct resource resources[MAX_RD_ATOMIC];
+	struct resource few_resources[MIN_RESOURCES], resources[MAX_RD_ATOMIC];
 
 	struct cm_connection connection;
 	enum phase phase;
@@ -180,12 +182,12 @@ extern struct receive receives[MAX_RECEIVES];
 
 static inline bool is_reliable(const struct end *end)
 {
-	return end->qp.service == SERVICE_RC;
+	return end->qp.kind == QP_RC;
 }
 
 static inline bool is_datagram(const struct end *end)
 {
-	return end->qp.service == SERVICE_UD;
+	return end->qp.kind == QP_UD;
 }
 
 void hosts_begin(void);
@@ -197,7 +199,7 @@ bool hosts_quiet(void);
 /* Destroys the QPs, and checks that the engines keep nothing of them. */
 void hosts_end(void);
 
-/* Takes the attributes from end->attr, but for those in `mask` that the service lacks. */
+/* Takes the attributes from end->attr, but for those in `mask` that its kind lacks. */
 void end_modify(struct end *end, enum ibv_qp_state state, unsigned int mask);
 void end_doorbell(struct end *end);
 /* Has the program look at this end soon. */

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "backings.h"
 #include "connect.h"
@@ -95,6 +96,8 @@ static void brew_first_storm(void)
 
 static void simulate(uint64_t seed)
 {
+	/* The short runs leave their queues numbered. */
+	memset(&queue_table, 0, offsetof(struct queue_table, queues[256]));
 	world_begin(seed);
 	network_begin();
 	hosts_begin();
@@ -178,6 +181,7 @@ int main(int argc, char **argv)
 		fprintf(stderr, "usage: [SIM_TRACE=1] %s FIRST_SEED COUNT\n", argv[0]);
 		return 2;
 	}
+	asserting = true;
 	world_init(argv[0]);
 	for (uint64_t i = 0; i < seeds; i++)
 		simulate(first + i);

@@ -171,7 +171,7 @@ static void succeed(struct end *end, struct request *request)
 		return;
 
 	/* A completion that is late at the peer is looked for in model_check_end(). */
-	if (!end->peer->host->engine->hostile)
+	if (!end->peer->host->card.hostility.liberties)
 		check_received_once(end, request);
 	if (is_write(request))
 		check_target(end, request, false);
@@ -410,7 +410,7 @@ static void take_receive(struct end *end, const struct ibv_wc *wc, bool notified
 	else
 		take_message(end, receive, wc, notified);
 	/* These may hold a part of a message that never ended. */
-	if (!receive->bad_key && (wc->status || end->qp.service == SERVICE_UC))
+	if (!receive->bad_key && (wc->status || end->qp.kind == QP_UC))
 		buffer_accept_anything(&receive->buffer);
 	buffer_release(&receive->buffer);
 }

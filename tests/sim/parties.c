@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/engine.h"
-#include "engine/hostile.h"
+#include "engine/gate/state.h"
 #include "engine/qp.h"
 #include "wire/transport.h"
 
@@ -22,7 +22,7 @@ static struct {
 		uint8_t bytes[MAX_HEADER_SIZE + MIN_MTU + 2 * ICRC_SIZE];
 	} frames[WIRE_ROOM];
 	uint32_t count, faults;
-	enum service service;
+	enum qp_kind kind;
 } wire;
 
 static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
@@ -60,7 +60,7 @@ static void deliver_one(void)
 	if (has_fault())
 		return;
 	require(!transport_parse(&packet, frame.bytes, frame.size) &&
-			(packet.opcode & SERVICE_MASK) == wire.service,
+			(packet.opcode & SERVICE_MASK) == qp_kinds[wire.kind].service,
 		"a party's packet is malformed");
 	packet.route = &party_route;
 	engine_receive(&engines[qpn_lane_id(transport_destination(frame.bytes)) - 1], &packet);
@@ -70,14 +70,16 @@ static void take_liberties(uint32_t index)
 {
 	static struct hostile_engine hostiles[ENGINES];
 	static struct hostile_card cards[ENGINES];
+	static struct gates gates[ENGINES];
 
 	cards[index] = (struct hostile_card){ .hostility.liberties = between(1, ALL_LIBERTIES) };
 	cards[index].hostility.seed = random_bits();
 	memset(&hostiles[index], 0, offsetof(struct hostile_engine, completions));
-	hostile_init(&engines[index], &hostiles[index], &cards[index]);
+	engines[index].gates = &gates[index];
+	gates_take_liberties(&engines[index], &hostiles[index], &cards[index]);
 }
 
-void parties_begin(enum service service)
+void parties_begin(enum qp_kind kind)
 {
 	static const struct link_ops ops = { reserve, commit };
 	static const struct link_caps caps = { DELIVERY_BY_ACKS, .window = 8192 };
@@ -86,7 +88,7 @@ void parties_begin(enum service service)
 	bool hostile = one_in(4);
 
 	wire.count = wire.faults = 0;
-	wire.service = service;
+	wire.kind = kind;
 	for (uint32_t i = 0; i < ENGINES; i++) {
 		memset(&engines[i], 0, offsetof(struct engine, qps));
 		engine_init(&engines[i], i + 1, &counters);
@@ -145,20 +147,22 @@ void party_open(struct party *party, struct engine *engine, uint32_t index)
 					 (uintptr_t)party->memory,
 					 .is_private = true };
 	*key_place(&party_keys, party->region.key) = &party->region;
-	party->cq = (struct cq){ party->cqes, ARRAY_SIZE(party->cqes) - 1 };
+	cq_init(&party->cq, party->cqes, ARRAY_SIZE(party->cqes) - 1);
 	party->srq = (struct srq){ .queue = { (char *)party->receives, sizeof(party->receives[0]),
 					      REQUESTS, 1 },
 				   .pd = party };
 	party->qp = (struct qp){ .who = { &party_keys, party },
-				 .wire_service = wire.service,
-				 .send_cq = &party->cq,
+				 .kind = wire.kind,
+				 .send_cq = &party->cq.sink,
 				 .sq = { (char *)party->sends, sizeof(party->sends[0]),
 					 RENDEZVOUS_WQES, 1 },
-				 .recv_cq = &party->cq,
+				 .recv_cq = &party->cq.sink,
 				 .srq = &party->srq,
 				 .srq_copy = (void *)party->receives[REQUESTS],
+				 .tagged = &party->tagged,
 				 .raise = unexpected_event };
 	qp_attach(engine, &party->qp, index);
+	qp_give_resources(&party->qp, party->resources, MIN_RESOURCES);
 	random_bytes(party->memory[0], sizeof(party->memory));
 	memcpy(party->wanted, party->memory, sizeof(party->memory));
 }

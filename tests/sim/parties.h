@@ -6,6 +6,7 @@
 
 #include "engine/state.h"
 #include "engine/tag_matching.h"
+#include "queue/cq.h"
 #include "world.h"
 
 #define REQUESTS 16
@@ -17,6 +18,8 @@
 struct party {
 	struct qp qp;
 	struct srq srq; /* the QP's, unless `qp.srq` is cleared */
+	struct resource resources[MIN_RESOURCES];
+	struct tagged_message tagged;
 	struct cq cq;
 	struct cqe cqes[4 * REQUESTS];
 	uint64_t sends[RENDEZVOUS_WQES][(sizeof(struct send_wqe) + RENDEZVOUS_SIZE) / 8];
@@ -29,8 +32,8 @@ extern struct engine engines[ENGINES];
 extern struct key_table party_keys;
 extern const struct route party_route;
 
-/* Empties the wire, which is for packets of this service, and starts the engines afresh. */
-void parties_begin(enum service service);
+/* Empties the wire, which is for QPs of this kind, and starts the engines afresh. */
+void parties_begin(enum qp_kind kind);
 /* Gives `take_turns` its turn after each step, until it returns true and all is quiet. */
 void parties_run(bool (*take_turns)(void));
 

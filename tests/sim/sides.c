@@ -23,16 +23,18 @@ static void ignore_event(struct qp *qp, enum ibv_event_type event)
 static void open_side(struct side *side, struct process *process)
 {
 	side->process = process;
-	side->cq = (struct cq){ side->cqes, 2 * DEPTH - 1 };
+	cq_init(&side->cq, side->cqes, 2 * DEPTH - 1);
 	side->qp = (struct qp){ .who = { &keys, &region },
-				.service = SERVICE_RC,
+				.kind = QP_RC,
 				.epoch = (uint8_t)random_bits(),
-				.send_cq = &side->cq,
-				.recv_cq = &side->cq,
+				.send_cq = &side->cq.sink,
+				.recv_cq = &side->cq.sink,
 				.sq = { (char *)side->sends, sizeof(side->sends[0]), DEPTH },
 				.rq = { (char *)side->recvs, sizeof(side->recvs[0]), DEPTH },
 				.raise = ignore_event };
 	qp_attach(&process->lane->engine, &side->qp, ENDINGS_QP_INDEX);
+	memset(side->resources, 0, sizeof(side->resources));
+	qp_give_resources(&side->qp, side->resources, MIN_RESOURCES);
 }
 
 static void reset(struct side *side)

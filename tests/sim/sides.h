@@ -2,6 +2,7 @@
 #pragma once
 
 #include "machine.h"
+#include "queue/cq.h"
 
 #define DEPTH 8
 #define KEY 0x100
@@ -12,6 +13,7 @@
 extern struct side {
 	struct process *process;
 	struct qp qp;
+	struct resource resources[MIN_RESOURCES];
 	struct cq cq;
 	struct cqe cqes[2 * DEPTH];
 	uint64_t sends[DEPTH][WQE_WORDS], recvs[DEPTH][WQE_WORDS];

@@ -191,7 +191,7 @@ void tags_simulate(void)
 
 	require(list, "the simulator is out of memory");
 	memset(&run, 0, sizeof(run));
-	parties_begin(SERVICE_RC);
+	parties_begin(QP_RC);
 	party_open(&sender, &engines[0], 0);
 	party_open(&receiver, &engines[1], 1);
 	tag_list_init(list, REQUESTS);

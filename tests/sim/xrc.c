@@ -26,9 +26,13 @@ static void unexpected_news(struct engine *engine, uint32_t target)
 static void open_side(struct side *side, struct engine *engine, uint32_t index)
 {
 	party_open(&side->party, engine, index);
-	side->party.srq.domain = 1;
-	side->party.srq.completions = &side->party.qp.rq;
 	side->posted = side->completed = 0;
+	if (!engine->xrc)
+		return;
+	side->party.srq.domain = 1;
+	side->party.srq.cq = &side->party.cq.sink;
+	wq_take_number(&side->party.srq.completions, QUEUE_OF_SRQ);
+	xrc_add_srq(engine, &side->party.srq);
 }
 
 static void open_all(void)
@@ -37,7 +41,8 @@ static void open_all(void)
 		struct xrc_engine *xrc = engines[i + 1].xrc = &xrc_engines[i];
 
 		memset(&xrc->responders[TARGET], 0, sizeof(xrc->responders[0]));
-		xrc->count = 0;
+		memset(xrc->srqs, 0, (SRQS + 1) * sizeof(struct srq *));
+		xrc->count = xrc->last_srq = 0;
 		xrc->targets = targets;
 		xrc->keys = &party_keys;
 		xrc->announce = unexpected_news;
@@ -81,7 +86,7 @@ static void post_request(uint32_t number, struct side *receiver)
 	struct send_wqe *wqe = party_post(
 		from, op, number, op > WQE_READ ? sizeof(uint64_t) : between(0, PLACE_SIZE));
 
-	wqe->remote = (struct wqe_remote){ wqe->sge->addr, to->region.key, qp_number(&to->qp) };
+	wqe->remote = (struct wqe_remote){ wqe->sge->addr, to->region.key, to->srq.number };
 	if (wqe_awaits_response(wqe))
 		memcpy(from->wanted[number], to->memory[number], wqe->length);
 	else
@@ -135,7 +140,7 @@ static void repeat_read_for_no_srq(void)
 	};
 
 	read.psn = (xrc_progress(&targets[TARGET]).psn - 1U) & PSN_MASK;
-	packet_aim_at_srq(&read, qp_number(&party->qp) + SRQS);
+	read.srq = party->srq.number + SRQS;
 	party->region.pd = NULL;
 	engine_receive(party->qp.engine, &read);
 	require(!xrc_engines[0].responders[TARGET].qp.resp.reply_count,
@@ -144,7 +149,7 @@ static void repeat_read_for_no_srq(void)
 
 void xrc_simulate(void)
 {
-	parties_begin(SERVICE_XRC);
+	parties_begin(QP_XRC_SEND);
 	open_all();
 	connect_both();
 	for (uint32_t number = 0, srq = 0; number < REQUESTS; number++) {

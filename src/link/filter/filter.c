@@ -38,8 +38,8 @@ static bool pass_on(struct filter_stage *stage, const struct packet *packet, boo
 			     packet->src_qp, packet_name(packet));
 	if (damaged && !inner->ops->damage)
 		sent = (struct packet){ packet->route, .opcode = OPCODE_DAMAGED,
-					.dest_qp = packet->dest_qp, .src_qp = packet->src_qp,
-					.mtu_shift = packet->mtu_shift };
+					.dest_qp = packet_destination(packet),
+					.src_qp = packet->src_qp, .mtu_shift = packet->mtu_shift };
 	link_reserve(inner, &sent, &buffer);
 	if (!buffer.payload)
 		return false;

@@ -10,19 +10,20 @@
 #define FLAG_BY_REFERENCE 0x04
 #define FLAG_MTU_SHIFT 4 /* the MTU's logarithm */
 
-/* A datagram's route goes in the data area, in front of its payload. */
-#define ROUTE_SIZE CACHE_LINE
+/* A datagram's route, or an XRC request's SRQ, goes in the data area, in front of its payload. */
+#define HAS_PREFIX (HAS_DETH | HAS_XRCETH)
+#define PREFIX_SIZE CACHE_LINE
 
 _Static_assert(sizeof(struct ring_slot) == CACHE_LINE, "a packet is one line");
 _Static_assert(sizeof((struct ring_slot){ 0 }.wide_payload) == SMALL_PAYLOAD, "a small SEND fits");
-_Static_assert(sizeof(struct route) <= ROUTE_SIZE, "a route is one line");
+_Static_assert(sizeof(struct route) <= PREFIX_SIZE, "a route is one line");
 
 /* How much payload fits in the slot itself. */
 static inline int slot_capacity(unsigned int traits)
 {
-	if (traits & HAS_DETH)
+	if (traits & HAS_PREFIX)
 		return -1;
-	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH | HAS_XRCETH))
+	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))
 		return 0;
 	return traits & HAS_RETH ? 16 : 32;
 }
@@ -55,7 +56,7 @@ uint8_t *ring_reserve(struct ring_producer *producer, const struct packet *packe
 		      uint32_t data_limit)
 {
 	unsigned int traits = packet_traits(packet);
-	uint32_t prefix = traits & HAS_DETH ? ROUTE_SIZE : 0;
+	uint32_t prefix = traits & HAS_PREFIX ? PREFIX_SIZE : 0;
 
 	if (unlikely(producer->head - producer->tail == RING_SLOTS))
 		return NULL;
@@ -156,7 +157,7 @@ write_slot(struct ring_producer *producer, const struct packet_template *templat
 		slot->va = packet->va;
 		slot->dma_length = packet->dma_length;
 		slot->data_offset = producer->reserved_at;
-		if ((shape.traits & (HAS_RETH | HAS_XRCETH)) == HAS_RETH) {
+		if (shape.traits & HAS_RETH) {
 			copy_words(slot->narrow_payload, small, sizeof(slot->narrow_payload));
 		} else {
 			slot->swap_add = packet->swap_add;
@@ -184,6 +185,9 @@ void ring_commit(struct ring_producer *producer, const struct packet *packet,
 		if (shape.traits & HAS_DETH)
 			memcpy(producer->ring->data + producer->reserved_at, packet->route,
 			       sizeof(struct route));
+		else if (unlikely(shape.traits & HAS_XRCETH))
+			memcpy(producer->ring->data + producer->reserved_at, &packet->srq,
+			       sizeof(packet->srq));
 		shape.data_end = producer->data_head =
 			producer->reserved_at + producer->reserved_size;
 		producer->data_users++;
@@ -360,7 +364,6 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 
 		.imm = slot->imm,
 		.rkey = slot->key,
-		.dma_length = slot->dma_length,
 		.va = slot->va,
 		.swap_add = slot->swap_add,
 		.compare = slot->compare,
@@ -371,6 +374,8 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 
 	unsigned int traits = packet_traits(packet);
 
+	if (traits & HAS_RETH)
+		packet->dma_length = slot->dma_length;
 	if (unlikely(slot->flags & FLAG_BY_REFERENCE))
 		return read_reference(consumer, slot, packet);
 	if ((int)packet->length <= slot_capacity(traits)) {
@@ -379,11 +384,13 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 	}
 
 	uint64_t offset = load_relaxed(&slot->data_offset);
-	uint32_t prefix = traits & HAS_DETH ? ROUTE_SIZE : 0;
+	uint32_t prefix = traits & HAS_PREFIX ? PREFIX_SIZE : 0;
 
 	if (unlikely(offset + prefix + packet->length > RING_DATA_SIZE))
 		return false;
-	if (prefix) {
+	if (unlikely(traits & HAS_XRCETH)) {
+		memcpy(&packet->srq, consumer->ring->data + offset, sizeof(packet->srq));
+	} else if (prefix) {
 		memcpy(route, consumer->ring->data + offset, sizeof(*route));
 		route->link = LINK_LOCAL;
 		packet->route = route;

@@ -28,7 +28,7 @@ static void ring_is_full(struct local_link *local, struct peer *peer, const stru
 {
 	if (peer->stalled && (packet->opcode & SERVICE_MASK) == SERVICE_UD) {
 		explain("QP %#x: dropped a datagram for QP %#x: that process has taken nothing for 0.5 s",
-			packet->src_qp, packet->dest_qp);
+			packet->src_qp, packet_destination(packet));
 		local->reserved_for = NULL;
 		buffer->payload = local->nowhere;
 		return;
@@ -49,7 +49,7 @@ static void has_no_ring(struct local_link *local, int err, const struct packet *
 	explain("QP %#x: dropped %s: %s QP %#x", packet->src_qp, packet_name(packet),
 		err == EBUSY ? "nothing is taken by the process that has"
 			     : "no process on this host has a",
-		packet->dest_qp);
+		packet_destination(packet));
 	buffer->payload = local->nowhere;
 }
 
@@ -83,8 +83,8 @@ void local_reserve_for(struct local_link *local, uint32_t lane_id, const struct 
 
 static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
 {
-	local_reserve_for(container_of(link, struct local_link, link), qpn_lane_id(packet->dest_qp),
-			  packet, buffer);
+	local_reserve_for(container_of(link, struct local_link, link),
+			  qpn_lane_id(packet_destination(packet)), packet, buffer);
 }
 
 static void note_request(struct peer *peer, bool awaits_response)

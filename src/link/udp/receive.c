@@ -135,7 +135,7 @@ static bool take_packet(struct datagram *from, struct packet *packet)
 		return drop(udp->counters, COUNT_RCV_ERRORS, "dropped %s from %s: its TTL is 0",
 			    packet_name(packet), gid_text(&route->sgid));
 	/* The kernel chose this socket by the datagram's first packet. */
-	if (unlikely(qpn_lane_id(packet->dest_qp) !=
+	if (unlikely(qpn_lane_id(packet_destination(packet)) !=
 		     qpn_lane_id(transport_destination(udp->received)))) {
 		udp_relay(udp, from->fd, bytes, size, route);
 		return false;

@@ -136,7 +136,7 @@ static bool joins_batch(const struct udp_link *udp, const struct packet *packet,
 	return !udp->without_gso && batch->packets < MAX_BATCH_PACKETS && size <= batch->stride &&
 	       batch->bytes == batch->packets * batch->stride &&
 	       batch->bytes + size <= MAX_BATCH_BYTES &&
-	       batch->dest_lane_id == qpn_lane_id(packet->dest_qp) &&
+	       batch->dest_lane_id == qpn_lane_id(packet_destination(packet)) &&
 	       !memcmp(&batch->route, packet->route, sizeof(batch->route));
 }
 
@@ -155,7 +155,7 @@ static void begin_batch(struct udp_link *udp, const struct packet *packet, uint3
 
 	batch->route = *packet->route;
 	udp_group_widen(&batch->route.dgid);
-	batch->dest_lane_id = qpn_lane_id(packet->dest_qp);
+	batch->dest_lane_id = qpn_lane_id(packet_destination(packet));
 	batch->stride = size;
 	batch->flow.size = 0;
 	batch->sender = choose_sender(udp, gid_is_ipv4(&batch->route.dgid), batch->dest_lane_id);

@@ -6,9 +6,9 @@ NOINLINE void check_recv_in_time(struct verbs_qp *qp, uint32_t first)
 	const struct qp *engine = &qp->engine;
 	/* A reliable sender tries again unless it was told not to. Both ends are mostly set alike.
 	 */
-	bool is_lost = engine->service != SERVICE_RC || !engine->attr.rnr_retry;
+	bool is_lost = !qp_is_reliable(engine) || !engine->attr.rnr_retry;
 
-	if (engine->state != IBV_QPS_RTS || !is_lost || engine->service == SERVICE_RAW)
+	if (engine->state != IBV_QPS_RTS || !is_lost || qp_has_frames(engine))
 		return;
 	lane_take_arrivals(qp->lane);
 	if (engine->state == IBV_QPS_RTS && (engine->rq.tail != first || engine->resp.recv))

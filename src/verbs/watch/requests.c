@@ -122,13 +122,13 @@ static bool is_own_target(const struct watch *watch, uint32_t qpn)
 
 static bool has_one_peer(const struct qp *qp)
 {
-	return qp->service == SERVICE_RC || qp->service == SERVICE_UC;
+	return qp_is_reliable(qp) || qp->kind == QP_UC;
 }
 
 void requests_take_news(const struct qp *from, uint32_t answers)
 {
 	list_for_each_safe(watch, &busy, struct watch, busy_node)
-		if (!is_own_target(watch, qp_number(from)))
+		if (!from || !is_own_target(watch, qp_number(from)))
 			take_news(watch, watch->qp == from && has_one_peer(from), answers, true);
 }
 

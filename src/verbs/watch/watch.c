@@ -148,7 +148,7 @@ static void add_send(struct watch *watch, const struct send_wqe *wqe, const stru
 	struct ibv_sge word = { 0 };
 	bool is_word = wqe_is_atomic(wqe) && wqe->num_sge && wqe->sge->length > wqe->length;
 
-	watch->peer = watch->qp->service == SERVICE_UD ? wqe->datagram.qpn : watch->qp->dest_qp;
+	watch->peer = watch->qp->kind == QP_UD ? wqe->datagram.qpn : watch->qp->dest_qp;
 	if (wqe->flags & WQE_INLINE)
 		tools_define(wqe->sge, wqe->length);
 	/* An atomic uses only the start of its buffer. */
@@ -254,7 +254,7 @@ static bool complete_in_order(struct list *requests, const struct cqe *cqe)
 static void complete_shared(struct watch *watch, const struct cqe *cqe)
 {
 	list_for_each(request, &watch->open, struct watched_request, node) {
-		if (request->position + 1 == cqe->position) {
+		if (request->position + 1 == cqe->position && !cqe->of_tag) {
 			complete(request, &cqe->wc);
 			return;
 		}
@@ -268,11 +268,27 @@ static void end_flushed(struct verbs_qp *qp, enum ibv_qp_state state)
 		requests_end_all(qp->recv_watch);
 }
 
+static void complete_for_srq(const struct verbs_srq *srq, const struct cqe *cqe)
+{
+	watch_lock();
+	complete_shared(srq->watch, cqe);
+	if (!cqe->wc.status)
+		requests_take_news(NULL, 0);
+	watch_unlock();
+}
+
 NOINLINE void watch_completion(const struct cqe *cqe)
 {
-	bool receives = cqe->queue->receives;
-	struct verbs_qp *qp = receives ? container_of(cqe->queue, struct verbs_qp, engine.rq)
-				       : container_of(cqe->queue, struct verbs_qp, engine.sq);
+	struct work_queue *queue = wq_by_number(cqe->queue);
+
+	if (queue->role == QUEUE_OF_SRQ) {
+		complete_for_srq(container_of(queue, struct verbs_srq, ring.completions), cqe);
+		return;
+	}
+
+	bool receives = queue->role == QUEUE_RECEIVES;
+	struct verbs_qp *qp = receives ? container_of(queue, struct verbs_qp, engine.rq)
+				       : container_of(queue, struct verbs_qp, engine.sq);
 	struct watch *watch = receives ? qp->recv_watch : qp->send_watch;
 
 	watch_lock();

@@ -1,14 +1,10 @@
 /* Puts off the start of requests and the execution of READs, and ends all waiting when a QP stops.
  */
-#include "engine/gate.h"
-
-#include <string.h>
-
 #include "base/log.h"
-#include "engine/hostile.h"
-#include "engine/kept.h"
-#include "engine/late_completions.h"
-#include "engine/late_stores.h"
+#include "engine/gate/hold.h"
+#include "engine/gate/hostile.h"
+#include "engine/gate/late_completions.h"
+#include "engine/gate/late_stores.h"
 
 /* Where only QPs are to overtake each other: how long a request waits to see whether one will. */
 #define OVERTAKING_WAIT (100 * MICROSECOND)
@@ -17,9 +13,9 @@
 
 static void post_due(struct timer *timer)
 {
-	struct qp *qp = container_of(timer, struct qp, gate.post_timer);
-	struct gate *gate = &qp->gate;
-	bool followed = load_relaxed(&qp->engine->hostile->card->last_poster) != qp_number(qp);
+	struct qp *qp = container_of(timer, struct gate, post_timer)->qp;
+	struct gate *gate = qp->gate;
+	bool followed = load_relaxed(&hostile_of(qp)->card->last_poster) != qp_number(qp);
 	nanos more = followed && !gate->overtaken ? hostile_delay(qp, LIBERTY_QP_ORDER) : 0;
 
 	gate->overtaken = more;
@@ -33,32 +29,48 @@ static void post_due(struct timer *timer)
 
 static void rule_due(struct timer *timer)
 {
-	struct qp *qp = container_of(timer, struct qp, gate.rule_timer);
+	struct qp *qp = container_of(timer, struct gate, rule_timer)->qp;
 
 	sender_wake(qp->engine, &qp->req.sender);
 }
 
 static void read_due(struct timer *timer)
 {
-	struct qp *qp = container_of(timer, struct qp, gate.read_timer);
+	struct qp *qp = container_of(timer, struct gate, read_timer)->qp;
 
 	sender_wake(qp->engine, &qp->resp.sender);
 }
 
+void gates_take_liberties(struct engine *engine, struct hostile_engine *hostile,
+			  struct hostile_card *card)
+{
+	hostile->card = card;
+	timer_init(&hostile->completion_timer, late_completions_due);
+	list_init(&hostile->stores);
+	list_init(&hostile->spare_stores);
+	engine->gates->hostile = hostile;
+}
+
 void gate_init(struct qp *qp)
 {
-	struct engine *engine = qp->engine;
-	struct gate *gate = &qp->gate;
+	struct gates *gates = qp->engine->gates;
 
-	memset(gate, 0, sizeof(*gate));
+	qp->gated = gates && gates_are_in_use(gates);
+	if (!gates)
+		return;
+
+	struct gate *gate = qp->kind == QP_XRC_RECV ? &gates->of_xrc_responders[qp_number(qp)]
+						    : &gates->of_qps[qpn_index(qp_number(qp))];
+
+	*gate = (struct gate){ .qp = qp };
+	qp->gate = gate;
 	timer_init(&gate->post_timer, post_due);
 	timer_init(&gate->rule_timer, rule_due);
 	timer_init(&gate->read_timer, read_due);
 	timer_init(&gate->store_timer, late_stores_due);
 	list_init(&gate->kept);
-	qp->gated = engine->hostile || engine->hold_time;
-	if (engine->hostile) {
-		struct hostile_card *card = engine->hostile->card;
+	if (gates->hostile) {
+		struct hostile_card *card = gates->hostile->card;
 		uint64_t state = card->hostility.seed;
 
 		state = next_random(&state) + atomic_add(&card->qp_count, 1);
@@ -68,10 +80,10 @@ void gate_init(struct qp *qp)
 
 static bool rule_holds(struct qp *qp, const struct send_wqe *wqe)
 {
-	struct gate *gate = &qp->gate;
+	struct gate *gate = qp->gate;
 
-	if (qp->engine->hold_time && gate->judged != qp->req.next + 1) {
-		nanos time = qp->engine->hold_time(wqe);
+	if (qp->engine->gates->hold_time && gate->judged != qp->req.next + 1) {
+		nanos time = qp->engine->gates->hold_time(wqe);
 
 		gate->judged = qp->req.next + 1;
 		if (time) {
@@ -87,7 +99,7 @@ static bool rule_holds(struct qp *qp, const struct send_wqe *wqe)
 static bool needs_timely_receive(const struct qp *qp, const struct send_wqe *wqe)
 {
 	return (wqe->op <= WQE_SEND_INV || wqe->op == WQE_WRITE_IMM) &&
-	       (qp->service != SERVICE_RC || !qp->attr.rnr_retry);
+	       (!qp_is_reliable(qp) || !qp->attr.rnr_retry);
 }
 
 static nanos post_delay(struct qp *qp, const struct send_wqe *wqe)
@@ -109,10 +121,10 @@ static nanos post_delay(struct qp *qp, const struct send_wqe *wqe)
 
 static bool is_released(struct qp *qp, const struct send_wqe *wqe)
 {
-	struct gate *gate = &qp->gate;
+	struct gate *gate = qp->gate;
 
 	if (gate->seen_head != qp->sq.head)
-		store_relaxed(&qp->engine->hostile->card->last_poster, qp_number(qp));
+		store_relaxed(&hostile_of(qp)->card->last_poster, qp_number(qp));
 	gate->seen_head = qp->sq.head;
 	if (before(qp->req.next, gate->released))
 		return true;
@@ -130,11 +142,11 @@ static bool is_released(struct qp *qp, const struct send_wqe *wqe)
 
 bool gate_lets_request(struct qp *qp, const struct send_wqe *wqe)
 {
-	if (qp->gate.held)
+	if (qp->gate->held)
 		return false;
 	if (qp->req.next != qp->req.started)
 		return true;
-	if (rule_holds(qp, wqe) || (qp->engine->hostile && !is_released(qp, wqe)))
+	if (rule_holds(qp, wqe) || (hostile_of(qp) && !is_released(qp, wqe)))
 		return false;
 	/* These come after the READs before them, whose bytes may be late. */
 	if (wqe->flags & WQE_FENCE || wqe_is_local(wqe))
@@ -142,27 +154,52 @@ bool gate_lets_request(struct qp *qp, const struct send_wqe *wqe)
 	return true;
 }
 
+bool gate_lets_replies(const struct qp *qp)
+{
+	const struct gate *gate = qp->gate;
+
+	return !gate->held && !timer_going(&gate->read_timer) && !timer_going(&gate->store_timer);
+}
+
+bool gate_overtakes_reads(const struct qp *qp)
+{
+	return hostile_takes(qp, LIBERTY_READ_ORDER);
+}
+
+bool gate_reuses_number(const struct qp *qp)
+{
+	return hostile_takes(qp, LIBERTY_QP_NUMBER);
+}
+
 void gate_note_read(struct qp *qp)
 {
 	nanos delay = hostile_delay(qp, LIBERTY_READ_ORDER);
 
 	if (delay)
-		timer_start(&qp->engine->timers, &qp->gate.read_timer, delay);
+		timer_start(&qp->engine->timers, &qp->gate->read_timer, delay);
 }
 
-void gate_settle(struct engine *engine)
+void gates_settle(struct engine *engine)
 {
-	if (!engine->hostile)
+	struct hostile_engine *hostile = engine->gates ? engine->gates->hostile : NULL;
+
+	if (!hostile)
 		return;
-	late_stores_land_all(engine->hostile);
-	late_completions_release(engine->hostile);
+	late_stores_land_all(hostile);
+	late_completions_release(hostile);
+}
+
+void gates_abandon(struct engine *engine)
+{
+	if (engine->gates && engine->gates->hostile)
+		late_stores_forget(engine->gates->hostile);
 }
 
 void gate_stop(struct qp *qp)
 {
-	struct gate *gate = &qp->gate;
+	struct gate *gate = qp->gate;
 
-	gate_settle(qp->engine);
+	gates_settle(qp->engine);
 	timer_stop(&gate->store_timer);
 	timer_stop(&gate->post_timer);
 	timer_stop(&gate->rule_timer);
@@ -172,5 +209,5 @@ void gate_stop(struct qp *qp)
 	if (gate->held)
 		qp->resp.reply_count = 0;
 	gate->held = false;
-	kept_forget(qp);
+	hold_forget(qp);
 }

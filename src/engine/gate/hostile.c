@@ -1,7 +1,5 @@
 /* Draws the delays of --hostile, and keeps their sum to a share of the program's time. */
-#include "engine/hostile.h"
-
-#include "engine/late_completions.h"
+#include "engine/gate/hostile.h"
 
 #define FRESH_THROWS 4
 /* Some races need the card to be prompt in one place and slow in another. */
@@ -28,25 +26,16 @@ static const struct {
 	[LIBERTY_ATOMICS] = { 50 * MICROSECOND, MILLISECOND },
 };
 
-void hostile_init(struct engine *engine, struct hostile_engine *hostile, struct hostile_card *card)
-{
-	hostile->card = card;
-	timer_init(&hostile->completion_timer, late_completions_due);
-	list_init(&hostile->stores);
-	list_init(&hostile->spare_stores);
-	engine->hostile = hostile;
-}
-
 uint64_t hostile_throw(struct qp *qp, enum liberty liberty)
 {
-	uint64_t state = qp->gate.random ^ ((uint64_t)liberty << 32 | qp->gate.throws[liberty]++);
+	uint64_t state = qp->gate->random ^ ((uint64_t)liberty << 32 | qp->gate->throws[liberty]++);
 
 	return next_random(&state);
 }
 
 bool hostile_is_fresh(const struct qp *qp, enum liberty liberty)
 {
-	return qp->gate.throws[liberty] <= FRESH_THROWS;
+	return qp->gate->throws[liberty] <= FRESH_THROWS;
 }
 
 /* Two lanes may overwrite each other's sums, which only loosens the bound a little. */
@@ -81,5 +70,5 @@ nanos hostile_delay(struct qp *qp, enum liberty liberty)
 
 bool hostile_affords(struct qp *qp, nanos delay)
 {
-	return afford(qp->engine->hostile->card, qp->engine->now, delay);
+	return afford(hostile_of(qp)->card, qp->engine->now, delay);
 }

@@ -1,14 +1,11 @@
 /* The dice of --hostile: whether a liberty is taken this time, and for how long. */
 #pragma once
 
-#include "engine/state.h"
-
-/* `hostile` is zeroed, and stays the caller's. This comes before the engine has a QP. */
-void hostile_init(struct engine *engine, struct hostile_engine *hostile, struct hostile_card *card);
+#include "engine/gate/state.h"
 
 static inline bool hostile_takes(const struct qp *qp, enum liberty liberty)
 {
-	return qp->engine->hostile && takes_liberty(&qp->engine->hostile->card->hostility, liberty);
+	return hostile_of(qp) && takes_liberty(&hostile_of(qp)->card->hostility, liberty);
 }
 
 /* Random bits, which follow from the seed, the QP, and how often the liberty has come up. */

@@ -1,11 +1,12 @@
-/* Remembers which pages of on-demand regions the card has touched. */
-#include "engine/page_faults.h"
-
+/*
+ * The page faults of --hostile. A card has no page of an on-demand region at first. It answers a
+ * request that needs one with an RNR NAK, and has the page by the time of the retry.
+ */
+#include "base/log.h"
 #include "engine/atomic.h"
-#include "engine/completer.h"
-#include "engine/completion.h"
-#include "engine/hostile.h"
-#include "engine/tag_matching.h"
+#include "engine/gate/hostile.h"
+#include "engine/gate/late_stores.h"
+#include "engine/receives.h"
 
 #define CARD_PAGE_SIZE 4096
 /* Pages that share a bit only miss their fault. No bit is cleared, so a retry always passes. */
@@ -14,7 +15,7 @@
 /* For all lanes of the process; atomic. */
 static uint64_t touched[PAGE_BITS / 64];
 
-bool page_faults_resolve(uint32_t key, uintptr_t address, uint64_t length)
+bool gate_fetch_pages(uint32_t key, uintptr_t address, uint64_t length)
 {
 	uint64_t seed = either_key(key), offset = next_random(&seed) % PAGE_BITS;
 	bool lacked = false;
@@ -37,7 +38,7 @@ static bool faults(const struct access *access)
 	struct location where;
 
 	return key_locate(access, &where) && where.on_demand &&
-	       page_faults_resolve(access->key, where.address, access->length);
+	       gate_fetch_pages(access->key, where.address, access->length);
 }
 
 /* A SEND does not say how long it is, so its whole receive is brought in. */
@@ -80,8 +81,14 @@ static bool request_faults(struct qp *qp, const struct packet *packet)
 	return traits & (IS_READ | IS_WRITE) && faults(&access);
 }
 
-bool page_fault_strikes(struct qp *qp, const struct packet *packet)
+bool gate_begin_request(struct qp *qp, const struct packet *packet)
 {
-	return qp->service == SERVICE_RC && hostile_takes(qp, LIBERTY_PAGE_FAULT) &&
-	       request_faults(qp, packet) && hostile_affords(qp, rnr_delay(qp->attr.min_rnr_timer));
+	if (qp_is_reliable(qp) && hostile_takes(qp, LIBERTY_PAGE_FAULT) &&
+	    request_faults(qp, packet) && hostile_affords(qp, rnr_delay(qp->attr.min_rnr_timer)))
+		return refuse(
+			false,
+			"QP %#x: %s gets an RNR NAK: it is the first to touch an on-demand page, and --hostile has that fault",
+			qp_number(qp), packet_name(packet));
+	late_stores_begin_request(qp, packet);
+	return true;
 }

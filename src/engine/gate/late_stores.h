@@ -5,12 +5,11 @@
  */
 #pragma once
 
-#include "engine/scatter.h"
-#include "engine/state.h"
+#include "engine/gate/state.h"
 
 static inline bool late_stores_wait(const struct qp *qp)
 {
-	return timer_going(&qp->gate.store_timer);
+	return timer_going(&qp->gate->store_timer);
 }
 
 /* Carries out the QP's late stores. */
@@ -24,17 +23,3 @@ void late_stores_due(struct timer *timer);
 
 /* A request's first packet is about to be executed. */
 void late_stores_begin_request(struct qp *qp, const struct packet *packet);
-
-/* These stand in for key_write(), sge_scatter() and key_update(). */
-bool late_write(struct qp *qp, const struct access *access, const void *from, enum copy_mode mode);
-bool late_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset, const void *from,
-		  uint32_t length, enum copy_mode mode);
-bool late_update(struct qp *qp, const struct access *access, word_update *update,
-		 const void *argument, uint64_t *old);
-
-static inline bool qp_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset,
-			      const void *from, uint32_t length, enum copy_mode mode)
-{
-	return unlikely(qp->gated) ? late_scatter(qp, list, offset, from, length, mode)
-				   : sge_scatter(list, offset, from, length, mode);
-}

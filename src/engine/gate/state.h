@@ -1,19 +1,15 @@
-/* What --hostile and held DMA keep for a process, for an engine and for a QP. */
+/* What the gates keep for a process, for an engine and for a QP. The engine's owner has the memory.
+ */
 #pragma once
 
 #include "base/liberties.h"
-#include "base/timer.h"
-#include "memory/keys.h"
-#include "queue/cq.h"
-#include "wire/packet.h"
+#include "engine/gate/gate.h"
 
 #define MAX_LATE_COMPLETIONS 256
 #define MAX_LATE_STORES 256
 #define MAX_LATE_BYTES 4096
 #define MAX_KEPT_PACKETS 2048
 #define MAX_KEPT_BYTES (MAX_TSO + MAX_TSO_HEADER)
-
-struct qp;
 
 /* What all engines of a process share under --hostile. But for the word, they need no lock. */
 struct hostile_card {
@@ -33,9 +29,9 @@ struct hostile_card {
 
 struct late_completion {
 	struct qp *qp;
-	struct cq *cq;
+	struct completion_sink *sink;
 	struct cqe cqe;
-	bool solicited;
+	completion_delivery *deliver;
 };
 
 /* Bytes that have arrived, and are not in memory yet. */
@@ -78,6 +74,7 @@ struct packet_store {
 
 /* What keeps one QP's work waiting. */
 struct gate {
+	struct qp *qp;
 	uint64_t random;	    /* the QP's own seed */
 	uint32_t throws[LIBERTIES]; /* how often each liberty has come up */
 
@@ -96,5 +93,26 @@ struct gate {
 	bool held;	  /* by `urnic fault hold` */
 	bool replaying;	  /* the packet at hand is a kept one, and its link has moved on */
 	struct list kept; /* of struct kept_packet */
-	bool lost_request, lost_response; /* one could not be kept */
+	struct lost_packets lost;
 };
+
+/* One engine's. Only the pages that are reached cost memory. */
+struct gates {
+	struct hostile_engine *hostile;	   /* NULL without --hostile: see gates_take_liberties() */
+	struct packet_store *packet_store; /* NULL until a QP is held */
+	/* How long the rules of --fault hold this request. NULL if there is no such rule. */
+	nanos (*hold_time)(const struct send_wqe *wqe);
+	struct gate of_qps[QPS_PER_LANE], of_xrc_responders[MAX_XRC_TARGETS];
+};
+
+/* For a QP that is gated. NULL without --hostile. */
+static inline struct hostile_engine *hostile_of(const struct qp *qp)
+{
+	return qp->engine->gates->hostile;
+}
+
+/* Whether every QP is gated, and not only those that are held. */
+static inline bool gates_are_in_use(const struct gates *gates)
+{
+	return gates->hostile || gates->hold_time;
+}

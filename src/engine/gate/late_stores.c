@@ -1,10 +1,9 @@
 /* Leaves a hole in what a packet writes, or an atomic's result unwritten, and fills it in later. */
-#include "engine/late_stores.h"
+#include "engine/gate/late_stores.h"
 
 #include <string.h>
 
-#include "engine/hostile.h"
-#include "engine/replies.h"
+#include "engine/gate/hostile.h"
 
 #define WORD sizeof(uint64_t)
 /* A hole, the last whole word, and the bytes after it. */
@@ -53,7 +52,7 @@ static bool card_write(const struct qp *qp, const struct access *access, const v
 	if (!hostile_takes(qp, LIBERTY_ATOMICS))
 		return key_write(access, from, mode);
 
-	struct hostile_card *card = qp->engine->hostile->card;
+	struct hostile_card *card = hostile_of(qp)->card;
 
 	lock_take(&card->word_lock, RANK_WORD);
 	close_word_under(card, access);
@@ -81,11 +80,11 @@ static void land(struct hostile_engine *hostile, struct late_store *store)
 
 void late_stores_due(struct timer *timer)
 {
-	struct qp *qp = container_of(timer, struct qp, gate.store_timer);
-	struct hostile_engine *hostile = qp->engine->hostile;
+	struct qp *qp = container_of(timer, struct gate, store_timer)->qp;
+	struct hostile_engine *hostile = hostile_of(qp);
 
 	timer_stop(timer);
-	qp->gate.passing = false;
+	qp->gate->passing = false;
 	list_for_each_safe(store, &hostile->stores, struct late_store, node)
 		if (store->qp == qp)
 			land(hostile, store);
@@ -96,7 +95,7 @@ void late_stores_due(struct timer *timer)
 void late_stores_land(struct qp *qp)
 {
 	if (late_stores_wait(qp))
-		late_stores_due(&qp->gate.store_timer);
+		late_stores_due(&qp->gate->store_timer);
 }
 
 void late_stores_land_all(struct hostile_engine *hostile)
@@ -127,7 +126,7 @@ static bool has_room(const struct hostile_engine *hostile)
 /* Starts the QP's timer, unless it is going. Returns false if the store is not to be late. */
 static bool put_off(struct qp *qp, enum liberty liberty)
 {
-	if (!hostile_takes(qp, liberty) || !has_room(qp->engine->hostile))
+	if (!hostile_takes(qp, liberty) || !has_room(hostile_of(qp)))
 		return false;
 	if (late_stores_wait(qp))
 		return true;
@@ -135,13 +134,13 @@ static bool put_off(struct qp *qp, enum liberty liberty)
 	nanos delay = hostile_delay(qp, liberty);
 
 	if (delay)
-		timer_start(&qp->engine->timers, &qp->gate.store_timer, delay);
+		timer_start(&qp->engine->timers, &qp->gate->store_timer, delay);
 	return delay;
 }
 
 static struct late_store *add_store(struct qp *qp, const struct access *access)
 {
-	struct hostile_engine *hostile = qp->engine->hostile;
+	struct hostile_engine *hostile = hostile_of(qp);
 	struct late_store *store;
 
 	if (list_empty(&hostile->spare_stores)) {
@@ -174,7 +173,7 @@ static bool may_pass(const struct qp *qp, const struct packet *packet)
 	if (!(packet_traits(packet) & IS_WRITE) || !key_locate(&whole, &where) ||
 	    !is_relaxed(qp, &where))
 		return false;
-	list_for_each(store, &qp->engine->hostile->stores, struct late_store, node)
+	list_for_each(store, &hostile_of(qp)->stores, struct late_store, node)
 		if (store->qp == qp && !store->relaxed)
 			return false;
 	return true;
@@ -182,12 +181,12 @@ static bool may_pass(const struct qp *qp, const struct packet *packet)
 
 void late_stores_begin_request(struct qp *qp, const struct packet *packet)
 {
-	qp->gate.passing = late_stores_wait(qp) && may_pass(qp, packet);
-	if (!qp->gate.passing)
+	qp->gate->passing = late_stores_wait(qp) && may_pass(qp, packet);
+	if (!qp->gate->passing)
 		late_stores_land(qp);
 	/* Or this request's own late bytes would hold up the ACK of those that have landed. */
 	if (qp->resp.ack_due && !qp->resp.nak_sent && !qp->resp.reply_count)
-		replies_run(&qp->resp.sender);
+		qp->resp.sender.run(&qp->resp.sender);
 }
 
 /* Aligned words stay whole. The worst hole is the widest that lets both ends of a payload land. */
@@ -268,15 +267,15 @@ static uint32_t tail_of(uintptr_t address, uint32_t length)
 	return length - (uint32_t)MIN(length, WORD + (address + length) % WORD);
 }
 
-bool late_write(struct qp *qp, const struct access *access, const void *from, enum copy_mode mode)
+bool gate_write(struct qp *qp, const struct access *access, const void *from, enum copy_mode mode)
 {
 	uint32_t length = (uint32_t)access->length;
 	struct location where = { 0 };
 
-	if (qp->gate.passing && access->right == IBV_ACCESS_REMOTE_WRITE)
+	if (qp->gate->passing && access->right == IBV_ACCESS_REMOTE_WRITE)
 		return card_write(qp, access, from, mode);
 
-	bool allowed = qp->engine->hostile && key_locate(access, &where);
+	bool allowed = hostile_of(qp) && key_locate(access, &where);
 	bool relaxed = is_relaxed(qp, &where);
 
 	if (!allowed || !put_off(qp, relaxed ? LIBERTY_RELAXED : LIBERTY_BYTE_ORDER))
@@ -300,31 +299,22 @@ bool late_write(struct qp *qp, const struct access *access, const void *from, en
 	       write_now(qp, access, from, 0, hole.start);
 }
 
-bool late_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset, const void *from,
+bool gate_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset, const void *from,
 		  uint32_t length, enum copy_mode mode)
 {
 	/* Two messages may fill the same buffer. */
 	if (!offset)
 		late_stores_land(qp);
-	for (const struct ibv_sge *sge = list->sge; length; sge++) {
-		uint32_t skipped = MIN(offset, sge->length);
-		uint32_t piece = MIN(sge->length - skipped, length);
-		struct access access = { list->by,  list->what,		 IBV_ACCESS_LOCAL_WRITE,
-					 sge->lkey, sge->addr + skipped, piece };
-
-		if (piece && !late_write(qp, &access, from, mode))
+	for_each_piece(piece, list, IBV_ACCESS_LOCAL_WRITE, offset, length)
+		if (!gate_write(qp, &piece.access, (const uint8_t *)from + piece.done, mode))
 			return false;
-		from = (const uint8_t *)from + piece;
-		offset -= skipped;
-		length -= piece;
-	}
 	return true;
 }
 
 /* The caller holds the word's lock. */
 static bool open_word(struct qp *qp, const struct access *access, const struct location *where)
 {
-	struct hostile_card *card = qp->engine->hostile->card;
+	struct hostile_card *card = hostile_of(qp)->card;
 
 	/* Another process's card would know nothing of the word. */
 	if (card->word_address || !where->is_private || !put_off(qp, LIBERTY_ATOMICS) ||
@@ -338,7 +328,7 @@ static bool open_word(struct qp *qp, const struct access *access, const struct l
 	return true;
 }
 
-bool late_update(struct qp *qp, const struct access *access, word_update *update,
+bool gate_update(struct qp *qp, const struct access *access, word_update *update,
 		 const void *argument, uint64_t *old)
 {
 	struct location where;
@@ -347,7 +337,7 @@ bool late_update(struct qp *qp, const struct access *access, word_update *update
 	if (!hostile_takes(qp, LIBERTY_ATOMICS))
 		return key_update(access, update, argument, old);
 
-	struct hostile_card *card = qp->engine->hostile->card;
+	struct hostile_card *card = hostile_of(qp)->card;
 
 	lock_take(&card->word_lock, RANK_WORD);
 	if (key_locate(access, &where) &&

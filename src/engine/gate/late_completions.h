@@ -1,10 +1,7 @@
 /* --hostile: an engine's completions wait in one line, and then reach their CQs in a burst. */
 #pragma once
 
-#include "engine/state.h"
-
-/* Returns false if the completion is to be pushed now. None is then ahead of it. */
-bool late_completions_add(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited);
+#include "engine/gate/state.h"
 
 void late_completions_release(struct hostile_engine *hostile);
 

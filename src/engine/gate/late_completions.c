@@ -1,9 +1,8 @@
 /* Keeps completions in their order, and behind the bytes that they announce. */
-#include "engine/late_completions.h"
+#include "engine/gate/late_completions.h"
 
-#include "engine/completion.h"
-#include "engine/hostile.h"
-#include "engine/late_stores.h"
+#include "engine/gate/hostile.h"
+#include "engine/gate/late_stores.h"
 
 /* For a completion that waits only so that its bytes need not land yet. */
 #define STORES_DELAY (500 * MICROSECOND)
@@ -18,7 +17,7 @@ void late_completions_release(struct hostile_engine *hostile)
 
 		hostile->completion_count--;
 		late_stores_land(late.qp);
-		completion_push(late.qp, late.cq, &late.cqe, late.solicited);
+		late.deliver(late.qp, late.sink, &late.cqe);
 	}
 }
 
@@ -27,9 +26,10 @@ void late_completions_due(struct timer *timer)
 	late_completions_release(container_of(timer, struct hostile_engine, completion_timer));
 }
 
-bool late_completions_add(struct qp *qp, struct cq *cq, const struct cqe *cqe, bool solicited)
+/* If it returns false, no completion is ahead of this one. */
+static bool must_wait(struct qp *qp, const struct cqe *cqe)
 {
-	struct hostile_engine *hostile = qp->engine->hostile;
+	struct hostile_engine *hostile = hostile_of(qp);
 
 	/* The events that follow an error must not pass it. */
 	if (cqe->wc.status || hostile->completion_count == MAX_LATE_COMPLETIONS) {
@@ -44,8 +44,19 @@ bool late_completions_add(struct qp *qp, struct cq *cq, const struct cqe *cqe, b
 			return false;
 		timer_start(&qp->engine->timers, &hostile->completion_timer, delay ?: STORES_DELAY);
 	}
+	return true;
+}
+
+void gate_complete(struct qp *qp, struct completion_sink *sink, const struct cqe *cqe,
+		   completion_delivery *deliver)
+{
+	struct hostile_engine *hostile = hostile_of(qp);
+
+	if (!hostile || !must_wait(qp, cqe)) {
+		deliver(qp, sink, cqe);
+		return;
+	}
 	hostile->completions[(hostile->first_completion + hostile->completion_count++) %
 			     MAX_LATE_COMPLETIONS] =
-		(struct late_completion){ qp, cq, *cqe, solicited };
-	return true;
+		(struct late_completion){ .qp = qp, .sink = sink, .cqe = *cqe, .deliver = deliver };
 }
