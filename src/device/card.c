@@ -435,6 +435,8 @@ void card_rescan(uint32_t down)
 	port_info_get(&info, true);
 	/* Second, or a deleted interface could show as a port that is down. */
 	plugs_refresh();
+	/* As on Linux, an id has its DEVICE_REMOVAL before its context fails. */
+	plugs_announce();
 	card_lock();
 	remove_unplugged();
 
@@ -458,7 +460,6 @@ void card_rescan(uint32_t down)
 			listener->notify(listener, CARD_GIDS_CHANGED, &card.wakeups);
 	}
 	card_unlock();
-	plugs_announce();
 }
 
 struct lane *card_lane(uint32_t index)

@@ -208,6 +208,21 @@ TEST(ids_with_the_device_get_device_removal_and_a_wildcard_listener_goes_on)
 	assert_ok(rdma_destroy_id(late) | rdma_destroy_id(again));
 }
 
+TEST(an_id_hears_of_it_before_a_verb_fails)
+{
+	struct rdma_cm_id *listener = listening_on(OWN);
+	int status;
+	pid_t pid = fork();
+
+	if (!pid)
+		_exit(urnic("fault unplug"));
+	while (!ibv_query_device(rig.context, &rig.device))
+		;
+	assert_true(readable(listener->channel->fd, 0));
+	assert_true(waitpid(pid, &status, 0) == pid && !status);
+	assert_ok(rdma_destroy_id(listener) | urnic("fault replug"));
+}
+
 TEST(one_of_two_devices_leaves_alone)
 {
 	if (!rerun_with("URNIC_DEVICES=2"))
