@@ -54,6 +54,7 @@ uint32_t acks_read_chunk(const struct qp *qp)
 
 void acks_sent(struct qp *qp, const struct packet *packet, bool first_try)
 {
+	qp->req.path.unasked = !packet->ack_request;
 	if (packet->ack_request && first_try)
 		congestion_sent(qp, qp->req.psn - 1);
 	congestion_track(qp);

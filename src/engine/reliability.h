@@ -28,6 +28,9 @@ static inline uint32_t reliability_space(const struct qp *qp)
 
 	if (likely(in_flight < limit))
 		return limit - in_flight;
+	/* The window has shrunk. Without one more packet, to ask for it, no ACK would come. */
+	if (by_acks(qp) && qp->req.path.unasked)
+		return 1;
 	return unlikely(qp->gated) && by_acks(qp) ? acks_space_past_window(qp) : 0;
 }
 

@@ -24,6 +24,7 @@ struct path {
 	uint32_t timed_psn; /* the packet whose round trip is being measured */
 	nanos timed_at;	    /* when it left; 0 if there is none */
 	nanos round_trip;   /* a moving average; 0 before the first measurement */
+	bool unasked;	    /* the last packet that left did not ask for an ACK */
 	bool has_lost;	    /* the path has shown loss, so early retries are worth it */
 };
 

@@ -37,6 +37,9 @@ static uint32_t first, last, fault_percent;
 static uint32_t sent_of[256];
 static uint64_t random_state;
 static nanos now;
+/* If not 0, the link is full once so many packets have been sent. */
+static uint32_t full_at;
+static struct list waiters = LIST_INIT(waiters);
 
 static bool chance(uint32_t percent)
 {
@@ -47,6 +50,10 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 {
 	(void)link;
 	(void)packet;
+	if (full_at && last == full_at) {
+		*buffer = (struct tx_buffer){ .waiters = &waiters };
+		return;
+	}
 	assert_true(last - first < IN_FLIGHT - 2);
 	*buffer = (struct tx_buffer){ .payload = flights[last % IN_FLIGHT].payload };
 }
@@ -234,6 +241,19 @@ TEST(each_request_completes_once_in_order_and_intact)
 		assert_true(!cq_peek(&asker->cq) && !cq_peek(&server->cq) &&
 			    !asker->engine.senders_in_flight);
 	}
+}
+
+TEST(a_window_that_shrinks_under_a_message_costs_no_timeout)
+{
+	begin(0, 0, 0);
+	full_at = 5;
+	post(1, WQE_WRITE, 0, 8192);
+	full_at = 0;
+	/* As if many other QPs had started meanwhile. */
+	asker->engine.senders_in_flight += 100;
+	engine_resume(&waiters);
+	assert_int_equal(next_completion(asker).status, IBV_WC_SUCCESS);
+	assert_int_equal(asker->counters.value[COUNT_ACK_TIMEOUT], 0);
 }
 
 TEST(a_silent_peer_gets_exactly_the_retry_count)
