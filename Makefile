@@ -1,4 +1,4 @@
-# A thin layer over CMake. README.md and docs/testing.md describe the targets.
+# A thin layer over CMake. README.md and docs/internals/testing.md describe the targets.
 BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=

@@ -1,6 +1,6 @@
 /*
- * The locks, and the one order in which a thread may take them. docs/architecture.md says what each
- * covers. The order is asserted along with the invariants.
+ * The locks, and the one order in which a thread may take them. docs/internals/architecture.md says
+ * what each covers. The order is asserted along with the invariants.
  */
 #pragma once
 #include <pthread.h>

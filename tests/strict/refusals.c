@@ -1,4 +1,5 @@
-/* What Linux or a card refuses. docs/testing.md says which of these Soft-RoCE refuses too. */
+/* What Linux or a card refuses. docs/internals/testing.md says which of these Soft-RoCE refuses
+ * too. */
 #include <linux/capability.h>
 #include <rdma/rdma_cma.h>
 #include <sys/mman.h>
