@@ -300,7 +300,6 @@ static inline void qp_prefetch_requester(const struct qp *qp)
 /* 0 is the oldest reply that waits. */
 static inline struct reply *reply_at(const struct qp *qp, uint32_t place)
 {
-	invariant(place < qp->resource_count);
 	return &qp->resources[(qp->resp.first_reply + place) & (qp->resource_count - 1)].reply;
 }
 

@@ -240,8 +240,8 @@ bool key_flush(struct access access, bool whole, uint32_t *ticket)
 	return outcome == ACCESS_DONE;
 }
 
-bool key_update(const struct access *access, word_update *update, const void *argument,
-		uint64_t *old)
+static NOINLINE bool update_in_backing(const struct access *access, word_update *update,
+				       const void *argument, uint64_t *old)
 {
 	struct stand_in stand_in;
 	struct access checked = *access;
@@ -268,4 +268,14 @@ bool key_update(const struct access *access, word_update *update, const void *ar
 		observer->end(&sighting);
 	put_region(region);
 	return done;
+}
+
+bool key_update(const struct access *access, word_update *update, const void *argument,
+		uint64_t *old)
+{
+	uint64_t *word = key_plain_memory(access);
+
+	return likely(word && (uintptr_t)word % sizeof(*word) == 0 &&
+		      guard_update(word, update, argument, old)) ||
+	       update_in_backing(access, update, argument, old);
 }
