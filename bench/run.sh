@@ -1,5 +1,5 @@
 #!/bin/bash
-# The benchmark: urnic and its peers, interleaved. docs/performance.md has the method.
+# The benchmark: urnic and its peers, interleaved. README.md here has the method.
 #   ROUNDS=5   ONLY='local touch events valkey veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
 set -uo pipefail
 BENCH=$(cd "$(dirname "$0")" && pwd)
