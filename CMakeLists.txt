@@ -124,6 +124,17 @@ install(FILES packaging/urnic.gdb DESTINATION share/urnic)
 install(FILES docs/urnic.1 DESTINATION share/man/man1)
 install(FILES docs/urnicdv.7 DESTINATION share/man/man7)
 
+# The manual keeps the source's layout, so that its links work. The pages on how urnic is built stay
+# behind, and the README's links to them become plain text.
+install(FILES README.md SECURITY.md CHANGELOG.md LICENSE DESTINATION share/doc/urnic)
+install(DIRECTORY docs examples DESTINATION share/doc/urnic PATTERN internals EXCLUDE)
+install(CODE [=[
+  set(readme "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/share/doc/urnic/README.md")
+  file(READ "${readme}" text)
+  string(REGEX REPLACE "\\[([^]]*)\\]\\((docs/internals/|bench/|CONTRIBUTING)[^)]*\\)" "`\\1`" text "${text}")
+  file(WRITE "${readme}" "${text}")
+]=])
+
 if(URNIC_FUZZ)
   add_subdirectory(tests/fuzz)
 endif()

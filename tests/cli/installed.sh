@@ -43,6 +43,16 @@ each_option_is_documented() {
     [[ $(offers run --fault loss = 1% --link-layer i) == infiniband && $(offers run --raw -- ibv_devin) == ibv_devinfo* ]]
 }
 
+the_manual_is_whole() (
+    cd "$PREFIX/share/doc/urnic" && [[ -s README.md && -s SECURITY.md && -s CHANGELOG.md && ! -e docs/internals ]] &&
+        diff -r -x internals "$TESTS/../docs" docs || return
+    while IFS=: read -r page link; do
+        [[ -e $(dirname "$page")/$link ]] || { echo "$page links to $link, which is not installed" && return 1; }
+        links=$((${links-0} + 1))
+    done < <(grep -oP '\]\(\K(?!https:)[^#)]+' ./*.md docs/*.md)
+    ((${links-0} > 0))
+)
+
 a_whole_job() (
     eval "$("$URNIC" env)"
     cd "$WORK" && git init -q job && cp "$TESTS/programs/collectives.c" job && git -C job add . &&
@@ -67,6 +77,7 @@ check 'doctor' prints 'arrived intact' "$URNIC" doctor
 check perftest perftest ib_write_bw -n 100
 check 'examples/hello.c' hello
 check "gdb's settings" cmp "$PREFIX/share/urnic/urnic.gdb" "$TESTS/../packaging/urnic.gdb"
+check 'the manual has each page, and each file that it links to' the_manual_is_whole
 check 'pkg-config' by_pkg_config
 check 'the man page, the manual and the completion have each option' each_option_is_documented
 # A sanitizer's runtime would have to be preloaded into all of it.
