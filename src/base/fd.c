@@ -3,8 +3,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#include "base/sys.h"
+#include "base/pages.h"
 
 #define MAX_TRACKED_FD (1 << 20)
 

@@ -1,7 +1,6 @@
-/* The system calls that need more than one line: files, waits, mappings and random bits. */
+/* The system calls that need more than one line: files, waits and random bits. */
 #include "base/sys.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
@@ -53,43 +52,6 @@ void sys_spin_while(const uint64_t *word, uint64_t value, nanos limit)
 		return;
 	for (nanos began = sys_now(); load_acquire(word) == value && sys_now() - began < limit;)
 		cpu_relax();
-}
-
-static void *map(size_t size, int flags, int fd, uint64_t offset)
-{
-	void *pages =
-		(void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, flags, fd, offset);
-
-	return pages == MAP_FAILED ? NULL : pages;
-}
-
-void *sys_pages(size_t size)
-{
-	return map(size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-}
-
-void *sys_map(int fd, size_t size)
-{
-	if (lseek(fd, 0, SEEK_END) != (off_t)size) {
-		errno = EPROTO;
-		return NULL;
-	}
-	return map(size, MAP_SHARED, fd, 0);
-}
-
-void *sys_map_part(int fd, uint64_t offset, size_t size)
-{
-	if (lseek(fd, 0, SEEK_END) < (off_t)(offset + size)) {
-		errno = EPROTO;
-		return NULL;
-	}
-	return map(size, MAP_SHARED, fd, offset);
-}
-
-void sys_unmap(void *pages, size_t size)
-{
-	if (pages)
-		syscall(SYS_munmap, pages, size);
 }
 
 int sys_sealed_memfd(const char *name, size_t size)

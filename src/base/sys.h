@@ -11,6 +11,7 @@
 
 #include "base/base.h"
 #include "base/fd.h"
+#include "base/pages.h"
 
 static inline nanos sys_clock(clockid_t clock)
 {
@@ -67,13 +68,6 @@ void sys_sleep(nanos duration);
 /* Spins while the word has this value, for at most `limit`. */
 void sys_spin_while(const uint64_t *word, uint64_t value, nanos limit);
 
-/* Zeroed pages that cost nothing until touched, or NULL. Safe under any lock, unlike malloc. */
-void *sys_pages(size_t size);
-/* Maps a whole shared file, or returns NULL if it is not `size` bytes long. */
-void *sys_map(int fd, size_t size);
-/* The same for a part of it. Returns NULL if the file ends earlier. */
-void *sys_map_part(int fd, uint64_t offset, size_t size);
-void sys_unmap(void *pages, size_t size);
 /* Makes a memfd that nobody can shrink, so that no mapping of it can fault. */
 int sys_sealed_memfd(const char *name, size_t size);
 

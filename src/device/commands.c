@@ -4,8 +4,9 @@
 #include <poll.h>
 
 #include "base/log.h"
-#include "device/card.h"
 #include "device/gates.h"
+#include "device/lanes.h"
+#include "device/listeners.h"
 #include "device/xrc.h"
 #include "engine/completion.h"
 #include "engine/gate/gate.h"
@@ -68,11 +69,7 @@ static void report_qps(const struct device_command *command, int socket)
 
 	if (!facts)
 		return;
-	for (uint32_t index = 0; index < MAX_LANES; index++) {
-		struct lane *lane = card_lane(index);
-
-		if (!lane)
-			continue;
+	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
 		for (uint32_t qp = 0; qp < QPS_PER_LANE; qp++)
 			if (lane->engine.qps[qp])
@@ -121,11 +118,8 @@ static uint32_t on_each_lane(uint32_t (*action)(struct lane *lane, uint32_t qpn)
 {
 	uint32_t affected = 0;
 
-	for (uint32_t index = 0; index < MAX_LANES; index++) {
-		struct lane *lane = card_lane(index);
-
-		affected += lane ? action(lane, qpn) : 0;
-	}
+	for_each_lane(lane, &card.table, ALL_LANES)
+		affected += action(lane, qpn);
 	return affected;
 }
 

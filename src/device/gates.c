@@ -2,6 +2,7 @@
 #include "device/gates.h"
 
 #include "base/log.h"
+#include "device/run.h"
 #include "engine/gate/state.h"
 
 static enum fault_target kind_of(const struct send_wqe *wqe)

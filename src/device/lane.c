@@ -1,304 +1,200 @@
-/* Running a lane: what a post, a poll and the progress thread each make its engine and links do. */
-#include <sched.h>
-#include <sys/epoll.h>
+/* What the verbs ask of a QP on its lane, other than posting. */
+#include "device/lane.h"
 
+#include "base/identity.h"
+#include "base/log.h"
 #include "device/sockets.h"
-#include "device/xrc.h"
-#include "engine/completion.h"
-#include "engine/gate/gate.h"
-#include "link/shm/references.h"
+#include "device/wiring.h"
+#include "engine/pacer.h"
+#include "engine/qp.h"
+#include "engine/transitions.h"
 
-/* Reading the clock takes longer than the rest of an empty poll, so only some polls do. */
-#define RUNS_PER_CLOCK 16
-#define DATAGRAMS_PER_RUN 16
-/* A peer that keeps sending must not keep a drain going for ever. */
-#define DRAIN_RUNS 64
-#define MIN_REVOKE_NAP (10 * MICROSECOND)
-#define MAX_REVOKE_NAP MILLISECOND
+#define KBPS_PER_GBPS 1000000U
+/* IBV_MTU_256 is 1. */
+#define MTU_BYTES(mtu) (128 << (mtu))
 
-THREAD_LOCAL char this_thread;
-
-void lane_set_attention(struct lane *lane, enum attention attention)
+lane_set lane_as_set(const struct lane *lane)
 {
-	/*
-	 * A watched socket costs its sender a callback for each packet. Pollers leave the sockets
-	 * alone while no QP uses them, but strays must still be counted.
-	 */
-	bool watch = attention >= ATTENTION_ARMING || !lane->network_qps;
-
-	uint32_t before = load_relaxed(&lane->record->attention);
-
-	/* Senders did not fence until now, so the lane must not count as quiet yet. */
-	lane->activity += before < ATTENTION_ARMING && attention >= ATTENTION_ARMING;
-	if (before != attention)
-		store_fenced(&lane->record->attention, attention);
-	if (lane->sockets_watched == watch)
-		return;
-	lane->sockets_watched = watch;
-	for (uint32_t i = 0; i < lane->socket_count; i++)
-		lane_watch_socket(lane, EPOLL_CTL_MOD, lane->sockets[i].fd);
+	return 1U << lane->index;
 }
 
-static unsigned int receive(struct lane *lane, const struct lane_socket *socket)
+static int check_rate(uint32_t kbps)
 {
-	if (likely(socket->kind == SOCKET_UDP))
-		return udp_receive(&lane->udp, socket->fd);
-	if (socket->kind == SOCKET_ROCE_FRAMES)
-		return ethernet_receive_roce(&lane->ethernet, socket->fd);
-	return ethernet_receive_frames(&lane->ethernet, socket->fd);
+	if (kbps > PORT_GBPS * KBPS_PER_GBPS)
+		return refuse(EINVAL, "rate limit refused: %u kb/s exceed the port's rate", kbps);
+	return 0;
 }
 
-static void flush_network(struct lane *lane)
+static int check_path(const struct qp_standing *qp, const struct qp_change *change)
 {
-	udp_flush(&lane->udp);
-	ethernet_flush(&lane->ethernet);
-}
+	enum ibv_mtu mtu = change->mask & IBV_QP_PATH_MTU ? change->attr->path_mtu : qp->path_mtu;
 
-/* A lone packet is handed on at once; a stream is read in runs, so that one ACK covers many. */
-static unsigned int poll_sockets(struct lane *lane, unsigned int datagrams)
-{
-	unsigned int packets = 0;
-
-	for (uint32_t i = 0; i < lane->socket_count; i++) {
-		for (unsigned int n = 0, got = 1; n < datagrams && got; n++) {
-			got = receive(lane, &lane->sockets[i]);
-			packets += got;
-			/* The sender's window should not close while we read. */
-			if (got > 1) {
-				engine_transmit(&lane->engine);
-				flush_network(lane);
-			}
-		}
-	}
-	lane->streaming = packets;
-	return packets;
-}
-
-static bool needs_fresh_time(const struct lane *lane)
-{
-	return lane->network_qps || lane->engine.paced_qps || lane->hostile;
-}
-
-static void transmit(struct lane *lane)
-{
-	if (engine_has_work(&lane->engine))
-		engine_transmit(&lane->engine);
-	flush_network(lane);
-	local_flush(&lane->local);
-}
-
-static unsigned int keep_time(struct lane *lane)
-{
-	struct engine *engine = &lane->engine;
-	nanos now = engine->now = needs_fresh_time(lane) ? engine->now : sys_now();
-	unsigned int work = local_watch(&lane->local, now);
-
-	if (unlikely(lane->xrc))
-		work += lane_take_xrc_news(lane);
-	/* After a long time off the core, the awaited ACK may be waiting in the socket. */
-	if (now >= engine->timers.next && lane->streaming)
-		work += poll_sockets(lane, 4 * DATAGRAMS_PER_RUN);
-	if (timers_due(&engine->timers, now))
-		timers_run(&engine->timers, now);
-	return work;
-}
-
-static unsigned int run(struct lane *lane, bool thorough, bool sockets)
-{
-	if (unlikely(lane->dead))
+	if (change->route.link == LINK_MULTICAST)
+		return refuse(
+			EINVAL,
+			"QP %#x: modify_qp: a connected QP's dgid cannot be a multicast address",
+			qp->qpn);
+	if (change->route.link == LINK_LOCAL && mtu > change->local_mtu)
+		return mistake(
+			EINVAL,
+			"QP %#x: a path MTU of %d does not fit the interface, which allows %d",
+			qp->qpn, MTU_BYTES(mtu), MTU_BYTES(change->local_mtu));
+	if (change->route.link == LINK_LOCAL || mtu <= change->port_mtu)
 		return 0;
-	if (needs_fresh_time(lane))
-		lane->engine.now = sys_now();
-
-	unsigned int work = local_poll(&lane->local);
-
-	if (sockets)
-		work += poll_sockets(lane, lane->streaming ? DATAGRAMS_PER_RUN : 1);
-	if (thorough || ++lane->untimed_runs % RUNS_PER_CLOCK == 0 || (sockets && !work))
-		work += keep_time(lane);
-	work += engine_has_work(&lane->engine);
-	transmit(lane);
-	lane->activity += work;
-	return work;
+	complain(
+		"QP %#x: a path MTU of %d does not fit the interface, which allows %d; use the port's active_mtu, or raise the interface's MTU",
+		qp->qpn, MTU_BYTES(mtu), MTU_BYTES(change->port_mtu));
+	return EINVAL;
 }
 
-unsigned int lane_run(struct lane *lane, bool thorough)
+int lane_check_change(const struct lane *lane, const struct qp_standing *qp,
+		      const struct qp_change *change)
 {
-	return run(lane, thorough, lane->network_qps);
+	enum ibv_qp_state to = qp_target(qp->state, change->attr, change->mask);
+
+	if (lane->dead && to != IBV_QPS_ERR && to != IBV_QPS_RESET)
+		return refuse(
+			EIO,
+			"QP %#x: modify_qp refused: the device has failed, or the QP is the parent process's",
+			qp->qpn);
+
+	int err = qp_check_modify(qp, change->attr, change->mask);
+
+	if (!err && qp->state == IBV_QPS_RESET && to == IBV_QPS_ERR)
+		err = mistake(EINVAL, "QP %#x: modify_qp RESET->ERR: there is no such transition",
+			      qp->qpn);
+	if (!err && change->mask & IBV_QP_RATE_LIMIT)
+		err = check_rate(change->attr->rate_limit);
+	if (!err)
+		err = change->route_err;
+	if (!err && change->mask & IBV_QP_AV)
+		err = check_path(qp, change);
+	return err;
 }
 
-unsigned int lane_run_sockets(struct lane *lane)
+int lane_modify_qp(struct lane *lane, struct qp *qp, const struct qp_change *change)
 {
-	return run(lane, true, true);
-}
+	struct route route = route_for(qp->kind, change->route);
 
-/* After any work, timers and peers need the progress thread to come by again. */
-static void rouse(struct lane *lane)
-{
-	if (unlikely(lane->dormant)) {
-		lane->dormant = false;
-		waker_wake(&lane->commons->waker, lane->commons->waker.name);
-	}
-}
+	lane_lock(lane);
+	lane_drain(lane);
+	if (change->mask & IBV_QP_STATE &&
+	    (change->attr->qp_state == IBV_QPS_RESET || change->attr->qp_state == IBV_QPS_ERR))
+		lane_revoke_qp(lane, qp);
 
-void lane_drain(struct lane *lane)
-{
-	for (int i = 0; i < DRAIN_RUNS && run(lane, true, true); i++)
-		rouse(lane);
-	if (unlikely(lane->hostile)) {
-		gates_settle(&lane->engine);
+	uint32_t dest_qp = change->mask & IBV_QP_DEST_QPN ? change->attr->dest_qp_num : qp->dest_qp;
+	struct qp_standing standing = qp_standing(qp);
+	int err = lane_check_change(lane, &standing, change);
+
+	if (!err && change->mask & IBV_QP_AV)
+		err = lane_choose_link(lane, &route, dest_qp);
+	if (!err) {
+		bool used_network = lane_uses_network(lane, qp);
+
+		lane->engine.port.mtu = change->port_mtu;
+		qp_modify(qp, change->attr, change->mask, &route);
+		lane_count_network(lane, lane_uses_network(lane, qp) - used_network);
 		lane_kick(lane);
 	}
+	lane_unlock(lane);
+	return err;
 }
 
-void lane_revoke(struct lane *lane, struct revocation revocation)
+int lane_limit_rate(struct lane *lane, struct qp *qp, const struct ibv_qp_rate_limit_attr *attr)
 {
-	for (nanos nap = MIN_REVOKE_NAP; !references_revoke(&lane->local.link, revocation);
-	     nap = MIN(2 * nap, MAX_REVOKE_NAP)) {
-		lane_unlock(lane);
-		sys_sleep(nap);
-		lane_lock(lane);
+	int err = check_rate(attr->rate_limit);
+
+	lane_lock(lane);
+	if (!err && qp->state != IBV_QPS_RTS)
+		err = refuse(EINVAL, "QP %#x: modify_qp_rate_limit refused: the QP is not in RTS",
+			     qp_number(qp));
+	if (!err) {
+		pacer_set(qp, attr->rate_limit, attr->max_burst_sz);
+		lane_kick(lane);
 	}
+	lane_unlock(lane);
+	return err;
 }
 
-void lane_revoke_qp(struct lane *lane, const struct qp *qp)
-{
-	if (qp->has_referred && !lane->dead)
-		lane_revoke(lane, (struct revocation){ .what = REVOKE_QP,
-						       .number = qp_number(qp),
-						       .dest_qp = qp->dest_qp });
-}
-
-void lane_count_network(struct lane *lane, int change)
-{
-	lane->network_qps += (uint32_t)change;
-	uint32_t attention = load_relaxed(&lane->record->attention);
-
-	if (change && !lane->dead && attention < ATTENTION_ARMING)
-		lane_set_attention(lane, attention);
-}
-
-void lane_kick(struct lane *lane)
-{
-	bool timed = !list_empty(&lane->engine.timers.fresh);
-
-	if (lane->dead || (!timed && !engine_has_work(&lane->engine) && !lane->udp.batch.packets &&
-			   !lane->ethernet.count && list_empty(&lane->local.peers.dirty)))
-		return;
-	transmit(lane);
-	lane->activity++;
-	rouse(lane);
-}
-
-bool lane_is_dead(const struct lane *lane)
-{
-	return load_relaxed(&lane->dead);
-}
-
-void lane_begin_post(struct lane *lane)
+void lane_give_resources(struct lane *lane, struct qp *qp, struct resource *resources,
+			 uint32_t count)
 {
 	lane_lock(lane);
-}
-
-void lane_take_arrivals(struct lane *lane)
-{
-	for (int i = 0; i < DRAIN_RUNS && lane_run(lane, true); i++)
-		rouse(lane);
-}
-
-void lane_end_post_send(struct lane *lane, struct qp *qp, bool posted)
-{
-	if (likely(posted)) {
-		lane_claim(lane);
-		if (needs_fresh_time(lane))
-			lane->engine.now = sys_now();
-		engine_doorbell(qp);
-		transmit(lane);
-		lane->activity++;
-		rouse(lane);
-	}
+	qp_give_resources(qp, resources, count);
 	lane_unlock(lane);
 }
 
-void lane_end_post_recv(struct lane *lane, struct qp *qp)
+void lane_query_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr)
 {
-	if (unlikely(qp->state == IBV_QPS_ERR))
-		qp_flush(qp);
+	lane_lock(lane);
+	lane_drain(lane);
+	qp_query(qp, attr);
 	lane_unlock(lane);
 }
 
-/* The lock is held. */
-static NOINLINE bool should_yield(struct lane *lane, uint32_t idle_polls)
+bool lane_peek_qp(struct lane *lane, const struct qp *qp, struct ibv_qp_attr *attr)
 {
-	rouse(lane);
-	return !lane->dead &&
-	       poller_yields(&(struct poller_event){
-		       idle_polls,
-		       .shares_core = local_shares_core(&lane->local, (uint32_t)sched_getcpu()),
-		       .uses_network = lane->network_qps });
+	if (lane_is_dead(lane))
+		return false;
+	lane_lock(lane);
+
+	bool attached = engine_find_qp(&lane->engine, qp_number(qp)) == qp;
+
+	if (attached)
+		qp_query(qp, attr);
+	lane_unlock(lane);
+	return attached;
 }
 
-/* Whether a poll can skip its run. Those that read the clock never do. */
-static bool is_quiet(struct lane *lane)
+/* Makes sure of the socket for raw packet QPs. Returns 0 or an errno. */
+static int listen_for_frames(struct lane *lane)
 {
-	bool quiet = !lane->dead && !needs_fresh_time(lane) &&
-		     (lane->untimed_runs + 1) % RUNS_PER_CLOCK && !engine_has_work(&lane->engine) &&
-		     local_is_quiet(&lane->local);
+	const struct ethernet_interface *home = &lane->ethernet.home;
 
-	lane->untimed_runs += quiet;
-	return quiet;
+	if (lane->dead)
+		return EIO;
+	if (!list_empty(&lane->engine.rules))
+		return 0;
+
+	int fd = packet_socket_frames(home->ifindex, home->mac);
+
+	return fd < 0 ? errno
+		      : lane_add_socket(lane, (struct lane_socket){ fd, SOCKET_RAW_FRAMES });
 }
 
-static NOINLINE unsigned int run_for_poll(struct lane *lane, bool thorough)
+int lane_add_rule(struct lane *lane, struct steering_rule *rule)
 {
-	const uint64_t *sent = &lane->engine.counters->value[COUNT_XMIT_PACKETS];
-	uint64_t sent_before = *sent;
-	unsigned int work = lane_run(lane, thorough);
+	lane_lock(lane);
 
-	if (work)
-		rouse(lane);
-	/* One poll that sends a whole window stands for the many that would fit in its time. */
-	return work + (unsigned int)(*sent - sent_before);
-}
+	int err = listen_for_frames(lane);
 
-bool lane_poll(struct lane *lane)
-{
-	uint32_t idle_polls = load_relaxed(&lane->idle_polls) + 1;
-	uint32_t arming_polls = load_relaxed(&lane->arming_polls);
-	bool check = idle_polls % POLLS_PER_CHECK == 0;
-	unsigned int work = 0;
-	bool yield = false;
-
-	if (lock_try(&lane->lock, RANK_LANE)) {
-		/* After arming, a program polls once more and sleeps: that poll must miss nothing.
-		 */
-		if (arming_polls || !is_quiet(lane))
-			work = run_for_poll(lane, arming_polls);
-		if (!work && check)
-			yield = should_yield(lane, idle_polls);
-		lane_unlock(lane);
+	if (err) {
+		explain("create_flow refused: cannot listen on the interface: %s",
+			strerrordesc_np(err));
 	} else {
-		cpu_relax();
-		yield = check &&
-			poller_yields(&(struct poller_event){ idle_polls, .locked_out = true });
-	}
-
-	store_relaxed(&lane->polls, load_relaxed(&lane->polls) + 1 + work);
-	store_relaxed(&lane->idle_polls, work ? 0 : idle_polls);
-	if (arming_polls && !work)
-		store_relaxed(&lane->arming_polls, arming_polls - 1);
-	if (yield)
-		sched_yield();
-	return work;
-}
-
-void lane_hand_over(struct lane *lane)
-{
-	store_relaxed(&lane->arming_polls, POLLS_TO_FORGET_ARMING);
-	lane_lock(lane);
-	if (!lane->dead && load_relaxed(&lane->record->attention) == ATTENTION_POLLED) {
-		lane_set_attention(lane, ATTENTION_ARMED);
-		lane_run(lane, true);
+		lane_drain(lane);
+		steering_add(&lane->engine, rule);
 	}
 	lane_unlock(lane);
+	return err;
+}
+
+void lane_remove_rule(struct lane *lane, struct steering_rule *rule)
+{
+	lane_lock(lane);
+	lane_drain(lane);
+	list_remove(&rule->node);
+	if (list_empty(&lane->engine.rules))
+		lane_remove_sockets(lane, SOCKET_RAW_FRAMES, &in6addr_any);
+	lane_unlock(lane);
+}
+
+struct lane *lane_adopt_orphan(struct qp *qp)
+{
+	static struct lane orphanage;
+
+	store_relaxed(&orphanage.dead, true);
+	store_relaxed(&orphanage.engine.wakeups, &orphanage.wakeups);
+	qp->engine = &orphanage.engine;
+	return &orphanage;
 }

@@ -5,31 +5,13 @@
  */
 #pragma once
 
+#include "device/lane_set.h"
+#include "device/run.h"
 #include "engine/steering.h"
-
-struct lane;
-
-/* A set of lanes, with a bit for each. */
-typedef uint32_t lane_set;
-
-#define ALL_LANES UINT32_MAX
+#include "engine/transitions.h"
 
 /* The set that has only this lane. */
 lane_set lane_as_set(const struct lane *lane);
-
-/* Whether its device has failed, or it is a parent process's. Its QPs then take no more work. */
-bool lane_is_dead(const struct lane *lane);
-
-/*
- * Posting. Between lane_begin_post() and either of its ends the caller has the QP's queues to
- * itself, and may neither wait nor allocate.
- */
-void lane_begin_post(struct lane *lane);
-/* Takes what has arrived, as a card would have done long before this post. */
-void lane_take_arrivals(struct lane *lane);
-/* If anything was `posted`, it rings the doorbell: the engine sends what it can at once. */
-void lane_end_post_send(struct lane *lane, struct qp *qp, bool posted);
-void lane_end_post_recv(struct lane *lane, struct qp *qp);
 
 /* The arguments of ibv_modify_qp(), with what had to be found out before the lock was taken. */
 struct qp_change {
@@ -60,3 +42,7 @@ void lane_remove_rule(struct lane *lane, struct steering_rule *rule);
 
 /* For a QP that has outlived its lane: returns a dead lane that is never freed. */
 struct lane *lane_adopt_orphan(struct qp *qp);
+
+/* For this folder, under the lock: the checks of lane_modify_qp(). */
+int lane_check_change(const struct lane *lane, const struct qp_standing *qp,
+		      const struct qp_change *change);

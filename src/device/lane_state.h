@@ -1,11 +1,11 @@
-/* What a lane consists of, and the calls on it that only this folder makes. */
+/* What a lane consists of. Only this folder sees it. */
 #pragma once
 
 #include "client/events.h"
-#include "device/lane.h"
+#include "device/lane_set.h"
 #include "device/policy.h"
 #include "engine/engine.h"
-#include "engine/transitions.h"
+#include "engine/xrc_state.h"
 #include "link/blackhole.h"
 #include "link/filter/filter.h"
 #include "link/multicast.h"
@@ -34,7 +34,7 @@ struct lane_commons {
 	struct waker waker; /* wakes peers' progress threads, and our own */
 	int epoll_fd;	    /* the progress thread's */
 	struct udp_senders senders;
-	void (*answer_requests)(void); /* see card_take_requests() */
+	void (*answer_requests)(void); /* see regions_join() */
 };
 
 /* A process's lanes. Read without a lock; changed under the card's mutex, and published with
@@ -48,6 +48,15 @@ struct lane_table {
 	for (lane_set left_ = (set)&load_acquire(&(table)->live); left_; left_ &= left_ - 1)  \
 		for (struct lane *lane = load_acquire(&(table)->lanes[__builtin_ctz(left_)]); \
 		     lane; lane = NULL)
+
+/* What a lane with an XRC domain has besides. */
+struct lane_xrc {
+	struct shared_state *shared;
+	struct list handles; /* of struct xrc_handle */
+	/* How many of this process's handles each has. Under the card's mutex. */
+	uint32_t domain_holds[MAX_XRC_DOMAINS], target_holds[MAX_XRC_TARGETS];
+	struct xrc_engine engine;
+};
 
 /* `lock` covers all of it, unless a comment says otherwise. */
 struct lane {
@@ -121,33 +130,6 @@ static inline void lane_claim(struct lane *lane)
 		store_relaxed(&lane->user, &this_thread);
 }
 
-/* These need the lock. */
-
-/*
- * Receives, runs timers and transmits. Returns how much there was to do. A caller that will not be
- * back at once says `thorough`; otherwise only some runs read the clock.
- */
-unsigned int lane_run(struct lane *lane, bool thorough);
-/* The same, and reads the sockets even if no QP uses them. */
-unsigned int lane_run_sockets(struct lane *lane);
-/* Runs until what had arrived before the call is taken. */
-void lane_drain(struct lane *lane);
-/* Ends any change that a program's thread made to the engine: sends what it has made ready. */
-void lane_kick(struct lane *lane);
-/* The same, and releases the lock. */
-void lane_end_change(struct lane *lane);
-
-/*
- * Revokes these references, and returns once no peer is in a copy of that memory. It releases the
- * lock while it waits.
- */
-void lane_revoke(struct lane *lane, struct revocation revocation);
-/* The same for all of a QP's. */
-void lane_revoke_qp(struct lane *lane, const struct qp *qp);
-
-/* Asks peers and the kernel to wake the progress thread, or to leave it alone. */
-void lane_set_attention(struct lane *lane, enum attention attention);
-
 /* Whether packets for this QP can come through the sockets. */
 static inline bool lane_uses_network(const struct lane *lane, const struct qp *qp)
 {
@@ -156,13 +138,6 @@ static inline bool lane_uses_network(const struct lane *lane, const struct qp *q
 	return qp->link && qp->link->caps->like_network;
 }
 
-/* The number of such QPs has changed. */
-void lane_count_network(struct lane *lane, int change);
-
-/* The checks of lane_modify_qp(). Returns 0 or an errno. */
-int lane_check_change(const struct lane *lane, const struct qp_standing *qp,
-		      const struct qp_change *change);
-
 /* The lane at the other end differs from request to request, so XRC always has ACKs. */
 static inline struct route route_for(enum qp_kind kind, struct route route)
 {
@@ -170,10 +145,3 @@ static inline struct route route_for(enum qp_kind kind, struct route route)
 		route.link = LINK_EXACT;
 	return route;
 }
-
-/* These take the lock themselves. */
-
-/* One step for a polling thread. Never waits. Returns whether there was anything to do. */
-bool lane_poll(struct lane *lane);
-/* The program is about to wait for an event, so the progress thread must take over. */
-void lane_hand_over(struct lane *lane);

@@ -1,13 +1,15 @@
-/* Which lane a new QP joins. */
+/* Which lane a new QP joins, and how it leaves. */
 #pragma once
 
-#include "device/lane_state.h"
+#include "device/lane.h"
 
-struct placement {
-	struct lane *lane; /* the best there is; NULL if all are full */
-	bool wants_new;	   /* a new lane would be better */
-};
+/*
+ * Gives a QP its lane and number. It joins a lane of `preferred` if it can, so that a CQ's QPs
+ * run together. Returns NULL with errno on failure.
+ */
+struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred);
+void card_remove_qp(struct lane *lane, struct qp *qp);
 
-/* `live` and `preferred` have a bit for each index of `lanes`. */
-struct placement placement_choose(struct lane *const *lanes, uint32_t live, uint32_t device,
-				  uint32_t preferred, bool raw);
+/* The same for what needs a lane and is no QP: an XRC domain, or an SRQ with a CQ of its own. */
+struct lane *card_join(uint32_t device, lane_set preferred);
+void card_leave(struct lane *lane);

@@ -1,7 +1,7 @@
 /*
  * The progress policy: which thread runs a lane, when the progress thread spins, and how long it
  * sleeps. Each decision is a pure function from a state, an event and the time to an action, so the
- * tests and the simulator run it without a thread. device/rounds.c and device/lane.c carry the
+ * tests and the simulator run it without a thread. device/rounds.c and device/run.c carry the
  * actions out. docs/internals/architecture.md gives the reasons.
  */
 #pragma once

@@ -71,7 +71,7 @@ static void wake(struct worker *worker)
 	waker_wake(waker, waker->name);
 }
 
-int progress_watch_afresh(struct progress *progress)
+int progress_rebuild_epoll(struct progress *progress)
 {
 	struct lane_commons *commons = progress->commons;
 	struct epoll_event woken = { .events = EPOLLIN, .data.u32 = SOURCE_WAKE };
@@ -90,5 +90,5 @@ int progress_init(struct progress *progress, const struct lane_table *table,
 		  struct lane_commons *commons)
 {
 	*progress = (struct progress){ { "urnic", run, wake }, table, commons };
-	return progress_watch_afresh(progress);
+	return progress_rebuild_epoll(progress);
 }

@@ -15,4 +15,4 @@ int progress_init(struct progress *progress, const struct lane_table *table,
 		  struct lane_commons *commons);
 
 /* Builds the thread's set of descriptors again, while it is stopped and the lanes are locked. */
-int progress_watch_afresh(struct progress *progress);
+int progress_rebuild_epoll(struct progress *progress);

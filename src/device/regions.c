@@ -4,9 +4,10 @@
 #include "base/log.h"
 #include "base/sandbox.h"
 #include "base/sys.h"
-#include "client/fork.h"
+#include "client/component.h"
 #include "client/thread.h"
-#include "device/card.h"
+#include "device/freeze.h"
+#include "device/lanes.h"
 #include "memory/flusher.h"
 #include "memory/registry.h"
 #include "memory/share/foreign.h"
@@ -115,8 +116,15 @@ void regions_join(struct share *share)
 
 	if (load_acquire(&share->joined_as) == table->process)
 		return;
-	card_take_requests(answer_importers, &name, &key);
+
+	bool has_progress_thread = !component_ensure(COMPONENT_CARD);
+
 	card_lock();
+	if (has_progress_thread) {
+		store_release(&card.commons.answer_requests, answer_importers);
+		name = card.commons.waker.name;
+		key = card.commons.waker.request_key;
+	}
 	if (persistent_regions && worker_start(&flusher))
 		complain("cannot start the thread that writes persistent flushes");
 	card_unlock();
@@ -132,10 +140,22 @@ void regions_join(struct share *share)
 	unlock();
 }
 
+/* Has the owner's progress thread call answer_importers(). Returns false if it cannot be reached.
+ */
+static bool make_request(uint64_t name, uint32_t key)
+{
+	card_lock();
+
+	bool sent = waker_request(&card.commons.waker, name, key);
+
+	card_unlock();
+	return sent;
+}
+
 int regions_remove_foreign(struct share *share, uint32_t handle)
 {
 	regions_join(share);
-	return foreign_region_remove(share, handle, card_make_request);
+	return foreign_region_remove(share, handle, make_request);
 }
 
 int regions_grant(uint32_t access)

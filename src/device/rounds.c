@@ -3,6 +3,8 @@
 
 #include <sched.h>
 
+#include "device/run.h"
+
 #define LOCK_TRIES 64
 
 /* Adds what the program's threads have left for us, which needs no lock. */

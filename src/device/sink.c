@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "device/lane_state.h"
 #include "engine/inquiry.h"
+#include "engine/steering.h"
 
 #define lane_of(its_sink) container_of(its_sink, struct lane, sink)
 

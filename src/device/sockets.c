@@ -3,8 +3,6 @@
 
 #include <sys/epoll.h>
 
-#include "base/log.h"
-
 int lane_watch_socket(const struct lane *lane, int operation, int fd)
 {
 	struct epoll_event event = { .events = lane->sockets_watched ? EPOLLIN : 0,
@@ -53,47 +51,4 @@ void lane_close_sockets(struct lane *lane)
 {
 	while (lane->socket_count)
 		close_socket(lane, lane->socket_count - 1);
-}
-
-/* Makes sure of the socket for raw packet QPs. Returns 0 or an errno. */
-static int listen_for_frames(struct lane *lane)
-{
-	const struct ethernet_interface *home = &lane->ethernet.home;
-
-	if (lane->dead)
-		return EIO;
-	if (!list_empty(&lane->engine.rules))
-		return 0;
-
-	int fd = packet_socket_frames(home->ifindex, home->mac);
-
-	return fd < 0 ? errno
-		      : lane_add_socket(lane, (struct lane_socket){ fd, SOCKET_RAW_FRAMES });
-}
-
-int lane_add_rule(struct lane *lane, struct steering_rule *rule)
-{
-	lane_lock(lane);
-
-	int err = listen_for_frames(lane);
-
-	if (err) {
-		explain("create_flow refused: cannot listen on the interface: %s",
-			strerrordesc_np(err));
-	} else {
-		lane_drain(lane);
-		steering_add(&lane->engine, rule);
-	}
-	lane_unlock(lane);
-	return err;
-}
-
-void lane_remove_rule(struct lane *lane, struct steering_rule *rule)
-{
-	lane_lock(lane);
-	lane_drain(lane);
-	list_remove(&rule->node);
-	if (list_empty(&lane->engine.rules))
-		lane_remove_sockets(lane, SOCKET_RAW_FRAMES, &in6addr_any);
-	lane_unlock(lane);
 }

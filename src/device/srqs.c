@@ -2,8 +2,8 @@
 #include "device/srqs.h"
 
 #include "base/log.h"
-#include "device/card.h"
-#include "device/lane_state.h"
+#include "device/lanes.h"
+#include "device/placement.h"
 #include "engine/gate/gate.h"
 #include "engine/moderation.h"
 #include "engine/xrc_responder.h"
@@ -33,7 +33,7 @@ int srq_join_domain(struct lane_srq *place, struct srq *srq, struct lane *lane_o
 	card_unlock();
 	return fits ? 0
 		    : refuse(ENOMEM,
-			     "create_srq refused: the XRC domain's lane has %u QPs and SRQs",
+			     "create_srq refused: the XRC domain and the QPs that run with it have reached %u QPs and SRQs",
 			     QPS_PER_LANE);
 }
 

@@ -6,9 +6,9 @@
 
 #include "base/log.h"
 #include "device/gates.h"
+#include "device/run.h"
 #include "device/sink.h"
 #include "device/sockets.h"
-#include "device/xrc.h"
 #include "engine/gate/gate.h"
 #include "host/interfaces.h"
 #include "link/udp/socket.h"
@@ -227,7 +227,7 @@ struct lane *lane_new(const struct lane_plan *plan, struct fd_list *sockets)
 	return null_with(err);
 }
 
-void lane_release_held(struct lane *lane)
+void lane_send_delayed(struct lane *lane)
 {
 	gates_settle(&lane->engine);
 	for (nanos began = sys_now(); lane->filter.pool && !filter_release(&lane->filter) &&
@@ -242,7 +242,7 @@ void lane_free(struct lane *lane)
 	if (lane->filter.pool)
 		filter_destroy(&lane->filter);
 	lane_close_gates(lane);
-	lane_free_xrc(lane);
+	sys_unmap(lane->xrc, sizeof(*lane->xrc));
 	sys_unmap(lane, sizeof(*lane));
 }
 

@@ -23,7 +23,7 @@ void lane_free(struct lane *lane);
 /* The rest need the lock. */
 
 /* Sends what a fault or --hostile has delayed, since a lane that ends must not lose it. */
-void lane_release_held(struct lane *lane);
+void lane_send_delayed(struct lane *lane);
 
 /* Cuts the lane off from all that it shares. */
 void lane_abandon(struct lane *lane);

@@ -1,74 +1,25 @@
-/* Holds XRC domains and receive QPs at the agent, and passes their changes between processes. */
+/* Opens XRC domains and receive QPs at the agent, and changes their shared state. */
 #include "device/xrc.h"
 
 #include "base/log.h"
-#include "device/card.h"
-#include "device/lane_state.h"
+#include "device/lanes.h"
 #include "device/regions.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
 #include "engine/xrc_responder.h"
-
-struct lane_xrc {
-	struct shared_state *shared;
-	struct list handles; /* of struct xrc_handle */
-	/* How many of this process's handles each has. Under the card's mutex. */
-	uint32_t domain_holds[MAX_XRC_DOMAINS], target_holds[MAX_XRC_TARGETS];
-	struct xrc_engine engine;
-};
 
 static struct xrc_target *target_of(const struct lane *lane, const struct xrc_handle *handle)
 {
 	return &lane->xrc->engine.targets[handle->target];
 }
 
-/* Every lane with a handle or a responder holds the domain. */
-static void announce(struct engine *engine, uint32_t target)
-{
-	struct lane *lane = container_of(engine, struct lane, engine);
-	struct shared_state *shared = lane->xrc->shared;
-	uint32_t domain = load_relaxed(&shared->xrc.targets[target].domain) % MAX_XRC_DOMAINS;
-
-	for (uint32_t lane_id = 0; !lane->dead && lane_id < MAX_LANE_IDS; lane_id++) {
-		if (lane_id_set_has(&shared->xrc.domains[domain].holders, lane_id)) {
-			store_fenced(&shared->lanes[lane_id].xrc_news, 1);
-			shared_lane_wake(&shared->lanes[lane_id], &lane->commons->waker);
-		}
-	}
-}
-
-static void raise_events(struct lane *lane, struct xrc_handle *handle)
-{
-	const struct xrc_target *target = target_of(lane, handle);
-	uint32_t life = xrc_progress(target).life, events = load_acquire(&target->events);
-	uint32_t fresh = events & ~(life == handle->life ? handle->told : 0);
-
-	handle->life = life;
-	handle->told = events;
-	for (; fresh; fresh &= fresh - 1)
-		handle->raise(handle, (enum ibv_event_type)__builtin_ctz(fresh), &lane->wakeups);
-}
-
-bool lane_take_xrc_news(struct lane *lane)
-{
-	if (!load_relaxed(&lane->record->xrc_news) || !atomic_swap(&lane->record->xrc_news, 0))
-		return false;
-	xrc_follow_all(&lane->engine);
-	list_for_each(handle, &lane->xrc->handles, struct xrc_handle, node)
-		raise_events(lane, handle);
-	return true;
-}
-
 lane_set xrc_lanes(void)
 {
 	lane_set lanes = 0;
 
-	for (uint32_t index = 0; index < MAX_LANES; index++) {
-		struct lane *lane = card_lane(index);
-
-		if (lane && load_acquire(&lane->xrc))
+	for_each_lane(lane, &card.table, ALL_LANES)
+		if (load_acquire(&lane->xrc))
 			lanes |= lane_as_set(lane);
-	}
 	return lanes;
 }
 
@@ -83,7 +34,7 @@ static int prepare(struct lane *lane, struct key_table *keys)
 	xrc->shared = lane->commons->shared;
 	xrc->engine.targets = xrc->shared->xrc.targets;
 	xrc->engine.keys = keys;
-	xrc->engine.announce = announce;
+	xrc->engine.announce = xrc_announce;
 	lane_lock(lane);
 	store_release(&lane->xrc, xrc);
 	lane->engine.xrc = &xrc->engine;
@@ -91,7 +42,7 @@ static int prepare(struct lane *lane, struct key_table *keys)
 	return 0;
 }
 
-/* The agent has taken all that a dead lane held, and a forked child's is still its parent's. */
+/* The agent has taken all that a dead lane had open, and a forked child's is still its parent's. */
 static int call(const struct lane *lane, struct message_xrc *request)
 {
 	struct message message = { .type = MESSAGE_XRC, .xrc = *request };
@@ -103,11 +54,6 @@ static int call(const struct lane *lane, struct message_xrc *request)
 	if (!err)
 		*request = message.xrc;
 	return err;
-}
-
-void lane_free_xrc(struct lane *lane)
-{
-	sys_unmap(lane->xrc, sizeof(*lane->xrc));
 }
 
 int lane_open_domain(struct lane *lane, struct message_xrc *request)
@@ -186,7 +132,7 @@ bool lane_fail_target(struct lane *lane, uint32_t number)
 		if (xrc_fail(target, xrc_progress(target).life)) {
 			explain("QP %#x: moves to ERR, as `urnic fault` asks", number);
 			atomic_or(&target->events, 1U << IBV_EVENT_QP_FATAL);
-			announce(&lane->engine, number);
+			xrc_announce(&lane->engine, number);
 		}
 		lane_take_xrc_news(lane);
 		lane_kick(lane);
@@ -280,7 +226,7 @@ int lane_modify_target(struct lane *lane, const struct xrc_handle *handle,
 		else
 			change_target(target, change, &route);
 		if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) {
-			announce(&lane->engine, handle->target);
+			xrc_announce(&lane->engine, handle->target);
 			lane_take_xrc_news(lane);
 		}
 	}

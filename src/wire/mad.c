@@ -2,7 +2,6 @@
 #include "wire/mad.h"
 
 #include "wire/bytes.h"
-#include "wire/management.h"
 #include "wire/network.h"
 
 #define MAD_BASE_VERSION 1

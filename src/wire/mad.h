@@ -5,6 +5,16 @@
 
 #define MAD_SIZE 256
 #define MAD_HEADER_SIZE 24
+
+/* Where the fields of the common header lie. */
+#define MAD_CLASS 1
+#define MAD_CLASS_VERSION 2
+#define MAD_METHOD 3
+#define MAD_STATUS 4
+#define MAD_TRANSACTION 8
+#define MAD_ATTRIBUTE 16
+#define MAD_MODIFIER 20
+
 #define CLASS_CM 7
 #define QPN_MANAGEMENT 1
 #define QKEY_MANAGEMENT 0x80010000U

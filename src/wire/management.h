@@ -1,18 +1,11 @@
-/* Management datagrams other than the connection manager's: their header, and a port's answers. */
+/* Management datagrams other than the connection manager's: their classes, and a port's answers. */
 #pragma once
 #include "base/counters.h"
 #include "wire/mad.h"
 
 #define QPN_SUBNET 0
 
-/* Where the fields of the common header lie. */
-#define MAD_CLASS 1
-#define MAD_CLASS_VERSION 2
-#define MAD_METHOD 3
-#define MAD_STATUS 4
-#define MAD_TRANSACTION 8
-#define MAD_ATTRIBUTE 16
-#define MAD_MODIFIER 20
+/* Where the fields that only some classes have lie. */
 #define MAD_HOP_COUNT 7 /* of a directed route */
 #define MAD_OUI 37	/* of the vendors' second range of classes */
 

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "device/lane.h"
 #include "device/lane_state.h"
 #include "world.h"
 

@@ -90,7 +90,7 @@ TEST(when_the_hosts_lanes_are_used_up_a_new_process_is_refused)
 	int fds[MAX_LANE_IDS / MAX_LANES];
 
 	if (!rerun_with("URNIC_EXPLAIN=1")) {
-		expect_line("create_qp refused: this process cannot have another lane");
+		expect_line("create_qp refused: this process cannot have more QP numbers");
 		return;
 	}
 	for (size_t i = 0; i < COUNT(fds); i++) {

@@ -1,0 +1,184 @@
+/* Fails the lanes of what has gone, and tells the listeners of each change. */
+#include "device/listeners.h"
+
+#include "base/log.h"
+#include "client/plugs.h"
+#include "client/session.h"
+#include "device/lanes.h"
+#include "device/wiring.h"
+#include "host/interfaces.h"
+
+/* Those of the devices when their lanes were opened. Under the card's mutex. */
+static uint32_t lives[MAX_DEVICES];
+
+static void remove_unplugged(void)
+{
+	uint32_t devices = 0;
+
+	for (uint32_t device = 0; device < MAX_DEVICES; device++) {
+		uint32_t life = plugs_life(device);
+
+		devices |= (uint32_t)(lives[device] != life) << device;
+		lives[device] = life;
+	}
+	card_fail_lanes(devices);
+	list_for_each(listener, &card.listeners, struct card_listener, node) {
+		if (listener->removed || listener->life == lives[listener->device])
+			continue;
+		explain("the device is removed: `urnic fault` has unplugged it, or its interface is deleted");
+		store_release(&listener->removed, true);
+		listener->notify(listener, CARD_REMOVED, &card.wakeups);
+	}
+}
+
+/* This agent knows nothing of our QP numbers, and will give them to others. */
+static void lose_session(void)
+{
+	bool had_qps = false;
+
+	for_each_lane(lane, &card.table, ALL_LANES) {
+		had_qps |= lane->occupants;
+		card_fail_lane(lane);
+	}
+	card.session = 0;
+	if (!had_qps)
+		return;
+	complain(
+		"the agent has died, and the next could not take over, so this process's QPs have failed");
+	list_for_each(listener, &card.listeners, struct card_listener, node)
+		if (!listener->removed)
+			listener->notify(listener, CARD_LOST_AGENT, &card.wakeups);
+}
+
+int card_follow_session(void)
+{
+	struct lane_commons *commons = &card.commons;
+	uint32_t session = session_number();
+	struct fd_list fds = { 0 };
+
+	if (card.session && card.session == session)
+		return 0;
+	lose_session();
+
+	int err = session_call_in(session, &(struct message){ .type = MESSAGE_SHARED_STATE }, &fds);
+	/* The old one stays mapped, since dead lanes point into it. */
+	struct shared_state *shared =
+		err ? null_with(err) : sys_map_part(fds.fds[0], 0, sizeof(*shared));
+
+	if (!shared) {
+		err = errno;
+		fd_list_close(&fds);
+		return err;
+	}
+	fd_drop(&commons->memory_fd);
+	fd_keep(&commons->memory_fd, fds.fds[0]);
+	commons->shared = shared;
+	waker_set_key(&commons->waker, shared->wake_key);
+	card.session = session;
+	card.down = load_acquire(&shared->down);
+	return 0;
+}
+
+bool card_start_listening(struct card_listener *listener)
+{
+	static uint32_t next_serial;
+
+	plugs_refresh();
+	card_lock();
+	remove_unplugged();
+
+	bool is_there = listener->life == lives[listener->device];
+
+	listener->serial = next_serial++;
+	if (is_there)
+		list_append(&card.listeners, &listener->node);
+	card_unlock();
+	return is_there;
+}
+
+void card_stop_listening(struct card_listener *listener)
+{
+	card_lock();
+	list_remove(&listener->node);
+	card_unlock();
+}
+
+void card_list(struct object_listing *listing)
+{
+	card_lock();
+	list_for_each(listener, &card.listeners, struct card_listener, node)
+		if (!listener->removed)
+			listener->list(listener, listing);
+	card_unlock();
+}
+
+uint32_t card_fail(uint32_t devices)
+{
+	uint32_t contexts = 0;
+
+	card_lock();
+	card_fail_lanes(devices);
+	list_for_each(listener, &card.listeners, struct card_listener, node) {
+		if (devices >> listener->device & 1 && !listener->removed) {
+			explain("the device fails, as `urnic fault` asks");
+			listener->notify(listener, CARD_FAILED, &card.wakeups);
+			contexts++;
+		}
+	}
+	card_unlock();
+	return contexts;
+}
+
+static void tell_of_port(struct card_listener *listener, bool was_active)
+{
+	struct port_state port = card_port(listener->device);
+
+	if (port.active == was_active)
+		return;
+	listener->notify(listener, port.active ? CARD_PORT_UP : CARD_PORT_DOWN, &card.wakeups);
+	if (!port.active)
+		explain("the port is down: %s",
+			port.held_down ? "`urnic fault` holds it" : "so is its interface");
+}
+
+static bool gids_differ(const struct port_info *one, const struct port_info *other, uint32_t device)
+{
+	size_t each = (size_t)port_info_gids_each(one), first = port_info_rail(one, device) * each;
+
+	return memcmp(one->gids + first, other->gids + first, each * sizeof(*one->gids)) != 0;
+}
+
+void card_rescan(uint32_t down)
+{
+	struct port_info info;
+	bool was_active[MAX_DEVICES], new_gids[MAX_DEVICES];
+
+	port_info_get(&info, true);
+	/* Second, or a deleted interface could show as a port that is down. */
+	plugs_refresh();
+	/* As on Linux, an id has its DEVICE_REMOVAL before its context fails. */
+	plugs_announce();
+	card_lock();
+	remove_unplugged();
+
+	for (uint32_t device = 0; device < MAX_DEVICES; device++) {
+		was_active[device] = card_port(device).active;
+		new_gids[device] = gids_differ(&info, &card.info, device);
+	}
+	card.info = info;
+	card.down = down;
+	for_each_lane(lane, &card.table, ALL_LANES) {
+		lane_lock(lane);
+		lane_set_port(lane, card_port(lane->device));
+		lane_read_interfaces(lane, settings_get());
+		lane_unlock(lane);
+	}
+	list_for_each(listener, &card.listeners, struct card_listener, node) {
+		if (listener->removed)
+			continue;
+		tell_of_port(listener, was_active[listener->device]);
+		if (new_gids[listener->device])
+			listener->notify(listener, CARD_GIDS_CHANGED, &card.wakeups);
+	}
+	card_unlock();
+}

@@ -1,0 +1,312 @@
+/* Receives, keeps time and transmits, for whichever thread has the lane. */
+#include "device/run.h"
+
+#include <sched.h>
+#include <sys/epoll.h>
+
+#include "device/sockets.h"
+#include "device/xrc_news.h"
+#include "engine/completion.h"
+#include "engine/gate/gate.h"
+#include "link/shm/references.h"
+
+/* Reading the clock takes longer than the rest of an empty poll, so only some polls do. */
+#define RUNS_PER_CLOCK 16
+#define DATAGRAMS_PER_RUN 16
+/* A peer that keeps sending must not keep a drain going for ever. */
+#define DRAIN_RUNS 64
+#define MIN_REVOKE_NAP (10 * MICROSECOND)
+#define MAX_REVOKE_NAP MILLISECOND
+
+THREAD_LOCAL char this_thread;
+
+void lane_set_attention(struct lane *lane, enum attention attention)
+{
+	/*
+	 * A watched socket costs its sender a callback for each packet. Pollers leave the sockets
+	 * alone while no QP uses them, but strays must still be counted.
+	 */
+	bool watch = attention >= ATTENTION_ARMING || !lane->network_qps;
+
+	uint32_t before = load_relaxed(&lane->record->attention);
+
+	/* Senders did not fence until now, so the lane must not count as quiet yet. */
+	lane->activity += before < ATTENTION_ARMING && attention >= ATTENTION_ARMING;
+	if (before != attention)
+		store_fenced(&lane->record->attention, attention);
+	if (lane->sockets_watched == watch)
+		return;
+	lane->sockets_watched = watch;
+	for (uint32_t i = 0; i < lane->socket_count; i++)
+		lane_watch_socket(lane, EPOLL_CTL_MOD, lane->sockets[i].fd);
+}
+
+static unsigned int receive(struct lane *lane, const struct lane_socket *socket)
+{
+	if (likely(socket->kind == SOCKET_UDP))
+		return udp_receive(&lane->udp, socket->fd);
+	if (socket->kind == SOCKET_ROCE_FRAMES)
+		return ethernet_receive_roce(&lane->ethernet, socket->fd);
+	return ethernet_receive_frames(&lane->ethernet, socket->fd);
+}
+
+static void flush_network(struct lane *lane)
+{
+	udp_flush(&lane->udp);
+	ethernet_flush(&lane->ethernet);
+}
+
+/* A lone packet is handed on at once; a stream is read in runs, so that one ACK covers many. */
+static unsigned int poll_sockets(struct lane *lane, unsigned int datagrams)
+{
+	unsigned int packets = 0;
+
+	for (uint32_t i = 0; i < lane->socket_count; i++) {
+		for (unsigned int n = 0, got = 1; n < datagrams && got; n++) {
+			got = receive(lane, &lane->sockets[i]);
+			packets += got;
+			/* The sender's window should not close while we read. */
+			if (got > 1) {
+				engine_transmit(&lane->engine);
+				flush_network(lane);
+			}
+		}
+	}
+	lane->streaming = packets;
+	return packets;
+}
+
+static bool needs_fresh_time(const struct lane *lane)
+{
+	return lane->network_qps || lane->engine.paced_qps || lane->hostile;
+}
+
+static void transmit(struct lane *lane)
+{
+	if (engine_has_work(&lane->engine))
+		engine_transmit(&lane->engine);
+	flush_network(lane);
+	local_flush(&lane->local);
+}
+
+static unsigned int keep_time(struct lane *lane)
+{
+	struct engine *engine = &lane->engine;
+	nanos now = engine->now = needs_fresh_time(lane) ? engine->now : sys_now();
+	unsigned int work = local_watch(&lane->local, now);
+
+	if (unlikely(lane->xrc))
+		work += lane_take_xrc_news(lane);
+	/* After a long time off the core, the awaited ACK may be waiting in the socket. */
+	if (now >= engine->timers.next && lane->streaming)
+		work += poll_sockets(lane, 4 * DATAGRAMS_PER_RUN);
+	if (timers_due(&engine->timers, now))
+		timers_run(&engine->timers, now);
+	return work;
+}
+
+static unsigned int run(struct lane *lane, bool thorough, bool sockets)
+{
+	if (unlikely(lane->dead))
+		return 0;
+	if (needs_fresh_time(lane))
+		lane->engine.now = sys_now();
+
+	unsigned int work = local_poll(&lane->local);
+
+	if (sockets)
+		work += poll_sockets(lane, lane->streaming ? DATAGRAMS_PER_RUN : 1);
+	if (thorough || ++lane->untimed_runs % RUNS_PER_CLOCK == 0 || (sockets && !work))
+		work += keep_time(lane);
+	work += engine_has_work(&lane->engine);
+	transmit(lane);
+	lane->activity += work;
+	return work;
+}
+
+unsigned int lane_run(struct lane *lane, bool thorough)
+{
+	return run(lane, thorough, lane->network_qps);
+}
+
+unsigned int lane_run_sockets(struct lane *lane)
+{
+	return run(lane, true, true);
+}
+
+/* After any work, timers and peers need the progress thread to come by again. */
+static void rouse(struct lane *lane)
+{
+	if (unlikely(lane->dormant)) {
+		lane->dormant = false;
+		waker_wake(&lane->commons->waker, lane->commons->waker.name);
+	}
+}
+
+void lane_drain(struct lane *lane)
+{
+	for (int i = 0; i < DRAIN_RUNS && run(lane, true, true); i++)
+		rouse(lane);
+	if (unlikely(lane->hostile)) {
+		gates_settle(&lane->engine);
+		lane_kick(lane);
+	}
+}
+
+void lane_revoke(struct lane *lane, struct revocation revocation)
+{
+	for (nanos nap = MIN_REVOKE_NAP; !references_revoke(&lane->local.link, revocation);
+	     nap = MIN(2 * nap, MAX_REVOKE_NAP)) {
+		lane_unlock(lane);
+		sys_sleep(nap);
+		lane_lock(lane);
+	}
+}
+
+void lane_revoke_qp(struct lane *lane, const struct qp *qp)
+{
+	if (qp->has_referred && !lane->dead)
+		lane_revoke(lane, (struct revocation){ .what = REVOKE_QP,
+						       .number = qp_number(qp),
+						       .dest_qp = qp->dest_qp });
+}
+
+void lane_count_network(struct lane *lane, int change)
+{
+	lane->network_qps += (uint32_t)change;
+	uint32_t attention = load_relaxed(&lane->record->attention);
+
+	if (change && !lane->dead && attention < ATTENTION_ARMING)
+		lane_set_attention(lane, attention);
+}
+
+void lane_kick(struct lane *lane)
+{
+	bool timed = !list_empty(&lane->engine.timers.fresh);
+
+	if (lane->dead || (!timed && !engine_has_work(&lane->engine) && !lane->udp.batch.packets &&
+			   !lane->ethernet.count && list_empty(&lane->local.peers.dirty)))
+		return;
+	transmit(lane);
+	lane->activity++;
+	rouse(lane);
+}
+
+void lane_end_change(struct lane *lane)
+{
+	lane_kick(lane);
+	lane_unlock(lane);
+}
+
+bool lane_is_dead(const struct lane *lane)
+{
+	return load_relaxed(&lane->dead);
+}
+
+void lane_begin_post(struct lane *lane)
+{
+	lane_lock(lane);
+}
+
+void lane_take_arrivals(struct lane *lane)
+{
+	for (int i = 0; i < DRAIN_RUNS && lane_run(lane, true); i++)
+		rouse(lane);
+}
+
+void lane_end_post_send(struct lane *lane, struct qp *qp, bool posted)
+{
+	if (likely(posted)) {
+		lane_claim(lane);
+		if (needs_fresh_time(lane))
+			lane->engine.now = sys_now();
+		engine_doorbell(qp);
+		transmit(lane);
+		lane->activity++;
+		rouse(lane);
+	}
+	lane_unlock(lane);
+}
+
+void lane_end_post_recv(struct lane *lane, struct qp *qp)
+{
+	if (unlikely(qp->state == IBV_QPS_ERR))
+		qp_flush(qp);
+	lane_unlock(lane);
+}
+
+/* The lock is held. */
+static NOINLINE bool should_yield(struct lane *lane, uint32_t idle_polls)
+{
+	rouse(lane);
+	return !lane->dead &&
+	       poller_yields(&(struct poller_event){
+		       idle_polls,
+		       .shares_core = local_shares_core(&lane->local, (uint32_t)sched_getcpu()),
+		       .uses_network = lane->network_qps });
+}
+
+/* Whether a poll can skip its run. Those that read the clock never do. */
+static bool is_quiet(struct lane *lane)
+{
+	bool quiet = !lane->dead && !needs_fresh_time(lane) &&
+		     (lane->untimed_runs + 1) % RUNS_PER_CLOCK && !engine_has_work(&lane->engine) &&
+		     local_is_quiet(&lane->local);
+
+	lane->untimed_runs += quiet;
+	return quiet;
+}
+
+static NOINLINE unsigned int run_for_poll(struct lane *lane, bool thorough)
+{
+	const uint64_t *sent = &lane->engine.counters->value[COUNT_XMIT_PACKETS];
+	uint64_t sent_before = *sent;
+	unsigned int work = lane_run(lane, thorough);
+
+	if (work)
+		rouse(lane);
+	/* One poll that sends a whole window stands for the many that would fit in its time. */
+	return work + (unsigned int)(*sent - sent_before);
+}
+
+bool lane_poll(struct lane *lane)
+{
+	uint32_t idle_polls = load_relaxed(&lane->idle_polls) + 1;
+	uint32_t arming_polls = load_relaxed(&lane->arming_polls);
+	bool check = idle_polls % POLLS_PER_CHECK == 0;
+	unsigned int work = 0;
+	bool yield = false;
+
+	if (lock_try(&lane->lock, RANK_LANE)) {
+		/* After arming, a program polls once more and sleeps: that poll must miss nothing.
+		 */
+		if (arming_polls || !is_quiet(lane))
+			work = run_for_poll(lane, arming_polls);
+		if (!work && check)
+			yield = should_yield(lane, idle_polls);
+		lane_unlock(lane);
+	} else {
+		cpu_relax();
+		yield = check &&
+			poller_yields(&(struct poller_event){ idle_polls, .locked_out = true });
+	}
+
+	store_relaxed(&lane->polls, load_relaxed(&lane->polls) + 1 + work);
+	store_relaxed(&lane->idle_polls, work ? 0 : idle_polls);
+	if (arming_polls && !work)
+		store_relaxed(&lane->arming_polls, arming_polls - 1);
+	if (yield)
+		sched_yield();
+	return work;
+}
+
+void lane_hand_over(struct lane *lane)
+{
+	store_relaxed(&lane->arming_polls, POLLS_TO_FORGET_ARMING);
+	lane_lock(lane);
+	if (!lane->dead && load_relaxed(&lane->record->attention) == ATTENTION_POLLED) {
+		lane_set_attention(lane, ATTENTION_ARMED);
+		lane_run(lane, true);
+	}
+	lane_unlock(lane);
+}
