@@ -2,6 +2,7 @@
  */
 #include "abi/devinfo.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -13,12 +14,14 @@
 #include "base/sys.h"
 
 #define SAVE_WHOLE "save the whole output of `ibv_devinfo -v`"
+#define GID_LINE_SIZE sizeof("gid[ 0]: 0000:0000:0000:0000:0000:0000:0000:0000")
 
 static const struct field {
 	const char *key;
 	enum limit limit;
-	bool needed;	 /* every version prints it, ahead of the ports */
-	bool is_feature; /* a card that lacks it has no such line */
+	bool needed;	       /* every version prints it, ahead of the ports */
+	bool is_feature;       /* a card that lacks it has no such line */
+	const char *glued_key; /* its whole label, in a dump that has lost its spaces */
 } fields[] = {
 	{ "max_mr_size:", LIMIT_MR_SIZE, true },
 	{ "max_qp:", LIMIT_QP, true },
@@ -40,8 +43,10 @@ static const struct field {
 	{ "max_srq:", LIMIT_SRQ, true },
 	{ "max_srq_wr:", LIMIT_SRQ_WR },
 	{ "max_srq_sge:", LIMIT_SRQ_SGE },
-	{ "timestamp_mask:", LIMIT_TIMESTAMPS, .is_feature = true },
-	{ "device memory:", LIMIT_DEVICE_MEMORY, .is_feature = true },
+	{ "timestamp_mask:", LIMIT_TIMESTAMPS, .is_feature = true,
+	  .glued_key = "completiontimestamp_mask:" },
+	{ "device memory:", LIMIT_DEVICE_MEMORY, .is_feature = true,
+	  .glued_key = "maximumavailabledevicememory:" },
 	{ "max_cq_period:", LIMIT_CQ_PERIOD, .is_feature = true },
 	{ "max_rwq_indirection_table_size:", LIMIT_RSS_TABLE, .is_feature = true },
 	{ "max_num_tags:", LIMIT_TAGS, .is_feature = true },
@@ -82,6 +87,58 @@ static const char *device_value_of(const char *text, const char *key)
 	return value && port && value > port ? NULL : value;
 }
 
+static const char *field_value(const char *text, const struct field *field)
+{
+	const char *value = device_value_of(text, field->key);
+
+	return value || !field->glued_key ? value : device_value_of(text, field->glued_key);
+}
+
+static size_t columns_of(const char *line)
+{
+	size_t columns = 0;
+
+	for (; *line && *line != '\n' && *line != '\r'; line++)
+		columns = *line == '\t' ? align_up(columns + 1, 8) : columns + 1;
+	return columns;
+}
+
+/* Whether it begins as the lines of a dump do: with an indent, or like the label of the first. */
+static bool begins_line(const char *text, const char *label)
+{
+	return isblank((unsigned char)*text) || (label && !strncmp(text, label, 2));
+}
+
+/* Joins the lines that a terminal has wrapped. They are the widest, and their rest begins anyhow.
+ */
+static void unwrap(char *text)
+{
+	const char *start = strcasestr(text, DEVINFO_START) ?: text, *first = start;
+	size_t widest = 0;
+	char *to = text;
+
+	while (first > text && first[-1] != '\n')
+		first--;
+
+	const char *label = first < start ? strndupa(first, 2) : NULL;
+
+	for (const char *at = text; (at = strchr(at, '\n'));)
+		if (begins_line(++at, label))
+			widest = MAX(widest, columns_of(at));
+	for (const char *line = text, *next; *line; line = next) {
+		size_t length = strcspn(line, "\r\n");
+
+		next = line + length + (line[length] == '\r');
+		next += *next == '\n';
+		if (!widest || columns_of(line) != widest || !isgraph((unsigned char)*next) ||
+		    begins_line(next, label) ||
+		    !strncasecmp(next, DEVINFO_START, strlen(DEVINFO_START)))
+			length = (size_t)(next - line);
+		to = (char *)memmove(to, line, length) + length;
+	}
+	*to = '\0';
+}
+
 /* The length of the colour code, or of JSON's or HTML's white space, that the text begins with. */
 static size_t markup_length(const char *text)
 {
@@ -107,6 +164,7 @@ static void clean(char *text, size_t size)
 		if (*from)
 			*to++ = *from;
 	*to = '\0';
+	unwrap(text);
 	to = text;
 	for (const char *from = text; *from; from++) {
 		size_t markup = markup_length(from);
@@ -273,7 +331,7 @@ static bool say_no_number(const char *key, const char *value, char *problem, siz
 static bool read_limits(struct model *model, const char *extract, char *problem, size_t size)
 {
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
-		const char *value = device_value_of(extract, field->key);
+		const char *value = field_value(extract, field);
 		uint64_t *limit = &model->limits[field->limit];
 
 		if (!value && field->needed) {
@@ -348,7 +406,7 @@ static void read_features(struct model *model, const char *extract)
 	model->limits[LIMIT_XRC_ODP] = read_odp(extract, "xrc_odp_caps:");
 	model->limits[LIMIT_RATE_LIMITS] = paces_rc(extract);
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++)
-		if (field->is_feature && !device_value_of(extract, field->key) &&
+		if (field->is_feature && !field_value(extract, field) &&
 		    (is_complete || field->limit == LIMIT_TAGS))
 			model->limits[field->limit] = 0;
 	if (!is_complete)
@@ -391,7 +449,8 @@ static void read_gids(struct model *model, const char *port, const char *end)
 
 		if (index >= GID_PLACES || index < count || !length)
 			break;
-		places[index] = place_of(address) - !strncmp(type, "roce v1", 7);
+		places[index] = place_of(address) -
+				(!strncmp(type, "roce v1", 7) || !strncmp(type, "rocev1", 6));
 		/* An address that comes twice is for v1 first. */
 		if (count && !strncmp(previous, address, length + 1))
 			places[count - 1] = place_of(address) - 1;
@@ -443,6 +502,34 @@ static bool check_transport(const char *extract, char *problem, size_t size)
 	return !other;
 }
 
+/* Finds a wrap that unwrap() could not mend, as without indents. The GIDs' lines are the longest.
+ */
+static bool check_wrapping(const char *extract, char *problem, size_t size)
+{
+	const char *end = extract + strlen(extract);
+
+	for (const char *at = extract; (at = find(at, end, "gid[")); at++) {
+		char address[INET6_ADDRSTRLEN] = "", type[5] = "", version[3] = "";
+		int fields_read = sscanf(at, "gid[%*[ 0-9]]: %45[0-9a-f:.]%*[,] %4s %2s", address,
+					 type, version);
+		bool has_type = fields_read > 1 && *type == 'r';
+
+		/* The last may have been cut off. */
+		if (!strchr(at + MIN(strlen(at), GID_LINE_SIZE), ':'))
+			break;
+		if (fields_read < 1)
+			continue;
+		if (inet_pton(AF_INET6, address, &(struct in6_addr){ 0 }) == 1 &&
+		    (!has_type || !strcmp(version, "v1") || !strcmp(version, "v2")))
+			continue;
+		snprintf(problem, size,
+			 "its lines have been wrapped, some within a word; " SAVE_WHOLE
+			 " straight to a file");
+		return false;
+	}
+	return true;
+}
+
 /* Only the GIDs come after the speed, and a port without an address has none. */
 static bool check_port(const char *extract, char *problem, size_t size)
 {
@@ -484,7 +571,7 @@ bool devinfo_parse(struct model *model, const char *extract, char *problem, size
 	*model = like;
 	snprintf(model->title, sizeof(model->title), "the dump's %.*s", (int)strcspn(name, " "),
 		 name);
-	if (!check_transport(extract, problem, size) ||
+	if (!check_transport(extract, problem, size) || !check_wrapping(extract, problem, size) ||
 	    !read_limits(model, extract, problem, size) || !check_port(extract, problem, size) ||
 	    !read_clock(model, extract, problem, size))
 		return false;

@@ -145,6 +145,8 @@ TEST(text_around_it_and_later_devices_are_ignored)
 			   "user@host:~$ \n```\nThanks");
 	expect_the_card_in("I set max_sge: 16 and max_qp_wr: 9, and max_qp: 3 fails\n" DUMP
 			   "and max_srq_wr: 1");
+	expect_the_card_in(DUMP
+			   "GID[7] is the one that I use, and this is what happens then: nothing");
 	expect_the_card_in(HEAD "$ ibv_devinfo -v\n" DUMP);
 	expect_the_card_in(DUMP "hca_id:\tcard8\n" LIMITS_OF("5") PORT_WITH(""));
 }
@@ -183,6 +185,53 @@ static void expect_refusal(const char *text, const char *words)
 	assert_false(read_bytes(text, strlen(text)));
 	if (!strstr(problem, words))
 		fail_msg("'%s' lacks '%s'", problem, words);
+}
+
+/* As `fold` does, with this label on each line before. */
+static const char *wrapped(const char *label, size_t width)
+{
+	static char text[16000];
+	char labelled[8000], *end = stpcpy(labelled, label);
+	size_t column = 0;
+
+	for (const char *at = DUMP; *at; at++)
+		end = stpcpy(stpcpy(end, (char[]){ *at, '\0' }), *at == '\n' ? label : "");
+	end = text;
+	for (const char *at = labelled; *at; *end++ = *at++) {
+		column = *at == '\n' ? 0 : *at == '\t' ? column / 8 * 8 + 8 : column + 1;
+		if (column > width) {
+			*end++ = '\n';
+			column = *at == '\t' ? 8 : 1;
+		}
+	}
+	*end = '\0';
+	return text;
+}
+
+TEST(wrapped_lines_are_joined_or_named)
+{
+	for (size_t width = 20; width < 110; width++)
+		expect_the_card_in(wrapped("", width));
+	for (size_t width = 40; width < 110; width++) {
+		expect_the_card_in(wrapped("> ", width));
+		if (read_bytes(wrapped("node01: ", width), strlen(wrapped("node01: ", width))))
+			expect_the_card_in(wrapped("node01: ", width));
+		else
+			assert_non_null(strstr(problem, "wrapped"));
+	}
+	expect_refusal(HEAD LIMITS_OF("1000") PORT_WITH(
+			       "GID[  0]: fe80:0000:00\n00:0000:0000:00ff:fe00:0001\n" GIDS),
+		       "wrapped");
+}
+
+TEST(a_dump_without_spaces_keeps_its_features)
+{
+	expect_it_with(' ', "");
+	expect_the_card_in(
+		HEAD LIMITS_OF("1000") "completiontimestamp_mask:0xffff\n"
+				       "Maximumavailabledevicememory:4096Bytes\n" PORT_WITH(GIDS));
+	assert_int_equal(model.limits[LIMIT_TIMESTAMPS], 0xffff);
+	assert_int_equal(model.limits[LIMIT_DEVICE_MEMORY], 4096);
 }
 
 TEST(what_is_no_whole_dump_is_named)
