@@ -1,172 +1,146 @@
-/* ftw() and nftw() on top of our fts, for walks that meet the device's tree. */
-#include <errno.h>
+/* ftw() and nftw() on top of our other hooks, which libc's own do not call. */
+#include <dirent.h>
 #include <fcntl.h>
-#include <fts.h>
 #include <ftw.h>
+#include <limits.h>
 #include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sys.h"
+#include "host/sysfs.h"
 #include "shim/next.h"
-#include "shim/walk.h"
 
-/* For an entry that is not reported. */
-#define SILENT (-1)
-
-struct visit {
-	int (*report)(const char *, const struct stat *, int, struct FTW *); /* nftw()'s */
-	int (*report_plainly)(const char *, const struct stat *, int);	     /* or else ftw()'s */
+struct walk {
+	__nftw_func_t report;
+	__ftw_func_t report_plainly; /* in its place, for ftw() */
 	int flags;
-	FTS *walk;
-	int home;   /* for FTW_CHDIR: the caller's working directory */
-	void *seen; /* a tsearch() tree of the directories so far, if links are followed */
+	dev_t device; /* of the root */
+	int home;     /* for FTW_CHDIR: the caller's working directory */
+	void *seen;   /* a tsearch() tree of the directories so far, if links are followed */
 };
 
-struct identity {
-	dev_t device;
-	ino_t inode;
-};
-
-static int compare_identities(const void *a, const void *b)
+static bool is_new(struct walk *walk, const struct stat *status)
 {
-	return memcmp(a, b, sizeof(struct identity));
-}
+	char *name, **found;
 
-static bool was_seen(struct visit *visit, const struct stat *status)
-{
-	struct identity *identity = malloc(sizeof(*identity)), **found = NULL;
-
-	if (identity) {
-		*identity = (struct identity){ status->st_dev, status->st_ino };
-		found = tsearch(identity, &visit->seen, compare_identities);
-	}
-	if (found && *found == identity)
+	if (asprintf(&name, "%lx %lx", status->st_dev, status->st_ino) < 0)
 		return false;
-	free(identity);
-	return found;
+	found = tsearch(name, &walk->seen, (__compar_fn_t)strcmp);
+	if (found && *found == name)
+		return true;
+	free(name);
+	return false;
 }
 
-/* fts_number marks a directory that is not to be reported on the way back. */
-static void leave_out(struct visit *visit, FTSENT *entry)
+static int report(const struct walk *walk, const char *path, const struct stat *status, int type,
+		  struct FTW at)
 {
-	fts_set(visit->walk, entry, FTS_SKIP);
-	entry->fts_number = 1;
-}
-
-static int type_of_directory(struct visit *visit, FTSENT *entry)
-{
-	if (!(visit->flags & FTW_PHYS) && was_seen(visit, entry->fts_statp)) {
-		leave_out(visit, entry);
-		return SILENT;
-	}
-	if (!fts_children(visit->walk, 0) && errno) {
-		leave_out(visit, entry);
-		return FTW_DNR;
-	}
-	return visit->flags & FTW_DEPTH ? SILENT : FTW_D;
-}
-
-static int type_of(struct visit *visit, FTSENT *entry)
-{
-	if (visit->flags & FTW_MOUNT && entry->fts_info != FTS_NS &&
-	    entry->fts_statp->st_dev != visit->walk->fts_dev)
-		return SILENT;
-	switch (entry->fts_info) {
-	case FTS_D:
-		return type_of_directory(visit, entry);
-	case FTS_DP:
-		return visit->flags & FTW_DEPTH && !entry->fts_number ? FTW_DP : SILENT;
-	case FTS_DC:
-	case FTS_DNR:
-		return SILENT;
-	case FTS_NS:
-		return FTW_NS;
-	case FTS_SL:
-		return FTW_SL;
-	case FTS_SLNONE:
-		return visit->report ? FTW_SLN : FTW_NS;
-	default:
-		return FTW_F;
-	}
-}
-
-static int report(const struct visit *visit, const FTSENT *entry, int type)
-{
-	const char *path = entry->fts_path;
-	struct FTW position = { entry->fts_pathlen - entry->fts_namelen, entry->fts_level };
-
-	if (!visit->report)
-		return visit->report_plainly(path, entry->fts_statp, type);
-	if (!(visit->flags & FTW_CHDIR))
-		return visit->report(path, entry->fts_statp, type, &position);
+	if (!walk->report)
+		return walk->report_plainly(path, status, type == FTW_SLN ? FTW_NS : type);
+	if (!(walk->flags & FTW_CHDIR))
+		return walk->report(path, status, type, &at);
 
 	/* As in glibc, a directory's last report comes from inside it. */
-	char *directory = strndup(path, type == FTW_DP ? entry->fts_pathlen : position.base);
-	int result = -1;
+	const char *directory = strndupa(path, type == FTW_DP ? PATH_MAX : at.base);
+	int result = *directory && chdir(directory) ? -1 : walk->report(path, status, type, &at);
 
-	if (directory && (!*directory || !chdir(directory)))
-		result = visit->report(path, entry->fts_statp, type, &position);
-	free(directory);
-	return fchdir(visit->home) ? -1 : result;
+	return fchdir(walk->home) ? -1 : result;
 }
 
-static int visit_all(struct visit *visit)
+static int is_child(const struct dirent *entry)
 {
-	for (FTSENT *entry; (entry = fts_read(visit->walk));) {
-		int type = type_of(visit, entry);
-		int result = type == SILENT ? 0 : report(visit, entry, type);
-		bool skips = visit->flags & FTW_ACTIONRETVAL &&
-			     (result == FTW_SKIP_SUBTREE || result == FTW_SKIP_SIBLINGS);
-
-		if (result && !skips)
-			return result;
-		if (skips)
-			leave_out(visit, entry);
-		while (result == FTW_SKIP_SIBLINGS && (entry = entry->fts_link))
-			leave_out(visit, entry);
-	}
-	return 0;
+	return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
 
-static int visit_from(const char *path, struct visit *visit)
+/* The walk goes on after this answer to a report, if the caller has asked for such answers. */
+static int pass(const struct walk *walk, int result, int answer)
 {
-	int options = (visit->flags & FTW_PHYS ? FTS_PHYSICAL : FTS_LOGICAL) |
-		      (visit->flags & FTW_MOUNT ? FTS_XDEV : 0);
-	size_t length = strlen(path);
-	int result = -1;
+	return walk->flags & FTW_ACTIONRETVAL && result == answer ? 0 : result;
+}
 
-	while (length > 1 && path[length - 1] == '/')
-		length--;
+static int visit(struct walk *walk, const char *path, int level)
+{
+	struct FTW at = { .base = (int)(basename(path) - path), .level = level };
+	struct dirent **children = NULL;
+	struct stat status = { 0 };
+	int type = FTW_F, count = 0, result = 0;
 
-	char *roots[] = { strndup(path, length), NULL };
-
-	visit->home = visit->flags & FTW_CHDIR ? sys_open(".", O_PATH) : -1;
-	visit->walk = *roots ? fts_open(roots, options, NULL) : NULL;
-	if (visit->walk) {
-		result = visit_all(visit);
-		fts_close(visit->walk);
+	if ((walk->flags & FTW_PHYS ? lstat : stat)(path, &status))
+		type = lstat(path, &status) ? FTW_NS : FTW_SLN;
+	if (!level)
+		walk->device = status.st_dev;
+	if (walk->flags & FTW_MOUNT && type != FTW_NS && status.st_dev != walk->device)
+		return 0;
+	if (S_ISDIR(status.st_mode)) {
+		if (!(walk->flags & FTW_PHYS) && !is_new(walk, &status))
+			return 0;
+		count = scandir(path, &children, is_child, NULL);
+		type = count < 0 ? FTW_DNR : walk->flags & FTW_DEPTH ? FTW_DP : FTW_D;
+	} else if (type == FTW_F && S_ISLNK(status.st_mode)) {
+		type = FTW_SL;
 	}
-	tdestroy(visit->seen, free);
-	fd_close(visit->home);
-	free(*roots);
+	if (type != FTW_DP)
+		result = report(walk, path, &status, type, at);
+
+	int below = result;
+
+	for (int i = 0; i < count; free(children[i++])) {
+		char *child;
+
+		if (below)
+			continue;
+		if (asprintf(&child, "%s/%s", path, children[i]->d_name) < 0)
+			child = NULL;
+		below = child ? visit(walk, child, level + 1) : -1;
+		free(child);
+	}
+	free(children);
+	if (!result)
+		result = pass(walk, below, FTW_SKIP_SIBLINGS);
+	if (!result && type == FTW_DP)
+		result = report(walk, path, &status, type, at);
+	return pass(walk, result, FTW_SKIP_SUBTREE);
+}
+
+static int walk_from(const char *root, struct walk *walk)
+{
+	char *path = strdupa(root);
+
+	for (size_t end = strlen(path); end > 1 && path[--end] == '/';)
+		path[end] = '\0';
+	walk->home = walk->flags & FTW_CHDIR ? sys_open(".", O_PATH) : -1;
+
+	int result = pass(walk, visit(walk, path, 0), FTW_SKIP_SIBLINGS);
+
+	tdestroy(walk->seen, free);
+	fd_close(walk->home);
 	return result;
 }
 
-#define FTW_HOOKS(suffix)                                                                         \
-	EXPORT int ftw##suffix(const char *path, __ftw##suffix##_func_t function, int fds)        \
-	{                                                                                         \
-		if (!walk_meets_tree(path))                                                       \
-			return NEXT(ftw##suffix)(path, function, fds);                            \
-		return visit_from(path, &(struct visit){ .report_plainly = (void *)function });   \
-	}                                                                                         \
-	EXPORT int nftw##suffix(const char *path, __nftw##suffix##_func_t function, int fds,      \
-				int flags)                                                        \
-	{                                                                                         \
-		if (!walk_meets_tree(path))                                                       \
-			return NEXT(nftw##suffix)(path, function, fds, flags);                    \
-		return visit_from(path,                                                           \
-				  &(struct visit){ .report = (void *)function, .flags = flags }); \
+/* A walk from "/" is left to libc. */
+static bool meets_tree(const char *root)
+{
+	char path[PATH_MAX];
+
+	return realpath(root, path) && (sysfs_covers(path) || sysfs_is_above(path));
+}
+
+#define FTW_HOOKS(suffix)                                                                       \
+	EXPORT int ftw##suffix(const char *path, __ftw##suffix##_func_t function, int fds)      \
+	{                                                                                       \
+		if (!meets_tree(path))                                                          \
+			return NEXT(ftw##suffix)(path, function, fds);                          \
+		return walk_from(path, &(struct walk){ .report_plainly = (void *)function });   \
+	}                                                                                       \
+	EXPORT int nftw##suffix(const char *path, __nftw##suffix##_func_t function, int fds,    \
+				int flags)                                                      \
+	{                                                                                       \
+		if (!meets_tree(path))                                                          \
+			return NEXT(nftw##suffix)(path, function, fds, flags);                  \
+		return walk_from(path,                                                          \
+				 &(struct walk){ .report = (void *)function, .flags = flags }); \
 	}
 
 /* clang-format off */

@@ -323,7 +323,19 @@ TEST(nftw_and_fts_come_in_from_above)
 	char *by_second = record(by_fts, "/sys/class", FTS_PHYSICAL);
 
 	assert_non_null(strstr(by_first, "\n/infiniband/urnic0 urnic0 4 2 "));
-	assert_non_null(strstr(by_second, "\n/misc/rdma_cm rdma_cm 12 2\n"));
+	assert_non_null(strstr(by_second, "\n/misc/rdma_cm rdma_cm 12 0\n"));
+	assert_non_null(strstr(by_second, "\n/infiniband/urnic0 urnic0 12 1\n"));
+	free(by_first);
+	free(by_second);
+}
+
+TEST(nftw_and_fts_show_the_nodes_as_devices)
+{
+	char *by_first = record(by_nftw, "/dev/infiniband/", FTW_PHYS | FTW_ACTIONRETVAL);
+	char *by_second = record(by_fts, "/dev/infiniband", FTS_PHYSICAL | FTS_NOSTAT);
+
+	assert_non_null(strstr(by_first, "uverbs0 uverbs0 0 1 20666 "));
+	assert_non_null(strstr(by_second, "\n/uverbs0 uverbs0 3 1\n"));
 	free(by_first);
 	free(by_second);
 }
