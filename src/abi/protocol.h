@@ -23,7 +23,7 @@ enum message_type {
 	/* Replies with the vault. */
 	MESSAGE_VAULT,
 	/* The agent is to stay for as long as this process lives, whatever it executes. */
-	MESSAGE_HOLD,
+	MESSAGE_STAY,
 	/* A lane joins or leaves a multicast group. */
 	MESSAGE_JOIN,
 	MESSAGE_LEAVE,
@@ -183,7 +183,7 @@ enum xrc_what {
 	XRC_CLOSE_TARGET,
 };
 
-/* A lane holds each object only once, however many handles its process has. */
+/* A lane opens each object only once, however many handles its process has. */
 struct message_xrc {
 	uint32_t what; /* enum xrc_what */
 	uint32_t lane_id, domain, target;

@@ -43,7 +43,7 @@ struct shared_lane {
 	uint64_t capture; /* the id of the file that it records to, or 0 */
 	struct remote_memory memory;
 
-	/* Set by peers whose rings the lane is not watching, and cleared by the lane. */
+	/* Set by peers whose rings the lane is not polling, and cleared by the lane. */
 	uint32_t called OWN_LINE;
 	/* A peer has woken the progress thread for a packet that lay too long. */
 	uint32_t kicked;
@@ -76,11 +76,11 @@ struct shared_group {
 	struct lane_id_set members; /* the lanes that have a QP attached */
 };
 
-/* An XRC domain lasts while a lane holds it. Written by the agent. */
+/* An XRC domain lasts while a lane has it open. Written by the agent. */
 struct shared_domain {
 	uint64_t file_system, inode; /* of its file; both 0 if it has none */
 	uint32_t device;
-	struct lane_id_set holders;
+	struct lane_id_set users;
 };
 
 /* Written by the agent, but for what struct xrc_target says. */
@@ -89,7 +89,7 @@ struct shared_xrc {
 	uint32_t last_target;
 	struct shared_domain domains[MAX_XRC_DOMAINS]; /* by number; 0 is none */
 	struct xrc_target targets[MAX_XRC_TARGETS];    /* by QP number */
-	struct lane_id_set target_holders[MAX_XRC_TARGETS];
+	struct lane_id_set target_users[MAX_XRC_TARGETS];
 };
 
 struct shared_state {

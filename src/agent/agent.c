@@ -104,15 +104,15 @@ static int claim_name(void)
 	return fd < 0 ? -1 : minus_one_with(EADDRINUSE);
 }
 
-static void on_signal(struct watch *watch)
+static void on_signal(struct input *input)
 {
-	(void)watch;
+	(void)input;
 	stopping = true;
 }
 
-static int watch_signals(void)
+static int receive_signals(void)
 {
-	static struct watch watch;
+	static struct input input;
 	sigset_t stop;
 
 	sigemptyset(&stop);
@@ -123,7 +123,7 @@ static int watch_signals(void)
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGTERM, SIG_DFL);
-	return watch_add(&watch, signalfd(-1, &stop, SFD_CLOEXEC), on_signal);
+	return loop_add(&input, signalfd(-1, &stop, SFD_CLOEXEC), on_signal);
 }
 
 static int set_up(int listener, bool on_demand)
@@ -132,7 +132,7 @@ static int set_up(int listener, bool on_demand)
 	/* A client that has changed its user still reads the sysfs trees. */
 	umask(022);
 	commands_init();
-	return watch_signals() ?: callers_init(listener, on_demand);
+	return receive_signals() ?: callers_init(listener, on_demand);
 }
 
 /* Returns when something is next due. */
@@ -163,7 +163,7 @@ static void serve(bool on_demand)
 			return;
 		if (!needed)
 			due = MIN(due, last_needed + IDLE_EXIT);
-		watch_dispatch(due == NEVER ? NEVER : due - MIN(due, now));
+		loop_dispatch(due == NEVER ? NEVER : due - MIN(due, now));
 		if (needed)
 			last_needed = sys_now();
 	}

@@ -24,7 +24,7 @@
 
 struct caller {
 	struct list node;
-	struct watch socket;
+	struct input socket;
 	bool is_stranger; /* of another user, as a client is after setuid() */
 	bool has_spoken;  /* its hello and descriptors are here, and await an answer */
 	nanos arrived_at;
@@ -34,14 +34,14 @@ struct caller {
 
 static struct list callers = LIST_INIT(callers);
 static uint32_t stranger_count;
-static struct watch listening;
+static struct input listening;
 static uint32_t own_headroom;
 static nanos vault_deadline;
 
 static void drop_caller(struct caller *caller)
 {
 	stranger_count -= caller->is_stranger;
-	watch_close(&caller->socket);
+	loop_close(&caller->socket);
 	fd_list_close(&caller->fds);
 	list_remove(&caller->node);
 	free(caller);
@@ -62,7 +62,7 @@ static void make_way_for_better_limits(int fd, const struct message *message)
 	if (message->type != MESSAGE_HELLO || message->hello.headroom <= own_headroom ||
 	    !instance_admits(&own_instance, fd))
 		return;
-	watch_close(&listening);
+	loop_close(&listening);
 	send_refusal(fd, ERESTART);
 	exit(EXIT_SUCCESS);
 }
@@ -114,22 +114,22 @@ static void answer(struct caller *caller)
 	if (err)
 		send_refusal(caller->socket.fd, err);
 	else
-		client_admit(watch_detach(&caller->socket), &caller->hello, &caller->fds);
+		client_admit(loop_detach(&caller->socket), &caller->hello, &caller->fds);
 	drop_caller(caller);
 }
 
-static void on_input(struct watch *watch)
+static void on_input(struct input *input)
 {
-	struct caller *caller = container_of(watch, struct caller, socket);
+	struct caller *caller = container_of(input, struct caller, socket);
 	int err = caller->has_spoken ? ECONNRESET
-				     : message_receive(watch->fd, &caller->hello, &caller->fds, 0);
+				     : message_receive(input->fd, &caller->hello, &caller->fds, 0);
 
 	if (err == EAGAIN)
 		return;
 	if (!err || err == EMFILE)
-		make_way_for_better_limits(watch->fd, &caller->hello);
+		make_way_for_better_limits(input->fd, &caller->hello);
 	if (err == EPROTONOSUPPORT || err == EMFILE)
-		send_refusal(watch->fd, err);
+		send_refusal(input->fd, err);
 	if (err == EPROTO && ledger && !caller->is_stranger)
 		count(device_counters(0), COUNT_BAD_COMMAND);
 	caller->has_spoken = true;
@@ -154,7 +154,7 @@ static void add_caller(int fd)
 			drop_caller(old);
 	stranger_count += caller->is_stranger;
 	list_append(&callers, &caller->node);
-	if (watch_add(&caller->socket, fd, on_input))
+	if (loop_add(&caller->socket, fd, on_input))
 		drop_caller(caller);
 }
 
@@ -174,10 +174,10 @@ static void refuse_for_lack_of_descriptors(void)
 	fd_close(fd);
 }
 
-static void on_connection(struct watch *watch)
+static void on_connection(struct input *input)
 {
 	static int spare_fd = -1;
-	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int fd = accept4(input->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (fd >= 0) {
 		add_caller(fd);
@@ -193,7 +193,7 @@ int callers_init(int listener, bool makes_way)
 {
 	own_headroom = makes_way ? process_headroom() : UINT32_MAX;
 	vault_deadline = sys_now() + VAULT_PATIENCE;
-	return watch_add(&listening, listener, on_connection);
+	return loop_add(&listening, listener, on_connection);
 }
 
 /* Returns when it is next due. */

@@ -19,7 +19,7 @@ static nanos next_absence_check = NEVER;
 
 bool clients_exist(void)
 {
-	return !list_empty(&clients) || requests_hold_agent();
+	return !list_empty(&clients) || requests_keep_agent();
 }
 
 static void remove_client(struct client *client)
@@ -33,22 +33,22 @@ static void remove_client(struct client *client)
 		client_close_lane(client, client->lanes[0]);
 	while (client->port_count)
 		port_put(client->ports[--client->port_count]);
-	watch_close(&client->socket);
-	watch_close(&client->death);
+	loop_close(&client->socket);
+	loop_close(&client->death);
 	ledger_erase(&client->record);
 	list_remove(&client->node);
 	free(client);
 	commands_note_clients();
 }
 
-static void on_death(struct watch *watch)
+static void on_death(struct input *input)
 {
-	remove_client(container_of(watch, struct client, death));
+	remove_client(container_of(input, struct client, death));
 }
 
-static void on_request(struct watch *watch)
+static void on_request(struct input *input)
 {
-	struct client *client = container_of(watch, struct client, socket);
+	struct client *client = container_of(input, struct client, socket);
 
 	if (!request_serve(client))
 		remove_client(client);
@@ -117,11 +117,11 @@ void client_admit(int fd, struct message *message, struct fd_list *fds)
 		fd_close(fd);
 		return;
 	}
-	watch_close(&client->socket);
-	watch_close(&client->death);
+	loop_close(&client->socket);
+	loop_close(&client->death);
 	if (fds->count)
-		watch_add(&client->death, fds->fds[--fds->count], on_death);
-	if (watch_add(&client->socket, fd, on_request))
+		loop_add(&client->death, fds->fds[--fds->count], on_death);
+	if (loop_add(&client->socket, fd, on_request))
 		remove_client(client);
 }
 
@@ -152,7 +152,7 @@ nanos clients_run(void)
 	list_for_each_safe(client, &clients, struct client, node) {
 		if (client->socket.fd >= 0)
 			continue;
-		if (vault_is_held_by(client->number))
+		if (vault_is_kept_by(client->number))
 			next_absence_check = sys_now() + ABSENCE_CHECK_PERIOD;
 		else
 			remove_client(client);

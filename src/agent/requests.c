@@ -25,17 +25,17 @@ struct call {
 };
 
 /* A job, which keeps the agent running until its first process ends. */
-struct hold {
-	struct watch death;
+struct job {
+	struct input death;
 	struct list node;
 	uint8_t devices; /* as in its settings */
 };
 
-static struct list holds = LIST_INIT(holds);
+static struct list jobs = LIST_INIT(jobs);
 
-bool requests_hold_agent(void)
+bool requests_keep_agent(void)
 {
-	return !list_empty(&holds);
+	return !list_empty(&jobs);
 }
 
 static int give_shared_state(struct client *client, struct call *call)
@@ -52,29 +52,29 @@ static int give_vault(struct client *client, struct call *call)
 	return 0;
 }
 
-static void end_hold(struct watch *watch)
+static void end_job(struct input *input)
 {
-	struct hold *job = container_of(watch, struct hold, death);
+	struct job *job = container_of(input, struct job, death);
 
-	watch_close(watch);
+	loop_close(input);
 	list_remove(&job->node);
 	free(job);
 }
 
-static int hold(struct client *client, struct call *call)
+static int stay(struct client *client, struct call *call)
 {
-	struct hold *job = client->death.fd < 0 ? NULL : malloc(sizeof(*job));
+	struct job *job = client->death.fd < 0 ? NULL : malloc(sizeof(*job));
 
 	(void)call;
 	if (!job)
 		return EOPNOTSUPP;
 	job->devices = client->hello.devices;
-	list_append(&holds, &job->node);
+	list_append(&jobs, &job->node);
 
-	int err = watch_add(&job->death, watch_detach(&client->death), end_hold);
+	int err = loop_add(&job->death, loop_detach(&client->death), end_job);
 
 	if (err)
-		end_hold(&job->death);
+		end_job(&job->death);
 	return err;
 }
 
@@ -245,7 +245,7 @@ static int next_process(struct client *client, struct call *call)
 
 	(void)client;
 	if (err == ENOENT)
-		list_for_each(job, &holds, struct hold, node)
+		list_for_each(job, &jobs, struct job, node)
 			facts->devices = MAX(facts->devices, job->devices);
 	return err;
 }
@@ -285,7 +285,7 @@ static int list_ids(struct client *client, struct call *call)
 
 static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
 	[MESSAGE_OPEN_LANE] = open_lane,       [MESSAGE_SHARED_STATE] = give_shared_state,
-	[MESSAGE_VAULT] = give_vault,	       [MESSAGE_HOLD] = hold,
+	[MESSAGE_VAULT] = give_vault,	       [MESSAGE_STAY] = stay,
 	[MESSAGE_JOIN] = lane_request,	       [MESSAGE_LEAVE] = lane_request,
 	[MESSAGE_SYSFS] = give_tree,	       [MESSAGE_COUNTERS] = give_counters,
 	[MESSAGE_OPEN_NOTICES] = open_notices, [MESSAGE_CM] = cm_command,

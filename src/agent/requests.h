@@ -7,5 +7,5 @@
  */
 bool request_serve(struct client *client);
 
-/* Whether a process that has sent MESSAGE_HOLD still lives. */
-bool requests_hold_agent(void);
+/* Whether a process that has sent MESSAGE_STAY still lives. */
+bool requests_keep_agent(void);

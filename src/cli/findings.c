@@ -19,7 +19,7 @@ static int file = -1;
 static int lifeline = -1;
 static pid_t sweeper;
 
-bool findings_need_watch(void)
+bool findings_need_collecting(void)
 {
 	return settings_get()->error_exitcode && !getenv(FINDINGS_VARIABLE);
 }
@@ -38,7 +38,7 @@ static bool create_in(const char *parent)
 	return file >= 0 && !fchmod(file, 0622);
 }
 
-bool findings_watch(const char *directory)
+bool findings_collect(const char *directory)
 {
 	if (create_in(directory))
 		return !setenv(FINDINGS_VARIABLE, path, 1);

@@ -5,11 +5,11 @@
 #pragma once
 #include <stdbool.h>
 
-/* Whether the option is on, and no earlier command of the same job is watching. */
-bool findings_need_watch(void);
+/* Whether the option is on, and no earlier command of the same job collects them. */
+bool findings_need_collecting(void);
 
 /* Makes that file in a directory, for the programs started from now on. False after a line. */
-bool findings_watch(const char *directory);
+bool findings_collect(const char *directory);
 
 /* Starts a process that removes the file if this one is killed. */
 void findings_guard(void);

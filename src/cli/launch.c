@@ -105,19 +105,19 @@ int launch_prepare(bool opens_host)
  * started now, and stays for as long as this process. A failure shows when the program needs it.
  * Returns false if the agent is silent, for which each process of the job would wait again.
  */
-static bool hold_agent(void)
+static bool keep_agent(void)
 {
 	int err = session_begin();
 
 	if (!err)
-		session_call(&(struct message){ .type = MESSAGE_HOLD }, NULL);
+		session_call(&(struct message){ .type = MESSAGE_STAY }, NULL);
 	return err != ETIME;
 }
 
 /* Stays as the program's parent, to answer for the findings of its children too. */
 static int run_and_judge(char **program)
 {
-	if (!findings_watch(*(getenv("TMPDIR") ?: "") ? getenv("TMPDIR") : "/tmp"))
+	if (!findings_collect(*(getenv("TMPDIR") ?: "") ? getenv("TMPDIR") : "/tmp"))
 		return EXIT_OURS;
 	session_end();
 	findings_guard();
@@ -146,9 +146,9 @@ int command_run(char **arguments)
 
 	if (status)
 		return status;
-	if (!hold_agent())
+	if (!keep_agent())
 		return EXIT_OURS;
-	if (findings_need_watch())
+	if (findings_need_collecting())
 		return run_and_judge(program);
 	return program_exec(program);
 }

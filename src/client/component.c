@@ -282,7 +282,7 @@ void components_resume(void)
 	unlock();
 }
 
-void components_hold(void)
+void components_lock(void)
 {
 	prepare_for_fork();
 	lock();
@@ -290,7 +290,7 @@ void components_hold(void)
 	freeze_from(FORK_NETLINK);
 }
 
-void components_release(void)
+void components_unlock(void)
 {
 	thaw_from(FORK_NETLINK);
 	pthread_mutex_unlock(&awake);

@@ -57,8 +57,8 @@ void components_pause(void);
 void components_resume(void);
 
 /* Between these, no thread gets or closes a descriptor that we keep. That costs less. */
-void components_hold(void);
-void components_release(void);
+void components_lock(void);
+void components_unlock(void);
 
 /* The main thread has ended, but not the process. */
 void components_note_main_exit(void);

@@ -53,7 +53,7 @@ static void in_child(void)
 	locks_end_freeze();
 }
 
-static void watch_forks(void)
+static void hook_forks(void)
 {
 	own_pid = getpid();
 	pthread_atfork(before_fork, in_parent, in_child);
@@ -63,7 +63,7 @@ void on_fork(enum fork_stage stage, const struct fork_hooks *hooks)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, watch_forks);
+	pthread_once(&once, hook_forks);
 	store_release(&all_hooks[stage], hooks);
 }
 

@@ -17,9 +17,9 @@
 #include "base/sys.h"
 
 #define LAUNCH_CHECK_PERIOD (100 * MICROSECOND)
-/* The keeper is the go-between, when it stays as the agent's parent. */
-#define KEEPER_PERIOD (100 * MILLISECOND)
-#define KEEPER_MAX_FD 65536
+/* The foster parent is the go-between, when it stays as the agent's parent. */
+#define FOSTER_PERIOD (100 * MILLISECOND)
+#define FOSTER_MAX_FD 65536
 #define STACK_SIZE ((size_t)64 * 1024)
 
 /* libc's clone(), under the name that sanitizers do not intercept. */
@@ -72,7 +72,7 @@ static __attribute__((no_sanitize("address", "thread"))) int exec_agent(void *ar
  */
 static __attribute__((no_sanitize("address", "thread"))) void keep_agent(pid_t parent)
 {
-	struct timespec period = { .tv_nsec = KEEPER_PERIOD };
+	struct timespec period = { .tv_nsec = FOSTER_PERIOD };
 
 	while (syscall(SYS_getppid) == parent && !syscall(SYS_wait4, -1, NULL, WNOHANG, NULL))
 		syscall(SYS_nanosleep, &period, NULL);
@@ -92,7 +92,7 @@ static __attribute__((no_sanitize("address", "thread"))) int go_between(void *ar
 	if (launch->stays && !launch->err) {
 		syscall(SYS_prctl, PR_SET_NAME, "urnic-keeper");
 		if (syscall(SYS_close_range, 0, ~0U, 0))
-			for (long fd = 0; fd < KEEPER_MAX_FD; fd++)
+			for (long fd = 0; fd < FOSTER_MAX_FD; fd++)
 				syscall(SYS_close, fd);
 		store_release(&launch->launched, true);
 		keep_agent(launch->parent);
@@ -172,17 +172,18 @@ void spawn_prepare(void)
 	pthread_once(&once, find_agent);
 }
 
-/* Frees the launch now, or once its keeper has ended. We look for that at the next launch. */
-static void remember_keeper(pid_t keeper, struct launch *launch)
+/* Frees the launch now, or once its foster parent has ended. We look for that at the next launch.
+ */
+static void remember_foster(pid_t foster, struct launch *launch)
 {
-	static pid_t last_keeper;
+	static pid_t last_foster;
 	static struct launch *last_launch;
 
-	if (last_keeper && syscall(SYS_wait4, last_keeper, NULL, __WALL | WNOHANG, NULL) > 0)
+	if (last_foster && syscall(SYS_wait4, last_foster, NULL, __WALL | WNOHANG, NULL) > 0)
 		sys_unmap(last_launch, sizeof(*last_launch));
-	last_keeper = keeper;
+	last_foster = foster;
 	last_launch = launch;
-	if (!keeper)
+	if (!foster)
 		sys_unmap(launch, sizeof(*launch));
 }
 
@@ -209,10 +210,10 @@ bool spawn_agent(const struct instance *instance)
 		launch->parent = getpid();
 		launch->stays = inherits_orphans();
 
-		pid_t keeper = run_go_between(launch);
+		pid_t foster = run_go_between(launch);
 
 		err = launch->err;
-		remember_keeper(keeper, launch);
+		remember_foster(foster, launch);
 	}
 	if (!err)
 		return true;

@@ -71,7 +71,7 @@ static void resume(void)
 		card_follow_session() ? card.down : load_acquire(&card.commons.shared->down);
 
 	card_unlock();
-	/* Nobody has watched the interfaces meanwhile. */
+	/* Nobody has followed the interfaces meanwhile. */
 	card_rescan(down);
 }
 

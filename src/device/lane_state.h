@@ -65,7 +65,7 @@ struct lane {
 	bool dormant;	       /* the progress thread will not come by unless woken */
 	bool filtering;	       /* the filter is in force, and the engine has its stages for links */
 	bool hostile;	       /* its engine takes the liberties of --hostile */
-	bool sockets_watched;  /* a packet on a socket wakes that thread */
+	bool sockets_armed;    /* a packet on a socket wakes that thread */
 	bool streaming;	       /* the last look at the sockets found packets */
 	uint32_t activity;     /* grows with all work, so that the thread can tell a quiet lane */
 	uint32_t untimed_runs; /* counts the runs, of which only some read the clock */

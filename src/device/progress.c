@@ -82,7 +82,7 @@ int progress_rebuild_epoll(struct progress *progress)
 		return errno;
 	for_each_lane(lane, progress->table, ALL_LANES)
 		for (uint32_t i = 0; i < lane->socket_count; i++)
-			lane_watch_socket(lane, EPOLL_CTL_ADD, lane->sockets[i].fd);
+			lane_epoll_socket(lane, EPOLL_CTL_ADD, lane->sockets[i].fd);
 	return 0;
 }
 

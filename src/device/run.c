@@ -23,10 +23,10 @@ THREAD_LOCAL char this_thread;
 void lane_set_attention(struct lane *lane, enum attention attention)
 {
 	/*
-	 * A watched socket costs its sender a callback for each packet. Pollers leave the sockets
+	 * An armed socket costs its sender a callback for each packet. Pollers leave the sockets
 	 * alone while no QP uses them, but strays must still be counted.
 	 */
-	bool watch = attention >= ATTENTION_ARMING || !lane->network_qps;
+	bool armed = attention >= ATTENTION_ARMING || !lane->network_qps;
 
 	uint32_t before = load_relaxed(&lane->record->attention);
 
@@ -34,11 +34,11 @@ void lane_set_attention(struct lane *lane, enum attention attention)
 	lane->activity += before < ATTENTION_ARMING && attention >= ATTENTION_ARMING;
 	if (before != attention)
 		store_fenced(&lane->record->attention, attention);
-	if (lane->sockets_watched == watch)
+	if (lane->sockets_armed == armed)
 		return;
-	lane->sockets_watched = watch;
+	lane->sockets_armed = armed;
 	for (uint32_t i = 0; i < lane->socket_count; i++)
-		lane_watch_socket(lane, EPOLL_CTL_MOD, lane->sockets[i].fd);
+		lane_epoll_socket(lane, EPOLL_CTL_MOD, lane->sockets[i].fd);
 }
 
 static unsigned int receive(struct lane *lane, const struct lane_socket *socket)
@@ -93,7 +93,7 @@ static unsigned int keep_time(struct lane *lane)
 {
 	struct engine *engine = &lane->engine;
 	nanos now = engine->now = needs_fresh_time(lane) ? engine->now : sys_now();
-	unsigned int work = local_watch(&lane->local, now);
+	unsigned int work = local_check_peers(&lane->local, now);
 
 	if (unlikely(lane->xrc))
 		work += lane_take_xrc_news(lane);

@@ -1,11 +1,11 @@
-/* Keeps a lane's sockets, and the progress thread's watch on them. */
+/* Keeps a lane's sockets, and their places in the progress thread's epoll set. */
 #include "device/sockets.h"
 
 #include <sys/epoll.h>
 
-int lane_watch_socket(const struct lane *lane, int operation, int fd)
+int lane_epoll_socket(const struct lane *lane, int operation, int fd)
 {
-	struct epoll_event event = { .events = lane->sockets_watched ? EPOLLIN : 0,
+	struct epoll_event event = { .events = lane->sockets_armed ? EPOLLIN : 0,
 				     .data.u32 = lane->index };
 
 	return epoll_ctl(lane->commons->epoll_fd, operation, fd, &event) ? errno : 0;
@@ -13,8 +13,8 @@ int lane_watch_socket(const struct lane *lane, int operation, int fd)
 
 static void close_socket(struct lane *lane, uint32_t place)
 {
-	/* The agent holds a lent socket open, so closing it would not end the watch. */
-	lane_watch_socket(lane, EPOLL_CTL_DEL, lane->sockets[place].fd);
+	/* The agent holds a lent socket open, so closing it would leave it in the set. */
+	lane_epoll_socket(lane, EPOLL_CTL_DEL, lane->sockets[place].fd);
 	fd_drop(&lane->sockets[place].fd);
 	lane->sockets[place] = lane->sockets[--lane->socket_count];
 	fd_keep(&lane->sockets[place].fd, lane->sockets[place].fd);
@@ -32,7 +32,7 @@ int lane_add_socket(struct lane *lane, struct lane_socket socket)
 	*place = socket;
 	fd_keep(&place->fd, socket.fd);
 
-	int err = lane_watch_socket(lane, EPOLL_CTL_ADD, place->fd);
+	int err = lane_epoll_socket(lane, EPOLL_CTL_ADD, place->fd);
 
 	if (err)
 		fd_drop(&place->fd);

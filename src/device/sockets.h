@@ -10,4 +10,4 @@ void lane_remove_sockets(struct lane *lane, enum socket_kind kind, const struct 
 void lane_close_sockets(struct lane *lane);
 
 /* An epoll_ctl() on the progress thread's set. Returns 0 or an errno. */
-int lane_watch_socket(const struct lane *lane, int operation, int fd);
+int lane_epoll_socket(const struct lane *lane, int operation, int fd);

@@ -68,7 +68,7 @@ int lane_open_domain(struct lane *lane, struct message_xrc *request)
 	int err = lane_is_dead(lane) ? EIO : prepare(lane, keys) ?: call(lane, request);
 
 	if (!err)
-		lane->xrc->domain_holds[request->domain]++;
+		lane->xrc->domain_handles[request->domain]++;
 	card_unlock();
 	return err;
 }
@@ -76,7 +76,7 @@ int lane_open_domain(struct lane *lane, struct message_xrc *request)
 void lane_close_domain(struct lane *lane, uint32_t domain)
 {
 	card_lock();
-	if (!--lane->xrc->domain_holds[domain])
+	if (!--lane->xrc->domain_handles[domain])
 		call(lane, &(struct message_xrc){ XRC_CLOSE_DOMAIN, .domain = domain });
 	card_unlock();
 }
@@ -92,7 +92,7 @@ int lane_open_target(struct lane *lane, struct xrc_handle *handle, bool create)
 
 	if (!err) {
 		handle->target = request.target;
-		lane->xrc->target_holds[handle->target]++;
+		lane->xrc->target_handles[handle->target]++;
 		lane_lock(lane);
 		handle->life = xrc_progress(target_of(lane, handle)).life;
 		handle->told = load_acquire(&target_of(lane, handle)->events);
@@ -110,7 +110,7 @@ void lane_close_target(struct lane *lane, struct xrc_handle *handle)
 	lane_drain(lane);
 	list_remove(&handle->node);
 	lane_unlock(lane);
-	if (!--lane->xrc->target_holds[handle->target] &&
+	if (!--lane->xrc->target_handles[handle->target] &&
 	    !call(lane, &(struct message_xrc){ XRC_CLOSE_TARGET, .domain = handle->domain,
 					       .target = handle->target })) {
 		lane_lock(lane);

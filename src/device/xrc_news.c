@@ -12,7 +12,7 @@ void xrc_announce(struct engine *engine, uint32_t target)
 	uint32_t domain = load_relaxed(&shared->xrc.targets[target].domain) % MAX_XRC_DOMAINS;
 
 	for (uint32_t lane_id = 0; !lane->dead && lane_id < MAX_LANE_IDS; lane_id++) {
-		if (lane_id_set_has(&shared->xrc.domains[domain].holders, lane_id)) {
+		if (lane_id_set_has(&shared->xrc.domains[domain].users, lane_id)) {
 			store_fenced(&shared->lanes[lane_id].xrc_news, 1);
 			shared_lane_wake(&shared->lanes[lane_id], &lane->commons->waker);
 		}

@@ -169,7 +169,7 @@ int kernel_neighbour(const struct in6_addr *address, uint32_t ifindex, uint8_t m
 	return 0;
 }
 
-int kernel_watch_neighbours(void)
+int kernel_follow_neighbours(void)
 {
 	struct sockaddr_nl groups = { .nl_family = AF_NETLINK, .nl_groups = RTMGRP_NEIGH };
 	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);

@@ -26,7 +26,7 @@ struct host_neighbour {
 };
 
 /* Opens a socket on which the kernel announces changes of that table. Returns -1 with errno. */
-int kernel_watch_neighbours(void);
+int kernel_follow_neighbours(void);
 /* Returns 0, EAGAIN if there is no more news, ENOBUFS if some was lost, or another errno. */
 int kernel_next_neighbour(int fd, struct host_neighbour *neighbour);
 

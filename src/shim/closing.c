@@ -95,11 +95,11 @@ int close_range_for_program(unsigned int first, unsigned int last, int flags)
 		release(fd);
 	if (reentered())
 		return close_around_ours(first, last, flags);
-	components_hold();
+	components_lock();
 
 	int result = close_around_ours(first, last, flags);
 
-	components_release();
+	components_unlock();
 	return result;
 }
 
@@ -120,13 +120,13 @@ static int dup_over_ours(dup_function *next, int from, int to, int flags)
 /* For a number that is ours, or that another thread could be about to make ours. */
 static int dup_among_ours(dup_function *next, int from, int to, int flags)
 {
-	components_hold();
+	components_lock();
 
 	bool is_ours = fd_is_private(to);
 	int result = is_ours ? -1 : next(from, to, flags);
 	int saved_errno = errno;
 
-	components_release();
+	components_unlock();
 	errno = saved_errno;
 	return is_ours ? dup_over_ours(next, from, to, flags) : result;
 }

@@ -84,7 +84,7 @@ static uint32_t tops_in(int dir)
 	return tops;
 }
 
-static NOINLINE DIR *watch(DIR *stream)
+static NOINLINE DIR *amend(DIR *stream)
 {
 	char shown[PLACE_PATH_SIZE];
 	int saved_errno = errno;
@@ -105,7 +105,7 @@ static NOINLINE DIR *watch(DIR *stream)
 }
 
 /* By its last component alone. */
-static bool may_hold_tops(const char *path)
+static bool may_have_tops(const char *path)
 {
 	size_t end = strlen(path);
 
@@ -129,12 +129,12 @@ EXPORT DIR *opendir(const char *path)
 	const struct place *place = PLACE(AT_FDCWD, path, PLACE_OPEN | PLACE_FOLLOW);
 	DIR *stream = NEXT(opendir)(place ? place->real : path);
 
-	return stream && (place || may_hold_tops(path)) ? watch(stream) : stream;
+	return stream && (place || may_have_tops(path)) ? amend(stream) : stream;
 }
 
 EXPORT DIR *fdopendir(int fd)
 {
-	return watch(NEXT(fdopendir)(fd));
+	return amend(NEXT(fdopendir)(fd));
 }
 
 EXPORT int closedir(DIR *stream)
@@ -309,7 +309,7 @@ static int scan(int dir, const char *path, struct dirent ***result,
 #define SCAN_HOOK(name, dir, parameters, ...)                                                  \
 	EXPORT int name parameters                                                             \
 	{                                                                                      \
-		if (place_is_candidate(dir, path) || may_hold_tops(path))                      \
+		if (place_is_candidate(dir, path) || may_have_tops(path))                      \
 			return scan(dir, path, (void *)list, (void *)filter, (void *)command); \
 		return NEXT(name)(__VA_ARGS__, list, filter, command);                         \
 	}

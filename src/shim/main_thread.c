@@ -17,7 +17,7 @@ static void mark_as_main(void)
 	pthread_setspecific(key, &key);
 }
 
-static __attribute__((constructor)) void watch_main_thread(void)
+static __attribute__((constructor)) void hook_main_thread(void)
 {
 	if (pthread_key_create(&key, on_main_exit))
 		return;

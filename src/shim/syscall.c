@@ -26,7 +26,7 @@ static long call_kernel(long number, const long *arguments)
 }
 
 /* Apart, so that its array does not keep the hook from ending in a jump. */
-static NOINLINE long watched_call(long number, long a, long b, long c, long d, long e, long f)
+static NOINLINE long hooked_call(long number, long a, long b, long c, long d, long e, long f)
 {
 	const long arguments[] = { a, b, c, d, e, f };
 
@@ -43,7 +43,7 @@ long syscall_hook(long number, long a, long b, long c, long d, long e, long f)
 {
 	if ((is_unmapping_call(number) && pins_exist()) || number == SYS_rt_sigprocmask ||
 	    (number == SYS_rt_sigaction && (a == SIGSEGV || a == SIGBUS)))
-		return watched_call(number, a, b, c, d, e, f);
+		return hooked_call(number, a, b, c, d, e, f);
 	if (number == SYS_close && (fd_is_private((int)a) || fd_is_lent((int)a)))
 		return close_for_program((int)a);
 	if (number == SYS_close_range)

@@ -21,7 +21,7 @@ static inline uint32_t transport_size(const struct packet *packet)
 	       ICRC_SIZE;
 }
 
-/* The number whose lane the sockets' filters give this packet to: see link/steering.h. */
+/* The number whose lane the sockets' filters give this packet to: see link/demux.h. */
 static inline uint32_t transport_destination(const uint8_t *bth)
 {
 	uint32_t qpn = get32(bth + BTH_DEST_QP_WORD) & QPN_MASK;

@@ -23,8 +23,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 static void serve(void)
 {
-	watch_dispatch(0);
-	watch_dispatch(0);
+	loop_dispatch(0);
+	loop_dispatch(0);
 	umads_run();
 	endpoints_run();
 }
@@ -93,7 +93,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(turns < 1000);
 		serve();
 	}
-	/* No shared object outlives its holders. */
+	/* No shared object outlives its users. */
 	for (uint32_t i = 0; i < shared->xrc.targets_used; i++)
 		require(!shared->xrc.targets[i].domain);
 	shared->down = 0;

@@ -4,7 +4,7 @@
 #include "abi/protocol.h"
 #include "base/table.h"
 
-/* One id's hold on a port. */
+/* One id's claim to a port. */
 struct binding {
 	struct table_entry by_port; /* keyed by space and port */
 	struct cm_address address;  /* may be a wildcard */

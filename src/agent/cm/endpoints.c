@@ -89,7 +89,7 @@ static void release(struct cm_connection *connection)
 	free(endpoint);
 }
 
-static void hold_port(struct endpoint *endpoint, const struct route *route)
+static void use_port(struct endpoint *endpoint, const struct route *route)
 {
 	if (!link_is_local(route->link))
 		endpoint->port = port_get(route->ifindex);
@@ -232,7 +232,7 @@ static struct cm_connection *on_request(struct cm *own, const struct route *from
 	endpoint->listener = handle_of(listener);
 	cm_get_endpoints(request, &endpoint->source.space, &endpoint->destination,
 			 &endpoint->source.endpoint);
-	hold_port(endpoint, from);
+	use_port(endpoint, from);
 	endpoint->from = *from;
 	endpoint_tell(endpoint, CM_NOTICE_REQUEST, request);
 	return &endpoint->connection;
@@ -326,7 +326,7 @@ static int start_connecting(struct endpoint *endpoint, const struct cm_message *
 		return err;
 	cm_get_endpoints(request, &endpoint->source.space, &endpoint->source.endpoint,
 			 &endpoint->destination);
-	hold_port(endpoint, &request->path);
+	use_port(endpoint, &request->path);
 	return 0;
 }
 
@@ -335,7 +335,7 @@ static void follow_neighbour(struct endpoint *endpoint, const struct route *rout
 	endpoint->neighbour =
 		(struct host_neighbour){ .address = route->dgid, .ifindex = route->ifindex };
 	memcpy(endpoint->neighbour.mac, route->peer_mac, MAC_SIZE);
-	neighbours_watch();
+	neighbours_follow();
 }
 
 static int carry_out(struct endpoint *endpoint, struct message_cm *command)
@@ -435,7 +435,7 @@ static bool restore(record_id id, const void *data)
 		binding_restore(&endpoint->binding);
 	}
 	if (endpoint->neighbour.ifindex)
-		neighbours_watch();
+		neighbours_follow();
 	cm_restore(&cm, &endpoint->connection);
 	if (!client)
 		cm_abandon(&cm, &endpoint->connection);
@@ -473,7 +473,7 @@ void endpoints_abandon(struct client *client)
 
 nanos endpoints_run(void)
 {
-	nanos next_early, next_held;
+	nanos next_early, next_delayed;
 
 	do {
 		qp1_loop_back();
@@ -481,7 +481,7 @@ nanos endpoints_run(void)
 		timers_run(&cm.timers, cm.now);
 		next_early = early_offer(&cm, has_listener);
 		notices_commit();
-		next_held = cm_filter_run();
+		next_delayed = cm_filter_run();
 	} while (qp1_loop_back() || !list_empty(&cm.timers.fresh));
-	return MIN(cm.timers.next, MIN(next_early, next_held));
+	return MIN(cm.timers.next, MIN(next_early, next_delayed));
 }

@@ -22,5 +22,5 @@ void cm_filter_send(struct cm_filter *filter, const struct route *route,
 void cm_filter_record(struct cm_filter *filter, const struct cm_filter *sender,
 		      const struct route *from, const struct cm_message *message);
 
-/* Sends what has been held back long enough. Returns when it is next due. */
+/* Sends what has been delayed long enough. Returns when it is next due. */
 nanos cm_filter_run(void);

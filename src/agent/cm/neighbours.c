@@ -6,7 +6,7 @@
 #include "agent/cm/notices.h"
 #include "base/fd.h"
 
-static struct watch table_watch = { .fd = -1 };
+static struct input table_news = { .fd = -1 };
 
 static void compare(struct endpoint *endpoint, const struct host_neighbour *now)
 {
@@ -33,22 +33,22 @@ static void compare_all(const struct host_neighbour *news)
 	}
 }
 
-static void on_change(struct watch *watch)
+static void on_change(struct input *input)
 {
 	struct host_neighbour news;
 	int err;
 
-	while (!(err = kernel_next_neighbour(watch->fd, &news)) || err == ENOBUFS)
+	while (!(err = kernel_next_neighbour(input->fd, &news)) || err == ENOBUFS)
 		compare_all(err ? NULL : &news);
 	notices_commit();
 }
 
-void neighbours_watch(void)
+void neighbours_follow(void)
 {
-	int fd = table_watch.fd < 0 ? kernel_watch_neighbours() : -1;
+	int fd = table_news.fd < 0 ? kernel_follow_neighbours() : -1;
 
-	if (fd >= 0 && watch_add(&table_watch, fd, on_change)) {
+	if (fd >= 0 && loop_add(&table_news, fd, on_change)) {
 		fd_close(fd);
-		table_watch.fd = -1;
+		table_news.fd = -1;
 	}
 }

@@ -2,4 +2,4 @@
 #pragma once
 
 /* Starts to follow the kernel's neighbour table, unless that is done already. */
-void neighbours_watch(void);
+void neighbours_follow(void);

@@ -1,4 +1,4 @@
-/* Holds back what endpoints say until the ledger has their state, and repeats lost notices. */
+/* Defers what endpoints say until the ledger has their state, and repeats lost notices. */
 #include "agent/cm/notices.h"
 
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include "agent/cm/filter.h"
 #include "agent/core/ports.h"
 
-struct held {
+struct deferred {
 	struct list node;
 	struct client *client; /* NULL for a message to a peer, which `cm.from` then routes */
 	struct cm_filter *filter;
@@ -14,7 +14,7 @@ struct held {
 	struct message_cm cm;
 };
 
-static struct list changed = LIST_INIT(changed), held_back = LIST_INIT(held_back);
+static struct list changed = LIST_INIT(changed), deferrals = LIST_INIT(deferrals);
 
 void endpoint_changed(struct endpoint *endpoint)
 {
@@ -46,17 +46,17 @@ static struct message_cm notice_of(struct endpoint *endpoint, enum cm_what what)
 	return notice;
 }
 
-static bool hold_back(const struct held *what)
+static bool defer(const struct deferred *what)
 {
-	struct held *held = malloc(sizeof(*held));
+	struct deferred *deferred = malloc(sizeof(*deferred));
 
-	if (!held)
+	if (!deferred)
 		return false;
-	*held = *what;
-	list_append(&held_back, &held->node);
-	cm_filter_use(held->filter);
-	if (held->port)
-		held->port->users++;
+	*deferred = *what;
+	list_append(&deferrals, &deferred->node);
+	cm_filter_use(deferred->filter);
+	if (deferred->port)
+		deferred->port->users++;
 	return true;
 }
 
@@ -67,8 +67,8 @@ void endpoint_tell(struct endpoint *endpoint, enum cm_what what, const struct cm
 		*message_of(endpoint, what) = received ? *received : (struct cm_message){ 0 };
 	endpoint_changed(endpoint);
 	/* The client opens it again, and is then told what it has missed. */
-	if (!hold_back(
-		    &(struct held){ .client = endpoint->client, .cm = notice_of(endpoint, what) }))
+	if (!defer(&(struct deferred){ .client = endpoint->client,
+				       .cm = notice_of(endpoint, what) }))
 		outbox_close(&endpoint->client->outbox);
 }
 
@@ -78,7 +78,7 @@ void endpoint_send(struct endpoint *sender, const struct route *route,
 	if (sender)
 		endpoint_changed(sender);
 	/* Without memory it is lost, and sent again like any other. */
-	hold_back(&(struct held){ .filter = sender ? sender->filter : NULL,
+	defer(&(struct deferred){ .filter = sender ? sender->filter : NULL,
 				  .port = sender ? sender->port : NULL,
 				  .cm = { .from = *route, .message = *message } });
 }
@@ -91,17 +91,17 @@ void notices_commit(void)
 		list_remove(&endpoint->changed_node);
 		LEDGER_WRITE(endpoint->record, RECORD_ENDPOINT, endpoint);
 	}
-	list_take_all(&batch, &held_back);
-	list_for_each_safe(held, &batch, struct held, node) {
-		if (held->client)
-			outbox_send(&held->client->outbox,
-				    &(struct message){ MESSAGE_CM, .cm = held->cm });
+	list_take_all(&batch, &deferrals);
+	list_for_each_safe(deferred, &batch, struct deferred, node) {
+		if (deferred->client)
+			outbox_send(&deferred->client->outbox,
+				    &(struct message){ MESSAGE_CM, .cm = deferred->cm });
 		else
-			cm_filter_send(held->filter, &held->cm.from, &held->cm.message);
-		cm_filter_put(held->filter);
-		if (held->port)
-			port_put(held->port);
-		free(held);
+			cm_filter_send(deferred->filter, &deferred->cm.from, &deferred->cm.message);
+		cm_filter_put(deferred->filter);
+		if (deferred->port)
+			port_put(deferred->port);
+		free(deferred);
 	}
 }
 

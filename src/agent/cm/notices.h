@@ -1,5 +1,5 @@
 /*
- * What the endpoints say, to their programs and to their peers. It is held back until the ledger
+ * What the endpoints say, to their programs and to their peers. It is deferred until the ledger
  * has the state that it came from, so that the next agent never contradicts it.
  */
 #pragma once

@@ -7,8 +7,8 @@
 struct client {
 	struct list node; /* in `clients` */
 	/* For its requests. Closed while it is absent: known from the ledger, but not yet back. */
-	struct watch socket;
-	struct watch death; /* its pidfd, if it could open one */
+	struct input socket;
+	struct input death; /* its pidfd, if it could open one */
 	record_id record;
 	int commands_fd;	    /* our end of the socket of core/commands.h, or -1 */
 	uint32_t number;	    /* unlike a pid, never used again */

@@ -189,14 +189,14 @@ void commands_note_clients(void)
 		explaining |= client->hello.explain;
 }
 
-static struct watch interface_watch;
+static struct input interface_news;
 static uint32_t interface_changes; /* odd, so that it is never 0 */
 
-static void on_interface_change(struct watch *watch)
+static void on_interface_change(struct input *input)
 {
 	bool changed = false;
 
-	while (recv(watch->fd, NULL, 0, MSG_DONTWAIT) >= 0 || errno == ENOBUFS)
+	while (recv(input->fd, NULL, 0, MSG_DONTWAIT) >= 0 || errno == ENOBUFS)
 		changed = true;
 	interface_changes += 2 * changed;
 	list_for_each(client, &clients, struct client, node)
@@ -207,7 +207,7 @@ static void on_interface_change(struct watch *watch)
 uint32_t commands_interface_changes(void)
 {
 	if (interface_changes)
-		on_interface_change(&interface_watch);
+		on_interface_change(&interface_news);
 	return interface_changes;
 }
 
@@ -220,7 +220,7 @@ void commands_init(void)
 	log_divert_limited(explain_to_clients);
 	/* Without it, a change still shows at the next query. */
 	if (bind(fd, (const void *)&groups, sizeof(groups)) ||
-	    watch_add(&interface_watch, fd, on_interface_change))
+	    loop_add(&interface_news, fd, on_interface_change))
 		fd_close(fd);
 	else
 		interface_changes = (uint32_t)sys_random() | 1;

@@ -16,9 +16,9 @@ int commands_next_process(struct process_facts *facts);
 /* After a client has come or gone. Lines that nobody wants must not use up the rate limit. */
 void commands_note_clients(void);
 
-/* A number that changes with the host's interfaces and addresses, or 0 if they cannot be watched.
+/* A number that changes with the host's interfaces and addresses, or 0 if they cannot be followed.
  */
 uint32_t commands_interface_changes(void);
 
-/* Makes explain() speak through the clients that want reasons, and watches the interfaces. */
+/* Makes explain() speak through the clients that want reasons, and follows the interfaces. */
 void commands_init(void);

@@ -24,7 +24,7 @@ static struct {
 	struct instance instance;
 	int listener;
 	size_t count;
-	struct deposit *held;
+	struct deposit *stored;
 } depot;
 
 static int send_deposit(int socket, struct deposit deposit)
@@ -92,25 +92,25 @@ int depot_connect(const struct instance *instance)
 	return -1;
 }
 
-static bool hold(struct deposit deposit)
+static bool store(struct deposit deposit)
 {
 	for (size_t i = depot.count; i--;) {
-		if (depot.held[i].tag == deposit.tag) {
-			close(depot.held[i].fd);
-			depot.held[i] = depot.held[--depot.count];
+		if (depot.stored[i].tag == deposit.tag) {
+			close(depot.stored[i].fd);
+			depot.stored[i] = depot.stored[--depot.count];
 		}
 	}
 	if (deposit.fd < 0)
 		return true;
 
-	struct deposit *held = reallocarray(depot.held, depot.count + 1, sizeof(*held));
+	struct deposit *stored = reallocarray(depot.stored, depot.count + 1, sizeof(*stored));
 
-	if (!held) {
+	if (!stored) {
 		close(deposit.fd);
 		return false;
 	}
-	depot.held = held;
-	held[depot.count++] = deposit;
+	depot.stored = stored;
+	stored[depot.count++] = deposit;
 	return true;
 }
 
@@ -120,10 +120,10 @@ static void serve(int agent)
 	struct deposit deposit;
 
 	for (size_t i = 0; i < depot.count; i++)
-		if (send_deposit(agent, depot.held[i]))
+		if (send_deposit(agent, depot.stored[i]))
 			return;
 	send_deposit(agent, (struct deposit){ .fd = -1 });
-	while (!depot_receive(agent, &deposit) && hold(deposit))
+	while (!depot_receive(agent, &deposit) && store(deposit))
 		send(agent, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 

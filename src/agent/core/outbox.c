@@ -21,7 +21,7 @@ void outbox_init(struct outbox *outbox)
 
 void outbox_close(struct outbox *outbox)
 {
-	watch_close(&outbox->socket);
+	loop_close(&outbox->socket);
 	list_for_each_safe(queued, &outbox->waiting, struct queued, node)
 		free(queued);
 	list_init(&outbox->waiting);
@@ -36,12 +36,12 @@ static bool try_send(const struct outbox *outbox, const struct message *message)
 	return !err || err == ECONNRESET;
 }
 
-static void on_ready(struct watch *watch)
+static void on_ready(struct input *input)
 {
-	struct outbox *outbox = container_of(watch, struct outbox, socket);
+	struct outbox *outbox = container_of(input, struct outbox, socket);
 
 	/* A client never writes here, so input is its end. */
-	if (sys_wait(watch->fd, POLLIN, 0)) {
+	if (sys_wait(input->fd, POLLIN, 0)) {
 		outbox_close(outbox);
 		return;
 	}
@@ -51,7 +51,7 @@ static void on_ready(struct watch *watch)
 		list_remove(&queued->node);
 		free(queued);
 	}
-	watch_writable(watch, false);
+	loop_want_writable(input, false);
 }
 
 int outbox_open(struct outbox *outbox)
@@ -63,7 +63,7 @@ int outbox_open(struct outbox *outbox)
 		return -1;
 	fcntl(ends[0], F_SETFL, O_NONBLOCK);
 
-	int err = watch_add(&outbox->socket, ends[0], on_ready);
+	int err = loop_add(&outbox->socket, ends[0], on_ready);
 	if (err)
 		fd_close(ends[1]);
 	return err ? minus_one_with(err) : ends[1];
@@ -83,5 +83,5 @@ void outbox_send(struct outbox *outbox, const struct message *message)
 	}
 	queued->message = *message;
 	list_append(&outbox->waiting, &queued->node);
-	watch_writable(&outbox->socket, true);
+	loop_want_writable(&outbox->socket, true);
 }

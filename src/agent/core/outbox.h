@@ -2,11 +2,11 @@
 #pragma once
 
 #include "abi/protocol.h"
-#include "agent/core/watch.h"
+#include "agent/core/loop.h"
 #include "base/list.h"
 
 struct outbox {
-	struct watch socket; /* our end; closed until the client asks for its own */
+	struct input socket; /* our end; closed until the client asks for its own */
 	struct list waiting; /* messages that did not fit into the socket, oldest first */
 };
 

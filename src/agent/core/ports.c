@@ -84,12 +84,12 @@ void ports_send(const struct packet *packet, const uint8_t *payload)
 	ethernet_flush(&ethernet);
 }
 
-static void receive_frames(struct watch *watch)
+static void receive_frames(struct input *input)
 {
-	struct port *port = container_of(watch, struct port, frames);
+	struct port *port = container_of(input, struct port, frames);
 
 	port->users++;
-	for (int i = 0; i < DATAGRAMS_PER_TURN && ethernet_receive_roce(&ethernet, watch->fd); i++)
+	for (int i = 0; i < DATAGRAMS_PER_TURN && ethernet_receive_roce(&ethernet, input->fd); i++)
 		;
 	port_put(port);
 }
@@ -106,24 +106,24 @@ int port_take_frames(struct port *port, struct fd_list *fds)
 	port->interface.ifindex = port->ifindex;
 	port->frames_sender = fds->fds[0];
 	fds->count = 0;
-	return watch_add(&port->frames, fds->fds[1], receive_frames);
+	return loop_add(&port->frames, fds->fds[1], receive_frames);
 }
 
-static void receive(struct watch *watch)
+static void receive(struct input *input)
 {
-	struct port *port = container_of(watch, struct port, own);
+	struct port *port = container_of(input, struct port, own);
 
 	/* A packet may end the last connection that holds the port open. */
 	port->users++;
-	for (int i = 0; i < DATAGRAMS_PER_TURN && udp_receive(&udp, watch->fd); i++)
+	for (int i = 0; i < DATAGRAMS_PER_TURN && udp_receive(&udp, input->fd); i++)
 		;
 	port_put(port);
 }
 
 static void close_port(struct port *port)
 {
-	watch_detach(&port->own);
-	watch_close(&port->frames);
+	loop_detach(&port->own);
+	loop_close(&port->frames);
 	fd_close(port->frames_sender);
 	while (port->count--) {
 		vault_remove(port->records[port->count]);
@@ -187,11 +187,11 @@ static struct port *new_port(uint32_t ifindex)
 
 static int start_receiving(struct port *port)
 {
-	int err = watch_add(&port->own, port->fds[0], receive);
+	int err = loop_add(&port->own, port->fds[0], receive);
 
 	if (err)
 		return err;
-	return udp_socket_steer(port->fds[0], port->lanes, port->count) ? errno : 0;
+	return udp_socket_demux(port->fds[0], port->lanes, port->count) ? errno : 0;
 }
 
 struct port *port_get(uint32_t ifindex)
@@ -258,7 +258,7 @@ int port_lend(struct port *port, uint16_t lane_id, bool takes_frames)
 	port->lanes[i] = lane_id;
 	port->takes_frames[i] = takes_frames;
 	if (!udp_socket_deafen(port->fds[i], takes_frames) &&
-	    !udp_socket_steer(port->fds[0], port->lanes, port->count)) {
+	    !udp_socket_demux(port->fds[0], port->lanes, port->count)) {
 		allow_merging(port);
 		save(port, i);
 		lent_count++;
@@ -278,7 +278,7 @@ void port_take_back(struct port *port, uint16_t lane_id)
 		}
 	}
 	allow_merging(port);
-	udp_socket_steer(port->fds[0], port->lanes, port->count);
+	udp_socket_demux(port->fds[0], port->lanes, port->count);
 }
 
 void client_close_lane(struct client *client, uint16_t lane_id)

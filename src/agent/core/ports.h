@@ -13,9 +13,9 @@ struct port {
 	uint32_t ifindex;
 	uint32_t users;	  /* clients and connections; the port closes with the last */
 	bool restoring;	  /* it came from the ledger, with one use for that */
-	struct watch own; /* the first socket, which gets whatever is for no lane */
+	struct input own; /* the first socket, which gets whatever is for no lane */
 	/* Once a client has lent them: QP1's packet sockets. */
-	struct watch frames;
+	struct input frames;
 	int frames_sender;
 	struct ethernet_interface interface;
 	uint32_t count; /* of its UDP sockets; the arrays below have an entry for each */

@@ -283,7 +283,7 @@ int vault_add(uint32_t tag, int fd)
 	return err == ETOOMANYREFS ? EMFILE : err;
 }
 
-bool vault_is_held_by(uint32_t client)
+bool vault_is_kept_by(uint32_t client)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_start = client, .l_len = 1 };
 

@@ -37,4 +37,4 @@ void vault_remove(uint32_t tag);
 int vault_store(void);
 
 /* Each client locks the byte with its number, and the kernel frees that when the client ends. */
-bool vault_is_held_by(uint32_t client);
+bool vault_is_kept_by(uint32_t client);

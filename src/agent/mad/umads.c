@@ -21,7 +21,7 @@ struct registration {
 
 struct umad {
 	struct list node;
-	struct watch socket;
+	struct input socket;
 	struct client *client;
 	uint64_t name;
 	struct port_info info;
@@ -76,16 +76,16 @@ static void close_umad(struct umad *umad)
 	vault_store();
 	ledger_erase(&umad->agents_record);
 	ledger_erase(&umad->record);
-	watch_close(&umad->socket);
+	loop_close(&umad->socket);
 	list_remove(&umad->node);
 	umad->client->umad_count--;
 	free(umad);
 }
 
 /* A program never writes to the socket itself, so input is its end. */
-static void on_hang_up(struct watch *watch)
+static void on_hang_up(struct input *input)
 {
-	close_umad(container_of(watch, struct umad, socket));
+	close_umad(container_of(input, struct umad, socket));
 }
 
 static void hand_over(const struct umad *umad, struct ib_user_mad_hdr *header, const uint8_t *mad,
@@ -442,7 +442,7 @@ static int open_umad(struct client *client, const struct message_mad *command, s
 	int err = umad->record && umad->agents_record ? 0 : ENOMEM;
 
 	if (!err)
-		err = watch_add(&umad->socket, fds->fds[--fds->count], on_hang_up);
+		err = loop_add(&umad->socket, fds->fds[--fds->count], on_hang_up);
 	if (!err)
 		err = vault_add(umad->record, umad->socket.fd);
 	if (err)
@@ -479,7 +479,7 @@ static bool restore_umad(record_id id, const void *data)
 		return false;
 	umad->record = id;
 	umad->agents_record = ledger_reserve();
-	if (watch_add(&umad->socket, vault_claim(id), on_hang_up) || !umad->agents_record)
+	if (loop_add(&umad->socket, vault_claim(id), on_hang_up) || !umad->agents_record)
 		close_umad(umad);
 	return true;
 }

@@ -104,7 +104,7 @@ static bool build(const struct lab_plan *plan)
 
 	mode_t users_mask = umask(022);
 	bool ok = mounts_for_lab() && create_state(plan) && mounts_name_hosts() && mpi_prepare() &&
-		  (!findings_need_watch() || findings_watch(LAB_DIRECTORY)) && start_hosts();
+		  (!findings_need_collecting() || findings_collect(LAB_DIRECTORY)) && start_hosts();
 
 	umask(users_mask);
 	return ok;

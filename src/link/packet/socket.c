@@ -8,7 +8,7 @@
 #include <linux/virtio_net.h>
 
 #include "base/sys.h"
-#include "link/steering.h"
+#include "link/demux.h"
 #include "wire/bytes.h"
 #include "wire/frame.h"
 
@@ -85,7 +85,7 @@ int packet_socket_roce(uint32_t ifindex, uint32_t lane_id)
 		SKIP(2),
 		ACCEPT,
 		REFUSE,
-		XRC_STEERING(BPF_IND),
+		XRC_DEMUX(BPF_IND),
 		IF_EQUAL(lane_id, 0, 1),
 		ACCEPT,
 		REFUSE,

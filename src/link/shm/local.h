@@ -47,7 +47,7 @@ bool local_is_quiet(const struct local_link *local);
 unsigned int local_read_index(struct local_link *local, struct peer *peer, enum ring_role role);
 
 /* The part of polling that needs the time. Returns how many consumer indexes it took. */
-unsigned int local_watch(struct local_link *local, nanos now);
+unsigned int local_check_peers(struct local_link *local, nanos now);
 
 void local_flush_dirty(struct local_link *local);
 
@@ -60,7 +60,7 @@ static inline void local_flush(struct local_link *local)
 
 /*
  * For a program that polls for its send's completion, and then spins on memory for the answer.
- * Holding that completion until the answer comes lets the poll itself deliver the answer.
+ * Delaying that completion until the answer comes lets the poll itself deliver the answer.
  */
 void local_expect_answers(struct local_link *local, nanos now);
 

@@ -7,7 +7,7 @@
 
 /* After so many idle periods a peer is told to call, and after one more it is no longer polled. */
 #define AGING_PERIOD (2 * MILLISECOND)
-#define ROUNDS_TO_UNWATCH 3
+#define ROUNDS_TO_STOP_POLLING 3
 #define ROUNDS_TO_DROP 4
 
 /* A lane with many peers uses less of each ring, so that memory grows slowly with their number. */
@@ -122,8 +122,8 @@ void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters)
 void peer_activate(struct peers *peers, struct peer *peer)
 {
 	peer->idle_rounds = 0;
-	if (!load_relaxed(&peer->ours->watching))
-		store_relaxed(&peer->ours->watching, 1);
+	if (!load_relaxed(&peer->ours->polling))
+		store_relaxed(&peer->ours->polling, 1);
 	if (!list_linked(&peer->active_node))
 		list_append(&peers->active, &peer->active_node);
 }
@@ -143,8 +143,8 @@ void peers_age(struct peers *peers, nanos now)
 		    !ring_idle(&peer->out[RING_RESPONSES]) || ring_peek(&peer->in[RING_REQUESTS]) ||
 		    ring_peek(&peer->in[RING_RESPONSES]) || peer->writing.call)
 			peer_used(peers, peer);
-		else if (++peer->idle_rounds == ROUNDS_TO_UNWATCH)
-			store_relaxed(&peer->ours->watching, 0);
+		else if (++peer->idle_rounds == ROUNDS_TO_STOP_POLLING)
+			store_relaxed(&peer->ours->polling, 0);
 		else if (peer->idle_rounds == ROUNDS_TO_DROP)
 			list_remove(&peer->active_node);
 	}

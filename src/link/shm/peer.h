@@ -93,7 +93,7 @@ void peers_age(struct peers *peers, nanos now);
 
 /*
  * Makes sure that the peer will see what we have published. There is no fence unless the peer is
- * close to sleep. One that arms or stops watching at this very moment looks again a little later.
+ * close to sleep. One that arms or stops polling at this very moment looks again a little later.
  */
 static inline void peer_notify(struct peers *peers, struct peer *peer)
 {
@@ -101,7 +101,7 @@ static inline void peer_notify(struct peers *peers, struct peer *peer)
 
 	if (unlikely(sleepy))
 		full_fence();
-	if (unlikely(!load_relaxed(&peer->theirs->watching)))
+	if (unlikely(!load_relaxed(&peer->theirs->polling)))
 		shared_lane_call(peer->record, peers->lane_id);
 	if (unlikely(sleepy))
 		shared_lane_wake(peer->record, peers->waker);

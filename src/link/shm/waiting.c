@@ -6,8 +6,8 @@
 
 /* How long a consumer index may go unread while an answer is awaited: see local_expect_answers().
  */
-#define SILENT_HOLD (5 * MICROSECOND / 2) /* even a look at it would slow its writer */
-#define PATIENT_HOLD (40 * MICROSECOND)
+#define SILENT_WAIT (5 * MICROSECOND / 2) /* even a look at it would slow its writer */
+#define PATIENT_WAIT (40 * MICROSECOND)
 /* After such a wait was in vain, how long we do without it. That doubles if it goes on failing. */
 #define MIN_IMPATIENCE (100 * MICROSECOND)
 #define MAX_IMPATIENCE (20 * MILLISECOND)
@@ -48,7 +48,7 @@ static void prod(struct local_link *local, struct peer *peer, nanos waited)
 	}
 }
 
-static unsigned int watch_peer(struct local_link *local, struct peer *peer, nanos now)
+static unsigned int check_peer(struct local_link *local, struct peer *peer, nanos now)
 {
 	struct ring_producer *requests = &peer->out[RING_REQUESTS];
 
@@ -61,11 +61,11 @@ static unsigned int watch_peer(struct local_link *local, struct peer *peer, nano
 
 	nanos waited = now - peer->waiting_since;
 
-	if (local_awaits_answer(local, peer) && waited < SILENT_HOLD)
+	if (local_awaits_answer(local, peer) && waited < SILENT_WAIT)
 		return 0;
 	if (local_awaits_answer(local, peer) &&
 	    ring_index_news(requests, load_relaxed(&requests->ring->consumer_index))) {
-		if (waited < PATIENT_HOLD)
+		if (waited < PATIENT_WAIT)
 			return 0;
 		stop_being_patient(local, now);
 	}
@@ -76,13 +76,13 @@ static unsigned int watch_peer(struct local_link *local, struct peer *peer, nano
 	return work;
 }
 
-unsigned int local_watch(struct local_link *local, nanos now)
+unsigned int local_check_peers(struct local_link *local, nanos now)
 {
 	unsigned int work = 0;
 
 	list_for_each(peer, &local->peers.active, struct peer, active_node)
 		if (!ring_idle(&peer->out[RING_REQUESTS]) || !ring_idle(&peer->out[RING_RESPONSES]))
-			work += watch_peer(local, peer, now);
+			work += check_peer(local, peer, now);
 	peers_age(&local->peers, now);
 	return work;
 }

@@ -7,7 +7,7 @@
 #include "wire/transport.h"
 
 struct wrapper {
-	uint8_t bth[8]; /* as far as the destination QP, for the steering filter */
+	uint8_t bth[8]; /* as far as the destination QP, for the demux filter */
 	uint64_t key;	/* or anyone could forge a packet's source address */
 	struct route route;
 };

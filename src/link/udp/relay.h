@@ -1,7 +1,7 @@
 /*
  * Packets that came to the wrong socket. A card merges the packets of one flow, and the kernel
- * steers the whole by the first one's QP. Whoever gets it sends the others on to this host's RoCE
- * port, each in a wrapper that is steered by its own QP and keeps its route.
+ * directs the whole by the first one's QP. Whoever gets it sends the others on to this host's RoCE
+ * port, each in a wrapper that is directed by its own QP and keeps its route.
  */
 #pragma once
 #include "link/udp/udp.h"

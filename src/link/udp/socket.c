@@ -8,7 +8,7 @@
 
 #include "base/limits.h"
 #include "base/sys.h"
-#include "link/steering.h"
+#include "link/demux.h"
 
 #define BUFFER_SIZE (4 << 20)
 #define SOURCE_PORT_MIN 0xc000
@@ -91,15 +91,15 @@ int udp_socket_check_free(uint32_t ifindex)
 	return fd < 0 ? -1 : 0;
 }
 
-int udp_socket_steer(int fd, const uint16_t *lanes, uint32_t count)
+int udp_socket_demux(int fd, const uint16_t *lanes, uint32_t count)
 {
-	struct sock_filter code[2 * (MAX_NETWORK_LANES + 1) + 4 + XRC_STEERING_STEPS] = {
+	struct sock_filter code[2 * (MAX_NETWORK_LANES + 1) + 4 + XRC_DEMUX_STEPS] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, BTH_DEST_QP_WORD),
 		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK),
 		BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, QP_INDEX_BITS),
-		XRC_STEERING(BPF_ABS),
+		XRC_DEMUX(BPF_ABS),
 	};
-	struct sock_fprog program = { .len = 3 + XRC_STEERING_STEPS, .filter = code };
+	struct sock_fprog program = { .len = 3 + XRC_DEMUX_STEPS, .filter = code };
 
 	for (uint32_t i = 0; i < count; i++) {
 		if (!lanes[i])

@@ -11,10 +11,10 @@ int udp_socket_shared(uint32_t ifindex);
 int udp_socket_check_free(uint32_t ifindex);
 
 /*
- * Steers each packet by the lane id of its destination QP: to the i-th socket of the group if that
+ * Directs each packet by the lane id of its destination QP: to the i-th socket of the group if that
  * is lane ids[i], and to the first if it is none.
  */
-int udp_socket_steer(int fd, const uint16_t *lanes, uint32_t count);
+int udp_socket_demux(int fd, const uint16_t *lanes, uint32_t count);
 
 /*
  * A card sends to a group of any scope, but IPv6 keeps scopes 0 and 1 on this host, and drops them

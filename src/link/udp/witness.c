@@ -11,7 +11,7 @@
 #include "base/process.h"
 #include "base/sys.h"
 #include "base/table.h"
-#include "link/steering.h"
+#include "link/demux.h"
 #include "wire/bytes.h"
 #include "wire/ip_ids.h"
 #include "wire/transport.h"
@@ -60,7 +60,7 @@ static int set_filter(const struct witness *witness)
 		LOAD(W, BTH_AT + BTH_DEST_QP_WORD),
 		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK),
 		BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, QP_INDEX_BITS),
-		XRC_STEERING(BPF_IND),
+		XRC_DEMUX(BPF_IND),
 		REQUIRE(witness->lane_id),
 		BPF_STMT(BPF_RET | BPF_K, SEEN_SIZE),
 	};

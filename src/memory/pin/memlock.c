@@ -20,7 +20,7 @@ static void forget_parents(void)
 	pinned_bytes = 0;
 }
 
-static void watch_forks(void)
+static void hook_forks(void)
 {
 	pthread_atfork(NULL, NULL, forget_parents);
 }
@@ -46,7 +46,7 @@ int memlock_charge(struct charge *charge, uint64_t bytes, const char *what)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, watch_forks);
+	pthread_once(&once, hook_forks);
 	*charge = (struct charge){ align_up(bytes, (uint64_t)getpagesize()), getpid() };
 
 	int err = check_limit(atomic_add(&pinned_bytes, charge->bytes), charge->bytes, what);

@@ -35,7 +35,7 @@ static struct share_member *find_place(struct share_table *table)
 static void take_place(struct share *share, struct share_member *member)
 {
 	share->life = life_begin(*share->fd, member_number(share, member));
-	store_relaxed(&member->holds_life, share->life);
+	store_relaxed(&member->has_life, share->life);
 	store_relaxed(&member->wake_name, 0);
 	share->can_copy = true;
 	for (int i = 0; i < MEMBER_CALLS; i++)
@@ -75,7 +75,7 @@ bool share_member_is_dead(const struct share *share, uint32_t number)
 	const struct share_member *member = &share->table->members[number % SHARE_MEMBERS];
 
 	return load_acquire(&member->state) % PHASES != PHASE_LIVE ||
-	       (load_relaxed(&member->holds_life) && life_has_ended(*share->fd, number));
+	       (load_relaxed(&member->has_life) && life_has_ended(*share->fd, number));
 }
 
 static void free_all_of(const struct share *share, uint32_t number)

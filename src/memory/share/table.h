@@ -59,8 +59,8 @@ struct share_record {
 /* A context in some process. Written by that process, but see memory/share/members.c. */
 struct share_member {
 	uint32_t state;
-	uint32_t asked;	 /* an importer has made a request for one of its regions */
-	bool holds_life; /* see memory/share/life.h */
+	uint32_t asked; /* an importer has made a request for one of its regions */
+	bool has_life;	/* see memory/share/life.h */
 	/* How to wake the thread that answers requests; the name is 0 if there is none. */
 	uint32_t wake_key;
 	uint64_t wake_name;

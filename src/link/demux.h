@@ -10,8 +10,8 @@
  * The accumulator has the lane id of the destination QP. If that is 0 and the packet is XRC, these
  * steps replace it by that of the SRQ. `mode` is BPF_ABS, or BPF_IND if X is where the BTH starts.
  */
-#define XRC_STEERING_STEPS 9
-#define XRC_STEERING(mode)                                                                  \
+#define XRC_DEMUX_STEPS 9
+#define XRC_DEMUX(mode)                                                                     \
 	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 8), BPF_STMT(BPF_LD | BPF_B | (mode), 0), \
 		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, SERVICE_MASK),                          \
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SERVICE_XRC, 2, 0),                     \
