@@ -54,7 +54,7 @@ struct lane_xrc {
 	struct shared_state *shared;
 	struct list handles; /* of struct xrc_handle */
 	/* How many of this process's handles each has. Under the card's mutex. */
-	uint32_t domain_holds[MAX_XRC_DOMAINS], target_holds[MAX_XRC_TARGETS];
+	uint32_t domain_handles[MAX_XRC_DOMAINS], target_handles[MAX_XRC_TARGETS];
 	struct xrc_engine engine;
 };
 
