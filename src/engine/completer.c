@@ -29,6 +29,9 @@ static void go_back(struct qp *qp)
 
 void completer_ask_again(struct qp *qp)
 {
+	/* It goes back when that wait is over, so the timer must keep going. */
+	if (qp->req.rnr_waiting)
+		return;
 	go_back(qp);
 	reliability_wait(qp);
 }

@@ -235,8 +235,11 @@ void engine_release(struct qp *qp)
 {
 	struct lost_packets lost = gate_release(qp, execute_kept);
 
-	/* A QP with no timeout would wait for ever for what could not be kept. */
-	if (qp_is_reliable(qp) && lost.request && !qp->resp.nak_sent) {
+	/*
+	 * A QP with no timeout would wait for ever for what could not be kept. A NAK that has left
+	 * already does not help, since the lost packets may have been the answer to it.
+	 */
+	if (qp_is_reliable(qp) && lost.request && !(qp->resp.nak_sent && qp->resp.ack_due)) {
 		reply_nak(qp, NAK_SEQUENCE, qp->resp.psn);
 		qp->resp.nak_sent = true;
 	}
