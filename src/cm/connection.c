@@ -1,6 +1,8 @@
 /* A connection's life cycle: its ids, the retries of its last message, and time-wait. */
 #include "cm/connection.h"
 
+#include "base/invariant.h"
+
 /* Faster than the kernel's fixed 4.3 s, since nothing between software peers is lossless. */
 #define FIRST_RETRY (125 * MILLISECOND)
 #define LAST_RETRY (2 * SECOND)
@@ -37,6 +39,8 @@ static void on_timer(struct timer *timer)
 {
 	struct cm_connection *connection = container_of(timer, struct cm_connection, timer);
 
+	invariant(connection->state == CM_REQ_SENT || connection->state == CM_REP_SENT ||
+		  connection->state == CM_DREQ_SENT || connection->state == CM_TIME_WAIT);
 	if (connection->state == CM_TIME_WAIT) {
 		/* Only a connection that was made has a QP to wait for. */
 		if (connection->last_sent.kind != CM_REJ && !connection->datagram)
@@ -128,6 +132,7 @@ void connection_send(struct cm_connection *connection, enum cm_kind kind,
 
 void connection_resend(struct cm_connection *connection)
 {
+	invariant(connection->last_sent.kind);
 	connection->cm->ops->send(connection->cm, &connection->route, &connection->last_sent);
 }
 
@@ -205,6 +210,7 @@ void connection_disconnect(struct cm_connection *connection)
 
 void connection_establish(struct cm_connection *connection)
 {
+	invariant(connection->state == CM_REP_SENT);
 	connection_enter(connection, CM_ESTABLISHED);
 	connection_report(connection, CM_EVENT_ESTABLISHED, NULL);
 	if (connection->wants_disconnect)

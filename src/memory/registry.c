@@ -1,6 +1,7 @@
 /* Draws keys, and makes sure that nothing still uses a region that has left the table. */
 #include "memory/registry.h"
 
+#include "base/invariant.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "memory/flusher.h"
@@ -86,6 +87,7 @@ static struct region **place_of(const struct region *region)
 /* Leaves the placeholder in the region's place, and its importers waiting. */
 static int withdraw(struct region *region)
 {
+	invariant(load_relaxed(place_of(region)) == region);
 	if (!load_acquire(&region->windows)) {
 		store_fenced(place_of(region), &placeholder);
 		region_revoke(region);

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/invariant.h"
 #include "base/log.h"
 #include "base/sys.h"
 
@@ -112,6 +113,10 @@ static struct held *keep(struct filter_stage *stage, const struct packet *packet
 			 const struct fate *fate)
 {
 	struct filter *filter = stage->filter;
+
+	/* reserve() has seen to that. */
+	invariant(filter->pool_used < MAX_HELD || !list_empty(&filter->spare));
+
 	struct held *held = list_empty(&filter->spare)
 				    ? &filter->pool[filter->pool_used++]
 				    : container_of(filter->spare.prev, struct held, node);
@@ -256,6 +261,7 @@ static void commit(struct link *link, const struct packet *reserved)
 			   packet_name(&packet));
 		return;
 	}
+	invariant(packet.length <= sizeof(filter->payload));
 	packet.payload = filter->payload;
 
 	struct fate fate = dice_throw(filter->dice, filter->rules, fault_kind_of(&packet));

@@ -1,6 +1,7 @@
 /* Who copies which part of a payload by reference, and how its owner takes it back. */
 #include "link/shm/references.h"
 
+#include "base/invariant.h"
 #include "memory/remote.h"
 
 /* Shares meet at a page's edge, so that the two calls pin no page in common. */
@@ -100,6 +101,7 @@ static uint64_t offer(const struct fetch *fetch, uint32_t length)
 	struct copy_share *share = &fetch->ring->share;
 	uint64_t state = ++fetch->peer->offers * SHARE_STATES + SHARE_OFFERED;
 
+	invariant(length && !fetch->peer->writing.call);
 	store_relaxed(&share->address, (uintptr_t)fetch->to);
 	store_relaxed(&share->length, length);
 	store_relaxed(&share->position, fetch->position);

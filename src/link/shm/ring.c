@@ -1,6 +1,7 @@
 /* How a packet is laid out in a slot and the data area, and how their space is handed out. */
 #include "link/shm/ring.h"
 
+#include "base/invariant.h"
 #include "base/limits.h"
 
 #define PREFETCH_AHEAD 6 /* slots */
@@ -81,6 +82,7 @@ static void write_reference(struct ring_producer *producer, const struct packet 
 	slot->source_length = packet->length;
 	producer->records[index].refers = true;
 	producer->referred[index] = (struct ring_reference){ packet->payload, packet->source_key };
+	invariant(producer->references < RING_SLOTS);
 	producer->references++;
 }
 
@@ -178,6 +180,7 @@ void ring_commit(struct ring_producer *producer, const struct packet *packet,
 	struct packet_template template = ring_template(packet);
 	struct slot_shape shape = { packet_traits(packet), .refers = packet_has_reference(packet) };
 
+	invariant(producer->head - producer->tail < RING_SLOTS);
 	shape.reliable =
 		(packet->opcode & SERVICE_MASK) == SERVICE_RC && !(shape.traits & IS_RESPONSE);
 	shape.inquires = packet->opcode == OPCODE_INQUIRY;

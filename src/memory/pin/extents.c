@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include "base/invariant.h"
 #include "base/sys.h"
 
 #define POOL_SIZE 65536
@@ -74,9 +75,11 @@ static void file(struct extent *extent)
 
 static void unfile(struct extent *extent)
 {
+	invariant(extent->pin->at_home >= bytes_at_home(extent));
 	ranges_remove(&extent->pin->extents, &extent->home);
 	ranges_remove(extent->set, &extent->now);
 	extent->pin->at_home -= bytes_at_home(extent);
+	invariant(extent->pin->moving || !(extent->flags & EXTENT_MOVING));
 	extent->pin->moving -= !!(extent->flags & EXTENT_MOVING);
 	extent->pin->changes++;
 }
@@ -104,6 +107,7 @@ static void cut(struct extent *low, uintptr_t address)
 		extent_remove(low, "there was no memory to keep its pages");
 		return;
 	}
+	invariant(low->now.start < address && address < low->now.end);
 	unfile(low);
 	*high = *low;
 	low->home.end = high->home.start = low->home.start + (address - low->now.start);
