@@ -6,6 +6,7 @@
 #include "engine/inquiry.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
+#include "holds.h"
 #include "model.h"
 #include "orders.h"
 
@@ -72,7 +73,7 @@ static struct end *find_end(const struct host *host, uint32_t qpn)
 	return qp ? container_of(qp, struct end, qp) : NULL;
 }
 
-static void poll_completions(struct host *host)
+void host_poll(struct host *host)
 {
 	for (const struct cqe *cqe; (cqe = cq_peek(&host->cq));) {
 		struct ibv_wc wc = cqe->wc;
@@ -116,13 +117,13 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	struct host *host = container_of(sink, struct host, sink);
 	bool executed = false;
 
-	if (packet->opcode == OPCODE_INQUIRY)
+	if (packet->opcode == OPCODE_INQUIRY || packet->opcode == OPCODE_DAMAGED)
 		return engine_receive(host->engine, packet);
 	if (packet->dest_qp == QPN_MANAGEMENT)
 		connect_receive(host, packet);
 	else
 		executed = take_for_qp(host, packet);
-	poll_completions(host);
+	host_poll(host);
 	return executed;
 }
 
@@ -147,7 +148,7 @@ void hosts_run(void)
 {
 	for_each_host(host) {
 		host->own_engine.now = host->cm.now = world.now;
-		poll_completions(host);
+		host_poll(host);
 	}
 	while (network_deliver() && !one_in(8))
 		;
@@ -161,7 +162,7 @@ void hosts_run(void)
 			timers_run(&host->engine->timers, world.now);
 			engine_transmit(host->engine);
 		}
-		poll_completions(host);
+		host_poll(host);
 	}
 }
 
@@ -273,6 +274,7 @@ static void open_host(struct host *host, uint8_t index)
 	}
 	if (cluster.hostile)
 		choose_liberties(host, index);
+	holds_equip(host);
 	cq_init(&host->cq, host->cqes, CQ_SIZE - 1);
 	host->cq.arm = CQ_ARMED_SOLICITED;
 	host->cq.notify = on_cq_event;
@@ -357,8 +359,11 @@ void hosts_begin(void)
 	totals.seeds_in_memory += cluster.in_memory;
 	cluster.hostile = one_in(4);
 	totals.hostile_seeds += cluster.hostile;
+	cluster.holding = one_in(3);
+	cluster.filtered = one_in(5);
+	totals.filtered_seeds += cluster.filtered;
 	if (cluster.in_memory)
-		machine_begin(cluster.hostile);
+		machine_begin(cluster.hostile || cluster.filtered);
 	for (uint32_t i = 0; i < cluster.host_count; i++)
 		open_host(&cluster.hosts[i], (uint8_t)i);
 	if (cluster.in_memory && !cluster.hostile)

@@ -124,6 +124,13 @@ struct end {
 	uint32_t planned, held_back, flaw_at;
 	bool drained;
 	struct grant grant;
+	struct {
+		nanos until;		/* 0 unless it is held */
+		uint64_t bytes;		/* that it had moved by then */
+		nanos rule_until;	/* a rule holds a request until then */
+		uint32_t rule_position; /* this one */
+		bool ever;
+	} hold;
 
 	struct request requests[MAX_REQUESTS];
 	uint32_t posted, completed;
@@ -165,6 +172,8 @@ struct cluster {
 	nanos settled_at;  /* from here on, no timeout can be blamed on the first storm */
 	bool in_memory;	   /* the QPs use the shared-memory link, and only the cm the network */
 	bool hostile;	   /* some hosts take liberties of --hostile */
+	bool holding;	   /* QPs are held at times */
+	bool filtered;	   /* the real filter is in front of the links */
 	bool long_storm;   /* long enough for the cm to give up */
 };
 
@@ -194,6 +203,8 @@ void hosts_begin(void);
 /* Sets the clocks, delivers what is due, and lets each engine and cm run. */
 void hosts_run(void);
 nanos hosts_next(void);
+/* Hands the host's completions to the model. */
+void host_poll(struct host *host);
 /* Whether no packet is on its way, and --hostile keeps nothing back. */
 bool hosts_quiet(void);
 /* Destroys the QPs, and checks that the engines keep nothing of them. */

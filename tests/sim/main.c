@@ -10,6 +10,10 @@
 
 #include "backings.h"
 #include "connect.h"
+#include "fates.h"
+#include "faults.h"
+#include "flows.h"
+#include "holds.h"
 #include "model.h"
 #include "tags.h"
 #include "workload.h"
@@ -28,6 +32,7 @@ static nanos next_event(void)
 	for_each_end(end) {
 		next = MIN(next, end->wake_at);
 		next = MIN(next, connect_next(end));
+		next = MIN(next, holds_next(end));
 	}
 	return world.now < cluster.settled_at ? MIN(next, cluster.settled_at) : next;
 }
@@ -37,10 +42,12 @@ static void step(nanos to)
 	bool settles = world.now < cluster.settled_at && to >= cluster.settled_at;
 
 	world.now = to;
+	faults_run();
 	hosts_run();
 	for_each_end(end) {
 		if (settles)
 			end_wake(end);
+		holds_act(end);
 		connect_act(end);
 		workload_act(end);
 	}
@@ -59,7 +66,7 @@ static void run_until(bool (*is_done)(const struct end *end), nanos deadline, co
 	for (uint32_t steps = 0;; steps++) {
 		const struct end *behind = first_behind(is_done);
 
-		if (!behind && hosts_quiet())
+		if (!behind && hosts_quiet() && faults_quiet())
 			return;
 
 		nanos next = next_event();
@@ -81,7 +88,14 @@ static bool is_gone(const struct end *end)
 
 static bool is_at_rest(const struct end *end)
 {
-	return workload_done(end) && !cq_count(&end->host->cq);
+	return workload_done(end) && !cq_count(&end->host->cq) && !end->hold.until;
+}
+
+/* A request's last try may fall before this time, and its timeout after it. */
+static void blame_timeouts_until(nanos time)
+{
+	if (time)
+		cluster.settled_at = MAX(cluster.settled_at, time + 2 * cm_duration(MAX_TIMEOUT));
 }
 
 static void brew_first_storm(void)
@@ -90,8 +104,7 @@ static void brew_first_storm(void)
 		return;
 	cluster.long_storm = one_in(12);
 	network_storm(cluster.long_storm ? 60 * SECOND : any_scale(2 * MILLISECOND, SECOND));
-	/* A request's last try may fall in the storm, and its timeout after it. */
-	cluster.settled_at = network_calm_at() + 2 * cm_duration(MAX_TIMEOUT);
+	blame_timeouts_until(network_calm_at());
 }
 
 static void simulate(uint64_t seed)
@@ -105,9 +118,12 @@ static void simulate(uint64_t seed)
 	workload_begin();
 
 	brew_first_storm();
+	blame_timeouts_until(faults_begin());
+	blame_timeouts_until(holds_begin());
 	run_until(is_at_rest, MAX(world.now, cluster.settled_at) + WORK_BOUND, "the work");
 	for_each_end(end)
 		model_check_work(end);
+	holds_end();
 
 	/* Nothing is left to send, so the model needs no more from the first storm. */
 	network_storm(any_scale(MILLISECOND, 500 * MILLISECOND));
@@ -115,9 +131,12 @@ static void simulate(uint64_t seed)
 	run_until(is_gone, network_calm_at() + TEARDOWN_BOUND, "the teardown");
 	for_each_end(end)
 		model_check_end(end);
+	faults_end();
 	hosts_end();
 	xrc_simulate();
 	tags_simulate();
+	flows_simulate();
+	fates_simulate();
 	backings_simulate();
 }
 
@@ -130,11 +149,21 @@ static void print_summary(uint64_t first, uint64_t seeds)
 	} figures[] = {
 		{ "on shared memory", totals.seeds_in_memory },
 		{ "with --hostile", totals.hostile_seeds },
+		{ "with --fault", totals.filtered_seeds },
 		{ "connections", totals.connections },
 		{ "requests", totals.requests },
 		{ "atomics", totals.atomics },
 		{ "XRC requests", totals.xrc_requests },
 		{ "tagged messages", totals.tagged_messages },
+		{ "removed SRQs", totals.removed_srqs },
+		{ "stale handles", totals.stale_handles },
+		{ "frames", totals.frames },
+		{ "packets through the filter alone", totals.filtered_packets },
+		{ "ports down", totals.ports_down },
+		{ "holds", totals.holds },
+		{ "with packets kept", totals.kept },
+		{ "with packets not kept", totals.not_kept },
+		{ "requests held by a rule", totals.held_by_rule },
 		{ "refused", totals.refused },
 		{ "out of retries", totals.exhausted },
 		{ "flushed", totals.flushed },

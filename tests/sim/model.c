@@ -195,6 +195,9 @@ static bool may_exhaust_retries(const struct end *end)
 	/* A response that was pending is asked for again, when the peer may have failed. */
 	if (peer->broken && (end->host->memory->slow_rarity || peer->host->memory->slow_rarity))
 		return true;
+	/* A hold may outlast the peer's retries, and what is not kept is lost. */
+	if ((peer->hold.ever && world.now < cluster.settled_at) || (end->hold.ever && peer->broken))
+		return true;
 	/* A ring loses nothing, and a peer that is only stopped is waited for. */
 	if (end->qp.route.link == LINK_LOCAL)
 		return peer->broken && (!peer->refused_at || copies_failed());

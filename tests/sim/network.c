@@ -32,6 +32,8 @@ static struct {
 	nanos latency;
 	uint64_t serial;
 	uint32_t flying, made;
+	struct flight *newest; /* a copy of the last packet, or NULL if that was lost */
+	bool damaged;	       /* the filter has had a frame damaged */
 } net;
 
 static struct flight flights[MAX_FLIGHTS];
@@ -125,6 +127,7 @@ static void send_copy(struct port *to, struct packet packet)
 	if (strikes(net.weather.mark))
 		route.traffic_class |= ECN_CONGESTED;
 	packet.route = &route;
+	net.newest = flight;
 	flight->to = to;
 	flight->size = frame_build(flight->bytes, &net.frame, &packet);
 	if (!strikes(net.weather.corruption))
@@ -145,6 +148,7 @@ void network_send(struct port *from, const struct packet *packet)
 	trace_packet(lost ? "lost" : "sent", packet);
 	totals.packets++;
 	totals.lost += lost;
+	net.newest = NULL;
 	if (lost)
 		return;
 	send_copy(to, *packet);
@@ -157,7 +161,7 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 	struct port *port = container_of(link, struct port, link);
 
 	require(packet->length <= MAX_MTU, "a packet has %u bytes", packet->length);
-	if (world.now >= port->full_until) {
+	if (world.now >= port->full_until && !port->promised) {
 		if (strikes(net.weather.full))
 			port->full_until = spell(20 * MILLISECOND);
 		else if (one_in(net.squeeze) || net.flying > MAX_FLIGHTS - SPARE_FLIGHTS)
@@ -167,6 +171,7 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 		(struct tx_buffer){ .payload = world.now < port->full_until ? NULL : staged_payload,
 				    .mode = COPY_PLAIN,
 				    .waiters = &port->waiters };
+	port->promised = buffer->payload;
 }
 
 static void commit(struct link *link, const struct packet *packet)
@@ -175,7 +180,16 @@ static void commit(struct link *link, const struct packet *packet)
 
 	whole.payload = staged_payload;
 	committed = whole;
+	container_of(link, struct port, link)->promised = false;
 	network_send(container_of(link, struct port, link), &whole);
+}
+
+static void damage(struct link *link)
+{
+	(void)link;
+	net.damaged = true;
+	if (net.newest)
+		net.newest->bytes[net.newest->size - 1] ^= 1;
 }
 
 static uint32_t repeat(struct link *link, const uint8_t *from, uint32_t most)
@@ -207,7 +221,8 @@ bool network_deliver(void)
 	memcpy(bytes, flight->bytes, flight->size);
 	const char *problem = frame_parse(&frame, &route, &packet, bytes, flight->size);
 	if (problem) {
-		require(net.weather.corruption, "a sound frame was dropped: %s", problem);
+		require(net.weather.corruption || net.damaged, "a sound frame was dropped: %s",
+			problem);
 		trace("dropped a frame: %s", problem);
 		return true;
 	}
@@ -266,11 +281,11 @@ nanos network_calm_at(void)
 	return net.weather.until ? net.weather.until + net.weather.max_delay + net.latency : 0;
 }
 
-/* The last byte of an address tells the port, for a group too. */
+/* The last byte of an address tells the port, for a group too. A host's IPv4 address is a lab's. */
 static struct in6_addr make_address(uint8_t first, uint8_t middle, uint8_t last)
 {
 	if (net.ipv4)
-		return gid_from_ipv4((uint8_t[]){ first, 0, middle, last });
+		return gid_from_ipv4((uint8_t[]){ first, 18, middle, last });
 	return (struct in6_addr){ .s6_addr = { first, 5, [14] = middle, last } };
 }
 
@@ -281,13 +296,13 @@ struct in6_addr network_group(const struct port *port, uint8_t number)
 
 void network_plug(struct port *port, uint8_t index, struct link_sink *sink)
 {
-	static const struct link_ops ops = { reserve, commit, .repeat = repeat };
+	static const struct link_ops ops = { reserve, commit, .repeat = repeat, .damage = damage };
 
 	*port = (struct port){
 		.link = { &ops, &port->caps },
 		.caps = { DELIVERY_BY_ACKS, .window = (uint32_t)any_scale(8192, 1 << 20) },
 		.sink = sink,
-		.address = make_address(net.ipv4 ? 10 : 0xfd, 0, index + 1),
+		.address = make_address(net.ipv4 ? 198 : 0xfd, 0, index + 1),
 	};
 	list_init(&port->waiters);
 	net.ports[index] = port;

@@ -14,6 +14,7 @@ struct port {
 	struct in6_addr address;
 	struct list waiters;
 	nanos full_until, dark_until;
+	bool promised;	/* it has given a place. The filter asks twice, and gets the same answer. */
 	uint32_t burst; /* how many more of its packets will be lost */
 };
 

@@ -5,6 +5,7 @@
 #include "engine/engine.h"
 #include "engine/gate/state.h"
 #include "engine/qp.h"
+#include "holds.h"
 #include "wire/transport.h"
 
 #define WIRE_ROOM 256
@@ -23,6 +24,8 @@ static struct {
 	} frames[WIRE_ROOM];
 	uint32_t count, faults;
 	enum qp_kind kind;
+	struct qp *to_hold; /* or NULL */
+	uint32_t holds;
 } wire;
 
 static void reserve(struct link *link, const struct packet *packet, struct tx_buffer *buffer)
@@ -38,6 +41,9 @@ static void commit(struct link *link, const struct packet *packet)
 	(void)link;
 	trace("QP %#x sends %s, PSN %#x, to %#x", packet->src_qp, packet_name(packet), packet->psn,
 	      packet->dest_qp);
+	require(!wire.to_hold || packet->src_qp != qp_number(wire.to_hold) ||
+			!qp_is_held(wire.to_hold),
+		"QP %#x is held, and sends %s", packet->src_qp, packet_name(packet));
 	transport_build(wire.frames[wire.count].bytes, packet);
 	wire.frames[wire.count++].size = transport_size(packet);
 }
@@ -87,7 +93,8 @@ void parties_begin(enum qp_kind kind)
 	static struct counters counters;
 	bool hostile = one_in(4);
 
-	wire.count = wire.faults = 0;
+	wire.count = wire.faults = wire.holds = 0;
+	wire.to_hold = NULL;
 	wire.kind = kind;
 	for (uint32_t i = 0; i < ENGINES; i++) {
 		memset(&engines[i], 0, offsetof(struct engine, qps));
@@ -97,6 +104,32 @@ void parties_begin(enum qp_kind kind)
 		if (hostile)
 			take_liberties(i);
 	}
+}
+
+void parties_hold(struct party *party, struct engine *engine)
+{
+	static struct gates plain;
+
+	if (!engine->gates)
+		engine->gates = &plain;
+	engine->gates->packet_store = holds_new_store(0);
+	wire.to_hold = &party->qp;
+	wire.faults = MAX_FAULTS;
+}
+
+/* Each hold may cost the peer a retry. Returns whether the QP is held. */
+static bool hold_at_times(struct qp *qp)
+{
+	if (qp_is_held(qp) && one_in(12)) {
+		trace("QP %#x is released", qp_number(qp));
+		engine_release(qp);
+	} else if (!qp_is_held(qp) && wire.holds < MAX_FAULTS && one_in(10)) {
+		trace("QP %#x is held", qp_number(qp));
+		engine_hold(qp);
+		wire.holds++;
+		totals.holds++;
+	}
+	return qp_is_held(qp);
 }
 
 /* Returns when the engine has something to do. */
@@ -114,7 +147,7 @@ static nanos run_engine(struct engine *engine)
 void parties_run(bool (*take_turns)(void))
 {
 	for (int steps = 0; steps < MAX_STEPS; steps++) {
-		nanos next = NEVER;
+		nanos next = wire.to_hold && hold_at_times(wire.to_hold) ? world.now : NEVER;
 
 		if (wire.count)
 			deliver_one();
@@ -175,6 +208,8 @@ struct ibv_qp_attr party_attributes(void)
 		.rnr_retry = 7
 	};
 
+	if (wire.to_hold)
+		attr.timeout = 0;
 	attr.sq_psn = attr.rq_psn = PSN_MASK - between(0, 60);
 	attr.max_rd_atomic = attr.max_dest_rd_atomic = (uint8_t)(1 << between(0, 2));
 	return attr;
@@ -208,7 +243,7 @@ void party_post_receive(struct party *party, uint32_t place)
 	wqe->sge[0] = party_place(party, place, PLACE_SIZE);
 }
 
-bool party_poll(struct party *party, struct cqe *cqe)
+bool party_take(struct party *party, struct cqe *cqe)
 {
 	const struct cqe *next = cq_peek(&party->cq);
 
@@ -216,6 +251,13 @@ bool party_poll(struct party *party, struct cqe *cqe)
 		return false;
 	*cqe = *next;
 	cq_pop(&party->cq, next);
+	return true;
+}
+
+bool party_poll(struct party *party, struct cqe *cqe)
+{
+	if (!party_take(party, cqe))
+		return false;
 	require(!cqe->wc.status, "at %#x, request %u completes with status %d",
 		qp_number(&party->qp), (uint32_t)cqe->wc.wr_id, cqe->wc.status);
 	return true;

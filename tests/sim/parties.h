@@ -1,6 +1,6 @@
 /*
  * A small world of its own, for XRC and tag matching: three engines on one wire, which loses,
- * repeats and reorders a few packets. No request is flawed there, and the retries never run out.
+ * repeats and reorders a few packets. No request is flawed there, and the retries suffice.
  */
 #pragma once
 
@@ -34,6 +34,11 @@ extern const struct route party_route;
 
 /* Empties the wire, which is for QPs of this kind, and starts the engines afresh. */
 void parties_begin(enum qp_kind kind);
+/*
+ * Makes the wire sound, and has parties_run() hold this party at times. No QP has a timeout then,
+ * so the release alone must make up for what could not be kept. Call it before party_open().
+ */
+void parties_hold(struct party *party, struct engine *engine);
 /* Gives `take_turns` its turn after each step, until it returns true and all is quiet. */
 void parties_run(bool (*take_turns)(void));
 
@@ -46,7 +51,9 @@ struct ibv_sge party_place(const struct party *party, uint32_t place, uint32_t l
 /* A signalled request for a place, whose number is its wr_id. */
 struct send_wqe *party_post(struct party *party, enum wqe_op op, uint32_t place, uint32_t length);
 void party_post_receive(struct party *party, uint32_t place);
-/* Takes the next completion, which must be a success. Returns false if there is none. */
+/* Takes the next completion. Returns false if there is none. */
+bool party_take(struct party *party, struct cqe *cqe);
+/* The same, for one that must be a success. */
 bool party_poll(struct party *party, struct cqe *cqe);
 /* Fails unless the whole memory is as wanted. */
 void party_check_memory(const struct party *party);

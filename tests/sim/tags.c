@@ -23,7 +23,7 @@ static struct {
 		uint8_t sent[PLACE_SIZE]; /* the sender's place, as it was posted */
 		uint32_t length;	  /* of its data, which follows the headers that it has */
 		uint32_t handle;	  /* of its tag, once that is posted */
-		bool matched, arrived, finished;
+		bool has_tag, matched, arrived, finished;
 	} messages[REQUESTS];
 	uint32_t asked;	     /* how many the receiving program has asked for */
 	uint32_t unexpected; /* how many of those that found no tag it has seen */
@@ -64,6 +64,11 @@ static void post_message(uint32_t number)
 	totals.tagged_messages++;
 }
 
+static bool can_ask(void)
+{
+	return run.asked < REQUESTS && !list_empty(&receiver.srq.tags->spare);
+}
+
 static void ask_for_next(void)
 {
 	uint32_t number = run.asked++;
@@ -77,6 +82,19 @@ static void ask_for_next(void)
 		return;
 	tag_list_add(receiver.srq.tags, &entry);
 	message->handle = entry.handle;
+	message->has_tag = true;
+}
+
+/* Its entry may hold another tag by now, which must stay. */
+static void remove_by_stale_handle(void)
+{
+	const struct message *message = &ANY_OF(run.messages);
+
+	if (!message->has_tag || !(message->matched || message->arrived))
+		return;
+	require(!tag_list_remove(receiver.srq.tags, message->handle),
+		"tags: the stale handle %#x has removed a tag", message->handle);
+	totals.stale_handles++;
 }
 
 /* The completion's place must now begin with these bytes. */
@@ -166,8 +184,9 @@ static bool take_turns(void)
 
 	give_receive(&sender);
 	give_receive(&receiver);
-	if (run.asked < REQUESTS && one_in(3))
+	if (can_ask() && one_in(3))
 		ask_for_next();
+	remove_by_stale_handle();
 	while (one_in(2) && party_poll(&receiver, &cqe)) {
 		require(cqe.wc.opcode == IBV_WC_TM_RECV, "tags: a completion has opcode %d",
 			cqe.wc.opcode);
@@ -192,9 +211,15 @@ void tags_simulate(void)
 	require(list, "the simulator is out of memory");
 	memset(&run, 0, sizeof(run));
 	parties_begin(QP_RC);
+	if (one_in(3)) {
+		bool at_sender = one_in(2);
+
+		parties_hold(at_sender ? &sender : &receiver, &engines[!at_sender]);
+	}
 	party_open(&sender, &engines[0], 0);
 	party_open(&receiver, &engines[1], 1);
-	tag_list_init(list, REQUESTS);
+	/* A short list uses its entries again. */
+	tag_list_init(list, REQUESTS >> between(0, 3));
 	receiver.srq.tags = list;
 	/* A short queue makes some requests for a rendezvous wait. */
 	receiver.qp.sq.depth >>= between(0, 5);
@@ -205,7 +230,7 @@ void tags_simulate(void)
 	party_connect(&receiver, attr, qp_number(&sender.qp));
 	for (uint32_t number = 0; number < REQUESTS; number++)
 		post_message(number);
-	for (uint32_t early = between(0, REQUESTS); run.asked < early;)
+	for (uint32_t early = between(0, REQUESTS); run.asked < early && can_ask();)
 		ask_for_next();
 	engine_doorbell(&sender.qp);
 	parties_run(take_turns);

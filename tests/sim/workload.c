@@ -1,6 +1,7 @@
 #include "workload.h"
 
 #include "engine/qp.h"
+#include "holds.h"
 #include "requests.h"
 
 static bool post_receives(struct end *end)
@@ -96,6 +97,7 @@ void workload_act(struct end *end)
 		busy |= tend(end);
 		busy |= post_sends(end);
 	}
+	holds_consider(end);
 	if (busy)
 		end_wake(end);
 	if (cluster.in_memory)

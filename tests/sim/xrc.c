@@ -3,10 +3,12 @@
 #include <string.h>
 
 #include "engine/engine.h"
+#include "engine/gate/gate.h"
 #include "engine/xrc_responder.h"
 #include "parties.h"
 
 #define SRQS 3 /* the first two are in one engine */
+#define POISON 0xa5
 #define TARGET FIRST_XRC_TARGET
 
 static struct side {
@@ -18,9 +20,19 @@ static struct side {
 static struct xrc_engine xrc_engines[ENGINES - 1];
 static struct xrc_target targets[TARGET + 1];
 
-static void unexpected_news(struct engine *engine, uint32_t target)
+static struct {
+	struct side *to[REQUESTS];
+	struct side *removed; /* or NULL */
+	uint32_t turns_to_removal;
+	uint32_t first_failure; /* REQUESTS if there is none */
+	bool target_failed;
+	uint8_t last_seen[PLACES][PLACE_SIZE]; /* the removed SRQ's memory */
+} run;
+
+static void take_news(struct engine *engine, uint32_t target)
 {
-	fail("XRC: QP %#x has failed in engine %u", target, engine->lane_id);
+	require(run.removed, "XRC: QP %#x has failed in engine %u", target, engine->lane_id);
+	run.target_failed = true;
 }
 
 static void open_side(struct side *side, struct engine *engine, uint32_t index)
@@ -45,7 +57,7 @@ static void open_all(void)
 		xrc->count = xrc->last_srq = 0;
 		xrc->targets = targets;
 		xrc->keys = &party_keys;
-		xrc->announce = unexpected_news;
+		xrc->announce = take_news;
 	}
 	open_side(&sender, &engines[0], SRQS);
 	sender.party.qp.srq = NULL;
@@ -96,7 +108,29 @@ static void post_request(uint32_t number, struct side *receiver)
 	if (op != WQE_WRITE && !wqe_awaits_response(wqe))
 		receiver->expected[receiver->posted++] = number;
 	sender.expected[sender.posted++] = number;
+	run.to[number] = receiver;
 	totals.xrc_requests++;
+}
+
+static bool asks_removed_srq(uint32_t from)
+{
+	while (from < REQUESTS && run.to[from] != run.removed)
+		from++;
+	return from < REQUESTS;
+}
+
+/* The refusal may be lost, and so may the answers before it, which a failed QP never repeats. */
+static void take_failure(const struct side *side, uint32_t number, enum ibv_wc_status status)
+{
+	bool excused =
+		status == IBV_WC_WR_FLUSH_ERR && (side != &sender || run.first_failure < number);
+
+	if (side == &sender && run.first_failure == REQUESTS) {
+		excused = (status == IBV_WC_REM_INV_REQ_ERR && run.to[number] == run.removed) ||
+			  (status == IBV_WC_RETRY_EXC_ERR && asks_removed_srq(number));
+		run.first_failure = number;
+	}
+	require(excused && run.removed, "XRC: request %u completes with status %d", number, status);
 }
 
 /* Now and then it is late with a receive. Returns whether it is done. */
@@ -105,24 +139,101 @@ static bool take_turn(struct side *side)
 	struct party *party = &side->party;
 	uint32_t given = party->srq.queue.head;
 
+	if (side == run.removed)
+		return true;
 	if (side != &sender && given < side->posted && one_in(2))
 		party_post_receive(party, side->expected[given]);
-	for (struct cqe cqe; party_poll(party, &cqe);) {
+	for (struct cqe cqe; party_take(party, &cqe);) {
 		uint32_t number = (uint32_t)cqe.wc.wr_id;
 
 		require(side->completed < side->posted &&
 				number == side->expected[side->completed++],
 			"XRC: at %#x, request %u completes out of turn", qp_number(&party->qp),
 			number);
+		if (cqe.wc.status) {
+			take_failure(side, number, cqe.wc.status);
+			continue;
+		}
+		require(side != &sender || run.first_failure == REQUESTS,
+			"XRC: request %u succeeds after a failure", number);
 		require(!memcmp(party->memory[number], party->wanted[number], PLACE_SIZE),
 			"XRC: at %#x, request %u completes without its bytes",
 			qp_number(&party->qp), number);
 	}
-	return side->completed == side->posted;
+	return side->completed == side->posted || (side != &sender && run.first_failure < REQUESTS);
+}
+
+/* As at ibv_destroy_srq(), after which the program frees the CQ and the PD too. */
+static void remove_srq(struct side *side)
+{
+	struct party *party = &side->party;
+	struct engine *engine = party->qp.engine;
+
+	trace("SRQ %#x is removed", party->srq.number);
+	gates_settle(engine);
+	take_turn(side);
+	xrc_remove_srq(engine, &party->srq);
+	for_each_xrc_responder(qp, engine->xrc)
+		require(qp->srq != &party->srq && qp->recv_cq != &party->cq.sink &&
+				qp->who.pd != party,
+			"XRC: a responder keeps a part of an SRQ that is removed");
+	wq_give_up_number(&party->srq.completions);
+	memset(&party->srq, POISON, sizeof(party->srq));
+	memset(&party->cq, POISON, sizeof(party->cq));
+	memset(party->receives, POISON, sizeof(party->receives));
+	memcpy(run.last_seen, party->memory, sizeof(party->memory));
+	memset(party->memory, POISON, sizeof(party->memory));
+	run.removed = side;
+	totals.removed_srqs++;
+}
+
+static void check_poison(struct party *party)
+{
+	const uint8_t *bytes = (const uint8_t *)party->memory;
+
+	require(*bytes == POISON && !memcmp(bytes, bytes + 1, sizeof(party->memory) - 1),
+		"XRC: memory was written after its SRQ was removed");
+	memcpy(party->memory, run.last_seen, sizeof(party->memory));
+}
+
+/* A request that has failed may have run, or begun to. */
+static void forgive_failures(void)
+{
+	for (uint32_t number = run.first_failure; number < REQUESTS; number++) {
+		struct party *to = &run.to[number]->party;
+
+		memcpy(sender.party.wanted[number], sender.party.memory[number], PLACE_SIZE);
+		memcpy(to->wanted[number], to->memory[number], PLACE_SIZE);
+	}
+	for (const struct side *side = receivers; side < receivers + SRQS; side++)
+		require(side->completed == side->posted ||
+				side->expected[side->completed] >= run.first_failure,
+			"XRC: a message has succeeded, and was never received");
+}
+
+static void tell_responders(void)
+{
+	for (int i = 1; i < ENGINES; i++)
+		xrc_follow_all(&engines[i]);
+}
+
+/* The responders flush the receives that they were filling. */
+static void reset_target(void)
+{
+	union xrc_progress next = { .state = IBV_QPS_RESET };
+
+	next.life = xrc_progress(&targets[TARGET]).life + 1;
+	targets[TARGET] = (struct xrc_target){ next.word, .domain = 1 };
+	tell_responders();
 }
 
 static bool take_turns(void)
 {
+	if (run.turns_to_removal && !--run.turns_to_removal)
+		remove_srq(&ANY_OF(receivers));
+	if (run.target_failed)
+		tell_responders();
+
 	bool done = take_turn(&sender);
 
 	for (int i = 0; i < SRQS; i++)
@@ -149,6 +260,10 @@ static void repeat_read_for_no_srq(void)
 
 void xrc_simulate(void)
 {
+	run.removed = NULL;
+	run.target_failed = false;
+	run.first_failure = REQUESTS;
+	run.turns_to_removal = one_in(2) ? between(1, 60) : 0;
 	parties_begin(QP_XRC_SEND);
 	open_all();
 	connect_both();
@@ -158,8 +273,13 @@ void xrc_simulate(void)
 	}
 	engine_doorbell(&sender.party.qp);
 	parties_run(take_turns);
+	if (run.removed)
+		check_poison(&run.removed->party);
+	forgive_failures();
 	party_check_memory(&sender.party);
 	for (int i = 0; i < SRQS; i++)
 		party_check_memory(&receivers[i].party);
-	repeat_read_for_no_srq();
+	if (!run.removed)
+		repeat_read_for_no_srq();
+	reset_target();
 }
