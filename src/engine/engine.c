@@ -231,6 +231,11 @@ static COLD void execute_kept(struct qp *qp, struct packet *packet)
 	execute(qp, packet);
 }
 
+static bool nak_is_due(const struct qp *qp)
+{
+	return qp->resp.ack_due && (qp->resp.ack_syndrome & AETH_KIND_MASK) != AETH_ACK;
+}
+
 void engine_release(struct qp *qp)
 {
 	struct lost_packets lost = gate_release(qp, execute_kept);
@@ -239,7 +244,7 @@ void engine_release(struct qp *qp)
 	 * A QP with no timeout would wait for ever for what could not be kept. A NAK that has left
 	 * already does not help, since the lost packets may have been the answer to it.
 	 */
-	if (qp_is_reliable(qp) && lost.request && !(qp->resp.nak_sent && qp->resp.ack_due)) {
+	if (qp_is_reliable(qp) && lost.request && !nak_is_due(qp)) {
 		reply_nak(qp, NAK_SEQUENCE, qp->resp.psn);
 		qp->resp.nak_sent = true;
 	}
