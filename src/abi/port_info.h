@@ -119,13 +119,13 @@ static inline const char *port_info_interface(const struct port_info *info)
 
 /* The one place where a port's state is put together, for the queries and the lanes alike. */
 static inline struct port_state port_state_of(const struct port_info *info, uint32_t device,
-					      bool held_down)
+					      bool forced_down)
 {
 	return (struct port_state){ .lid = info->infiniband ? device_lid(device) : 0,
 				    .pkey = DEFAULT_PKEY,
 				    .mtu = info->mtu,
-				    .held_down = held_down,
-				    .active = port_info_has_carrier(info, device) && !held_down };
+				    .forced_down = forced_down,
+				    .active = port_info_has_carrier(info, device) && !forced_down };
 }
 
 /* The type of the GID that a route leaves from. */

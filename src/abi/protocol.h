@@ -29,7 +29,7 @@ enum message_type {
 	MESSAGE_LEAVE,
 	/* Replies with the root of a tree that describes this port info, with fresh counters. */
 	MESSAGE_SYSFS,
-	/* Replies with a device's counters, and whether its port is held down. */
+	/* Replies with a device's counters, and whether its port is forced down. */
 	MESSAGE_COUNTERS,
 	/*
 	 * Replies with the socket on which the connection manager's notices come, from after
@@ -194,7 +194,7 @@ struct message_xrc {
 /* The state of one device's port. */
 struct message_port {
 	uint32_t device;
-	uint32_t down;		    /* `urnic fault` holds it down */
+	uint32_t down;		    /* `urnic fault` forces it down */
 	uint32_t interface_changes; /* counts them; 0 if the agent cannot tell */
 	/* For every device: how often it was unplugged or plugged in again. Odd while it is out. */
 	uint32_t plugs[MAX_DEVICES];

@@ -8,9 +8,9 @@
 /* How to reach a process's memory. Written by that process. */
 struct remote_memory {
 	int32_t pid;	  /* as the process itself sees it */
-	uint32_t gate;	  /* the number of the gate that is open; atomic */
+	uint32_t door;	  /* the number of the door that is open; atomic */
 	uint64_t mailbox; /* its address; 0 for no access */
-	uint64_t cookie;  /* the random word that each gate begins with */
+	uint64_t cookie;  /* the random word that each door begins with */
 };
 
 /* One thread's copy. Written by the copier. */

@@ -138,7 +138,7 @@ static void tell_of_port(struct card_listener *listener, bool was_active)
 	listener->notify(listener, port.active ? CARD_PORT_UP : CARD_PORT_DOWN, &card.wakeups);
 	if (!port.active)
 		explain("the port is down: %s",
-			port.held_down ? "`urnic fault` holds it" : "so is its interface");
+			port.forced_down ? "`urnic fault` holds it" : "so is its interface");
 }
 
 static bool gids_differ(const struct port_info *one, const struct port_info *other, uint32_t device)

@@ -154,7 +154,7 @@ static bool may_inquire(const struct qp *qp, uint32_t dest_qp)
 	const struct lane *lane = container_of(qp->engine, struct lane, engine);
 	const struct route *route = &qp->route;
 
-	if (lane->engine.port.held_down || lane->filter.struck[qpn_index(qp_number(qp))])
+	if (lane->engine.port.forced_down || lane->filter.struck[qpn_index(qp_number(qp))])
 		return false;
 	if (link_is_local(route->link))
 		return route->link != LINK_NOWHERE &&

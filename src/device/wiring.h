@@ -28,7 +28,7 @@ void lane_send_delayed(struct lane *lane);
 /* Cuts the lane off from all that it shares. */
 void lane_abandon(struct lane *lane);
 
-/* While its port is held down, a lane drops every packet in both directions. */
+/* While its port is forced down, a lane drops every packet in both directions. */
 void lane_set_port(struct lane *lane, struct port_state port);
 
 /* Takes up the interfaces' present MTUs and MAC addresses. */

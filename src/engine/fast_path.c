@@ -10,7 +10,7 @@ void fast_path_reconsider(struct qp *qp)
 	const struct requester *req = &qp->req;
 	bool connected = qp->state == IBV_QPS_RTS && qp->kind == QP_RC;
 	bool held_back =
-		req->rnr_waiting || req->one_at_a_time || qp->resp.holds_answer || qp->gated;
+		req->rnr_waiting || req->one_at_a_time || qp->resp.owes_answer || qp->gated;
 	bool open = connected && qp->link->ops->send_small && !held_back && !req->pacer.kbps;
 
 	if (open && !qp->fast_path_open) {

@@ -146,7 +146,7 @@ static bool owes(const struct engine *engine, const struct inquiry *inquiry)
 				      : engine_find_qp(engine, inquiry->responder);
 
 	return qp && qp->dest_qp == inquiry->requester && !qp_is_held(qp) &&
-	       !engine->port.held_down && (qp->resp.reply_count || qp->resp.ack_due);
+	       !engine->port.forced_down && (qp->resp.reply_count || qp->resp.ack_due);
 }
 
 static void answer_by_network(struct engine *engine, struct inquiry inquiry,

@@ -82,9 +82,9 @@ static COLD void abandon_read(struct qp *qp, const struct reply *reply)
 	qp_enter_error(qp);
 }
 
-void reply_hold_answer(struct qp *qp)
+void reply_defer_answer(struct qp *qp)
 {
-	qp->resp.holds_answer = true;
+	qp->resp.owes_answer = true;
 	qp->resp.message_end = qp->resp.psn;
 	qp->fast_path_open = false;
 }
@@ -92,7 +92,7 @@ void reply_hold_answer(struct qp *qp)
 /* The peer now knows that its message was executed, so the program's answer to it may leave. */
 static void release_answer(struct qp *qp)
 {
-	qp->resp.holds_answer = false;
+	qp->resp.owes_answer = false;
 	sender_wake(qp->engine, &qp->req.sender);
 }
 
@@ -176,7 +176,7 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 
 	if (unlikely(qp->req.pacer.static_kbps))
 		pacer_charge(qp, length + opcodes[packet.opcode].header_size);
-	if (unlikely(resp->holds_answer) &&
+	if (unlikely(resp->owes_answer) &&
 	    ((reply->psn - resp->message_end) & PSN_MASK) < PSN_WINDOW)
 		release_answer(qp);
 	move_on(qp, reply, length, qp_packets(qp, length));
@@ -199,7 +199,7 @@ static bool send_ack(struct qp *qp)
 	if (unlikely(packet.syndrome == NAK_PENDING))
 		pending_mark(&packet);
 	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer)) {
-		reply_hold_answer(qp);
+		reply_defer_answer(qp);
 		return false;
 	}
 	engine_commit(qp->engine, qp->link, &packet);
@@ -214,7 +214,7 @@ bool replies_run(struct sender *sender)
 
 	if (unlikely(qp->gated) && !gate_lets_replies(qp)) {
 		if (resp->ack_due && !qp_is_held(qp))
-			reply_hold_answer(qp);
+			reply_defer_answer(qp);
 		return true;
 	}
 	for (int turn = 0; resp->reply_count; turn++) {
@@ -229,7 +229,7 @@ bool replies_run(struct sender *sender)
 	}
 	if (resp->ack_due && !send_ack(qp))
 		return false;
-	if (unlikely(resp->holds_answer))
+	if (unlikely(resp->owes_answer))
 		release_answer(qp);
 	return true;
 }

@@ -20,4 +20,4 @@ void reply_congestion(struct qp *qp);
 bool replies_run(struct sender *sender);
 
 /* The last message's ACK has to wait, so the program's answer to it must too. */
-void reply_hold_answer(struct qp *qp);
+void reply_defer_answer(struct qp *qp);

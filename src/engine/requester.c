@@ -25,7 +25,7 @@ enum step {
 /* Whether a WQE that has not begun may begin. */
 static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
 {
-	if (qp->state != IBV_QPS_RTS || qp->resp.holds_answer ||
+	if (qp->state != IBV_QPS_RTS || qp->resp.owes_answer ||
 	    (wqe->flags & WQE_FENCE && qp->req.awaited))
 		return false;
 	if (!request_may_follow(qp, wqe))

@@ -401,7 +401,7 @@ static void accept_request(struct qp *qp, const struct packet *packet)
 	if (packet->ack_request && qp_is_reliable(qp))
 		reply_ack(qp);
 	if (unlikely(resp->reply_count) && traits & IS_LAST)
-		reply_hold_answer(qp);
+		reply_defer_answer(qp);
 }
 
 static void repeat_atomic(struct qp *qp, const struct packet *packet)

@@ -134,7 +134,7 @@ struct responder {
 	bool established; /* a request has come */
 	/* A message was executed, and its ACK waits behind READs or a full link. Until the peer can
 	 * complete it, the requester starts nothing: the next send may be the answer to it. */
-	bool holds_answer;
+	bool owes_answer;
 	uint32_t message_end; /* the PSN after that message */
 	bool ack_due;	      /* an ACK or NAK, which leaves after all replies */
 	uint8_t ack_syndrome; /* which of them */

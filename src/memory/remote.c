@@ -1,4 +1,4 @@
-/* Marks and gates: the steps of a copy between processes, and of its cancellation. */
+/* Marks and doors: the steps of a copy between processes, and of its cancellation. */
 #include "memory/remote.h"
 
 #include <errno.h>
@@ -8,7 +8,7 @@
 
 #define MARK_CLEAR 0
 
-/* The gates follow it, each in a unit of its own, and none is opened twice. */
+/* The doors follow it, each in a unit of its own, and none is opened twice. */
 struct mailbox {
 	uint8_t values[UINT8_MAX + 1]; /* each holds its index: a read takes its marks from here */
 	uint8_t marks[REMOTE_PLACES];
@@ -18,7 +18,7 @@ _Static_assert(sizeof(struct mailbox) <= REMOTE_UNIT, "a mailbox is one unit");
 
 enum part {
 	PART_ENTER,
-	PART_GATE,
+	PART_DOOR,
 	PART_DATA,
 	PART_LEAVE,
 	PARTS,
@@ -30,26 +30,26 @@ static uint8_t mark_of(uint32_t serial)
 	return (uint8_t)(serial % UINT8_MAX + 1);
 }
 
-static uint64_t gate_address(const struct remote_memory *memory)
+static uint64_t door_address(const struct remote_memory *memory)
 {
-	return memory->mailbox + (memory->gate + 1ULL) * REMOTE_UNIT;
+	return memory->mailbox + (memory->door + 1ULL) * REMOTE_UNIT;
 }
 
 /* If it cannot be mapped, all calls end there, and their users do without. */
-static void open_gate(struct remote_owner *owner)
+static void open_door(struct remote_owner *owner)
 {
-	uint64_t *gate = (uint64_t *)remote_host_map(gate_address(&owner->own));
+	uint64_t *door = (uint64_t *)remote_host_map(door_address(&owner->own));
 
-	owner->has_gate = gate;
-	if (gate)
-		*gate = owner->own.cookie;
-	store_fenced(&owner->published->gate, owner->own.gate);
+	owner->has_door = door;
+	if (door)
+		*door = owner->own.cookie;
+	store_fenced(&owner->published->door, owner->own.door);
 }
 
-static void close_gate(const struct remote_owner *owner)
+static void close_door(const struct remote_owner *owner)
 {
-	if (owner->has_gate)
-		remote_host_unmap(gate_address(&owner->own));
+	if (owner->has_door)
+		remote_host_unmap(door_address(&owner->own));
 }
 
 bool remote_open(struct remote_owner *owner, struct remote_memory *published)
@@ -66,7 +66,7 @@ bool remote_open(struct remote_owner *owner, struct remote_memory *published)
 					     .mailbox = (uintptr_t)mailbox,
 					     .cookie = sys_random() };
 	*published = owner->own;
-	open_gate(owner);
+	open_door(owner);
 	return true;
 }
 
@@ -79,27 +79,27 @@ static bool is_open(const struct remote_owner *owner)
 void remote_close(struct remote_owner *owner)
 {
 	if (is_open(owner)) {
-		close_gate(owner);
+		close_door(owner);
 		remote_host_unmap(owner->own.mailbox);
 	}
 	owner->own.mailbox = 0;
 }
 
-bool remote_is_held(const struct remote_call *call)
+bool remote_is_taken(const struct remote_call *call)
 {
-	return remote_host_is_held(call);
+	return remote_host_is_taken(call);
 }
 
-/* The next gate opens first, so that a copy that still has its permit can try again at once. */
-static void replace_gate(struct remote_owner *owner)
+/* The next door opens first, so that a copy that still has its permit can try again at once. */
+static void replace_door(struct remote_owner *owner)
 {
 	lock_take(&owner->lock, RANK_GATE);
 
-	struct remote_owner old = { .own = owner->own, .has_gate = owner->has_gate };
+	struct remote_owner old = { .own = owner->own, .has_door = owner->has_door };
 
-	owner->own.gate++;
-	open_gate(owner);
-	close_gate(&old);
+	owner->own.door++;
+	open_door(owner);
+	close_door(&old);
 	lock_release(&owner->lock, RANK_GATE);
 }
 
@@ -109,13 +109,13 @@ struct remote_doubt remote_cancel(struct remote_owner *owner, const struct remot
 	struct remote_doubt doubt = { 0 };
 	int saved_errno = errno;
 
-	if (!remote_is_held(call) || !is_open(owner))
+	if (!remote_is_taken(call) || !is_open(owner))
 		return doubt;
 	/* A call with a later serial looks at the permit afresh. */
 	doubt = (struct remote_doubt){ .call = call,
 				       .serial = __atomic_load_n(&call->serial, __ATOMIC_SEQ_CST),
 				       .place = place };
-	replace_gate(owner);
+	replace_door(owner);
 	errno = saved_errno;
 	remote_has_ended(owner, &doubt);
 	return doubt;
@@ -127,7 +127,7 @@ bool remote_has_ended(const struct remote_owner *owner, struct remote_doubt *dou
 	const struct remote_call *call = doubt->call;
 	uint8_t mark = mark_of(doubt->serial);
 
-	if (call && remote_is_held(call) && load_acquire(&call->serial) == doubt->serial &&
+	if (call && remote_is_taken(call) && load_acquire(&call->serial) == doubt->serial &&
 	    (load_acquire(&call->mark) == mark ||
 	     load_acquire(&mailbox->marks[doubt->place]) == mark))
 		return false;
@@ -145,11 +145,11 @@ static struct iovec part_at(uint64_t address, size_t length)
 	return (struct iovec){ .iov_base = (void *)(uintptr_t)address, .iov_len = length };
 }
 
-/* The gate's number is read before the permit, which pairs with remote_cancel(). */
+/* The door's number is read before the permit, which pairs with remote_cancel(). */
 static struct remote_memory read_memory(const struct remote_memory *memory)
 {
 	return (struct remote_memory){ .pid = load_relaxed(&memory->pid),
-				       .gate = __atomic_load_n(&memory->gate, __ATOMIC_SEQ_CST),
+				       .door = __atomic_load_n(&memory->door, __ATOMIC_SEQ_CST),
 				       .mailbox = load_relaxed(&memory->mailbox),
 				       .cookie = load_relaxed(&memory->cookie) };
 }
@@ -160,25 +160,25 @@ bool remote_probe(const struct remote_memory *memory)
 		struct remote_memory seen = read_memory(memory);
 		uint64_t cookie = ~seen.cookie;
 		struct iovec ours = part_at((uintptr_t)&cookie, sizeof(cookie));
-		struct iovec theirs = part_at(gate_address(&seen), sizeof(cookie));
+		struct iovec theirs = part_at(door_address(&seen), sizeof(cookie));
 
 		if (seen.mailbox && remote_host_copy(seen.pid, &ours, &theirs, 1, false) > 0)
 			return cookie == seen.cookie;
-		if (load_acquire(&memory->gate) == seen.gate)
+		if (load_acquire(&memory->door) == seen.door)
 			return false;
 	}
 }
 
-/* Returns as remote_copy(), or EAGAIN if the gate was closed. */
+/* Returns as remote_copy(), or EAGAIN if the door was closed. */
 static int make_call(const struct remote_copy *copy, const struct remote_memory *memory,
 		     uint32_t serial)
 {
 	uint8_t marks[] = { mark_of(serial), MARK_CLEAR };
 	/* A write stores the cookie again, and a read must find it. */
 	uint64_t cookie = copy->writing ? memory->cookie : ~memory->cookie;
-	struct iovec ours[PARTS] = { [PART_GATE] = part_at((uintptr_t)&cookie, sizeof(cookie)),
+	struct iovec ours[PARTS] = { [PART_DOOR] = part_at((uintptr_t)&cookie, sizeof(cookie)),
 				     [PART_DATA] = part_at((uintptr_t)copy->buffer, copy->length) };
-	struct iovec theirs[PARTS] = { [PART_GATE] = part_at(gate_address(memory), sizeof(cookie)),
+	struct iovec theirs[PARTS] = { [PART_DOOR] = part_at(door_address(memory), sizeof(cookie)),
 				       [PART_DATA] = part_at(copy->address, copy->length) };
 
 	for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
@@ -206,7 +206,7 @@ int remote_copy(const struct remote_copy *copy)
 	struct remote_call *call = copy->call;
 	int err;
 
-	if (!remote_host_hold(call))
+	if (!remote_host_take(call))
 		return EBUSY;
 	store_relaxed(&call->subject, copy->subject);
 	do {
@@ -218,8 +218,8 @@ int remote_copy(const struct remote_copy *copy)
 			err = ECANCELED;
 		else
 			err = memory.mailbox ? make_call(copy, &memory, serial) : EPERM;
-		/* The gate may have been closed against another copy. */
-		if (err == EAGAIN && load_acquire(&copy->memory->gate) == memory.gate)
+		/* The door may have been closed against another copy. */
+		if (err == EAGAIN && load_acquire(&copy->memory->door) == memory.door)
 			err = EFAULT;
 	} while (err == EAGAIN);
 	remote_host_release(call);

@@ -4,15 +4,15 @@
  * and without /proc. So one process_vm_readv() or process_vm_writev() does four things, in order:
  *
  * 1. It sets a mark, which says that the copier is inside the call.
- * 2. It touches the gate, a page of the owner's. If that is not mapped, the call ends there.
+ * 2. It touches the door, a page of the owner's. If that is not mapped, the call ends there.
  * 3. It copies the data.
  * 4. It clears the mark.
  *
- * To cancel, the owner withdraws the copy's permit, unmaps the gate, and then reads the mark. If it
- * is clear, the call is over or will end at the gate. If it is set, the copier is in the kernel,
+ * To cancel, the owner withdraws the copy's permit, unmaps the door, and then reads the mark. If it
+ * is clear, the call is over or will end at the door. If it is set, the copier is in the kernel,
  * where it cannot be stopped, and is waited for.
  *
- * A write leaves its mark in the owner's mailbox. Mailbox and gate lie at a random address, so a
+ * A write leaves its mark in the owner's mailbox. Mailbox and door lie at a random address, so a
  * call also ends at once if the process id is of another namespace, or has passed to a stranger.
  */
 #pragma once
@@ -27,7 +27,7 @@
 struct remote_owner {
 	struct remote_memory own;
 	struct remote_memory *published; /* where the copiers read it */
-	bool has_gate;
+	bool has_door;
 	struct lock lock; /* RANK_GATE */
 };
 
@@ -43,7 +43,7 @@ struct remote_doubt {
 };
 
 /* Whether a thread has the call now. Call it after withdrawing a permit, with a fence. */
-bool remote_is_held(const struct remote_call *call);
+bool remote_is_taken(const struct remote_call *call);
 /* For a call whose permit was withdrawn. Never waits, and leaves a doubt if it is inside. */
 struct remote_doubt remote_cancel(struct remote_owner *owner, const struct remote_call *call,
 				  uint32_t place);

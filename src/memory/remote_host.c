@@ -96,7 +96,7 @@ bool remote_host_prepare(struct remote_call *call)
 	return ready;
 }
 
-bool remote_host_hold(struct remote_call *call)
+bool remote_host_take(struct remote_call *call)
 {
 	int err = pthread_mutex_trylock(&call->held);
 
@@ -109,7 +109,7 @@ void remote_host_release(struct remote_call *call)
 }
 
 /* The owner only looks, since locking would trust pointers that the other process has written. */
-bool remote_host_is_held(const struct remote_call *call)
+bool remote_host_is_taken(const struct remote_call *call)
 {
 	return __atomic_load_n(&call->held.__data.__lock, __ATOMIC_SEQ_CST) & FUTEX_TID_MASK;
 }

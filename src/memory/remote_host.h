@@ -20,7 +20,7 @@ long remote_host_copy(int32_t pid, const struct iovec *ours, const struct iovec 
 
 /* As remote_prepare(). */
 bool remote_host_prepare(struct remote_call *call);
-bool remote_host_hold(struct remote_call *call);
+bool remote_host_take(struct remote_call *call);
 void remote_host_release(struct remote_call *call);
 /* False once the holder has ended, however that came about. */
-bool remote_host_is_held(const struct remote_call *call);
+bool remote_host_is_taken(const struct remote_call *call);

@@ -8,8 +8,8 @@
 void reply_begin_device(struct reply *reply, uint32_t device);
 
 /*
- * A port's counters, and whether it is held down. Without an agent those are all 0, so the question
- * starts none. Returns 0 or an errno.
+ * A port's counters, and whether it is forced down. Without an agent those are all 0, so the
+ * question starts none. Returns 0 or an errno.
  */
 int devices_read_port(uint32_t device, struct message_port *port);
 

@@ -171,7 +171,7 @@ static void stay_inside(void)
 				  { (void *)(shared->memory.mailbox + REMOTE_UNIT),
 				    sizeof(uint64_t) } };
 
-	remote_host_hold(&shared->call);
+	remote_host_take(&shared->call);
 	shared->call.serial = 1;
 	remote_host_copy(shared->memory.pid, ours, theirs, 2, true);
 	pause();
@@ -179,16 +179,16 @@ static void stay_inside(void)
 
 TEST(a_copier_that_is_in_the_kernel_is_waited_for_until_it_dies)
 {
-	volatile uint64_t *gate = (uint64_t *)(owner.own.mailbox + REMOTE_UNIT);
+	volatile uint64_t *door = (uint64_t *)(owner.own.mailbox + REMOTE_UNIT);
 
 	if (!remote_probe(&shared->memory))
 		skip();
 	/* A write stores the cookie there again as it passes. */
-	*gate = 0;
+	*door = 0;
 
 	pid_t pid = start_unchecked(write_from_missing_pages);
 
-	while (!*gate) {
+	while (!*door) {
 		if (waitpid(pid, NULL, WNOHANG) == pid)
 			pid = start_unchecked(stay_inside);
 		usleep(100);

@@ -64,7 +64,7 @@ static void commit(struct link *link, const struct packet *packet)
 	struct sent *sent = &run.packets[number];
 
 	(void)link;
-	require(!run.port.held_down, "filter: packet %u leaves a port that is down", number);
+	require(!run.port.forced_down, "filter: packet %u leaves a port that is down", number);
 	require(sent->left++ < sent->copies, "filter: packet %u leaves more than %u times", number,
 		sent->copies);
 	require(packet->length == sent->length && !memcmp(staged, pattern + number, sent->length) &&
@@ -164,7 +164,7 @@ static void predict(struct sent *sent, uint32_t kind)
 					       run.shapes[1].loss || run.shapes[sent->to].loss };
 	nanos delay = 0;
 
-	if (run.port.held_down)
+	if (run.port.forced_down)
 		return;
 	for (struct rule *rule = run.rules; rule < run.rules + run.rule_count; rule++) {
 		if ((rule->kind != ANY_KIND && rule->kind != kind) ||
@@ -231,7 +231,7 @@ static void pass_time(nanos until)
 
 static void switch_port(void)
 {
-	run.port.held_down = !run.port.held_down;
+	run.port.forced_down = !run.port.forced_down;
 	for (struct sent *sent = run.packets; sent < run.packets + run.count; sent++)
 		sent->may_vanish |= sent->left < sent->copies;
 }

@@ -75,7 +75,7 @@ static void set_port(struct host *host, bool down)
 {
 	struct port_state port = host->engine->port;
 
-	port.held_down = down;
+	port.forced_down = down;
 	if (cluster.in_memory)
 		lane_set_port(host->process.lane, port);
 	else
@@ -136,7 +136,7 @@ void faults_run(void)
 
 		bool down = world.now < faults->down_until;
 
-		if (down != host->engine->port.held_down)
+		if (down != host->engine->port.forced_down)
 			set_port(host, down);
 	}
 }
@@ -146,8 +146,9 @@ bool faults_quiet(void)
 	for_each_host(host) {
 		const struct filter *filter = faults_of(host)->filter;
 
-		if (cluster.filtered && (!list_empty(&filter->held) || !list_empty(&filter->due) ||
-					 !list_empty(&filter->in_flight)))
+		if (cluster.filtered &&
+		    (!list_empty(&filter->delayed) || !list_empty(&filter->due) ||
+		     !list_empty(&filter->in_flight)))
 			return false;
 	}
 	return true;

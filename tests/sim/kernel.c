@@ -9,9 +9,9 @@
 #include "memory/share/life.h"
 
 #define MAX_PROCESSES 8
-/* A process's mailbox begins its span, and its gates lie further on. Nothing else is there. */
+/* A process's mailbox begins its span, and its doors lie further on. Nothing else is there. */
 #define SPAN (1UL << 28)
-#define MAX_GATES 2
+#define MAX_DOORS 2
 #define MAX_HOLDS 16
 
 struct kernel kernel;
@@ -19,7 +19,7 @@ struct kernel kernel;
 static struct process_memory {
 	int32_t pid;
 	bool open, dead, reused;
-	uint64_t gates[MAX_GATES], cookies[MAX_GATES];
+	uint64_t doors[MAX_DOORS], cookies[MAX_DOORS];
 } processes[MAX_PROCESSES];
 
 static struct hold {
@@ -76,10 +76,10 @@ uint8_t *remote_host_map(uint64_t address)
 	struct process_memory *process = address ? owner_of(address) : processes;
 
 	if (address) {
-		int gate = process->gates[0] != 0;
+		int door = process->doors[0] != 0;
 
-		process->gates[gate] = address;
-		return (uint8_t *)&process->cookies[gate];
+		process->doors[door] = address;
+		return (uint8_t *)&process->cookies[door];
 	}
 	while (process->open || process->pid)
 		process++;
@@ -92,9 +92,9 @@ void remote_host_unmap(uint64_t address)
 	struct process_memory *process = owner_of(address);
 
 	process->open &= (address - (uintptr_t)spans) % SPAN != 0;
-	for (int gate = 0; gate < MAX_GATES; gate++)
-		if (process->gates[gate] == address)
-			process->gates[gate] = 0;
+	for (int door = 0; door < MAX_DOORS; door++)
+		if (process->doors[door] == address)
+			process->doors[door] = 0;
 }
 
 /* Where the process has the byte at `address`, or NULL. */
@@ -107,9 +107,9 @@ static uint8_t *translate(struct process_memory *process, void *address)
 	}
 	if (owner_of((uintptr_t)address) != process || process->reused)
 		return NULL;
-	for (int gate = 0; gate < MAX_GATES; gate++)
-		if (process->gates[gate] == (uintptr_t)address)
-			return (uint8_t *)&process->cookies[gate];
+	for (int door = 0; door < MAX_DOORS; door++)
+		if (process->doors[door] == (uintptr_t)address)
+			return (uint8_t *)&process->cookies[door];
 	return process->open && ((uint8_t *)address - spans) % SPAN < REMOTE_UNIT ? address : NULL;
 }
 
@@ -179,9 +179,9 @@ bool remote_host_prepare(struct remote_call *call)
 	return call;
 }
 
-bool remote_host_hold(struct remote_call *call)
+bool remote_host_take(struct remote_call *call)
 {
-	if (remote_host_is_held(call))
+	if (remote_host_is_taken(call))
 		return false;
 	call->held.__data.__lock = 1;
 	*hold_of(NULL) = (struct hold){ .call = call, .thread = thread_self() };
@@ -195,7 +195,7 @@ void remote_host_release(struct remote_call *call)
 	*hold_of(call) = (struct hold){ 0 };
 }
 
-bool remote_host_is_held(const struct remote_call *call)
+bool remote_host_is_taken(const struct remote_call *call)
 {
 	return call->held.__data.__lock;
 }

@@ -7,7 +7,7 @@
 /* The memory that every client maps. NULL until lanes_init(). */
 extern struct shared_state *shared;
 
-/* Whether `urnic fault` holds the device's port down. */
+/* Whether `urnic fault` forces the device's port down. */
 static inline bool device_is_down(uint32_t device)
 {
 	return device < MAX_DEVICES && shared->down >> device & 1;

@@ -88,7 +88,7 @@ void late_stores_due(struct timer *timer)
 	list_for_each_safe(store, &hostile->stores, struct late_store, node)
 		if (store->qp == qp)
 			land(hostile, store);
-	if (qp->resp.ack_due || qp->resp.reply_count || qp->resp.holds_answer)
+	if (qp->resp.ack_due || qp->resp.reply_count || qp->resp.owes_answer)
 		sender_wake(qp->engine, &qp->resp.sender);
 }
 

@@ -1,4 +1,4 @@
-/* Decides each outgoing packet's fate, and holds back those that are delayed or reordered. */
+/* Decides each outgoing packet's fate, and keeps back those that are delayed or reordered. */
 #include "link/filter/filter.h"
 
 #include <stdio.h>
@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 
-#define MAX_HELD 1024
+#define MAX_DELAYED 1024
 /* How long a reordered packet waits for another to overtake it. */
 #define OVERTAKING_WAIT (500 * MICROSECOND)
 
@@ -15,7 +15,7 @@
 #define FULL_LINK_WAIT (50 * MICROSECOND)
 
 /* Only the pages that a payload reaches cost memory. */
-struct held {
+struct delayed {
 	struct list node;
 	struct timer timer;
 	struct filter_stage *stage;
@@ -67,24 +67,24 @@ static void release_due(struct timer *retry)
 	struct filter *filter = container_of(retry, struct filter, retry);
 
 	while (!list_empty(&filter->due)) {
-		struct held *held = list_first(&filter->due, struct held, node);
+		struct delayed *delayed = list_first(&filter->due, struct delayed, node);
 
-		if (!emit(held->stage, &held->packet, &held->fate)) {
+		if (!emit(delayed->stage, &delayed->packet, &delayed->fate)) {
 			timer_start(filter->timers, retry, FULL_LINK_WAIT);
 			return;
 		}
-		list_move(&filter->spare, &held->node);
+		list_move(&filter->spare, &delayed->node);
 	}
 }
 
-static void release(struct held *held)
+static void release(struct delayed *delayed)
 {
-	struct filter *filter = held->stage->filter;
+	struct filter *filter = delayed->stage->filter;
 
-	if (filter->overtakable == held)
+	if (filter->overtakable == delayed)
 		filter->overtakable = NULL;
-	timer_stop(&held->timer);
-	list_move(&filter->due, &held->node);
+	timer_stop(&delayed->timer);
+	list_move(&filter->due, &delayed->node);
 	release_due(&filter->retry);
 }
 
@@ -103,44 +103,44 @@ static void on_retry(struct timer *retry)
 
 static void on_due(struct timer *timer)
 {
-	struct held *held = container_of(timer, struct held, timer);
+	struct delayed *delayed = container_of(timer, struct delayed, timer);
 
-	release(held);
-	resume_senders(held->stage->filter);
+	release(delayed);
+	resume_senders(delayed->stage->filter);
 }
 
-static struct held *keep(struct filter_stage *stage, const struct packet *packet,
-			 const struct fate *fate)
+static struct delayed *keep(struct filter_stage *stage, const struct packet *packet,
+			    const struct fate *fate)
 {
 	struct filter *filter = stage->filter;
 
 	/* reserve() has seen to that. */
-	invariant(filter->pool_used < MAX_HELD || !list_empty(&filter->spare));
+	invariant(filter->pool_used < MAX_DELAYED || !list_empty(&filter->spare));
 
-	struct held *held = list_empty(&filter->spare)
-				    ? &filter->pool[filter->pool_used++]
-				    : container_of(filter->spare.prev, struct held, node);
+	struct delayed *delayed = list_empty(&filter->spare)
+					  ? &filter->pool[filter->pool_used++]
+					  : container_of(filter->spare.prev, struct delayed, node);
 
-	if (held->stage)
-		list_remove(&held->node);
-	list_append(&filter->held, &held->node);
-	held->stage = stage;
-	held->fate = *fate;
-	held->route = *packet->route;
-	held->packet = *packet;
-	held->packet.route = &held->route;
-	held->packet.payload = memcpy(held->payload, packet->payload, packet->length);
-	timer_init(&held->timer, on_due);
-	return held;
+	if (delayed->stage)
+		list_remove(&delayed->node);
+	list_append(&filter->delayed, &delayed->node);
+	delayed->stage = stage;
+	delayed->fate = *fate;
+	delayed->route = *packet->route;
+	delayed->packet = *packet;
+	delayed->packet.route = &delayed->route;
+	delayed->packet.payload = memcpy(delayed->payload, packet->payload, packet->length);
+	timer_init(&delayed->timer, on_due);
+	return delayed;
 }
 
-static struct held *hold(struct filter_stage *stage, const struct packet *packet,
-			 const struct fate *fate, nanos delay)
+static struct delayed *put_off(struct filter_stage *stage, const struct packet *packet,
+			       const struct fate *fate, nanos delay)
 {
-	struct held *held = keep(stage, packet, fate);
+	struct delayed *delayed = keep(stage, packet, fate);
 
-	timer_start(stage->filter->timers, &held->timer, delay);
-	return held;
+	timer_start(stage->filter->timers, &delayed->timer, delay);
+	return delayed;
 }
 
 static void on_arrival(struct timer *timer)
@@ -148,30 +148,30 @@ static void on_arrival(struct timer *timer)
 	struct filter *filter = container_of(timer, struct filter, next_arrival);
 	nanos now = sys_now();
 
-	list_for_each_safe(held, &filter->in_flight, struct held, node) {
-		if (held->arrival > now) {
-			timer_start_at(filter->timers, timer, held->arrival);
+	list_for_each_safe(delayed, &filter->in_flight, struct delayed, node) {
+		if (delayed->arrival > now) {
+			timer_start_at(filter->timers, timer, delayed->arrival);
 			break;
 		}
-		release(held);
+		release(delayed);
 	}
 	resume_senders(filter);
 }
 
 /* One timer serves them all. Each with its own could change places, and would cost a scan. */
-static void hold_until(struct filter_stage *stage, const struct packet *packet,
-		       const struct fate *fate, nanos arrival)
+static void delay_until(struct filter_stage *stage, const struct packet *packet,
+			const struct fate *fate, nanos arrival)
 {
 	struct filter *filter = stage->filter;
-	struct held *held = keep(stage, packet, fate);
+	struct delayed *delayed = keep(stage, packet, fate);
 	struct list *next = &filter->in_flight;
 
 	while (next->prev != &filter->in_flight &&
-	       container_of(next->prev, struct held, node)->arrival > arrival)
+	       container_of(next->prev, struct delayed, node)->arrival > arrival)
 		next = next->prev;
-	held->arrival = arrival;
-	list_move(next, &held->node);
-	if (filter->in_flight.next == &held->node)
+	delayed->arrival = arrival;
+	list_move(next, &delayed->node);
+	if (filter->in_flight.next == &delayed->node)
 		timer_start_at(filter->timers, &filter->next_arrival, arrival);
 }
 
@@ -206,7 +206,7 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 		*buffer = (struct tx_buffer){ filter->payload };
 		return;
 	}
-	if ((filter->pool_used == MAX_HELD && list_empty(&filter->spare)) ||
+	if ((filter->pool_used == MAX_DELAYED && list_empty(&filter->spare)) ||
 	    is_pushed_back(filter, packet)) {
 		*buffer = (struct tx_buffer){ .waiters = &filter->waiters };
 		return;
@@ -280,14 +280,14 @@ static void commit(struct link *link, const struct packet *reserved)
 	nanos delay = fate.delay + (fate_has(&fate, FAULT_REORDER) ? OVERTAKING_WAIT : 0);
 
 	if (arrival) {
-		hold_until(stage, &packet, &fate, arrival + delay);
+		delay_until(stage, &packet, &fate, arrival + delay);
 	} else if (fate.delay) {
-		hold(stage, &packet, &fate, delay);
+		put_off(stage, &packet, &fate, delay);
 	} else if (fate_has(&fate, FAULT_REORDER) && !filter->overtakable) {
-		filter->overtakable = hold(stage, &packet, &fate, OVERTAKING_WAIT);
+		filter->overtakable = put_off(stage, &packet, &fate, OVERTAKING_WAIT);
 	} else {
 		if (!emit(stage, &packet, &fate))
-			release(hold(stage, &packet, &fate, 0));
+			release(put_off(stage, &packet, &fate, 0));
 		if (filter->overtakable)
 			release(filter->overtakable);
 	}
@@ -314,7 +314,7 @@ void stage_init(struct filter_stage *stage, struct filter *filter, struct link *
 
 bool filter_init(struct filter *filter)
 {
-	list_init(&filter->held);
+	list_init(&filter->delayed);
 	list_init(&filter->spare);
 	list_init(&filter->due);
 	timer_init(&filter->retry, on_retry);
@@ -323,16 +323,16 @@ bool filter_init(struct filter *filter)
 	timer_init(&filter->next_arrival, on_arrival);
 	filter->random = sys_random();
 	filter->sees_all = filter->capture || fault_rules_touch_packets(filter->rules);
-	filter->pool = sys_pages(MAX_HELD * sizeof(struct held));
+	filter->pool = sys_pages(MAX_DELAYED * sizeof(struct delayed));
 	return filter->pool;
 }
 
 bool filter_release(struct filter *filter)
 {
-	while (!list_empty(&filter->held))
-		release(list_first(&filter->held, struct held, node));
+	while (!list_empty(&filter->delayed))
+		release(list_first(&filter->delayed, struct delayed, node));
 	while (!list_empty(&filter->in_flight))
-		release(list_first(&filter->in_flight, struct held, node));
+		release(list_first(&filter->in_flight, struct delayed, node));
 	release_due(&filter->retry);
 	return list_empty(&filter->due);
 }
@@ -342,5 +342,5 @@ void filter_destroy(struct filter *filter)
 	filter_release(filter);
 	timer_stop(&filter->retry);
 	timer_stop(&filter->next_arrival);
-	sys_unmap(filter->pool, MAX_HELD * sizeof(struct held));
+	sys_unmap(filter->pool, MAX_DELAYED * sizeof(struct delayed));
 }

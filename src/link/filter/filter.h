@@ -1,7 +1,7 @@
 /*
  * The filter: the one stage between an engine and its links at which packets are dropped, delayed,
- * damaged or recorded. It applies a port that is held down, --fault, --capture and the shapes of a
- * lab's links. While none of them is in force, the owner leaves it out, and it costs nothing.
+ * damaged or recorded. It applies a port that is forced down, --fault, --capture and the shapes of
+ * a lab's links. While none of them is in force, the owner leaves it out, and it costs nothing.
  */
 #pragma once
 #include "base/counters.h"
@@ -23,18 +23,18 @@ struct filter {
 	struct counters *counters;
 	struct link_sink *sink; /* told when a sender may go on; may be NULL */
 
-	bool sees_all;	    /* it has faults or a capture, for every link */
-	struct held *pool;  /* for packets that are held back; NULL until filter_init() */
-	uint32_t pool_used; /* no entry past this was ever taken */
-	struct list held, spare;
-	struct list due;	   /* held long enough, and in line for a link that is full */
-	struct timer retry;	   /* tries that link again */
-	struct held *overtakable;  /* leaves after the next packet */
-	struct list waiters;	   /* senders that found the pool empty, or a lab's link busy */
-	struct list in_flight;	   /* on a lab's links, in the order of their arrival */
-	struct timer next_arrival; /* of the first of those */
-	uint64_t random;	   /* for their losses */
-	bool struck[QPS_PER_LANE]; /* by QP: its last request was lost or damaged on purpose */
+	bool sees_all;	      /* it has faults or a capture, for every link */
+	struct delayed *pool; /* for packets that are kept back; NULL until filter_init() */
+	uint32_t pool_used;   /* no entry past this was ever taken */
+	struct list delayed, spare;
+	struct list due;	     /* delayed long enough, and in line for a link that is full */
+	struct timer retry;	     /* tries that link again */
+	struct delayed *overtakable; /* leaves after the next packet */
+	struct list waiters;	     /* senders that found the pool empty, or a lab's link busy */
+	struct list in_flight;	     /* on a lab's links, in the order of their arrival */
+	struct timer next_arrival;   /* of the first of those */
+	uint64_t random;	     /* for their losses */
+	bool struck[QPS_PER_LANE];   /* by QP: its last request was lost or damaged on purpose */
 	uint8_t payload[MAX_TSO + MAX_TSO_HEADER]; /* of the reserved packet */
 };
 
@@ -53,7 +53,7 @@ bool filter_init(struct filter *filter);
 
 static inline bool filter_port_is_down(const struct filter *filter)
 {
-	return filter->port && filter->port->held_down;
+	return filter->port && filter->port->forced_down;
 }
 
 /* Whether packets must pass through the filter now. */

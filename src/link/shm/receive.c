@@ -79,8 +79,7 @@ static bool take_responses(struct local_link *local, struct peer *peer, unsigned
 
 	for (uint32_t bytes = 0, taken = 0; (slot = ring_peek(&peer->in[RING_RESPONSES]));
 	     taken++) {
-		if (taken == RING_SLOTS || bytes >= RING_DATA_SIZE ||
-		    references_hold_up(local, peer))
+		if (taken == RING_SLOTS || bytes >= RING_DATA_SIZE || references_delay(local, peer))
 			return false;
 
 		uint32_t length = take_slot(local, peer, RING_RESPONSES, slot);
@@ -102,7 +101,7 @@ static unsigned int receive(struct local_link *local, struct peer *peer)
 		/* No request passes a response that was sent before it, since the request may
 		 * answer a send which that response completes. */
 		if (!take_responses(local, peer, &taken) || !request ||
-		    references_hold_up(local, peer))
+		    references_delay(local, peer))
 			break;
 
 		uint32_t length = take_slot(local, peer, RING_REQUESTS, request);
@@ -198,7 +197,7 @@ static unsigned int poll_peer(struct local_link *local, struct peer *peer)
 	if (unlikely(peer->out[RING_REQUESTS].references | peer->out[RING_RESPONSES].references))
 		work += help(local, peer);
 	if (unlikely(peer->writing.call))
-		work += !references_hold_up(local, peer);
+		work += !references_delay(local, peer);
 	if (!local_awaits_answer(local, peer) || !list_empty(&peer->out[RING_REQUESTS].waiters))
 		work += local_read_index(local, peer, RING_REQUESTS);
 	if (!list_empty(&peer->out[RING_RESPONSES].waiters))

@@ -221,7 +221,7 @@ static bool revoke_from(struct local_link *local, struct peer *peer, struct revo
 	if (revocation.what != REVOKE_REQUESTS)
 		revoke_in(local, peer, RING_RESPONSES, revocation);
 
-	bool quiet = !references_hold_up(local, peer);
+	bool quiet = !references_delay(local, peer);
 
 	for (int role = 0; role < RING_ROLES; role++)
 		quiet &= remote_has_ended(&local->owner, &peer->reading[role]);

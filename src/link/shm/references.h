@@ -19,7 +19,7 @@ struct list *references_await(struct link *link, uint32_t src_qp, uint32_t dest_
 bool references_revoke(struct link *link, struct revocation revocation);
 
 /* Whether the peer may still be writing its share, so that its packets must wait. */
-static inline bool references_hold_up(const struct local_link *local, struct peer *peer)
+static inline bool references_delay(const struct local_link *local, struct peer *peer)
 {
 	return unlikely(peer->writing.call) && !remote_has_ended(&local->owner, &peer->writing);
 }

@@ -255,7 +255,7 @@ uint32_t ring_reclaim(struct ring_producer *producer, uint32_t consumer_index,
 	return news;
 }
 
-bool ring_holds(const struct ring_producer *producer, uint32_t src_qp)
+bool ring_has_packets_of(const struct ring_producer *producer, uint32_t src_qp)
 {
 	for (uint32_t at = producer->tail; at != producer->head; at++)
 		if (producer->records[at % RING_SLOTS].src_index == qpn_index(src_qp))

@@ -84,7 +84,7 @@ static inline uint32_t ring_index_news(const struct ring_producer *producer,
 uint32_t ring_reclaim(struct ring_producer *producer, uint32_t consumer_index,
 		      struct link_sink *sink, uint32_t own_lane_id);
 /* Whether a packet of this QP is not known to be taken. */
-bool ring_holds(const struct ring_producer *producer, uint32_t src_qp);
+bool ring_has_packets_of(const struct ring_producer *producer, uint32_t src_qp);
 /* A range of the payload that the packet at `position` refers to; NULL if it has none such. */
 const void *ring_referred(const struct ring_producer *producer, uint32_t position, uint32_t offset,
 			  uint64_t length);

@@ -144,7 +144,7 @@ static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp)
 
 	if (!peer)
 		return false;
-	if (!ring_holds(&peer->out[RING_REQUESTS], src_qp))
+	if (!ring_has_packets_of(&peer->out[RING_REQUESTS], src_qp))
 		return ring_has_packet_for(&peer->in[RING_RESPONSES], src_qp);
 	/* It may have had no memory for the rings when we first called. */
 	peer_notify(peers, peer);

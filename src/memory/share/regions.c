@@ -76,7 +76,7 @@ static void await_call(struct share *share, uint32_t number, uint32_t handle)
 	const struct remote_call *call =
 		&share->table->members[number / MEMBER_CALLS].calls[number % MEMBER_CALLS];
 
-	if (!remote_is_held(call) || state_handle(load_acquire(&call->subject)) != handle)
+	if (!remote_is_taken(call) || state_handle(load_acquire(&call->subject)) != handle)
 		return;
 	for (struct remote_doubt doubt = remote_cancel(&share->owner, call, number);
 	     !remote_has_ended(&share->owner, &doubt);)
