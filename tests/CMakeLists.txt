@@ -63,6 +63,9 @@ on_both_links(devfs/rdma_cm ${RDMACM})
 program(agent/misuse rig core)
 test(agent/misuse behaviour ${CMAKE_CURRENT_SOURCE_DIR}/run_on_link.sh local $<TARGET_FILE:agent_misuse>)
 
+program(objects/front_end check core)
+test(objects/front_end behaviour ${CMAKE_CURRENT_SOURCE_DIR}/run_on_link.sh local $<TARGET_FILE:objects_front_end>)
+
 program(verbs/raw rig)
 program(verbs/versions rig)
 foreach(path verbs/functions devfs/umad)

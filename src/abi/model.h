@@ -82,7 +82,7 @@ enum gid_place {
 	PLACE_IPV6_V2,
 };
 
-/* Whose provider in rdma-core serves the card: see verbs/providers/provider.h. */
+/* Whose provider in rdma-core serves the card: see objects/providers/provider.h. */
 enum driver {
 	DRIVER_OTHER, /* urnic's own card, or one that we know only from its dump */
 	DRIVER_MLX5,

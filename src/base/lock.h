@@ -24,7 +24,7 @@ enum lock_rank {
 	RANK_REGION, /* a window or a fast region */
 	RANK_CQ_POP,
 	RANK_CQ_PUSH,
-	RANK_CHECK,   /* the buffers that the card owns: see verbs/watch */
+	RANK_CHECK,   /* the buffers that the card owns: see check/watch */
 	RANK_PINS,    /* where the pages of regions are */
 	RANK_FLUSHES, /* the persistent flushes that are pending */
 	RANK_GATE,    /* the page that other processes' copies must pass: see memory/remote.h */

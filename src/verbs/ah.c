@@ -1,86 +1,22 @@
-/* Address handles: from the attributes that a program gives to a route. */
-#include "verbs/ah.h"
-
-#include "client/files.h"
-#include "engine/pacer.h"
-#include "host/interfaces.h"
-#include "host/neighbours.h"
-#include "host/routes.h"
-#include "verbs/limits.h"
+/* Address handles, and the address from which a datagram came. */
+#include "verbs/handles.h"
 #include "wire/frame.h"
 #include "wire/network.h"
 
-#define SL_MASK 15
 #define REPLY_HOP_LIMIT 0xff
 #define UNTAGGED 0xffff
 
-int ah_gid_slot(struct ibv_context *context, const struct ibv_ah_attr *attr)
-{
-	return attr->is_global ? port_info_slot(device_of(context), attr->grh.sgid_index) : -1;
-}
-
-int ah_resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, struct route *route)
-{
-	struct port_info info;
-
-	if (attr->port_num != 1)
-		return refuse(EINVAL,
-			      "address refused: its port_num is %u, and there is only port 1",
-			      attr->port_num);
-	/* The control thread hears of a change a moment later, and a stale index could slip by. */
-	if (wary())
-		port_info_follow(&info, files_read_port(0).interface_changes);
-	context_port_info(context, &info, false);
-	if (!attr->is_global && !info.infiniband)
-		return refuse(
-			EINVAL,
-			"address refused: RoCE needs a GRH; set is_global, and grh.dgid to the peer's GID");
-
-	*route = (struct route){
-		.dgid = gid_from_bytes(&attr->grh.dgid),
-		.flow_label = attr->grh.flow_label & IB_GRH_FLOWLABEL_MASK,
-		.traffic_class = attr->grh.traffic_class,
-		.hop_limit = attr->grh.hop_limit,
-	};
-	if (!attr->is_global)
-		*route = (struct route){ .flags = ROUTE_NO_GRH };
-	route->sl = attr->sl & SL_MASK;
-	route->dlid = attr->dlid;
-	return gid_slot_check(ah_gid_slot(context, attr), attr->grh.sgid_index) ?: route_resolve(&info, attr->is_global ? attr->grh.sgid_index : 0, route)
-		       ?: route_await_neighbour(route);
-}
-
-static int destroy_ah(struct object *object)
-{
-	struct ah *ah = container_of(object, struct ah, object);
-
-	gid_hold_set(&ah->gid, -1);
-	object_release(&to_pd(ah->ibv.pd)->object);
-	object_free(object);
-	return 0;
-}
-
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
-	struct route route;
-	int err = check_feature("create_ah", "address handles", LIMIT_UD)
-			  ?: ah_resolve(pd->context, attr, &route);
-	struct ah *ah =
-		err ? null_with(err) : OBJECT_NEW(pd->context, OBJECT_AH, struct ah, destroy_ah);
+	struct ah *ah = ah_create(on(pd->context), to_pd(pd), attr);
 
-	if (!ah)
-		return NULL;
-	ah->ibv = (struct ibv_ah){ pd->context, pd, object_handle() };
-	ah->route = route;
-	ah->static_kbps = static_rate_kbps(attr->static_rate);
-	gid_hold_set(&ah->gid, ah_gid_slot(pd->context, attr));
-	object_use(&to_pd(pd)->object);
-	return &ah->ibv;
+	return SHOW(ah, struct ibv_ah, .context = pd->context, .pd = pd,
+		    .handle = ah->object.serial);
 }
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return verb_result(object_destroy(&container_of(ah, struct ah, ibv)->object));
+	return destroy_ah(ah);
 }
 
 /* A datagram may have come to a group, or to an address of this host that the table lacks. */
@@ -88,7 +24,7 @@ static int reply_gid_index(struct ibv_context *context, const struct route *rece
 {
 	struct port_info info;
 
-	context_port_info(context, &info, false);
+	context_port_info(to_context(context), &info);
 	int index = port_info_find_gid(&info, &received->dgid);
 	return port_info_retype(&info,
 				index >= 0 ? index : port_info_find_family(&info, &received->sgid),
@@ -143,7 +79,7 @@ EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_a
 {
 	struct gid_entry source;
 	struct route route;
-	int err = ah_resolve(context, attr, &route);
+	int err = ah_resolve(to_context(context), attr, &route);
 	if (err)
 		return -verb_result(err);
 	if (vid)

@@ -1,24 +1,23 @@
 /* ibv_wr_*(): builds WQEs past the queue's head, and publishes all of them or none. */
 #include <infiniband/urnicdv.h>
 
-#include "verbs/mr.h"
 #include "verbs/ops.h"
 #include "verbs/send.h"
 
-#define of_ex(handle) container_of(handle, struct verbs_qp, ex)
+#define of_ex(handle) to_qp(&(handle)->qp_base)
 #define MIN_PAGE_SIZE 512
 
-static void note(struct verbs_qp *qp, int err)
+static void note(struct qp_object *qp, int err)
 {
-	if (unlikely(err) && !qp->batch.err) {
-		qp->batch.err = err;
-		qp->batch.wqe = NULL;
+	if (unlikely(err) && !batch_of(qp)->err) {
+		batch_of(qp)->err = err;
+		batch_of(qp)->wqe = NULL;
 	}
 }
 
-static void finish_request(struct verbs_qp *qp)
+static void finish_request(struct qp_object *qp)
 {
-	struct batch *batch = &qp->batch;
+	struct batch *batch = batch_of(qp);
 
 	if (batch->wqe && unlikely(batch->needs_data || batch->needs_address))
 		note(qp, deny_send(qp, EINVAL, "%s was given no %s", send_ops[batch->wqe->op].name,
@@ -28,11 +27,11 @@ static void finish_request(struct verbs_qp *qp)
 /* Returns NULL once the batch has failed. */
 static struct send_wqe *begin(struct ibv_qp_ex *ex, enum wqe_op op)
 {
-	struct verbs_qp *qp = of_ex(ex);
-	struct batch *batch = &qp->batch;
+	struct qp_object *qp = of_ex(ex);
+	struct batch *batch = batch_of(qp);
 
 	finish_request(qp);
-	if (unlikely(send_ops[op].ex_flag & ~qp->send_ops_flags))
+	if (unlikely(send_ops[op].ex_flag & ~batch->send_ops_flags))
 		note(qp,
 		     deny_send(qp, EOPNOTSUPP, "the QP was created without %s in send_ops_flags",
 			       send_ops[op].name));
@@ -40,8 +39,7 @@ static struct send_wqe *begin(struct ibv_qp_ex *ex, enum wqe_op op)
 		return NULL;
 	note(qp, send_begin(qp, batch->count++, op, ex->wr_id, ex->wr_flags, &batch->wqe));
 	batch->needs_data = op < WQE_ATOMIC_WRITE || op == WQE_TSO;
-	batch->needs_address =
-		qp->engine.kind == QP_UD || (qp->engine.kind == QP_XRC_SEND && batch->needs_data);
+	batch->needs_address = qp->kind == QP_UD || (qp->kind == QP_XRC_SEND && batch->needs_data);
 	return batch->wqe;
 }
 
@@ -170,7 +168,7 @@ static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 		note(of_ex(ex), send_set_bind(of_ex(ex), wqe, mw, IBV_MW_TYPE_2, rkey, info));
 }
 
-static int check_fast_reg(const struct verbs_qp *qp, struct ibv_mr *mr,
+static int check_fast_reg(const struct qp_object *qp, struct ibv_mr *mr,
 			  const struct urnicdv_fast_reg *reg)
 {
 	uint64_t room = (uint64_t)reg->page_count * reg->page_size;
@@ -211,25 +209,25 @@ EXPORT void urnicdv_wr_reg_mr(struct ibv_qp_ex *ex, struct ibv_mr *mr,
 }
 
 /* Takes up one of the current request's needs. Returns NULL if it has no such need. */
-static struct send_wqe *supply(struct verbs_qp *qp, bool *need)
+static struct send_wqe *supply(struct qp_object *qp, bool *need)
 {
-	if (unlikely(!qp->batch.wqe || !*need) && !qp->batch.err)
+	if (unlikely(!batch_of(qp)->wqe || !*need) && !batch_of(qp)->err)
 		note(qp, deny_send(qp, EINVAL,
 				   "an ibv_wr_set_*() call follows no request that needs it"));
 	*need = false;
-	return qp->batch.wqe;
+	return batch_of(qp)->wqe;
 }
 
 /* ibv_wr_post(3) gives a FLUSH a data setter, though it has no data. Programs do either. */
-static bool is_flush(const struct verbs_qp *qp)
+static bool is_flush(const struct qp_object *qp)
 {
-	return unlikely(qp->batch.wqe && qp->batch.wqe->op == WQE_FLUSH);
+	return unlikely(batch_of(qp)->wqe && batch_of(qp)->wqe->op == WQE_FLUSH);
 }
 
 static void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *list)
 {
-	struct verbs_qp *qp = of_ex(ex);
-	struct send_wqe *wqe = is_flush(qp) ? NULL : supply(qp, &qp->batch.needs_data);
+	struct qp_object *qp = of_ex(ex);
+	struct send_wqe *wqe = is_flush(qp) ? NULL : supply(qp, &batch_of(qp)->needs_data);
 
 	if (wqe)
 		note(qp, send_set_list(qp, wqe, list, count));
@@ -242,11 +240,11 @@ static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t addr, uint3
 
 static void wr_set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_data_buf *list)
 {
-	struct verbs_qp *qp = of_ex(ex);
+	struct qp_object *qp = of_ex(ex);
 
-	supply(qp, &qp->batch.needs_data);
-	for (size_t i = 0; i < count && qp->batch.wqe; i++)
-		note(qp, send_add_inline(qp, qp->batch.wqe, list[i].addr, list[i].length));
+	supply(qp, &batch_of(qp)->needs_data);
+	for (size_t i = 0; i < count && batch_of(qp)->wqe; i++)
+		note(qp, send_add_inline(qp, batch_of(qp)->wqe, list[i].addr, list[i].length));
 }
 
 static void wr_set_inline(struct ibv_qp_ex *ex, void *addr, size_t length)
@@ -257,7 +255,7 @@ static void wr_set_inline(struct ibv_qp_ex *ex, void *addr, size_t length)
 static COLD void wr_set_inline_list_watched(struct ibv_qp_ex *ex, size_t count,
 					    const struct ibv_data_buf *list)
 {
-	for (size_t i = 0; i < count && of_ex(ex)->batch.wqe; i++)
+	for (size_t i = 0; i < count && batch_of(of_ex(ex))->wqe; i++)
 		watch_inline((uintptr_t)list[i].addr, list[i].length);
 	wr_set_inline_list(ex, count, list);
 }
@@ -269,10 +267,10 @@ static COLD void wr_set_inline_watched(struct ibv_qp_ex *ex, void *addr, size_t 
 
 static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 {
-	struct verbs_qp *qp = of_ex(ex);
-	struct send_wqe *wqe = supply(qp, &qp->batch.needs_address);
+	struct qp_object *qp = of_ex(ex);
+	struct send_wqe *wqe = supply(qp, &batch_of(qp)->needs_address);
 
-	if (wqe && qp->engine.kind != QP_UD)
+	if (wqe && qp->kind != QP_UD)
 		note(qp, deny_send(qp, EINVAL, "only a UD QP's requests have an address handle"));
 	else if (wqe)
 		note(qp, send_set_datagram(qp, wqe, ah, qpn, qkey));
@@ -288,47 +286,48 @@ static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size
 
 static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
 {
-	struct verbs_qp *qp = of_ex(ex);
+	struct qp_object *qp = of_ex(ex);
 
-	if (qp->engine.kind != QP_XRC_SEND)
+	if (qp->kind != QP_XRC_SEND)
 		note(qp, deny_send(qp, EINVAL, "only an XRC QP's requests name an SRQ"));
-	if (qp->batch.wqe && !wqe_is_local(qp->batch.wqe) && supply(qp, &qp->batch.needs_address))
-		qp->batch.wqe->remote.srq = srqn & QPN_MASK;
+	if (batch_of(qp)->wqe && !wqe_is_local(batch_of(qp)->wqe) &&
+	    supply(qp, &batch_of(qp)->needs_address))
+		batch_of(qp)->wqe->remote.srq = srqn & QPN_MASK;
 }
 
 static void wr_start(struct ibv_qp_ex *ex)
 {
-	struct verbs_qp *qp = of_ex(ex);
+	struct qp_object *qp = of_ex(ex);
 
 	if (qp->locks_batches)
-		batch_lock(&qp->batch.lock);
-	qp->batch.count = 0;
-	qp->batch.err = 0;
-	qp->batch.wqe = NULL;
+		batch_lock(&batch_of(qp)->lock);
+	batch_of(qp)->count = 0;
+	batch_of(qp)->err = 0;
+	batch_of(qp)->wqe = NULL;
 }
 
 static void wr_start_warily(struct ibv_qp_ex *ex)
 {
-	struct verbs_qp *qp = of_ex(ex);
+	struct qp_object *qp = of_ex(ex);
 	int err = send_check_no_batch(qp, "ibv_wr_start") ?: send_check_caller(qp);
 
-	if (batch_is_open_here(&qp->batch.lock))
-		batch_unlock(&qp->batch.lock);
+	if (batch_is_open_here(&batch_of(qp)->lock))
+		batch_unlock(&batch_of(qp)->lock);
 	wr_start(ex);
 	note(qp, err);
 }
 
 static void wr_abort(struct ibv_qp_ex *ex)
 {
-	struct verbs_qp *qp = of_ex(ex);
+	struct qp_object *qp = of_ex(ex);
 
 	if (qp->locks_batches)
-		batch_unlock(&qp->batch.lock);
+		batch_unlock(&batch_of(qp)->lock);
 }
 
 static inline int complete_batch(struct ibv_qp_ex *ex, const struct place *place)
 {
-	struct verbs_qp *qp = of_ex(ex);
+	struct qp_object *qp = of_ex(ex);
 
 	finish_request(qp);
 	if (reentered()) {
@@ -337,10 +336,10 @@ static inline int complete_batch(struct ibv_qp_ex *ex, const struct place *place
 	}
 	lane_begin_post(qp->lane);
 
-	int err = qp->batch.err ?: send_check_state(qp);
+	int err = batch_of(qp)->err ?: send_check_state(qp);
 
 	if (!err)
-		qp->engine.sq.head += qp->batch.count;
+		qp->engine.sq.head += batch_of(qp)->count;
 	send_end(qp, !err, place);
 	wr_abort(ex);
 	return post_result(POST_BATCH, err);
@@ -358,14 +357,15 @@ static COLD int wr_complete_watched(struct ibv_qp_ex *ex)
 	return complete_batch(ex, &place);
 }
 
-void batch_set_qp_ops(struct ibv_qp_ex *qp)
+NOINLINE void batch_set_qp_ops(struct verbs_qp *whole)
 {
+	struct ibv_qp_ex *qp = &whole->ex;
 	/* Later headers have wr_flush just after this member. */
 	size_t flush_at =
 		offsetof(struct verbs_qp, ex.wr_atomic_write) + sizeof(qp->wr_atomic_write);
 	__typeof__(&wr_flush) flush = wr_flush;
 
-	memcpy((char *)of_ex(qp) + flush_at, &flush, sizeof(flush));
+	memcpy((char *)whole + flush_at, &flush, sizeof(flush));
 	qp->wr_atomic_cmp_swp = wr_compare_swap;
 	qp->wr_atomic_fetch_add = wr_fetch_add;
 	qp->wr_atomic_write = wr_atomic_write;

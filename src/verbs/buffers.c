@@ -4,8 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "verbs/limits.h"
-#include "verbs/objects.h"
+#include "verbs/handles.h"
 
 struct provider_buffer {
 	struct ibv_pd *pd;
@@ -50,7 +49,7 @@ void *alloc_buffer(struct ibv_pd *pd, size_t size, struct provider_buffer **resu
 		return refuse_null(size ? ENOMEM : EINVAL,
 				   "alloc_buf refused: cannot allocate %zu bytes", size);
 	}
-	*buffer = (struct provider_buffer){ pd, memory, size };
+	*buffer = (struct provider_buffer){ .pd = pd, .memory = memory, .size = size };
 	*result = buffer;
 	return memory;
 }
@@ -100,6 +99,9 @@ struct ibv_mr *register_request(struct ibv_pd *pd, const struct mr_request *requ
 struct ibv_mr *register_buffer(struct ibv_pd *pd, struct provider_buffer *buffer, void *addr,
 			       size_t length, int access)
 {
-	return register_request(pd, &(struct mr_request){ length, access, HAS_ADDR | HAS_BUFFER,
-							  .addr = addr, .buffer = buffer });
+	return register_request(pd, &(struct mr_request){ .length = length,
+							  .access = access,
+							  .comp_mask = HAS_ADDR | HAS_BUFFER,
+							  .addr = addr,
+							  .buffer = buffer });
 }

@@ -1,9 +1,9 @@
 /* Completion channels and asynchronous events. */
 #include <stdlib.h>
 
-#include "verbs/check/timing.h"
-
-#define to_channel(handle) container_of(handle, struct channel, ibv)
+#include "check/timing.h"
+#include "objects/qp.h"
+#include "verbs/handles.h"
 
 /* Returns NULL with errno. */
 static struct event *take_event(struct event_queue *queue, const lane_set *lanes)
@@ -23,17 +23,20 @@ static struct event *take_event(struct event_queue *queue, const lane_set *lanes
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	if (verb_result(reentered() ? EDEADLK : context_check_handle(context) ?: context_check_present(context) ?: injected_failure(TARGET_CREATE_COMP_CHANNEL)))
+	if (verb_result(context_check_usable(to_context(context))
+				?: injected_failure(TARGET_CREATE_COMP_CHANNEL)))
 		return NULL;
 
-	struct channel *channel = calloc(1, sizeof(*channel));
-	int err = channel ? event_queue_init(&channel->events, to_context(context)) : ENOMEM;
+	struct verbs_channel *channel = calloc(1, sizeof(*channel));
+	int err = channel ? event_queue_init(&channel->own.events, to_context(context)) : ENOMEM;
 
 	if (err) {
 		free(channel);
 		return refuse_null(err, "create_comp_channel failed: %s", strerrordesc_np(err));
 	}
-	channel->ibv = (struct ibv_comp_channel){ context, channel->events.bell.fd, 0 };
+	channel->ibv =
+		(struct ibv_comp_channel){ .context = context, .fd = channel->own.events.bell.fd };
+	channel->own.users = &channel->ibv.refcnt;
 	return &channel->ibv;
 }
 
@@ -41,19 +44,15 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
 	if (reentered())
 		return 0;
-	if (context_check_handle(channel->context))
+	if (context_check_alive(to_context(channel->context)))
 		return verb_result(EINVAL);
 	if (load_acquire(&channel->refcnt))
 		return verb_result(
 			refuse(EBUSY, "destroy_comp_channel refused: a CQ still uses it"));
 	if (!event_queue_destroy(&to_channel(channel)->events))
 		return 0;
-	if (wary()) {
-		channel->context = destroyed_context();
-		destroyed_keep(to_channel(channel));
-	} else {
-		free(to_channel(channel));
-	}
+	channel->context = graveyard_context();
+	free_warily(channel);
 	return 0;
 }
 
@@ -63,7 +62,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 
 	if (!event)
 		return -1;
-	*cq = &((struct verbs_cq *)event->object)->ibv;
+	*cq = event->object;
 	if (unlikely(checking))
 		check_event_was_due(to_cq(*cq));
 	*cq_context = (*cq)->cq_context;
@@ -91,30 +90,28 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 	return 0;
 }
 
-/* `completed` is the count that libibverbs keeps in the object's public struct. */
-static void acknowledge(struct ibv_context *context, uint32_t *completed, struct event *event)
+/* `completed` is the count that libibverbs keeps in the handle. */
+static void acknowledge(struct object *object, uint32_t *completed, enum ibv_event_type type)
 {
 	atomic_add(completed, 1);
-	event_acknowledge(&to_context(context)->async, event, 1);
+	event_acknowledge(&object->context->async, object_event(object, type), 1);
 }
 
 EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 {
+	enum ibv_event_type type = event->event_type;
 	struct ibv_cq *cq = event->element.cq;
 	struct ibv_srq *srq = event->element.srq;
 	struct ibv_qp *qp = event->element.qp;
 	struct ibv_wq *wq = event->element.wq;
 
-	if (event->event_type == IBV_EVENT_CQ_ERR)
-		acknowledge(cq->context, &cq->async_events_completed, &to_cq(cq)->overrun);
-	if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
-		acknowledge(srq->context, &srq->events_completed, &to_srq(srq)->limit);
-	if (event->event_type == IBV_EVENT_SRQ_ERR)
-		acknowledge(srq->context, &srq->events_completed, &to_srq(srq)->fatal);
-	if (event->event_type == IBV_EVENT_WQ_FATAL)
-		acknowledge(wq->context, &wq->events_completed,
-			    &to_wq(wq)->inner.events[QP_EVENT_FATAL]);
+	if (type == IBV_EVENT_CQ_ERR)
+		acknowledge(&to_cq(cq)->object, &cq->async_events_completed, type);
+	if (type == IBV_EVENT_SRQ_LIMIT_REACHED || type == IBV_EVENT_SRQ_ERR)
+		acknowledge(&to_srq(srq)->object, &srq->events_completed, type);
+	if (type == IBV_EVENT_WQ_FATAL)
+		acknowledge(&to_wq(wq)->object, &wq->events_completed, type);
 	for (int i = 0; i < QP_EVENTS; i++)
-		if (event->event_type == qp_event_types[i])
-			acknowledge(qp->context, &qp->events_completed, &to_qp(qp)->events[i]);
+		if (type == qp_events[i])
+			acknowledge(&to_qp(qp)->object, &qp->events_completed, type);
 }

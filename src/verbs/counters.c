@@ -1,17 +1,5 @@
 /* Counting the frames that flow rules match. */
-#include "verbs/counters.h"
-
-#include "verbs/limits.h"
 #include "verbs/ops.h"
-
-static int destroy_object(struct object *object)
-{
-	int err = object_check_unused(object);
-
-	if (!err)
-		object_free(object);
-	return err;
-}
 
 static struct ibv_counters *create_counters(struct ibv_context *context,
 					    struct ibv_counters_init_attr *attr)
@@ -21,24 +9,15 @@ static struct ibv_counters *create_counters(struct ibv_context *context,
 	if (verb_result(check_raw_qps("create_counters")))
 		return NULL;
 
-	struct flow_counters *counters =
-		OBJECT_NEW(context, OBJECT_COUNTERS, struct flow_counters, destroy_object);
+	struct flow_counters *counters = flow_counters_create(on(context));
 
-	if (!counters)
-		return NULL;
-	counters->ibv.context = context;
-	return &counters->ibv;
-}
-
-static int destroy_counters(struct ibv_counters *counters)
-{
-	return verb_result(object_destroy(&to_counters(counters)->object));
+	return SHOW(counters, struct ibv_counters, .context = context);
 }
 
 static int attach_point(struct ibv_counters *ibv, struct ibv_counter_attach_attr *attr,
 			struct ibv_flow *flow)
 {
-	struct flow_counters *counters = to_counters(ibv);
+	struct verbs_counters *counters = container_of(ibv, struct verbs_counters, ibv);
 
 	if (flow || attr->comp_mask || (unsigned int)attr->counter_desc > IBV_COUNTER_BYTES)
 		return verb_result(refuse(
@@ -48,7 +27,7 @@ static int attach_point(struct ibv_counters *ibv, struct ibv_counter_attach_attr
 		return verb_result(refuse(EINVAL,
 					  "attach_counters refused: index %u is not below %d",
 					  attr->index, MAX_FLOW_COUNTERS));
-	if (load_acquire(&counters->object.users))
+	if (load_acquire(&counters->own.object.users))
 		return verb_result(refuse(EBUSY, "attach_counters refused: a flow uses them"));
 	if (attr->counter_desc == IBV_COUNTER_PACKETS)
 		atomic_add(&counters->points[attr->index].packets, 1);
@@ -59,11 +38,11 @@ static int attach_point(struct ibv_counters *ibv, struct ibv_counter_attach_attr
 
 static int read_counters(struct ibv_counters *ibv, uint64_t *values, uint32_t count, uint32_t flags)
 {
-	struct flow_counters *counters = to_counters(ibv);
-	int err = context_check_open(ibv->context);
+	struct verbs_counters *counters = container_of(ibv, struct verbs_counters, ibv);
+	int err = context_check_open(to_context(ibv->context));
 
-	if (!err &&
-	    (flags & ~IBV_READ_COUNTERS_ATTR_PREFER_CACHED || !load_relaxed(&counters->was_bound)))
+	if (!err && (flags & ~IBV_READ_COUNTERS_ATTR_PREFER_CACHED ||
+		     !load_relaxed(&counters->own.was_bound)))
 		err = refuse(EINVAL,
 			     "read_counters refused: unknown flags, or no flow has used them yet");
 	if (err)
@@ -71,8 +50,8 @@ static int read_counters(struct ibv_counters *ibv, uint64_t *values, uint32_t co
 	if (!flags)
 		card_drain();
 
-	uint64_t packets = load_relaxed(&counters->totals.packets),
-		 bytes = load_relaxed(&counters->totals.bytes);
+	uint64_t packets = load_relaxed(&counters->own.totals.packets),
+		 bytes = load_relaxed(&counters->own.totals.bytes);
 
 	memset(values, 0, count * sizeof(*values));
 	for (uint32_t i = 0; i < MIN(count, MAX_FLOW_COUNTERS); i++)

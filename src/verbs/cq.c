@@ -1,69 +1,10 @@
 /* Creating, resizing and destroying CQs. */
-#include "verbs/contexts.h"
-#include "verbs/limits.h"
+#include "objects/providers/provider.h"
 #include "verbs/ops.h"
 
 #define TIMESTAMPS \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 #define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
-
-static struct channel *channel_of(const struct verbs_cq *cq)
-{
-	return cq->ibv.channel ? container_of(cq->ibv.channel, struct channel, ibv) : NULL;
-}
-
-static void notify(struct cq *ring, enum cq_event event, struct wakeups *wakeups)
-{
-	struct verbs_cq *cq = container_of(ring, struct verbs_cq, ring);
-
-	if (event == CQ_EVENT_OVERRUN) {
-		explain("a CQ has overrun: a completion came while all of its %u entries were waiting to be polled",
-			ring->capacity);
-		event_raise(&cq->object.context->async, &cq->overrun, wakeups);
-	} else if (channel_of(cq))
-		event_raise(&channel_of(cq)->events, &cq->completion, wakeups);
-}
-
-static int destroy_cq(struct object *object)
-{
-	struct verbs_cq *cq = container_of(object, struct verbs_cq, object);
-	int err = object_check_unused(object);
-
-	if (err)
-		return err;
-	object_retire_event(object, &object->context->async, &cq->overrun);
-	if (channel_of(cq)) {
-		object_retire_event(object, &channel_of(cq)->events, &cq->completion);
-		atomic_add(&cq->ibv.channel->refcnt, -1);
-	}
-	buffer_free(&cq->buffer);
-	cq->ring.tail = cq->ring.head;
-	cq->lanes = 0;
-	if (cq->parent_domain)
-		object_release(&cq->parent_domain->object);
-	object_free(object);
-	return 0;
-}
-
-static int check_size(int64_t cqe)
-{
-	if (cqe < 1)
-		return refuse(EINVAL, "CQ size refused: cqe is %lld, and must be at least 1",
-			      (long long)cqe);
-	return check_limit("CQ size", "cqe", (uint64_t)cqe, LIMIT_CQE);
-}
-
-static uint32_t capacity_for(uint32_t cqe)
-{
-	return round_up_pow2(cqe + 1) - 1;
-}
-
-static bool allocate_ring(struct buffer *buffer, const struct verbs_cq *cq, struct cq_shape shape)
-{
-	return buffer_allocate(buffer, &cq->object, cq->parent_domain,
-			       ((size_t)capacity_for(shape.cqe) + 1) * sizeof(struct cqe),
-			       shape.pinned);
-}
 
 static int check_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 {
@@ -97,52 +38,33 @@ static int check_create(struct ibv_context *context, const struct ibv_cq_init_at
 	    (!attr->parent_domain ||
 	     to_pd(attr->parent_domain)->object.kind != OBJECT_PARENT_DOMAIN))
 		return refuse(EINVAL, "create_cq refused: its parent_domain is none");
-	return check_size((int32_t)attr->cqe);
+	return 0;
 }
 
 static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
-	int err = check_create(context, attr);
-	struct verbs_cq *cq =
-		err ? null_with(err) : OBJECT_NEW(context, OBJECT_CQ, struct verbs_cq, destroy_cq);
-
-	if (!cq)
+	if (verb_result(check_create(context, attr)))
 		return NULL;
 
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
-	struct cq_shape shape = provider_shape_cq(attr->cqe);
+	struct cq_plan plan = {
+		.size = (int32_t)attr->cqe,
+		.channel = attr->channel ? to_channel(attr->channel) : NULL,
+		.parent_domain = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD
+					 ? to_pd(attr->parent_domain)
+					 : NULL,
+		.has_timestamps = attr->wc_flags & TIMESTAMPS,
+		.ignores_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
+		.single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+	};
+	struct cq_object *cq = cq_object_create(on(context), &plan);
+	struct ibv_cq_ex *ex = SHOW(cq, struct ibv_cq_ex, .context = context,
+				    .channel = attr->channel, .cq_context = attr->cq_context,
+				    .handle = cq->object.serial, .cqe = (int)cq->size);
 
-	cq->parent_domain =
-		attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? to_pd(attr->parent_domain) : NULL;
-	if (!allocate_ring(&cq->buffer, cq, shape)) {
-		object_free(&cq->object);
-		return NULL;
-	}
-	cq_init(&cq->ring, cq->buffer.memory, capacity_for(shape.cqe));
-	cq->ring.clock = attr->wc_flags & TIMESTAMPS ? sys_now : NULL;
-	cq->ring.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
-	cq->ring.notify = notify;
-	cq->ibv = (struct ibv_cq){ context,
-				   attr->channel,
-				   attr->cq_context,
-				   object_handle(),
-				   (int)shape.cqe,
-				   PTHREAD_MUTEX_INITIALIZER,
-				   PTHREAD_COND_INITIALIZER,
-				   0,
-				   0 };
-	/* The batch's lock is what shows a missing ibv_end_poll(). */
-	cq->single_threaded = !wary() && (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED ||
-					  (cq->parent_domain && cq->parent_domain->td));
-	event_init(&cq->completion, 0, cq);
-	event_init(&cq->overrun, IBV_EVENT_CQ_ERR, &cq->ibv);
-	poll_set_cq_ops(&cq->ex, attr->wc_flags);
-	if (cq->parent_domain)
-		object_use(&cq->parent_domain->object);
-	if (attr->channel)
-		atomic_add(&attr->channel->refcnt, 1);
-	object_publish(&cq->object);
-	return &cq->ex;
+	if (ex)
+		poll_set_cq_ops(ex, attr->wc_flags);
+	return ex;
 }
 
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
@@ -163,41 +85,19 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 	return ibv_cq_ex_to_cq(create_cq(context, &attr));
 }
 
-EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
+EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	struct verbs_cq *cq = to_cq(ibv);
-	struct buffer buffer;
+	int err = cq_object_resize(to_cq(cq), cqe);
 
-	int err = context_check_open(ibv->context) ?: check_feature("resize_cq", "way to resize a CQ", LIMIT_CQ_RESIZE) ?: check_size(cqe);
-
-	if (err)
-		return verb_result(err);
-
-	struct cq_shape shape = provider_shape_cq((uint32_t)cqe);
-
-	if (!allocate_ring(&buffer, cq, shape))
-		return errno;
-	contexts_take_lock();
-
-	bool moved = cq_move(&cq->ring, buffer.memory, capacity_for(shape.cqe), (uint32_t)cqe);
-	struct buffer unused = moved ? cq->buffer : buffer;
-
-	if (moved) {
-		cq->buffer = buffer;
-		store_relaxed(&ibv->cqe, (int)shape.cqe);
-	}
-	contexts_release_lock();
-	buffer_free(&unused);
-	return moved ? 0
-		     : verb_result(refuse(EINVAL,
-					  "resize_cq refused: it holds more than %d completions",
-					  cqe));
+	if (!err)
+		store_relaxed(&cq->cqe, (int)load_relaxed(&to_cq(cq)->size));
+	return verb_result(err);
 }
 
 static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 {
 	const struct ibv_moderate_cq *wanted = &attr->moderate;
-	int err = context_check_open(cq->context)
+	int err = context_check_open(to_context(cq->context))
 			  ?: check_feature("modify_cq", "CQ moderation", LIMIT_CQ_PERIOD);
 
 	if (!err && attr->attr_mask != IBV_CQ_ATTR_MODERATE)
@@ -212,7 +112,7 @@ static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
-	return verb_result(object_destroy(&to_cq(cq)->object));
+	return destroy_cq(cq);
 }
 
 void cq_set_ops(struct verbs_context *verbs)

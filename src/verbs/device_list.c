@@ -6,13 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/log.h"
 #include "client/plugs.h"
-#include "host/interfaces.h"
+#include "objects/object.h"
 
 /* Only grows, at its head. Atomic. */
 static struct device *devices;
-bool destroys_after_removal;
 
 static void describe(struct device *device)
 {

@@ -18,6 +18,3 @@ const struct device *device_find(const struct ibv_device *ibv);
 
 /* The device with this number, as last heard of. Returns NULL with errno. */
 struct ibv_device *device_present(uint32_t number);
-
-/* Whether the environment has libibverbs take a removed device's EIO from a destroy for success. */
-extern bool destroys_after_removal;

@@ -1,70 +1,22 @@
-/* Protection, thread and parent domains. */
-#include "memory/share/foreign.h"
-#include "verbs/limits.h"
+/* Protection, thread, parent and XRC domains. */
 #include "verbs/ops.h"
 
 /* For confidential guests, and newer than the headers that we build with. It only permits. */
 #define ALLOW_UNPROTECTED_MEMORY (1 << 2)
 
-#define to_td(handle) container_of(handle, struct td, ibv)
-
-static int destroy_pd(struct object *object)
+static struct ibv_pd *show_pd(struct pd *pd, struct ibv_context *context)
 {
-	struct pd *pd = container_of(object, struct pd, object);
-	int err = object_check_unused(object);
-
-	if (err)
-		return err;
-	if (object->kind == OBJECT_PD && object_ends_for_all(object, pd->ibv.handle)) {
-		if (foreign_regions_exist(&object->context->share, pd->ibv.handle))
-			return refuse(
-				EBUSY,
-				"destruction of a PD refused: another context has a region in it");
-		share_remove(&object->context->share, pd->ibv.handle);
-	}
-	if (pd->protection != pd)
-		object_release(&pd->protection->object);
-	if (pd->td)
-		object_release(&pd->td->object);
-	object_free(object);
-	return 0;
-}
-
-static struct pd *new_pd(struct ibv_context *context, enum object_kind kind)
-{
-	struct pd *pd = OBJECT_NEW(context, kind, struct pd, destroy_pd);
-
-	if (pd) {
-		pd->object.number = object_handle();
-		pd->ibv.context = context;
-		pd->protection = pd;
-	}
-	return pd;
+	return SHOW(pd, struct ibv_pd, .context = context, .handle = pd->object.shared);
 }
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-	struct pd *pd = new_pd(context, OBJECT_PD);
-
-	if (!pd)
-		return NULL;
-	pd->ibv.handle = share_add(&to_context(context)->share, &(struct share_facts){ SHARE_PD });
-	object_publish(&pd->object);
-	return &pd->ibv;
+	return show_pd(pd_create(on(context)), context);
 }
 
 EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle)
 {
-	struct share_facts facts;
-	int err = object_find_shared(context, handle, SHARE_PD, &facts);
-	struct pd *pd = err ? null_with(err) : new_pd(context, OBJECT_PD);
-
-	if (!pd)
-		return NULL;
-	pd->ibv.handle = handle;
-	pd->object.imported = true;
-	object_publish(&pd->object);
-	return &pd->ibv;
+	return show_pd(pd_import(on(context), handle), context);
 }
 
 EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
@@ -74,12 +26,33 @@ EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	return verb_result(object_destroy(&to_pd(pd)->object));
+	return destroy_pd(pd);
+}
+
+/* What a parent domain's allocator is told. Programs may have come to rely on these. */
+static const uint8_t resources[OBJECT_KINDS] = {
+	[OBJECT_QP] = 0, [OBJECT_SRQ] = 3, [OBJECT_CQ] = 5
+};
+
+static void *allocate_queue(struct pd *own, size_t size, enum object_kind kind)
+{
+	struct verbs_pd *pd = handle_of(own);
+
+	return pd->parent.alloc(&pd->ibv, pd->parent.pd_context, size, CACHE_LINE, resources[kind]);
+}
+
+static void free_queue(struct pd *own, void *memory, enum object_kind kind)
+{
+	struct verbs_pd *pd = handle_of(own);
+
+	pd->parent.free(&pd->ibv, pd->parent.pd_context, memory, resources[kind]);
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 					  struct ibv_parent_domain_init_attr *attr)
 {
+	static const struct queue_allocator allocator = { .allocate = allocate_queue,
+							  .free = free_queue };
 	bool allocators = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
 
 	if (verb_result(
@@ -88,39 +61,21 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 	if (attr->comp_mask & ~(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
 				IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT | ALLOW_UNPROTECTED_MEMORY))
 		return refuse_null(EOPNOTSUPP, "alloc_parent_domain refused: unknown comp_mask");
-	if (!attr->pd || attr->pd->context != context || (attr->td && attr->td->context != context))
-		return refuse_null(
-			EINVAL, "alloc_parent_domain refused: it needs a PD of the same context");
 	if (allocators && (!attr->alloc || !attr->free))
 		return refuse_null(EINVAL,
 				   "alloc_parent_domain refused: it needs both alloc and free");
 
-	struct pd *pd = new_pd(context, OBJECT_PARENT_DOMAIN);
-	if (!pd)
-		return NULL;
-	pd->protection = to_pd(attr->pd)->protection;
-	pd->ibv.handle = pd->protection->ibv.handle;
-	object_use(&pd->protection->object);
-	if (attr->td) {
-		pd->td = to_td(attr->td);
-		object_use(&pd->td->object);
-	}
-	if (allocators) {
+	struct pd *own = parent_domain_create(on(context), to_pd(attr->pd), to_td(attr->td),
+					      allocators ? &allocator : NULL);
+	struct verbs_pd *pd = handle_of(own);
+
+	if (pd && allocators) {
 		pd->parent.alloc = attr->alloc;
 		pd->parent.free = attr->free;
 	}
-	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
+	if (pd && attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
 		pd->parent.pd_context = attr->pd_context;
-	return &pd->ibv;
-}
-
-static int destroy_td(struct object *object)
-{
-	int err = object_check_unused(object);
-
-	if (!err)
-		object_free(object);
-	return err;
+	return show_pd(own, context);
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
@@ -130,21 +85,32 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 	if (attr->comp_mask)
 		return refuse_null(EOPNOTSUPP, "alloc_td refused: unknown comp_mask");
 
-	struct td *td = OBJECT_NEW(context, OBJECT_TD, struct td, destroy_td);
-	if (!td)
-		return NULL;
-	td->ibv.context = context;
-	return &td->ibv;
+	struct td *td = td_create(on(context));
+
+	return SHOW(td, struct ibv_td, .context = context);
 }
 
-static int dealloc_td(struct ibv_td *td)
+static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
 {
-	return verb_result(object_destroy(&to_td(td)->object));
+	if (verb_result(check_xrc("open_xrcd")))
+		return NULL;
+	if (attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED)
+		return refuse_null(EOPNOTSUPP, "open_xrcd refused: unknown comp_mask");
+	if (attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
+		return refuse_null(
+			EINVAL,
+			"open_xrcd refused: its comp_mask must have both the descriptor and the flags");
+
+	struct xrcd *xrcd = xrcd_open(on(context), attr->fd, attr->oflags);
+
+	return SHOW(xrcd, struct ibv_xrcd, .context = context);
 }
 
 void domain_set_ops(struct verbs_context *verbs)
 {
 	verbs->alloc_parent_domain = alloc_parent_domain;
 	verbs->alloc_td = alloc_td;
-	verbs->dealloc_td = dealloc_td;
+	verbs->dealloc_td = destroy_td;
+	verbs->open_xrcd = open_xrcd;
+	verbs->close_xrcd = destroy_xrcd;
 }

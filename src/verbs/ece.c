@@ -3,11 +3,11 @@
  * option yet, so they agree on none.
  */
 #include "base/identity.h"
-#include "verbs/objects.h"
+#include "verbs/handles.h"
 
 EXPORT int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
 {
-	int err = context_check_handle(qp->context) ?: context_check_present(qp->context);
+	int err = context_check_present(to_context(qp->context));
 
 	if (err)
 		return verb_result(err);

@@ -1,13 +1,5 @@
 /* Flow rules, which steer frames to raw packet QPs. */
-#include "verbs/counters.h"
 #include "verbs/ops.h"
-
-struct flow {
-	struct ibv_flow ibv;
-	struct object object;
-	struct verbs_qp *qp;
-	struct steering_rule rule;
-};
 
 #define deny_flow(err, format, ...) refuse(err, "create_flow refused: " format, ##__VA_ARGS__)
 
@@ -82,11 +74,6 @@ static void set_counters(struct steering_rule *rule, const struct ibv_flow_spec 
 	rule->totals = &to_counters(spec->flow_count.counters)->totals;
 }
 
-static struct flow_counters *counters_of(const struct steering_rule *rule)
-{
-	return container_of(rule->totals, struct flow_counters, totals);
-}
-
 static const struct spec_kind {
 	enum ibv_flow_spec_type type;
 	uint16_t size;
@@ -157,51 +144,17 @@ static int read_rule(struct steering_rule *rule, const struct ibv_qp *qp,
 	return attr->type == IBV_FLOW_ATTR_NORMAL ? read_specs(rule, qp->context, attr) : 0;
 }
 
-static int destroy_flow(struct object *object)
+static struct ibv_flow *create_flow(struct ibv_qp *qp, struct ibv_flow_attr *attr)
 {
-	struct flow *flow = container_of(object, struct flow, object);
+	struct steering_rule rule = { .totals = NULL };
+	int err = read_rule(&rule, qp, attr);
+	struct flow *flow = err ? null_with(err) : flow_create(on(qp->context), to_qp(qp), &rule);
 
-	lane_remove_rule(flow->qp->lane, &flow->rule);
-	object_release(&flow->qp->object);
-	if (flow->rule.totals)
-		object_release(&counters_of(&flow->rule)->object);
-	object_free(object);
-	return 0;
-}
-
-static struct ibv_flow *create_flow(struct ibv_qp *ibv, struct ibv_flow_attr *attr)
-{
-	struct verbs_qp *qp = to_qp(ibv);
-	struct steering_rule rule = { .qp = &qp->engine };
-	int err = read_rule(&rule, ibv, attr);
-	struct flow *flow = err ? null_with(err)
-				: OBJECT_NEW(ibv->context, OBJECT_FLOW, struct flow, destroy_flow);
-
-	if (!flow)
-		return NULL;
-	flow->ibv = (struct ibv_flow){ .context = ibv->context, .handle = object_handle() };
-	flow->qp = qp;
-	flow->rule = rule;
-	err = lane_add_rule(qp->lane, &flow->rule);
-	if (err) {
-		object_free(&flow->object);
-		return null_with(err);
-	}
-	object_use(&qp->object);
-	if (rule.totals) {
-		object_use(&counters_of(&rule)->object);
-		store_relaxed(&counters_of(&rule)->was_bound, true);
-	}
-	return &flow->ibv;
-}
-
-static int destroy_flow_verb(struct ibv_flow *flow)
-{
-	return object_destroy(&container_of(flow, struct flow, ibv)->object);
+	return SHOW(flow, struct ibv_flow, .context = qp->context, .handle = flow->object.serial);
 }
 
 void flow_set_ops(struct verbs_context *verbs)
 {
 	verbs->ibv_create_flow = create_flow;
-	verbs->ibv_destroy_flow = destroy_flow_verb;
+	verbs->ibv_destroy_flow = destroy_flow;
 }

@@ -1,19 +1,18 @@
 /* Polling and arming CQs. A poll that finds nothing runs the engines that could bring something. */
 #include <infiniband/urnicdv.h>
 
-#include "verbs/check/completions.h"
-#include "verbs/check/timing.h"
-#include "verbs/limits.h"
+#include "check/completions.h"
+#include "check/timing.h"
+#include "check/watch/watch.h"
+#include "objects/providers/provider.h"
 #include "verbs/ops.h"
-#include "verbs/watch/watch.h"
+#include "verbs/poll_checks.h"
 
 /* A CQ that never runs dry must not keep its lanes from running. */
 #define FULL_POLLS_PER_RUN 8
 
-#define of_ex(handle) container_of(handle, struct verbs_cq, ex)
-
 /* Returns 0 if there may be something to pop; else ENOENT or an error. */
-static inline int begin_poll(struct verbs_cq *cq)
+static inline int begin_poll(struct cq_object *cq)
 {
 	int err = reentered() ? EDEADLK : injected_failure(TARGET_POLL_CQ);
 
@@ -38,7 +37,7 @@ static inline int begin_poll(struct verbs_cq *cq)
 }
 
 /* Returns whether it took the pop lock. An engine may move the entries while some are withdrawn. */
-static inline bool begin_popping(struct verbs_cq *cq)
+static inline bool begin_popping(struct cq_object *cq)
 {
 	bool locks = !cq->single_threaded || unlikely(load_acquire(&cq->ring.withdrawn));
 
@@ -47,7 +46,7 @@ static inline bool begin_popping(struct verbs_cq *cq)
 	return locks;
 }
 
-static inline void end_popping(struct verbs_cq *cq, bool locked)
+static inline void end_popping(struct cq_object *cq, bool locked)
 {
 	/* What the poster did comes before what the poller does next. */
 	if (unlikely(locks_observed)) {
@@ -58,7 +57,7 @@ static inline void end_popping(struct verbs_cq *cq, bool locked)
 		lock_release(&cq->ring.pop_lock, RANK_CQ_POP);
 }
 
-static inline int poll_some(struct verbs_cq *cq, int num_entries, struct ibv_wc *wc, bool careful)
+static inline int poll_some(struct cq_object *cq, int num_entries, struct ibv_wc *wc, bool careful)
 {
 	int err = begin_poll(cq);
 	int count = 0;
@@ -83,44 +82,47 @@ static inline int poll_some(struct verbs_cq *cq, int num_entries, struct ibv_wc 
 
 static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
-	return poll_some(to_cq(cq), num_entries, wc, false);
+	return poll_some(&container_of(cq, struct verbs_cq, ibv)->own, num_entries, wc, false);
 }
 
 /* Serves --strict, --check, --card and the watch. */
 static int poll_cq_carefully(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
-	int err = wary() ? completions_check_no_batch(to_cq(cq), "ibv_poll_cq") : 0;
+	int err =
+		wary() ? poll_check_no_batch(container_of(cq, struct verbs_cq, ibv), "ibv_poll_cq")
+		       : 0;
 
-	return err ? -err : poll_some(to_cq(cq), num_entries, wc, true);
+	return err ? -err
+		   : poll_some(&container_of(cq, struct verbs_cq, ibv)->own, num_entries, wc, true);
 }
 
 /* It works on a copy, so that no lock of the ring's is held while the program has its turn. */
 static int next_poll(struct ibv_cq_ex *ex)
 {
-	struct verbs_cq *cq = of_ex(ex);
+	struct verbs_cq *cq = to_verbs_cq(ex);
 
-	if (!cq_count(&cq->ring))
+	if (!cq_count(&cq->own.ring))
 		return ENOENT;
 
-	bool locked = begin_popping(cq);
-	const struct cqe *cqe = cq_peek(&cq->ring);
+	bool locked = begin_popping(&cq->own);
+	const struct cqe *cqe = cq_peek(&cq->own.ring);
 
 	if (cqe) {
 		cq->current = *cqe;
 		if (unlikely(watching))
 			watch_completion(cqe);
-		cq_pop(&cq->ring, cqe);
+		cq_pop(&cq->own.ring, cqe);
 		ex->wr_id = cq->current.wc.wr_id;
 		ex->status = cq->current.wc.status;
 	}
-	end_popping(cq, locked);
+	end_popping(&cq->own, locked);
 	return cqe ? 0 : ENOENT;
 }
 
 static void end_poll_ex(struct ibv_cq_ex *ex)
 {
-	if (!of_ex(ex)->single_threaded)
-		batch_unlock(&of_ex(ex)->batch_lock);
+	if (!to_verbs_cq(ex)->own.single_threaded)
+		batch_unlock(&to_verbs_cq(ex)->batch_lock);
 }
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
@@ -128,12 +130,12 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	if (unlikely(attr && attr->comp_mask))
 		return refuse(EINVAL, "start_poll refused: unknown comp_mask");
 
-	int err = begin_poll(of_ex(ex));
+	int err = begin_poll(&to_verbs_cq(ex)->own);
 
 	if (err)
 		return err;
-	if (!of_ex(ex)->single_threaded)
-		batch_lock(&of_ex(ex)->batch_lock);
+	if (!to_verbs_cq(ex)->own.single_threaded)
+		batch_lock(&to_verbs_cq(ex)->batch_lock);
 	err = next_poll(ex);
 	if (err)
 		end_poll_ex(ex);
@@ -142,7 +144,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
 static int spoil_current(struct ibv_cq_ex *ex, int err)
 {
-	struct ibv_wc *current = &of_ex(ex)->current.wc, whole = *current;
+	struct ibv_wc *current = &to_verbs_cq(ex)->current.wc, whole = *current;
 
 	if (!err && current->status) {
 		completion_spoil(current);
@@ -153,33 +155,33 @@ static int spoil_current(struct ibv_cq_ex *ex, int err)
 
 static int start_poll_warily(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	int err = completions_check_no_batch(of_ex(ex), "ibv_start_poll");
+	int err = poll_check_no_batch(to_verbs_cq(ex), "ibv_start_poll");
 
 	if (err)
 		return err;
-	if (batch_is_open_here(&of_ex(ex)->batch_lock))
+	if (batch_is_open_here(&to_verbs_cq(ex)->batch_lock))
 		end_poll_ex(ex);
 	return spoil_current(ex, start_poll(ex, attr));
 }
 
 static int next_poll_warily(struct ibv_cq_ex *ex)
 {
-	return completions_check_batch(of_ex(ex), "ibv_next_poll")
+	return poll_check_batch(to_verbs_cq(ex), "ibv_next_poll")
 		       ?: spoil_current(ex, next_poll(ex));
 }
 
 static void end_poll_warily(struct ibv_cq_ex *ex)
 {
-	if (lock_is_held(&of_ex(ex)->batch_lock))
+	if (lock_is_held(&to_verbs_cq(ex)->batch_lock))
 		end_poll_ex(ex);
 	else
-		completions_check_batch(of_ex(ex), "ibv_end_poll");
+		poll_check_batch(to_verbs_cq(ex), "ibv_end_poll");
 }
 
-#define READER(type, name, field)                     \
-	static type read_##name(struct ibv_cq_ex *ex) \
-	{                                             \
-		return of_ex(ex)->current.field;      \
+#define READER(type, name, field)                      \
+	static type read_##name(struct ibv_cq_ex *ex)  \
+	{                                              \
+		return to_verbs_cq(ex)->current.field; \
 	}
 
 READER(enum ibv_wc_opcode, opcode, wc.opcode)
@@ -195,31 +197,32 @@ READER(uint8_t, dlid_path_bits, wc.dlid_path_bits)
 
 static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
 {
-	return device_ticks(of_ex(ex)->current.timestamp);
+	return device_ticks(to_verbs_cq(ex)->current.timestamp);
 }
 
 static uint16_t read_cvlan(struct ibv_cq_ex *ex)
 {
-	const struct cqe *cqe = &of_ex(ex)->current;
+	const struct cqe *cqe = &to_verbs_cq(ex)->current;
 
 	return cqe->wc.opcode == IBV_WC_TM_RECV ? 0 : (uint16_t)cqe->vlan_tag;
 }
 
 static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
 {
-	const struct ibv_wc *wc = &of_ex(ex)->current.wc;
+	const struct ibv_wc *wc = &to_verbs_cq(ex)->current.wc;
 
 	return wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV) ? 0 : wc->imm_data;
 }
 
 static void read_tm_info(struct ibv_cq_ex *ex, struct ibv_wc_tm_info *info)
 {
-	*info = (struct ibv_wc_tm_info){ of_ex(ex)->current.tag, of_ex(ex)->current.tag_context };
+	*info = (struct ibv_wc_tm_info){ .tag = to_verbs_cq(ex)->current.tag,
+					 .priv = to_verbs_cq(ex)->current.tag_context };
 }
 
 static uint64_t read_wallclock(struct ibv_cq_ex *ex)
 {
-	return of_ex(ex)->current.timestamp + (sys_clock(CLOCK_REALTIME) - sys_now());
+	return to_verbs_cq(ex)->current.timestamp + (sys_clock(CLOCK_REALTIME) - sys_now());
 }
 
 void poll_set_cq_ops(struct ibv_cq_ex *cq, uint64_t wc_flags)
@@ -246,13 +249,13 @@ void poll_set_cq_ops(struct ibv_cq_ex *cq, uint64_t wc_flags)
 		cq->start_poll = start_poll_warily;
 		cq->next_poll = next_poll_warily;
 		cq->end_poll = end_poll_warily;
-		completions_guard_readers(cq, wc_flags);
+		poll_guard_readers(cq, wc_flags);
 	}
 }
 
 EXPORT int urnicdv_req_notify_cq(struct ibv_cq *ibv, int solicited_only, bool *waiting)
 {
-	struct verbs_cq *cq = to_cq(ibv);
+	struct cq_object *cq = to_cq(ibv);
 
 	int err = reentered() ? EDEADLK : injected_failure(TARGET_REQ_NOTIFY_CQ);
 

@@ -1,6 +1,6 @@
 /* Posting chains of requests. */
+#include "check/timing.h"
 #include "engine/engine.h"
-#include "verbs/check/timing.h"
 #include "verbs/ops.h"
 #include "verbs/recv.h"
 #include "verbs/send.h"
@@ -20,7 +20,7 @@ static const uint8_t wqe_ops[] = {
 	[IBV_WR_TSO] = 1 + WQE_TSO,
 };
 
-static inline int set_data(const struct verbs_qp *qp, struct send_wqe *wqe,
+static inline int set_data(const struct qp_object *qp, struct send_wqe *wqe,
 			   const struct ibv_send_wr *wr)
 {
 	int err = 0;
@@ -37,7 +37,7 @@ static inline int set_data(const struct verbs_qp *qp, struct send_wqe *wqe,
 	return err;
 }
 
-static inline int fill_send(const struct verbs_qp *qp, struct send_wqe *wqe,
+static inline int fill_send(const struct qp_object *qp, struct send_wqe *wqe,
 			    const struct ibv_send_wr *wr, enum ibv_mw_type binds)
 {
 	wqe->imm = wqe->op == WQE_SEND_INV || wqe->op == WQE_INVALIDATE ? wr->invalidate_rkey
@@ -49,13 +49,13 @@ static inline int fill_send(const struct verbs_qp *qp, struct send_wqe *wqe,
 	if (unlikely(wqe->op == WQE_TSO) &&
 	    send_set_tso(qp, wqe, wr->tso.hdr, wr->tso.hdr_sz, wr->tso.mss))
 		return EINVAL;
-	if (qp->engine.kind == QP_UD)
+	if (qp->kind == QP_UD)
 		return send_set_datagram(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
 					 wr->wr.ud.remote_qkey)
 			       ?: set_data(qp, wqe, wr);
 	if (unlikely(wqe->op == WQE_TSO))
 		return set_data(qp, wqe, wr);
-	if (unlikely(qp->engine.kind == QP_XRC_SEND))
+	if (unlikely(qp->kind == QP_XRC_SEND))
 		wqe->remote.srq = wr->qp_type.xrc.remote_srqn & QPN_MASK;
 	if (wqe->op == WQE_COMPARE_SWAP)
 		send_set_atomic(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
@@ -68,7 +68,7 @@ static inline int fill_send(const struct verbs_qp *qp, struct send_wqe *wqe,
 	return set_data(qp, wqe, wr);
 }
 
-static inline int post_op(struct verbs_qp *qp, const struct ibv_send_wr *wr, enum wqe_op op,
+static inline int post_op(struct qp_object *qp, const struct ibv_send_wr *wr, enum wqe_op op,
 			  enum ibv_mw_type binds)
 {
 	struct send_wqe *wqe;
@@ -82,7 +82,7 @@ static inline int post_op(struct verbs_qp *qp, const struct ibv_send_wr *wr, enu
 	return err;
 }
 
-static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr,
+static inline int post_one(struct qp_object *qp, const struct ibv_send_wr *wr,
 			   enum ibv_mw_type binds)
 {
 	/* The two usual requests get copies of the builders that are compiled for them alone. */
@@ -96,7 +96,7 @@ static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr,
 }
 
 /* A program that goes round many QPs finds none of them in the cache. The lane's lock is held. */
-static inline void prefetch_next(const struct verbs_qp *qp)
+static inline void prefetch_next(const struct qp_object *qp)
 {
 	const struct qp *next = engine_next_poster(&qp->engine);
 
@@ -104,23 +104,32 @@ static inline void prefetch_next(const struct verbs_qp *qp)
 		return;
 	prefetch_range(wq_at(&qp->engine.sq, qp->engine.sq.head),
 		       sizeof(struct send_wqe) + sizeof(struct ibv_sge));
-	__builtin_prefetch(&container_of(next, struct verbs_qp, engine)->ibv);
-	__builtin_prefetch(&container_of(next, struct verbs_qp, engine)->lane);
+	__builtin_prefetch(&container_of(next, struct verbs_qp, own.engine)->ibv);
+	__builtin_prefetch(&container_of(next, struct qp_object, engine)->lane);
 	qp_prefetch_requester(next);
 }
 
-static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
+/* Why a post cannot even begin. */
+static COLD int refuse_post(const struct qp_object *qp, enum post_verb verb)
+{
+	if (reentered())
+		return EDEADLK;
+	return refuse(provider_errno(verb, REFUSED_STATE),
+		      "QP %#x: post refused: an XRC receive QP has no queues", qp->object.number);
+}
+
+static inline int post_chain(struct qp_object *qp, struct ibv_send_wr *wr,
 			     struct ibv_send_wr **bad_wr, enum ibv_mw_type binds,
 			     const struct place *place)
 {
 	struct ibv_send_wr *first = wr;
 
-	if (reentered()) {
+	if (reentered() || unlikely(!qp_has_queues(qp))) {
 		*bad_wr = wr;
-		return EDEADLK;
+		return refuse_post(qp, POST_SEND);
 	}
 	if (qp->locks_batches)
-		batch_lock(&qp->batch.lock);
+		batch_lock(&batch_of(qp)->lock);
 	lane_begin_post(qp->lane);
 
 	int err = send_check_state(qp);
@@ -131,7 +140,7 @@ static inline int post_chain(struct verbs_qp *qp, struct ibv_send_wr *wr,
 		wr = wr->next;
 	send_end(qp, wr != first, place);
 	if (qp->locks_batches)
-		batch_unlock(&qp->batch.lock);
+		batch_unlock(&batch_of(qp)->lock);
 
 	if (unlikely(err))
 		*bad_wr = wr;
@@ -159,7 +168,7 @@ static void watch_inline_data(const struct work_queue *sq, const struct ibv_send
 static NOINLINE int post_send_warily(struct ibv_qp *ibv, struct ibv_send_wr *wr,
 				     struct ibv_send_wr **bad_wr)
 {
-	struct verbs_qp *qp = to_qp(ibv);
+	struct qp_object *qp = to_qp(ibv);
 	struct place place = watching ? PLACE_OF_CALLER() : (struct place){ { NULL } };
 	int err = wary() ? send_check_no_batch(qp, "ibv_post_send") ?: send_check_caller(qp) : 0;
 
@@ -167,7 +176,7 @@ static NOINLINE int post_send_warily(struct ibv_qp *ibv, struct ibv_send_wr *wr,
 		*bad_wr = wr;
 		return err;
 	}
-	if (watching)
+	if (watching && qp_has_queues(qp))
 		watch_inline_data(&qp->engine.sq, wr);
 	return post_chain(qp, wr, bad_wr, IBV_MW_TYPE_2, watching ? &place : NULL);
 }
@@ -178,7 +187,9 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 		.wr_id = bind->wr_id,
 		.opcode = IBV_WR_BIND_MW,
 		.send_flags = bind->send_flags,
-		.bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info },
+		.bind_mw = { .mw = mw,
+			     .rkey = ibv_inc_rkey(mw->rkey),
+			     .bind_info = bind->bind_info },
 	};
 	struct place place = { { __builtin_return_address(0) } };
 	int err = post_chain(to_qp(qp), &wr, &bad_wr, IBV_MW_TYPE_1, watching ? &place : NULL);
@@ -188,21 +199,21 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 	return verb_result(err);
 }
 
-static int check_recv_state(const struct verbs_qp *qp)
+static int check_recv_state(const struct qp_object *qp)
 {
 	if (unlikely(lane_is_dead(qp->lane)))
 		return refuse(
 			EIO,
 			"QP %#x: post_recv refused: the device has failed, or the QP is the parent process's",
-			qp->ibv.qp_num);
+			qp->object.number);
 	if (unlikely(qp->engine.state == IBV_QPS_RESET || qp->engine.srq))
 		return refuse(provider_errno(POST_RECV, REFUSED_STATE),
-			      "QP %#x: post_recv refused: the QP %s", qp->ibv.qp_num,
+			      "QP %#x: post_recv refused: the QP %s", qp->object.number,
 			      qp->engine.srq ? "uses an SRQ" : "is in RESET");
 	return injected_failure(TARGET_POST_RECV);
 }
 
-static inline int post_recvs(struct verbs_qp *qp, struct ibv_recv_wr *wr,
+static inline int post_recvs(struct qp_object *qp, struct ibv_recv_wr *wr,
 			     struct ibv_recv_wr **bad_wr)
 {
 	int err = check_recv_state(qp);
@@ -214,7 +225,7 @@ static inline int post_recvs(struct verbs_qp *qp, struct ibv_recv_wr *wr,
 }
 
 /* On a card, a message that was sent before this post has already looked for its receive. */
-static NOINLINE int post_recvs_warily(struct verbs_qp *qp, struct ibv_recv_wr *wr,
+static NOINLINE int post_recvs_warily(struct qp_object *qp, struct ibv_recv_wr *wr,
 				      struct ibv_recv_wr **bad_wr, const struct place *place)
 {
 	if (strict)
@@ -231,12 +242,12 @@ static NOINLINE int post_recvs_warily(struct verbs_qp *qp, struct ibv_recv_wr *w
 }
 
 /* `place` is NULL unless `watching`, or with --strict. */
-static inline int post_recv_from(struct verbs_qp *qp, struct ibv_recv_wr *wr,
+static inline int post_recv_from(struct qp_object *qp, struct ibv_recv_wr *wr,
 				 struct ibv_recv_wr **bad_wr, const struct place *place)
 {
-	if (reentered()) {
+	if (reentered() || unlikely(!qp_has_queues(qp))) {
 		*bad_wr = wr;
-		return EDEADLK;
+		return refuse_post(qp, POST_RECV);
 	}
 	lane_begin_post(qp->lane);
 
@@ -256,6 +267,21 @@ static COLD int post_recv_watched(struct ibv_qp *qp, struct ibv_recv_wr *wr,
 	struct place place = PLACE_OF_CALLER();
 
 	return post_recv_from(to_qp(qp), wr, bad_wr, &place);
+}
+
+static int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	if (likely(!watching && !strict))
+		return post_recv_from(to_wq(wq), wr, bad_wr, NULL);
+
+	struct place place = PLACE_OF_CALLER();
+
+	return post_recv_from(to_wq(wq), wr, bad_wr, &place);
+}
+
+void post_set_wq_ops(struct ibv_wq *wq)
+{
+	wq->post_recv = post_wq_recv;
 }
 
 void post_set_ops(struct verbs_context *verbs)

@@ -4,8 +4,6 @@
 #include "base/identity.h"
 #include "client/files.h"
 #include "engine/tag_matching.h"
-#include "host/interfaces.h"
-#include "verbs/limits.h"
 #include "verbs/ops.h"
 #include "wire/rss.h"
 
@@ -37,11 +35,16 @@ static int check_port(uint32_t port_num)
 				      port_num);
 }
 
+static int check_query(struct ibv_context *context, uint32_t port_num)
+{
+	return context_check_present(to_context(context)) ?: check_port(port_num);
+}
+
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	__be64 guid = ibv_get_device_guid(context->device);
 	bool has_raw_qps = settings_get()->raw && limit(LIMIT_RAW_QPS);
-	int err = context_check_handle(context) ?: context_check_present(context);
+	int err = context_check_present(to_context(context));
 
 	if (err)
 		return verb_result(err);
@@ -155,7 +158,7 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		      size_t size)
 {
 	struct port_info info;
-	int err = context_check_handle(context) ?: context_check_present(context) ?: check_port(port_num) ?: injected_failure(TARGET_QUERY_PORT);
+	int err = check_query(context, port_num) ?: injected_failure(TARGET_QUERY_PORT);
 
 	if (err)
 		return verb_result(err);
@@ -230,11 +233,10 @@ static int read_gid(struct ibv_context *context, uint32_t port_num, uint32_t ind
 		    struct ibv_gid_entry *result)
 {
 	struct gid_entry entry;
+	int err = check_query(context, port_num);
 
-	if (context_check_present(context))
-		return EIO;
-	if (check_port(port_num))
-		return EINVAL;
+	if (err)
+		return err;
 	if (!port_info_get_gid(device_of(context), index, &entry))
 		return refuse(EINVAL, "query refused: GID index %u is past the table's %d entries",
 			      index, MAX_GIDS);
@@ -305,7 +307,7 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	if (flags || size < sizeof(found))
 		return -refuse(EINVAL,
 			       "query_gid_table refused: unknown flags, or too small a struct");
-	if (context_check_present(context))
+	if (context_check_present(to_context(context)))
 		return -EIO;
 	follow_addresses();
 	for (uint32_t index = 0; index < MAX_GIDS; index++) {
@@ -322,29 +324,23 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	int err = context_check_handle(context) ?: context_check_present(context);
+	int err = check_query(context, port_num);
 
+	if (!err && index)
+		err = refuse(EINVAL, "query_pkey refused: the table has only index 0");
 	if (err)
 		return minus_one_with(err);
-	if (check_port(port_num) ||
-	    (index && refuse(true, "query_pkey refused: the table has only index 0")))
-		return minus_one_with(EINVAL);
 	*pkey = htobe16(DEFAULT_PKEY);
 	return 0;
 }
 
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-	int err = context_check_handle(context) ?: context_check_present(context);
+	int err = check_query(context, port_num);
 
-	if (err)
-		return minus_one_with(err);
-	if (check_port(port_num))
-		return minus_one_with(EINVAL);
-	return pkey == htobe16(DEFAULT_PKEY)
-		       ? 0
-		       : minus_one_with(refuse(
-				 ENOENT, "get_pkey_index refused: the table has only 0xffff"));
+	if (!err && pkey != htobe16(DEFAULT_PKEY))
+		err = refuse(ENOENT, "get_pkey_index refused: the table has only 0xffff");
+	return err ? minus_one_with(err) : 0;
 }
 
 static int query_clock(struct ibv_context *context, struct ibv_values_ex *values)

@@ -1,20 +1,9 @@
 /* Receive requests, for a QP's own queue and a shared one alike. */
 #pragma once
 
-#include "verbs/objects.h"
-
-static inline void recv_queue_shape(struct work_queue *queue, uint32_t max_wr, uint32_t max_sge)
-{
-	wq_set_capacity(queue, max_wr);
-	queue->max_sge = max_sge;
-	queue->stride =
-		(uint32_t)(sizeof(struct recv_wqe) + queue->max_sge * sizeof(struct ibv_sge));
-}
-
-static inline size_t queue_size(const struct work_queue *queue)
-{
-	return (size_t)queue->depth * queue->stride;
-}
+#include "base/log.h"
+#include "objects/providers/provider.h"
+#include "queue/work_queue.h"
 
 static inline int post_one_recv(struct work_queue *queue, const struct ibv_recv_wr *wr)
 {

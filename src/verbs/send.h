@@ -2,7 +2,9 @@
  * errno or an enum refusal. */
 #pragma once
 
-#include "verbs/watch/watch.h"
+#include "check/watch/watch.h"
+#include "objects/providers/provider.h"
+#include "verbs/handles.h"
 
 struct send_op {
 	const char *name;
@@ -12,26 +14,26 @@ struct send_op {
 extern const struct send_op send_ops[WQE_OPS];
 
 #define deny_send(qp, err, format, ...) \
-	refuse(err, "QP %#x: post_send refused: " format, (qp)->ibv.qp_num, ##__VA_ARGS__)
+	refuse(err, "QP %#x: post_send refused: " format, (qp)->object.number, ##__VA_ARGS__)
 
 /* The rare cases of the builders below. */
-int send_refuse_op(const struct verbs_qp *qp, enum wqe_op op);
-int send_check_list(const struct verbs_qp *qp, const struct send_wqe *wqe, size_t count);
-int send_check_inline(const struct verbs_qp *qp, size_t length);
+int send_refuse_op(const struct qp_object *qp, enum wqe_op op);
+int send_check_list(const struct qp_object *qp, const struct send_wqe *wqe, size_t count);
+int send_check_inline(const struct qp_object *qp, size_t length);
 /* For ibv_post_send(): IBV_SEND_INLINE on a request that brings data back. */
-int send_check_inline_fetch(const struct verbs_qp *qp, const struct send_wqe *wqe);
+int send_check_inline_fetch(const struct qp_object *qp, const struct send_wqe *wqe);
 /* For a provider that `checks_atomics_at_post`. */
-int send_check_atomic(const struct verbs_qp *qp, const struct send_wqe *wqe);
+int send_check_atomic(const struct qp_object *qp, const struct send_wqe *wqe);
 /* Returns the status with which such a request completes. */
-enum ibv_wc_status send_refuse_length(const struct verbs_qp *qp, const struct send_wqe *wqe,
+enum ibv_wc_status send_refuse_length(const struct qp_object *qp, const struct send_wqe *wqe,
 				      uint64_t length);
 
 /* These two are for --strict and --check. A card's provider would wait for its own lock. */
-int send_check_no_batch(struct verbs_qp *qp, const char *verb);
-int send_check_caller(const struct verbs_qp *qp);
+int send_check_no_batch(struct qp_object *qp, const char *verb);
+int send_check_caller(const struct qp_object *qp);
 
 /* Whether the QP takes sends at all. */
-static inline int send_check_state(const struct verbs_qp *qp)
+static inline int send_check_state(const struct qp_object *qp)
 {
 	if (unlikely(lane_is_dead(qp->lane)))
 		return deny_send(qp, EIO,
@@ -43,7 +45,7 @@ static inline int send_check_state(const struct verbs_qp *qp)
 
 /* Ends what lane_begin_post() began. If anything was `posted`, the engine gets it. `place` is NULL
  * unless `watching`. */
-static inline void send_end(struct verbs_qp *qp, bool posted, const struct place *place)
+static inline void send_end(struct qp_object *qp, bool posted, const struct place *place)
 {
 	if (place && posted)
 		watch_sends(qp, place);
@@ -51,7 +53,7 @@ static inline void send_end(struct verbs_qp *qp, bool posted, const struct place
 }
 
 /* Starts the WQE that lies `ahead` of the queue's head. */
-static inline int send_begin(struct verbs_qp *qp, uint32_t ahead, enum wqe_op op, uint64_t wr_id,
+static inline int send_begin(struct qp_object *qp, uint32_t ahead, enum wqe_op op, uint64_t wr_id,
 			     unsigned int flags, struct send_wqe **result)
 {
 	struct work_queue *sq = &qp->engine.sq;
@@ -75,7 +77,7 @@ static inline int send_begin(struct verbs_qp *qp, uint32_t ahead, enum wqe_op op
 	return 0;
 }
 
-static inline int send_set_list(const struct verbs_qp *qp, struct send_wqe *wqe,
+static inline int send_set_list(const struct qp_object *qp, struct send_wqe *wqe,
 				const struct ibv_sge *list, size_t count)
 {
 	uint64_t length = 0;
@@ -99,8 +101,8 @@ static inline int send_set_list(const struct verbs_qp *qp, struct send_wqe *wqe,
 }
 
 /* Appends to the WQE's inline data. */
-static inline int send_add_inline(const struct verbs_qp *qp, struct send_wqe *wqe, const void *data,
-				  size_t length)
+static inline int send_add_inline(const struct qp_object *qp, struct send_wqe *wqe,
+				  const void *data, size_t length)
 {
 	if (unlikely(wqe->op > WQE_WRITE_IMM))
 		return deny_send(qp, EINVAL, "%s cannot be inline", send_ops[wqe->op].name);
@@ -128,12 +130,12 @@ static inline void send_set_atomic(struct send_wqe *wqe, uint32_t rkey, uint64_t
 	wqe->remote.compare = compare;
 }
 
-int send_set_datagram(const struct verbs_qp *qp, struct send_wqe *wqe, struct ibv_ah *ah,
+int send_set_datagram(const struct qp_object *qp, struct send_wqe *wqe, struct ibv_ah *ah,
 		      uint32_t qpn, uint32_t qkey);
 
-int send_set_tso(const struct verbs_qp *qp, struct send_wqe *wqe, const void *header, uint16_t size,
-		 uint16_t mss);
+int send_set_tso(const struct qp_object *qp, struct send_wqe *wqe, const void *header,
+		 uint16_t size, uint16_t mss);
 
 /* `type` is the kind of window that this way of binding is for. */
-int send_set_bind(const struct verbs_qp *qp, struct send_wqe *wqe, const struct ibv_mw *mw,
+int send_set_bind(const struct qp_object *qp, struct send_wqe *wqe, const struct ibv_mw *mw,
 		  enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info);

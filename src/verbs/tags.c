@@ -1,42 +1,10 @@
 /* ibv_post_srq_ops(). Each operation takes effect before the verb returns. */
-#include "verbs/tags.h"
-
-#include <stdlib.h>
-
 #include "queue/tag_list.h"
-#include "verbs/limits.h"
 #include "verbs/ops.h"
 
 #define deny(err, format, ...) refuse(err, "post_srq_ops refused: " format, ##__VA_ARGS__)
 
-int tags_check_create(const struct ibv_srq_init_attr_ex *attr)
-{
-	const struct ibv_tm_cap *cap = &attr->tm_cap;
-	int err = check_feature("create_srq", "tag matching", LIMIT_TAGS);
-
-	if (err)
-		return err;
-	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_TM) || !cap->max_num_tags || !cap->max_ops)
-		return refuse(
-			EINVAL,
-			"create_srq refused: tag matching needs a tm_cap with room for tags and operations");
-	return check_limit("create_srq", "max_num_tags", cap->max_num_tags, LIMIT_TAGS)
-		       ?: check_limit("create_srq", "max_ops", cap->max_ops, LIMIT_QP_WR);
-}
-
-struct tag_list *tags_new(const struct ibv_tm_cap *cap)
-{
-	struct tag_list *list =
-		calloc(1, sizeof(*list) + cap->max_num_tags * sizeof(struct tag_entry));
-
-	if (list) {
-		tag_list_init(list, cap->max_num_tags);
-		list->max_ops = cap->max_ops;
-	}
-	return list;
-}
-
-static int check_op(const struct verbs_srq *srq, const struct ibv_ops_wr *wr)
+static int check_op(const struct srq_object *srq, const struct ibv_ops_wr *wr)
 {
 	const struct work_queue *ops = &srq->ring.completions;
 	const struct tag_list *list = srq->ring.tags;
@@ -63,8 +31,8 @@ static enum ibv_wc_status execute(struct tag_list *list, struct ibv_ops_wr *wr)
 		return IBV_WC_TM_ERR;
 	if (wr->opcode == IBV_WR_TAG_ADD) {
 		struct tag_entry entry = { .tag = wr->tm.add.tag,
-					   wr->tm.add.mask,
-					   wr->tm.add.recv_wr_id };
+					   .mask = wr->tm.add.mask,
+					   .wr_id = wr->tm.add.recv_wr_id };
 
 		if (wr->tm.add.num_sge)
 			entry.sge = wr->tm.add.sg_list[0];
@@ -74,7 +42,7 @@ static enum ibv_wc_status execute(struct tag_list *list, struct ibv_ops_wr *wr)
 	return IBV_WC_SUCCESS;
 }
 
-static int post_op(struct verbs_srq *srq, struct ibv_ops_wr *wr)
+static int post_op(struct srq_object *srq, struct ibv_ops_wr *wr)
 {
 	static const uint8_t opcodes_of_ops[] = { [IBV_WR_TAG_ADD] = IBV_WC_TM_ADD,
 						  [IBV_WR_TAG_DEL] = IBV_WC_TM_DEL,
@@ -101,8 +69,8 @@ static int post_op(struct verbs_srq *srq, struct ibv_ops_wr *wr)
 
 static int post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad_wr)
 {
-	struct verbs_srq *srq = to_srq(ibv);
-	int err = context_check_open(ibv->context);
+	struct srq_object *srq = to_srq(ibv);
+	int err = context_check_open(to_context(ibv->context));
 
 	if (!err && !srq->ring.tags)
 		err = deny(EINVAL, "the SRQ does not match tags");

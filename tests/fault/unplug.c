@@ -80,11 +80,25 @@ static int destroy_all(void)
 
 static void expect_teardown(int err)
 {
+	const union ibv_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
+	struct ibv_sge range = { .length = 0 };
 	struct ibv_qp_attr attr;
 	union ibv_gid gid;
 
 	open_pair();
+
+	struct ibv_cq *cq = ibv_create_cq(rig.context, 1, NULL, NULL, 0);
+	struct ibv_qp *member = ibv_create_qp(
+		a.qp->pd,
+		&(struct ibv_qp_init_attr){ .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_UD });
+
+	assert_true(member && !ibv_attach_mcast(member, &group, 0));
 	assert_ok(urnic("fault unplug") | urnic("fault replug"));
+	assert_int_equal(ibv_advise_mr(a.qp->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &range, 1), EIO);
+	assert_int_equal(ibv_detach_mcast(member, &group, 0),
+			 getenv("RDMAV_ALLOW_DISASSOC_DESTROY") ? 0 : EIO);
+	assert_int_equal(ibv_destroy_qp(member), err);
+	assert_int_equal(ibv_destroy_cq(cq), err);
 	assert_int_equal(post(a.qp, request(IBV_WR_SEND, NULL, 0)), EIO);
 	assert_int_equal(move_to(a.qp, IBV_QPS_ERR), EIO);
 	assert_int_equal(ibv_query_qp(a.qp, &attr, IBV_QP_STATE, &(struct ibv_qp_init_attr){ 0 }),
