@@ -186,7 +186,7 @@ static int bind_for(struct cm_id *id, const union socket_address *address,
 	if (err)
 		return err;
 	take_gid(id, &info, index, own_type());
-	id_hold_gid(id);
+	id_use_gid(id);
 	return 0;
 }
 
@@ -301,7 +301,7 @@ int id_resolve(struct cm_id *id, const union socket_address *source,
 		*id = before;
 		return resolver_fail(id, &before.source, err);
 	}
-	id_hold_gid(id);
+	id_use_gid(id);
 	return resolver_finish(id, &before.source, timeout_ms * MILLISECOND);
 }
 

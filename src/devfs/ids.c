@@ -95,7 +95,7 @@ static void destroy_one(struct cm_id *id)
 	list_for_each_safe(event, &id->events, struct id_event, id_node)
 		free_event(event);
 	id_call(id, CM_COMMAND_DESTROY, &(struct message){ 0 });
-	gid_hold_set(&id->gid_hold, -1);
+	gid_use_set(&id->gid_use, -1);
 	table_remove(&id->by_handle);
 	list_remove(&id->channel_node);
 	list_remove(&id->resolution.node);
@@ -134,14 +134,14 @@ int id_miss_error(uint32_t number)
 	return id && !id->unread ? EINVAL : ENOENT;
 }
 
-void id_hold_gid(struct cm_id *id)
+void id_use_gid(struct cm_id *id)
 {
 	int slot = id->gid_index < 0
 			   ? -1
 			   : port_info_slot(id->route.device, (unsigned int)id->gid_index);
 
 	id->life = plugs_life(id->route.device);
-	gid_hold_set(&id->gid_hold, slot);
+	gid_use_set(&id->gid_use, slot);
 	if (slot >= 0)
 		gid_slot_note_read(slot);
 }
@@ -154,7 +154,7 @@ static void remove_id(struct cm_id *id)
 	id->removed = true;
 	id->connected = false;
 	list_remove(&id->resolution.node);
-	gid_hold_set(&id->gid_hold, -1);
+	gid_use_set(&id->gid_use, -1);
 	id_call(id, CM_COMMAND_DESTROY, &(struct message){ 0 });
 	table_remove(&id->by_handle);
 	id->by_handle.key = 0;

@@ -11,7 +11,7 @@
 #include "base/process.h"
 #include "base/table.h"
 #include "client/events.h"
-#include "host/gid_holds.h"
+#include "host/gid_uses.h"
 
 /* librdmacm's RDMA_UDP_QKEY. */
 #define UDP_QKEY 0x01234567
@@ -111,7 +111,7 @@ struct cm_id {
 	int gid_index;			      /* -1 until the id has a device */
 	uint32_t life;			      /* of that device: see client/plugs.h */
 	bool removed;			      /* with its device, so it can only be destroyed */
-	struct gid_hold gid_hold;	      /* of that index: see id_hold_gid() */
+	struct gid_use gid_use;		      /* of that index: see id_use_gid() */
 	bool to_wildcard;		      /* the program named no address for the peer */
 	bool lacks_interface;		      /* on Linux it would: see id_check_route() */
 	struct route route;		      /* to the peer, once the address is resolved */
@@ -171,7 +171,7 @@ struct cm_id *id_find_by_handle(uint32_t handle);
 int id_miss_error(uint32_t number);
 void id_set_handle(struct cm_id *id, uint32_t handle);
 /* After a change of its `gid_index`. */
-void id_hold_gid(struct cm_id *id);
+void id_use_gid(struct cm_id *id);
 /* Ends the ids whose device has been unplugged, each with DEVICE_REMOVAL. Takes the lock. */
 void ids_remove_unplugged(void);
 /* Its unread events and requests go with it. */

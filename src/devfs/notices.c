@@ -76,7 +76,7 @@ static bool announce_request(struct cm_id *listener, struct cm_id *id,
 	cm_get_endpoints(request, &space, &id->destination, &id->source.endpoint);
 	if (!id_route_back(id, &notice->from, &request->path))
 		return false;
-	id_hold_gid(id);
+	id_use_gid(id);
 
 	struct id_event *event = id_raise(listener, UCM_CONNECT_REQUEST, 0);
 	if (!event)

@@ -17,7 +17,7 @@ int resolver_fail(struct cm_id *id, const struct cm_address *bound, int err)
 	id->source = *bound;
 	if (gid_is_wildcard(&bound->endpoint.address))
 		id->gid_index = -1;
-	id_hold_gid(id);
+	id_use_gid(id);
 	return id_raise(id, UCM_ADDR_ERROR, -err) ? 0 : ENOMEM;
 }
 

@@ -93,14 +93,14 @@ bool remote_is_taken(const struct remote_call *call)
 /* The next door opens first, so that a copy that still has its permit can try again at once. */
 static void replace_door(struct remote_owner *owner)
 {
-	lock_take(&owner->lock, RANK_GATE);
+	lock_take(&owner->lock, RANK_DOOR);
 
 	struct remote_owner old = { .own = owner->own, .has_door = owner->has_door };
 
 	owner->own.door++;
 	open_door(owner);
 	close_door(&old);
-	lock_release(&owner->lock, RANK_GATE);
+	lock_release(&owner->lock, RANK_DOOR);
 }
 
 struct remote_doubt remote_cancel(struct remote_owner *owner, const struct remote_call *call,

@@ -28,7 +28,7 @@ struct remote_owner {
 	struct remote_memory own;
 	struct remote_memory *published; /* where the copiers read it */
 	bool has_door;
-	struct lock lock; /* RANK_GATE */
+	struct lock lock; /* RANK_DOOR */
 };
 
 /* Lets others reach this process's memory. Returns false if it cannot. */

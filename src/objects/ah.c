@@ -47,7 +47,7 @@ int ah_resolve(const struct context *context, const struct ibv_ah_attr *attr, st
 
 static int stop(struct object *object)
 {
-	gid_hold_set(&container_of(object, struct ah, object)->gid, -1);
+	gid_use_set(&container_of(object, struct ah, object)->gid, -1);
 	return 0;
 }
 
@@ -63,7 +63,7 @@ struct ah *ah_create(struct builder builder, struct pd *pd, const struct ibv_ah_
 	ah->object.stop = stop;
 	ah->route = route;
 	ah->static_kbps = static_rate_kbps(attr->static_rate);
-	gid_hold_set(&ah->gid, ah_gid_slot(builder.context, attr));
+	gid_use_set(&ah->gid, ah_gid_slot(builder.context, attr));
 	object_depend(&ah->object, &pd->object);
 	return object_finish(&ah->object, 0);
 }

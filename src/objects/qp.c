@@ -153,7 +153,7 @@ static int stop_queues(struct object *object)
 	buffer_free(&qp->buffer);
 	free(qp->engine.resources);
 	wq_set_capacity(&qp->engine.sq, 0);
-	gid_hold_set(&qp->gid, -1);
+	gid_use_set(&qp->gid, -1);
 	return 0;
 }
 
@@ -182,7 +182,7 @@ static int close_target(struct object *object)
 
 	lane_close_target(qp->lane, &qp->target);
 	object_retire_events(object);
-	gid_hold_set(&qp->gid, -1);
+	gid_use_set(&qp->gid, -1);
 	return 0;
 }
 

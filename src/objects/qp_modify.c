@@ -113,7 +113,7 @@ int qp_object_modify(struct qp_object *qp, const struct ibv_qp_attr *attr, unsig
 	if (err)
 		return err;
 	if (change.mask & IBV_QP_AV)
-		gid_hold_set(&qp->gid, ah_gid_slot(context, &attr->ah_attr));
+		gid_use_set(&qp->gid, ah_gid_slot(context, &attr->ah_attr));
 	if (!qp_has_queues(qp)) {
 		if (change.mask & IBV_QP_STATE)
 			store_relaxed(state, attr->qp_state);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/xrc.h"
-#include "host/gid_holds.h"
+#include "host/gid_uses.h"
 #include "objects/srq.h"
 
 #define QP_EVENTS 6
@@ -17,7 +17,7 @@ struct qp_object {
 	struct ibv_qp_cap cap; /* as the program is told */
 	uint16_t most_inline;  /* in bytes, with what is forgiven */
 	uint32_t groups;       /* how many multicast groups it is attached to; atomic */
-	struct gid_hold gid;   /* that of its address vector */
+	struct gid_use gid;    /* that of its address vector */
 	struct buffer buffer;  /* holds both queues' entries */
 	struct watch *send_watch, *recv_watch; /* see check/watch/watch.h; may be NULL */
 	struct event events[QP_EVENTS];

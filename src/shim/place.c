@@ -10,7 +10,7 @@
 
 #include "base/sys.h"
 #include "client/files.h"
-#include "host/gid_holds.h"
+#include "host/gid_uses.h"
 #include "host/sysfs.h"
 
 #define MAX_LINKS 40

@@ -1,31 +1,31 @@
-/* Counts the holders of each slot of the GID table, and remembers which slots Linux would empty. */
-#include "host/gid_holds.h"
+/* Counts the users of each slot of the GID table, and remembers which slots Linux would empty. */
+#include "host/gid_uses.h"
 
 #include "base/log.h"
 
 _Static_assert(MAX_GIDS <= 32, "a word has a bit for each slot");
 
 /* All are atomic. */
-static uint32_t holders[MAX_GIDS];
-static uint32_t emptied;  /* a bit for each slot whose address went while it was held */
-static uint32_t refilled; /* and for each that got a GID while it was still held */
+static uint32_t users[MAX_GIDS];
+static uint32_t emptied;  /* a bit for each slot whose address went while it was used */
+static uint32_t refilled; /* and for each that got a GID while it was still used */
 
-void gid_hold_set(struct gid_hold *hold, int slot)
+void gid_use_set(struct gid_use *use, int slot)
 {
 	if (slot >= 0)
-		atomic_add(&holders[slot], 1);
-	if (hold->slot_plus_one)
-		atomic_add(&holders[hold->slot_plus_one - 1], -1);
-	hold->slot_plus_one = (uint8_t)(slot + 1);
+		atomic_add(&users[slot], 1);
+	if (use->slot_plus_one)
+		atomic_add(&users[use->slot_plus_one - 1], -1);
+	use->slot_plus_one = (uint8_t)(slot + 1);
 }
 
 uint32_t gid_slots_reserved(void)
 {
-	uint32_t held = 0;
+	uint32_t used = 0;
 
 	for (int slot = 0; strict && slot < MAX_GIDS; slot++)
-		held |= (uint32_t) !!load_relaxed(&holders[slot]) << slot;
-	return held;
+		used |= (uint32_t) !!load_relaxed(&users[slot]) << slot;
+	return used;
 }
 
 void gid_slots_note_change(const struct port_info *before, const struct port_info *after)
@@ -37,7 +37,7 @@ void gid_slots_note_change(const struct port_info *before, const struct port_inf
 			continue;
 		atomic_and(&emptied, ~bit);
 		atomic_and(&refilled, ~bit);
-		if (load_relaxed(&holders[slot]))
+		if (load_relaxed(&users[slot]))
 			atomic_or(after->gids[slot].ifindex ? &refilled : &emptied, bit);
 	}
 }

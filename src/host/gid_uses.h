@@ -1,5 +1,5 @@
 /*
- * On Linux a QP, an address handle or an rdma_cm id holds its GID's slot in the table. An address
+ * On Linux a QP, an address handle or an rdma_cm id uses its GID's slot in the table. An address
  * that is removed meanwhile comes back in another slot, and a program that has cached its index
  * fails. --strict does the same. Otherwise the address returns to its slot, and --check names the
  * use of the old index. A slot is a place in the `gids` of a whole port info: see port_info_slot().
@@ -8,13 +8,13 @@
 
 #include "abi/port_info.h"
 
-/* Zeroed, it holds nothing. */
-struct gid_hold {
+/* Zeroed, it uses none. */
+struct gid_use {
 	uint8_t slot_plus_one;
 };
 
-/* Gives up what it held. A `slot` of -1 is none. */
-void gid_hold_set(struct gid_hold *hold, int slot);
+/* Gives up what it used. A `slot` of -1 is none. */
+void gid_use_set(struct gid_use *use, int slot);
 
 /* A bit for each slot that no new GID may take. */
 uint32_t gid_slots_reserved(void);
