@@ -63,9 +63,9 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	if (!event)
 		return -1;
 	*cq = event->object;
+	*cq_context = (*cq)->cq_context;
 	if (unlikely(checking))
 		check_event_was_due(to_cq(*cq));
-	*cq_context = (*cq)->cq_context;
 	return 0;
 }
 

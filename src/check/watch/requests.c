@@ -129,7 +129,8 @@ void requests_take_news(const struct qp *from, uint32_t answers)
 {
 	list_for_each_safe(watch, &busy, struct watch, busy_node)
 		if (!from || !is_own_target(watch, qp_number(from)))
-			take_news(watch, watch->qp == from && has_one_peer(from), answers, true);
+			take_news(watch, from && watch->qp == from && has_one_peer(from), answers,
+				  true);
 }
 
 void requests_take_arrival(uint32_t qpn)
