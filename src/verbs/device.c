@@ -9,9 +9,8 @@
 static struct ibv_context *show_context(struct context *context, struct ibv_device *ibv)
 {
 	static void (*const fillers[])(struct verbs_context * verbs) = {
-		query_set_ops,	  domain_set_ops, mr_set_ops,	dm_set_ops,   cq_set_ops,
-		poll_set_ops,	  srq_set_ops,	  qp_set_ops,	post_set_ops, flow_set_ops,
-		counters_set_ops, wq_set_ops,	  tags_set_ops,
+		query_set_ops, domain_set_ops, mr_set_ops,   cq_set_ops, poll_set_ops, srq_set_ops,
+		qp_set_ops,    post_set_ops,   flow_set_ops, wq_set_ops, tags_set_ops,
 	};
 	struct verbs_context *verbs = &container_of(context, struct verbs_device, own)->verbs;
 

@@ -269,7 +269,7 @@ static COLD int post_recv_watched(struct ibv_qp *qp, struct ibv_recv_wr *wr,
 	return post_recv_from(to_qp(qp), wr, bad_wr, &place);
 }
 
-static int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	if (likely(!watching && !strict))
 		return post_recv_from(to_wq(wq), wr, bad_wr, NULL);
@@ -277,11 +277,6 @@ static int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_re
 	struct place place = PLACE_OF_CALLER();
 
 	return post_recv_from(to_wq(wq), wr, bad_wr, &place);
-}
-
-void post_set_wq_ops(struct ibv_wq *wq)
-{
-	wq->post_recv = post_wq_recv;
 }
 
 void post_set_ops(struct verbs_context *verbs)

@@ -1,6 +1,4 @@
 /* Queries of the device, its port, and the GID and P_Key tables. */
-#include <stdio.h>
-
 #include "base/identity.h"
 #include "client/files.h"
 #include "engine/tag_matching.h"

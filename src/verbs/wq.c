@@ -43,7 +43,7 @@ static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_
 
 	if (!wq)
 		return NULL;
-	post_set_wq_ops(wq);
+	wq->post_recv = post_wq_recv;
 	attr->max_wr = own->cap.max_recv_wr;
 	attr->max_sge = own->cap.max_recv_sge;
 	return wq;
