@@ -14,8 +14,6 @@
 #define EXIT_LOCK_TRIES 2000
 #define EXIT_LOCK_NAP (50 * MICROSECOND)
 
-static struct progress progress;
-
 static void in_child(void)
 {
 	card.table.live = 0;
@@ -27,8 +25,7 @@ static int start(void)
 	card_lock();
 	udp_senders_init(&card.commons.senders);
 
-	int err = waker_open(&card.commons.waker)
-			  ?: progress_init(&progress, &card.table, &card.commons);
+	int err = waker_open(&card.commons.waker) ?: progress_init();
 
 	if (!err)
 		err = card_follow_session();
@@ -77,12 +74,12 @@ static void resume(void)
 
 static void renumbered(void)
 {
-	progress_rebuild_epoll(&progress);
+	progress_rebuild_epoll();
 }
 
 static struct component component = { MESSAGE_OPEN_COMMANDS, start,  stop,
 				      commands_take,	     resume, renumbered,
-				      &progress.worker };
+				      &progress_worker };
 
 /* A receiver may exit the moment that it has its message, while another thread has yet to send the
  * ACK. */
@@ -97,8 +94,7 @@ static __attribute__((destructor)) void finish_at_exit(void)
 		for (int try = 0; try < EXIT_LOCK_TRIES; try++) {
 			if (lock_try_now(&lane->lock, RANK_LANE)) {
 				lane_send_delayed(lane);
-				lane_kick(lane);
-				lane_unlock(lane);
+				lane_end_change(lane);
 				break;
 			}
 			sys_sleep(EXIT_LOCK_NAP);
