@@ -126,24 +126,18 @@ static uint32_t on_each_lane(uint32_t (*action)(struct lane *lane, uint32_t qpn)
 /* Returns how many QPs or contexts the command has affected. */
 static uint32_t carry_out(struct device_command *command)
 {
-	uint32_t affected = 0;
-
 	switch (command->what) {
 	case DEVICE_COMMAND_RESCAN:
 		card_rescan(command->devices);
 		break;
 	case DEVICE_COMMAND_FAIL_DEVICE:
-		affected = card_fail(command->devices);
-		break;
+		return card_fail(command->devices);
 	case DEVICE_COMMAND_FAIL_QP:
-		affected = on_each_lane(fail_qp, command->qpn);
-		break;
+		return on_each_lane(fail_qp, command->qpn);
 	case DEVICE_COMMAND_HOLD_QP:
-		affected = on_each_lane(lane_hold_qp, command->qpn);
-		break;
+		return on_each_lane(lane_hold_qp, command->qpn);
 	case DEVICE_COMMAND_RELEASE_QP:
-		affected = on_each_lane(lane_release_qp, command->qpn);
-		break;
+		return on_each_lane(lane_release_qp, command->qpn);
 	case DEVICE_COMMAND_EXPLAIN:
 		command->line[sizeof(command->line) - 1] = '\0';
 		log_line("agent: %s", command->line);
@@ -151,7 +145,7 @@ static uint32_t carry_out(struct device_command *command)
 	default:
 		break;
 	}
-	return affected;
+	return 0;
 }
 
 void commands_take(struct message *message, const struct fd_list *fds)

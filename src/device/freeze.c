@@ -83,8 +83,9 @@ static bool quiesce(struct lane *lane, struct revocation revocation)
 	return quiet;
 }
 
-void card_quiesce(uint32_t key)
+void card_quiesce(struct key_table *keys, uint32_t key)
 {
+	(void)keys;
 	for_each_lane(lane, &card.table, ALL_LANES)
 		while (!quiesce(lane, (struct revocation){ .what = REVOKE_REGION, .number = key }))
 			sys_sleep(QUIESCE_NAP);

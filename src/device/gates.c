@@ -111,7 +111,6 @@ uint32_t lane_release_qp(struct lane *lane, uint32_t qpn)
 		explain("QP %#x: is released, as `urnic fault` asks", qp_number(qp));
 		engine_release(qp);
 	}
-	lane_kick(lane);
-	lane_unlock(lane);
+	lane_end_change(lane);
 	return found;
 }

@@ -6,7 +6,6 @@
 #include "device/run.h"
 #include "device/wiring.h"
 #include "engine/completion.h"
-#include "engine/qp.h"
 
 struct card_state card = { .mutex = MUTEX_INIT(RANK_CARD),
 			   .all_lanes = LIST_INIT(card.all_lanes),

@@ -74,8 +74,7 @@ static void attach(struct lane *lane, struct qp *qp)
 	qp_attach(&lane->engine, qp, lane->next_qp_index % QPS_PER_LANE);
 }
 
-/* `qp` may be NULL. */
-static struct lane *join(struct qp *qp, uint32_t device, lane_set preferred)
+struct lane *card_join(struct qp *qp, uint32_t device, lane_set preferred)
 {
 	int err = component_ensure(COMPONENT_CARD) ?: session_keep();
 	bool raw = qp && qp_has_frames(qp);
@@ -97,16 +96,6 @@ static struct lane *join(struct qp *qp, uint32_t device, lane_set preferred)
 	}
 	card_unlock();
 	return lane;
-}
-
-struct lane *card_add_qp(struct qp *qp, uint32_t device, lane_set preferred)
-{
-	return join(qp, device, preferred);
-}
-
-struct lane *card_join(uint32_t device, lane_set preferred)
-{
-	return join(NULL, device, preferred);
 }
 
 void card_leave(struct lane *lane)

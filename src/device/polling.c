@@ -61,24 +61,16 @@ static void visit_qp(const struct qp *qp, void (*visit)(const struct qp *qp, con
 		lock_release(&qp->srq->lock, RANK_SRQ);
 }
 
-static void visit_lane(struct lane *lane, void (*visit)(const struct qp *qp, const void *argument),
-		       const void *argument)
-{
-	for (uint32_t i = 0, left = lane->occupants; i < QPS_PER_LANE && left; i++) {
-		struct qp *qp = lane->engine.qps[i];
-
-		if (!qp)
-			continue;
-		left--;
-		visit_qp(qp, visit, argument);
-	}
-}
-
 void card_visit_qps(void (*visit)(const struct qp *qp, const void *argument), const void *argument)
 {
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
-		visit_lane(lane, visit, argument);
+		for (uint32_t i = 0, left = lane->occupants; i < QPS_PER_LANE && left; i++) {
+			if (lane->engine.qps[i]) {
+				left--;
+				visit_qp(lane->engine.qps[i], visit, argument);
+			}
+		}
 		lane_unlock(lane);
 	}
 }

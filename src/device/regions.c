@@ -43,12 +43,6 @@ static void unlock(void)
 	lock_release(&table->lock, RANK_KEYS);
 }
 
-static void quiesce(struct key_table *keys, uint32_t key)
-{
-	(void)keys;
-	card_quiesce(key);
-}
-
 static void answer_importers(void)
 {
 	lock();
@@ -72,7 +66,7 @@ static void make_table(void)
 	if (!made)
 		return;
 	made->process = sys_random();
-	made->quiesce = quiesce;
+	made->quiesce = card_quiesce;
 	made->persist = flusher_ask;
 	table = made;
 	pthread_atfork(NULL, NULL, in_child);

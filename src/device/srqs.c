@@ -14,10 +14,8 @@ static void settle_in(struct lane_srq *place, struct srq *srq, struct lane *lane
 	wq_take_number(&srq->completions, QUEUE_OF_SRQ);
 }
 
-int srq_join_domain(struct lane_srq *place, struct srq *srq, struct lane *lane_of_domain)
+int srq_join_domain(struct lane_srq *place, struct srq *srq, struct lane *lane)
 {
-	struct lane *lane = lane_of_domain;
-
 	card_lock();
 	lane_lock(lane);
 
@@ -39,7 +37,7 @@ int srq_join_domain(struct lane_srq *place, struct srq *srq, struct lane *lane_o
 
 int srq_join_any_lane(struct lane_srq *place, struct srq *srq, uint32_t device, lane_set preferred)
 {
-	struct lane *lane = card_join(device, preferred);
+	struct lane *lane = card_join(NULL, device, preferred);
 
 	if (!lane)
 		return errno;

@@ -12,7 +12,7 @@ struct lane_srq {
 
 /* `srq` has its CQ. An XRC one has its domain too, and gets its number. Both return 0 or an errno.
  */
-int srq_join_domain(struct lane_srq *place, struct srq *srq, struct lane *lane_of_domain);
+int srq_join_domain(struct lane_srq *place, struct srq *srq, struct lane *lane);
 int srq_join_any_lane(struct lane_srq *place, struct srq *srq, uint32_t device, lane_set preferred);
 /* Withdraws its completions too. */
 void srq_leave_lane(struct lane_srq *place);

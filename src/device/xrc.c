@@ -60,8 +60,6 @@ int lane_open_domain(struct lane *lane, struct message_xrc *request)
 {
 	struct key_table *keys = regions_table();
 
-	if (!keys)
-		return ENOMEM;
 	request->what = XRC_OPEN_DOMAIN;
 	card_lock();
 

@@ -125,8 +125,8 @@ static int join_lane(struct qp_object *qp, const struct qp_plan *plan)
 
 	qp->engine.send_cq = plan->send_cq ? plan->send_cq->sink : NULL;
 	qp->engine.recv_cq = recv_cq ? recv_cq->sink : NULL;
-	qp->lane = card_add_qp(&qp->engine, qp->object.context->listener.device,
-			       td && td->lanes ? td->lanes : preferred);
+	qp->lane = card_join(&qp->engine, qp->object.context->listener.device,
+			     td && td->lanes ? td->lanes : preferred);
 	if (!qp->lane)
 		return errno;
 	qp->object.number = qp_number(&qp->engine);

@@ -100,25 +100,20 @@ static int check_budget(const struct qp_plan *plan)
 static int check_sizes(const struct qp_plan *plan)
 {
 	const struct ibv_qp_cap *cap = &plan->cap;
-	bool has_srq = plan->srq;
-	const struct {
-		const char *name;
-		uint32_t value;
-		enum limit limit;
-	} sizes[] = {
-		{ "max_send_wr", cap->max_send_wr, LIMIT_QP_WR },
-		{ "max_send_sge", cap->max_send_sge, LIMIT_SGE },
-		{ "max_recv_wr", has_srq ? 0 : cap->max_recv_wr, LIMIT_QP_WR },
-		{ "max_recv_sge", has_srq ? 0 : cap->max_recv_sge, LIMIT_SGE },
-	};
 	int err = 0;
 
 	if (plan->kind == QP_UC)
 		err = check_feature("create_qp", "UC QPs", LIMIT_UC);
 	if (plan->kind == QP_UD)
 		err = check_feature("create_qp", "UD QPs", LIMIT_UD);
-	for (size_t i = 0; i < ARRAY_SIZE(sizes) && !err; i++)
-		err = check_limit("create_qp", sizes[i].name, sizes[i].value, sizes[i].limit);
+	if (!err)
+		err = check_limit("create_qp", "max_send_wr", cap->max_send_wr, LIMIT_QP_WR)
+			      ?: check_limit("create_qp", "max_send_sge", cap->max_send_sge,
+					     LIMIT_SGE);
+	if (!err && !plan->srq)
+		err = check_limit("create_qp", "max_recv_wr", cap->max_recv_wr, LIMIT_QP_WR)
+			      ?: check_limit("create_qp", "max_recv_sge", cap->max_recv_sge,
+					     LIMIT_SGE);
 	return err ?: check_inline(plan) ?: check_budget(plan);
 }
 

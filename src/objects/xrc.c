@@ -53,7 +53,7 @@ static int stop(struct object *object)
 
 static int open_domain(struct xrcd *xrcd, struct message_xrc *request)
 {
-	xrcd->lane = card_join(xrcd->object.context->listener.device, xrc_lanes());
+	xrcd->lane = card_join(NULL, xrcd->object.context->listener.device, xrc_lanes());
 	if (!xrcd->lane)
 		return errno;
 

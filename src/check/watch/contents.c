@@ -2,6 +2,7 @@
 #include "check/watch/contents.h"
 
 #include "base/crc.h"
+#include "base/valgrind.h"
 #include "check/watch/tools.h"
 
 /* Most of a large receive is never used, so only its start is summed. */
@@ -36,7 +37,7 @@ static bool compute_sum(uintptr_t start, uint32_t length, uint32_t *crc)
 		size = MIN(length - at, sizeof(scratch));
 		if (!guard_copy(scratch, (const void *)(start + at), size, COPY_PLAIN))
 			return false;
-		tools_define(scratch, size);
+		valgrind_define(scratch, size);
 		*crc = crc_extend(*crc, scratch, size, NULL);
 	}
 	return true;
@@ -182,7 +183,7 @@ void contents_restore(struct watched_buffer *buffer)
 
 	uint32_t length = move_start(buffer, scratch, false) ? junk_length(buffer) : 0;
 
-	tools_define(scratch, length);
+	valgrind_define(scratch, length);
 	for (uint32_t start = 0, end; start < length; start = end + 1) {
 		for (end = start; end < length && is_junk(end, length); end++)
 			;

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/valgrind.h"
 #include "check/watch/buffers.h"
 #include "check/watch/contents.h"
 #include "check/watch/requests.h"
@@ -69,9 +70,9 @@ static void end(const struct sighting *sighting)
 	uintptr_t start = sighting->address, length = sighting->access->length;
 
 	if (!sighting->writing || !sighting->displaced)
-		tools_define(sighting->writing ? (const void *)start : transfer->buffer, length);
+		valgrind_define(sighting->writing ? (const void *)start : transfer->buffer, length);
 	if (transfer && transfer->crc)
-		tools_define(transfer->crc, sizeof(*transfer->crc));
+		valgrind_define(transfer->crc, sizeof(*transfer->crc));
 	/* Only after a message's last bytes, or a long one would be summed for each packet. */
 	if (!transfer || (sighting->writing && transfer->mode & COPY_ENDS))
 		ranges_for_each(range, &owned.exclusive, start, start + length)

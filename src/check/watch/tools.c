@@ -77,11 +77,6 @@ void tools_report(uintptr_t address, size_t length, bool writing)
 				  asan_region_is_poisoned(address, length), writing, length);
 }
 
-void tools_define(const void *start, size_t length)
-{
-	valgrind_define(start, length);
-}
-
 void *tools_card_thread(void)
 {
 	static void *threads[MAX_CARD_THREADS];

@@ -16,9 +16,6 @@ void tools_report(uintptr_t address, size_t length, bool writing);
 void tools_mute(void);
 void tools_unmute(void);
 
-/* These bytes have a value, whatever they were copied from. */
-void tools_define(const void *start, size_t length);
-
 /* To ThreadSanitizer the card is a thread, which uses a buffer as soon as it is posted. */
 
 bool tools_track_threads(void);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/valgrind.h"
 #include "check/watch/buffers.h"
 #include "check/watch/contents.h"
 #include "check/watch/observer.h"
@@ -176,7 +177,7 @@ static void add_send(struct watch *watch, const struct send_wqe *wqe, const stru
 
 	watch->peer = watch->qp->kind == QP_UD ? wqe->datagram.qpn : watch->qp->dest_qp;
 	if (wqe->flags & WQE_INLINE)
-		tools_define(wqe->sge, wqe->length);
+		valgrind_define(wqe->sge, wqe->length);
 	/* An atomic uses only the start of its buffer. */
 	if (is_word)
 		word = (struct ibv_sge){ wqe->sge->addr, wqe->length, wqe->sge->lkey };
