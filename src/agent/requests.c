@@ -38,18 +38,11 @@ bool requests_keep_agent(void)
 	return !list_empty(&jobs);
 }
 
-static int give_shared_state(struct client *client, struct call *call)
+/* `fd` may be -1, with errno. */
+static int reply_with(struct fd_list *list, int fd)
 {
-	(void)client;
-	fd_list_add(&call->lent, lanes_memory());
-	return 0;
-}
-
-static int give_vault(struct client *client, struct call *call)
-{
-	(void)client;
-	fd_list_add(&call->lent, vault_fd());
-	return 0;
+	fd_list_add(list, fd);
+	return fd < 0 ? errno : 0;
 }
 
 static void end_job(struct input *input)
@@ -61,11 +54,10 @@ static void end_job(struct input *input)
 	free(job);
 }
 
-static int stay(struct client *client, struct call *call)
+static int stay(struct client *client)
 {
 	struct job *job = client->death.fd < 0 ? NULL : malloc(sizeof(*job));
 
-	(void)call;
 	if (!job)
 		return EOPNOTSUPP;
 	job->devices = client->hello.devices;
@@ -100,10 +92,8 @@ static void close_lost_ports(struct client *client)
 	}
 }
 
-static int open_port(struct client *client, struct call *call)
+static int open_port(struct client *client, uint32_t ifindex)
 {
-	uint32_t ifindex = call->message.lane.ifindex;
-
 	close_lost_ports(client);
 	if (client_port(client, ifindex))
 		return 0;
@@ -169,48 +159,13 @@ static int lane_request(struct client *client, struct call *call)
 	return 0;
 }
 
-static int xrc_request(struct client *client, struct call *call)
+static int give_counters(struct message_port *port)
 {
-	struct message_xrc *request = &call->message.xrc;
-
-	return lane_id_owner(request->lane_id) == client ? xrc_serve(shared, request) : EPERM;
-}
-
-static int give_tree(struct client *client, struct call *call)
-{
-	int fd = tree_for(&call->message.info);
-
-	(void)client;
-	fd_list_add(&call->reply, fd);
-	return fd < 0 ? errno : 0;
-}
-
-static int give_counters(struct client *client, struct call *call)
-{
-	(void)client;
-	call->message.port.down = device_is_down(call->message.port.device);
-	call->message.port.interface_changes = commands_interface_changes();
-	memcpy(call->message.port.plugs, shared->plugs, sizeof(shared->plugs));
-	lanes_sum_counters(call->message.port.device, &call->message.port.counters);
+	port->down = device_is_down(port->device);
+	port->interface_changes = commands_interface_changes();
+	memcpy(port->plugs, shared->plugs, sizeof(shared->plugs));
+	lanes_sum_counters(port->device, &port->counters);
 	return 0;
-}
-
-static int open_notices(struct client *client, struct call *call)
-{
-	int fd = outbox_open(&client->outbox);
-
-	fd_list_add(&call->reply, fd);
-	return fd < 0 ? errno : notices_repeat(client, call->message.cm.sequence);
-}
-
-static int cm_command(struct client *client, struct call *call)
-{
-	return endpoint_command(client, &call->message.cm);
-}
-
-static int mad_command(struct client *client, struct call *call)
-{
-	return umad_command(client, &call->message.mad, &call->received);
 }
 
 static int lend_frames(struct client *client, struct call *call)
@@ -220,30 +175,10 @@ static int lend_frames(struct client *client, struct call *call)
 	return port ? port_take_frames(port, &call->received) : EPERM;
 }
 
-static int open_commands(struct client *client, struct call *call)
+static int next_process(struct process_facts *facts)
 {
-	int fd = commands_open(client);
-
-	fd_list_add(&call->reply, fd);
-	return fd < 0 ? errno : 0;
-}
-
-static int pass_command_on(struct client *client, struct call *call)
-{
-	(void)client;
-
-	int err = commands_pass_on(&call->message.command, &call->received);
-
-	umads_close_unplugged();
-	return err;
-}
-
-static int next_process(struct client *client, struct call *call)
-{
-	struct process_facts *facts = &call->message.process;
 	int err = commands_next_process(facts);
 
-	(void)client;
 	if (err == ENOENT)
 		list_for_each(job, &jobs, struct job, node)
 			facts->devices = MAX(facts->devices, job->devices);
@@ -274,39 +209,76 @@ static int keep_port_info(struct client *client, struct call *call)
 	return 0;
 }
 
-static int list_ids(struct client *client, struct call *call)
+static int pass_command_on(struct call *call)
 {
-	int fd = endpoints_list();
+	int err = commands_pass_on(&call->message.command, &call->received);
 
-	(void)client;
-	fd_list_add(&call->reply, fd);
-	return fd < 0 ? errno : 0;
+	umads_close_unplugged();
+	return err;
 }
 
-static int (*const handlers[MESSAGE_TYPES])(struct client *client, struct call *call) = {
-	[MESSAGE_OPEN_LANE] = open_lane,       [MESSAGE_SHARED_STATE] = give_shared_state,
-	[MESSAGE_VAULT] = give_vault,	       [MESSAGE_STAY] = stay,
-	[MESSAGE_JOIN] = lane_request,	       [MESSAGE_LEAVE] = lane_request,
-	[MESSAGE_SYSFS] = give_tree,	       [MESSAGE_COUNTERS] = give_counters,
-	[MESSAGE_OPEN_NOTICES] = open_notices, [MESSAGE_CM] = cm_command,
-	[MESSAGE_MAD] = mad_command,	       [MESSAGE_CLOSE_LANE] = lane_request,
-	[MESSAGE_LEND_FRAMES] = lend_frames,   [MESSAGE_OPEN_COMMANDS] = open_commands,
-	[MESSAGE_COMMAND] = pass_command_on,   [MESSAGE_PROCESS] = next_process,
-	[MESSAGE_FILTER] = set_filter,	       [MESSAGE_PORT_INFO] = keep_port_info,
-	[MESSAGE_LIST_IDS] = list_ids,	       [MESSAGE_XRC] = xrc_request,
-	[MESSAGE_OPEN_PORT] = open_port,
-};
+/* Returns the reply's status. */
+static int carry_out(struct client *client, struct call *call)
+{
+	struct message *message = &call->message;
+
+	switch (message->type) {
+	case MESSAGE_SHARED_STATE:
+		return reply_with(&call->lent, lanes_memory());
+	case MESSAGE_VAULT:
+		return reply_with(&call->lent, vault_fd());
+	case MESSAGE_SYSFS:
+		return reply_with(&call->reply, tree_for(&message->info));
+	case MESSAGE_LIST_IDS:
+		return reply_with(&call->reply, endpoints_list());
+	case MESSAGE_OPEN_COMMANDS:
+		return reply_with(&call->reply, commands_open(client));
+	case MESSAGE_OPEN_NOTICES:
+		return reply_with(&call->reply, outbox_open(&client->outbox))
+			       ?: notices_repeat(client, message->cm.sequence);
+	case MESSAGE_CM:
+		return endpoint_command(client, &message->cm);
+	case MESSAGE_MAD:
+		return umad_command(client, &message->mad, &call->received);
+	case MESSAGE_OPEN_PORT:
+		return open_port(client, message->lane.ifindex);
+	case MESSAGE_LEND_FRAMES:
+		return lend_frames(client, call);
+	case MESSAGE_OPEN_LANE:
+		return open_lane(client, call);
+	case MESSAGE_JOIN:
+	case MESSAGE_LEAVE:
+	case MESSAGE_CLOSE_LANE:
+		return lane_request(client, call);
+	case MESSAGE_XRC:
+		return lane_id_owner(message->xrc.lane_id) == client
+			       ? xrc_serve(shared, &message->xrc)
+			       : EPERM;
+	case MESSAGE_COUNTERS:
+		return give_counters(&message->port);
+	case MESSAGE_COMMAND:
+		return pass_command_on(call);
+	case MESSAGE_PROCESS:
+		return next_process(&message->process);
+	case MESSAGE_STAY:
+		return stay(client);
+	case MESSAGE_FILTER:
+		return set_filter(client, call);
+	case MESSAGE_PORT_INFO:
+		return keep_port_info(client, call);
+	default:
+		return EPROTO;
+	}
+}
 
 static int answer(struct client *client, struct call *call)
 {
-	struct message *message = &call->message;
-	const struct fd_list *fds = &call->reply;
+	call->message.status = carry_out(client, call);
 
-	message->status = handlers[message->type] ? handlers[message->type](client, call) : EPROTO;
-	if (call->lent.count)
-		fds = &call->lent;
+	const struct fd_list *fds = call->lent.count ? &call->lent : &call->reply;
+
 	/* The socket does not block, and only a client that ignores its replies can fill it. */
-	return message_send(client->socket.fd, message, message->status ? NULL : fds);
+	return message_send(client->socket.fd, &call->message, call->message.status ? NULL : fds);
 }
 
 bool request_serve(struct client *client)

@@ -11,12 +11,8 @@
 
 int restore_state(void)
 {
-	int err = vault_fd() < 0 ? vault_create() : 0;
+	int err = (vault_fd() < 0 ? vault_create() : 0) ?: ledger_open() ?: lanes_init();
 
-	if (!err)
-		err = ledger_open();
-	if (!err)
-		err = lanes_init();
 	if (err)
 		return err;
 	endpoints_init();

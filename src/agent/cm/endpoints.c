@@ -84,8 +84,7 @@ static void release(struct cm_connection *connection)
 	list_remove(&endpoint->changed_node);
 	ledger_erase(&endpoint->record);
 	cm_filter_put(endpoint->filter);
-	if (endpoint->port)
-		port_put(endpoint->port);
+	port_put(endpoint->port);
 	free(endpoint);
 }
 

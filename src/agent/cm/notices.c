@@ -99,8 +99,7 @@ void notices_commit(void)
 		else
 			cm_filter_send(deferred->filter, &deferred->cm.from, &deferred->cm.message);
 		cm_filter_put(deferred->filter);
-		if (deferred->port)
-			port_put(deferred->port);
+		port_put(deferred->port);
 		free(deferred);
 	}
 }

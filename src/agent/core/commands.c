@@ -1,7 +1,6 @@
 /* Passes commands on to the processes, and tells them when an interface changes. */
 #include "agent/core/commands.h"
 
-#include <fcntl.h>
 #include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <stdio.h>

@@ -235,7 +235,7 @@ int lane_id_join(uint32_t lane_id, const struct in6_addr *gid)
 	struct shared_group *group = find_group(gid);
 
 	if (group)
-		atomic_or(&group->members.words[lane_id / 64], 1ULL << lane_id % 64);
+		lane_id_set_add(&group->members, lane_id);
 	return group ? 0 : ENOMEM;
 }
 
@@ -243,8 +243,7 @@ void lane_id_leave(uint32_t lane_id, const struct in6_addr *gid)
 {
 	for (uint32_t i = 0; i < MIN(shared->group_count, MAX_GROUPS); i++)
 		if (!gid || gid_equal(&shared->groups[i].gid, gid))
-			atomic_and(&shared->groups[i].members.words[lane_id / 64],
-				   ~(1ULL << lane_id % 64));
+			lane_id_set_remove(&shared->groups[i].members, lane_id);
 }
 
 void lanes_sum_counters(uint32_t device, struct counters *sum)

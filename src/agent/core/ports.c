@@ -60,21 +60,26 @@ void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet
 	ethernet.is_own_address = is_own_address;
 }
 
+static struct port *find_port(uint32_t ifindex)
+{
+	list_for_each(port, &ports, struct port, node)
+		if (port->ifindex == ifindex)
+			return port;
+	return NULL;
+}
+
 void ports_send(const struct packet *packet, const uint8_t *payload)
 {
 	bool framed = packet->route->flags & (ROUTE_V1 | ROUTE_TAGGED);
 	struct link *link = framed ? &ethernet.link : &udp.link;
+	const struct port *port = find_port(packet->route->ifindex);
 	struct tx_buffer buffer;
 
 	if (!framed)
 		udp_senders_open(&senders, gid_is_ipv4(&packet->route->dgid));
-	ethernet.fd = -1;
-	list_for_each(port, &ports, struct port, node) {
-		if (port->ifindex == packet->route->ifindex) {
-			ethernet.fd = port->frames_sender;
-			ethernet.interfaces[0] = port->interface;
-		}
-	}
+	ethernet.fd = port ? port->frames_sender : -1;
+	if (port)
+		ethernet.interfaces[0] = port->interface;
 	link_reserve(link, packet, &buffer);
 	memcpy(buffer.payload, payload, packet->length);
 	link_commit(link, packet);
@@ -162,14 +167,6 @@ static int add_socket(struct port *port)
 	return 0;
 }
 
-static struct port *find_port(uint32_t ifindex)
-{
-	list_for_each(port, &ports, struct port, node)
-		if (port->ifindex == ifindex)
-			return port;
-	return NULL;
-}
-
 static struct port *new_port(uint32_t ifindex)
 {
 	struct port *port = calloc(1, sizeof(*port));
@@ -223,7 +220,7 @@ bool ports_are_scarce(void)
 
 void port_put(struct port *port)
 {
-	if (!--port->users)
+	if (port && !--port->users)
 		close_port(port);
 }
 

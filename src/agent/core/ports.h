@@ -39,7 +39,7 @@ bool ports_are_scarce(void);
 
 /* Counts a user, and opens the port for the first. Returns NULL with errno. */
 struct port *port_get(uint32_t ifindex);
-void port_put(struct port *port);
+void port_put(struct port *port); /* ignores NULL */
 
 /* Returns a socket, which stays the port's, that gets the lane id's packets; or -1 with errno. */
 int port_lend(struct port *port, uint16_t lane_id, bool takes_frames);
