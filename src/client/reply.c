@@ -27,9 +27,9 @@ static pid_t agent_pid(int socket)
 	return agent.pid;
 }
 
-static bool readable_within_period(int socket)
+bool readable_within(int socket, nanos time)
 {
-	for (nanos end = sys_now() + PERIOD, now; (now = sys_now()) < end;)
+	for (nanos end = sys_now() + time, now; (now = sys_now()) < end;)
 		if (sys_wait(socket, POLLIN, end - now))
 			return true;
 	return false;
@@ -41,7 +41,7 @@ static bool await_reply(int socket, bool has_session)
 
 	if (!has_session && load_relaxed(&agent_is_frozen))
 		limit = 1;
-	for (int period = 1; !readable_within_period(socket); period++) {
+	for (int period = 1; !readable_within(socket, PERIOD); period++) {
 		pid_t pid = agent_pid(socket);
 
 		/* It serves every job, and does nothing for the one that was meant to be stopped.

@@ -3,6 +3,9 @@
 
 #include "abi/protocol.h"
 
+/* Waits for input. The program's signals do not shorten the wait. */
+bool readable_within(int socket, nanos time);
+
 /*
  * Like message_receive(). It has a stopped agent continue, and complains of one that stays silent.
  * Gives EAGAIN when it gives up, which is sooner unless `has_session`.

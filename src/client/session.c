@@ -195,12 +195,7 @@ static void thaw(void)
 }
 
 /* The child keeps the lineage, which lets it join the same agent even as another user. */
-static void in_child(void)
-{
-	end_locked();
-}
-
-static const struct fork_hooks hooks = { freeze, thaw, in_child };
+static const struct fork_hooks hooks = { .freeze = freeze, .thaw = thaw, .in_child = end_locked };
 
 static int begin(bool keep)
 {

@@ -1,7 +1,6 @@
 /* Asks the agent for the processes, and collects their reports. For `urnic stat` and netlink. */
 #include "client/snapshot.h"
 
-#include <poll.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -41,8 +40,9 @@ static bool failed(const char *step, int err)
 	return false;
 }
 
-int snapshot_call(const struct snapshot *snapshot, struct message *message,
-		  const struct fd_list *sent, struct fd_list *received)
+/* Sends the agent a request, and overwrites it with the reply. Returns 0 or an errno. */
+static int snapshot_call(const struct snapshot *snapshot, struct message *message,
+			 const struct fd_list *sent, struct fd_list *received)
 {
 	int err = message_send(snapshot->socket, message, sent);
 
@@ -141,17 +141,6 @@ static nanos patience(const struct snapshot *snapshot)
 	return SHORT_PATIENCE;
 }
 
-/* Returns false if no report comes in time. The program's signals do not shorten the wait. */
-static bool await_report(const struct snapshot *snapshot, int fd)
-{
-	nanos now = sys_now(), deadline = now + patience(snapshot);
-
-	for (; now < deadline; now = sys_now())
-		if (sys_wait(fd, POLLIN, deadline - now))
-			return true;
-	return false;
-}
-
 static void note_silence(struct snapshot *snapshot, bool timed_out)
 {
 	for (struct process_entry *entry = snapshot->processes;
@@ -173,7 +162,7 @@ static bool collect(struct snapshot *snapshot, int fd, size_t each)
 {
 	bool ok = true, in_time = true;
 
-	while (ok && (in_time = await_report(snapshot, fd))) {
+	while (ok && (in_time = readable_within(fd, patience(snapshot)))) {
 		struct message message;
 		struct fd_list fds;
 		int err = message_receive(fd, &message, &fds, 0);

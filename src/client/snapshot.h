@@ -38,10 +38,6 @@ bool snapshot_command(struct snapshot *snapshot, struct device_command command, 
 /* Adds the rdma_cm ids. Returns false after a line on stderr. */
 bool snapshot_list_ids(struct snapshot *snapshot);
 
-/* Sends the agent a request, and overwrites it with the reply. Returns 0 or an errno. */
-int snapshot_call(const struct snapshot *snapshot, struct message *message,
-		  const struct fd_list *sent, struct fd_list *received);
-
 /* Also after a failure. */
 void snapshot_free(struct snapshot *snapshot);
 

@@ -1,7 +1,6 @@
 /* Starts the agent through a short-lived process, so that it is not the program's child. */
 #include "client/spawn.h"
 
-#include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
 #include <sched.h>
@@ -28,7 +27,6 @@ int raw_clone(int (*function)(void *), void *stack, int flags, void *argument,
 
 struct launch {
 	char stacks[2][STACK_SIZE];
-	char path[PATH_MAX];
 	char instance[INSTANCE_NAME_MAX + 32], group[32]; /* variables, with their names */
 	char *environment[4];
 	pid_t parent;
@@ -37,6 +35,8 @@ struct launch {
 	int err;
 	bool launched;
 };
+
+static char agent_path[PATH_MAX];
 
 bool installation_path(const char *relative, char *path, size_t size)
 {
@@ -61,7 +61,7 @@ static __attribute__((no_sanitize("address", "thread"))) int exec_agent(void *ar
 	static char *const arguments[] = { "urnic", "agent", "--on-demand", NULL };
 	struct launch *launch = argument;
 
-	syscall(SYS_execve, launch->path, arguments, launch->environment);
+	syscall(SYS_execve, agent_path, arguments, launch->environment);
 	launch->err = errno;
 	return 1;
 }
@@ -153,7 +153,6 @@ bool spawn_may_be_fatal(void)
 	return count_filters() > filters_at_start;
 }
 
-static char agent_path[PATH_MAX];
 /* All that the agent gets of the program's environment: no preload, and none of its secrets. */
 static char *library_path;
 
@@ -205,7 +204,6 @@ bool spawn_agent(const struct instance *instance)
 	int err = ENOMEM;
 
 	if (launch) {
-		memcpy(launch->path, agent_path, sizeof(agent_path));
 		set_environment(launch, instance);
 		launch->parent = getpid();
 		launch->stays = inherits_orphans();
