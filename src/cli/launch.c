@@ -16,7 +16,6 @@
 #include "cli/supervise.h"
 #include "client/session.h"
 #include "client/spawn.h"
-#include "host/interfaces.h"
 
 #define ASAN_PRELOAD_OPTION "verify_asan_link_order=0"
 #define TSAN_FORK_OPTION "die_after_fork=0"

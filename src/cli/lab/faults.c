@@ -67,7 +67,7 @@ static int set_link(char **words)
 	if (!read_target(words[1], &target))
 		return EXIT_USAGE;
 	if (!host_enter_network(SWITCH) ||
-	    !network_set_links(target.host, target.rails, text_is(*words, "link-up")))
+	    !network_set_links(target.host, target.host, target.rails, text_is(*words, "link-up")))
 		return EXIT_FAILURE;
 	return tell_programs(target.host);
 }

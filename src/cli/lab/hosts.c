@@ -98,7 +98,7 @@ bool host_enter_network(uint32_t host)
 	return enter(host, "net");
 }
 
-bool host_enter(uint32_t host)
+static bool host_enter(uint32_t host)
 {
 	char directory[PATH_MAX] = "";
 	int here = sys_open(".", O_PATH);

@@ -19,9 +19,8 @@ uint32_t host_named(const char *name);
 /* The host that this process is on. */
 uint32_t host_here(void);
 
-/* These move this process. They return false after a line on stderr. */
+/* Moves this process. Returns false after a line on stderr. */
 bool host_enter_network(uint32_t host);
-bool host_enter(uint32_t host);
 
 /* Becomes the command, or without one a shell, on that host. Returns only an error's exit status.
  */

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -19,7 +20,6 @@
 #include "cli/lab/network.h"
 #include "cli/lab/privilege.h"
 #include "cli/lab/terminal.h"
-#include "cli/options.h"
 #include "cli/program.h"
 #include "cli/supervise.h"
 

@@ -1,7 +1,6 @@
 /* The files and variables of Open MPI 4 and 5, MPICH, UCX and libfabric. */
 #include "cli/lab/mpi.h"
 
-#include <fcntl.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>

@@ -131,7 +131,7 @@ bool network_build_host(uint32_t host)
 	return ok;
 }
 
-static bool set_links(uint32_t first, uint32_t last, uint32_t rails, bool up)
+bool network_set_links(uint32_t first, uint32_t last, uint32_t rails, bool up)
 {
 	char port[2 * IF_NAMESIZE];
 
@@ -152,11 +152,6 @@ static bool set_links(uint32_t first, uint32_t last, uint32_t rails, bool up)
 		}
 	}
 	return ok;
-}
-
-bool network_set_links(uint32_t host, uint32_t rails, bool up)
-{
-	return set_links(host, host, rails, up);
 }
 
 static void say_ports(const char *direction, const uint8_t *sides, uint8_t side)
@@ -199,5 +194,5 @@ bool network_heal(void)
 		if (!run_script(&nft))
 			return false;
 	}
-	return set_links(1, lab->hosts, UINT32_MAX, true);
+	return network_set_links(1, lab->hosts, UINT32_MAX, true);
 }

@@ -13,8 +13,8 @@ bool network_build_host(uint32_t host);
 
 /* The rest run in the switch. */
 
-/* Plugs or pulls a host's cables; `rails` has a bit for each. */
-bool network_set_links(uint32_t host, uint32_t rails, bool up);
+/* Plugs or pulls the cables of the hosts from `first` to `last`; `rails` has a bit for each. */
+bool network_set_links(uint32_t first, uint32_t last, uint32_t rails, bool up);
 
 /* Drops all between two sets of hosts. `sides` has 1, 2 or 0 for each host, by its number. */
 bool network_partition(const uint8_t sides[MAX_LAB_HOSTS + 1]);
