@@ -111,41 +111,10 @@ static const char *parse_group(struct settings *settings, const char *value)
 	return NULL;
 }
 
-static const char *parse_cm_dscp(struct settings *settings, const char *value)
-{
-	return parse_number(value, 0, 63, &settings->cm_dscp) ? NULL : "a number from 0 to 63";
-}
-
-static const char *parse_devices(struct settings *settings, const char *value)
-{
-	return parse_number(value, 1, MAX_DEVICES, &settings->devices) ? NULL
-								       : "a number from 1 to 8";
-}
-
 static const char *parse_link_layer(struct settings *settings, const char *value)
 {
 	settings->infiniband = text_is(value, "infiniband");
 	return settings->infiniband || text_is(value, "ethernet") ? NULL : "ethernet or infiniband";
-}
-
-static const char *parse_raw(struct settings *settings, const char *value)
-{
-	return parse_switch(&settings->raw, value);
-}
-
-static const char *parse_ecn(struct settings *settings, const char *value)
-{
-	return parse_switch(&settings->ecn, value);
-}
-
-static const char *parse_vlan(struct settings *settings, const char *value)
-{
-	return parse_number(value, 0, 4094, &settings->vlan) ? NULL : "a number from 0 to 4094";
-}
-
-static const char *parse_cm_pcp(struct settings *settings, const char *value)
-{
-	return parse_number(value, 0, 7, &settings->cm_pcp) ? NULL : "a number from 0 to 7";
 }
 
 static const char *parse_cm_roce(struct settings *settings, const char *value)
@@ -166,11 +135,6 @@ static const char *parse_one_copy(struct settings *settings, const char *value)
 		}
 	}
 	return "auto, off or allow-ptrace";
-}
-
-static const char *parse_explain(struct settings *settings, const char *value)
-{
-	return parse_switch(&settings->explain, value);
 }
 
 /* A bit for each kind of finding that the word stands for. */
@@ -237,11 +201,6 @@ static const char *parse_log(struct settings *settings, const char *value)
 	return parse_path(settings->log, value);
 }
 
-static const char *parse_strict(struct settings *settings, const char *value)
-{
-	return parse_switch(&settings->strict, value);
-}
-
 static const char *parse_memlock(struct settings *settings, const char *value)
 {
 	int kibibytes = 0;
@@ -282,11 +241,13 @@ static bool read_card(struct settings *settings, const char *value, char problem
 				       problem + used, PROBLEM_SIZE - used);
 }
 
+#define FIELD(name) .field = offsetof(struct settings, name)
+
 const struct setting all_settings[] = {
 	{ "card", "URNIC_CARD", "NAME|FILE",
 	  "have a real card's limits; `--card list` shows the names", .read = read_card },
 	{ "strict", "URNIC_STRICT", NULL, "refuse all that Linux and a card would refuse", false,
-	  parse_strict },
+	  FIELD(strict) },
 	{ "hostile", "URNIC_HOSTILE", "SEED", "be as inconvenient as the rules allow a card to be",
 	  true, .read = read_hostile, .implied = "on" },
 	{ "memlock", "URNIC_MEMLOCK", "KIB", "stand in for `ulimit -l`, with --strict or --check",
@@ -296,20 +257,21 @@ const struct setting all_settings[] = {
 	{ "name", "URNIC_NAME", "PREFIX", "call the device PREFIX0, not urnic0", false,
 	  parse_name },
 	{ "devices", "URNIC_DEVICES", "N", "offer N devices, as virtual functions", false,
-	  parse_devices },
+	  FIELD(devices), .low = 1, .high = MAX_DEVICES },
 	{ "link-layer", "URNIC_LINK_LAYER", "KIND", "ethernet, or infiniband on this host alone",
 	  false, parse_link_layer },
 	{ "raw", "URNIC_RAW", NULL, "send whole frames: RoCE v1, VLANs, raw packet QPs", false,
-	  parse_raw },
-	{ "vlan", "URNIC_VLAN", "ID", "tag RoCE frames (with --raw)", false, parse_vlan },
+	  FIELD(raw) },
+	{ "vlan", "URNIC_VLAN", "ID", "tag RoCE frames (with --raw)", false, FIELD(vlan), .low = 0,
+	  .high = 4094 },
 	{ "cm-roce", "URNIC_CM_ROCE", "N", "connect by RoCE v1 (with --raw) or v2", false,
 	  parse_cm_roce },
 	{ "cm-pcp", "URNIC_CM_PCP", "N", "tag connection management with this priority", false,
-	  parse_cm_pcp },
+	  FIELD(cm_pcp), .low = 0, .high = 7 },
 	{ "cm-dscp", "URNIC_CM_DSCP", "N", "send connection management with this DSCP", false,
-	  parse_cm_dscp },
+	  FIELD(cm_dscp), .low = 0, .high = 63 },
 	{ "ecn", "URNIC_ECN", NULL, "mark packets as ECN-capable, so that switches can mark them",
-	  false, parse_ecn },
+	  false, FIELD(ecn) },
 	{ "one-copy", "URNIC_ONE_COPY", "MODE", "for large messages: auto, off or allow-ptrace",
 	  false, parse_one_copy },
 	{ "fault", "URNIC_FAULT", "RULES", "inject faults, as in loss=1%,delay=2ms,seed=7", true,
@@ -321,7 +283,7 @@ const struct setting all_settings[] = {
 	{ "check", "URNIC_CHECK", "KIND,...", "report bugs that a card would let pass", true,
 	  parse_check, .implied = "1" },
 	{ "explain", "URNIC_EXPLAIN", NULL, "say why each verb, request or packet is refused",
-	  false, parse_explain },
+	  false, FIELD(explain) },
 	{ "log", "URNIC_LOG", "FILE", "add urnic's lines to this file, not to stderr", false,
 	  parse_log },
 	{ "instance", "URNIC_INSTANCE", "NAME",
@@ -359,8 +321,19 @@ static bool read_setting(struct settings *settings, const struct setting *settin
 	if (setting->read)
 		return setting->read(settings, value, problem);
 
-	const char *wanted = setting->parse(settings, value);
+	void *field = (char *)settings + setting->field;
+	const char *wanted = NULL;
+	char range[48];
 
+	if (setting->parse) {
+		wanted = setting->parse(settings, value);
+	} else if (!setting->argument) {
+		wanted = parse_switch(field, value);
+	} else if (!parse_number(value, setting->low, setting->high, field)) {
+		snprintf(range, sizeof(range), "a number from %d to %d", setting->low,
+			 setting->high);
+		wanted = range;
+	}
 	if (wanted)
 		snprintf(problem, PROBLEM_SIZE, "--%s (%s) cannot be '%.60s': give %s",
 			 setting->option, setting->variable, value, wanted);

@@ -60,6 +60,9 @@ struct setting {
 	/* If not NULL, the argument may be left out, and this stands for it. It comes only after =.
 	 */
 	const char *implied;
+	/* With neither function: where a switch's bool lies, or an int within these bounds. */
+	size_t field;
+	int low, high;
 };
 
 /* Ends with an empty entry. */
