@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <sys/uio.h>
 
 #include "base/base.h"
@@ -15,6 +16,12 @@ int netlink_open(int type);
 
 /* Whether netlink_open() made this socket. It costs a system call, and keeps errno. */
 bool netlink_owns(int fd);
+
+/* Whether a send that gave `result` was a request on such a socket, and is ours to answer. */
+static inline bool is_netlink_request(int fd, ssize_t result)
+{
+	return unlikely(result < 0) && errno == ECONNREFUSED && netlink_owns(fd);
+}
 
 /*
  * Answers the requests in one datagram, which the kernel has just read and so found mapped.

@@ -9,7 +9,6 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/sys.h"
 #include "host/memory_map.h"
@@ -47,11 +46,6 @@ extern void *libc_break __asm__("__curbrk");
 DECLARE_HIDDEN(free);
 DECLARE_HIDDEN(realloc);
 DECLARE_HIDDEN(malloc_trim);
-
-static uintptr_t page_up(uintptr_t address)
-{
-	return align_up(address, (uintptr_t)getpagesize());
-}
 
 static bool is_in_libc(const void *function)
 {

@@ -6,12 +6,11 @@
 #include <sys/sysmacros.h>
 
 #include "base/identity.h"
-#include "base/log.h"
 #include "base/sys.h"
 #include "devfs/rdma_cm.h"
 #include "devfs/umad.h"
+#include "netlink/socket.h"
 #include "shim/next.h"
-#include "shim/sockets.h"
 
 /* What programs built against older glibc call. */
 int __fxstat(int version, int fd, struct stat *result);

@@ -1,10 +1,6 @@
 /* Keeps the guard's fault handler in front of any that the program installs, and its signals open.
  */
-#include "shim/signals.h"
-
-#include <errno.h>
-#include <string.h>
-#include <sys/syscall.h>
+#include <signal.h>
 
 #include "memory/guard.h"
 #include "shim/next.h"
@@ -75,17 +71,6 @@ int sigignore_hook(int number)
 
 MASK_HOOK(sigprocmask)
 MASK_HOOK(pthread_sigmask)
-
-void signals_note_call(long number, const long *arguments)
-{
-	int saved_errno = errno;
-
-	if (number == SYS_rt_sigprocmask && arguments[1])
-		guard_distrust_mask();
-	else if (number == SYS_rt_sigaction && arguments[1])
-		guard_verify();
-	errno = saved_errno;
-}
 
 /* Finds libc's now, since the first caller may be a signal handler. */
 static __attribute__((constructor)) void find_next(void)

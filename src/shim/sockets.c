@@ -3,12 +3,11 @@
  * socket pays only for a look at the result.
  */
 #undef _FORTIFY_SOURCE
-#include "shim/sockets.h"
-
 #include <linux/netlink.h>
 #include <string.h>
 #include <sys/socket.h>
 
+#include "netlink/socket.h"
 #include "shim/next.h"
 
 /* What fortified programs call. */

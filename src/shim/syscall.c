@@ -2,11 +2,13 @@
  * The hook on syscall(). Programs that are older than glibc 2.34 reach close_range() through it,
  * and the registration caches of UCX, libfabric and Open MPI reach munmap().
  */
+#include <errno.h>
+
 #include "base/sys.h"
+#include "memory/guard.h"
 #include "memory/pin/departure.h"
 #include "shim/closing.h"
 #include "shim/next.h"
-#include "shim/signals.h"
 #include "shim/unmapping.h"
 
 typedef long system_call(long number, long a, long b, long c, long d, long e, long f);
@@ -34,8 +36,14 @@ static NOINLINE long hooked_call(long number, long a, long b, long c, long d, lo
 		return unmapping_call(call_kernel, number, arguments);
 
 	long result = call_kernel(number, arguments);
+	int saved_errno = errno;
 
-	signals_note_call(number, arguments);
+	/* The program has set its mask or a handler, perhaps in the place of the guard's. */
+	if (number == SYS_rt_sigprocmask && b)
+		guard_distrust_mask();
+	else if (number == SYS_rt_sigaction && b)
+		guard_verify();
+	errno = saved_errno;
 	return result;
 }
 

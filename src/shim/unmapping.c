@@ -19,11 +19,6 @@
 #define ADVICE_DONTNEED_LOCKED 24
 #define ADVICE_GUARD_INSTALL 102
 
-static uintptr_t page_up(uintptr_t address)
-{
-	return align_up(address, (uintptr_t)getpagesize());
-}
-
 static void keep_discarded(struct departure *departure, uintptr_t start, size_t length, int advice)
 {
 	if (advice == MADV_REMOVE)

@@ -1,9 +1,12 @@
 /* The system calls by which a program gives up or protects memory, however it makes them. */
 #pragma once
 
-#include <sys/syscall.h>
+#include "base/sys.h"
 
-#include "base/base.h"
+static inline uintptr_t page_up(uintptr_t address)
+{
+	return align_up(address, (uintptr_t)getpagesize());
+}
 
 /* Makes the call in the program's own way, and returns -1 with errno if that fails. */
 typedef long memory_call(long number, const long *arguments);
