@@ -31,12 +31,8 @@ static bool set_has(const struct fd_set *set, int fd)
 
 static void set_add(struct fd_set *set, int fd)
 {
-	uint32_t word = (uint32_t)fd / 64, used = load_relaxed(&set->used);
-
-	while (used <= word && !__atomic_compare_exchange_n(&set->used, &used, word + 1, true,
-							    __ATOMIC_RELAXED, __ATOMIC_RELAXED))
-		;
-	atomic_or(&set->words[word], 1ULL << fd % 64);
+	atomic_raise(&set->used, (uint32_t)fd / 64 + 1);
+	atomic_or(&set->words[fd / 64], 1ULL << fd % 64);
 }
 
 static int set_next(const struct fd_set *set, unsigned int fd)

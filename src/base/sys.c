@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 int sys_open(const char *path, int flags)
 {
@@ -22,6 +23,13 @@ ssize_t sys_read_file(const char *path, char *text, size_t size)
 	if (length >= 0)
 		text[length] = '\0';
 	return length;
+}
+
+uint64_t sys_socket_inode(int fd)
+{
+	struct stat status;
+
+	return !syscall(SYS_fstat, fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
 static struct timespec to_timespec(nanos duration)

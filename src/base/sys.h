@@ -62,6 +62,8 @@ static inline void sys_signal(int fd)
 int sys_open(const char *path, int flags);
 /* Reads a small file as a string. Returns its length, or -1. */
 ssize_t sys_read_file(const char *path, char *text, size_t size);
+/* Tells a socket from a later one with the same descriptor. 0 for anything else. */
+uint64_t sys_socket_inode(int fd);
 /* Waits for poll events on one descriptor. Returns those that came: 0 at a timeout or a signal. */
 int sys_wait(int fd, short events, nanos timeout);
 void sys_sleep(nanos duration);

@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/lock.h"
 #include "base/log.h"
@@ -41,18 +40,11 @@ static struct umad_file {
 
 static uint32_t files_used; /* no entry past this was ever taken */
 
-static uint64_t inode_of(int fd)
-{
-	struct stat status;
-
-	return !syscall(SYS_fstat, fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
-}
-
 static struct umad_file *find_file(int fd)
 {
 	for (uint32_t i = 0; i < load_acquire(&files_used); i++)
 		if (load_relaxed(&files[i].fd) == fd && load_relaxed(&files[i].inode) &&
-		    load_relaxed(&files[i].inode) == inode_of(fd))
+		    load_relaxed(&files[i].inode) == sys_socket_inode(fd))
 			return &files[i];
 	return NULL;
 }
@@ -77,15 +69,11 @@ static struct umad_file *take_entry(uint64_t inode)
 {
 	for (uint32_t i = 0; i < MAX_UMADS; i++) {
 		uint64_t free = 0;
-		uint32_t used = i;
 
 		if (!__atomic_compare_exchange_n(&files[i].inode, &free, inode, false,
 						 __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
 			continue;
-		while (used <= i &&
-		       !__atomic_compare_exchange_n(&files_used, &used, i + 1, false,
-						    __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
-			;
+		atomic_raise(&files_used, i + 1);
 		return &files[i];
 	}
 	return null_with(refuse(EMFILE, "umad: open refused: the process has %d open", MAX_UMADS));
@@ -118,7 +106,7 @@ static void remove_file(struct umad_file *file)
 
 	file->removed = true;
 	if (old >= 0 && dead >= 0 && syscall(SYS_dup3, dead, file->fd, flags) >= 0)
-		store_release(&file->inode, inode_of(dead));
+		store_release(&file->inode, sys_socket_inode(dead));
 	shutdown(old >= 0 ? old : file->fd, SHUT_RDWR);
 	fd_close(dead);
 	fd_drop(&file->agent_end);
@@ -150,7 +138,7 @@ static int open_file(int device, int flags)
 	plugs_refresh();
 
 	uint32_t life = plugs_life((uint32_t)device);
-	struct umad_file *file = take_entry(inode_of(ends[0]));
+	struct umad_file *file = take_entry(sys_socket_inode(ends[0]));
 
 	err = file ? call(file, MAD_OPEN, &message, &(struct fd_list){ 1, { ends[1] } }) : EMFILE;
 	if (err) {

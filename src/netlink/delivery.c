@@ -1,9 +1,7 @@
 /* Sends replies to the program's netlink socket, from a thread if they do not fit at once. */
 #include "netlink/delivery.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/list.h"
 #include "base/lock.h"
@@ -36,13 +34,6 @@ struct delivery {
 
 static struct mutex mutex = MUTEX_INIT(RANK_NETLINK);
 static struct list deliveries = LIST_INIT(deliveries);
-
-static uint64_t inode_of(int fd)
-{
-	struct stat status;
-
-	return syscall(SYS_fstat, fd, &status) ? 0 : status.st_ino;
-}
 
 static int connect_to(int fd, uint32_t port)
 {
@@ -94,7 +85,7 @@ static void discard(struct delivery *delivery)
 static void finish(struct delivery *delivery)
 {
 	/* Anyone may take the sender's address once it is closed. */
-	if (inode_of(delivery->fd) == delivery->inode)
+	if (sys_socket_inode(delivery->fd) == delivery->inode)
 		delivery_shut_out_others(delivery->fd);
 	discard(delivery);
 }
@@ -155,7 +146,7 @@ static int start(int fd, struct reply *reply)
 	if (!delivery)
 		return ENOMEM;
 	*delivery = (struct delivery){
-		.fd = fd, .inode = inode_of(fd), .port = reply->port, .sender = -1
+		.fd = fd, .inode = sys_socket_inode(fd), .port = reply->port, .sender = -1
 	};
 	list_init(&delivery->parcels);
 	list_append(&deliveries, &delivery->node);
@@ -206,7 +197,7 @@ int delivery_send(int fd, struct reply *reply)
 	on_fork(FORK_NETLINK, &hooks);
 	lock();
 
-	struct delivery *under_way = find(inode_of(fd));
+	struct delivery *under_way = find(sys_socket_inode(fd));
 	int err = under_way ? add_parcel(under_way, reply) : start(fd, reply);
 
 	unlock();

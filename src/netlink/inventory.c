@@ -3,11 +3,9 @@
 
 #include <linux/capability.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/process.h"
-#include "base/sys.h"
 #include "client/snapshot.h"
 
 static int add(struct inventory *inventory, const struct object_facts *objects, size_t count)
@@ -46,13 +44,6 @@ static int ask_processes(struct inventory *inventory, struct snapshot *snapshot,
 	return err;
 }
 
-static int ask_agent_for_ids(struct inventory *inventory, struct snapshot *snapshot)
-{
-	if (!snapshot_list_ids(snapshot))
-		return EIO;
-	return snapshot->id_count ? add(inventory, snapshot->ids, snapshot->id_count) : 0;
-}
-
 /* Sorts by kind, and within the QPs by SRQ. */
 static uint64_t group_of(const struct object_facts *object, bool by_srq)
 {
@@ -85,7 +76,8 @@ int inventory_take(struct inventory *inventory, uint32_t kinds)
 	if (!err && snapshot.device_count && kinds & ~ids)
 		err = ask_processes(inventory, &snapshot, kinds);
 	if (!err && snapshot.device_count && kinds & ids)
-		err = ask_agent_for_ids(inventory, &snapshot);
+		err = snapshot_list_ids(&snapshot) ? add(inventory, snapshot.ids, snapshot.id_count)
+						   : EIO;
 	snapshot_free(&snapshot);
 	if (inventory->count)
 		qsort_r(inventory->objects, inventory->count, sizeof(struct object_facts), compare,
