@@ -40,7 +40,7 @@ void congestion_acknowledged(struct qp *qp, uint32_t packets)
 	path->window.size = MIN(path->window.size, MAX(link_window_packets(qp), MIN_WINDOW));
 }
 
-static void slow_down(struct qp *qp, void (*react)(struct window *window, uint32_t usable))
+void congestion_cut(struct qp *qp, void (*react)(struct window *window, uint32_t usable))
 {
 	struct path *path = &qp->req.path;
 
@@ -49,16 +49,6 @@ static void slow_down(struct qp *qp, void (*react)(struct window *window, uint32
 	react(&path->window, congestion_limit(qp));
 	invariant(path->window.size);
 	path->cut_until = qp->req.sent_psn;
-}
-
-void congestion_lost(struct qp *qp)
-{
-	slow_down(qp, qp->engine->congestion->lost);
-}
-
-void congestion_marked(struct qp *qp)
-{
-	slow_down(qp, qp->engine->congestion->marked);
 }
 
 nanos congestion_probe_delay(const struct qp *qp)

@@ -34,9 +34,8 @@ static inline void congestion_track(struct qp *qp)
 /* A packet that will be answered went out for the first time. */
 void congestion_sent(struct qp *qp, uint32_t psn);
 void congestion_acknowledged(struct qp *qp, uint32_t packets);
-void congestion_lost(struct qp *qp);
-/* The peer has sent a congestion notification. */
-void congestion_marked(struct qp *qp);
+/* `react` is the control's `lost` or `marked`. It is called at most once in a round trip. */
+void congestion_cut(struct qp *qp, void (*react)(struct window *window, uint32_t usable));
 
 /* How long to wait before an early retry; NEVER on a path that has shown no loss. */
 nanos congestion_probe_delay(const struct qp *qp);

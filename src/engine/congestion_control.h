@@ -24,3 +24,6 @@ struct congestion_control {
 	void (*lost)(struct window *window, uint32_t usable);
 	void (*marked)(struct window *window, uint32_t usable); /* a CNP has come */
 };
+
+/* Slow start, then linear growth, and half the window at each loss or mark: as in TCP. */
+extern const struct congestion_control halving;

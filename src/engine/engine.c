@@ -8,7 +8,6 @@
 #include "engine/datagram.h"
 #include "engine/fast_path.h"
 #include "engine/gate/gate.h"
-#include "engine/halving.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/replies.h"

@@ -1,5 +1,5 @@
 /* The congestion control that an engine has unless its owner chooses another. */
-#include "engine/halving.h"
+#include "engine/congestion_control.h"
 
 /* In packets. */
 #define INITIAL_WINDOW 32

@@ -17,11 +17,6 @@
  */
 enum verdict inquiry_expired(struct qp *qp, nanos timeout);
 
-static inline bool inquiry_is_open(const struct qp *qp)
-{
-	return qp->req.inquirer.open;
-}
-
 /* Added to the next wait, from 16 ms up to 1 s. Or QPs whose retries overflow a socket would never
  * get through. */
 static inline nanos inquiry_back_off(const struct qp *qp)

@@ -10,14 +10,13 @@
 enum ibv_wc_status ip_offload_check_tso(const struct qp *qp, const struct send_wqe *wqe)
 {
 	uint32_t longest = wqe->datagram.header_size + MIN(wqe->datagram.mss, wqe->length);
-	struct sge_list list = { &qp->who, "send", wqe->sge, wqe->num_sge };
 
 	if (wqe->length > MAX_TSO || longest > qp_mtu(qp))
 		return refuse(
 			IBV_WC_LOC_LEN_ERR,
 			"QP %#x: TSO of %u bytes in segments of %u exceeds the limit of %d, or the MTU of %u",
 			qp_number(qp), wqe->length, longest, MAX_TSO, qp_mtu(qp));
-	return sge_check_readable(&list) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+	return wqe_check_readable(&qp->who, wqe) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
 static uint32_t next_offset(const struct qp *qp, const struct send_wqe *wqe)

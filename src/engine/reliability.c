@@ -78,7 +78,8 @@ enum verdict reliability_expired(struct qp *qp)
 		return VERDICT_WAIT;
 	}
 
-	bool is_early = by_acks(qp) && !inquiry_is_open(qp) && congestion_probe_delay(qp) < timeout;
+	bool is_early =
+		by_acks(qp) && !qp->req.inquirer.open && congestion_probe_delay(qp) < timeout;
 	enum verdict verdict = is_early ? VERDICT_TIMED_OUT : inquiry_expired(qp, timeout);
 
 	if (verdict == VERDICT_TIMED_OUT)

@@ -70,14 +70,14 @@ static inline void reliability_progressed(struct qp *qp, uint32_t packets)
 static inline void reliability_lost(struct qp *qp)
 {
 	if (by_acks(qp))
-		congestion_lost(qp);
+		congestion_cut(qp, qp->engine->congestion->lost);
 }
 
 /* The network has marked a packet as congested. */
 static inline void reliability_marked(struct qp *qp)
 {
 	if (by_acks(qp))
-		congestion_marked(qp);
+		congestion_cut(qp, qp->engine->congestion->marked);
 }
 
 /* The requester has forgotten all that was in flight. */

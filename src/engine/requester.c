@@ -5,7 +5,6 @@
 #include "engine/addressing.h"
 #include "engine/atomic.h"
 #include "engine/completer.h"
-#include "engine/flush.h"
 #include "engine/gate/gate.h"
 #include "engine/ip_offload.h"
 #include "engine/pending.h"
@@ -60,9 +59,8 @@ static enum ibv_wc_status check_source(const struct qp *qp, const struct send_wq
 		return IBV_WC_SUCCESS;
 
 	/* Before the first packet, so that the peer never sees half of a bad message. */
-	struct sge_list list = { &qp->who, "send", wqe->sge, wqe->num_sge };
-
-	return sge_check_readable(&list) || key_pending() ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+	return wqe_check_readable(&qp->who, wqe) || key_pending() ? IBV_WC_SUCCESS
+								  : IBV_WC_LOC_PROT_ERR;
 }
 
 /* The requester stops at the next WQE, which completes with this error in its turn. */
@@ -180,12 +178,15 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 	packet.va = wqe->remote.va;
 	packet.rkey = wqe->remote.rkey;
 	packet.ack_request = reliability_wants_ack(qp, true, 0);
-	if (wqe->op == WQE_READ)
+	if (wqe->op == WQE_READ) {
 		packets = describe_read(qp, wqe, &packet);
-	else if (wqe->op == WQE_FLUSH)
-		flush_describe(wqe, &packet);
-	else
+	} else if (wqe->op == WQE_FLUSH) {
+		packet.opcode = OP_FLUSH;
+		packet.feth = wqe->imm;
+		packet.dma_length = (uint32_t)wqe->remote.swap_add;
+	} else {
 		atomic_describe(wqe, &packet, payload);
+	}
 	packet.opcode |= qp_service(qp);
 
 	/* Cards keep the depth as a power of two, so 0 acts as 1. */

@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "engine/atomic.h"
 #include "engine/completion.h"
-#include "engine/flush.h"
 #include "engine/gate/gate.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
@@ -288,15 +287,35 @@ static void answer_once(struct qp *qp, const struct reply *reply)
 	reply_queue(qp, reply);
 }
 
-static uint8_t execute_flush(struct qp *qp, const struct packet *packet)
+/* Its answer says that the earlier WRITEs are visible, or are persistent. */
+static COLD uint8_t execute_flush(struct qp *qp, const struct packet *packet)
 {
-	uint8_t syndrome = qp->resp.reply_count == qp->resource_count
-				   ? invalid(qp, packet, "too many requests await a response")
-				   : flush_execute(qp, packet);
+	uint32_t feth = packet->feth & FETH_DEFINED_BITS;
+	uint32_t rights = (feth & FETH_GLOBAL ? RIGHT_FLUSH_GLOBAL : 0) |
+			  (feth & FETH_PERSISTENT ? RIGHT_FLUSH_PERSISTENT : 0);
+	struct access access = {
+		&qp->who, "FLUSH", 0, packet->rkey, packet->va, packet->dma_length
+	};
 
-	if (!syndrome)
-		answer_once(qp, &(struct reply){ .psn = packet->psn, .msn = qp->resp.msn + 1 });
-	return syndrome;
+	if (qp->resp.reply_count == qp->resource_count)
+		return invalid(qp, packet, "too many requests await a response");
+	if (packet->length || !rights || feth & ~(FETH_PLACEMENTS | FETH_WHOLE_REGION))
+		return refuse(
+			NAK_INVALID_REQUEST,
+			"QP %#x: FLUSH refused: it has a payload, or its FETH of %#x means nothing",
+			qp_number(qp), feth);
+	if (rights & ~qp->rights)
+		return refuse(NAK_INVALID_REQUEST,
+			      "QP %#x: FLUSH refused: qp_access_flags lacks IBV_ACCESS_FLUSH_%s",
+			      qp_number(qp),
+			      rights & ~qp->rights & RIGHT_FLUSH_GLOBAL ? "GLOBAL" : "PERSISTENT");
+	for (; rights; rights &= rights - 1) {
+		access.right = rights & -rights;
+		if (!key_flush(access, feth & FETH_WHOLE_REGION, &qp->resp.flush_ticket))
+			return access_nak();
+	}
+	answer_once(qp, &(struct reply){ .psn = packet->psn, .msn = qp->resp.msn + 1 });
+	return EXECUTED;
 }
 
 static uint8_t execute_atomic(struct qp *qp, const struct packet *packet)

@@ -1,12 +1,10 @@
 /* Walks a scatter list, entry by entry. */
 #include "engine/scatter.h"
 
-bool sge_check_readable(const struct sge_list *list)
+bool wqe_check_readable(const struct accessor *by, const struct send_wqe *wqe)
 {
-	for (const struct ibv_sge *sge = list->sge; sge < list->sge + list->count; sge++) {
-		struct access access = {
-			list->by, list->what, 0, sge->lkey, sge->addr, sge->length
-		};
+	for (const struct ibv_sge *sge = wqe->sge; sge < wqe->sge + wqe->num_sge; sge++) {
+		struct access access = { by, "send", 0, sge->lkey, sge->addr, sge->length };
 
 		if (sge->length && !key_check(&access))
 			return false;

@@ -49,8 +49,8 @@ static inline struct piece piece_before(const struct sge_list *list, uint32_t ri
 #define for_each_piece(name, list, right, offset, length) \
 	for (struct piece name = piece_before(list, right, offset); piece_next(&(name), length);)
 
-/* Checks every entry's key, and moves no byte. */
-bool sge_check_readable(const struct sge_list *list);
+/* Checks the key of each of a send's entries, and moves no byte. */
+bool wqe_check_readable(const struct accessor *by, const struct send_wqe *wqe);
 /* Writes `length` bytes at `offset`, a range that lies within the list. */
 bool sge_scatter(const struct sge_list *list, uint32_t offset, const void *from, uint32_t length,
 		 enum copy_mode mode);

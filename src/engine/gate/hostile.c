@@ -39,8 +39,10 @@ bool hostile_is_fresh(const struct qp *qp, enum liberty liberty)
 }
 
 /* Two lanes may overwrite each other's sums, which only loosens the bound a little. */
-static bool afford(struct hostile_card *card, nanos now, nanos delay)
+bool hostile_affords(struct qp *qp, nanos delay)
 {
+	struct hostile_card *card = hostile_of(qp)->card;
+	nanos now = qp->engine->now;
 	nanos spent = load_relaxed(&card->spent), spent_at = load_relaxed(&card->spent_at);
 	nanos earned = EARNED_PER_THROW + (now - MIN(now, spent_at)) / TIME_DIVISOR;
 
@@ -66,9 +68,4 @@ nanos hostile_delay(struct qp *qp, enum liberty liberty)
 	if (!fresh && bits % PROMPT_ONE_IN == 0)
 		return 0;
 	return hostile_affords(qp, delay) ? delay : 0;
-}
-
-bool hostile_affords(struct qp *qp, nanos delay)
-{
-	return afford(hostile_of(qp)->card, qp->engine->now, delay);
 }

@@ -1,13 +1,14 @@
-/* Keeps completions in their order, and behind the bytes that they announce. */
-#include "engine/gate/late_completions.h"
-
+/*
+ * --hostile: an engine's completions wait in one line, and then reach their CQs in a burst. They
+ * keep their order, and stay behind the bytes that they announce.
+ */
 #include "engine/gate/hostile.h"
 #include "engine/gate/late_stores.h"
 
 /* For a completion that waits only so that its bytes need not land yet. */
 #define STORES_DELAY (500 * MICROSECOND)
 
-void late_completions_release(struct hostile_engine *hostile)
+static void late_completions_release(struct hostile_engine *hostile)
 {
 	timer_stop(&hostile->completion_timer);
 	while (hostile->completion_count) {
@@ -21,9 +22,30 @@ void late_completions_release(struct hostile_engine *hostile)
 	}
 }
 
-void late_completions_due(struct timer *timer)
+static void late_completions_due(struct timer *timer)
 {
 	late_completions_release(container_of(timer, struct hostile_engine, completion_timer));
+}
+
+void gates_take_liberties(struct engine *engine, struct hostile_engine *hostile,
+			  struct hostile_card *card)
+{
+	hostile->card = card;
+	timer_init(&hostile->completion_timer, late_completions_due);
+	list_init(&hostile->stores);
+	list_init(&hostile->spare_stores);
+	engine->gates->hostile = hostile;
+}
+
+void gates_settle(struct engine *engine)
+{
+	struct hostile_engine *hostile = engine->gates ? engine->gates->hostile : NULL;
+
+	if (!hostile)
+		return;
+	while (!list_empty(&hostile->stores))
+		late_stores_land(list_first(&hostile->stores, struct late_store, node)->qp);
+	late_completions_release(hostile);
 }
 
 /* If it returns false, no completion is ahead of this one. */

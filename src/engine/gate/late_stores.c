@@ -98,14 +98,12 @@ void late_stores_land(struct qp *qp)
 		late_stores_due(&qp->gate->store_timer);
 }
 
-void late_stores_land_all(struct hostile_engine *hostile)
+void gates_abandon(struct engine *engine)
 {
-	while (!list_empty(&hostile->stores))
-		late_stores_land(list_first(&hostile->stores, struct late_store, node)->qp);
-}
+	struct hostile_engine *hostile = engine->gates ? engine->gates->hostile : NULL;
 
-void late_stores_forget(struct hostile_engine *hostile)
-{
+	if (!hostile)
+		return;
 	list_for_each_safe(store, &hostile->stores, struct late_store, node) {
 		if (store->word && store->word == hostile->card->word_address)
 			hostile->card->word_address = 0;

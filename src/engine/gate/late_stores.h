@@ -14,10 +14,6 @@ static inline bool late_stores_wait(const struct qp *qp)
 
 /* Carries out the QP's late stores. */
 void late_stores_land(struct qp *qp);
-/* The same for every QP of the engine. */
-void late_stores_land_all(struct hostile_engine *hostile);
-/* For a forked child, whose parent carries them out. */
-void late_stores_forget(struct hostile_engine *hostile);
 /* The function of a QP's store_timer. */
 void late_stores_due(struct timer *timer);
 

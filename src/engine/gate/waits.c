@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "engine/gate/hold.h"
 #include "engine/gate/hostile.h"
-#include "engine/gate/late_completions.h"
 #include "engine/gate/late_stores.h"
 
 /* Where only QPs are to overtake each other: how long a request waits to see whether one will. */
@@ -39,16 +38,6 @@ static void read_due(struct timer *timer)
 	struct qp *qp = container_of(timer, struct gate, read_timer)->qp;
 
 	sender_wake(qp->engine, &qp->resp.sender);
-}
-
-void gates_take_liberties(struct engine *engine, struct hostile_engine *hostile,
-			  struct hostile_card *card)
-{
-	hostile->card = card;
-	timer_init(&hostile->completion_timer, late_completions_due);
-	list_init(&hostile->stores);
-	list_init(&hostile->spare_stores);
-	engine->gates->hostile = hostile;
 }
 
 void gate_init(struct qp *qp)
@@ -177,22 +166,6 @@ void gate_note_read(struct qp *qp)
 
 	if (delay)
 		timer_start(&qp->engine->timers, &qp->gate->read_timer, delay);
-}
-
-void gates_settle(struct engine *engine)
-{
-	struct hostile_engine *hostile = engine->gates ? engine->gates->hostile : NULL;
-
-	if (!hostile)
-		return;
-	late_stores_land_all(hostile);
-	late_completions_release(hostile);
-}
-
-void gates_abandon(struct engine *engine)
-{
-	if (engine->gates && engine->gates->hostile)
-		late_stores_forget(engine->gates->hostile);
 }
 
 void gate_stop(struct qp *qp)
