@@ -1,10 +1,14 @@
-/* The part of the sockets' filters that finds the lane for an XRC request. */
+/* The steps that the sockets' filters share, among them finding the lane for an XRC request. */
 #pragma once
 
 #include <linux/filter.h>
 
 #include "base/limits.h"
 #include "wire/packet.h"
+
+#define LOAD(size, at) BPF_STMT(BPF_LD | BPF_##size | BPF_ABS, at)
+#define LOAD_FACT(name) LOAD(W, (uint32_t)(SKF_AD_OFF + SKF_AD_##name))
+#define REFUSE BPF_STMT(BPF_RET | BPF_K, 0)
 
 /*
  * The accumulator has the lane id of the destination QP. If that is 0 and the packet is XRC, these

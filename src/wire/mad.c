@@ -17,8 +17,6 @@
 /* It has an XRC receive QP's number in the place of an end-to-end context. */
 #define REP_QPN 12
 #define REP_XRC_QPN 16
-/* From the start of the MAD: the attribute modifier. */
-#define MAD_ECE_OPTIONS 20
 
 /*
  * The header in a request's private data, in bytes. An IPv4 address ends where an IPv6 one would.
@@ -145,7 +143,7 @@ void mad_build(uint8_t bytes[MAD_SIZE], const struct cm_message *message)
 		put64(at, get64(at) | load_member(message, field) << (64 - field->width) >>
 					      field->bit % 8);
 	}
-	put32(bytes + MAD_ECE_OPTIONS, message->ece_options);
+	put32(bytes + MAD_MODIFIER, message->ece_options);
 	for (size_t i = 0; message->kind == CM_REP && i < VENDOR_SIZE; i++)
 		body[REP_VENDOR + i * REP_VENDOR_STRIDE] =
 			(uint8_t)(message->ece_vendor >> 8 * (VENDOR_SIZE - 1 - i));
@@ -182,7 +180,7 @@ const char *mad_parse(struct cm_message *message, const uint8_t *bytes, size_t s
 	for (const struct field *field = layout->fields; field->width; field++)
 		store_member(message, field,
 			     get64(body + field->bit / 8) << field->bit % 8 >> (64 - field->width));
-	message->ece_options = get32(bytes + MAD_ECE_OPTIONS);
+	message->ece_options = get32(bytes + MAD_MODIFIER);
 	for (size_t i = 0; kind == CM_REP && i < VENDOR_SIZE; i++)
 		message->ece_vendor =
 			message->ece_vendor << 8 | body[REP_VENDOR + i * REP_VENDOR_STRIDE];

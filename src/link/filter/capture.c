@@ -13,7 +13,7 @@
 #include "fault/dice.h"
 #include "wire/bytes.h"
 #include "wire/frame.h"
-#include "wire/management.h"
+#include "wire/mad.h"
 
 #define BLOCK_SECTION 0x0a0d0d0a
 #define BLOCK_INTERFACE 1

@@ -7,7 +7,6 @@
 #include "link/packet/ethernet.h"
 #include "wire/bytes.h"
 #include "wire/offload.h"
-#include "wire/transport.h"
 
 #define FULL_SOCKET_WAIT (2 * MILLISECOND)
 

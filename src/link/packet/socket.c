@@ -14,14 +14,11 @@
 
 #define BUFFER_SIZE (4 << 20)
 
-#define LOAD(size, at) BPF_STMT(BPF_LD | BPF_##size | BPF_ABS, at)
-#define LOAD_FACT(name) LOAD(W, (uint32_t)(SKF_AD_OFF + SKF_AD_##name))
 /* The jumps skip that many steps. */
 #define IF_EQUAL(value, yes, no) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, yes, no)
 #define SET_X(value) BPF_STMT(BPF_LDX | BPF_IMM, value)
 #define SKIP(steps) BPF_STMT(BPF_JMP | BPF_JA, steps)
 #define ACCEPT BPF_STMT(BPF_RET | BPF_K, UINT32_MAX)
-#define REFUSE BPF_STMT(BPF_RET | BPF_K, 0)
 
 int packet_socket_sender(void)
 {

@@ -62,12 +62,6 @@ struct fetch {
 	uint32_t offset;
 };
 
-/* Where a lane's share leaves its mark in its peer's mailbox. A lane copies one share at a time. */
-static uint32_t place_of(uint32_t lane_id)
-{
-	return lane_id;
-}
-
 /* Copies `length` bytes from `start` of the range on. */
 static bool read_part(const struct fetch *fetch, uint32_t start, uint32_t length)
 {
@@ -126,7 +120,7 @@ static bool collect(const struct fetch *fetch, uint64_t offered)
 
 	if (state == in_state(offered, SHARE_DONE) || state == in_state(offered, SHARE_FAILED))
 		return state == in_state(offered, SHARE_DONE);
-	peer->writing = remote_cancel(&fetch->local->owner, &share->call, place_of(peer->lane_id));
+	peer->writing = remote_cancel(&fetch->local->owner, &share->call, peer->lane_id);
 	return false;
 }
 
@@ -175,7 +169,8 @@ uint32_t references_help(struct local_link *local, struct peer *peer, enum ring_
 	struct remote_copy copy = {
 		.memory = &peer->record->memory,
 		.call = &share->call,
-		.place = place_of(local->peers.lane_id),
+		/* A lane copies one share at a time, so its id is its place in the mailbox. */
+		.place = local->peers.lane_id,
 		.permit = &share->state,
 		.subject = in_state(state, SHARE_CLAIMED),
 		.address = load_relaxed(&share->address),
@@ -211,8 +206,8 @@ static void revoke_in(struct local_link *local, struct peer *peer, enum ring_rol
 	struct ring_producer *producer = &peer->out[role];
 
 	if (producer->references && ring_revoke(producer, revocation))
-		peer->reading[role] = remote_cancel(&local->owner, &producer->ring->fetch,
-						    place_of(peer->lane_id));
+		peer->reading[role] =
+			remote_cancel(&local->owner, &producer->ring->fetch, peer->lane_id);
 }
 
 static bool revoke_from(struct local_link *local, struct peer *peer, struct revocation revocation)

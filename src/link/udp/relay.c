@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "link/udp/socket.h"
 #include "wire/transport.h"
 
 struct wrapper {

@@ -30,9 +30,6 @@
 /* A flood must not keep the lane here. */
 #define MAX_READS 8192
 
-#define LOAD(size, at) BPF_STMT(BPF_LD | BPF_##size | BPF_ABS, at)
-#define LOAD_FACT(name) LOAD(W, (uint32_t)(SKF_AD_OFF + SKF_AD_##name))
-#define REFUSE BPF_STMT(BPF_RET | BPF_K, 0)
 #define REQUIRE(value) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 1, 0), REFUSE
 #define REFUSE_IF(value) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1), REFUSE
 
@@ -104,12 +101,19 @@ static struct ip_sighting *sighting_at(struct witness *witness, uint32_t positio
 }
 
 /* Returns false if the socket is empty. */
-static bool read_sighting(struct witness *witness, struct ip_sighting *seen)
+static bool read_ahead(struct witness *witness)
 {
 	uint8_t bytes[SEEN_SIZE] = { 0 };
 
 	if (sys_read(witness->fd, bytes, sizeof(bytes)) < 0)
 		return false;
+	if (witness->next - witness->oldest == ARRAY_SIZE(witness->sightings)) {
+		witness->oldest++;
+		witness->unreliable = ARRAY_SIZE(witness->sightings);
+	}
+
+	struct ip_sighting *seen = sighting_at(witness, witness->next++);
+
 	*seen = (struct ip_sighting){
 		.key = key_of(bytes + IPV4_AT_SOURCE, get16(bytes + IPV4_SIZE), bytes + BTH_AT),
 		.ip_id = get16(bytes + IPV4_AT_ID),
@@ -128,21 +132,6 @@ static bool has_overflowed(const struct witness *witness)
 	return getsockopt(witness->fd, SOL_PACKET, PACKET_STATISTICS, &stats,
 			  &(socklen_t){ sizeof(stats) }) ||
 	       stats.tp_drops;
-}
-
-/* Returns false if the socket is empty. */
-static bool read_ahead(struct witness *witness)
-{
-	struct ip_sighting seen;
-
-	if (!read_sighting(witness, &seen))
-		return false;
-	if (witness->next - witness->oldest == ARRAY_SIZE(witness->sightings)) {
-		witness->oldest++;
-		witness->unreliable = ARRAY_SIZE(witness->sightings);
-	}
-	*sighting_at(witness, witness->next++) = seen;
-	return true;
 }
 
 /* Those that lie far before it are of datagrams that were lost. */
