@@ -38,16 +38,6 @@ static struct {
 	struct flush flushes[MAX_FLUSHES]; /* by their tickets' low bits */
 } flusher;
 
-static void lock(void)
-{
-	lock_take(&flusher.lock, RANK_FLUSHES);
-}
-
-static void unlock(void)
-{
-	lock_release(&flusher.lock, RANK_FLUSHES);
-}
-
 void flusher_wake(void)
 {
 	atomic_add(&flusher.news, 1);
@@ -73,7 +63,7 @@ enum outcome flusher_ask(const struct region *region, uint64_t at, uint64_t leng
 	struct flush *flush = &flusher.flushes[*ticket % MAX_FLUSHES];
 	enum outcome outcome = ACCESS_PENDING;
 
-	lock();
+	lock_take(&flusher.lock, RANK_FLUSHES);
 
 	bool is_new = !flush->state || flush->ticket != *ticket || flush->region != region ||
 		      flush->at != at || flush->length != length;
@@ -92,7 +82,7 @@ enum outcome flusher_ask(const struct region *region, uint64_t at, uint64_t leng
 		flush->state = FLUSH_FREE;
 		*ticket = 0;
 	}
-	unlock();
+	lock_release(&flusher.lock, RANK_FLUSHES);
 	if (is_new)
 		flusher_wake();
 	return outcome;
@@ -128,21 +118,21 @@ static struct flush *oldest_waiting(void)
 
 bool flusher_step(void)
 {
-	lock();
+	lock_take(&flusher.lock, RANK_FLUSHES);
 
 	struct flush *flush = oldest_waiting();
 
 	if (flush)
 		flush->state = FLUSH_RUNNING;
-	unlock();
+	lock_release(&flusher.lock, RANK_FLUSHES);
 	if (!flush)
 		return false;
 
 	bool done = carry_out(flush);
 
-	lock();
+	lock_take(&flusher.lock, RANK_FLUSHES);
 	flush->state = done ? FLUSH_DONE : FLUSH_FAILED;
-	unlock();
+	lock_release(&flusher.lock, RANK_FLUSHES);
 	return true;
 }
 
@@ -163,7 +153,7 @@ static bool forget(const struct region *region)
 {
 	bool forgotten = true;
 
-	lock();
+	lock_take(&flusher.lock, RANK_FLUSHES);
 	for (struct flush *flush = flusher.flushes; flush < flusher.flushes + MAX_FLUSHES;
 	     flush++) {
 		if (flush->region == region && flush->state == FLUSH_RUNNING)
@@ -171,7 +161,7 @@ static bool forget(const struct region *region)
 		else if (flush->region == region)
 			flush->state = FLUSH_FREE;
 	}
-	unlock();
+	lock_release(&flusher.lock, RANK_FLUSHES);
 	return forgotten;
 }
 

@@ -17,16 +17,6 @@
 /* Keeps the place of a region that is being changed. No key or PD matches it. */
 static struct region placeholder;
 
-static void lock(struct key_table *table)
-{
-	lock_take(&table->lock, RANK_KEYS);
-}
-
-static void unlock(struct key_table *table)
-{
-	lock_release(&table->lock, RANK_KEYS);
-}
-
 /* Programs take 0 and all ones for "no key". */
 static bool is_usable(uint32_t key)
 {
@@ -60,7 +50,7 @@ int region_add(struct region *region)
 	struct share_span spans[SHARE_SPANS];
 
 	region->handle = share_unlisted_handle();
-	lock(table);
+	lock_take(&table->lock, RANK_KEYS);
 
 	bool added = table->count < MAX_MR && draw_key(region);
 
@@ -73,7 +63,7 @@ int region_add(struct region *region)
 		pin_describe(region, spans);
 		shared_region_add(region, spans);
 	}
-	unlock(table);
+	lock_release(&table->lock, RANK_KEYS);
 	return added ? 0
 		     : refuse(ENOMEM, "registration refused: there are %d regions and windows",
 			      MAX_MR);
@@ -104,7 +94,7 @@ int region_remove(struct region *region)
 {
 	struct key_table *table = region->table;
 
-	lock(table);
+	lock_take(&table->lock, RANK_KEYS);
 
 	int err = withdraw(region);
 
@@ -115,7 +105,7 @@ int region_remove(struct region *region)
 		store_release(place_of(region), NULL);
 		table->count--;
 	}
-	unlock(table);
+	lock_release(&table->lock, RANK_KEYS);
 	if (err)
 		return err;
 	/* A flush may take seconds, so other registrations do not wait for it. */
@@ -129,7 +119,7 @@ int region_change(struct region *region, const struct region *changed)
 {
 	struct pin *old_pin = region->pin;
 
-	lock(region->table);
+	lock_take(&region->table->lock, RANK_KEYS);
 
 	bool was_persistent = region->access & RIGHT_FLUSH_PERSISTENT;
 	int err = region->pd ? withdraw(region)
@@ -151,7 +141,7 @@ int region_change(struct region *region, const struct region *changed)
 		store_release(place_of(region), region);
 		show_again(region);
 	}
-	unlock(region->table);
+	lock_release(&region->table->lock, RANK_KEYS);
 	if (!err && was_persistent)
 		flusher_revoke(region);
 	if (!err && old_pin != changed->pin)

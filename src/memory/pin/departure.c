@@ -50,16 +50,26 @@ static bool passes(const struct filter *filter, const struct extent *extent)
 	return !filter->by_rights || (enough == filter->gains && is_protected == filter->gains);
 }
 
+/* The first extent in the range that passes the filter, or NULL. */
+static struct extent *first_passing(uintptr_t start, uintptr_t end, const struct filter *filter)
+{
+	ranges_for_each(now, &located, start, end)
+	{
+		if (passes(filter, extent_at(now)))
+			return extent_at(now);
+	}
+	return NULL;
+}
+
 /* Takes only the short lock, so that a call for other memory never waits for a change. */
 static bool concerns_a_pin(uintptr_t start, uintptr_t end, const struct filter *filter)
 {
-	bool found = false;
-
 	if (!pins_exist() || start % (uintptr_t)getpagesize() || end <= start)
 		return false;
 	extents_take_lock();
-	for (struct range *now = NULL; !found && (now = ranges_find(&located, start, end, now));)
-		found = passes(filter, extent_at(now));
+
+	bool found = first_passing(start, end, filter);
+
 	extents_release_lock();
 	return found;
 }
@@ -210,17 +220,6 @@ void departure_undo(struct departure *departure)
 {
 	close_departure(departure, true, departure->moving_from,
 			UINTPTR_MAX - departure->moving_from);
-}
-
-/* The first extent in the range that passes the filter, or NULL. */
-static struct extent *first_passing(uintptr_t start, uintptr_t end, const struct filter *filter)
-{
-	ranges_for_each(now, &located, start, end)
-	{
-		if (passes(filter, extent_at(now)))
-			return extent_at(now);
-	}
-	return NULL;
 }
 
 static void change_rights(uintptr_t start, uintptr_t end, const struct filter *filter)
