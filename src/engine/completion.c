@@ -119,10 +119,11 @@ void complete_recv(struct qp *qp, struct cqe *cqe)
 {
 	cqe->wc.wr_id = qp->resp.recv->wr_id;
 	cqe->wc.qp_num = qp_number(qp);
-	cqe->queue =
-		unlikely(qp->kind == QP_XRC_RECV) ? qp->srq->completions.number : qp->rq.number;
+	cqe->queue = qp->rq.number;
 	cqe->position = qp->srq ? qp->srq_position : ++qp->rq.tail;
 	cqe->answers = qp->sq.tail;
+	if (qp->srq && unlikely(qp->kind == QP_XRC_RECV))
+		cqe->queue = qp->srq->completions.number;
 	if (qp_matches_tags(qp))
 		tags_describe(qp, cqe);
 	qp->resp.recv = NULL;

@@ -62,8 +62,8 @@ static void map_poison(uint8_t *at, size_t length)
 static void check_poison(void)
 {
 	for (uint32_t i = 0; i < PAGES; i++)
-		if (the.given_up[i] &&
-		    (*page_at(i) != POISON || memcmp(page_at(i), page_at(i) + 1, the.page - 1)))
+		if (the.given_up[i] && (*page_at(i) != POISON ||
+					memcmp(page_at(i), page_at(i) + 1, the.page - 1) != 0))
 			fail("page %u was written after the program had it back", i);
 }
 

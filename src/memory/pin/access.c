@@ -96,7 +96,7 @@ static enum outcome transfer_pinned(const struct region *region, uint64_t at,
 				    const struct transfer *transfer)
 {
 	struct transfer part = *transfer;
-	struct piece piece;
+	struct piece piece = { 0 };
 
 	extents_take_lock();
 
