@@ -26,6 +26,12 @@ int ah_resolve(const struct context *context, const struct ibv_ah_attr *attr, st
 	if (wary())
 		port_info_follow(&info, files_read_port(0).interface_changes);
 	context_port_info(context, &info);
+	/* For the same reason, a slot that seems empty may have been filled. */
+	if (attr->is_global && attr->grh.sgid_index < MAX_GIDS &&
+	    !info.gids[attr->grh.sgid_index].ifindex) {
+		port_info_get(&info, true);
+		port_info_select(&info, context->listener.device);
+	}
 	if (!attr->is_global && !info.infiniband)
 		return refuse(
 			EINVAL,
