@@ -61,7 +61,7 @@ void context_shrink(struct context *context, struct list *leftover)
 		list_remove(&context->node);
 	contexts_release_lock();
 	if (unused)
-		free_warily(context->handle);
+		free_warily(context);
 }
 
 void free_warily(void *memory)
@@ -71,6 +71,14 @@ void free_warily(void *memory)
 
 	free(wary() && memory ? atomic_swap(&kept[atomic_add(&count, 1) % KEPT_BLOCKS], memory)
 			      : memory);
+}
+
+int context_check_alive(const struct context *context)
+{
+	if (!wary() || !context->graveyard)
+		return 0;
+	(void)misuse(0, "a verb was given an object that has been destroyed");
+	return EINVAL;
 }
 
 int context_check_present(const struct context *context)

@@ -30,6 +30,7 @@ enum object_kind {
 	OBJECT_KINDS,
 };
 
+/* Its memory begins with a list's node, so valgrind finds it reachable. */
 struct context {
 	struct card_listener listener;	   /* hears of the port's and the device's events */
 	struct event_queue async;	   /* behind async_fd */
@@ -46,7 +47,6 @@ struct context {
 	struct list leftovers;		   /* objects that were still there then */
 	bool pinned;	/* a thread still waits for an event, so the memory must stay */
 	bool graveyard; /* it is no device's, and has the destroyed objects: see struct front_end */
-	void *handle;	/* the front end's, which begins its memory */
 };
 
 /* Under `contexts_lock`, whose rank is RANK_CONTEXTS. */
@@ -68,13 +68,7 @@ void free_warily(void *memory);
 /* Each check includes those before it, and returns 0 or an errno. */
 
 /* With --strict or --check, EINVAL for the context of an object that has been destroyed. */
-static inline int context_check_alive(const struct context *context)
-{
-	if (!wary() || !context->graveyard)
-		return 0;
-	(void)misuse(0, "a verb was given an object that has been destroyed");
-	return EINVAL;
-}
+int context_check_alive(const struct context *context);
 
 /* EIO if its device has been removed. */
 int context_check_present(const struct context *context);

@@ -59,15 +59,13 @@ struct context *context_open(const struct context_plan *plan)
 	if (err)
 		return null_with(err);
 
-	char *handle = regions_table() ? calloc(1, plan->room + sizeof(struct context)) : NULL;
-	struct context *context = handle ? (void *)(handle + plan->room) : NULL;
+	struct context *context = regions_table() ? calloc(1, sizeof(*context) + plan->room) : NULL;
 
 	err = context ? start(context, plan) : ENOMEM;
 	if (err) {
-		free(handle);
+		free(context);
 		return refuse_null(err, "open_device failed: %s", strerrordesc_np(err));
 	}
-	context->handle = handle;
 	context->share = (struct share){ .table = plan->imported, .fd = &context->command_fd };
 	fd_lend(&context->command_fd, plan->imported
 					      ? plan->imported_fd

@@ -4,7 +4,7 @@
 #include "objects/context.h"
 
 struct context_plan {
-	size_t room;	       /* for the front end's handle, in front of the context */
+	size_t room;	       /* for the front end's handle, behind the context */
 	uint32_t device, life; /* see client/plugs.h */
 	/* Another context's table and its descriptor, or NULL. They stay the caller's on failure.
 	 */

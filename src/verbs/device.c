@@ -31,7 +31,7 @@ static struct ibv_context *show_context(struct context *context, struct ibv_devi
 static struct ibv_context *open_context(struct ibv_device *ibv, struct share_table *imported,
 					int cmd_fd)
 {
-	struct context_plan plan = { .room = offsetof(struct verbs_device, own),
+	struct context_plan plan = { .room = sizeof(struct verbs_device) - sizeof(struct context),
 				     .device = device_find(ibv)->number,
 				     .life = device_find(ibv)->life,
 				     .imported = imported,

@@ -6,10 +6,10 @@
 #include "objects/mr.h"
 
 struct verbs_device {
+	struct context own;
 	/* Newer libibverbs have more operations in front. Theirs read as absent. */
 	void *newer_ops[32];
 	struct verbs_context verbs; /* ends with the program's ibv_context */
-	struct context own;
 };
 
 struct verbs_channel {

@@ -114,6 +114,12 @@ static COLD int refuse_post(const struct qp_object *qp, enum post_verb verb)
 {
 	if (reentered())
 		return EDEADLK;
+	/* A closed context's lanes are freed. */
+	if (qp->object.context->closing || lane_is_dead(qp->lane))
+		return refuse(
+			EIO,
+			"QP %#x: post refused: the device has failed, or the QP is the parent process's",
+			qp->object.number);
 	return refuse(provider_errno(verb, REFUSED_STATE),
 		      "QP %#x: post refused: an XRC receive QP has no queues", qp->object.number);
 }

@@ -54,7 +54,7 @@ EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 {
-	if (to_srq(srq)->type != IBV_SRQT_XRC)
+	if (to_srq(srq)->type != IBV_SRQT_XRC || !to_srq(srq)->place.lane)
 		return verb_result(
 			refuse(EOPNOTSUPP, "get_srq_num refused: only an XRC SRQ has a number"));
 	*number = to_srq(srq)->ring.number;
