@@ -19,13 +19,22 @@ static nanos ack_timeout(const struct qp *qp)
 }
 
 /*
- * A QP that has gone back may have to wait for its rate limit, or for its memory. The peer owes it
- * nothing meanwhile.
+ * A QP may have to wait for its rate limit, or for its memory. The peer owes it nothing meanwhile
+ * if it has gone back, or has stopped within a message without asking for an ACK.
  */
 static bool holds_itself_back(const struct qp *qp)
 {
-	return qp->req.psn == qp->req.done_psn &&
-	       (qp->req.pacer.kbps || timer_going(&qp->pending_timer));
+	bool pending = timer_going(&qp->pending_timer);
+
+	if (qp->req.psn == qp->req.done_psn)
+		return pending || qp->req.pacer.kbps;
+	return unlikely(pending) && qp->req.path.unasked;
+}
+
+void reliability_paused(struct qp *qp)
+{
+	if (qp->req.path.unasked && !qp->req.rnr_waiting)
+		reliability_wait(qp);
 }
 
 void reliability_wait(struct qp *qp)

@@ -109,6 +109,10 @@ static inline void reliability_confirm(struct qp *qp)
 /* Starts the wait for an answer afresh, or ends it if none is due. */
 void reliability_wait(struct qp *qp);
 
-/* That wait is over. After VERDICT_WAIT and VERDICT_ASK_AGAIN, a new one has begun if any is due.
+/* The requester waits for its payload, which is pending. */
+void reliability_paused(struct qp *qp);
+
+/* The wait for an answer is over. After VERDICT_WAIT and VERDICT_ASK_AGAIN, a new one has begun if
+ * any is due.
  */
 enum verdict reliability_expired(struct qp *qp);

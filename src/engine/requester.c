@@ -91,10 +91,12 @@ static void start(struct qp *qp, const struct send_wqe *wqe)
 /* The payload has not been read, for this reason. */
 static COLD enum step stop_short(struct qp *qp, enum ibv_wc_status status)
 {
-	if (status == IBV_WC_LOC_PROT_ERR && key_pending())
+	if (status == IBV_WC_LOC_PROT_ERR && key_pending()) {
 		pending_wait(qp);
-	else
+		reliability_paused(qp);
+	} else {
 		fail_next(qp, status);
+	}
 	return STEP_WAIT;
 }
 
