@@ -8,14 +8,17 @@ need ip rdma rping ibv_devices python3
 if [[ $1 == host ]]; then
     begin "$@"
     ip link add eth0 up type veth peer name eth1 && ip link set eth1 up && ip address add 198.51.100.1/24 dev eth0 || exit
-    # Both devices are the job's, though none of its programs has opened one.
-    is urnic0 "$URNIC" run --isolate --devices 2 -- sh -c 'env -u URNIC_DEVICES "$0" fault unplug --device urnic1; ls /sys/class/infiniband' "$URNIC" || exit
     TEST_URNIC=$URNIC CAPABILITY=net_admin run_on a "$BUILD/tests/fault_unplug"
     exit
 fi
 
 begin_as_typed
-[[ -e /dev/.lab ]] || { timeout -k 2 300 urnic lab --hosts 3 --rails 2 -- "$BASH" "$0" lab; exit; }
+if [[ ! -e /dev/.lab ]]; then
+    # Both devices are the job's, though none of its programs has opened one.
+    is urnic0 "$URNIC" run --isolate --devices 2 -- sh -c 'env -u URNIC_DEVICES "$0" fault unplug --device urnic1; ls /sys/class/infiniband' "$URNIC" || exit
+    timeout -k 2 300 urnic lab --hosts 3 --rails 2 -- "$BASH" "$0" lab
+    exit
+fi
 
 # lists HOST DEVICES: the verbs, netlink, sysfs and the mounted files agree.
 lists() {
