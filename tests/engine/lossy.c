@@ -256,6 +256,31 @@ TEST(a_window_that_shrinks_under_a_message_costs_no_timeout)
 	assert_int_equal(asker->counters.value[COUNT_ACK_TIMEOUT], 0);
 }
 
+static nanos tail_ready_at;
+
+static enum outcome transfer_tail_late(const struct region *region, uint64_t at,
+				       const struct transfer *transfer)
+{
+	if (at - region->base >= 768 && now < tail_ready_at)
+		return ACCESS_PENDING;
+	return address_backing.transfer(region, at, transfer);
+}
+
+TEST(a_payload_that_is_pending_within_a_message_costs_no_retry)
+{
+	static const struct backing slow = { .transfer = transfer_tail_late };
+
+	begin(0, 0, 0);
+	/* So that none of the next three PSNs is one that asks for an ACK. */
+	post(1, WQE_WRITE, 0, 8);
+	assert_int_equal(next_completion(asker).status, IBV_WC_SUCCESS);
+	asker->region.backing = &slow;
+	tail_ready_at = now + SECOND;
+	post(2, WQE_WRITE, 0, 1024);
+	assert_int_equal(next_completion(asker).status, IBV_WC_SUCCESS);
+	assert_true(now >= tail_ready_at);
+}
+
 TEST(a_silent_peer_gets_exactly_the_retry_count)
 {
 	begin(1, 100, 3);
