@@ -10,7 +10,7 @@ for OPTIONS in '' '--netdev lo'; do
     CAPABILITY=setuid,+setgid check "after setuid, with '$OPTIONS'" run_on a "$BUILD/tests/process_tenant" setuid
     CAPABILITY=sys_nice check "a pinned real-time thread, with '$OPTIONS'" run_on a "$BUILD/tests/process_tenant" real-time
 done
-OPTIONS=--strict CAPABILITY=setuid,+setgid check 'with --strict, a change of user ends the use of what is open' \
+OPTIONS=--strict CAPABILITY=setuid,+setgid check 'with --strict, a change of user ends the use of a channel, and not of a context' \
     run_on a "$BUILD/tests/process_tenant" setuid-refused
 OPTIONS=--strict CAPABILITY=ipc_lock check 'CAP_IPC_LOCK lifts the limit on pinned memory' \
     run_on a prlimit --memlock=0:0 "$BUILD/tests/process_tenant" plain
