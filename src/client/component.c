@@ -9,6 +9,7 @@
 #include "base/lock.h"
 #include "base/sys.h"
 #include "base/valgrind.h"
+#include "base/whoami.h"
 #include "client/files.h"
 #include "client/fork.h"
 #include "client/session.h"
@@ -210,6 +211,7 @@ int component_get(enum component_id id, struct component *component)
 {
 	if (reentered())
 		return EDEADLK;
+	whoami_learn();
 	prepare_for_fork();
 	lock();
 	if (!components[id]) {
