@@ -22,7 +22,7 @@ _urnic_options() {
     done
     if ((at == COMP_CWORD)); then
         [[ ${COMP_WORDS[1]} != run || ${COMP_WORDS[at]} == -* ]] || return 1
-        _urnic_offer -W "$valued --strict --hostile --raw --ecn --check --explain --isolate"
+        _urnic_offer -W "$valued --mlx5dv --strict --hostile --raw --ecn --check --explain --isolate"
         return 0
     fi
     case ${COMP_WORDS[COMP_CWORD - 1]} in

@@ -83,7 +83,7 @@ static const struct {
 			[LIMIT_UD_ODP] = IBV_ODP_SUPPORT_SEND,
 			[LIMIT_XRC_ODP] = ODP_XRC & ~IBV_ODP_SUPPORT_ATOMIC,
 		},
-		.driver = DRIVER_MLX5, .width = PORT_WIDTH_2X, .speed = PORT_SPEED_HDR, V1_AND_V2,
+		.driver = DRIVER_MLX5, .part_id = CONNECTX_6_DX, .width = PORT_WIDTH_2X, .speed = PORT_SPEED_HDR, V1_AND_V2,
 	} },
 	{ "e810", "Intel E810 (irdma)", 0x8086, "irdma", {
 		"an E810", true, {
@@ -204,6 +204,8 @@ void model_init_like(struct model *model, const struct maker *maker)
 
 	*model = like ? *like : own;
 	model->is_card = true;
+	if (model->driver == DRIVER_MLX5 && (uint16_t)maker->part_id)
+		model->part_id = (uint16_t)maker->part_id;
 	if (!like)
 		model->limits[LIMIT_INLINE] = model->limits[LIMIT_FLOWS] = UNKNOWN;
 }

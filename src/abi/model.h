@@ -100,6 +100,7 @@ struct model {
 	bool is_card;		      /* or else urnic's own */
 	uint64_t limits[LIMITS];      /* the card's, which may exceed urnic's: see model_limit() */
 	enum driver driver;
+	uint16_t part_id;   /* of a ConnectX, which only --mlx5dv shows */
 	bool infiniband;    /* a dump says that its port is */
 	uint8_t width;	    /* as ibv_query_port() gives it */
 	uint16_t speed;	    /* as it gives active_speed_ex */

@@ -35,6 +35,7 @@ struct port_info {
 	uint8_t interface_mtu; /* the enum ibv_mtu that fits the interface, even if it is not open
 				*/
 	uint16_t speed;	       /* as ibv_query_port() gives active_speed_ex */
+	uint16_t connectx;     /* with --mlx5dv, the card's part id; otherwise 0 */
 	uint8_t width;	       /* as it gives active_width */
 	uint8_t on_pci;	       /* the devices have PCI paths: see sysfs_has_pci() */
 	uint8_t devices;       /* how many there are */

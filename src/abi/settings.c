@@ -246,6 +246,8 @@ static bool read_card(struct settings *settings, const char *value, char problem
 const struct setting all_settings[] = {
 	{ "card", "URNIC_CARD", "NAME|FILE",
 	  "have a real card's limits; `--card list` shows the names", .read = read_card },
+	{ "mlx5dv", "URNIC_MLX5DV", NULL, "be a ConnectX, with its hardware queues, DC and DevX",
+	  false, FIELD(mlx5dv) },
 	{ "strict", "URNIC_STRICT", NULL, "refuse all that Linux and a card would refuse", false,
 	  FIELD(strict) },
 	{ "hostile", "URNIC_HOSTILE", "SEED", "be as inconvenient as the rules allow a card to be",
@@ -299,6 +301,8 @@ static const char *find_conflict(const struct settings *settings)
 {
 	if (settings->infiniband && settings->netdev_count)
 		return "--link-layer infiniband stays on this host, so it cannot go with --netdev; drop one of them";
+	if (settings->mlx5dv && settings->model.driver != DRIVER_MLX5)
+		return "--mlx5dv needs a ConnectX-4 or later, and --card names another card; drop one of them";
 	if (settings->raw && !settings->netdev_count)
 		return "--raw needs an interface; add --netdev IF";
 	if (settings->vlan >= 0 && !settings->raw)
@@ -340,6 +344,17 @@ static bool read_setting(struct settings *settings, const struct setting *settin
 	return !wanted;
 }
 
+/* Programs that use the direct verbs also go by the card's limits and by its name. */
+static void become_connectx(struct settings *settings)
+{
+	const char *name = getenv("URNIC_NAME") ?: "";
+
+	if (!settings->model.is_card)
+		model_init_named(&settings->model, "connectx6");
+	if (!name[strspn(name, SPACES)])
+		snprintf(settings->name, sizeof(settings->name), "mlx5_");
+}
+
 bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 {
 	*settings = (struct settings){
@@ -357,6 +372,8 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 	for (const struct setting *setting = all_settings; setting->option; setting++)
 		if (!read_setting(settings, setting, problem))
 			return false;
+	if (settings->mlx5dv)
+		become_connectx(settings);
 	/* A dump of an InfiniBand port gives one, unless the user has asked for Ethernet. */
 	if (settings->model.infiniband && !settings->netdev_count &&
 	    !*(getenv("URNIC_LINK_LAYER") ?: ""))

@@ -42,6 +42,7 @@ struct settings {
 	int error_exitcode; /* 0 for none */
 	struct instance instance;
 	struct model model;
+	bool mlx5dv;	  /* the card has libmlx5's direct verbs; it is then a ConnectX */
 	uint64_t memlock; /* in bytes, in place of RLIMIT_MEMLOCK; or OWN_MEMLOCK */
 };
 

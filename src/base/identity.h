@@ -6,6 +6,10 @@
 /* A locally administered OUI, so that it is no vendor's: 02, then "UR". */
 #define VENDOR_ID 0x025552
 #define VENDOR_PART_ID 1
+/* With --mlx5dv the device passes for a ConnectX, since programs choose their code by these. */
+#define CONNECTX_VENDOR_ID 0x02c9
+#define CONNECTX_PCI_VENDOR 0x15b3
+#define CONNECTX_6_DX 4125
 #define FIRMWARE_VERSION URNIC_VERSION
 
 /* The codes for a port's width and for the speed of each of its lanes. */

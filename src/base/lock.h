@@ -10,10 +10,11 @@
 /* From the outermost to the innermost. A thread holds at most one lock of each rank, but in fork().
  */
 enum lock_rank {
-	RANK_LIFE,    /* opening and closing: the session's users, and our threads */
-	RANK_NETLINK, /* replies that wait for a netlink socket */
-	RANK_CM_IDS,  /* rdma_cm ids and channels */
-	RANK_CARD,    /* the set of lanes */
+	RANK_LIFE,	/* opening and closing: the session's users, and our threads */
+	RANK_NETLINK,	/* replies that wait for a netlink socket */
+	RANK_CM_IDS,	/* rdma_cm ids and channels */
+	RANK_DOORBELLS, /* the list of mlx5 queues whose doorbell records are watched */
+	RANK_CARD,	/* the set of lanes */
 	/* From here on nothing allocates or frees, since UCX deregisters from inside munmap(). */
 	RANK_KEYS,     /* changes to the key table, its regions and their pins */
 	RANK_CONTEXTS, /* the list of contexts; also the resizing of a queue */
@@ -22,6 +23,7 @@ enum lock_rank {
 	RANK_SRQ,
 	RANK_WORD,   /* the word that remote atomics work on, under --hostile */
 	RANK_REGION, /* a window or a fast region */
+	RANK_RINGS,  /* an mlx5 CQ's ring, the routes of address vectors, or DevX's subscriptions */
 	RANK_CQ_POP,
 	RANK_CQ_PUSH,
 	RANK_CHECK,   /* the buffers that the card owns: see check/watch */

@@ -29,7 +29,8 @@ struct component {
 	/* Under RANK_LIFE. */
 	uint32_t users; /* open contexts, or open device files */
 	bool started;	/* in this process: a forked child has its parent's users, but not this */
-	int feed;	/* -1 between a dead agent and the next */
+	struct worker *helper; /* see component_add_helper() */
+	int feed;	       /* -1 between a dead agent and the next */
 };
 
 /* In the order in which their feeds are read: the agent's reasons come before the events that they
@@ -43,6 +44,8 @@ enum component_id {
 /* Counts a user, and starts the component for the first. Returns 0, or an errno after a line on
  * stderr. */
 int component_get(enum component_id id, struct component *component);
+/* Gives a started component a second thread, until it stops. Returns 0 or an errno. */
+int component_add_helper(enum component_id id, struct worker *helper);
 void component_put(enum component_id id);
 
 /* A forked child has its parent's users, but must start the component for itself. Returns 0 or an

@@ -350,6 +350,7 @@ void interfaces_scan(const struct settings *settings, struct port_info *info)
 	info->width = settings->model.width;
 	info->speed = settings->model.speed;
 	info->on_pci = settings->model.is_card || settings->devices > 1;
+	info->connectx = settings->mlx5dv ? settings->model.part_id : 0;
 	info->infiniband = settings->infiniband;
 	info->raw = settings->raw;
 	info->devices = (uint8_t)settings->devices;

@@ -165,12 +165,13 @@ static void put_numa_node(struct writer *writer)
 }
 
 /* The header that anybody may read of a function's configuration space. */
-static void put_pci_header(struct writer *writer, uint32_t class)
+static void put_pci_header(struct writer *writer, uint32_t class, uint16_t vendor, uint16_t part)
 {
 	uint8_t header[PCI_STD_HEADER_SIZEOF] = {
-		[PCI_VENDOR_ID] = (uint8_t)VENDOR_ID,
-		[PCI_VENDOR_ID + 1] = (uint8_t)(VENDOR_ID >> 8),
-		[PCI_DEVICE_ID] = VENDOR_PART_ID,
+		[PCI_VENDOR_ID] = (uint8_t)vendor,
+		[PCI_VENDOR_ID + 1] = (uint8_t)(vendor >> 8),
+		[PCI_DEVICE_ID] = (uint8_t)part,
+		[PCI_DEVICE_ID + 1] = (uint8_t)(part >> 8),
 		[PCI_CLASS_DEVICE] = (uint8_t)(class >> 8),
 		[PCI_CLASS_DEVICE + 1] = (uint8_t)(class >> 16),
 	};
@@ -183,16 +184,20 @@ static void put_pci_header(struct writer *writer, uint32_t class)
 	put_bytes(writer, "config", header, sizeof(header));
 }
 
-static void put_pci_function(struct writer *writer, uint32_t class)
+/* `connectx` is as in struct port_info. */
+static void put_pci_function(struct writer *writer, uint32_t class, uint16_t connectx)
 {
+	uint16_t vendor = connectx ? CONNECTX_PCI_VENDOR : VENDOR_ID & UINT16_MAX;
+	uint16_t part = connectx ? connectx : VENDOR_PART_ID;
+
 	put(writer, "class", "0x%06x", class);
-	put_pci_header(writer, class);
+	put_pci_header(writer, class, vendor, part);
 	/* It has no address ranges, but libpci ends the program if this file is missing. */
 	put_bytes(writer, "resource", "", 0);
-	put(writer, "vendor", "0x%04x", VENDOR_ID & UINT16_MAX);
-	put(writer, "subsystem_vendor", "0x%04x", VENDOR_ID & UINT16_MAX);
-	put(writer, "device", "0x%04x", VENDOR_PART_ID);
-	put(writer, "subsystem_device", "0x%04x", VENDOR_PART_ID);
+	put(writer, "vendor", "0x%04x", vendor);
+	put(writer, "subsystem_vendor", "0x%04x", vendor);
+	put(writer, "device", "0x%04x", part);
+	put(writer, "subsystem_device", "0x%04x", part);
 	put_text(writer, "revision", "0x00");
 	put_text(writer, "irq", "0");
 	put_text(writer, "current_link_speed", "16.0 GT/s PCIe");
@@ -209,10 +214,11 @@ static void put_pci(struct writer *writer, const struct port_info *info)
 	uint32_t bus = writer->device + 1;
 
 	enter(writer, "sys/%s", writer->parent);
-	put_pci_function(writer, info->infiniband ? CLASS_INFINIBAND : CLASS_ETHERNET);
+	put_pci_function(writer, info->infiniband ? CLASS_INFINIBAND : CLASS_ETHERNET,
+			 info->connectx);
 	put(writer, "uevent", "DRIVER=urnic\nPCI_SLOT_NAME=" PCI_BUS ":00.0", bus);
 	enter(writer, "sys/" PCI_BRIDGE, bus);
-	put_pci_function(writer, CLASS_BRIDGE);
+	put_pci_function(writer, CLASS_BRIDGE, 0);
 	put_link(writer, formatted(64, "pci_bus/" PCI_BUS "/device", bus), "../..");
 	enter(writer, "sys/class/pci_bus");
 	put_link(writer, formatted(16, PCI_BUS, bus),

@@ -68,6 +68,7 @@ struct ah *ah_create(struct builder builder, struct pd *pd, const struct ibv_ah_
 		return NULL;
 	ah->object.stop = stop;
 	ah->route = route;
+	ah->attr = *attr;
 	ah->static_kbps = static_rate_kbps(attr->static_rate);
 	gid_use_set(&ah->gid, ah_gid_slot(builder.context, attr));
 	object_depend(&ah->object, &pd->object);

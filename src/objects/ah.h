@@ -9,6 +9,7 @@ struct ah {
 	struct route route;   /* copied into each request that names the handle */
 	uint32_t static_kbps; /* 0 for the port's own rate */
 	struct gid_use gid;
+	struct ibv_ah_attr attr; /* as the program gave them */
 };
 
 /* Checks an address, and finds the way there. */

@@ -24,6 +24,8 @@ enum object_kind {
 	OBJECT_MR,
 	OBJECT_CQ,
 	OBJECT_DM,
+	OBJECT_UMEM, /* these two are DevX's */
+	OBJECT_UAR,
 	OBJECT_PARENT_DOMAIN,
 	OBJECT_TD,
 	OBJECT_PD,

@@ -35,6 +35,15 @@ struct builder {
 		*draft; /* what the handle holds at first, in case an event comes; NULL for zeros */
 };
 
+/* What a front end has added to an object, which another may have made. It is that one's memory. */
+struct addition {
+	/* Takes the place of the object's stop(), and calls that. */
+	int (*stop)(struct object *object);
+	/* Around each modification of a QP. May be NULL. */
+	void (*before_modify)(struct qp_object *qp);
+	void (*after_reset)(struct qp_object *qp);
+};
+
 /* The first member of each object. */
 struct object {
 	struct list node;	 /* under the context's lock */
@@ -44,6 +53,7 @@ struct object {
 	uint32_t users;		       /* objects that depend on this one; atomic */
 	struct object *uses[MAX_USES]; /* those that it depends on, in the order of their adding */
 	int (*stop)(struct object *object); /* undoes what is its kind's, or refuses; may be NULL */
+	struct addition *addition;	    /* may be NULL; atomic */
 	struct event *events;		    /* its asynchronous ones */
 	uint8_t event_count;
 	bool imported;	 /* another context has made it */

@@ -81,6 +81,7 @@ int qp_object_modify(struct qp_object *qp, const struct ibv_qp_attr *attr, unsig
 		     enum ibv_qp_state *state)
 {
 	const struct context *context = qp->object.context;
+	const struct addition *addition = load_acquire(&qp->object.addition);
 	struct ibv_qp_attr without_atomics;
 	struct qp_change change = { .attr = attr, .mask = mask & ~qp_kinds[qp->kind].ignored };
 	struct port_info info;
@@ -105,6 +106,8 @@ int qp_object_modify(struct qp_object *qp, const struct ibv_qp_attr *attr, unsig
 		return ENOMEM;
 	if (!change.route_err)
 		change.route_err = provide_senders(qp, attr, change.mask, &change.route);
+	if (addition && addition->before_modify)
+		addition->before_modify(qp);
 	port_info_get(&info, false);
 	change.port_mtu = info.mtu;
 	change.local_mtu = local_mtu(&info);
@@ -124,6 +127,8 @@ int qp_object_modify(struct qp_object *qp, const struct ibv_qp_attr *attr, unsig
 
 	if (inspector && (now == IBV_QPS_RESET || now == IBV_QPS_ERR))
 		inspector->qp_flushed(qp, now);
+	if (now == IBV_QPS_RESET && addition && addition->after_reset)
+		addition->after_reset(qp);
 	store_relaxed(state, now);
 	return 0;
 }

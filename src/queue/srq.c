@@ -14,6 +14,8 @@ int srq_take_and_unlock(struct srq *srq, struct recv_wqe *wqe, uint32_t length, 
 	int err = 0;
 
 	invariant(rank_is_held(RANK_SRQ));
+	if (unlikely(queue->head - queue->tail <= srq->limit) && srq->fetch)
+		srq->fetch(srq);
 	if (wq_empty(queue)) {
 		err = ENOENT;
 	} else if (oldest->length < length) {

@@ -11,6 +11,9 @@ struct srq {
 	const void *pd; /* the domain that its receives' keys must be in */
 	/* Tells the program of an asynchronous event. */
 	void (*raise)(struct srq *srq, enum ibv_event_type event, struct wakeups *wakeups);
+	/* Fills `queue` from a ring that the program writes by itself. Under `lock`; may be NULL.
+	 */
+	void (*fetch)(struct srq *srq);
 	struct tag_list *tags; /* NULL unless it matches tags */
 
 	/* The rest is for one that has a CQ of its own: it matches tags, or is for XRC. */

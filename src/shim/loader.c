@@ -1,6 +1,6 @@
 /*
  * The hooks on dlsym() and dlvsym(). A program loads whichever libibverbs it would without us, but
- * a lookup that would find a verb there finds ours.
+ * a lookup that would find a verb there finds ours. With --mlx5dv, the same holds for libmlx5.
  *
  * Any other lookup is passed on by a jump, because RTLD_NEXT and RTLD_DEFAULT find their caller by
  * the return address. The build makes sure of that. Sanitizers come here before they are ready, so
@@ -8,6 +8,7 @@
  */
 #include <dlfcn.h>
 
+#include "abi/settings.h"
 #include "shim/symbols.h"
 
 #define HOOK EXPORT __attribute__((no_profile_instrument_function))
@@ -21,11 +22,16 @@ static void *look_up(void *handle, const char *name, const char *version)
 }
 
 /* By the stem of its name, since Python's wheels carry copies with a hash in theirs. */
-static bool is_in_libibverbs(const void *address)
+static bool is_in(const char *library, const void *address)
 {
 	const struct link_map *object = address ? object_at(address) : NULL;
 
-	return object && object_names(object, DT_SONAME, "libibverbs");
+	return object && object_names(object, DT_SONAME, library);
+}
+
+static bool is_direct_verb(const char *name)
+{
+	return begins_with(name + (*name == '_') + begins_with(name, "__"), "mlx5dv_");
 }
 
 static bool comes_before_us(const struct link_map *object)
@@ -36,16 +42,18 @@ static bool comes_before_us(const struct link_map *object)
 	return false;
 }
 
-/* Whether the lookup of a verb that we define would end in libibverbs. */
+/* Whether the lookup of a verb that we define would end in rdma-core. */
 static bool misses_us(void *handle, const char *name, const char *version, const void *caller)
 {
 	/* From before us, RTLD_NEXT leads here by itself, through any tracer on the way. */
 	if (handle == RTLD_NEXT)
 		return !comes_before_us(object_at(caller));
 
-	/* If this libibverbs is too old for the verb, another shows whether the handle has one. */
-	return is_in_libibverbs(look_up(handle, name, version)
-					?: look_up(handle, "ibv_get_device_list", NULL));
+	/* If the library is too old for the verb, another shows whether the handle has one. */
+	const char *oldest = is_direct_verb(name) ? "mlx5dv_query_device" : "ibv_get_device_list";
+
+	return is_in(is_direct_verb(name) ? "libmlx5" : "libibverbs",
+		     look_up(handle, name, version) ?: look_up(handle, oldest, NULL));
 }
 
 /*
@@ -75,7 +83,8 @@ static NOINLINE void *answer(void *handle, const char *name, const char *version
 			     const void *caller)
 {
 	if (!begins_with(name + (*name == '_'), "ibv_") && !begins_with(name, "urnicdv_") &&
-	    !begins_with(name, "mbps_to_ibv_") && !begins_with(name, "mult_to_ibv_"))
+	    !begins_with(name, "mbps_to_ibv_") && !begins_with(name, "mult_to_ibv_") &&
+	    !(is_direct_verb(name) && settings_get() && settings_get()->mlx5dv))
 		return NULL;
 
 	void *found = object_function(own_object(), name, version);

@@ -46,6 +46,7 @@ struct verbs_cq {
 	void *newer_ops[8];	/* of struct ibv_cq_ex in later headers; they read as absent */
 	struct lock batch_lock; /* covers `current`, and the fields of `ex` that show it */
 	struct cqe current;	/* between ibv_start_poll() and ibv_end_poll() */
+	bool wide_entries;	/* mlx5dv_create_cq() has asked for CQEs of 128 bytes */
 	struct cq_object own;
 };
 

@@ -5,11 +5,11 @@
 #include "objects/multicast.h"
 #include "objects/qp.h"
 #include "verbs/ops.h"
+#include "verbs/qp.h"
 #include "verbs/qp_attr.h"
 
-/* An XRC receive QP has no use for its `pd`, but librdmacm reads that back. */
-static struct ibv_qp *create(struct ibv_context *context, const struct qp_plan *plan,
-			     void *qp_context, struct ibv_pd *pd)
+struct ibv_qp *verbs_create_qp(struct ibv_context *context, const struct qp_plan *plan,
+			       void *qp_context, struct ibv_pd *pd)
 {
 	struct verbs_qp draft = { .ibv = { .context = context,
 					   .qp_context = qp_context,
@@ -44,8 +44,9 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 	if (verb_result(plan_from_attr(&plan, context, attr)))
 		return NULL;
 
-	struct ibv_qp *qp = create(context, &plan, attr->qp_context,
-				   attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL);
+	struct ibv_qp *qp =
+		verbs_create_qp(context, &plan, attr->qp_context,
+				attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL);
 
 	if (qp && plan.send_cq)
 		attr->cap = to_qp(qp)->cap;
@@ -84,8 +85,8 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 		.xrc = { .domain = to_xrcd(attr->xrcd), .exists = true, .number = attr->qp_num }
 	};
 
-	return create(context, &plan, mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL,
-		      NULL);
+	return verbs_create_qp(context, &plan,
+			       mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL, NULL);
 }
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)

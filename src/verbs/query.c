@@ -53,8 +53,9 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.sys_image_guid = guid,
 		.max_mr_size = device_limit(LIMIT_MR_SIZE),
 		.page_size_cap = ~(uint64_t)0xfff,
-		.vendor_id = VENDOR_ID,
-		.vendor_part_id = VENDOR_PART_ID,
+		.vendor_id = settings_get()->mlx5dv ? CONNECTX_VENDOR_ID : VENDOR_ID,
+		.vendor_part_id =
+			settings_get()->mlx5dv ? settings_get()->model.part_id : VENDOR_PART_ID,
 		.max_qp = limit(LIMIT_QP),
 		.max_qp_wr = limit(LIMIT_QP_WR),
 		.device_cap_flags = device_flags(settings_get()),

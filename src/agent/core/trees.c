@@ -104,8 +104,8 @@ static bool same_info(const struct port_info *a, const struct port_info *b)
 {
 	return !strcmp(a->name, b->name) && a->devices == b->devices && a->absent == b->absent &&
 	       a->width == b->width && a->speed == b->speed && a->on_pci == b->on_pci &&
-	       a->infiniband == b->infiniband && a->guid == b->guid && a->rails == b->rails &&
-	       !memcmp(a->gids, b->gids, sizeof(a->gids));
+	       a->connectx == b->connectx && a->infiniband == b->infiniband && a->guid == b->guid &&
+	       a->rails == b->rails && !memcmp(a->gids, b->gids, sizeof(a->gids));
 }
 
 static int update_ports(struct tree *tree, int fd, bool is_new)

@@ -228,6 +228,16 @@ NOINLINE void watch_receives(struct watch *watch, const struct work_queue *queue
 	watch_unlock();
 }
 
+void watch_pass_over(struct watch *watch, const struct work_queue *queue)
+{
+	if (!watch)
+		return;
+	watch_lock();
+	watch->next = queue->head;
+	watch->unsignalled = 0;
+	watch_unlock();
+}
+
 NOINLINE void watch_before_poll(void)
 {
 	if (!load_relaxed(&any_unseen))

@@ -28,6 +28,8 @@ void watch_sends(struct qp_object *qp, const struct place *place) __attribute__(
 void watch_receives(struct watch *watch, const struct work_queue *queue, const struct place *place)
 	__attribute__((cold));
 
+/* The entries up to the queue's head came from a ring that the program writes, and go unwatched. */
+void watch_pass_over(struct watch *watch, const struct work_queue *queue);
 void watch_before_poll(void) __attribute__((cold));
 /* Before the completion is popped. */
 void watch_completion(const struct cqe *cqe) __attribute__((cold));
