@@ -1,8 +1,9 @@
 /* What the agent tells a running process to do, and what the process reports back. */
 #pragma once
 #include "abi/objects.h"
+#include "abi/report.h"
 #include "abi/settings.h"
-#include "wire/route.h"
+#include "base/whoami.h"
 
 enum device_command_kind {
 	DEVICE_COMMAND_RESCAN,	    /* a port or an interface may have changed */
@@ -10,7 +11,7 @@ enum device_command_kind {
 	DEVICE_COMMAND_FAIL_DEVICE, /* `urnic fault fatal` */
 	DEVICE_COMMAND_HOLD_QP,	    /* `urnic fault hold` */
 	DEVICE_COMMAND_RELEASE_QP,  /* `urnic fault release` */
-	DEVICE_COMMAND_REPORT,	    /* its QPs, as struct qp_facts */
+	DEVICE_COMMAND_REPORT,	    /* its QPs and CQs: see abi/report.h */
 	DEVICE_COMMAND_LIST,	    /* its objects, as struct object_facts */
 	DEVICE_COMMAND_EXPLAIN,	    /* a line of the agent's own */
 	/* The agent carries these out itself, and then commands a rescan. */
@@ -21,10 +22,11 @@ enum device_command_kind {
 };
 
 struct device_command {
-	uint32_t what;	  /* enum device_command_kind */
-	uint32_t process; /* the agent's number for it; 0 in a request for all */
-	uint32_t devices; /* a bit for each; in a rescan, those that are down */
-	uint32_t qpn;	  /* for the commands on a QP; 0 releases all */
+	uint32_t what;	   /* enum device_command_kind */
+	uint32_t process;  /* the agent's number for it; 0 in a request for all */
+	uint32_t devices;  /* a bit for each; in a rescan, those that are down */
+	uint32_t qpn;	   /* for the commands on a QP; 0 releases all */
+	uint32_t thorough; /* a report is to have events, threads and lost QPs too */
 	/* For DEVICE_COMMAND_LIST. */
 	uint32_t kinds;	       /* a bit for each enum listed_kind */
 	uint32_t with_keys;    /* regions are to show their keys */
@@ -32,7 +34,7 @@ struct device_command {
 	char line[400];	       /* for DEVICE_COMMAND_EXPLAIN */
 };
 
-/* A process that has a device open, as the agent knows it. */
+/* A process that has a device or an rdma_cm channel open, as the agent knows it. */
 struct process_facts {
 	uint32_t process;		/* in a request, the one after which to go on */
 	int32_t pid;			/* 0 in a PID namespace that the agent cannot see */
@@ -40,24 +42,8 @@ struct process_facts {
 	uint8_t stopped;		/* by a signal or a debugger */
 	char command[16];		/* its name, as the kernel has it */
 	char name[NAME_PREFIX_MAX + 1]; /* what its devices' names begin with */
-};
-
-/* What one QP has done since it was last reset. Bytes are payload, repeats included. */
-struct qp_facts {
-	uint32_t qpn, dest_qp;
-	/* An enum service, an enum ibv_qp_state, and an index. */
-	uint8_t service, state, device;
-	uint8_t connected, shared_receives; /* whether it has a peer, and an SRQ */
-	uint8_t held;			    /* by `urnic fault hold`, or a rule */
-	struct route route;		    /* to the peer, if it is connected */
-	uint32_t send_used, send_depth, recv_used, recv_depth; /* in queue entries */
-	uint64_t bytes_sent, bytes_received;
-	uint64_t retransmissions, rnr_waits; /* packets sent again, and waits for a receive */
-};
-
-/* A process's answer. Its facts come in a memfd, so that it need not wait for a slow reader. */
-struct report {
-	uint32_t process;  /* the agent's number for the sender */
-	uint32_t affected; /* how many QPs or contexts the command has affected */
-	uint32_t count;	   /* how many facts there are; with none there is no memfd */
+	uint8_t only_cm;		/* it has no device open */
+	struct whoami whoami;
+	uint32_t lane_count;
+	uint16_t lanes[MAX_LANES]; /* its lane ids */
 };

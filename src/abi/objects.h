@@ -23,6 +23,14 @@ enum listed_id_state {
 	LISTED_ID_LISTEN = 8,
 };
 
+/* What a connection that is being set up waits for. */
+enum listed_id_wait {
+	ID_AWAITS_NOTHING,
+	ID_AWAITS_PEER,	  /* its request has had no answer */
+	ID_AWAITS_READER, /* it came with a request, whose event the program has not taken */
+	ID_AWAITS_ACCEPT, /* the program has taken that, and not answered */
+};
+
 /* Handles are a process's own. So each process has a block of this many numbers to list them by. */
 #define NUMBERS_PER_PROCESS 1000000
 
@@ -57,9 +65,11 @@ struct object_facts {
 		} mr;
 		struct {
 			struct ip_endpoint source, destination;
-			uint32_t qpn;	/* 0 until it connects or accepts */
-			uint16_t space; /* an RDMA_PS_ value */
-			uint8_t state;	/* enum listed_id_state */
+			uint32_t qpn;	  /* 0 until it connects or accepts */
+			uint16_t space;	  /* an RDMA_PS_ value */
+			uint8_t state;	  /* enum listed_id_state */
+			uint8_t wait;	  /* enum listed_id_wait */
+			uint32_t process; /* the agent's number for its owner */
 		} id;
 	};
 };

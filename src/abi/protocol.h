@@ -10,7 +10,7 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the shared state or the rings. */
-#define PROTOCOL_VERSION 0x7572000e
+#define PROTOCOL_VERSION 0x7572000f
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 
 enum message_type {
@@ -53,7 +53,7 @@ enum message_type {
 	 * one.
 	 */
 	MESSAGE_COMMAND,
-	/* Replies with the next process that has a device open. */
+	/* Replies with the next process that has a device or an rdma_cm channel open. */
 	MESSAGE_PROCESS,
 	/* The rules for this process's CM traffic, with its capture file if it has one. */
 	MESSAGE_FILTER,
@@ -82,6 +82,12 @@ struct message_hello {
 	int32_t cm_dscp, cm_pcp, vlan;
 	uint8_t devices, infiniband, raw, explain, strict;
 	char name[NAME_PREFIX_MAX + 1];
+};
+
+/* Opens the socket for commands or for notices. */
+struct message_feed {
+	uint64_t sequence;    /* of the last notice that the process has had */
+	struct whoami whoami; /* the agent keeps it, since a stopped process cannot be asked */
 };
 
 /* For the messages about a lane, its groups and its sockets. Each uses some of the fields. */
@@ -207,6 +213,7 @@ struct message {
 	int32_t status; /* 0 or an errno, in a reply */
 	union {
 		struct message_hello hello;
+		struct message_feed feed;
 		struct message_lane lane;
 		struct message_cm cm;
 		struct port_info info;

@@ -232,10 +232,12 @@ static int carry_out(struct client *client, struct call *call)
 	case MESSAGE_LIST_IDS:
 		return reply_with(&call->reply, endpoints_list());
 	case MESSAGE_OPEN_COMMANDS:
+		client->whoami = message->feed.whoami;
 		return reply_with(&call->reply, commands_open(client));
 	case MESSAGE_OPEN_NOTICES:
+		client->whoami = message->feed.whoami;
 		return reply_with(&call->reply, outbox_open(&client->outbox))
-			       ?: notices_repeat(client, message->cm.sequence);
+			       ?: notices_repeat(client, message->feed.sequence);
 	case MESSAGE_CM:
 		return endpoint_command(client, &message->cm);
 	case MESSAGE_MAD:

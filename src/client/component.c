@@ -35,7 +35,8 @@ static int open_feed(struct component *component)
 {
 	struct fd_list fds = { 0 };
 	struct message request = { .type = component->feed_request,
-				   .cm.sequence = component->sequence };
+				   .feed = { .sequence = component->sequence,
+					     .whoami = whoami() } };
 	int err = session_keep() ?: session_call(&request, &fds);
 
 	if (!err)

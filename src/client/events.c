@@ -20,6 +20,7 @@ static void init_waiting(struct event_queue *queue)
 	sem_init(&queue->arrival, 0, 0);
 	queue->sleepers = queue->announcers = 0;
 	queue->readable = false;
+	queue->retiring = NULL;
 }
 
 static void freeze(void)
@@ -201,6 +202,7 @@ struct event *event_try_take(struct event_queue *queue)
 							      ? event->unacknowledged + 1
 							      : 1);
 		event->generation = queue->generation;
+		queue->taken++;
 		update_readable(queue);
 	}
 	mutex_unlock(queue->mutex);
@@ -281,7 +283,51 @@ void event_retire(struct event_queue *queue, struct event *event)
 {
 	event_withdraw(queue, event);
 	mutex_lock(queue->mutex);
-	while (event->unacknowledged && event->generation == queue->generation)
+	while (event->unacknowledged && event->generation == queue->generation) {
+		queue->retiring = event;
 		mutex_wait(queue->mutex, &queue->acknowledged);
+	}
+	if (queue->retiring == event)
+		queue->retiring = NULL;
+	mutex_unlock(queue->mutex);
+}
+
+static struct event_facts describe(const struct event_queue *queue, const struct event *event,
+				   uint32_t awaited_acks)
+{
+	return (struct event_facts){ .source = queue->source,
+				     .type = (uint8_t)event->type,
+				     .awaited_acks = awaited_acks,
+				     .subject = load_relaxed(&event->subject),
+				     .queue = load_relaxed(&queue->bell.fd),
+				     .mark = queue->taken };
+}
+
+uint32_t event_queues_describe(struct event_facts *facts, uint32_t room)
+{
+	uint32_t count = 0;
+
+	mutex_lock(&all_mutex);
+	list_for_each(queue, &all_queues, struct event_queue, all_node) {
+		mutex_lock(queue->mutex);
+		if (queue->retiring && queue->retiring->unacknowledged && count < room)
+			facts[count++] =
+				describe(queue, queue->retiring, queue->retiring->unacknowledged);
+		list_for_each(event, &queue->events, struct event, node)
+			if (queue->source != EVENTS_OF_CQS && count < room)
+				facts[count++] = describe(queue, event, 0);
+		mutex_unlock(queue->mutex);
+	}
+	mutex_unlock(&all_mutex);
+	return count;
+}
+
+void event_describe_cq(struct event_queue *queue, const struct event *event, struct cq_facts *facts)
+{
+	mutex_lock(queue->mutex);
+	facts->channel = load_relaxed(&queue->bell.fd);
+	facts->awaited = queue->sleepers != 0;
+	facts->unread_events = event->pending;
+	facts->unacknowledged_events = event->unacknowledged;
 	mutex_unlock(queue->mutex);
 }

@@ -8,6 +8,7 @@
 #include <semaphore.h>
 #include <sys/types.h>
 
+#include "abi/report.h"
 #include "base/list.h"
 #include "base/lock.h"
 #include "client/bell.h"
@@ -20,6 +21,7 @@ struct event {
 	uint32_t unacknowledged; /* times that it was taken and not yet acknowledged */
 	uint32_t generation;	 /* the queue's, when it was last taken */
 	int type;		 /* the owner's, such as an enum ibv_event_type */
+	uint32_t subject;	 /* for reports: see struct event_facts */
 	void *object;		 /* what it is about */
 };
 
@@ -34,8 +36,12 @@ struct event_queue {
 	uint32_t announcers;	     /* how often it is in some struct wakeups; atomic */
 	uint32_t generation;	     /* counts the forks that led to this process */
 	const void *owner;	     /* for event_queues_end(); may be NULL */
-	bool ended;		     /* nobody waits for it any more, and its bell rings for good */
-	bool readable;		     /* the bell is ringing */
+	/* These three are for reports. */
+	const struct event *retiring; /* event_retire() waits for its acknowledgements */
+	uint32_t taken;		      /* counts the events */
+	uint8_t source; /* enum event_source; the owner sets it before event_queue_init() */
+	bool ended;	/* nobody waits for it any more, and its bell rings for good */
+	bool readable;	/* the bell is ringing */
 };
 
 /* Returns 0 or an errno. */
@@ -83,3 +89,9 @@ void event_acknowledge(struct event_queue *queue, struct event *event, unsigned 
 void event_withdraw(struct event_queue *queue, struct event *event);
 /* Also waits until each time that it was taken has been acknowledged, as libibverbs does. */
 void event_retire(struct event_queue *queue, struct event *event);
+
+/* Lists the process's events that wait, up to `room`. Returns how many. */
+uint32_t event_queues_describe(struct event_facts *facts, uint32_t room);
+/* Adds what concerns the channel and the events of a CQ. */
+void event_describe_cq(struct event_queue *queue, const struct event *event,
+		       struct cq_facts *facts);

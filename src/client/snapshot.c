@@ -26,7 +26,7 @@ static uint64_t number_and_pid(const struct process_entry *entry)
 
 static uint64_t *place_in_silent(const struct process_entry *entry)
 {
-	return &silent[entry->facts.process % ARRAY_SIZE(silent)];
+	return &silent[(entry->facts.process + (uint32_t)entry->facts.pid) % ARRAY_SIZE(silent)];
 }
 
 static bool was_silent(const struct process_entry *entry)
@@ -77,7 +77,7 @@ int snapshot_ask(struct message *message)
 	return err;
 }
 
-bool snapshot_take(struct snapshot *snapshot)
+static bool take(struct snapshot *snapshot, bool with_cm)
 {
 	struct message message = { .type = MESSAGE_PROCESS };
 
@@ -90,6 +90,9 @@ bool snapshot_take(struct snapshot *snapshot)
 	if (err)
 		return err == ECONNRESET;
 	while (!snapshot_call(snapshot, &message, NULL, NULL)) {
+		if (message.process.only_cm && !with_cm)
+			continue;
+
 		struct process_entry *more = reallocarray(
 			snapshot->processes, snapshot->process_count + 1, sizeof(*more));
 
@@ -110,7 +113,34 @@ bool snapshot_take(struct snapshot *snapshot)
 	return true;
 }
 
-/* `each` is the size of one of its facts. */
+bool snapshot_take(struct snapshot *snapshot)
+{
+	return take(snapshot, false);
+}
+
+bool snapshot_take_all(struct snapshot *snapshot)
+{
+	return take(snapshot, true);
+}
+
+static bool map_facts(struct process_entry *entry, const struct report *report, int fd, size_t each)
+{
+	size_t cqs_at = report->count * each;
+	size_t events_at = cqs_at + report->cq_count * sizeof(*entry->cqs);
+
+	entry->size = events_at + report->event_count * sizeof(*entry->events);
+	entry->records = sys_map(fd, entry->size);
+	if (!entry->records)
+		return false;
+	entry->cqs = (void *)((char *)entry->records + cqs_at);
+	entry->events = (void *)((char *)entry->records + events_at);
+	entry->count = report->count;
+	entry->cq_count = report->cq_count;
+	entry->event_count = report->event_count;
+	return true;
+}
+
+/* `each` is the size of one of its QPs or objects. */
 static bool take_report(struct snapshot *snapshot, const struct report *report,
 			const struct fd_list *fds, size_t each)
 {
@@ -118,14 +148,11 @@ static bool take_report(struct snapshot *snapshot, const struct report *report,
 	     entry < snapshot->processes + snapshot->process_count; entry++) {
 		if (entry->facts.process != report->process || entry->answered)
 			continue;
-		if (fds->count) {
-			entry->size = report->count * each;
-			entry->records = sys_map(fds->fds[0], entry->size);
-			if (!entry->records)
-				return failed("keep the reports", errno);
-			entry->count = report->count;
-		}
-		entry->facts_lost = report->count && !fds->count;
+		if (fds->count && !map_facts(entry, report, fds->fds[0], each))
+			return failed("keep the reports", errno);
+		entry->facts_lost =
+			(report->count || report->cq_count || report->event_count) && !fds->count;
+		entry->activity = report->activity;
 		entry->answered = !entry->facts_lost;
 		entry->affected = report->affected;
 	}

@@ -16,6 +16,11 @@ struct process_entry {
 		struct qp_facts *qps;
 		struct object_facts *objects;
 	};
+	/* The rest of a DEVICE_COMMAND_REPORT's answer. */
+	uint32_t cq_count, event_count;
+	struct cq_facts *cqs;
+	struct event_facts *events;
+	struct activity activity;
 };
 
 struct snapshot {
@@ -31,6 +36,8 @@ struct snapshot {
 
 /* Lists the devices and processes: none if no agent runs. Returns false after a line on stderr. */
 bool snapshot_take(struct snapshot *snapshot);
+/* The same, with the processes that have only an rdma_cm channel. A thorough report has them. */
+bool snapshot_take_all(struct snapshot *snapshot);
 
 /* Sends the command to the process with this pid, or with 0 to all, and collects the reports. */
 bool snapshot_command(struct snapshot *snapshot, struct device_command command, pid_t pid);

@@ -272,6 +272,7 @@ struct id_event *id_raise(struct cm_id *id, enum ucm_event type, int status)
 	};
 	list_append(&id->events, &event->id_node);
 	event_init(&event->event, type, event);
+	event->event.subject = (uint32_t)id->by_handle.key;
 	event_raise(&id->channel->events, &event->event, &wakeups);
 	return event;
 }

@@ -10,6 +10,7 @@
 #include "devfs/addresses.h"
 #include "devfs/resolver.h"
 #include "device/card.h"
+#include "device/report.h"
 #include "host/interfaces.h"
 
 #define RESUME_PATIENCE (2 * SECOND)
@@ -208,9 +209,11 @@ static void follow_plugs(void)
 
 static void take(struct message *message, const struct fd_list *fds)
 {
-	(void)fds;
 	if (message->type == MESSAGE_COMMAND) {
-		follow_plugs();
+		if (message->command.what == DEVICE_COMMAND_REPORT && fds->count)
+			report_queues(&message->command, fds->fds[0]);
+		else
+			follow_plugs();
 		return;
 	}
 	/* A program may exit at either event, so data and reasons must come before it. */

@@ -45,6 +45,7 @@ static int add_channel(struct cm_channel *channel)
 {
 	if (!channels)
 		store_release(&channels, sys_pages(MAX_CHANNEL_FD * sizeof(void *)));
+	channel->events.source = EVENTS_OF_CM;
 
 	int err = channels ? event_queue_init(&channel->events, NULL) : ENOMEM;
 	if (err)

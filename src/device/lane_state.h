@@ -90,6 +90,7 @@ struct lane {
 	uint32_t occupants;	/* its QPs, and what else has joined it: see card_join() */
 	uint32_t next_qp_index; /* where the search for a free QP number goes on */
 	bool has_raw_qps;
+	pid_t failed_in; /* the process that has lost it; a forked child has only a copy */
 
 	const void *user OWN_LINE;	    /* the thread that last used the lane; needs no lock */
 	struct lane_policy policy OWN_LINE; /* the progress thread's own */

@@ -87,6 +87,7 @@ void card_fail_lane(struct lane *lane)
 		if (lane->engine.qps[i])
 			qp_enter_error(lane->engine.qps[i]);
 	lane_unlock(lane);
+	lane->failed_in = getpid();
 	store_release(&card.table.live, card.table.live & ~(1U << lane->index));
 }
 

@@ -18,10 +18,12 @@ enum card_event {
 /* Every object of the kinds that are listed, and as many contexts as PDs. */
 #define LISTING_CAPACITY (2 * MAX_PD + MAX_CQ + MAX_QP + MAX_MR + MAX_SRQ)
 
-/* The answer to a DEVICE_COMMAND_LIST, while it is gathered. */
+/* The answer to a DEVICE_COMMAND_LIST, or the CQs of a report, while it is gathered. */
 struct object_listing {
 	const struct device_command *command;
+	/* One of these is NULL. */
 	struct object_facts *objects; /* LISTING_CAPACITY of them */
+	struct cq_facts *cqs;	      /* MAX_CQ of them */
 	uint32_t count;
 };
 

@@ -213,6 +213,8 @@ void qp_enter_error(struct qp *qp)
 
 void fail_send(struct qp *qp, enum ibv_wc_status status)
 {
+	qp->history.failure = (uint8_t)status;
+	qp->history.failed = qp_oldest_request(qp);
 	if (reference_revoke(qp, REVOKE_REQUESTS))
 		complete_send(qp, status);
 	else

@@ -33,6 +33,7 @@ static void clear(struct qp *qp)
 	memset(&qp->req, 0, sizeof(qp->req));
 	memset(&qp->resp, 0, sizeof(qp->resp));
 	memset(&qp->route, 0, sizeof(qp->route));
+	memset(&qp->history, 0, sizeof(qp->history));
 	if (qp->resources)
 		memset(qp->resources, 0, qp->resource_count * sizeof(struct resource));
 	if (qp_matches_tags(qp))
@@ -202,8 +203,9 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 		qp->dest_qp = attr->dest_qp_num & QPN_MASK;
 	/* Programs pass random 32-bit numbers, of which cards take 24. */
 	if (mask & IBV_QP_RQ_PSN)
-		qp->resp.psn = attr->rq_psn & PSN_MASK;
+		qp->resp.psn = qp->history.first_rq_psn = attr->rq_psn & PSN_MASK;
 	if (mask & IBV_QP_SQ_PSN) {
+		qp->history.first_sq_psn = attr->sq_psn & PSN_MASK;
 		requester_set_psn(req, attr->sq_psn & PSN_MASK);
 		congestion_reset(qp);
 	}

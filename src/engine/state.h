@@ -1,6 +1,7 @@
 /* The state of an engine and of its QPs. The lane's lock owns all of it. */
 #pragma once
 
+#include "abi/report.h"
 #include "base/counters.h"
 #include "base/timer.h"
 #include "engine/congestion_control.h"
@@ -171,6 +172,15 @@ struct event_delay {
 	struct completion_sink *cq; /* NULL unless the timer is going */
 };
 
+/* What only a report needs of a QP's life since its last reset. See engine/facts.h. */
+struct qp_history {
+	uint32_t first_sq_psn, first_rq_psn;
+	struct request_facts failed; /* the request that has made it fail */
+	uint8_t failure;	     /* its enum ibv_wc_status, or 0 */
+	uint32_t shown;		     /* the oldest request of the last report */
+	nanos shown_at;		     /* when a report first had that, or 0 */
+};
+
 /* The fields up to `req` are those that every message uses, and fill two cache lines. */
 struct qp {
 	struct engine *engine;
@@ -220,6 +230,7 @@ struct qp {
 			*tagged;       /* with a tag matching SRQ: the one that is arriving */
 		const struct rss *rss; /* of an RSS QP: see engine/steering.h */
 	};
+	struct qp_history history;
 };
 
 struct engine {
@@ -289,6 +300,17 @@ static inline bool qp_matches_tags(const struct qp *qp)
 static inline const struct send_wqe *qp_wqe(const struct qp *qp, uint32_t position)
 {
 	return wq_at(&qp->sq, position);
+}
+
+/* The send queue is not empty. */
+static inline struct request_facts qp_oldest_request(const struct qp *qp)
+{
+	const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail);
+
+	return (struct request_facts){ .wr_id = wqe->wr_id,
+				       .length = wqe->length,
+				       .psn = qp->req.done_psn & PSN_MASK,
+				       .op = wqe->op };
 }
 
 /* Fetches the lines that a small message uses at its sender. */

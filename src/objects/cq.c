@@ -20,10 +20,13 @@ static int stop(struct object *object)
 	struct cq_object *cq = container_of(object, struct cq_object, object);
 
 	object_retire_events(object);
-	if (cq->channel) {
+	if (cq->channel)
 		object_retire_event(object, &cq->channel->events, &cq->completion);
+	lock_take(&object->context->lock, RANK_OBJECTS);
+	cq->stopped = true;
+	lock_release(&object->context->lock, RANK_OBJECTS);
+	if (cq->channel)
 		atomic_add(cq->channel->users, -1);
-	}
 	buffer_free(&cq->buffer);
 	cq->ring.tail = cq->ring.head;
 	cq->lanes = 0;

@@ -29,6 +29,8 @@ struct cq_object {
 	struct event completion, overrun; /* for its channel, and for its context */
 	uint32_t asked;			  /* its plan's size */
 	uint32_t size;			  /* as the program is told; atomic */
+	bool stopped; /* a report must leave its sink and its channel alone; under the context's
+			 lock */
 
 	struct cq ring __attribute__((aligned(CACHE_LINE)));
 	lane_set lanes;	      /* of its QPs */

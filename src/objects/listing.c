@@ -1,6 +1,6 @@
 /*
- * Describes a context's objects for `rdma resource`, while other threads use them. The context's
- * lock keeps each, and what it depends on, from being freed.
+ * Describes a context's objects for `rdma resource` and for reports, while other threads use them.
+ * The context's lock keeps each, and what it depends on, from being freed.
  */
 #include "objects/listing.h"
 
@@ -83,6 +83,40 @@ static void add(struct object_listing *listing, const struct object_facts *facts
 		listing->objects[listing->count++] = *facts;
 }
 
+static void describe_cq(struct cq_object *cq, struct cq_facts *facts)
+{
+	struct cq_contents contents = { 0 };
+
+	if (cq->sink->ops->describe)
+		cq->sink->ops->describe(cq->sink, &contents);
+	*facts = (struct cq_facts){ .number = cq->object.serial,
+				    .size = load_relaxed(&cq->size),
+				    .device = (uint8_t)cq->object.context->listener.device,
+				    .arm = contents.arm,
+				    .overrun = contents.overrun,
+				    .channel = -1,
+				    .mark = contents.polled,
+				    .unpolled = contents.count,
+				    .receives = contents.receives,
+				    .qpn = contents.notable.qp_num,
+				    .status = (uint8_t)contents.notable.status,
+				    .wr_id = contents.notable.wr_id };
+	if (cq->channel)
+		event_describe_cq(&cq->channel->events, &cq->completion, facts);
+}
+
+static void add_cqs(struct context *context, struct object_listing *listing)
+{
+	lock_take(&context->lock, RANK_OBJECTS);
+	list_for_each(object, &context->objects[OBJECT_CQ], struct object, node) {
+		struct cq_object *cq = container_of(object, struct cq_object, object);
+
+		if (!cq->stopped && listing->count < MAX_CQ)
+			describe_cq(cq, &listing->cqs[listing->count++]);
+	}
+	lock_release(&context->lock, RANK_OBJECTS);
+}
+
 void listing_add_context(struct card_listener *listener, struct object_listing *listing)
 {
 	static const uint8_t kinds[LISTED_KINDS] = { [LISTED_PD] = OBJECT_PD,
@@ -95,6 +129,10 @@ void listing_add_context(struct card_listener *listener, struct object_listing *
 	uint32_t number = number_of(command, listener->serial);
 	uint8_t devices = (uint8_t)(1U << listener->device);
 
+	if (listing->cqs) {
+		add_cqs(context, listing);
+		return;
+	}
 	if (command->kinds >> LISTED_CONTEXT & 1)
 		add(listing, &(struct object_facts){ .kind = LISTED_CONTEXT,
 						     .devices = devices,

@@ -197,12 +197,19 @@ struct event *object_event(const struct object *object, enum ibv_event_type type
 	return NULL;
 }
 
+static void name_subject(const struct object *object, struct event *event)
+{
+	store_relaxed(&event->subject, object->kind == OBJECT_QP ? object->number : object->serial);
+}
+
 void object_raise(struct object *object, enum ibv_event_type type, struct wakeups *wakeups)
 {
 	struct event *event = object_event(object, type);
 
-	if (event)
-		event_raise(&object->context->async, event, wakeups);
+	if (!event)
+		return;
+	name_subject(object, event);
+	event_raise(&object->context->async, event, wakeups);
 }
 
 void object_retire_event(struct object *object, struct event_queue *queue, struct event *event)
@@ -213,6 +220,7 @@ void object_retire_event(struct object *object, struct event_queue *queue, struc
 	}
 	if (inspector)
 		inspector->awaits(object, event);
+	name_subject(object, event);
 	event_retire(queue, event);
 }
 

@@ -30,6 +30,9 @@ static int start(struct context *context, const struct context_plan *plan)
 		[CARD_GIDS_CHANGED] = IBV_EVENT_GID_CHANGE,
 	};
 	struct port_info info;
+
+	context->async.source = EVENTS_OF_CONTEXT;
+
 	int err = event_queue_init(&context->async, context);
 
 	if (err)

@@ -37,6 +37,27 @@ enum cq_outcome {
 	CQ_EVENT_DELAYED,
 };
 
+/* What a CQ holds, for `urnic stat` and `urnic why`. */
+struct cq_contents {
+	uint32_t polled; /* changes with each completion that the program takes */
+	uint8_t arm;	 /* enum cq_arm */
+	bool overrun;
+	/* cq_contents_add() keeps these. */
+	uint32_t count, receives;
+	struct ibv_wc notable; /* see struct cq_facts */
+};
+
+/* For each completion that waits, from the oldest on. */
+static inline void cq_contents_add(struct cq_contents *contents, const struct ibv_wc *wc)
+{
+	enum ibv_wc_status so_far = contents->notable.status;
+
+	if (!contents->count++ || (wc->status && !so_far) ||
+	    (wc->status && wc->status != so_far && so_far == IBV_WC_WR_FLUSH_ERR))
+		contents->notable = *wc;
+	contents->receives += !wc->status && wc->opcode & IBV_WC_RECV;
+}
+
 struct completion_sink;
 
 /* An engine calls these with its lane's lock held, and engines of several lanes may at once. */
@@ -50,6 +71,8 @@ struct completion_sink_ops {
 	uint32_t (*withdraw)(struct completion_sink *sink, const struct work_queue *queue);
 	nanos (*period)(const struct completion_sink *sink);
 	uint32_t (*capacity)(const struct completion_sink *sink); /* for messages */
+	/* `contents` is zeroed. Called without a lane's lock. Without it, the CQ shows as empty. */
+	void (*describe)(struct completion_sink *sink, struct cq_contents *contents);
 };
 
 struct completion_sink {

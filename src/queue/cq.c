@@ -210,13 +210,29 @@ static uint32_t capacity_of(const struct completion_sink *sink)
 	return cq_of(sink)->capacity;
 }
 
+static void describe(struct completion_sink *sink, struct cq_contents *contents)
+{
+	struct cq *cq = cq_of(sink);
+
+	/* A poll may pass an entry meanwhile, but nothing can overwrite it. */
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+	contents->polled = load_acquire(&cq->tail);
+	contents->arm = cq->arm;
+	contents->overrun = cq->overrun;
+	for (uint32_t at = contents->polled; at != cq->head; at++)
+		if (entry_at(cq, at)->queue)
+			cq_contents_add(contents, &entry_at(cq, at)->wc);
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+}
+
 void cq_init(struct cq *cq, struct cqe *entries, uint32_t capacity)
 {
 	static const struct completion_sink_ops ops = { .take = push,
 							.end_delay = end_delay,
 							.withdraw = withdraw,
 							.period = period_of,
-							.capacity = capacity_of };
+							.capacity = capacity_of,
+							.describe = describe };
 
 	invariant(!(capacity & (capacity + 1)));
 	*cq = (struct cq){ .sink.ops = &ops, .entries = entries, .capacity = capacity };

@@ -11,15 +11,26 @@ static enum listed_id_state listed_state(const struct endpoint *endpoint)
 	return endpoint->binding.listening ? LISTED_ID_LISTEN : LISTED_ID_ADDR_BOUND;
 }
 
+static enum listed_id_wait listed_wait(const struct endpoint *endpoint)
+{
+	if (endpoint->connection.state == CM_REQ_RECEIVED)
+		return endpoint->listener ? ID_AWAITS_READER : ID_AWAITS_ACCEPT;
+	return endpoint->connection.state == CM_REQ_SENT ? ID_AWAITS_PEER : ID_AWAITS_NOTHING;
+}
+
 static struct object_facts describe(const struct endpoint *endpoint, pid_t pid)
 {
 	struct object_facts facts = {
 		.kind = LISTED_CM_ID,
 		.pid = pid,
 		.number = handle_of(endpoint),
-		.id = { endpoint->source.endpoint, endpoint->destination,
-			endpoint->connection.local_qpn, endpoint->source.space,
-			listed_state(endpoint) },
+		.id = { .source = endpoint->source.endpoint,
+			.destination = endpoint->destination,
+			.qpn = endpoint->connection.local_qpn,
+			.space = endpoint->source.space,
+			.state = listed_state(endpoint),
+			.wait = listed_wait(endpoint),
+			.process = endpoint->client->number },
 	};
 
 	/* An id on the wildcard is on no device until it listens, and then on all. */

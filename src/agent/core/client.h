@@ -13,6 +13,7 @@ struct client {
 	int commands_fd;	    /* our end of the socket of core/commands.h, or -1 */
 	uint32_t number;	    /* unlike a pid, never used again */
 	struct message_hello hello; /* its options */
+	struct whoami whoami;	    /* set when it opens a feed */
 	struct port_info info;	    /* empty unless it listens, and has several devices */
 	struct cm_filter *filter;   /* its --fault and --capture; may be NULL */
 	uint32_t umad_count;	    /* of its open umadN files */

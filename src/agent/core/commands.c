@@ -40,15 +40,14 @@ static bool asks_for_facts(const struct device_command *command)
 	return command->what == DEVICE_COMMAND_REPORT || command->what == DEVICE_COMMAND_LIST;
 }
 
-static bool has_space(const struct client *client, const struct device_command *command,
-		      bool from_user)
+static bool has_space(int feed, const struct device_command *command, bool from_user)
 {
 	int limit = from_user ? INT32_MAX : RESCAN_BACKLOG_BYTES;
 	int queued = 0;
 
 	if (asks_for_facts(command) || command->what == DEVICE_COMMAND_EXPLAIN)
 		limit = REPORT_BACKLOG_BYTES;
-	return ioctl(client->commands_fd, SIOCOUTQ, &queued) || queued <= limit;
+	return ioctl(feed, SIOCOUTQ, &queued) || queued <= limit;
 }
 
 /* Returns false if the process is too far behind to take it. */
@@ -56,14 +55,17 @@ static bool tell(const struct client *client, const struct device_command *comma
 		 const struct fd_list *fds)
 {
 	struct message message = { .type = MESSAGE_COMMAND, .command = *command };
+	int feed = client->commands_fd;
 
-	if (client->commands_fd < 0)
+	/* A process with no device open may still have rdma_cm events to report. */
+	if (feed < 0 && command->what == DEVICE_COMMAND_REPORT && command->thorough)
+		feed = client->outbox.socket.fd;
+	if (feed < 0)
 		return true;
 	message.command.process = client->number;
 	if (command->what == DEVICE_COMMAND_LIST)
 		message.command.first_number = first_number(client);
-	return has_space(client, command, fds) &&
-	       message_send(client->commands_fd, &message, fds) != EAGAIN;
+	return has_space(feed, command, fds) && message_send(feed, &message, fds) != EAGAIN;
 }
 
 static bool send_rescan(const struct client *client, const struct fd_list *fds)
@@ -142,8 +144,15 @@ static void describe(const struct client *client, struct process_facts *facts)
 {
 	char path[32], status[64];
 
-	*facts = (struct process_facts){ client->number, client_pid(client), client->hello.devices,
-					 client->hello.infiniband };
+	*facts = (struct process_facts){ .process = client->number,
+					 .pid = client_pid(client),
+					 .devices = client->hello.devices,
+					 .infiniband = client->hello.infiniband,
+					 .only_cm = client->commands_fd < 0,
+					 .whoami = client->whoami,
+					 .lane_count = client->lane_count };
+	facts->whoami.host[sizeof(facts->whoami.host) - 1] = '\0';
+	memcpy(facts->lanes, client->lanes, sizeof(facts->lanes));
 	memcpy(facts->name, client->hello.name, sizeof(facts->name) - 1);
 	snprintf(path, sizeof(path), "/proc/%d/stat", facts->pid);
 	sys_read_file(path, status, sizeof(status));
@@ -161,7 +170,8 @@ static void describe(const struct client *client, struct process_facts *facts)
 int commands_next_process(struct process_facts *facts)
 {
 	list_for_each(client, &clients, struct client, node) {
-		if (client->number > facts->process && client->commands_fd >= 0) {
+		if (client->number > facts->process &&
+		    (client->commands_fd >= 0 || client->outbox.socket.fd >= 0)) {
 			describe(client, facts);
 			return 0;
 		}
