@@ -66,6 +66,12 @@ test(agent/misuse behaviour ${CMAKE_CURRENT_SOURCE_DIR}/run_on_link.sh local $<T
 program(objects/front_end check core)
 test(objects/front_end behaviour ${CMAKE_CURRENT_SOURCE_DIR}/run_on_link.sh local $<TARGET_FILE:objects_front_end>)
 
+program(objects/requests check core)
+foreach(link local udp hostile)
+  test(objects/requests/${link} behaviour ${CMAKE_CURRENT_SOURCE_DIR}/run_on_link.sh ${link}
+       $<TARGET_FILE:objects_requests>)
+endforeach()
+
 program(verbs/raw rig)
 program(verbs/versions rig)
 foreach(path verbs/functions devfs/umad)

@@ -32,6 +32,8 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_SRQ 65536
 #define MAX_RD_ATOMIC 128
 #define MAX_MESSAGE (1U << 31)
+#define MAX_LOCAL_COPY (1U << 22) /* in bytes; it holds up its lane */
+#define MAX_KEY_PIECES 65536
 #define MIN_MTU 256
 #define MAX_MTU 4096
 #define MAX_COMP_VECTORS 16

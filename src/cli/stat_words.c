@@ -11,6 +11,8 @@ const char *type_name(const struct qp_facts *qp)
 		return "RC";
 	case SERVICE_XRC:
 		return "XRC";
+	case SERVICE_DC:
+		return "DC";
 	case SERVICE_UC:
 		return "UC";
 	case SERVICE_UD:

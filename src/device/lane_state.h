@@ -136,6 +136,8 @@ static inline bool lane_uses_network(const struct lane *lane, const struct qp *q
 {
 	if (qp->kind == QP_UD)
 		return lane->socket_count && qp->state != IBV_QPS_RESET;
+	if (kind_is_dc(qp->kind))
+		return qp->state != IBV_QPS_RESET;
 	return qp->link && qp->link->caps->like_network;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "device/lane_state.h"
+#include "engine/dc_state.h"
 #include "engine/inquiry.h"
 #include "engine/steering.h"
 
@@ -19,6 +20,10 @@ static bool sender_records(const struct lane *lane, const struct packet *packet)
 static void record(const struct lane *lane, const struct packet *packet)
 {
 	const struct qp *qp = lane->engine.qps[qpn_index(packet->dest_qp)];
+
+	if (qp && qp->kind == QP_DC_TARGET)
+		qp = dc_responder_for(qp, packet);
+
 	struct route back = qp && qp->link ? route_reverse(&qp->route)
 					   : (struct route){ in6addr_loopback, in6addr_loopback };
 	struct packet whole = *packet;

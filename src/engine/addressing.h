@@ -1,10 +1,24 @@
 /*
  * Whom a request goes to. Most QPs have one peer. On UD each request names its own, and on XRC the
- * SRQ, which may be in any process of the peer's host.
+ * SRQ, which may be in any process of the peer's host. On DC the requester takes on each request's
+ * peer as its own (engine/dc_initiator.h).
  */
 #pragma once
 
 #include "engine/state.h"
+
+/* For a QP that has a link. */
+static inline bool is_from_peer(const struct qp *qp, const struct packet *packet)
+{
+	const struct route *route = packet->route;
+
+	if (qp->link->caps->in_memory)
+		return !route && packet->src_qp == qp->dest_qp &&
+		       (packet->path_sum == qp->path_sum || !packet->path_sum || !qp->path_sum);
+	return route && route->link == qp->route.link &&
+	       !((route->flags ^ qp->route.flags) & ROUTE_V1) &&
+	       gid_equal(&route->sgid, &qp->route.dgid) && gid_equal(&route->dgid, &qp->route.sgid);
+}
 
 /* Adds what the request names to a packet from qp_packet(). Returns the link that it takes. */
 static inline struct link *request_address(const struct qp *qp, const struct send_wqe *wqe,
@@ -30,14 +44,12 @@ static inline uint32_t awaited_peer(const struct qp *qp)
 }
 
 /*
- * Whether the next WQE may follow those in flight. SRQs of different lanes get their packets by
- * different ways, so one would overtake the other and be sent again. Within a lane, only a response
- * that is still due needs the earlier SRQ's PD.
+ * On XRC, whether the next WQE may follow those in flight. SRQs of different lanes get their
+ * packets by different ways, so one would overtake the other and be sent again. Within a lane, only
+ * a response that is still due needs the earlier SRQ's PD.
  */
-static inline bool request_may_follow(const struct qp *qp, const struct send_wqe *wqe)
+static inline bool xrc_may_follow(const struct qp *qp, const struct send_wqe *wqe)
 {
-	if (likely(qp->kind != QP_XRC_SEND) || wqe_is_local(wqe))
-		return true;
 	for (uint32_t at = qp->req.next; at != qp->sq.tail; at--) {
 		const struct send_wqe *earlier = qp_wqe(qp, at - 1);
 

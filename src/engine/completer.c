@@ -3,6 +3,7 @@
 
 #include "base/allowances.h"
 #include "base/log.h"
+#include "engine/atomic.h"
 #include "engine/completion.h"
 #include "engine/gate/gate.h"
 #include "engine/pending.h"
@@ -100,6 +101,13 @@ static void note_progress(struct qp *qp, uint32_t packets)
 		req->pending_waits = 0;
 	req->rnr_waiting = req->one_at_a_time = false;
 	reliability_wait(qp);
+}
+
+void completer_connected(struct qp *qp)
+{
+	requester_set_psn(&qp->req, qp->req.sent_psn);
+	note_progress(qp, 1);
+	sender_wake(qp->engine, &qp->req.sender);
 }
 
 /* Moves on from `old_psn`, where done_psn stood before the event at hand. */
@@ -210,7 +218,7 @@ static void ask_again_after(struct qp *qp, nanos delay)
 	timer_start(&qp->engine->timers, &req->timer, delay);
 }
 
-static void await_pending(struct qp *qp)
+void completer_wait_for_peer(struct qp *qp)
 {
 	if (qp->req.rnr_waiting)
 		return;
@@ -317,8 +325,10 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *w
 	struct sge_list list = { &qp->who, wqe->op == WQE_READ ? "READ" : "atomic", wqe->sge,
 				 wqe->num_sge };
 	bool atomic = packet->opcode == OP_ATOMIC_ACK;
-	const void *from = atomic ? (const void *)&packet->swap_add : packet->payload;
-	uint32_t length = atomic ? sizeof(packet->swap_add) : packet->length;
+	union atomic_value fetched =
+		atomic ? atomic_fetched(wqe, packet) : (union atomic_value){ 0 };
+	const void *from = atomic ? (const void *)&fetched : packet->payload;
+	uint32_t length = atomic ? wqe->length : packet->length;
 
 	if (unlikely(!response_fits(qp, wqe, packet, offset)))
 		return refuse(
@@ -346,7 +356,7 @@ static bool take_response(struct qp *qp, const struct packet *packet, uint32_t p
 		return false;
 	}
 	if (unlikely(status == IBV_WC_LOC_PROT_ERR) && key_pending()) {
-		await_pending(qp);
+		completer_wait_for_peer(qp);
 		return false;
 	}
 	if (unlikely(status)) {
@@ -387,7 +397,7 @@ bool completer_receive(struct qp *qp, const struct packet *packet)
 	else if (!is_ack)
 		return take_response(qp, packet, psn);
 	else if (unlikely(pending_is_marked(packet)))
-		await_pending(qp);
+		completer_wait_for_peer(qp);
 	else if (!positive)
 		take_nak(qp, packet->syndrome);
 	return false;

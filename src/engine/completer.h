@@ -15,5 +15,11 @@ void completer_advance(struct qp *qp);
 /* The requester's timer has fired: an answer is overdue, or the wait after an RNR NAK is over. */
 void completer_timeout(struct timer *timer);
 
+/* A DC target has accepted the connection, which has taken a PSN of its own. */
+void completer_connected(struct qp *qp);
+
+/* The peer cannot go on yet, through no fault of its program. The next try uses up no retry. */
+void completer_wait_for_peer(struct qp *qp);
+
 /* Sends again all that is not complete, without using up a retry. */
 void completer_ask_again(struct qp *qp);

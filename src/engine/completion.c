@@ -2,6 +2,7 @@
 #include "engine/completion.h"
 
 #include "base/log.h"
+#include "engine/dc_control.h"
 #include "engine/gate/gate.h"
 #include "engine/moderation.h"
 #include "engine/pending.h"
@@ -27,6 +28,11 @@ static const uint8_t wc_opcodes[WQE_OPS] = {
 	[WQE_BIND] = IBV_WC_BIND_MW,
 	[WQE_INVALIDATE] = IBV_WC_LOCAL_INV,
 	[WQE_REGISTER] = IBV_WC_DRIVER1,
+	[WQE_NOP] = IBV_WC_DRIVER2,
+	[WQE_DUMP] = IBV_WC_DRIVER2,
+	[WQE_COPY] = IBV_WC_DRIVER3,
+	[WQE_LAYOUT] = IBV_WC_DRIVER1,
+	[WQE_WAIT] = IBV_WC_DRIVER2,
 	[WQE_TSO] = IBV_WC_TSO,
 };
 
@@ -122,8 +128,9 @@ void complete_recv(struct qp *qp, struct cqe *cqe)
 	cqe->queue = qp->rq.number;
 	cqe->position = qp->srq ? qp->srq_position : ++qp->rq.tail;
 	cqe->answers = qp->sq.tail;
-	if (qp->srq && unlikely(qp->kind == QP_XRC_RECV))
-		cqe->queue = qp->srq->completions.number;
+	if (qp->srq && unlikely(!cqe->queue))
+		cqe->queue = qp->kind == QP_DC_RESPONDER ? dc_target_of(qp)->rq.number
+							 : qp->srq->completions.number;
 	if (qp_matches_tags(qp))
 		tags_describe(qp, cqe);
 	qp->resp.recv = NULL;
@@ -154,6 +161,8 @@ void requester_stop(struct qp *qp)
 	req->draining = false;
 	qp->fast_path_open = false;
 	reliability_stopped(qp);
+	if (qp->kind == QP_DC_INITIATOR)
+		dc_disconnect(qp);
 }
 
 /* The QP has stopped, but its peer may still be in a copy, so its completions wait. */
@@ -165,8 +174,10 @@ static COLD void flush_later(struct qp *qp)
 
 static void flush_receives(struct qp *qp)
 {
+	bool aborted = qp->kind == QP_DC_RESPONDER && qp_receives(dc_target_of(qp));
+
 	while (qp->resp.recv || (!qp->srq && take_recv(qp)))
-		fail_recv(qp, IBV_WC_WR_FLUSH_ERR);
+		fail_recv(qp, aborted ? IBV_WC_REM_ABORT_ERR : IBV_WC_WR_FLUSH_ERR);
 	if (qp->owes_last_wqe) {
 		qp->owes_last_wqe = false;
 		qp->raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
@@ -207,6 +218,8 @@ void qp_enter_error(struct qp *qp)
 	if (qp->state == IBV_QPS_ERR)
 		return;
 	store_relaxed(&qp->state, IBV_QPS_ERR);
+	for_each_dc_responder(responder, qp)
+		qp_enter_error(responder);
 	qp->owes_last_wqe = qp->srq;
 	qp_flush(qp);
 }

@@ -3,9 +3,12 @@
 #include "engine/engine.h"
 
 #include "base/log.h"
+#include "engine/addressing.h"
 #include "engine/completer.h"
 #include "engine/completion.h"
 #include "engine/datagram.h"
+#include "engine/dc_initiator.h"
+#include "engine/dc_target.h"
 #include "engine/fast_path.h"
 #include "engine/gate/gate.h"
 #include "engine/reference.h"
@@ -15,18 +18,6 @@
 #include "engine/responder.h"
 #include "engine/transitions.h"
 #include "engine/xrc_responder.h"
-
-static bool from_peer(const struct qp *qp, const struct packet *packet)
-{
-	const struct route *route = packet->route;
-
-	if (qp->link->caps->in_memory)
-		return !route && packet->src_qp == qp->dest_qp &&
-		       (packet->path_sum == qp->path_sum || !packet->path_sum || !qp->path_sum);
-	return route && route->link == qp->route.link &&
-	       !((route->flags ^ qp->route.flags) & ROUTE_V1) &&
-	       gid_equal(&route->sgid, &qp->route.dgid) && gid_equal(&route->dgid, &qp->route.sgid);
-}
 
 static bool admit(struct engine *engine, const struct qp *qp, const struct packet *packet)
 {
@@ -49,10 +40,10 @@ static bool admit(struct engine *engine, const struct qp *qp, const struct packe
 		return drop(engine->counters, COUNT_FOREIGN, "QP %#x: dropped %s: the QP is in %s",
 			    qp_number(qp), name, qp_state_name(qp->state));
 	if (unlikely((packet->opcode & SERVICE_MASK) != qp_service(qp) || qp_has_frames(qp)) &&
-	    (packet->opcode != OPCODE_CNP || !qp_is_reliable(qp)))
+	    (packet->opcode != OPCODE_CNP || !qp_is_reliable(qp) || !qp->link))
 		return drop(engine->counters, COUNT_FOREIGN,
 			    "QP %#x: dropped %s: the QP is of another type", qp_number(qp), name);
-	if (qp->kind != QP_UD && unlikely(!from_peer(qp, packet)))
+	if (qp->kind != QP_UD && unlikely(!is_from_peer(qp, packet)))
 		return drop(
 			engine->counters, COUNT_FOREIGN,
 			"QP %#x: dropped %s from %s: it is connected to QP %#x at %s, from %s%s",
@@ -70,14 +61,6 @@ static bool is_stale_response(const struct qp *qp, const struct packet *packet)
 	return qp->link->caps->in_memory && packet->epoch != qp->epoch;
 }
 
-static inline void note_congestion(struct qp *qp, const struct packet *packet)
-{
-	if (unlikely(packet_is_congested(packet))) {
-		count(qp->engine->counters, COUNT_ECN_MARKED);
-		reply_congestion(qp);
-	}
-}
-
 static bool take_connected(struct engine *engine, struct qp *qp, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
@@ -87,7 +70,7 @@ static bool take_connected(struct engine *engine, struct qp *qp, const struct pa
 		reliability_marked(qp);
 		return false;
 	}
-	note_congestion(qp, packet);
+	reply_if_congested(qp, packet);
 	if (!(traits & IS_RESPONSE))
 		return responder_receive(qp, packet);
 	return !is_stale_response(qp, packet) && completer_receive(qp, packet);
@@ -119,13 +102,38 @@ static NOINLINE bool receive_xrc(struct engine *engine, struct packet packet)
 		return false;
 	packet.opcode &= ~SERVICE_MASK;
 	if (is_request) {
-		note_congestion(qp, &packet);
+		reply_if_congested(qp, &packet);
 		return xrc_execute(qp, &packet);
 	}
 	if (qp_is_held(qp))
 		gate_keep(qp, &packet);
 	else
 		execute(qp, &packet);
+	return false;
+}
+
+static void execute_dc(struct engine *engine, struct qp *qp, const struct packet *packet)
+{
+	if (packet_traits(packet) & IS_RESPONSE)
+		dc_initiator_receive(engine, qp, packet);
+	else
+		dc_target_receive(engine, qp, packet);
+}
+
+/* For XRC, DC, and opcodes of no service that we know. */
+static NOINLINE bool receive_extended(struct engine *engine, struct qp *qp,
+				      const struct packet *packet)
+{
+	if ((packet->opcode & SERVICE_MASK) == SERVICE_XRC)
+		return receive_xrc(engine, *packet);
+	if (!(packet_traits(packet) & (HAS_DCETH | IS_DC_CONTROL)))
+		return drop(engine->counters, COUNT_FOREIGN,
+			    "dropped a packet for QP %#x: no type of QP has opcode %#x",
+			    packet->dest_qp, packet->opcode);
+	if (qp && kind_is_dc(qp->kind) && qp_is_held(qp))
+		gate_keep(qp, packet);
+	else
+		execute_dc(engine, qp, packet);
 	return false;
 }
 
@@ -144,8 +152,8 @@ bool engine_receive(struct engine *engine, const struct packet *packet)
 		return drop(engine->counters, COUNT_BAD_PKEY, "dropped %s: its P_Key is %#x",
 			    packet_name(packet), packet->pkey);
 
-	if (unlikely((packet->opcode & SERVICE_MASK) == SERVICE_XRC))
-		return receive_xrc(engine, *packet);
+	if (unlikely(packet->opcode >= SERVICE_XRC))
+		return receive_extended(engine, qp, packet);
 	if (unlikely(packet->dest_qp == QPN_MULTICAST) && packet->route)
 		datagram_receive_multicast(engine, packet);
 	else if (!admit(engine, qp, packet))
@@ -191,9 +199,17 @@ void engine_set_link(struct engine *engine, enum link_kind kind, struct link *li
 		engine->references = link;
 	if (!old || old == link)
 		return;
-	for (uint32_t i = 0; i < QPS_PER_LANE; i++)
-		if (engine->qps[i] && engine->qps[i]->link == old)
-			qp_use_link(engine->qps[i], link);
+	for (uint32_t i = 0; i < QPS_PER_LANE; i++) {
+		struct qp *qp = engine->qps[i];
+
+		if (!qp)
+			continue;
+		if (qp->link == old)
+			qp_use_link(qp, link);
+		for_each_dc_responder(responder, qp)
+			if (responder->link == old)
+				qp_use_link(responder, link);
+	}
 	for_each_xrc_responder(qp, engine->xrc)
 		if (qp->link == old)
 			qp_use_link(qp, link);
@@ -219,6 +235,8 @@ void engine_hold(struct qp *qp)
 	gates_settle(qp->engine);
 	reference_revoke(qp, REVOKE_QP);
 	gate_hold(qp);
+	for_each_dc_responder(responder, qp)
+		gate_hold(responder);
 	qp->fast_path_open = false;
 }
 
@@ -227,7 +245,10 @@ static COLD void execute_kept(struct qp *qp, struct packet *packet)
 	/* The link's own report of the delivery is over. */
 	packet->ack_request |=
 		reliability_trusts_link(qp) && !(packet_traits(packet) & IS_RESPONSE);
-	execute(qp, packet);
+	if ((packet->opcode & SERVICE_MASK) == SERVICE_DC)
+		execute_dc(qp->engine, qp, packet);
+	else
+		execute(qp, packet);
 }
 
 static bool nak_is_due(const struct qp *qp)
@@ -235,10 +256,8 @@ static bool nak_is_due(const struct qp *qp)
 	return qp->resp.ack_due && (qp->resp.ack_syndrome & AETH_KIND_MASK) != AETH_ACK;
 }
 
-void engine_release(struct qp *qp)
+static void resume_after_hold(struct qp *qp, struct lost_packets lost)
 {
-	struct lost_packets lost = gate_release(qp, execute_kept);
-
 	/*
 	 * A QP with no timeout would wait for ever for what could not be kept. A NAK that has left
 	 * already does not help, since the lost packets may have been the answer to it.
@@ -253,6 +272,21 @@ void engine_release(struct qp *qp)
 		sender_wake(qp->engine, &qp->req.sender);
 	if (qp->resp.ack_due || qp->resp.reply_count)
 		sender_wake(qp->engine, &qp->resp.sender);
+}
+
+void engine_release(struct qp *qp)
+{
+	for_each_dc_responder(responder, qp)
+		if (responder->gated)
+			gate_release(responder, execute_kept);
+
+	struct lost_packets lost = gate_release(qp, execute_kept);
+
+	resume_after_hold(qp, lost);
+	for_each_dc_responder(responder, qp) {
+		resume_after_hold(responder, (struct lost_packets){ .request = lost.request });
+		sender_wake(qp->engine, &responder->req.sender);
+	}
 }
 
 void engine_doorbell(struct qp *qp)

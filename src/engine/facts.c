@@ -2,6 +2,7 @@
 #include "engine/facts.h"
 
 #include "engine/addressing.h"
+#include "engine/dc_state.h"
 #include "engine/gate/gate.h"
 
 static bool is_full_of_unsignalled(const struct qp *qp)
@@ -55,7 +56,7 @@ void qp_describe(struct qp *qp, struct qp_facts *facts, nanos now)
 		.dest_qp = qp->dest_qp,
 		.service = qp_service(qp),
 		.state = qp->state,
-		.connected = qp->link && !qp_has_frames(qp),
+		.connected = qp->link && !qp_has_frames(qp) && !kind_is_dc(qp->kind),
 		.held = qp_awaits_release(qp),
 		.ended = qp->ended_by_program,
 		.route = qp->route,
@@ -77,8 +78,13 @@ void qp_describe(struct qp *qp, struct qp_facts *facts, nanos now)
 		.awaited = qp->dest_qp,
 	};
 	describe_receives(qp, facts);
+	for_each_dc_responder(responder, qp) {
+		facts->bytes_sent += responder->resp.bytes_read;
+		facts->bytes_received += responder->resp.bytes;
+	}
 	facts->mark = facts->send_mark + facts->recv_mark + qp->sq.head + qp->resp.msn +
-		      (uint32_t)qp->resp.bytes;
+		      (uint32_t)(kind_is_dc(qp->kind) ? facts->bytes_sent + facts->bytes_received
+						      : qp->resp.bytes);
 	if (!wq_empty(&qp->sq)) {
 		describe_oldest(qp, facts, now);
 	} else if (history->failure && qp->state >= IBV_QPS_SQE) {

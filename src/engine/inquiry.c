@@ -2,6 +2,7 @@
 #include "engine/inquiry.h"
 
 #include "engine/addressing.h"
+#include "engine/dc_state.h"
 #include "engine/gate/gate.h"
 #include "engine/transmit.h"
 #include "engine/xrc_state.h"
@@ -139,14 +140,25 @@ COLD void inquiry_answered(struct engine *engine, uint32_t qpn, bool owing)
 }
 
 /* A QP that is held stands for a card that hangs, and so has no excuse. */
+static bool owes_to(const struct qp *qp, uint32_t requester)
+{
+	return qp->dest_qp == requester && !qp_is_held(qp) &&
+	       (qp->resp.reply_count || qp->resp.ack_due ||
+		(qp->kind == QP_DC_RESPONDER && dc_responder_of(qp)->accept_due));
+}
+
 static bool owes(const struct engine *engine, const struct inquiry *inquiry)
 {
 	const struct qp *qp = engine->xrc && inquiry->responder < MAX_XRC_TARGETS
 				      ? &engine->xrc->responders[inquiry->responder].qp
 				      : engine_find_qp(engine, inquiry->responder);
 
-	return qp && qp->dest_qp == inquiry->requester && !qp_is_held(qp) &&
-	       !engine->port.forced_down && (qp->resp.reply_count || qp->resp.ack_due);
+	if (!qp || engine->port.forced_down)
+		return false;
+	for_each_dc_responder(responder, qp)
+		if (owes_to(responder, inquiry->requester))
+			return true;
+	return owes_to(qp, inquiry->requester);
 }
 
 static void answer_by_network(struct engine *engine, struct inquiry inquiry,

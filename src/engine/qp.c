@@ -4,6 +4,7 @@
 #include "engine/completer.h"
 #include "engine/completion.h"
 #include "engine/congestion.h"
+#include "engine/dc_control.h"
 #include "engine/gate/gate.h"
 #include "engine/moderation.h"
 #include "engine/pacer.h"
@@ -66,9 +67,19 @@ static void hang_up(struct qp *qp)
 	replies_run(&qp->resp.sender);
 }
 
-static void reset(struct qp *qp)
+static void hang_up_all(struct qp *qp)
 {
+	for_each_dc_responder(responder, qp) {
+		hang_up(responder);
+		/* Its initiator then connects anew, which a later target of this number can accept.
+		 */
+		dc_recall(responder);
+	}
 	hang_up(qp);
+}
+
+static void forget(struct qp *qp)
+{
 	list_remove(&qp->resp.sender.node);
 	pacer_set_static(qp, 0);
 	pacer_set(qp, 0, 0);
@@ -81,6 +92,14 @@ static void reset(struct qp *qp)
 		tags_discount(qp, qp->recv_cq->ops->withdraw(qp->recv_cq, &qp->rq));
 	qp->epoch++;
 	clear(qp);
+}
+
+static void reset(struct qp *qp)
+{
+	hang_up_all(qp);
+	for_each_dc_responder(responder, qp)
+		forget(responder);
+	forget(qp);
 }
 
 void qp_init(struct engine *engine, struct qp *qp, uint32_t qpn)
@@ -175,7 +194,7 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 		return;
 	}
 	if (to == IBV_QPS_ERR) {
-		hang_up(qp);
+		hang_up_all(qp);
 		qp->ended_by_program |= qp->state != IBV_QPS_ERR;
 		qp_enter_error(qp);
 		return;
@@ -198,7 +217,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 		pacer_set_static(qp, static_rate_kbps(attr->ah_attr.static_rate));
 	}
 	if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
-		req->max_awaited = attr->max_rd_atomic;
+		req->max_awaited = kind_is_dc(qp->kind) ? MIN(attr->max_rd_atomic, DC_READ_DEPTH)
+							: attr->max_rd_atomic;
 	if (mask & IBV_QP_DEST_QPN)
 		qp->dest_qp = attr->dest_qp_num & QPN_MASK;
 	/* Programs pass random 32-bit numbers, of which cards take 24. */

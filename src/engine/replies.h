@@ -16,6 +16,14 @@ void reply_nak(struct qp *qp, uint8_t syndrome, uint32_t psn);
 /* Tells the peer that one of its packets was marked as congested. */
 void reply_congestion(struct qp *qp);
 
+static inline void reply_if_congested(struct qp *qp, const struct packet *packet)
+{
+	if (unlikely(packet_is_congested(packet))) {
+		count(qp->engine->counters, COUNT_ECN_MARKED);
+		reply_congestion(qp);
+	}
+}
+
 /* Sends what is due, for one turn. It is the `run` of qp.resp.sender. */
 bool replies_run(struct sender *sender);
 

@@ -5,15 +5,16 @@
 #include "engine/addressing.h"
 #include "engine/atomic.h"
 #include "engine/completer.h"
+#include "engine/dc_initiator.h"
 #include "engine/gate/gate.h"
 #include "engine/ip_offload.h"
+#include "engine/local.h"
 #include "engine/pending.h"
 #include "engine/raw_frame.h"
 #include "engine/reference.h"
 #include "engine/request.h"
 #include "engine/run.h"
 #include "engine/scatter.h"
-#include "memory/mw.h"
 
 enum step {
 	STEP_SENT,
@@ -21,29 +22,23 @@ enum step {
 	STEP_LINK_FULL,
 };
 
+/* Where each request names its peer, one for another peer waits for those in flight. */
+static NOINLINE bool may_follow(const struct qp *qp, const struct send_wqe *wqe)
+{
+	if (wqe_is_local(wqe) || qp->req.next == qp->sq.tail)
+		return true;
+	return qp->kind == QP_XRC_SEND ? xrc_may_follow(qp, wqe) : dc_stays(qp, wqe);
+}
+
 /* Whether a WQE that has not begun may begin. */
-static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
+static bool may_start(struct qp *qp, const struct send_wqe *wqe)
 {
 	if (qp->state != IBV_QPS_RTS || qp->resp.owes_answer ||
 	    (wqe->flags & WQE_FENCE && qp->req.awaited))
 		return false;
-	if (!request_may_follow(qp, wqe))
+	if (unlikely(kind_only_sends(qp->kind)) && !may_follow(qp, wqe))
 		return false;
-	/* An earlier request that uses the key may yet have to be sent again. */
-	return wqe->op != WQE_INVALIDATE || qp->req.next == qp->sq.tail;
-}
-
-static enum ibv_wc_status run_locally(struct qp *qp, const struct send_wqe *wqe)
-{
-	bool ok;
-
-	if (wqe->op == WQE_BIND)
-		ok = mw_bind(&qp->who, &wqe->bind);
-	else if (wqe->op == WQE_REGISTER)
-		ok = region_register(&qp->who, &wqe->bind);
-	else
-		ok = key_invalidate(&qp->who, wqe->imm);
-	return ok ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
+	return likely(wqe->op < WQE_INVALIDATE) || local_may_start(qp, wqe);
 }
 
 static enum ibv_wc_status check_source(const struct qp *qp, const struct send_wqe *wqe)
@@ -70,22 +65,32 @@ static void fail_next(struct qp *qp, enum ibv_wc_status status)
 	qp->req.failed = qp->req.next;
 }
 
-static void start(struct qp *qp, const struct send_wqe *wqe)
+/* Returns false if it has to begin again later. */
+static bool start(struct qp *qp, const struct send_wqe *wqe)
 {
 	enum ibv_wc_status status;
 
 	invariant(qp->req.psn == qp->req.first_psn && !qp->req.error);
 	qp->req.started++;
 	if (unlikely(wqe->status))
-		return;
+		return true;
 	if (unlikely(wqe_is_local(wqe)))
-		status = run_locally(qp, wqe);
+		status = local_run(qp, wqe);
 	else if (unlikely(wqe->op == WQE_TSO) && qp->kind == QP_UD)
 		status = ip_offload_check_tso(qp, wqe);
+	else if (unlikely(qp->kind == QP_DC_INITIATOR))
+		status = check_source(qp, wqe) ?: dc_begin(qp, wqe);
 	else
 		status = check_source(qp, wqe);
-	if (unlikely(status))
-		fail_next(qp, status);
+	if (likely(!status))
+		return true;
+	if (status == IBV_WC_LOC_PROT_ERR && key_pending()) {
+		qp->req.started--;
+		pending_wait(qp);
+		return false;
+	}
+	fail_next(qp, status);
+	return true;
 }
 
 /* The payload has not been read, for this reason. */
@@ -254,11 +259,8 @@ static enum step step(struct qp *qp, const struct send_wqe *wqe)
 		return STEP_WAIT;
 	if (unlikely(qp->gated) && !gate_lets_request(qp, wqe))
 		return STEP_WAIT;
-	if (req->next == req->started) {
-		if (!may_start(qp, wqe))
-			return STEP_WAIT;
-		start(qp, wqe);
-	}
+	if (req->next == req->started && !(may_start(qp, wqe) && start(qp, wqe)))
+		return STEP_WAIT;
 	if (unlikely(wqe_error(qp, req->next)))
 		return STEP_WAIT;
 	if (unlikely(wqe_is_local(wqe))) {
@@ -266,15 +268,21 @@ static enum step step(struct qp *qp, const struct send_wqe *wqe)
 		return STEP_SENT;
 	}
 	req->end_psn = req->first_psn + wqe_packets(qp, wqe);
+	if (qp->kind == QP_UD) {
+		if (unlikely(wqe->datagram.static_kbps != req->pacer.static_kbps))
+			pacer_set_static(qp, wqe->datagram.static_kbps);
+	} else if (unlikely(qp->kind == QP_DC_INITIATOR) && qp->initiator->phase == DC_CONNECTING) {
+		return dc_connect(qp) ? STEP_WAIT : STEP_LINK_FULL;
+	}
 	invariant(req->psn - req->first_psn < req->end_psn - req->first_psn);
-	if (qp->kind == QP_UD && unlikely(wqe->datagram.static_kbps != req->pacer.static_kbps))
-		pacer_set_static(qp, wqe->datagram.static_kbps);
 	if (unlikely(req->pacer.kbps) && !pacer_allows(qp))
 		return STEP_WAIT;
-	if (unlikely(qp_has_frames(qp)))
-		return send_frame(qp, wqe);
-	if (qp->kind == QP_UD && ip_offload_wanted(wqe))
-		return send_offloaded(qp, wqe);
+	if (qp->kind >= QP_UD) {
+		if (unlikely(qp_has_frames(qp)))
+			return send_frame(qp, wqe);
+		if (ip_offload_wanted(wqe))
+			return send_offloaded(qp, wqe);
+	}
 	return wqe_awaits_response(wqe) ? send_awaited(qp, wqe) : send_data(qp, wqe);
 }
 

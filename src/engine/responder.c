@@ -330,8 +330,10 @@ static uint8_t execute_atomic(struct qp *qp, const struct packet *packet)
 				 ATOMIC_SIZE };
 	struct reply reply = { .psn = packet->psn, .msn = resp->msn + 1, .atomic = !is_write };
 
-	if (unlikely(!atomic_address(packet, &access.iova)))
-		return invalid(qp, packet, "%#" PRIx64 " is not 8 bytes, aligned to 8", packet->va);
+	if (unlikely(!atomic_range(packet, &access)))
+		return invalid(qp, packet, "%#" PRIx64 " is not %u bytes, aligned to %u",
+			       packet->va, (unsigned int)access.length,
+			       (unsigned int)access.length);
 	if (unlikely(resp->reply_count == qp->resource_count))
 		return invalid(qp, packet, "too many requests await a response");
 	if (unlikely(qp->gated) ? !gate_update(qp, &access, atomic_result, packet, &reply.va)

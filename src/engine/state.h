@@ -229,6 +229,8 @@ struct qp {
 		struct tagged_message
 			*tagged;       /* with a tag matching SRQ: the one that is arriving */
 		const struct rss *rss; /* of an RSS QP: see engine/steering.h */
+		struct dc_initiator *initiator; /* these two are zeroed: see engine/dc_state.h */
+		struct dc_target *target;
 	};
 	struct qp_history history;
 };

@@ -97,7 +97,7 @@ static int check_mask(const struct qp_standing *qp, enum ibv_qp_state to, unsign
 		mask &
 		~(((rule->needed | rule->optional) & qp_kinds[qp->kind].attributes) | IBV_QP_STATE);
 
-	if (!rule->exists)
+	if (!rule->exists || (qp->kind == QP_DC_TARGET && to == IBV_QPS_RTS))
 		return deny(qp, to, EINVAL, "there is no such transition");
 	if (missing)
 		return deny(qp, to, EINVAL, "IBV_QP_%s is missing", attribute_name(missing));

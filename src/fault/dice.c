@@ -16,7 +16,9 @@ enum fault_target fault_kind_of(const struct packet *packet)
 		return kind >= CM_REQ && kind <= CM_DREP ? TARGET_CM_REQ + (kind - CM_REQ)
 							 : TARGET_CM;
 	}
-	if (packet->opcode == OP_ACK || packet->opcode == (SERVICE_XRC | OP_ACK))
+	if (traits & IS_DC_CONTROL)
+		return TARGET_CM;
+	if (traits & IS_RESPONSE && !(traits & (IS_READ | IS_ATOMIC)))
 		return (packet->syndrome & AETH_KIND_MASK) == AETH_ACK ? TARGET_ACK : TARGET_NAK;
 	if (traits & IS_READ)
 		return traits & IS_RESPONSE ? TARGET_READ_RESPONSE : TARGET_READ;

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "memory/layout.h"
 
 #define OWNER_TEXT_SIZE 320
 
@@ -92,7 +93,7 @@ static inline bool permits(const struct region *region, const struct access *acc
 	if (unlikely(region->kind != REGION_PLAIN)) {
 		if (!region->valid)
 			return deny(access, "is not bound, or was invalidated");
-		if (region->kind != REGION_FAST && !(access->right & RKEY_RIGHTS))
+		if (region->kind < REGION_FAST && !(access->right & RKEY_RIGHTS))
 			return deny(access, "is a window, which only a peer can use");
 		if (region->kind == REGION_WINDOW_2 && region->qpn != access->by->qpn)
 			return deny(access, "is a window bound to QP %#x", region->qpn);
@@ -165,15 +166,59 @@ static bool conclude(const struct region *region, const struct access *access, e
 	return outcome == ACCESS_DONE;
 }
 
-/* The arguments come by value, so that the usual case need not build them in memory. */
-bool key_transfer(struct access access, struct transfer transfer)
+/*
+ * The plain region that has the start of an access to an indirect key, or NULL. `part` gets what
+ * lies in it. The indirect key grants the peer's rights, so the region needs only local ones.
+ */
+static const struct region *get_part(const struct region *indirect, const struct access *access,
+				     uint64_t done, struct access *part)
 {
-	struct stand_in stand_in;
-	struct region *region = get_region(&access, &stand_in, false);
+	uint64_t at = region_position(indirect, access->iova);
 
-	if (!region)
-		return false;
+	if (!layout_covers(indirect->layout, at, access->length)) {
+		(void)deny(access, "is longer than its entries");
+		return NULL;
+	}
 
+	struct ibv_sge piece = layout_find(indirect->layout, at + done);
+
+	*part = *access;
+	part->key = piece.lkey;
+	part->iova = piece.addr;
+	part->length = MIN(piece.length, access->length - done);
+	part->right = access->right & ~IBV_ACCESS_REMOTE_READ ? IBV_ACCESS_LOCAL_WRITE : 0;
+
+	const struct region *region = load_acquire(key_place(access->by->table, part->key));
+
+	if (region && region->kind != REGION_PLAIN) {
+		(void)deny(access, "has an entry with key %#x, which is no plain region's",
+			   part->key);
+		return NULL;
+	}
+	if (!permits(region, part, is_in_pd(region, part)))
+		return NULL;
+	part->right = access->right;
+	return region;
+}
+
+/* Each piece only moves up from round to round, so the first and the last round stand for all. */
+static COLD bool parts_permit(const struct region *indirect, const struct access *access)
+{
+	uint64_t round = indirect->layout->round_size;
+	struct access part;
+
+	for (uint64_t done = 0; done < access->length; done += part.length) {
+		if (done >= round && access->length - done > round && round)
+			done = access->length - round;
+		if (!get_part(indirect, access, done, &part))
+			return false;
+	}
+	return true;
+}
+
+static inline bool transfer_in(const struct region *region, struct access access,
+			       struct transfer transfer)
+{
 	const struct region *holder = holder_of(region);
 	const struct observer *observer =
 		transfer.by_observer ? NULL : observer_of(region, &access);
@@ -193,6 +238,41 @@ bool key_transfer(struct access access, struct transfer transfer)
 
 	if (observer)
 		observer->end(&sighting);
+	return done;
+}
+
+static NOINLINE bool transfer_in_parts(const struct region *indirect, const struct access *access,
+				       struct transfer transfer)
+{
+	struct access part;
+
+	for (uint64_t done = 0; done < access->length; done += part.length) {
+		const struct region *region = get_part(indirect, access, done, &part);
+
+		if (!region)
+			return false;
+		transfer.length = part.length;
+		if (!transfer_in(region, part, transfer))
+			return false;
+		transfer.buffer += part.length;
+	}
+	return true;
+}
+
+/* The arguments come by value, so that the usual case need not build them in memory. */
+bool key_transfer(struct access access, struct transfer transfer)
+{
+	struct stand_in stand_in;
+	struct region *region = get_region(&access, &stand_in, false);
+
+	if (!region)
+		return false;
+
+	bool done = region->kind == REGION_INDIRECT
+			    ? parts_permit(region, &access) &&
+				      transfer_in_parts(region, &access, transfer)
+			    : transfer_in(region, access, transfer);
+
 	put_region(region);
 	return done;
 }
@@ -215,9 +295,11 @@ bool key_check(const struct access *access)
 	struct stand_in stand_in;
 	struct access checked = *access;
 	struct region *region = get_region(&checked, &stand_in, false);
+	bool permitted =
+		region && (likely(region->kind != REGION_INDIRECT) || parts_permit(region, access));
 
 	put_region(region);
-	return region;
+	return permitted;
 }
 
 bool key_flush(struct access access, bool whole, uint32_t *ticket)
@@ -240,16 +322,47 @@ bool key_flush(struct access access, bool whole, uint32_t *ticket)
 	return outcome == ACCESS_DONE;
 }
 
-static NOINLINE bool update_in_backing(const struct access *access, word_update *update,
-				       const void *argument, uint64_t *old)
+/* An operation on one half of a word. */
+struct half_update {
+	word_update *update;
+	const void *argument;
+	bool second; /* in memory */
+};
+
+union halves {
+	uint64_t word;
+	uint32_t half[2];
+};
+
+static uint64_t update_half(uint64_t old, const void *argument)
 {
-	struct stand_in stand_in;
-	struct access checked = *access;
-	struct region *region = get_region(&checked, &stand_in, false);
+	const struct half_update *how = argument;
+	union halves value = { .word = old };
 
-	if (!region)
-		return false;
+	value.half[how->second] = (uint32_t)how->update(value.half[how->second], how->argument);
+	return value.word;
+}
 
+/* Backings know only whole words. The other half lies in the same page, and keeps its value. */
+static enum outcome update_at(const struct region *holder, uint64_t at, uint64_t size,
+			      word_update *update, const void *argument, uint64_t *old)
+{
+	const struct backing *backing = region_backing(holder);
+
+	if (size == sizeof(*old))
+		return backing->update(holder, at, update, argument, old);
+
+	struct half_update how = { .update = update, .argument = argument, .second = at & size };
+	union halves value = { .word = 0 };
+	enum outcome outcome = backing->update(holder, at & ~size, update_half, &how, &value.word);
+
+	*old = value.half[how.second];
+	return outcome;
+}
+
+static bool update_in(const struct region *region, const struct access *access, word_update *update,
+		      const void *argument, uint64_t *old)
+{
 	const struct region *holder = holder_of(region);
 	const struct observer *observer = observer_of(region, access);
 	struct sighting sighting = { .access = access,
@@ -262,10 +375,38 @@ static NOINLINE bool update_in_backing(const struct access *access, word_update 
 
 	bool done = conclude(
 		region, access,
-		region_backing(holder)->update(holder, sighting.address, update, argument, old));
+		update_at(holder, sighting.address, access->length, update, argument, old));
 
 	if (observer)
 		observer->end(&sighting);
+	return done;
+}
+
+static bool update_in_part(const struct region *indirect, const struct access *access,
+			   word_update *update, const void *argument, uint64_t *old)
+{
+	struct access part;
+	const struct region *region = get_part(indirect, access, 0, &part);
+
+	if (region && part.length != access->length)
+		return deny(access, "has it in two entries");
+	return region && update_in(region, &part, update, argument, old);
+}
+
+static NOINLINE bool update_in_backing(const struct access *access, word_update *update,
+				       const void *argument, uint64_t *old)
+{
+	struct stand_in stand_in;
+	struct access checked = *access;
+	struct region *region = get_region(&checked, &stand_in, false);
+
+	if (!region)
+		return false;
+
+	bool done = region->kind == REGION_INDIRECT
+			    ? update_in_part(region, access, update, argument, old)
+			    : update_in(region, access, update, argument, old);
+
 	put_region(region);
 	return done;
 }
@@ -275,7 +416,7 @@ bool key_update(const struct access *access, word_update *update, const void *ar
 {
 	uint64_t *word = key_plain_memory(access);
 
-	return likely(word && (uintptr_t)word % sizeof(*word) == 0 &&
+	return likely(word && ((uintptr_t)word | access->length) % sizeof(*word) == 0 &&
 		      guard_update(word, update, argument, old)) ||
 	       update_in_backing(access, update, argument, old);
 }

@@ -126,7 +126,7 @@ bool key_transfer(struct access access, struct transfer transfer);
  * and is kept while that is pending.
  */
 bool key_flush(struct access access, bool whole, uint32_t *ticket);
-/* An atomic operation on 8 bytes. */
+/* An atomic operation on 8 bytes, or on 4, which are then the low half of each value. */
 bool key_update(const struct access *access, word_update *update, const void *argument,
 		uint64_t *old);
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "memory/layout.h"
 
 #define WRITE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
@@ -133,7 +134,7 @@ static bool change(const struct accessor *by, const struct wqe_bind *bind,
 
 	if (!region)
 		return deny(by, "change", bind->key,
-			    "it is no window or fast region of the QP's PD");
+			    "it is no window, fast region or indirect key of the QP's PD");
 	bool ok = apply(by, region, bind);
 	lock_release(&region->lock, RANK_REGION);
 	return ok;
@@ -152,4 +153,46 @@ bool region_register(const struct accessor *by, const struct wqe_bind *bind)
 bool key_invalidate(const struct accessor *by, uint32_t key)
 {
 	return change(by, &(struct wqe_bind){ .key = key }, invalidate_locked);
+}
+
+bool indirect_change(const struct accessor *by, struct region *region,
+		     const struct wqe_layout *layout, const struct key_piece *pieces)
+{
+	uint32_t changes = layout->changes;
+
+	if (region->kind != REGION_INDIRECT)
+		return deny(by, "layout", layout->key, "it is no indirect key");
+	if (changes & LAYOUT_IF_INVALID && region->valid)
+		return deny(by, "layout", layout->key, "it must be invalidated first");
+	if (changes & LAYOUT_PIECES && layout->count > region->layout->capacity)
+		return deny(by, "layout", layout->key, "it has room for %u entries, and not for %u",
+			    region->layout->capacity, layout->count);
+
+	store_relaxed(&region->key, layout->key);
+	if (changes & LAYOUT_PIECES) {
+		layout_set(region->layout, pieces, layout->count, layout->rounds);
+		region->base = layout->offset;
+	}
+	if (changes & LAYOUT_ACCESS)
+		region->access = layout->access & (IBV_ACCESS_LOCAL_WRITE | REMOTE_RIGHTS);
+	if (changes & LAYOUT_IOVA)
+		region->iova = layout->iova;
+	if (changes & LAYOUT_LENGTH)
+		region->length = layout->length;
+	region->valid |= (changes & LAYOUT_VALIDATE) != 0;
+	return true;
+}
+
+bool key_set_layout(const struct accessor *by, const struct wqe_layout *layout,
+		    const struct key_piece *pieces)
+{
+	struct region *region = lock_key(by, layout->key);
+
+	if (!region)
+		return deny(by, "layout", layout->key, "it is no indirect key of the QP's PD");
+
+	bool ok = indirect_change(by, region, layout, pieces);
+
+	lock_release(&region->lock, RANK_REGION);
+	return ok;
 }

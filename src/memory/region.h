@@ -26,7 +26,8 @@ enum region_kind {
 	REGION_PLAIN,
 	REGION_WINDOW_1 = IBV_MW_TYPE_1,
 	REGION_WINDOW_2 = IBV_MW_TYPE_2,
-	REGION_FAST, /* gets its pages from a work request */
+	REGION_FAST,	 /* gets its pages from a work request */
+	REGION_INDIRECT, /* is made of parts of plain regions: see memory/layout.h */
 };
 
 /* One copy between a region and a buffer of ours. */
@@ -88,7 +89,7 @@ struct region {
 	/* NULL stands for address_backing, which the hot path handles inline. */
 	const struct backing *backing;
 	uint8_t kind;	    /* enum region_kind */
-	bool valid;	    /* a window is bound, or a fast region registered */
+	bool valid;	    /* one that is not plain can be used */
 	uint8_t page_shift; /* the logarithm of the size of `pages` */
 	bool keys_differ;   /* its rkey is not its lkey, as on some cards */
 	bool is_private;    /* under --hostile: no other process shares its pages */
@@ -98,8 +99,11 @@ struct region {
 	struct region *parent; /* what a window is bound to */
 	uint32_t qpn;	       /* the QP that a type 2 window serves */
 	uint32_t max_pages;    /* the length of `pages` */
-	uint64_t *pages;       /* a fast region's addresses */
-	const char *origin;    /* the call that made it, for --check; may be NULL */
+	union {
+		struct layout *layout; /* of an indirect key */
+		uint64_t *pages;       /* a fast region's addresses */
+	};
+	const char *origin; /* the call that made it, for --check; may be NULL */
 
 	struct key_table *table; /* that it is in */
 	struct pin *pin;	 /* knows where its pages are: see memory/pin/pin.h. May be NULL. */

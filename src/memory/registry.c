@@ -25,8 +25,10 @@ static bool is_usable(uint32_t key)
 
 static bool draw_key(struct region *region)
 {
+	uint32_t kept = region->kind == REGION_INDIRECT ? KEY_TAG_MASK : 0;
+
 	for (int draws = 0; draws < MAX_DRAWS; draws++) {
-		region->key = (uint32_t)sys_random();
+		region->key = ((uint32_t)sys_random() & ~kept) | (region->key & kept);
 		if (is_usable(region->key) && !*key_place(region->table, region->key) &&
 		    shared_key_claim(region))
 			return true;

@@ -5,7 +5,7 @@
 #include "memory/share/table.h"
 
 /* Gives the region an unpredictable key, and a handle. Its `table` is set, and its `share` is
- * joined. */
+ * joined. An indirect key keeps the tag that it has. */
 int region_add(struct region *region);
 
 /* After this nothing uses the region, and its pin is freed. EBUSY while a window is bound to it. */

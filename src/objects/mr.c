@@ -8,6 +8,8 @@
 #include "device/regions.h"
 #include "engine/gate/gate.h"
 #include "host/memory_map.h"
+#include "memory/layout.h"
+#include "memory/mw.h"
 #include "memory/pin/pin.h"
 #include "memory/registry.h"
 #include "objects/providers/provider.h"
@@ -129,7 +131,7 @@ static int stop_mr(struct object *object)
 	/* Another thread may have posted meanwhile. */
 	if (inspector)
 		inspector->region_ends(&mr->region);
-	free(mr->region.pages);
+	free(mr->region.pages); /* or its layout */
 	sys_unmap(mr->mapping, mr->mapping_size);
 	return 0;
 }
@@ -226,6 +228,44 @@ struct mr *mr_create_fast(struct builder builder, struct pd *pd, uint32_t max_pa
 	if (!mr)
 		free(region.pages);
 	return mr;
+}
+
+struct mr *mr_create_indirect(struct builder builder, struct pd *pd, uint32_t max_pieces,
+			      uint8_t tag)
+{
+	if (max_pieces > MAX_KEY_PIECES)
+		return refuse_null(EINVAL, "an indirect key has at most %u entries, and not %u",
+				   MAX_KEY_PIECES, max_pieces);
+
+	struct layout *layout = calloc(1, sizeof(*layout) + max_pieces * sizeof(*layout->pieces));
+
+	if (!layout)
+		return NULL;
+	layout->capacity = max_pieces;
+
+	struct mr *mr =
+		mr_add(builder, pd,
+		       &(struct region){ .kind = REGION_INDIRECT, .key = tag, .layout = layout });
+
+	if (!mr)
+		free(layout);
+	return mr;
+}
+
+int mr_set_layout(struct mr *mr, const struct wqe_layout *layout, const struct key_piece *pieces)
+{
+	struct region *region = &mr->region;
+
+	if ((layout->key ^ load_relaxed(&region->key)) > KEY_TAG_MASK)
+		return refuse(EINVAL, "layout refused: %#x is another key", layout->key);
+	lock_take(&region->lock, RANK_REGION);
+
+	bool ok = indirect_change(&(struct accessor){ .table = region->table }, region, layout,
+				  pieces);
+
+	store_relaxed(&mr->length, region->length);
+	lock_release(&region->lock, RANK_REGION);
+	return ok ? 0 : EINVAL;
 }
 
 struct mr *mr_create_null(struct builder builder, struct pd *pd)

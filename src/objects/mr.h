@@ -37,6 +37,11 @@ struct mr *mr_register(struct builder builder, struct pd *pd, void *address, siz
 /* For a region whose range is known to be sound, and whose pages need no pin. */
 struct mr *mr_add(struct builder builder, struct pd *pd, const struct region *region);
 struct mr *mr_create_fast(struct builder builder, struct pd *pd, uint32_t max_pages);
+/* It is invalid until it has a layout. `tag` is its key's low byte. */
+struct mr *mr_create_indirect(struct builder builder, struct pd *pd, uint32_t max_pieces,
+			      uint8_t tag);
+/* Does at once what a WQE_LAYOUT does. Returns 0 or EINVAL. */
+int mr_set_layout(struct mr *mr, const struct wqe_layout *layout, const struct key_piece *pieces);
 struct mr *mr_create_null(struct builder builder, struct pd *pd);
 struct mr *mr_import(struct builder builder, struct pd *pd, uint32_t handle);
 /* urnic maps the descriptor for itself, so the program need not, and may close it. */

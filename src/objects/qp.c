@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/sys.h"
 #include "engine/tag_matching.h"
 #include "objects/flow.h"
 #include "objects/multicast.h"
@@ -13,6 +14,9 @@ const uint8_t qp_types[QP_KINDS] = {
 	[QP_RC] = IBV_QPT_RC,
 	[QP_XRC_SEND] = IBV_QPT_XRC_SEND,
 	[QP_XRC_RECV] = IBV_QPT_XRC_RECV,
+	[QP_DC_INITIATOR] = IBV_QPT_DRIVER,
+	[QP_DC_RESPONDER] = IBV_QPT_DRIVER,
+	[QP_DC_TARGET] = IBV_QPT_DRIVER,
 	[QP_UC] = IBV_QPT_UC,
 	[QP_UD] = IBV_QPT_UD,
 	[QP_RAW] = IBV_QPT_RAW_PACKET,
@@ -43,12 +47,14 @@ static int allocate_queues(struct qp_object *qp, const struct qp_plan *plan)
 		asked.cap = (struct ibv_qp_cap){ .max_send_wr = RENDEZVOUS_WQES,
 						 .max_send_sge = 1,
 						 .max_inline_data = RENDEZVOUS_SIZE };
+	if (plan->kind == QP_DC_TARGET)
+		asked.cap = (struct ibv_qp_cap){ 0 };
 	if (plan->srq)
 		asked.cap.max_recv_wr = asked.cap.max_recv_sge = 0;
 
 	struct qp_shape shape = provider_shape_qp(&asked);
 
-	if (plan->srq || plan->kind == QP_XRC_SEND)
+	if (plan->srq || kind_only_sends(plan->kind))
 		shape.cap.max_recv_wr = shape.cap.max_recv_sge = 0;
 	qp->cap = shape.cap;
 	wq_set_capacity(sq, shape.cap.max_send_wr);
@@ -61,6 +67,8 @@ static int allocate_queues(struct qp_object *qp, const struct qp_plan *plan)
 	qp->max_read_sge = (uint8_t)MIN(sq->max_sge, device_limit(LIMIT_READ_SGE));
 	sq->stride = (uint32_t)(sizeof(struct send_wqe) + qp->inline_room +
 				align_up(plan->max_tso_header, sizeof(uint64_t)));
+	if (plan->kind == QP_DC_INITIATOR)
+		sq->stride += sizeof(struct dc_peer);
 	if (!plan->srq)
 		recv_queue_shape(rq, shape.cap.max_recv_wr, shape.recv_sge);
 
@@ -101,6 +109,22 @@ static void describe(struct qp_object *qp, const struct qp_plan *plan)
 	engine->raise = raise_event;
 	if (plan_matches_tags(plan))
 		engine->tagged = &qp->extra->tagged;
+	if (plan->kind == QP_DC_INITIATOR)
+		engine->initiator = &qp->extra->initiator;
+}
+
+static int provide_responders(struct qp_object *qp, const struct qp_plan *plan)
+{
+	if (plan->kind != QP_DC_TARGET)
+		return 0;
+
+	struct dc_target *target = qp->engine.target = sys_pages(sizeof(*target));
+
+	if (!target)
+		return refuse(ENOMEM, "create_qp failed: no memory for a DC target");
+	target->key = plan->dc_key;
+	target->capacity = DC_RESPONDERS;
+	return 0;
 }
 
 static void describe_rss(struct qp_object *qp, const struct qp_plan *plan)
@@ -152,6 +176,12 @@ static int stop_queues(struct object *object)
 	object_retire_events(object);
 	buffer_free(&qp->buffer);
 	free(qp->engine.resources);
+	if (qp->kind == QP_DC_TARGET) {
+		static struct dc_target without_responders;
+
+		sys_unmap(qp->engine.target, sizeof(struct dc_target));
+		qp->engine.target = &without_responders;
+	}
 	wq_set_capacity(&qp->engine.sq, 0);
 	gid_use_set(&qp->gid, -1);
 	return 0;
@@ -167,7 +197,7 @@ static int start_queues(struct qp_object *qp, const struct qp_plan *plan)
 	describe(qp, plan);
 	if (plan->kind == QP_RSS)
 		describe_rss(qp, plan);
-	return allocate_queues(qp, plan) ?: join_lane(qp, plan);
+	return provide_responders(qp, plan) ?: allocate_queues(qp, plan) ?: join_lane(qp, plan);
 }
 
 static void raise_target_event(struct xrc_handle *target, enum ibv_event_type type,
@@ -214,7 +244,8 @@ struct qp_object *qp_object_create(struct builder builder, const struct qp_plan 
 	if (err)
 		return null_with(err);
 
-	bool has_extra = plan->kind == QP_RSS || plan_matches_tags(plan);
+	bool has_extra =
+		plan->kind == QP_RSS || plan->kind == QP_DC_INITIATOR || plan_matches_tags(plan);
 	struct qp_object *qp =
 		object_new(builder, plan->kind == QP_WORK_QUEUE ? OBJECT_WQ : OBJECT_QP,
 			   sizeof(*qp) + (has_extra ? sizeof(*qp->extra) : 0));

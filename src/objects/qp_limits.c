@@ -9,9 +9,9 @@ bool has_ip_offload(enum qp_kind kind)
 	       (kind == QP_UD && device_limit(LIMIT_FLAGS) & IBV_DEVICE_UD_IP_CSUM);
 }
 
-uint16_t lacking_ops(void)
+uint32_t lacking_ops(void)
 {
-	uint16_t ops = provider()->lacking_ops;
+	uint32_t ops = provider()->lacking_ops;
 
 	if (!device_limit(LIMIT_ATOMICS))
 		ops |= 1 << WQE_COMPARE_SWAP | 1 << WQE_FETCH_ADD;
@@ -26,7 +26,7 @@ uint16_t lacking_ops(void)
 	return ops;
 }
 
-uint16_t ops_of_kind(enum qp_kind kind)
+uint32_t ops_of_kind(enum qp_kind kind)
 {
 	return qp_kinds[kind].ops & ~lacking_ops() & ~(has_ip_offload(kind) ? 0 : 1 << WQE_TSO);
 }
@@ -49,7 +49,7 @@ static int check_parts(const struct context *context, const struct qp_plan *plan
 {
 	const struct object *parts[] = { OBJECT_OF(plan->pd), OBJECT_OF(plan->send_cq),
 					 OBJECT_OF(plan->recv_cq), OBJECT_OF(plan->srq) };
-	bool receives = plan->kind != QP_XRC_SEND && plan->kind != QP_RSS, foreign = false;
+	bool receives = !kind_only_sends(plan->kind) && plan->kind != QP_RSS, foreign = false;
 
 	if (!plan->pd || (qp_kinds[plan->kind].ops && !plan->send_cq) ||
 	    (receives && !plan->recv_cq))
@@ -65,6 +65,8 @@ static int check_parts(const struct context *context, const struct qp_plan *plan
 			      "create_qp refused: its PD, CQs and SRQ are not all of one context");
 	if (plan->srq && plan->srq->type == IBV_SRQT_XRC)
 		return refuse(EINVAL, "create_qp refused: an XRC SRQ belongs to no QP");
+	if (plan->kind == QP_DC_TARGET && !plan->srq)
+		return refuse(EINVAL, "create_qp refused: a DC target needs an SRQ");
 	if (plan_matches_tags(plan) && plan->kind != QP_RC)
 		return refuse(EINVAL,
 			      "create_qp refused: only an RC QP can use a tag matching SRQ");

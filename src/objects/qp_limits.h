@@ -11,8 +11,8 @@ int qp_check_plan(const struct context *context, const struct qp_plan *plan);
 bool has_ip_offload(enum qp_kind kind);
 
 /* A bit for each enum wqe_op that the card lacks, and for each that this kind can send on it. */
-uint16_t lacking_ops(void);
-uint16_t ops_of_kind(enum qp_kind kind);
+uint32_t lacking_ops(void);
+uint32_t ops_of_kind(enum qp_kind kind);
 
 static inline bool plan_matches_tags(const struct qp_plan *plan)
 {

@@ -70,7 +70,8 @@ static int provide_senders(const struct qp_object *qp, const struct ibv_qp_attr 
 {
 	if (!settings_get()->netdev_count || lane_is_dead(qp->lane))
 		return 0;
-	if (qp->kind == QP_UD && mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RTR)
+	if ((qp->kind == QP_UD || kind_is_dc(qp->kind)) && mask & IBV_QP_STATE &&
+	    attr->qp_state == IBV_QPS_RTR)
 		return card_open_all_senders();
 	if (mask & IBV_QP_AV && route->link != LINK_LOCAL)
 		return card_open_senders(gid_is_ipv4(&route->dgid));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/xrc.h"
+#include "engine/dc_state.h"
 #include "host/gid_uses.h"
 #include "objects/srq.h"
 
@@ -28,7 +29,7 @@ struct qp_object {
 	uint16_t max_inline;	 /* in bytes; more is a mistake, or does not fit */
 	uint16_t inline_room;	 /* what an entry has room for, which may be more */
 	uint16_t max_tso_header; /* in bytes */
-	uint16_t ops;		 /* a bit for each enum wqe_op that it can send */
+	uint32_t ops;		 /* a bit for each enum wqe_op that it can send */
 	uint8_t kind;		 /* enum qp_kind */
 	uint8_t max_read_sge;	 /* the most scatter entries in a READ */
 	uint8_t send_flags;	 /* those that its kind has */
@@ -41,10 +42,12 @@ struct qp_object {
 		struct xrc_handle target; /* of QP_XRC_RECV, which runs in its domain's lanes */
 	};
 
-	/* Only an RSS QP, and one with a tag matching SRQ, is allocated with this. */
+	/* Only an RSS QP, a DC initiator, and one with a tag matching SRQ is allocated with this.
+	 */
 	union {
 		struct rss rss;
 		struct tagged_message tagged;
+		struct dc_initiator initiator;
 	} extra[];
 };
 

@@ -68,6 +68,12 @@ static inline void *wq_at(const struct work_queue *queue, uint32_t position)
 	return queue->entries + (size_t)(position & (queue->depth - 1)) * queue->stride;
 }
 
+/* A DC initiator's entries end with this, so that those of other QPs need no room for it. */
+static inline struct dc_peer *wq_dc_peer(const struct work_queue *sq, const struct send_wqe *wqe)
+{
+	return (struct dc_peer *)((uintptr_t)wqe + sq->stride) - 1;
+}
+
 static inline bool wq_empty(const struct work_queue *queue)
 {
 	return queue->head == queue->tail;

@@ -19,8 +19,14 @@ enum wqe_op {
 	WQE_FLUSH,
 	/* These send nothing. */
 	WQE_BIND,
-	WQE_INVALIDATE,
 	WQE_REGISTER,
+	WQE_NOP,
+	WQE_DUMP, /* reads its scatter list, and does nothing with it */
+	WQE_COPY,
+	/* And these may have to wait: see engine/local.h. */
+	WQE_INVALIDATE,
+	WQE_LAYOUT,
+	WQE_WAIT,
 	/* Only for a raw packet QP or a UD QP. */
 	WQE_TSO,
 
@@ -33,8 +39,9 @@ enum wqe_flag {
 	WQE_SOLICITED = IBV_SEND_SOLICITED,
 	WQE_INLINE = IBV_SEND_INLINE, /* the bytes themselves take the place of `sge` */
 	WQE_CHECKSUM = IBV_SEND_IP_CSUM,
+	WQE_BIG_ENDIAN = 1 << 5, /* an atomic stores what it has fetched in that order */
 	WQE_RENDEZVOUS = 1 << 6, /* see queue/rendezvous.h */
-	WQE_MASKED = 1 << 7,	 /* an atomic of urnicdv.h, with masks */
+	WQE_MASKED = 1 << 7,	 /* an atomic with masks; its `length` is 4 or 8 */
 };
 
 /* The target of a WRITE, a READ or an atomic. */
@@ -58,12 +65,64 @@ struct wqe_bind {
 	uint8_t window_type;   /* 1 or 2 */
 };
 
+/* A part of an indirect key. It has the shape of a scatter entry. */
+struct key_piece {
+	uint64_t iova;
+	union {
+		uint32_t length; /* in a list */
+		struct { /* interleaved: each round takes `bytes`, and `iova` moves by `stride` */
+			uint16_t bytes, stride;
+		};
+	};
+	uint32_t key; /* the lkey of a plain region */
+};
+
+enum layout_change {
+	LAYOUT_ACCESS = 1 << 0,
+	LAYOUT_PIECES = 1 << 1, /* also `count`, `rounds` and `offset` */
+	LAYOUT_IOVA = 1 << 2,
+	LAYOUT_LENGTH = 1 << 3,
+	LAYOUT_VALIDATE = 1 << 4,
+	LAYOUT_ALL = (1 << 5) - 1,
+	LAYOUT_IF_INVALID = 1 << 5, /* it fails if the key is valid */
+};
+
+/* Changes an indirect key. The pieces take the place of the entry's scatter list. */
+struct wqe_layout {
+	uint32_t key;	  /* with the tag that it has from now on */
+	uint32_t changes; /* enum layout_change: which of the rest count */
+	uint32_t access;  /* IBV_ACCESS_ flags */
+	uint32_t count;	  /* of the pieces */
+	uint32_t rounds;  /* how often they are interleaved; 0 for a list */
+	uint32_t offset;  /* of the key's first byte, from the start of the first piece */
+	uint64_t iova, length;
+};
+
+/* Holds the queue up until the counter has reached `until`. Both wrap. */
+struct wqe_wait {
+	const uint32_t *counter; /* the front end's, which outlives the QP; atomic */
+	uint32_t until;
+};
+
+/* A copy within the program's memory. The lengths are the entry's. */
+struct wqe_copy {
+	struct ibv_sge from, to;
+};
+
 /* A copy, as on a card, so that the address handle may go once the request is posted. */
 struct wqe_datagram {
 	struct route route;
 	uint32_t qpn, qkey;	   /* of the destination */
 	uint32_t static_kbps;	   /* 0 for the port's own rate */
 	uint16_t header_size, mss; /* with TSO; the header is then the last thing in the entry */
+};
+
+/* Whom a DC request is for: see wq_dc_peer(). It has no padding. */
+struct dc_peer {
+	struct route route;
+	uint64_t key;	      /* the target's access key */
+	uint32_t qpn;	      /* and its number */
+	uint32_t static_kbps; /* 0 for the port's own rate */
 };
 
 /* The header is a copy, at the end of the entry. */
@@ -85,6 +144,9 @@ struct send_wqe {
 		struct wqe_bind bind;
 		struct wqe_datagram datagram;
 		struct wqe_tso tso;
+		struct wqe_layout layout;
+		struct wqe_wait wait;
+		struct wqe_copy copy;
 	};
 	struct ibv_sge sge[];
 };
@@ -110,5 +172,5 @@ static inline bool wqe_is_atomic(const struct send_wqe *wqe)
 /* Whether it runs without sending a packet. */
 static inline bool wqe_is_local(const struct send_wqe *wqe)
 {
-	return wqe->op >= WQE_BIND && wqe->op <= WQE_REGISTER;
+	return wqe->op >= WQE_BIND && wqe->op < WQE_TSO;
 }

@@ -10,12 +10,12 @@
 	 IBV_QP_INIT_ATTR_MAX_TSO_HEADER)
 #define RSS_MASK (IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH)
 
-/* The first that has this type, or QP_KINDS. */
+/* The first that has this type, or QP_KINDS. The portable verbs have no DC. */
 static enum qp_kind kind_of(enum ibv_qp_type type)
 {
 	enum qp_kind kind = 0;
 
-	while (kind < QP_KINDS && qp_types[kind] != type)
+	while (kind < QP_KINDS && (qp_types[kind] != type || kind_is_dc(kind)))
 		kind++;
 	return kind;
 }
@@ -30,7 +30,7 @@ static int check_send_ops(enum qp_kind kind, uint64_t unknown)
 	if (!device_limit(LIMIT_EXTENDED_QPS))
 		return refuse_lacking("create_qp", "ibv_wr_*() calls", LIMIT_EXTENDED_QPS);
 
-	uint16_t lacking = lacking_ops() | provider()->lacking_batch_ops;
+	uint32_t lacking = lacking_ops() | provider()->lacking_batch_ops;
 
 	for (int op = 0; op < WQE_OPS; op++) {
 		if (unknown & send_ops[op].ex_flag && lacking >> op & 1)

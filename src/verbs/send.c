@@ -26,6 +26,11 @@ const struct send_op send_ops[WQE_OPS] = {
 	[WQE_BIND] = { "BIND_MW", IBV_QP_EX_WITH_BIND_MW },
 	[WQE_INVALIDATE] = { "LOCAL_INV", IBV_QP_EX_WITH_LOCAL_INV },
 	[WQE_REGISTER] = { "fast registration", 0 },
+	[WQE_NOP] = { "NOP", 0 },
+	[WQE_DUMP] = { "DUMP", 0 },
+	[WQE_COPY] = { "local copy", 0 },
+	[WQE_LAYOUT] = { "UMR", 0 },
+	[WQE_WAIT] = { "WAIT", 0 },
 	[WQE_TSO] = { "TSO", IBV_QP_EX_WITH_TSO },
 };
 

@@ -7,12 +7,13 @@
 	 SIZE_IF(traits, HAS_ATOMIC_ETH, ATOMIC_ETH_SIZE) + SIZE_IF(traits, HAS_AETH, AETH_SIZE) + \
 	 SIZE_IF(traits, HAS_ATOMIC_ACK_ETH, ATOMIC_ACK_ETH_SIZE) +                                \
 	 SIZE_IF(traits, HAS_IMM | HAS_IETH, IMM_SIZE) + SIZE_IF(traits, IS_FLUSH, FETH_SIZE) +    \
-	 SIZE_IF(traits, HAS_XRCETH, XRCETH_SIZE))
+	 SIZE_IF(traits, HAS_XRCETH, XRCETH_SIZE) + SIZE_IF(traits, HAS_DCETH, DCETH_SIZE))
 
 #define ROW(service, op, traits) \
 	[SERVICE_##service | OP_##op] = { #service " " #op, traits, HEADER_SIZE(traits) }
-#define RELIABLE(op, traits) \
-	ROW(RC, op, traits), ROW(XRC, op, (traits) | ((traits)&IS_RESPONSE ? 0 : HAS_XRCETH))
+#define RELIABLE(op, traits)                                                                   \
+	ROW(RC, op, traits), ROW(XRC, op, (traits) | ((traits)&IS_RESPONSE ? 0 : HAS_XRCETH)), \
+		ROW(DC, op, (traits) | HAS_DCETH)
 #define CONNECTED(op, traits) RELIABLE(op, traits), ROW(UC, op, traits)
 #define ONLY (IS_FIRST | IS_LAST)
 
@@ -42,6 +43,8 @@ const struct opcode_info opcodes[256] = {
 	RELIABLE(SEND_ONLY_INV, IS_SEND | ONLY | HAS_IETH),
 	ROW(RC, FLUSH, IS_FLUSH | ONLY | HAS_RETH),
 	ROW(RC, ATOMIC_WRITE, IS_ATOMIC_WRITE | ONLY | HAS_RETH),
+	ROW(DC, FROM_INITIATOR, IS_DC_CONTROL | ONLY | HAS_DETH),
+	ROW(DC, FROM_TARGET, IS_DC_CONTROL | IS_RESPONSE | ONLY | HAS_DETH),
 	ROW(UD, SEND_ONLY, IS_SEND | ONLY | HAS_DETH),
 	ROW(UD, SEND_ONLY_IMM, IS_SEND | ONLY | HAS_DETH | HAS_IMM),
 	[OPCODE_RAW] = { "a raw frame", 0, 0 },

@@ -9,6 +9,7 @@ enum service {
 	SERVICE_UC = 0x20,
 	SERVICE_UD = 0x60,
 	SERVICE_XRC = 0xa0,
+	SERVICE_DC = 0xc0,  /* our own: see wire/dc.h */
 	SERVICE_RAW = 0xe0, /* our own: such a packet is any Ethernet frame, and has no BTH */
 };
 #define SERVICE_MASK 0xe0
@@ -37,6 +38,8 @@ enum operation {
 	OP_FETCH_ADD,
 	OP_SEND_LAST_INV = 0x16,
 	OP_SEND_ONLY_INV,
+	OP_FROM_INITIATOR, /* these two are only for DC */
+	OP_FROM_TARGET,
 	OP_FLUSH = 0x1c,
 	OP_ATOMIC_WRITE,
 };
@@ -73,6 +76,8 @@ enum opcode_trait {
 	IS_CNP = 1 << 15,
 	IS_FLUSH = 1 << 16,   /* it has an FETH, in front of its RETH */
 	HAS_XRCETH = 1 << 17, /* the number of an SRQ, in front of all other headers */
+	HAS_DCETH = 1 << 18,  /* a ticket and the source QP, likewise */
+	IS_DC_CONTROL = 1 << 19,
 };
 
 /* The requests that get a response of their own, and not an ACK. */
@@ -99,6 +104,7 @@ extern const struct opcode_info opcodes[256];
 #define DETH_SIZE 8
 #define FETH_SIZE 4
 #define XRCETH_SIZE 4
+#define DCETH_SIZE 8
 #define RETH_SIZE 16
 #define ATOMIC_ETH_SIZE 28
 #define AETH_SIZE 4
@@ -106,5 +112,5 @@ extern const struct opcode_info opcodes[256];
 #define IMM_SIZE 4 /* also that of an IETH */
 /* The offset of the 32 bits that end with the destination QP. */
 #define BTH_DEST_QP_WORD 4
-#define MAX_HEADER_SIZE (BTH_SIZE + XRCETH_SIZE + ATOMIC_ETH_SIZE)
+#define MAX_HEADER_SIZE (BTH_SIZE + DCETH_SIZE + ATOMIC_ETH_SIZE)
 #define ICRC_SIZE 4

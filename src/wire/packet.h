@@ -75,7 +75,7 @@ struct packet {
 	uint32_t dest_qp;
 	uint32_t psn;
 
-	uint32_t src_qp; /* on the wire, only a datagram carries it */
+	uint32_t src_qp; /* on the wire, only UD and DC carry it */
 	union {		 /* no opcode has two of these */
 		uint32_t qkey, msn, rkey;
 	};
@@ -90,7 +90,7 @@ struct packet {
 	 * A packet that is received with an `mtu_shift` may stand for several on a wire, each of
 	 * 1 << `mtu_shift` bytes. Only the local link carries the other two. `epoch` tells a QP's
 	 * lives apart; a response echoes its request's. `path_sum` stands for the GIDs: see
-	 * route_path_sum().
+	 * route_path_sum(). On DC the two are the connection's ticket instead, on every link.
 	 */
 	uint16_t path_sum;
 	uint8_t mtu_shift;
@@ -126,6 +126,17 @@ static inline bool packet_is_congested(const struct packet *packet)
 static inline unsigned int packet_traits(const struct packet *packet)
 {
 	return opcodes[packet->opcode].traits;
+}
+
+/* A DC packet's ticket: a serial number, and then the responder's place in its target. */
+static inline uint32_t dc_ticket(uint16_t serial, uint8_t place)
+{
+	return (uint32_t)serial << 8 | place;
+}
+
+static inline uint32_t packet_ticket(const struct packet *packet)
+{
+	return dc_ticket(packet->path_sum, packet->epoch);
 }
 
 /* The number by which the links find its lane. An XRC request goes to the lane of its SRQ. */

@@ -13,6 +13,9 @@ enum {
 	BTH_AT_ACK_REQUEST = 8,
 	BTH_AT_PSN = 9,
 	DETH_AT_SRC_QP = 5,
+	DCETH_AT_SERIAL = 1,
+	DCETH_AT_PLACE = 3,
+	DCETH_AT_SRC_QP = 4,
 	RETH_AT_RKEY = 8, /* also in an AtomicETH */
 	RETH_AT_LENGTH = 12,
 	ATOMIC_ETH_AT_SWAP_ADD = 12,
@@ -41,16 +44,26 @@ static void build_bth(uint8_t *at, const struct packet *packet)
 	put24(at + BTH_AT_PSN, packet->psn);
 }
 
+/* An XRCETH or a DCETH. Returns its size. */
+static size_t build_first_extension(uint8_t *at, const struct packet *packet)
+{
+	if (packet_traits(packet) & HAS_XRCETH) {
+		put32(at, packet->srq);
+		return XRCETH_SIZE;
+	}
+	put32(at, packet_ticket(packet));
+	put32(at + DCETH_AT_SRC_QP, packet->src_qp);
+	return DCETH_SIZE;
+}
+
 void transport_build(uint8_t *bytes, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
 	uint8_t *at = bytes + BTH_SIZE;
 
 	build_bth(bytes, packet);
-	if (unlikely(traits & HAS_XRCETH)) {
-		put32(at, packet->srq);
-		at += XRCETH_SIZE;
-	}
+	if (unlikely(traits & (HAS_XRCETH | HAS_DCETH)))
+		at += build_first_extension(at, packet);
 	if (traits & HAS_DETH) {
 		put32(at, packet->qkey);
 		at[DETH_AT_SRC_QP - 1] = 0;
@@ -91,14 +104,24 @@ void transport_build(uint8_t *bytes, const struct packet *packet)
 		at[packet->length + i] = 0;
 }
 
+static size_t parse_first_extension(struct packet *packet, const uint8_t *at)
+{
+	if (packet_traits(packet) & HAS_XRCETH) {
+		packet->srq = get32(at) & QPN_MASK;
+		return XRCETH_SIZE;
+	}
+	packet->path_sum = get16(at + DCETH_AT_SERIAL);
+	packet->epoch = at[DCETH_AT_PLACE];
+	packet->src_qp = get32(at + DCETH_AT_SRC_QP) & QPN_MASK;
+	return DCETH_SIZE;
+}
+
 static void parse_extensions(struct packet *packet, const uint8_t *at)
 {
 	unsigned int traits = packet_traits(packet);
 
-	if (unlikely(traits & HAS_XRCETH)) {
-		packet->srq = get32(at) & QPN_MASK;
-		at += XRCETH_SIZE;
-	}
+	if (unlikely(traits & (HAS_XRCETH | HAS_DCETH)))
+		at += parse_first_extension(packet, at);
 	if (traits & HAS_DETH) {
 		packet->qkey = get32(at);
 		packet->src_qp = get24(at + DETH_AT_SRC_QP);

@@ -1,4 +1,5 @@
 /* Frames and packets: through their parsers and the offloads, and then into a live engine. */
+#include "engine/dc_state.h"
 #include "engine/engine.h"
 #include "engine/qp.h"
 #include "engine/tag_matching.h"
@@ -23,6 +24,8 @@ enum {
 	UD,
 	TAGGED,
 	XRC_SENDER,
+	DC_INITIATOR,
+	DC_TARGET,
 	XRC_SRQ,
 	QPS
 };
@@ -35,11 +38,13 @@ static struct region region;
 static struct cqe cqes[64];
 static struct cq cq;
 static struct qp qps[QPS];
-static uint64_t sends[QPS][DEPTH][20], recvs[QPS][DEPTH][4], taken[4];
+static uint64_t sends[QPS][DEPTH][24], recvs[QPS][DEPTH][4], taken[4];
 static struct resource resources[QPS][MIN_RESOURCES];
 static struct tagged_message tagged;
 static struct srq srqs[QPS];
 static struct xrc_engine xrc;
+static struct dc_initiator initiator;
+static struct dc_target dc_target;
 static struct xrc_target targets[MAX_XRC_TARGETS];
 static const struct ibv_qp_attr attr = {
 	IBV_QPS_RTS,	    .path_mtu = IBV_MTU_256, .qp_access_flags = RIGHTS,
@@ -79,6 +84,10 @@ static void open_qp(uint32_t index, enum qp_kind kind)
 			   .raise = ignore_event,
 			   .sq = { (char *)sends[index], sizeof(sends[0][0]), DEPTH },
 			   .rq = { (char *)recvs[index], sizeof(recvs[0][0]), DEPTH } };
+	if (kind == QP_DC_INITIATOR)
+		qp->initiator = memset(&initiator, 0, sizeof(initiator));
+	if (kind == QP_DC_TARGET)
+		qp->target = memset(&dc_target, 0, offsetof(struct dc_target, responders[2]));
 	qp_attach(&engine, qp, index);
 	memset(resources[index], 0, sizeof(resources[index]));
 	qp_give_resources(qp, resources[index], MIN_RESOURCES);
@@ -103,6 +112,7 @@ static void post_each_kind(struct qp *qp)
 					  .num_sge = 1,
 					  .length = ops[i] == WQE_FETCH_ADD ? 8 : 520 };
 		wqe->sge[0] = (struct ibv_sge){ MEMORY - wqe->length, wqe->length, KEY };
+		*wq_dc_peer(&qp->sq, wqe) = (struct dc_peer){ .route = route, .qpn = i / 3 };
 	}
 	engine_doorbell(qp);
 }
@@ -158,14 +168,17 @@ static void open_xrc(void)
 	xrc_add_srq(&engine, &srqs[XRC_SRQ]);
 }
 
-/* A QP of each type. Those of RC and XRC have a request of each kind in flight. */
+/* A QP of each type. Those of RC, XRC and DC have a request of each kind in flight. */
 static void open_engine(uint8_t *memory)
 {
 	static const struct link_ops link_ops = { reserve, commit };
 	static const struct link_caps caps = { DELIVERY_BY_ACKS, .window = 8192 };
-	static const uint8_t kinds[QPS] = {
-		[UC] = QP_UC, [UD] = QP_UD, [XRC_SENDER] = QP_XRC_SEND, [XRC_SRQ] = QP_XRC_SEND
-	};
+	static const uint8_t kinds[QPS] = { [UC] = QP_UC,
+					    [UD] = QP_UD,
+					    [XRC_SENDER] = QP_XRC_SEND,
+					    [DC_INITIATOR] = QP_DC_INITIATOR,
+					    [DC_TARGET] = QP_DC_TARGET,
+					    [XRC_SRQ] = QP_XRC_SEND };
 	static struct link link = { &link_ops, &caps };
 
 	memset(&engine, 0, offsetof(struct engine, qps));
@@ -188,6 +201,26 @@ static void open_engine(uint8_t *memory)
 	open_xrc();
 	post_each_kind(&qps[RC]);
 	post_each_kind(&qps[XRC_SENDER]);
+	post_each_kind(&qps[DC_INITIATOR]);
+	share_receives(DC_TARGET);
+	dc_target.capacity = 2;
+}
+
+/* Chance would find no nonce and no ticket. */
+static void fit_to_dc(struct packet *packet)
+{
+	const struct qp *initiator_qp = &qps[DC_INITIATOR];
+	bool to_initiator = packet_traits(packet) & IS_RESPONSE;
+
+	packet->dest_qp = to_initiator ? DC_INITIATOR : DC_TARGET;
+	packet->src_qp %= 4;
+	if (packet_traits(packet) & IS_DC_CONTROL) {
+		packet->qkey = to_initiator ? initiator.nonce : 0;
+		return;
+	}
+	packet->epoch = to_initiator ? initiator_qp->epoch : packet->epoch % 2;
+	packet->path_sum =
+		(to_initiator ? initiator_qp : &dc_target.responders[packet->epoch].qp)->path_sum;
 }
 
 static void take_packet(const struct record *record)
@@ -209,6 +242,8 @@ static void take_packet(const struct record *record)
 		packet.psn %= 16;
 		packet.rkey = packet_traits(&packet) & HAS_DETH ? 0 : KEY;
 		packet.va %= 2 * MEMORY;
+		if ((packet.opcode & SERVICE_MASK) == SERVICE_DC)
+			fit_to_dc(&packet);
 	}
 	packet.route = &route;
 	engine_receive(&engine, &packet);
@@ -255,7 +290,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		if (record.kind & 8)
 			engine_transmit(&engine);
 		/* No request completes twice. */
-		require(cq_count(&cq) <= 2 * DEPTH + QPS * (DEPTH - 1) + 2 * TAGS);
+		require(cq_count(&cq) <= 3 * DEPTH + QPS * (DEPTH - 1) + 2 * TAGS);
 	}
 	free(memory);
 	return 0;

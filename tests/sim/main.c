@@ -10,10 +10,12 @@
 
 #include "backings.h"
 #include "connect.h"
+#include "dc.h"
 #include "fates.h"
 #include "faults.h"
 #include "flows.h"
 #include "holds.h"
+#include "layouts.h"
 #include "model.h"
 #include "tags.h"
 #include "workload.h"
@@ -138,6 +140,8 @@ static void simulate(uint64_t seed)
 	flows_simulate();
 	fates_simulate();
 	backings_simulate();
+	dc_simulate();
+	layouts_simulate();
 }
 
 static void print_summary(uint64_t first, uint64_t seeds)
@@ -154,6 +158,10 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "requests", totals.requests },
 		{ "atomics", totals.atomics },
 		{ "XRC requests", totals.xrc_requests },
+		{ "DC requests", totals.dc_requests },
+		{ "DC recalls", totals.dc_recalls },
+		{ "abandoned DC connections", totals.dc_abandoned },
+		{ "layouts of keys", totals.layouts },
 		{ "tagged messages", totals.tagged_messages },
 		{ "removed SRQs", totals.removed_srqs },
 		{ "stale handles", totals.stale_handles },

@@ -21,8 +21,9 @@ static struct {
 	struct frame_on_wire {
 		uint32_t size;
 		uint8_t bytes[MAX_HEADER_SIZE + MIN_MTU + 2 * ICRC_SIZE];
-	} frames[WIRE_ROOM];
-	uint32_t count, faults;
+	} frames[WIRE_ROOM], first_frames[WIRE_ROOM];
+	uint32_t count, faults, remembered;
+	bool (*passes)(const struct packet *packet);
 	enum qp_kind kind;
 	struct qp *to_hold; /* or NULL */
 	uint32_t holds;
@@ -44,8 +45,12 @@ static void commit(struct link *link, const struct packet *packet)
 	require(!wire.to_hold || packet->src_qp != qp_number(wire.to_hold) ||
 			!qp_is_held(wire.to_hold),
 		"QP %#x is held, and sends %s", packet->src_qp, packet_name(packet));
+	if (wire.passes && !wire.passes(packet))
+		return;
 	transport_build(wire.frames[wire.count].bytes, packet);
 	wire.frames[wire.count++].size = transport_size(packet);
+	if (wire.remembered < WIRE_ROOM)
+		wire.first_frames[wire.remembered++] = wire.frames[wire.count - 1];
 }
 
 static bool has_fault(void)
@@ -53,23 +58,49 @@ static bool has_fault(void)
 	return wire.faults < MAX_FAULTS && one_in(25) && ++wire.faults;
 }
 
+static void deliver(const struct frame_on_wire *frame)
+{
+	struct packet packet;
+
+	require(!transport_parse(&packet, frame->bytes, frame->size) &&
+			(packet.opcode & SERVICE_MASK) == qp_kinds[wire.kind].service,
+		"a party's packet is malformed");
+	packet.route = &party_route;
+	engine_receive(&engines[qpn_lane_id(transport_destination(frame->bytes)) - 1], &packet);
+}
+
+void parties_replay(void)
+{
+	uint32_t count = wire.remembered;
+
+	for (uint32_t i = 0; i < count; i++) {
+		deliver(&wire.first_frames[i]);
+		/* The answers would only fill the wire. */
+		wire.count = 0;
+	}
+}
+
+void parties_censor(bool (*passes)(const struct packet *packet))
+{
+	wire.passes = passes;
+}
+
+void parties_calm(void)
+{
+	wire.faults = MAX_FAULTS;
+}
+
 /* The faults are, in turn, that a packet overtakes others, is repeated, and is lost. */
 static void deliver_one(void)
 {
 	uint32_t place = has_fault() ? between(0, wire.count - 1) : 0;
 	struct frame_on_wire frame = wire.frames[place];
-	struct packet packet;
 
 	if (!has_fault())
 		memmove(&wire.frames[place], &wire.frames[place + 1],
 			(--wire.count - place) * sizeof(frame));
-	if (has_fault())
-		return;
-	require(!transport_parse(&packet, frame.bytes, frame.size) &&
-			(packet.opcode & SERVICE_MASK) == qp_kinds[wire.kind].service,
-		"a party's packet is malformed");
-	packet.route = &party_route;
-	engine_receive(&engines[qpn_lane_id(transport_destination(frame.bytes)) - 1], &packet);
+	if (!has_fault())
+		deliver(&frame);
 }
 
 static void take_liberties(uint32_t index)
@@ -93,7 +124,8 @@ void parties_begin(enum qp_kind kind)
 	static struct counters counters;
 	bool hostile = one_in(4);
 
-	wire.count = wire.faults = wire.holds = 0;
+	wire.count = wire.faults = wire.holds = wire.remembered = 0;
+	wire.passes = NULL;
 	wire.to_hold = NULL;
 	wire.kind = kind;
 	for (uint32_t i = 0; i < ENGINES; i++) {
@@ -114,7 +146,7 @@ void parties_hold(struct party *party, struct engine *engine)
 		engine->gates = &plain;
 	engine->gates->packet_store = holds_new_store(0);
 	wire.to_hold = &party->qp;
-	wire.faults = MAX_FAULTS;
+	parties_calm();
 }
 
 /* Each hold may cost the peer a retry. Returns whether the QP is held. */

@@ -1,6 +1,7 @@
 /*
- * A small world of its own, for XRC and tag matching: three engines on one wire, which loses,
- * repeats and reorders a few packets. No request is flawed there, and the retries suffice.
+ * A small world of its own, for XRC, DC, tag matching and indirect keys: three engines on one wire,
+ * which loses, repeats and reorders a few packets. No request is flawed there, and the retries
+ * suffice.
  */
 #pragma once
 
@@ -39,6 +40,12 @@ void parties_begin(enum qp_kind kind);
  * so the release alone must make up for what could not be kept. Call it before party_open().
  */
 void parties_hold(struct party *party, struct engine *engine);
+/* From now on the wire carries only the packets that `passes` lets through. NULL is for all. */
+void parties_censor(bool (*passes)(const struct packet *packet));
+/* From now on the wire has no faults of its own. */
+void parties_calm(void);
+/* Delivers late copies of the first packets of this run, in their order. */
+void parties_replay(void);
 /* Gives `take_turns` its turn after each step, until it returns true and all is quiet. */
 void parties_run(bool (*take_turns)(void));
 

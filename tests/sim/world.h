@@ -12,7 +12,7 @@ struct world {
 /* Over all seeds. */
 struct totals {
 	uint64_t connections, requests, atomics, refused, flushed, exhausted;
-	uint64_t xrc_requests, tagged_messages;
+	uint64_t xrc_requests, tagged_messages, dc_requests, dc_recalls, dc_abandoned, layouts;
 	uint64_t packets, lost, corrupted, repeated, delayed;
 	uint64_t seeds_in_memory, hostile_seeds, ring_packets, wakes, stops, shares, late_shares;
 	uint64_t pending, departures, imported, deaths;

@@ -75,6 +75,11 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	(void)sink;
 	if (packet->opcode == OPCODE_INQUIRY && lab)
 		return take_inquiry(packet);
+	/* Either end of DC may go first. An initiator that cannot connect says so itself. */
+	if (packet_traits(packet) & IS_DC_CONTROL) {
+		count(device_counters(0), COUNT_FOREIGN);
+		return false;
+	}
 	/* An immediate means nothing to QP1, but a card takes such a datagram all the same. */
 	if (packet->dest_qp != QPN_MANAGEMENT || !(packet_traits(packet) & HAS_DETH) ||
 	    gid_is_multicast(&packet->route->dgid))

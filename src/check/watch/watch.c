@@ -170,19 +170,29 @@ static void add_request(struct watch *watch, uint64_t wr_id, enum role role,
 	for_each_buffer(buffer, request) buffer_begin(buffer);
 }
 
+static uint32_t peer_of(const struct qp *qp, const struct send_wqe *wqe)
+{
+	if (qp->kind == QP_DC_INITIATOR)
+		return wq_dc_peer(&qp->sq, wqe)->qpn;
+	return qp->kind == QP_UD ? wqe->datagram.qpn : qp->dest_qp;
+}
+
 static void add_send(struct watch *watch, const struct send_wqe *wqe, const struct place *place)
 {
 	struct ibv_sge word = { 0 };
 	bool is_word = wqe_is_atomic(wqe) && wqe->num_sge && wqe->sge->length > wqe->length;
+	/* Nobody sees what a DUMP has read, so the program may go on writing there. */
+	uint32_t count = wqe_is_local(wqe) ? 0 : is_word ? 1 : wqe->num_sge;
 
-	watch->peer = watch->qp->kind == QP_UD ? wqe->datagram.qpn : watch->qp->dest_qp;
+	if (!wqe_is_local(wqe))
+		watch->peer = peer_of(watch->qp, wqe);
 	if (wqe->flags & WQE_INLINE)
 		valgrind_define(wqe->sge, wqe->length);
 	/* An atomic uses only the start of its buffer. */
 	if (is_word)
 		word = (struct ibv_sge){ wqe->sge->addr, wqe->length, wqe->sge->lkey };
 	add_request(watch, wqe->wr_id, wqe_awaits_response(wqe) ? ROLE_RESULT : ROLE_SEND,
-		    is_word ? &word : wqe->sge, is_word ? 1 : wqe->num_sge, place);
+		    is_word ? &word : wqe->sge, count, place);
 	watch->unsignalled = wqe->flags & WQE_SIGNALLED ? 0 : watch->unsignalled + 1;
 }
 

@@ -338,7 +338,7 @@ bool gate_update(struct qp *qp, const struct access *access, word_update *update
 	struct hostile_card *card = hostile_of(qp)->card;
 
 	lock_take(&card->word_lock, RANK_WORD);
-	if (key_locate(access, &where) &&
+	if (access->length == WORD && key_locate(access, &where) &&
 	    (card->word_address == where.address || open_word(qp, access, &where))) {
 		*old = card->word_value;
 		card->word_value = update(*old, argument);

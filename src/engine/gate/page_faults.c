@@ -74,8 +74,7 @@ static bool request_faults(struct qp *qp, const struct packet *packet)
 	if (traits & (IS_ATOMIC | IS_ATOMIC_WRITE)) {
 		access.right =
 			traits & IS_ATOMIC ? IBV_ACCESS_REMOTE_ATOMIC : IBV_ACCESS_REMOTE_WRITE;
-		access.length = ATOMIC_SIZE;
-		return atomic_address(packet, &access.iova) && faults(&access);
+		return atomic_range(packet, &access) && faults(&access);
 	}
 	access.right = traits & IS_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 	return traits & (IS_READ | IS_WRITE) && faults(&access);

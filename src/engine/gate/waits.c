@@ -1,6 +1,7 @@
 /* Puts off the start of requests and the execution of READs, and ends all waiting when a QP stops.
  */
 #include "base/log.h"
+#include "engine/dc_state.h"
 #include "engine/gate/hold.h"
 #include "engine/gate/hostile.h"
 #include "engine/gate/late_stores.h"
@@ -40,6 +41,14 @@ static void read_due(struct timer *timer)
 	sender_wake(qp->engine, &qp->resp.sender);
 }
 
+static struct gate *place_of_gate(struct gates *gates, struct qp *qp)
+{
+	if (qp->kind == QP_DC_RESPONDER)
+		return &dc_responder_of(qp)->gate;
+	return qp->kind == QP_XRC_RECV ? &gates->of_xrc_responders[qp_number(qp)]
+				       : &gates->of_qps[qpn_index(qp_number(qp))];
+}
+
 void gate_init(struct qp *qp)
 {
 	struct gates *gates = qp->engine->gates;
@@ -48,8 +57,7 @@ void gate_init(struct qp *qp)
 	if (!gates)
 		return;
 
-	struct gate *gate = qp->kind == QP_XRC_RECV ? &gates->of_xrc_responders[qp_number(qp)]
-						    : &gates->of_qps[qpn_index(qp_number(qp))];
+	struct gate *gate = place_of_gate(gates, qp);
 
 	*gate = (struct gate){ .qp = qp };
 	qp->gate = gate;

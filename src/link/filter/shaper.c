@@ -50,7 +50,7 @@ bool shaper_needs_ack(const struct packet *packet)
 	uint8_t service = packet->opcode & SERVICE_MASK;
 
 	return (is_slow(path.from) || is_slow(path.to)) &&
-	       (service == SERVICE_RC || service == SERVICE_XRC) &&
+	       (service == SERVICE_RC || service == SERVICE_XRC || service == SERVICE_DC) &&
 	       !(packet_traits(packet) & (IS_RESPONSE | IS_READ));
 }
 

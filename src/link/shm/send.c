@@ -46,11 +46,14 @@ static void has_no_ring(struct local_link *local, int err, const struct packet *
 		buffer->waiters = &local->peers.waiters;
 		return;
 	}
+	buffer->payload = local->nowhere;
+	/* Either end of DC may go first. An initiator that cannot connect says so itself. */
+	if (packet_traits(packet) & IS_DC_CONTROL)
+		return;
 	explain("QP %#x: dropped %s: %s QP %#x", packet->src_qp, packet_name(packet),
 		err == EBUSY ? "nothing is taken by the process that has"
 			     : "no process on this host has a",
 		packet_destination(packet));
-	buffer->payload = local->nowhere;
 }
 
 int local_connect(struct local_link *local, uint32_t lane_id)

@@ -31,7 +31,7 @@ static uint32_t operation_segments(uint64_t ops)
 static uint32_t header_bytes(const struct qp_plan *plan)
 {
 	static const uint8_t address_segments[QP_KINDS] = {
-		[QP_UD] = 3, [QP_RAW] = 2, [QP_XRC_SEND] = 1
+		[QP_UD] = 3, [QP_RAW] = 2, [QP_XRC_SEND] = 1, [QP_DC_INITIATOR] = 3
 	};
 	bool connected = plan->kind != QP_UD && !kind_has_frames(plan->kind);
 	uint64_t ops = connected ? UINT64_MAX : IBV_QP_EX_WITH_SEND;
