@@ -77,7 +77,7 @@ sources_of(core_sources base wire queue fault abi memory engine cm link host cli
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC ${ISAL} Threads::Threads ${CMAKE_DL_LIBS})
 
-sources_of(library_sources verbs shim)
+sources_of(library_sources verbs mlx5 shim)
 add_library(library SHARED ${library_sources})
 set_target_properties(library PROPERTIES OUTPUT_NAME urnic LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/liburnic.map)
 # It depends on libc alone, since a preload's dependencies take the place of the program's own.

@@ -91,11 +91,18 @@ static void sleep_until_needed(void)
 		sys_read(control_bell, &rings, sizeof(rings));
 }
 
+static void stop_workers_of(const struct component *component)
+{
+	if (load_acquire(&component->helper))
+		worker_stop(component->helper);
+	if (component->worker)
+		worker_stop(component->worker);
+}
+
 static void stop_component_workers(void)
 {
 	for_each_started(component)
-		if (component->worker)
-			worker_stop(component->worker);
+		stop_workers_of(component);
 }
 
 static void run_control(struct worker *worker)
@@ -135,6 +142,8 @@ static int start_workers(void)
 			return errno;
 		if (component->worker)
 			err = worker_start(component->worker) ?: err;
+		if (component->helper)
+			err = worker_start(component->helper) ?: err;
 		err = worker_start(&control) ?: err;
 	}
 	return err;
@@ -143,8 +152,8 @@ static int start_workers(void)
 static void stop(struct component *component)
 {
 	worker_stop(&control);
-	if (component->worker)
-		worker_stop(component->worker);
+	stop_workers_of(component);
+	component->helper = NULL;
 	if (component->stop)
 		component->stop();
 	fd_drop(&component->feed);
@@ -195,6 +204,9 @@ static void in_child(void)
 		component->started = false;
 		if (component->worker)
 			component->worker->running = false;
+		if (component->helper)
+			component->helper->running = false;
+		component->helper = NULL;
 	}
 	control.running = main_has_ended = false;
 	pthread_mutex_init(&awake, NULL);
@@ -223,6 +235,18 @@ int component_get(enum component_id id, struct component *component)
 	int err = start(component);
 
 	component->users += !err;
+	unlock();
+	return err;
+}
+
+int component_add_helper(enum component_id id, struct worker *helper)
+{
+	lock();
+
+	int err = components[id]->started ? worker_start(helper) : EIO;
+
+	if (!err)
+		store_release(&components[id]->helper, helper);
 	unlock();
 	return err;
 }

@@ -20,8 +20,12 @@ static inline int take_recv_for(struct qp *qp, uint32_t length)
 		if (err)
 			return err;
 	} else {
-		if (wq_empty(&qp->rq))
-			return ENOENT;
+		if (unlikely(wq_empty(&qp->rq))) {
+			if (qp->rq.is_fed)
+				load_relaxed (&queue_table.feed)(&qp->rq);
+			if (wq_empty(&qp->rq))
+				return ENOENT;
+		}
 		wqe = wq_at(&qp->rq, qp->rq.tail);
 		if (wqe->length < length)
 			return EMSGSIZE;

@@ -14,6 +14,7 @@
 
 #include "base/identity.h"
 #include "base/sys.h"
+#include "base/text.h"
 
 #define PATH_SIZE 256
 /* Both kinds of parent lie at the same depth. */
@@ -403,7 +404,12 @@ int sysfs_top_count(void)
 
 	long devices = strtol(getenv("URNIC_DEVICES") ?: "1", NULL, 10);
 
-	count = *(getenv("URNIC_CARD") ?: "") || devices > 1
+	const char *direct = getenv("URNIC_MLX5DV");
+	bool is_connectx = false;
+
+	if (direct)
+		text_read_switch(direct, &is_connectx);
+	count = *(getenv("URNIC_CARD") ?: "") || is_connectx || devices > 1
 			? PLAIN_TOPS + 1 + 2 * (int)CLAMP(devices, 1, MAX_DEVICES)
 			: PLAIN_TOPS;
 	/* A sanitizer opens files before libc has the environment. */

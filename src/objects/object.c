@@ -24,6 +24,8 @@ static const struct {
 	[OBJECT_MR] = { "memory region", LIMIT_MR, TARGET_REG_MR },
 	[OBJECT_CQ] = { "CQ", LIMIT_CQ, TARGET_CREATE_CQ },
 	[OBJECT_DM] = { "device memory block", LIMIT_MR, TARGET_ALLOC_DM },
+	[OBJECT_UMEM] = { "block of user memory", LIMIT_MR },
+	[OBJECT_UAR] = { "doorbell page", LIMIT_PD },
 	[OBJECT_PARENT_DOMAIN] = { "parent domain", LIMIT_PD },
 	[OBJECT_TD] = { "thread domain", LIMIT_PD },
 	[OBJECT_PD] = { "PD", LIMIT_PD, TARGET_ALLOC_PD },
@@ -107,7 +109,8 @@ static int end(struct object *object)
 		return refuse(EBUSY, "destruction of a %s refused: %u other objects still use it",
 			      kinds[object->kind].name, users);
 
-	int err = object->stop ? object->stop(object) : 0, saved_errno = errno;
+	int (*stop)(struct object *) = object->addition ? object->addition->stop : object->stop;
+	int err = stop ? stop(object) : 0, saved_errno = errno;
 
 	if (err)
 		return err;

@@ -28,6 +28,7 @@ struct work_queue {
 	uint32_t last_cqe;
 	uint32_t number; /* by which its completions name it; 0 if it has none */
 	uint8_t role;	 /* enum queue_role */
+	bool is_fed;	 /* from a ring that the program writes by itself: see `feed` below */
 	uint16_t spare;	 /* entries that are never all in use, so that any capacity fits the ring */
 };
 
@@ -37,6 +38,8 @@ struct work_queue {
 /* The process's queues, by their numbers. Atomic. */
 extern struct queue_table {
 	uint32_t last_taken; /* a hint: no number up to this is free */
+	/* Fills a QP's empty receive queue that `is_fed`. It needs the lane's lock. */
+	void (*feed)(struct work_queue *rq);
 	struct work_queue *queues[MAX_QUEUES];
 } queue_table;
 

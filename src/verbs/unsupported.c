@@ -2,19 +2,7 @@
  * Verbs that we lack. They are exported all the same, since libibverbs' own would crash on our
  * objects. No header is included: they ignore their arguments, and many are newer than ours.
  */
-#include "base/log.h"
-
-#define LACKS(type, name, result)                                        \
-	EXPORT type name(void);                                          \
-	type name(void)                                                  \
-	{                                                                \
-		errno = refuse(EOPNOTSUPP, #name "() is not supported"); \
-		return result;                                           \
-	}
-
-#define RETURNS_NULL(name) LACKS(void *, name, NULL)
-#define RETURNS_ERRNO(name) LACKS(int, name, EOPNOTSUPP)
-#define RETURNS_MINUS_ONE(name) LACKS(int, name, -1)
+#include "verbs/unsupported.h"
 
 /* clang-format off */
 

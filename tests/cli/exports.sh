@@ -7,7 +7,7 @@ exports() { nm -D --defined-only "$1" | awk '$2 != "A" { print $3 }' | sort; }
 
 missing=$(comm -13 <(exports "$1") <(exports "$2") | grep @@ | grep -v PRIVATE | grep -Ev "$SAFE" || true)
 # All else that we export must hook a function of libc.
-leaked=$(comm -23 <(exports "$1" | grep -Ev '^(_?ibv_|urnicdv_|__odr_asan)') \
+leaked=$(comm -23 <(exports "$1" | grep -Ev '^(_?ibv_|urnicdv_|_*mlx5dv_|__odr_asan)') \
     <(exports "$(cc -print-file-name=libc.so.6)" | sed 's/@.*//' | sort -u))
 [[ -z $missing ]] || echo "not interposed: $missing"
 [[ -z $leaked ]] || echo "leaked: $leaked"

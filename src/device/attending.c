@@ -1,0 +1,17 @@
+/* Runs lanes for a thread of ours that decides by itself when to give up its core. */
+#include "device/attending.h"
+
+#include "device/lanes.h"
+#include "device/run.h"
+
+bool card_attend(lane_set lanes)
+{
+	bool worked = false;
+
+	for_each_lane(lane, &card.table, lanes) {
+		/* A poller yields only after many polls in vain. */
+		store_relaxed(&lane->idle_polls, 0);
+		worked |= lane_poll(lane);
+	}
+	return worked;
+}

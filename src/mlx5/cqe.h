@@ -1,0 +1,6 @@
+/* A completion in the card's layout. */
+#pragma once
+#include "mlx5/rings.h"
+
+/* Fills in all but the owner bit. The lane's lock of the completion's QP is held. */
+void cqe_translate(const struct cqe *cqe, struct mlx5_cqe64 *entry);

@@ -1,0 +1,22 @@
+/*
+ * The front end for libmlx5's API, the direct verbs. Its calls take and give libibverbs' handles,
+ * so it builds on `verbs`. mlx5/rings.h explains its queues, and mlx5/devx has DevX.
+ */
+#pragma once
+#include <infiniband/mlx5dv.h>
+
+#include "verbs/handles.h"
+
+/* Begins each call. Returns 0 or an errno, which is EOPNOTSUPP without --mlx5dv. */
+static inline int direct_check(const char *call, struct ibv_context *context)
+{
+	if (!settings_get() || !settings_get()->mlx5dv)
+		return refuse(EOPNOTSUPP, "%s() is not supported without --mlx5dv", call);
+	return context_check_open(to_context(context));
+}
+
+/* The number by which DevX commands name a PD, an SRQ, user memory or a doorbell page. */
+static inline uint32_t direct_number(const struct object *object)
+{
+	return object->serial % 0xffffff + 1;
+}

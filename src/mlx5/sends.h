@@ -1,0 +1,22 @@
+/* A send ring: taking in what the program has rung, and accounting for each request. */
+#pragma once
+#include "mlx5/rings.h"
+
+/*
+ * Hands the engine every entry that has been rung, as far as the QP's own queue has room. Returns
+ * whether there was any. The caller holds `posting`, and not the lane's lock.
+ */
+bool sends_take(struct ring_qp *ring);
+
+/* The rest need the lane's lock. */
+
+/* Gives the requests that verbs have posted their blocks, and moves the doorbell record past them.
+ */
+void sends_count_posted(struct ring_qp *ring);
+/* The request that is about to get this completion. With --check, looks whether entries have
+ * changed. */
+struct sent sends_complete(struct ring_qp *ring, const struct cqe *cqe);
+/* For --check, where no ring takes the completions: looks at the entries that are in flight. */
+void sends_verify_open(struct ring_qp *ring);
+/* How many whole entries lie behind the doorbell record, as if they had yet to be rung. */
+uint32_t sends_unrung(const struct ring_qp *ring, uint16_t rung);
