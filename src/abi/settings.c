@@ -175,6 +175,31 @@ static const char *parse_check(struct settings *settings, const char *value)
 			       LISTED);
 }
 
+static const char *parse_suppress(struct settings *settings, const char *value)
+{
+	struct suppressions *all = &settings->suppressions;
+	char text[PATH_MAX], *list = text;
+
+	if (!copy_trimmed(text, sizeof(text), value))
+		return "a shorter list";
+	for (char *item; (item = text_next_item(&list));) {
+		uint32_t kinds =
+			strchr(item, ':') ? findings_named(strsep(&item, ":")) : ALL_FINDINGS;
+
+		if (all->count == MAX_SUPPRESSIONS)
+			return "at most 16 libraries";
+
+		struct suppression *one = &all->all[all->count++];
+
+		one->kinds = kinds;
+		if (!kinds || !copy_trimmed(one->library, sizeof(one->library), basename(item)) ||
+		    !*one->library)
+			return "names such as libtorch, with commas between them; each may have KIND: before it, with one of" FOR_EACH_FINDING(
+				LISTED);
+	}
+	return NULL;
+}
+
 static const char *parse_error_exitcode(struct settings *settings, const char *value)
 {
 	if (!parse_number(value, 0, UINT8_MAX, &settings->error_exitcode))
@@ -284,6 +309,8 @@ const struct setting all_settings[] = {
 	  false, parse_error_exitcode },
 	{ "check", "URNIC_CHECK", "KIND,...", "report bugs that a card would let pass", true,
 	  parse_check, .implied = "1" },
+	{ "suppress", "URNIC_SUPPRESS", "LIB,...", "leave out these libraries' findings", true,
+	  parse_suppress },
 	{ "explain", "URNIC_EXPLAIN", NULL, "say why each verb, request or packet is refused",
 	  false, FIELD(explain) },
 	{ "log", "URNIC_LOG", "FILE", "add urnic's lines to this file, not to stderr", false,
@@ -391,8 +418,10 @@ static void direct_lines(void)
 	static char findings_file[PATH_MAX];
 
 	snprintf(findings_file, sizeof(findings_file), "%s", getenv(FINDINGS_VARIABLE) ?: "");
-	log_choose_findings(own_settings.findings, own_settings.error_exitcode,
-			    *findings_file ? findings_file : NULL);
+	log_choose_findings((struct finding_options){ .kinds = own_settings.findings,
+						      .exit_status = own_settings.error_exitcode,
+						      .file = *findings_file ? findings_file : NULL,
+						      .suppressions = &own_settings.suppressions });
 	if (*own_settings.log)
 		log_to_file(own_settings.log);
 }

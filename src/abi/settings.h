@@ -8,6 +8,7 @@
 #include "abi/instance.h"
 #include "abi/model.h"
 #include "base/limits.h"
+#include "base/suppress.h"
 #include "fault/hostility.h"
 
 #define NAME_PREFIX_MAX 32
@@ -38,7 +39,8 @@ struct settings {
 	char capture[PATH_MAX]; /* empty for none */
 	char log[PATH_MAX];	/* empty for stderr */
 	bool explain, check, strict;
-	uint32_t findings;  /* a bit for each enum finding_kind that --check reports */
+	uint32_t findings; /* a bit for each enum finding_kind that --check reports */
+	struct suppressions suppressions;
 	int error_exitcode; /* 0 for none */
 	struct instance instance;
 	struct model model;

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "base/base.h"
+#include "base/suppress.h"
 
 /* Adds "urnic: " and the newline. Keeps errno. */
 void log_line(const char *format, ...) PRINTF(1);
@@ -17,6 +18,7 @@ struct log_site {
 	uint32_t lines;	    /* in that time, with those that were hidden */
 };
 
+/* A line that comes again is only counted, and shown at its 10th time, its 100th and so on. */
 void log_limited(struct log_site *site, const char *format, ...) PRINTF(2) __attribute__((cold));
 
 /* Such lines go to `take` from now on, without prefix and newline. For the agent, which has no
@@ -51,7 +53,8 @@ static inline bool wary(void)
 /* clang-format off */
 #define FOR_EACH_FINDING(X) \
 	X(LEAK, "leak") X(EVENT, "event") X(BUFFER, "buffer") X(OVERLAP, "overlap") \
-	X(REGION, "region") X(QUEUE, "queue") X(STRICT, "strict")
+	X(REGION, "region") X(QUEUE, "queue") X(STRICT, "strict") X(UNUSED, "unused") \
+	X(RAILS, "rails")
 
 enum finding_kind {
 #define X(constant, name) FINDING_##constant,
@@ -63,23 +66,43 @@ enum finding_kind {
 
 #define ALL_FINDINGS ((1U << FINDING_KINDS) - 1)
 
-/* The file through which a job's processes tell `urnic run --error-exitcode` of a finding. */
-#define FINDINGS_VARIABLE "URNIC_FINDINGS"
-
 /*
- * Sets the kinds that the user wants to hear of, with a bit for each, and the status of
- * --error-exitcode or 0. `file` is that of FINDINGS_VARIABLE, or NULL; it must last.
+ * The file through which a job's processes report to `urnic run --error-exitcode`. Each adds a byte
+ * for its first finding, and another when it first uses the device.
  */
-void log_choose_findings(uint32_t kinds, int exit_status, const char *file);
+#define FINDINGS_VARIABLE "URNIC_FINDINGS"
+#define MARK_OF_FINDING '\n'
+#define MARK_OF_USE '+'
+
+/* What the user has asked for. All that it points to must last. */
+struct finding_options {
+	uint32_t kinds;	  /* to be reported, with a bit for each */
+	int exit_status;  /* that of --error-exitcode, or 0 */
+	const char *file; /* that of FINDINGS_VARIABLE, or NULL */
+	const struct suppressions *suppressions;
+};
+
+void log_choose_findings(struct finding_options options);
+
+/* The program has made a PD, without which it can only look at the device. */
+void log_note_use(void);
 
 /* For on_exit(). With --error-exitcode, changes the status if there was a finding. */
 void log_exit_on_findings(int status, void *unused);
 
-/* Counts a finding. Returns whether the user wants to hear of its kind. */
-bool log_finding(enum finding_kind kind);
+/* Reports a finding and counts it, if the user wants to hear of it. Returns whether so. */
+bool log_finding(struct log_site *site, enum finding_kind kind, const char *format, ...) PRINTF(3);
+
+/* For `site`: no limit, or no line at all. */
+extern struct log_site log_always, log_never;
 
 /* A bug of the program's that --check has found. */
-#define finding(kind, ...) (log_finding(kind) ? complain("check: " __VA_ARGS__) : (void)0)
+#define finding(kind, ...)                                      \
+	({                                                      \
+		static struct log_site site_;                   \
+		if (checking)                                   \
+			log_finding(&site_, kind, __VA_ARGS__); \
+	})
 
 /* Gives the reason for a refusal, an error or a drop, if the user asked for reasons. */
 #define explain(...) (unlikely(explaining) ? complain(__VA_ARGS__) : (void)0)

@@ -104,8 +104,9 @@ static void report_leaks(struct context *context, const char *when)
 			if (object->creator != pid)
 				continue;
 			report_events(object);
-			if (log_finding(FINDING_LEAK) && ++leaks <= LEAKS_SHOWN)
-				log_line("check: %s: leaked %s", OBJECT_TEXT(object), when);
+			leaks += log_finding(leaks < LEAKS_SHOWN ? &log_always : &log_never,
+					     FINDING_LEAK, "%s: leaked %s", OBJECT_TEXT(object),
+					     when);
 		}
 	}
 	if (leaks > LEAKS_SHOWN)

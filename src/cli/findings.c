@@ -1,4 +1,4 @@
-/* Keeps the file in which a job's processes note their findings, one byte for each process. */
+/* Keeps the file in which a job's processes note their findings, and their use of the device. */
 #include "cli/findings.h"
 
 #include <fcntl.h>
@@ -82,22 +82,62 @@ void findings_follow(const char *directory, const char *new_place)
 		set_joined(FINDINGS_VARIABLE, new_place, "", outer + strlen(directory));
 }
 
+static bool is_wanted(enum finding_kind kind)
+{
+	const struct settings *settings = settings_get();
+
+	return settings->error_exitcode && settings->check && settings->findings >> kind & 1;
+}
+
+/* The verdict may be that of an earlier command, so this goes through the file too. */
+bool findings_add_idle_rails(void)
+{
+	if (!is_wanted(FINDING_RAILS))
+		return false;
+
+	int fd = sys_open(getenv(FINDINGS_VARIABLE) ?: "", O_WRONLY | O_APPEND);
+
+	sys_write(fd, &(char){ MARK_OF_FINDING }, 1);
+	fd_close(fd);
+	log_line(
+		"check: no RoCE traffic crossed any rail of the lab; the programs stayed on one host, or took TCP; if that is meant, add --check=no-rails");
+	return true;
+}
+
+static long long count_marks(char mark)
+{
+	long long count = 0;
+	char bytes[4096];
+	ssize_t length;
+
+	for (off_t at = 0; (length = pread(file, bytes, sizeof(bytes), at)) > 0; at += length)
+		for (ssize_t i = 0; i < length; i++)
+			count += bytes[i] == mark;
+	return count;
+}
+
 int findings_verdict(int wait_status)
 {
 	if (file < 0)
 		return wait_status;
 
 	const struct settings *settings = settings_get();
-	off_t processes = lseek(file, 0, SEEK_END);
+	long long processes = count_marks(MARK_OF_FINDING), users = count_marks(MARK_OF_USE);
 
 	remove_file();
 	fd_drop(&lifeline);
 	if (sweeper > 0)
 		waitpid(sweeper, NULL, 0);
-	if (processes <= 0)
+	if (!processes && !users && !wait_status && is_wanted(FINDING_UNUSED)) {
+		log_line(
+			"check: no process of the job used the device, so the exit status is %d; if that is meant, add --check=no-unused",
+			settings->error_exitcode);
+		return W_EXITCODE(settings->error_exitcode, 0);
+	}
+	if (!processes)
 		return wait_status;
-	log_line("--check had findings in %lld process%s%s%s, so the exit status is %d",
-		 (long long)processes, processes > 1 ? "es" : "",
-		 *settings->log ? ", which are in " : "", settings->log, settings->error_exitcode);
+	log_line("--check had findings in %lld process%s%s%s, so the exit status is %d", processes,
+		 processes > 1 ? "es" : "", *settings->log ? ", which are in " : "", settings->log,
+		 settings->error_exitcode);
 	return W_EXITCODE(settings->error_exitcode, 0);
 }

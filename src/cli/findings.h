@@ -18,5 +18,11 @@ void findings_guard(void);
  */
 void findings_follow(const char *directory, const char *new_place);
 
-/* Removes the file. Returns the job's wait status, or that of --error-exitcode after a line. */
+/* For a lab whose rails have carried nothing. Returns whether that counts, after a line if so. */
+bool findings_add_idle_rails(void);
+
+/*
+ * Removes the file. Returns the job's wait status, or that of --error-exitcode after a line. A job
+ * that has succeeded without using the device gets that too.
+ */
 int findings_verdict(int wait_status);

@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/lab/door.h"
+#include "cli/lab/faults.h"
 #include "cli/options.h"
 
 static int help(char **arguments)
@@ -39,6 +41,7 @@ static int help(char **arguments)
 	     "URNIC_NETDEV. The agent starts by itself when a program needs it.\n"
 	     "stat, wait, fault and agent take --instance and --group; the first three, in a\n"
 	     "lab, also --host HOST. A SHAPE is like rate=10g,delay=20us,loss=0.1%.\n"
+	     "From another terminal they and `on` find your only lab, or take --lab PID.\n"
 	     "\n"
 	     "example: urnic run -- ibv_devinfo");
 	return EXIT_SUCCESS;
@@ -78,6 +81,17 @@ static const struct {
 	{ "--version", version },
 };
 
+/* Returns 0, or an exit status; or does not return, if the command has gone into a lab. */
+static int follow_to_lab(char **words)
+{
+	bool is_fault = text_is(*words, "fault"), is_on = text_is(*words, "on");
+
+	if (!is_fault && !is_on && !text_is(*words, "stat") && !text_is(*words, "why") &&
+	    !text_is(*words, "wait"))
+		return 0;
+	return door_follow(words, is_on || (is_fault && words[1] && is_lab_fault(words[1])));
+}
+
 static int dispatch(char **words)
 {
 	if (!*words) {
@@ -91,7 +105,10 @@ static int dispatch(char **words)
 			continue;
 		if (words[1] && (!strcmp(words[1], "--help") || !strcmp(words[1], "-h")))
 			return help(NULL);
-		return commands[i].run(words + 1);
+
+		int status = follow_to_lab(words);
+
+		return status ? status : commands[i].run(words + 1);
 	}
 	log_line("unknown command '%s'; `urnic --help` lists the commands", *words);
 	return EXIT_USAGE;

@@ -6,6 +6,7 @@
 #include "base/sys.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/lab/door.h"
 #include "cli/lab/hosts.h"
 #include "cli/options.h"
 #include "cli/survey.h"
@@ -13,6 +14,8 @@
 #define DEFAULT_TIMEOUT "30s"
 #define MAX_TIMEOUT_SECONDS 86400
 #define PERIOD (10 * MILLISECOND)
+/* A look into a lab from outside costs more. */
+#define PERIODS_PER_LAB_LOOK 10
 #define ANY_PORT 0
 
 struct wanted {
@@ -66,6 +69,12 @@ static bool look(struct wanted wanted, bool *found)
 	return ok;
 }
 
+static bool look_into_lab(struct wanted wanted, const char *port)
+{
+	return door_try((char *[]){ "wait", "--timeout=0", "--port", (char *)port,
+				    wanted.tcp ? "--tcp" : NULL, NULL });
+}
+
 static void give_up(struct wanted wanted, const char *port, const char *timeout)
 {
 	const char *hint = "";
@@ -76,6 +85,7 @@ static void give_up(struct wanted wanted, const char *port, const char *timeout)
 		hint = wanted.tcp ? "; a TCP socket does, and --tcp waits for that"
 				  : "; an rdma_cm id does, so leave out --tcp";
 	log_line("nothing listens on port %s after %s%s", port, timeout, hint);
+	door_hint();
 }
 
 /* A bare number is in seconds, as for timeout(1). */
@@ -128,10 +138,13 @@ int command_wait(char **arguments)
 	    !survey_choose(host, &wanted.host))
 		return EXIT_USAGE;
 	wanted.tcp = tcp;
-	for (; look(wanted, &found); sys_sleep(PERIOD)) {
-		if (found)
+	for (uint32_t round = 1; look(wanted, &found); round++, sys_sleep(PERIOD)) {
+		bool is_last = sys_now() - began >= limit;
+
+		if (found ||
+		    ((is_last || round % PERIODS_PER_LAB_LOOK == 0) && look_into_lab(wanted, port)))
 			return EXIT_SUCCESS;
-		if (sys_now() - began >= limit) {
+		if (is_last) {
 			give_up(wanted, port, timeout);
 			break;
 		}

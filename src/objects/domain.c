@@ -28,6 +28,7 @@ struct pd *pd_create(struct builder builder)
 	struct share_facts facts = { .kind = SHARE_PD };
 	struct pd *pd = object_new(builder, OBJECT_PD, sizeof(*pd));
 
+	log_note_use();
 	return pd ? finish_pd(pd, share_add(&builder.context->share, &facts)) : NULL;
 }
 

@@ -160,10 +160,26 @@ TEST(repeats_are_limited_and_without_the_option_nothing_is_said)
 {
 	if (rerun_with("URNIC_EXPLAIN=1")) {
 		for (int i = 0; i < 1000; i++)
-			assert_null(ibv_create_cq(rig.context, 0, NULL, NULL, 0));
+			assert_null(ibv_create_cq(rig.context, -i, NULL, NULL, 0));
 		return;
 	}
 	expect_line("more like this are hidden");
 	assert_true(strlen(printed) < 2000 && !rerun_with("URNIC_EXPLAIN=0") &&
 		    !strstr(printed, "urnic:"));
+}
+
+TEST(a_line_that_comes_again_is_only_counted)
+{
+	int lines = 0;
+
+	if (rerun_with("URNIC_EXPLAIN=1")) {
+		for (int i = 0; i < 999; i++)
+			assert_null(ibv_create_cq(rig.context, 0, NULL, NULL, 0));
+		return;
+	}
+	for (const char *at = printed; (at = strstr(at, "urnic: ")); at++)
+		lines++;
+	assert_int_equal(lines, 3);
+	expect_line("refused.* \\(10 times so far\\)");
+	expect_line("refused.* \\(100 times so far\\)");
 }

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016 # the inner shells expand these
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
-need cc
+need cc ip ibv_devinfo ibv_rc_pingpong
 isolate "$@" || true
 begin_as_typed
 LEAKY=$BUILD/tests/jobs_leaky
@@ -12,12 +12,49 @@ cd "$WORK" || exit
 
 a_daemon_logs() {
     exits 0 urnic run --check --explain --log log -- "$LEAKY" daemon && [[ ! -s client ]] &&
-        shows log '^urnic: CQ size refused.*\[jobs_leaky, pid [0-9]+\]$' && shows log '^urnic: check: PD.*leaked at exit'
+        shows log '^urnic: CQ size refused.*\[.*: jobs_leaky, pid [0-9]+\]$' && shows log '^urnic: check: PD.*leaked at exit'
 }
 
 kinds_are_picked() {
     prints leaked urnic run --check=event,leak "$LEAKY" && exits 0 urnic run --check=no-leak --error-exitcode 9 "$LEAKY" &&
         lacks client leaked && exits 0 urnic run --check=buffer --check=event "$LEAKY" && lacks client leaked
+}
+
+# signs WHO VARIABLE...
+signs() {
+    prints "^urnic: CQ size refused.* \[$1: jobs_leaky, pid [0-9]+\]\$" \
+        env "${@:2}" unshare -Uru sh -c 'hostname alpha && exec urnic run --explain --isolate "$0"' "$LEAKY"
+}
+
+lines_name_host_and_rank() {
+    signs alpha RANK=5 && signs 'rank 0 on alpha' OMPI_COMM_WORLD_RANK=0 && signs 'rank 2 on alpha' PMI_RANK=2 SLURM_PROCID=1 &&
+        signs 'rank 7 on alpha' RANK=7 LOCAL_RANK=1 PMIX_RANK=0 && signs 'rank 3 on alpha' RANK=3 WORLD_SIZE=4 && signs alpha PMI_RANK=x
+}
+
+an_unused_device_fails_the_job() {
+    exits 9 urnic run --error-exitcode 9 -- true && shows client 'check: no process of the job used the device' &&
+        exits 9 urnic run --error-exitcode 9 -- ibv_devinfo && exits 9 urnic run --error-exitcode 9 -- env -u LD_PRELOAD sh -c '"$0"; true' "$LEAKY" &&
+        exits 0 urnic run --error-exitcode 9 --check=no-unused -- true && exits 5 urnic run --error-exitcode 9 -- sh -c 'exit 5' &&
+        exits 0 urnic run --error-exitcode 9 -- sh -c 'URNIC_CHECK=0 URNIC_ERROR_EXITCODE=0 "$0"' "$LEAKY"
+}
+
+idle_rails_fail_the_lab() {
+    exits 9 urnic lab --hosts 2 --error-exitcode 9 -- "$LEAKY" clean && shows client 'check: no RoCE traffic crossed any rail' &&
+        exits 9 urnic run --error-exitcode 9 -- sh -c 'urnic lab --hosts 2 -- "$0" clean; true' "$LEAKY" &&
+        exits 0 urnic lab --hosts 2 --error-exitcode 9 --check=no-rails -- "$LEAKY" clean &&
+        exits 0 urnic lab --hosts 1 --error-exitcode 9 -- "$LEAKY" clean && exits 9 urnic lab --hosts 1 --error-exitcode 9 -- true &&
+        exits 0 urnic lab --hosts 2 --error-exitcode 9 --check=no-leak -- sh -c \
+            'urnic on node2 -- ibv_rc_pingpong -g 0 -n 1 & urnic wait --tcp --port 18515 && ibv_rc_pingpong -g 0 -n 1 node2 && wait $!'
+}
+
+# The library leaks a CQ, and makes a mistake that names no place. The program leaks a PD.
+a_library_is_suppressed() {
+    local run=(urnic run --error-exitcode 9) careless=("$LEAKY" library "$BUILD/tests/libcareless.so")
+    exits 9 "${run[@]}" "${careless[@]}" && shows client 'check: CQ.*libcareless.*leaked' && shows client 'fails on a card' &&
+        exits 9 "${run[@]}" --suppress libcareless "${careless[@]}" && shows client 'check: PD' && lacks client 'check: CQ|fails on a card' &&
+        exits 9 "${run[@]}" --suppress 'Leak: /lib/libcareless.so, jobs_leaky' "${careless[@]}" && lacks client leaked &&
+        exits 0 "${run[@]}" --suppress careless --suppress leak:jobs_leaky "${careless[@]}" && lacks client urnic: &&
+        exits 9 "${run[@]}" --suppress event:careless,areless,jobs_leaky "${careless[@]}" && shows client 'check: CQ'
 }
 
 fails_by_its_variable() (
@@ -66,6 +103,11 @@ check 'a child fails the job, however it ends' exits 9 urnic run --error-exitcod
 check 'the variable alone fails the program, and its output is kept' fails_by_its_variable
 check 'the launcher passes signals on, and leaves no file' passes_signals_on
 check 'nor does it when its process group is killed' is_killed
+check 'a line names its host and rank' lines_name_host_and_rank
+check 'a job that never uses the device fails' an_unused_device_fails_the_job
+check 'so does a lab whose rails carry nothing' idle_rails_fail_the_lab
+check "--suppress hides one library's findings" a_library_is_suppressed
+check 'an unknown kind to suppress' fails 2 "'leek:torch'.* leak" run --suppress leek:torch true
 check 'an unknown kind' fails 2 "'leek'.* leak" run --check=leek true
 check 'a bad status' fails 2 '1 to 255' run --error-exitcode 256 true
 check 'a log that cannot be written' fails 125 'cannot write the log' run --log no/such/file true

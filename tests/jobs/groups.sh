@@ -63,9 +63,18 @@ starts_by_itself_and_again() {
         "${TESTER[@]}" wait --port 7174 --group "$GROUP" --instance lazy && connects --group "$GROUP" --instance lazy && wait $!
 }
 
+a_lab_admits_only_its_user() {
+    "${DAEMON[@]}" lab --hosts 1 -- sleep 60 &
+    local lab=$!
+    children+=("$lab")
+    is node1 "${DAEMON[@]}" on --lab "$lab" node1 hostname && exits 125 "${TESTER[@]}" on node1 true && shows client 'none is running' &&
+        exits 125 "${TESTER[@]}" stat --lab "$lab" && shows client "another user's" && exits 125 "$URNIC" on --lab "$lab" node1 true
+}
+
 check "without a group, a refusal names the other user's agent" refusal_names_the_other_user
 check 'two members connect, and a third user cannot' members_connect
 check "members join root's agent unasked" roots_agent_needs_no_option
 check "a group's agent starts on demand, and again after its death" starts_by_itself_and_again
 check "another user's finding fails the job" exits 9 "$URNIC" run --error-exitcode 9 -- "${OUTSIDER[@]}" sh -c "'$WORK/jobs_leaky'; true"
+check 'a lab admits only its own user' a_lab_admits_only_its_user
 finish

@@ -102,6 +102,4 @@ check 'too many rails' fails 2 '1 to 4' lab --hosts 2 --rails 5 true
 check 'an interface from outside' fails 2 'no --netdev' lab --hosts 2 --netdev lo true
 check 'a log in /dev/shm, by a relative name' prints 'its own /dev/shm' sh -c 'cd /dev/shm && ! urnic lab --hosts 1 --log log true'
 check 'a bad shape' fails 2 "'rate=10GB'.*bytes" lab --hosts 2 --link rate=10GB true
-check 'urnic on, outside a lab' fails 125 'only inside a lab' on node1 true
-check "a lab's fault, outside one" fails 1 'only inside a lab' fault heal
 finish

@@ -21,7 +21,9 @@ bool lab_is_here(const char *what)
 {
 	lab_attach();
 	if (!lab)
-		log_line("%s works only inside a lab; start one with `urnic lab --hosts 2`", what);
+		log_line(
+			"%s needs a lab, and none is running; start one with `urnic lab --hosts 2`",
+			what);
 	return lab;
 }
 
@@ -98,18 +100,31 @@ bool host_enter_network(uint32_t host)
 	return enter(host, "net");
 }
 
+void work_remember(struct work_place *place)
+{
+	place->fd = sys_open(".", O_PATH);
+	if (!getcwd(place->path, sizeof(place->path)))
+		*place->path = '\0';
+}
+
+void work_return(const struct work_place *place)
+{
+	if (chdir(place->path) && fchdir(place->fd))
+		log_line("cannot keep the working directory, so it is now /");
+}
+
 static bool host_enter(uint32_t host)
 {
-	char directory[PATH_MAX] = "";
-	int here = sys_open(".", O_PATH);
-	bool named = getcwd(directory, sizeof(directory));
+	struct work_place place;
+
+	work_remember(&place);
+
 	bool ok = enter(host, "net") && enter(host, "ipc") && enter(host, "uts") &&
 		  enter(host, "mnt");
 
-	/* The last step has left the working directory, whose path may be closed to this user. */
-	if (ok && (!named || chdir(directory)) && fchdir(here))
-		log_line("cannot keep the working directory, so it is now /");
-	fd_close(here);
+	if (ok)
+		work_return(&place);
+	fd_close(place.fd);
 	return ok;
 }
 

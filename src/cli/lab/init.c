@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "cli/findings.h"
+#include "cli/lab/door.h"
 #include "cli/lab/faults.h"
 #include "cli/lab/hosts.h"
 #include "cli/lab/keeper.h"
@@ -104,14 +105,17 @@ static bool build(const struct lab_plan *plan)
 
 	mode_t users_mask = umask(022);
 	bool ok = mounts_for_lab() && create_state(plan) && mounts_name_hosts() && mpi_prepare() &&
-		  (!findings_need_collecting() || findings_collect(LAB_DIRECTORY)) && start_hosts();
+		  (!findings_need_collecting() || findings_collect(LAB_DIRECTORY)) &&
+		  start_hosts() && door_open();
 
 	umask(users_mask);
 	return ok;
 }
 
-static void sum_up(bool has_run)
+static void sum_up(int status)
 {
+	bool has_run =
+		shell_status(status) != EXIT_NOT_FOUND && shell_status(status) != EXIT_CANNOT_RUN;
 	char text[MAX_RAILS * 48] = "";
 	uint64_t total = 0;
 	int used = 0;
@@ -125,19 +129,14 @@ static void sum_up(bool has_run)
 	}
 	if (total)
 		log_line("lab: RoCE carried %s", text);
-	else if (has_run)
+	else if (has_run && (status || lab->hosts == 1 || !findings_add_idle_rails()))
 		log_line(
 			"lab: warning: no RoCE traffic crossed any rail; the programs stayed on one host, or did not use the device");
 }
 
-static bool is_bare_shell(char **command)
-{
-	return !*command || (!command[1] && (!strcmp(basename(*command), "sh") ||
-					     !strcmp(basename(*command), "dash")));
-}
-
 int lab_init(const struct lab_plan *plan)
 {
+	door_announce();
 	if (!build(plan))
 		return W_EXITCODE(EXIT_OURS, 0);
 	/* No command was there to take it. */
@@ -147,7 +146,7 @@ int lab_init(const struct lab_plan *plan)
 	pid_t command = supervise_fork();
 
 	if (!command) {
-		if (is_bare_shell(plan->command))
+		if (terminal_is_for(plan->command))
 			terminal_take(plan->terminal);
 		supervise_release();
 		_exit(host_exec(1, plan->command));
@@ -157,6 +156,6 @@ int lab_init(const struct lab_plan *plan)
 
 	int status = supervise(command);
 
-	sum_up(shell_status(status) != EXIT_NOT_FOUND && shell_status(status) != EXIT_CANNOT_RUN);
+	sum_up(status);
 	return findings_verdict(status);
 }

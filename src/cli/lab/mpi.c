@@ -12,7 +12,6 @@
 #include "cli/lab/hosts.h"
 #include "cli/options.h"
 
-#define BIN LAB_DIRECTORY "/bin"
 /* Under this name, no launcher passes it the options of ssh. */
 #define RSH LAB_DIRECTORY "/rsh"
 #define MPICH_HOSTS LAB_DIRECTORY "/hostfile"
@@ -80,7 +79,7 @@ static bool write_rsh(void)
 
 	if (file)
 		fprintf(file,
-			"#!/bin/sh\nhost=$1\nshift\nexec " BIN
+			"#!/bin/sh\nhost=$1\nshift\nexec " LAB_BIN
 			"/urnic on \"$host\" -- %s -c \"$*\"\n",
 			remote_shell());
 	return file && !fclose(file) && !chmod(RSH, 0755);
@@ -97,17 +96,27 @@ static void avoid_ucx_fence(void)
 	setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0); /* versions before 1.16 lack the variable */
 }
 
+bool mpi_has_variable(const char *assignment)
+{
+	static const char *const prefixes[] = { "HYDRA_", "OMPI_", "PRTE_", "UCX_", "FI_" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+		if (!strncmp(assignment, prefixes[i], strlen(prefixes[i])))
+			return true;
+	return false;
+}
+
 bool mpi_prepare(void)
 {
 	char command[PATH_MAX];
 
-	if (!realpath("/proc/self/exe", command) || mkdir(BIN, 0755) ||
-	    symlink(command, BIN "/urnic") || !write_rsh() || !write_hosts(MPICH_HOSTS, "") ||
+	if (!realpath("/proc/self/exe", command) || mkdir(LAB_BIN, 0755) ||
+	    symlink(command, LAB_BIN "/urnic") || !write_rsh() || !write_hosts(MPICH_HOSTS, "") ||
 	    !write_hosts(OPEN_MPI_HOSTS, " slots=1")) {
 		log_line("cannot write the lab's files for MPI: %m");
 		return false;
 	}
-	set_joined("PATH", BIN, ":", getenv("PATH") ?: "/usr/bin:/bin");
+	set_joined("PATH", LAB_BIN, ":", getenv("PATH") ?: "/usr/bin:/bin");
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
 		setenv(variables[i][0], variables[i][1], 0);
 	avoid_ucx_fence();

@@ -7,3 +7,6 @@
  * variable that the user has not. Returns false after a line on stderr.
  */
 bool mpi_prepare(void);
+
+/* Whether NAME=VALUE is a setting of one of those libraries. */
+bool mpi_has_variable(const char *assignment);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/process.h"
@@ -101,4 +102,25 @@ bool privilege_gain(bool with_raw)
 		return true;
 	return (enter_user_namespace() && (!geteuid() || keep_for_programs(with_raw))) ||
 	       privilege_refused();
+}
+
+bool privilege_join(int init)
+{
+	char path[48], status[8192] = "";
+	struct stat theirs, ours;
+
+	if (fstatat(init, "ns/user", &theirs, 0) || stat("/proc/self/ns/user", &ours))
+		return false;
+	if (theirs.st_ino == ours.st_ino)
+		return true;
+	snprintf(path, sizeof(path), "/proc/self/fd/%d/status", init);
+	sys_read_file(path, status, sizeof(status));
+
+	const char *ambient = strstr(status, "\nCapAmb:");
+	bool with_raw = ambient && strtoull(strchr(ambient, ':') + 1, NULL, 16) >> CAP_NET_RAW & 1;
+	int namespace = openat(init, "ns/user", O_RDONLY | O_CLOEXEC);
+	bool ok = namespace >= 0 && !setns(namespace, CLONE_NEWUSER);
+
+	fd_close(namespace);
+	return ok && (!geteuid() || keep_for_programs(with_raw));
 }

@@ -9,5 +9,8 @@
  */
 bool privilege_gain(bool with_raw);
 
+/* Gains those of a lab's programs. `init` is its first process in /proc. False with errno. */
+bool privilege_join(int init);
+
 /* Says why making a namespace has failed with errno, and what to do about it. Returns false. */
 bool privilege_refused(void);

@@ -4,9 +4,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/sys.h"
+
+bool terminal_is_for(char **command)
+{
+	return !*command || (!command[1] && (!strcmp(basename(*command), "sh") ||
+					     !strcmp(basename(*command), "dash")));
+}
 
 int terminal_open(void)
 {

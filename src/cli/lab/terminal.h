@@ -3,6 +3,10 @@
  * had it. In a lab it cannot, because that group has no number in the lab's PID namespace.
  */
 #pragma once
+#include <stdbool.h>
+
+/* Whether the command is a shell that needs terminal_take(). An empty one is the user's shell. */
+bool terminal_is_for(char **command);
 
 /* Opens the terminal if this process is in its foreground. Otherwise returns -1. */
 int terminal_open(void);
