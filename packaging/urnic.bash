@@ -6,7 +6,7 @@ _urnic_offer() { mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWO
 # For run, env, lab and doctor. Returns 1 once the words are the program's, and sets `at` to its place.
 _urnic_options() {
     local valued='--card --memlock --netdev --name --devices --link-layer --vlan --cm-roce --cm-pcp --cm-dscp --one-copy --fault --capture'
-    valued+=' --error-exitcode --log --instance --group'
+    valued+=' --error-exitcode --suppress --log --instance --group'
     [[ ${COMP_WORDS[1]} != env ]] || valued+=' --format'
     [[ ${COMP_WORDS[1]} != lab ]] || valued+=' --hosts --rails --link'
     for ((at = 2; at < COMP_CWORD; at++)); do
@@ -46,13 +46,13 @@ _urnic() {
     COMPREPLY=()
     case $COMP_CWORD:${COMP_WORDS[1]} in
         1:*) _urnic_offer -W 'run env lab on stat wait fault doctor agent --help --version' ;;
-        *:stat) _urnic_offer -W '--json --watch --host --instance --group' ;;
-        *:wait) _urnic_offer -W '--port --tcp --timeout --host --instance --group' ;;
+        *:stat) _urnic_offer -W '--json --watch --host --lab --instance --group' ;;
+        *:wait) _urnic_offer -W '--port --tcp --timeout --host --lab --instance --group' ;;
         *:agent) _urnic_offer -W '--instance --group' ;;
         2:on) _urnic_offer -W "$(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:on) _urnic_offer -c ;;
         2:fault) _urnic_offer -W 'port-down port-up unplug replug qp fatal hold release link-down link-up link partition heal' ;;
-        *:fault) _urnic_offer -W "--device --pid --host --instance --group $(cat /dev/.lab/hostfile 2>/dev/null)" ;;
+        *:fault) _urnic_offer -W "--device --pid --host --lab --instance --group $(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:env | *:doctor) _urnic_options || true ;;
         *:run | *:lab) _urnic_options || if ((at == COMP_CWORD)); then _urnic_offer -c; else _urnic_offer -f; fi ;;
     esac

@@ -125,7 +125,7 @@ static void write_within_limit(struct log_site *site, const char *text, const ch
 		write_line(text,
 			   lines == LINES_PER_WINDOW ? " (more like this are hidden for 5 s)"
 						     : suffix,
-			   explaining || whoami().rank != NO_RANK, diverted);
+			   explaining || checking, diverted);
 }
 
 /* How often this line has come now, with no long pause between. */

@@ -90,7 +90,7 @@ foreground_agent() {
 
 explains() {
     ! OPTIONS=--explain run_on a ibv_rc_pingpong -r 99999 2>"$WORK/client" &&
-        shows client '^urnic: create_qp refused: max_recv_wr is 99999; urnic allows 32768$'
+        shows client '^urnic: create_qp refused: max_recv_wr is 99999; urnic allows 32768 \['
 }
 
 # doctor_with_apparmor VALUE

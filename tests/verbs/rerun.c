@@ -6,6 +6,18 @@
 
 char printed[65536];
 
+/* urnic ends a line with its host, program and pid, which tests/jobs/findings.sh looks at. */
+static void remove_signatures(char *text)
+{
+	regex_t signature;
+	regmatch_t match;
+
+	assert_ok(regcomp(&signature, " \\[[^][]*, pid [0-9]+\\]$", REG_EXTENDED | REG_NEWLINE));
+	for (; !regexec(&signature, text, 1, &match, 0); text += match.rm_so)
+		memmove(text + match.rm_so, text + match.rm_eo, strlen(text + match.rm_eo) + 1);
+	regfree(&signature);
+}
+
 static int run(const char *command)
 {
 	FILE *output = popen(command, "r");
@@ -14,6 +26,7 @@ static int run(const char *command)
 	printed[fread(printed, 1, sizeof(printed) - 1, output)] = '\0';
 	while (getc(output) != EOF)
 		;
+	remove_signatures(printed);
 
 	int status = pclose(output);
 
