@@ -1,8 +1,8 @@
 #include "kit.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #define ROUNDS 16
 #define DEPTH 16
@@ -71,22 +71,28 @@ bool poll_once(struct ibv_cq *cq)
 	return count;
 }
 
+/* On a busy machine a thread that spins or yields loses its core for longer than any race lasts. */
+static void pause_briefly(void)
+{
+	nanosleep(&(struct timespec){ .tv_nsec = 1000 }, NULL);
+}
+
 void await_send(struct ibv_qp *qp)
 {
 	while (!poll_once(qp->send_cq))
-		sched_yield();
+		pause_briefly();
 }
 
 void await_receive(struct ibv_qp *qp)
 {
 	while (!poll_once(qp->recv_cq))
-		sched_yield();
+		pause_briefly();
 }
 
 void await_value(const uint64_t *word, uint64_t value)
 {
 	while (__atomic_load_n(word, __ATOMIC_ACQUIRE) != value)
-		sched_yield();
+		pause_briefly();
 }
 
 void fill(uint64_t *buffer, uint64_t value)

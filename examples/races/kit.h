@@ -37,7 +37,7 @@ void post_receive(struct ibv_qp *qp, void *buffer, uint32_t size);
 bool poll_once(struct ibv_cq *cq);
 void await_send(struct ibv_qp *qp);
 void await_receive(struct ibv_qp *qp);
-/* Spins on memory. */
+/* Watches memory. */
 void await_value(const uint64_t *word, uint64_t value);
 
 /* Takes a connection through RESET, and makes it anew. */

@@ -5,7 +5,7 @@
 #include "engine/gate/hostile.h"
 #include "engine/gate/late_stores.h"
 
-/* For a completion that waits only so that its bytes need not land yet. */
+/* How long a completion lets its bytes be late, before its own delay begins. */
 #define STORES_DELAY (500 * MICROSECOND)
 
 static void late_completions_release(struct hostile_engine *hostile)
@@ -22,9 +22,21 @@ static void late_completions_release(struct hostile_engine *hostile)
 	}
 }
 
+/* A program can take its data for a completion only if some time lies between the two. */
 static void late_completions_due(struct timer *timer)
 {
-	late_completions_release(container_of(timer, struct hostile_engine, completion_timer));
+	struct hostile_engine *hostile =
+		container_of(timer, struct hostile_engine, completion_timer);
+	struct qp *qp = hostile->completions[hostile->first_completion % MAX_LATE_COMPLETIONS].qp;
+	nanos delay = hostile->owed_delay;
+
+	hostile->owed_delay = 0;
+	if (delay) {
+		late_stores_land(qp);
+		timer_start(&qp->engine->timers, timer, delay);
+	} else {
+		late_completions_release(hostile);
+	}
 }
 
 void gates_take_liberties(struct engine *engine, struct hostile_engine *hostile,
@@ -64,7 +76,9 @@ static bool must_wait(struct qp *qp, const struct cqe *cqe)
 
 		if (!delay && !late_stores_wait(qp))
 			return false;
-		timer_start(&qp->engine->timers, &hostile->completion_timer, delay ?: STORES_DELAY);
+		hostile->owed_delay = late_stores_wait(qp) ? delay : 0;
+		timer_start(&qp->engine->timers, &hostile->completion_timer,
+			    late_stores_wait(qp) ? STORES_DELAY : delay);
 	}
 	return true;
 }

@@ -50,6 +50,7 @@ struct late_store {
 struct hostile_engine {
 	struct hostile_card *card;
 	struct timer completion_timer;
+	nanos owed_delay; /* of the oldest completion, once its bytes have landed */
 	uint32_t first_completion, completion_count;
 	struct list stores, spare_stores; /* of struct late_store, the oldest first */
 	uint32_t stores_used;		  /* no entry past this was ever taken */
