@@ -11,6 +11,7 @@
 #include "memory/layout.h"
 #include "memory/mw.h"
 #include "memory/pin/pin.h"
+#include "memory/pin/stacks.h"
 #include "memory/registry.h"
 #include "objects/providers/provider.h"
 
@@ -92,7 +93,10 @@ static int hold_pages(struct region *region)
 	region->table = regions_table();
 	region->pin = NULL;
 	region->backing = region->access & IBV_ACCESS_ON_DEMAND ? &on_demand_backing : NULL;
-	return region->backing ? 0 : pin_new(region);
+	if (region->backing)
+		return 0;
+	stacks_note_region(region->base);
+	return pin_new(region);
 }
 
 /* What --hostile and the watch need to know of a plain region. */

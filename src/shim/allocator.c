@@ -1,14 +1,16 @@
 /*
  * The hooks on free(), realloc() and malloc_trim(). Other allocators unmap through libc's
- * functions, but glibc's own does so by internal calls. A block that has a mapping of its own is
- * known beforehand, so its pages are kept. Whether a heap will shrink is known only afterwards, so
- * those pages are lost. A block that stays in its heap keeps its pages, and a region goes on
- * reaching them, as on a card: registration caches rely on that.
+ * functions, but glibc's own does so by internal calls. A block that has a mapping of its own, or
+ * that ends a heap which will shrink, is known beforehand, so its pages are kept. What else a heap
+ * gives back is known only afterwards, so those pages are lost. A block that stays in its heap
+ * keeps its pages, and a region goes on reaching them, as on a card: registration caches rely on
+ * that.
  */
 #include <errno.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/sys.h"
 #include "host/memory_map.h"
@@ -20,9 +22,15 @@
 #define HEADER_SIZE (2 * sizeof(size_t))
 #define BLOCK_IS_MAPPED 2
 #define BLOCK_IN_THREAD_HEAP 4
+#define BLOCK_FLAGS 7
 /* A thread's heap lies in a range of this size and alignment. */
 #define HEAP_SPAN (64UL << 20)
 #define PAGES_AT_ONCE 256
+/* These are from mallopt(3). No smaller block than the last makes free() look at its heap's end. */
+#define DEFAULT_TRIM_THRESHOLD (128UL << 10)
+#define DEFAULT_TOP_PAD (128UL << 10)
+#define MAX_MMAP_THRESHOLD (32UL << 20)
+#define MIN_TRIMMING_BLOCK (64UL << 10)
 
 #define TRIMMED "malloc() has given it back to the kernel, after the program had freed it"
 
@@ -46,6 +54,7 @@ extern void *libc_break __asm__("__curbrk");
 DECLARE_HIDDEN(free);
 DECLARE_HIDDEN(realloc);
 DECLARE_HIDDEN(malloc_trim);
+DECLARE_HIDDEN(mallopt);
 
 static bool is_in_libc(const void *function)
 {
@@ -59,12 +68,33 @@ static bool allocator_is_glibcs;
 /* With huge pages, a thread's heap has another span. */
 static bool heaps_are_usual;
 
+/* Our copy of glibc's rule: a heap with `threshold` free bytes at its end keeps `pad` of them. */
+static struct {
+	size_t threshold, pad;
+	bool fixed; /* otherwise the threshold is twice the largest mapping that was freed */
+} trimming = { .threshold = DEFAULT_TRIM_THRESHOLD, .pad = DEFAULT_TOP_PAD };
+
+EXPORT int mallopt(int parameter, int value)
+{
+	if (parameter == M_TRIM_THRESHOLD) {
+		store_relaxed(&trimming.fixed, true);
+		store_relaxed(&trimming.threshold, (size_t)value);
+	} else if (parameter == M_TOP_PAD) {
+		store_relaxed(&trimming.pad, (size_t)value);
+	}
+	return HIDDEN(mallopt)(parameter, value);
+}
+
 static __attribute__((constructor)) void find_allocator(void)
 {
 	const char *tunables = getenv("GLIBC_TUNABLES");
 
 	allocator_is_glibcs = is_in_libc(HIDDEN(free)) && is_in_libc(HIDDEN(realloc));
 	heaps_are_usual = !tunables || !strstr(tunables, "glibc.malloc.hugetlb");
+	/* The rule is then not known, and no trim is foreseen. */
+	if (getenv("MALLOC_TRIM_THRESHOLD_") || getenv("MALLOC_TOP_PAD_") ||
+	    (tunables && strstr(tunables, "glibc.malloc.")))
+		trimming.pad = SIZE_MAX;
 }
 
 static bool concerns_pins(const void *block)
@@ -75,6 +105,20 @@ static bool concerns_pins(const void *block)
 static size_t size_word(const void *block)
 {
 	return load_relaxed((const size_t *)((uintptr_t)block - sizeof(size_t)));
+}
+
+static size_t size_of(const void *block)
+{
+	return size_word(block) & ~(size_t)BLOCK_FLAGS;
+}
+
+static void follow_threshold(const void *mapped)
+{
+	size_t size = size_of(mapped);
+
+	if (!load_relaxed(&trimming.fixed) && size <= MAX_MMAP_THRESHOLD &&
+	    2 * size > load_relaxed(&trimming.threshold))
+		store_relaxed(&trimming.threshold, 2 * size);
 }
 
 static struct heap read_heap(const struct heap *heap)
@@ -165,6 +209,33 @@ static NOINLINE void free_mapping(void *block)
 	HIDDEN(free)(block);
 }
 
+/*
+ * Another thread may grow the heap again before free() returns, which would hide that it shrank. So
+ * the pinned pages that it is about to give back are discarded first, while the block is still the
+ * caller's. That goes through madvise(), where regions keep them and registration caches hear of
+ * it.
+ */
+static void discard_before_trim(char *block, const struct heap_end *end)
+{
+	size_t size = size_of(block), pad = load_relaxed(&trimming.pad);
+
+	if (size < MIN_TRIMMING_BLOCK || size <= pad)
+		return;
+
+	uintptr_t start = (uintptr_t)block - HEADER_SIZE, next = start + size;
+	uintptr_t heap_end = end->heap ? (uintptr_t)end->heap + end->was.size : end->program_break;
+	uintptr_t from = page_up(start + pad + 4 * HEADER_SIZE),
+		  to = next & -(uintptr_t)getpagesize();
+	uintptr_t pinned = 0, pinned_end = from;
+	int saved_errno = errno;
+
+	if (next + size_of(block + size) == heap_end &&
+	    heap_end - start >= load_relaxed(&trimming.threshold) && from < to &&
+	    pins_next_range(&pinned, &pinned_end) && pinned < to)
+		madvise((void *)from, to - from, MADV_DONTNEED);
+	errno = saved_errno;
+}
+
 static NOINLINE void free_block(void *block)
 {
 	if (size_word(block) & BLOCK_IS_MAPPED) {
@@ -174,12 +245,15 @@ static NOINLINE void free_block(void *block)
 
 	struct heap_end end = note_heap_end(block);
 
+	discard_before_trim(block, &end);
 	HIDDEN(free)(block);
 	check_heap_end(&end);
 }
 
 EXPORT void free(void *block)
 {
+	if (block && allocator_is_glibcs && unlikely(size_word(block) & BLOCK_IS_MAPPED))
+		follow_threshold(block);
 	if (concerns_pins(block))
 		free_block(block);
 	else

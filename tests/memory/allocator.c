@@ -34,6 +34,16 @@ static uint8_t *register_block(uint8_t *block, size_t size)
 	return block;
 }
 
+static void in_thread(void *(*function)(void *argument), void *argument)
+{
+	pthread_t thread;
+
+	setenv("CMOCKA_TEST_ABORT", "1", 1);
+	open_pair();
+	assert_ok(pthread_create(&thread, NULL, function, argument));
+	assert_ok(pthread_join(thread, NULL));
+}
+
 TEST(a_region_outlives_free)
 {
 	open_pair();
@@ -107,6 +117,69 @@ TEST(also_if_that_comes_before_our_hooks)
 		outlive_jemallocs_purge();
 }
 
+/* Registers a block at the heap's end, frees it, and allocates it again. Returns its middle. */
+static uint8_t *renew_last_block(void)
+{
+	size_t size = 8UL * IN_HEAP;
+	/* The registration allocates, and must not do so above the block. */
+	void *room = malloc(IN_HEAP / 2), *volatile wall = malloc(IN_HEAP / 2);
+	uint8_t *block = malloc(size);
+
+	release(room);
+	release(register_block(block, size));
+	assert_ptr_equal(memset(resize(NULL, size), 'n', size), block);
+	release(wall);
+	return block + size / 2;
+}
+
+/* The pages are taken before the heap shrinks, so it does not matter how soon it grows again. */
+static void *outlive_last_block(void *unused)
+{
+	expect_old_page(renew_last_block());
+	return unused;
+}
+
+TEST(a_region_outlives_the_block_at_a_heaps_end)
+{
+	open_pair();
+	outlive_last_block(NULL);
+}
+
+TEST(also_in_a_threads_heap)
+{
+	in_thread(outlive_last_block, NULL);
+}
+
+TEST(a_heap_that_may_not_shrink_keeps_its_pages)
+{
+	mallopt(M_TRIM_THRESHOLD, -1);
+	open_pair();
+
+	uint8_t *middle = renew_last_block();
+
+	write_to(middle, region->rkey, 'w');
+	assert_int_equal(*middle, 'w');
+}
+
+static uintptr_t on_stack;
+
+static void *register_stack(void *unused)
+{
+	uint8_t *local = alloca(PROBE);
+
+	on_stack = (uintptr_t)register_block(local, PROBE);
+	write_to(local, region->rkey, 'w');
+	assert_int_equal(local[0], 'w');
+	return unused;
+}
+
+TEST_PRINTS(a_threads_stack_is_lost_when_it_ends, "URNIC_EXPLAIN=1",
+	    "has lost its page at .*: it lay on the stack of a thread that has ended")
+{
+	in_thread(register_stack, NULL);
+	assert_int_equal(try_write(on_stack, region->rkey, 'w'), IBV_WC_REM_ACCESS_ERR);
+}
+
 static uint8_t *blocks[BLOCKS];
 
 static void expect_lost(size_t count, size_t registered)
@@ -141,16 +214,6 @@ static void *shrink_heap(void *argument)
 	return NULL;
 }
 
-static void shrink_heap_in_thread(size_t count)
-{
-	pthread_t thread;
-
-	setenv("CMOCKA_TEST_ABORT", "1", 1);
-	open_pair();
-	assert_ok(pthread_create(&thread, NULL, shrink_heap, (void *)count) |
-		  pthread_join(thread, NULL));
-}
-
 TEST_PRINTS(pages_that_the_main_heap_gives_back_are_lost, "URNIC_EXPLAIN=1", TRIMMED)
 {
 	open_pair();
@@ -159,12 +222,12 @@ TEST_PRINTS(pages_that_the_main_heap_gives_back_are_lost, "URNIC_EXPLAIN=1", TRI
 
 TEST_PRINTS(so_are_those_of_a_threads_heap, "URNIC_EXPLAIN=1", TRIMMED)
 {
-	shrink_heap_in_thread(20);
+	in_thread(shrink_heap, (void *)20);
 }
 
 TEST_PRINTS(also_if_a_later_heap_goes_with_them, "URNIC_EXPLAIN=1", TRIMMED)
 {
-	shrink_heap_in_thread(BLOCKS);
+	in_thread(shrink_heap, (void *)BLOCKS);
 }
 
 TEST_PRINTS(and_those_that_malloc_trim_discards_but_no_others, "URNIC_EXPLAIN=1", TRIMMED)

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/wait.h>
 
@@ -308,6 +309,19 @@ static void use_protected_pages(void)
 TEST(protection_does_not_stop_a_card)
 {
 	use_protected_pages();
+}
+
+TEST(nor_when_the_process_can_open_no_file)
+{
+	struct rlimit limit;
+
+	register_old_pages(ALL_RIGHTS);
+	write_to(pages, region->rkey, 'x');
+	assert_ok(mprotect(pages, SIZE, PROT_READ) | getrlimit(RLIMIT_NOFILE, &limit));
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ .rlim_max = limit.rlim_max }));
+	write_to(pages, region->rkey, 'w');
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	assert_int_equal(pages[0], 'w');
 }
 
 TEST(nor_is_it_a_finding)

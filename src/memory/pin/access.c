@@ -64,14 +64,32 @@ static enum outcome check_pieces(const struct region *region, uint64_t at, uint6
 	return ACCESS_DONE;
 }
 
+/* Under `extents_lock`. */
+static int memory_fd = -1;
+
+void pins_open_memory(void)
+{
+	if (memory_fd < 0)
+		fd_keep(&memory_fd, sys_open("/proc/thread-self/mem", O_RDWR));
+}
+
+void pins_close_memory(void)
+{
+	fd_drop(&memory_fd);
+}
+
 /* As a debugger does. That reaches private pages whatever their protection. */
 static bool force(uintptr_t address, const struct transfer *transfer)
 {
 	long call = transfer->writing ? SYS_pwrite64 : SYS_pread64;
 	uint64_t tail = transfer_tail(transfer), body = transfer->length - tail;
-	int saved_errno = errno, fd = sys_open("/proc/thread-self/mem", O_RDWR);
-	bool done = syscall(call, fd, transfer->buffer, body, address) == (long)body &&
-		    syscall(call, fd, transfer->buffer + body, tail, address + body) == (long)tail;
+	int saved_errno = errno;
+
+	pins_open_memory();
+
+	bool done = syscall(call, memory_fd, transfer->buffer, body, address) == (long)body &&
+		    syscall(call, memory_fd, transfer->buffer + body, tail, address + body) ==
+			    (long)tail;
 
 	if (done)
 		transfer_sum(transfer);
@@ -79,7 +97,6 @@ static bool force(uintptr_t address, const struct transfer *transfer)
 		explain("the program has protected its memory at %#" PRIxPTR
 			", and /proc/self/mem does not reach it",
 			address);
-	fd_close(fd);
 	errno = saved_errno;
 	return done;
 }

@@ -12,3 +12,11 @@ extern const struct backing pin_backing;
  */
 bool pin_visit(const struct pin *pin, uint64_t at, uint64_t length,
 	       bool (*visit)(uintptr_t address, uint64_t length));
+
+/*
+ * Opens the file through which protected pages are reached. That is done as they get their
+ * protection, since the process may later lose the right, or run out of descriptors. `extents_lock`
+ * is held for both.
+ */
+void pins_open_memory(void);
+void pins_close_memory(void);

@@ -238,6 +238,8 @@ static void change_rights(uintptr_t start, uintptr_t end, const struct filter *f
 		park(start, end, FATE_PROTECTED, &receipt);
 	stay_parked(&receipt);
 	extents_cut(&located, start, end);
+	if (!filter->gains && first_passing(start, end, filter))
+		pins_open_memory();
 	for (struct extent *extent; (extent = first_passing(start, end, filter));)
 		extent_move(extent, &located, extent->now.start, extent->flags ^ EXTENT_PROTECTED);
 	extents_release_lock();

@@ -106,9 +106,11 @@ void pin_free(struct pin *pin)
 	lock_take(&table->lock, RANK_KEYS);
 	extents_take_lock();
 	extents_remove_all(pin);
-	extents_release_lock();
-	if (!--pin_count)
+	if (!--pin_count) {
+		pins_close_memory();
 		store_release(&pinned_table, NULL);
+	}
+	extents_release_lock();
 	lock_release(&table->lock, RANK_KEYS);
 	memlock_refund(&pin->charge);
 	free(pin);
