@@ -13,12 +13,26 @@
  */
 #define INDEX_HAS_REFUSALS 1U
 
+enum slot_flag {
+	SLOT_SOLICITED = 0x01,
+	SLOT_ACK_REQUEST = 0x02,
+	SLOT_BY_REFERENCE = 0x04,
+	SLOT_SMALL = 0x08, /* see link/shm/small.h */
+};
+#define SLOT_MTU_SHIFT 4 /* the flags' other bits are the MTU's logarithm */
+
 /* One packet, in one cache line. Most fields are those of struct packet. */
 struct ring_slot {
 	uint32_t stamp;		 /* the position plus 1, written last */
 	uint32_t consumer_index; /* for the requests that travel the other way */
-	uint8_t opcode, flags, epoch, syndrome;
-	uint32_t dest_qp, psn; /* their top bytes hold the packet's path_sum */
+	union {
+		struct {
+			uint8_t opcode, flags, epoch, syndrome;
+			uint32_t dest_qp;
+		};
+		uint64_t header;
+	};
+	uint32_t psn; /* its top byte and that of `dest_qp` hold the packet's path_sum */
 	/* The sending QP's index in its lane; the payload's bytes. */
 	uint16_t src_index, length;
 	uint32_t imm;

@@ -7,6 +7,7 @@
 #include "device/sockets.h"
 #include "device/xrc_news.h"
 #include "engine/completion.h"
+#include "engine/fast_path.h"
 #include "engine/gate/gate.h"
 #include "link/shm/references.h"
 
@@ -214,14 +215,36 @@ void lane_take_arrivals(struct lane *lane)
 		rouse(lane);
 }
 
+/* Returns whether that was all that the QP had to send. */
+static bool send_small(struct lane *lane, struct qp *qp)
+{
+	struct peer *peer = lane->local.peers.by_lane_id[qpn_lane_id(qp->dest_qp)];
+
+	if (unlikely(!qp->fast_path_open || !peer))
+		return false;
+	while (fast_path_send(qp, &peer->out[RING_REQUESTS],
+			      ring_consumer_index(&peer->in[RING_REQUESTS]))) {
+		local_sent_small(&lane->local, peer);
+		if (likely(qp->req.next == qp->sq.head))
+			return true;
+	}
+	return false;
+}
+
+static NOINLINE void ring_doorbell(struct lane *lane, struct qp *qp)
+{
+	if (needs_fresh_time(lane))
+		lane->engine.now = sys_now();
+	engine_doorbell(qp);
+	transmit(lane);
+}
+
 void lane_end_post_send(struct lane *lane, struct qp *qp, bool posted)
 {
 	if (likely(posted)) {
 		lane_claim(lane);
-		if (needs_fresh_time(lane))
-			lane->engine.now = sys_now();
-		engine_doorbell(qp);
-		transmit(lane);
+		if (!send_small(lane, qp))
+			ring_doorbell(lane, qp);
 		lane->activity++;
 		rouse(lane);
 	}

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "device/lane_state.h"
 #include "engine/dc_state.h"
+#include "engine/fast_path.h"
 #include "engine/inquiry.h"
 #include "engine/steering.h"
 
@@ -53,6 +54,12 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	       engine_receive(&lane->engine, packet);
 }
 
+static uint32_t take_small(struct link_sink *sink, struct ring_consumer *ring, uint32_t count,
+			   uint32_t peer_lane_id)
+{
+	return fast_path_receive(&lane_of(sink)->engine, ring, count, peer_lane_id);
+}
+
 static void take_delivery(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,
 			  uint32_t length)
 {
@@ -85,6 +92,7 @@ static void take_frame(struct link_sink *sink, const struct packet *packet)
 }
 
 const struct link_sink lane_sink = { .packet = take_packet,
+				     .small = take_small,
 				     .delivered = take_delivery,
 				     .resume = resume,
 				     .frame = take_frame,

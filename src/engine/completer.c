@@ -110,11 +110,26 @@ void completer_connected(struct qp *qp)
 	sender_wake(qp->engine, &qp->req.sender);
 }
 
+/* Each of the fast path's WQEs has one PSN, and is finished once that is acknowledged. */
+static void advance_over_small(struct qp *qp)
+{
+	struct requester *req = &qp->req;
+	uint32_t tail = qp->sq.tail;
+
+	invariant(req->done_psn == req->oldest_psn &&
+		  req->acked_psn - req->oldest_psn <= req->started - tail);
+	complete_small_sends(qp, req->acked_psn - req->oldest_psn);
+	req->done_psn = req->oldest_psn += qp->sq.tail - tail;
+	req->small_from = qp->sq.tail;
+}
+
 /* Moves on from `old_psn`, where done_psn stood before the event at hand. */
 static void advance_from(struct qp *qp, uint32_t old_psn)
 {
 	struct requester *req = &qp->req;
 
+	if (qp->sq.tail != req->started && !before(qp->sq.tail, req->small_from) && !req->error)
+		advance_over_small(qp);
 	while (qp->sq.tail != req->started) {
 		const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail);
 		enum ibv_wc_status error = wqe_error(qp, qp->sq.tail);
@@ -214,7 +229,7 @@ static void ask_again_after(struct qp *qp, nanos delay)
 	req->timed_out = false;
 	inquiry_forget(qp);
 	req->rnr_waiting = req->one_at_a_time = true;
-	qp->fast_path_open = false;
+	qp_close_fast_paths(qp);
 	timer_start(&qp->engine->timers, &req->timer, delay);
 }
 

@@ -102,6 +102,18 @@ void complete_send(struct qp *qp, enum ibv_wc_status status)
 		push_send(qp, wqe, status);
 }
 
+void complete_small_sends(struct qp *qp, uint32_t count)
+{
+	struct completion_sink *cq = qp->send_cq;
+
+	while (count && !(qp_wqe(qp, qp->sq.tail)->flags & WQE_SIGNALLED)) {
+		qp->sq.tail++;
+		count--;
+	}
+	if (count && cq->ops->take_sends && !qp->gated)
+		cq->ops->take_sends(cq, &qp->sq, count, qp_number(qp));
+}
+
 enum ibv_wc_status fill_recv(struct qp *qp, uint32_t offset, const void *from, uint32_t length,
 			     enum copy_mode mode)
 {
@@ -159,7 +171,7 @@ void requester_stop(struct qp *qp)
 	req->awaited = 0;
 	req->rnr_waiting = false;
 	req->draining = false;
-	qp->fast_path_open = false;
+	qp_close_fast_paths(qp);
 	reliability_stopped(qp);
 	if (qp->kind == QP_DC_INITIATOR)
 		dc_disconnect(qp);

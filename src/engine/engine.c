@@ -19,18 +19,17 @@
 #include "engine/transitions.h"
 #include "engine/xrc_responder.h"
 
-static bool admit(struct engine *engine, const struct qp *qp, const struct packet *packet)
+static inline __attribute__((always_inline)) bool admit(struct engine *engine, const struct qp *qp,
+							const struct packet *packet)
 {
-	const char *name = packet_name(packet);
-
 	/* The answer to a program's last message may come after it has destroyed its QP. */
 	if (unlikely(!qp) && packet->opcode == OP_ACK) {
 		count(engine->counters, COUNT_FOREIGN);
 		return false;
 	}
 	if (unlikely(!qp))
-		return drop(engine->counters, COUNT_FOREIGN, "dropped %s: there is no QP %#x", name,
-			    packet->dest_qp);
+		return drop(engine->counters, COUNT_FOREIGN, "dropped %s: there is no QP %#x",
+			    packet_name(packet), packet->dest_qp);
 	/* Packets that cross a disconnection are no surprise, and so are only counted. */
 	if (unlikely(qp->ended_by_program)) {
 		count(engine->counters, COUNT_FOREIGN);
@@ -38,16 +37,17 @@ static bool admit(struct engine *engine, const struct qp *qp, const struct packe
 	}
 	if (unlikely(!qp_receives(qp)))
 		return drop(engine->counters, COUNT_FOREIGN, "QP %#x: dropped %s: the QP is in %s",
-			    qp_number(qp), name, qp_state_name(qp->state));
+			    qp_number(qp), packet_name(packet), qp_state_name(qp->state));
 	if (unlikely((packet->opcode & SERVICE_MASK) != qp_service(qp) || qp_has_frames(qp)) &&
 	    (packet->opcode != OPCODE_CNP || !qp_is_reliable(qp) || !qp->link))
 		return drop(engine->counters, COUNT_FOREIGN,
-			    "QP %#x: dropped %s: the QP is of another type", qp_number(qp), name);
+			    "QP %#x: dropped %s: the QP is of another type", qp_number(qp),
+			    packet_name(packet));
 	if (qp->kind != QP_UD && unlikely(!is_from_peer(qp, packet)))
 		return drop(
 			engine->counters, COUNT_FOREIGN,
 			"QP %#x: dropped %s from %s: it is connected to QP %#x at %s, from %s%s",
-			qp_number(qp), name,
+			qp_number(qp), packet_name(packet),
 			packet->route ? gid_text(&packet->route->sgid)
 				      : "another QP or GID of this host",
 			qp->dest_qp, gid_text(&qp->route.dgid), gid_text(&qp->route.sgid),
@@ -237,7 +237,7 @@ void engine_hold(struct qp *qp)
 	gate_hold(qp);
 	for_each_dc_responder(responder, qp)
 		gate_hold(responder);
-	qp->fast_path_open = false;
+	qp_close_fast_paths(qp);
 }
 
 static COLD void execute_kept(struct qp *qp, struct packet *packet)
@@ -295,7 +295,7 @@ void engine_doorbell(struct qp *qp)
 		qp_flush(qp);
 		return;
 	}
-	if (unlikely(list_linked(&qp->req.sender.node)) || likely(fast_path_send(qp)))
+	if (unlikely(list_linked(&qp->req.sender.node)))
 		return;
 	requester_run(&qp->req.sender);
 	fast_path_reconsider(qp);

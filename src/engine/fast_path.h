@@ -1,17 +1,23 @@
 /*
- * The requester's short way for a small message, which takes half the instructions of the long.
+ * The short ways for a small message on a ring (link/shm/small.h): one to send it, and one to
+ * execute it. They decide no error. In any but the plainest case they change nothing and decline,
+ * and the requester or the responder then deals with it.
  *
- * qp.fast_path_open gates it. Whatever could stand in its way only has to clear that flag: the next
- * post then takes the long way, which works the flag out afresh.
+ * Whatever could stand in their way only has to call qp_close_fast_paths(). They work out afresh
+ * whether they may open.
  */
 #pragma once
+
 #include "engine/state.h"
+
+struct ring_producer;
 
 /* Sets qp.fast_path_open to what the QP's state allows. */
 void fast_path_reconsider(struct qp *qp);
 
-/*
- * Sends the one WQE that was just posted. Returns false, with nothing changed, in any but the
- * plainest case: the requester then deals with it, and with its errors.
- */
-bool fast_path_send(struct qp *qp);
+/* Sends the next WQE of a QP whose `fast_path_open` is set. `consumer_index` goes with it. */
+bool fast_path_send(struct qp *qp, struct ring_producer *ring, uint32_t consumer_index);
+
+/* The engine's side of link_sink.small(). */
+uint32_t fast_path_receive(struct engine *engine, struct ring_consumer *ring, uint32_t count,
+			   uint32_t peer_lane_id);

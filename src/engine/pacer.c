@@ -56,7 +56,7 @@ static void choose_rate(struct qp *qp)
 		kbps = pacer->static_kbps;
 	qp->engine->paced_qps += (uint32_t)(kbps != 0) - (pacer->kbps != 0);
 	pacer->kbps = kbps;
-	qp->fast_path_open = false;
+	qp_close_fast_paths(qp);
 }
 
 uint32_t static_rate_kbps(uint8_t rate)

@@ -40,7 +40,7 @@ static inline nanos pending_delay(struct qp *qp)
 /* Starts the QP's own timer, which wakes the requester or takes up a flush that had to wait. */
 static inline void pending_wait(struct qp *qp)
 {
-	qp->fast_path_open = false;
+	qp_close_fast_paths(qp);
 	if (!timer_going(&qp->pending_timer))
 		timer_start(&qp->engine->timers, &qp->pending_timer, pending_delay(qp));
 }

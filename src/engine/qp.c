@@ -40,7 +40,7 @@ static void clear(struct qp *qp)
 	if (qp_matches_tags(qp))
 		*qp->tagged = (struct tagged_message){ 0 };
 	qp->link = NULL;
-	qp->fast_path_open = false;
+	qp_close_fast_paths(qp);
 	qp->dest_qp = 0;
 	qp->ended_by_program = qp->has_referred = qp->owes_last_wqe = false;
 	qp->req.sender.run = requester_run;
@@ -188,7 +188,7 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	enum ibv_qp_state to = qp_target(qp->state, attr, mask);
 	struct requester *req = &qp->req;
 
-	qp->fast_path_open = false;
+	qp_close_fast_paths(qp);
 	if (to == IBV_QPS_RESET) {
 		reset(qp);
 		return;

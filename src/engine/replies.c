@@ -86,7 +86,7 @@ void reply_defer_answer(struct qp *qp)
 {
 	qp->resp.owes_answer = true;
 	qp->resp.message_end = qp->resp.psn;
-	qp->fast_path_open = false;
+	qp_close_fast_paths(qp);
 }
 
 /* The peer now knows that its message was executed, so the program's answer to it may leave. */

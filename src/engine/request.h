@@ -1,13 +1,12 @@
-/* The steps of sending a request that the requester and its fast path have in common. */
+/* How a request becomes packets, and what the requester notes as they leave. */
 #pragma once
 
 #include "engine/pacer.h"
 #include "engine/reliability.h"
 #include "engine/transmit.h"
 
-/* Makes `packet` the one that carries `length` bytes from `offset` of a SEND or a WRITE. */
-static inline void request_describe(const struct qp *qp, const struct send_wqe *wqe,
-				    uint32_t offset, uint32_t length, struct packet *packet)
+/* The enum operation of a packet of a SEND or a WRITE. */
+static inline uint8_t request_operation(const struct send_wqe *wqe, bool first, bool last)
 {
 	/* Indexed by the op, then by "first" and "last" as the low and the high bit. */
 	static const uint8_t ops[][4] = {
@@ -20,11 +19,24 @@ static inline void request_describe(const struct qp *qp, const struct send_wqe *
 		[WQE_WRITE_IMM] = { OP_WRITE_MIDDLE, OP_WRITE_FIRST, OP_WRITE_LAST_IMM,
 				    OP_WRITE_ONLY_IMM },
 	};
+
+	return ops[wqe->op][first | last << 1];
+}
+
+static inline bool request_is_solicited(const struct send_wqe *wqe)
+{
+	return wqe->flags & WQE_SOLICITED && wqe->op != WQE_WRITE;
+}
+
+/* Makes `packet` the one that carries `length` bytes from `offset` of a SEND or a WRITE. */
+static inline void request_describe(const struct qp *qp, const struct send_wqe *wqe,
+				    uint32_t offset, uint32_t length, struct packet *packet)
+{
 	bool first = offset == 0, last = offset + length == wqe->length;
 
-	packet->opcode = qp_service(qp) | ops[wqe->op][first | last << 1];
+	packet->opcode = qp_service(qp) | request_operation(wqe, first, last);
 	packet->length = length;
-	packet->solicited = last && wqe->flags & WQE_SOLICITED && wqe->op != WQE_WRITE;
+	packet->solicited = last && request_is_solicited(wqe);
 	packet->imm = wqe->imm;
 	if (first && wqe->op >= WQE_WRITE) {
 		packet->va = wqe->remote.va;

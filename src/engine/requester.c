@@ -71,7 +71,7 @@ static bool start(struct qp *qp, const struct send_wqe *wqe)
 	enum ibv_wc_status status;
 
 	invariant(qp->req.psn == qp->req.first_psn && !qp->req.error);
-	qp->req.started++;
+	qp->req.small_from = ++qp->req.started;
 	if (unlikely(wqe->status))
 		return true;
 	if (unlikely(wqe_is_local(wqe)))

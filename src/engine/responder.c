@@ -93,14 +93,9 @@ static uint8_t access_nak(void)
 static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opcode opcode)
 {
 	unsigned int traits = packet_traits(packet);
-	struct cqe cqe = { .wc.opcode = opcode,
-			   .wc.byte_len = qp->resp.offset,
-			   .wc.src_qp = qp->dest_qp,
-			   .wc.wc_flags = qp->recv_flags,
-			   .wc.slid = qp->route.dlid,
-			   .solicited = packet->solicited,
-			   .vlan_tag = route_vlan_tag(packet->route ?: &qp->route) };
+	struct cqe cqe = recv_completion(qp, opcode, qp->resp.offset, packet->route ?: &qp->route);
 
+	cqe.solicited = packet->solicited;
 	if (traits & HAS_IMM) {
 		cqe.wc.wc_flags |= IBV_WC_WITH_IMM;
 		cqe.wc.imm_data = htobe32(packet->imm);
@@ -575,6 +570,7 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 	struct responder *resp = &qp->resp;
 
 	resp->epoch = packet->epoch;
+	resp->expected = 0;
 	if (!check_psn(qp, packet))
 		return false;
 	if (resp->reply_count)

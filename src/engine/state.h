@@ -66,6 +66,7 @@ struct requester {
 	uint32_t sent_psn;	     /* past the highest ever sent */
 	uint32_t acked_psn;	     /* the responder has executed all before it */
 	uint32_t done_psn;	     /* all before it are executed, and their responses are here */
+	uint32_t small_from;	     /* the fast path has sent all WQEs from here to `started` */
 	struct packet_template template; /* valid while the fast path is open */
 	uint8_t awaited;		 /* READs and atomics in flight */
 	uint8_t max_awaited; /* as the program asked, since the peer may not round up as we do */
@@ -127,6 +128,8 @@ struct resource {
 
 struct responder {
 	struct sender sender;
+	uint64_t
+		expected; /* a small packet's header while the fast path is open, and otherwise 0 */
 	uint32_t psn;	  /* expected next */
 	uint32_t msn;	  /* counts the messages that are executed */
 	uint16_t message; /* IS_SEND or IS_WRITE within a message, else 0 */
@@ -375,11 +378,18 @@ static inline void requester_set_psn(struct requester *req, uint32_t psn)
 	req->sent_psn = req->acked_psn = req->done_psn = psn;
 }
 
+/* For whatever could stand in their way: see engine/fast_path.h. */
+static inline void qp_close_fast_paths(struct qp *qp)
+{
+	qp->fast_path_open = false;
+	qp->resp.expected = 0;
+}
+
 static inline void qp_use_link(struct qp *qp, struct link *link)
 {
 	qp->link = link;
 	qp->delivery = link->caps->delivery;
-	qp->fast_path_open = false;
+	qp_close_fast_paths(qp);
 }
 
 /* Gives the sender a turn in the next engine_transmit(), unless it waits for one or for a link. */

@@ -9,9 +9,6 @@
 #include "base/list.h"
 #include "wire/packet.h"
 
-/* The most payload that link_ops.send_small() takes, in bytes. */
-#define SMALL_PAYLOAD 32
-
 /* How a requester learns that its packet was executed. engine/reliability.h acts on it. */
 enum delivery {
 	/* Packets may be lost, so the responder sends ACKs. */
@@ -62,13 +59,14 @@ struct tx_buffer {
 	struct list *waiters; /* if the link is full: where to queue until link_sink.resume() */
 };
 
-/* What all small packets of one QP have in common, as the link writes it. */
+/* What all small packets of one QP have in common: see link/shm/small.h. */
 struct packet_template {
-	uint32_t dest_qp, psn;
-	uint16_t src_index;
-	uint8_t flags, epoch;
+	uint64_t header;
+	uint32_t psn;
+	uint32_t sender;
 };
 
+struct ring_consumer;
 struct link;
 
 struct link_ops {
@@ -80,15 +78,6 @@ struct link_ops {
 
 	/* The rest may be NULL. */
 
-	/*
-	 * Reserves, commits and flushes a whole RC SEND or WRITE, whose payload lies in a buffer of
-	 * SMALL_PAYLOAD bytes. It may decline. `packet` need not have what went into the template.
-	 */
-	bool (*send_small)(struct link *link, const struct packet_template *template,
-			   const struct packet *packet);
-	/* Takes the fields that are the same in all of a QP's packets. It comes with send_small().
-	 */
-	struct packet_template (*make_template)(const struct packet *packet);
 	/*
 	 * Follows the MIDDLE packet that was just committed with up to `most` like it. They have
 	 * the next PSNs, ask for no ACK, and take their payloads from `from` on. Returns how many.
@@ -131,6 +120,7 @@ struct link_ops {
 struct link {
 	const struct link_ops *ops;
 	const struct link_caps *caps;
+	bool is_ring; /* nothing lies between it and the rings, so link/shm/small.h may be used */
 };
 
 static inline void link_reserve(struct link *link, const struct packet *packet,
@@ -159,6 +149,12 @@ static inline struct link_caps network_caps(uint32_t capacity)
 struct link_sink {
 	/* Returns whether a connected QP expected this request or response, and carried it out. */
 	bool (*packet)(struct link_sink *sink, const struct packet *packet);
+	/*
+	 * Executes up to `count` small packets that lie next in a ring, and moves it past them.
+	 * Returns how many. packet() gets the rest.
+	 */
+	uint32_t (*small)(struct link_sink *sink, struct ring_consumer *ring, uint32_t count,
+			  uint32_t peer_lane_id);
 	/* The peer executed this QP's requests, up to the packet with `psn` and `length` bytes. */
 	void (*delivered)(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,
 			  uint32_t length);

@@ -65,6 +65,12 @@ struct completion_sink_ops {
 	/* An error counts as solicited. */
 	enum cq_outcome (*take)(struct completion_sink *sink, const struct cqe *cqe,
 				struct wakeups *wakeups);
+	/*
+	 * Does as take() for the oldest `count` requests, which are SENDs and WRITEs that have
+	 * succeeded, and moves the queue's tail past them. It may stop early. May be NULL.
+	 */
+	void (*take_sends)(struct completion_sink *sink, struct work_queue *sq, uint32_t count,
+			   uint32_t qpn);
 	/* Raises the event that moderation holds back, if there is one. */
 	void (*end_delay)(struct completion_sink *sink, struct wakeups *wakeups);
 	/* Takes back a queue's completions. Returns how many were of unexpected messages. */

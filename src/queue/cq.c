@@ -158,6 +158,62 @@ static enum cq_outcome push(struct completion_sink *sink, const struct cqe *cqe,
 	return CQ_PUSHED;
 }
 
+static void put_send(struct cqe *entry, const struct send_wqe *wqe, uint32_t qpn)
+{
+	static const struct {
+		uint8_t opcode, flags;
+	} kinds[] = {
+		[WQE_SEND] = { .opcode = IBV_WC_SEND },
+		[WQE_SEND_IMM] = { .opcode = IBV_WC_SEND, .flags = IBV_WC_WITH_IMM },
+		[WQE_SEND_INV] = { .opcode = IBV_WC_SEND },
+		[WQE_WRITE] = { .opcode = IBV_WC_RDMA_WRITE },
+		[WQE_WRITE_IMM] = { .opcode = IBV_WC_RDMA_WRITE, .flags = IBV_WC_WITH_IMM },
+	};
+
+	*entry = (struct cqe){ .wc = { .wr_id = wqe->wr_id,
+				       .opcode = kinds[wqe->op].opcode,
+				       .byte_len = wqe->length,
+				       .qp_num = qpn,
+				       .wc_flags = kinds[wqe->op].flags } };
+}
+
+/* One lock covers them all. It leaves to push() whatever takes more: an event, a clock, no room. */
+static void push_sends(struct completion_sink *sink, struct work_queue *sq, uint32_t count,
+		       uint32_t qpn)
+{
+	struct cq *cq = cq_of(sink);
+
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+
+	struct work_queue queue = { .entries = sq->entries,
+				    .stride = sq->stride,
+				    .depth = sq->depth,
+				    .tail = sq->tail,
+				    .last_cqe = sq->last_cqe,
+				    .number = sq->number };
+	struct cqe *entries = cq->entries;
+	uint32_t head = cq->head, mask = cq->capacity;
+	bool plain = cq->arm != CQ_ARMED && !cq->clock && !cq->overrun;
+
+	count = plain ? MIN(count, mask - (head - load_acquire(&cq->tail))) : 0;
+	for (uint32_t end = queue.tail + count; queue.tail != end;) {
+		const struct send_wqe *wqe = wq_at(&queue, queue.tail++);
+		struct cqe *entry = &entries[head & mask];
+
+		if (!(wqe->flags & WQE_SIGNALLED))
+			continue;
+		put_send(entry, wqe, qpn);
+		entry->queue = queue.number;
+		entry->position = queue.tail;
+		entry->previous = queue.last_cqe;
+		queue.last_cqe = head++;
+	}
+	sq->tail = queue.tail;
+	sq->last_cqe = queue.last_cqe;
+	store_release(&cq->head, head);
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+}
+
 NOINLINE const struct cqe *cq_skip_withdrawn(struct cq *cq)
 {
 	for (; cq_count(cq); store_release(&cq->tail, cq->tail + 1)) {
@@ -228,6 +284,7 @@ static void describe(struct completion_sink *sink, struct cq_contents *contents)
 void cq_init(struct cq *cq, struct cqe *entries, uint32_t capacity)
 {
 	static const struct completion_sink_ops ops = { .take = push,
+							.take_sends = push_sends,
 							.end_delay = end_delay,
 							.withdraw = withdraw,
 							.period = period_of,

@@ -3,6 +3,7 @@
 #include "connect.h"
 #include "copies.h"
 #include "endings.h"
+#include "engine/fast_path.h"
 #include "engine/inquiry.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
@@ -125,6 +126,27 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 		executed = take_for_qp(host, packet);
 	host_poll(host);
 	return executed;
+}
+
+static uint32_t take_small(struct link_sink *sink, struct ring_consumer *ring, uint32_t count,
+			   uint32_t peer_lane_id)
+{
+	struct host *host = container_of(sink, struct host, sink);
+	uint32_t first = ring->next;
+	uint32_t taken = fast_path_receive(host->engine, ring, count, peer_lane_id);
+
+	for (uint32_t at = first; at != first + taken; at++) {
+		const struct ring_slot *slot = &ring->ring->slots[at % RING_SLOTS];
+		uint32_t qpn = slot->dest_qp & QPN_MASK;
+
+		trace("QP %#x gets a small packet, PSN %#x", qpn, slot->psn & PSN_MASK);
+		if (qpn_index(qpn) == ENDINGS_QP_INDEX)
+			continue;
+		end_wake(find_end(host, qpn));
+	}
+	totals.small_packets += taken;
+	host_poll(host);
+	return taken;
 }
 
 static void take_delivery(struct link_sink *sink, uint32_t qpn, uint8_t epoch, uint32_t psn,
@@ -260,6 +282,7 @@ static void open_host(struct host *host, uint8_t index)
 	host->memory = &memories[index];
 	memory_begin(host->memory);
 	host->sink = (struct link_sink){ .packet = take_packet,
+					 .small = take_small,
 					 .delivered = take_delivery,
 					 .resume = resume,
 					 .answered = take_answer };

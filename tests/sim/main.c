@@ -181,6 +181,7 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "repeated", totals.repeated },
 		{ "delayed", totals.delayed },
 		{ "packets in rings", totals.ring_packets },
+		{ "by the fast path", totals.small_packets },
 		{ "bytes by reference", counted[COUNT_ONE_COPY_BYTES] },
 		{ "shared copies", totals.shares },
 		{ "late shares", totals.late_shares },

@@ -86,6 +86,18 @@ bool local_shares_core(struct local_link *local, uint32_t cpu);
 /* Maps the rings shared with a lane now, where a failure can be reported. Returns 0 or an errno. */
 int local_connect(struct local_link *local, uint32_t lane_id);
 
+/* The fast path has put a small packet in the peer's ring of requests. */
+static inline void local_sent_small(struct local_link *local, struct peer *peer)
+{
+	const struct ring_producer *requests = &peer->out[RING_REQUESTS];
+
+	if (requests->head - requests->tail == 1)
+		peer->waiting_since = 0;
+	peer_note_request(peer, false);
+	peer_used(&local->peers, peer);
+	peer_notify(&local->peers, peer);
+}
+
 /* link_reserve(), for a caller that names the lane itself. */
 void local_reserve_for(struct local_link *local, uint32_t lane_id, const struct packet *packet,
 		       struct tx_buffer *buffer);

@@ -88,6 +88,12 @@ static inline void peer_touch(struct peers *peers, struct peer *peer)
 		list_append(&peers->dirty, &peer->dirty_node);
 }
 
+static inline void peer_note_request(struct peer *peer, bool awaits_response)
+{
+	peer->answers = peer->has_asked && !awaits_response;
+	peer->has_asked = false;
+}
+
 /* Stops polling the rings of peers that have been idle for a while. */
 void peers_age(struct peers *peers, nanos now);
 

@@ -1,6 +1,7 @@
 /* Taking packets and consumer indexes from the peers' rings, and what a dead peer left there. */
 #include "base/log.h"
 #include "link/shm/references.h"
+#include "link/shm/small.h"
 
 /* In a long stream of small packets, the consumer index is published after every so many. */
 #define PACKETS_PER_INDEX 32
@@ -30,19 +31,37 @@ unsigned int local_read_index(struct local_link *local, struct peer *peer, enum 
 	return reclaim(local, peer, role, load_acquire(&peer->out[role].ring->consumer_index));
 }
 
+/* So that the sender can refill the ring while we empty it. */
+static void publish_early(struct peer *peer, enum ring_role role, uint32_t length)
+{
+	struct ring_consumer *consumer = &peer->in[role];
+
+	if ((length < LOCAL_BULK && consumer->next - consumer->published < PACKETS_PER_INDEX) ||
+	    consumer->has_refused)
+		return;
+	ring_publish(consumer);
+	peer->has_news |= role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
+}
+
+/* A packet may answer a send of ours, which must complete first. */
+static void take_index(struct local_link *local, struct peer *peer, const struct ring_slot *slot)
+{
+	uint32_t consumer_index = slot->consumer_index;
+
+	if (ring_index_news(&peer->out[RING_REQUESTS], consumer_index))
+		reclaim(local, peer, RING_REQUESTS, consumer_index);
+}
+
 /* Hands a slot's packet to the engine. Returns its length. */
 static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring_role role,
 			  const struct ring_slot *slot)
 {
 	struct ring_consumer *consumer = &peer->in[role];
-	uint32_t consumer_index = slot->consumer_index;
 	struct packet packet;
 	struct route route;
 	bool executed = false;
 
-	/* The packet may answer a send of ours, which must complete first. */
-	if (ring_index_news(&peer->out[RING_REQUESTS], consumer_index))
-		reclaim(local, peer, RING_REQUESTS, consumer_index);
+	take_index(local, peer, slot);
 	local->receiving = consumer;
 	local->receiving_from = peer;
 	if (likely(ring_read(consumer, slot, peer->lane_id, &packet, &route)))
@@ -53,13 +72,7 @@ static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring
 	ring_advance(consumer, !executed && role == RING_REQUESTS &&
 				       ((packet.opcode & SERVICE_MASK) == SERVICE_RC ||
 					packet.opcode == OPCODE_INQUIRY));
-	/* So that the sender can refill the ring while we empty it. */
-	if ((packet.length >= LOCAL_BULK ||
-	     consumer->next - consumer->published >= PACKETS_PER_INDEX) &&
-	    !consumer->has_refused) {
-		ring_publish(consumer);
-		peer->has_news |= role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
-	}
+	publish_early(peer, role, packet.length);
 	if (unlikely(packet.length >= RING_SEGMENT))
 		references_weigh(local, peer, packet.length, packet.by_reference);
 	peer->has_asked |= role == RING_REQUESTS;
@@ -90,6 +103,35 @@ static bool take_responses(struct local_link *local, struct peer *peer, unsigned
 	return true;
 }
 
+/* How many small requests lie next in the ring, and tell of the same deliveries as the first. */
+static uint32_t count_small(const struct ring_consumer *consumer, const struct ring_slot *first)
+{
+	const struct ring *ring = consumer->ring;
+	uint32_t next = consumer->next, at = next, consumer_index = first->consumer_index;
+
+	for (const struct ring_slot *slot; at - next < PACKETS_PER_INDEX &&
+					   (slot = small_peek(ring, at)) &&
+					   slot->consumer_index == consumer_index;)
+		at++;
+	return at - next;
+}
+
+/* What the fast path declines takes the usual way. */
+static void take_small(struct local_link *local, struct peer *peer, uint32_t count)
+{
+	struct ring_consumer *consumer = &peer->in[RING_REQUESTS];
+
+	take_index(local, peer, &consumer->ring->slots[consumer->next % RING_SLOTS]);
+
+	uint32_t taken = local->sink->small(local->sink, consumer, count, peer->lane_id);
+
+	peer->has_asked = true;
+	publish_early(peer, RING_REQUESTS, 0);
+	for (const struct ring_slot *slot; unlikely(taken < count) && (slot = ring_peek(consumer));
+	     taken++)
+		take_slot(local, peer, RING_REQUESTS, slot);
+}
+
 /* Takes up to a ring's worth of requests, and the responses. Returns how much work that was. */
 static unsigned int receive(struct local_link *local, struct peer *peer)
 {
@@ -97,12 +139,18 @@ static unsigned int receive(struct local_link *local, struct peer *peer)
 
 	for (uint32_t bytes = 0; taken < 2 * RING_SLOTS && bytes < RING_DATA_SIZE;) {
 		const struct ring_slot *request = ring_peek(&peer->in[RING_REQUESTS]);
+		uint32_t small = request ? count_small(&peer->in[RING_REQUESTS], request) : 0;
 
 		/* No request passes a response that was sent before it, since the request may
 		 * answer a send which that response completes. */
 		if (!take_responses(local, peer, &taken) || !request ||
 		    references_delay(local, peer))
 			break;
+		if (small) {
+			take_small(local, peer, small);
+			taken += small;
+			continue;
+		}
 
 		uint32_t length = take_slot(local, peer, RING_REQUESTS, request);
 

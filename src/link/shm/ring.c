@@ -4,13 +4,6 @@
 #include "base/invariant.h"
 #include "base/limits.h"
 
-#define PREFETCH_AHEAD 6 /* slots */
-
-#define FLAG_SOLICITED 0x01
-#define FLAG_ACK_REQUEST 0x02
-#define FLAG_BY_REFERENCE 0x04
-#define FLAG_MTU_SHIFT 4 /* the MTU's logarithm */
-
 /* A datagram's route, or an XRC request's SRQ, goes in the data area, in front of its payload. */
 #define HAS_PREFIX (HAS_DETH | HAS_XRCETH)
 #define PREFIX_SIZE CACHE_LINE
@@ -86,19 +79,6 @@ static void write_reference(struct ring_producer *producer, const struct packet 
 	producer->references++;
 }
 
-struct packet_template ring_template(const struct packet *packet)
-{
-	return (struct packet_template){
-		.dest_qp = packet->dest_qp | (uint32_t)(packet->path_sum >> 8) << 24,
-		.psn = (uint32_t)packet->path_sum << 24,
-		.src_index = (uint16_t)qpn_index(packet->src_qp),
-		.flags = (uint8_t)((packet->ack_request ? FLAG_ACK_REQUEST : 0) |
-				   (packet->by_reference ? FLAG_BY_REFERENCE : 0) |
-				   packet->mtu_shift << FLAG_MTU_SHIFT),
-		.epoch = packet->epoch,
-	};
-}
-
 /* The words were just stored, and a wider load would have to wait until they reach the cache. */
 static inline void copy_words(uint8_t *to, const uint8_t *from, size_t size)
 {
@@ -112,106 +92,84 @@ static inline void copy_words(uint8_t *to, const uint8_t *from, size_t size)
 	}
 }
 
-/* What kind of packet goes in a slot. For a small one, the compiler knows all of this. */
-struct slot_shape {
-	unsigned int traits;
-	uint32_t data_end;		 /* as in struct ring_record */
-	bool reliable, inquires, refers; /* likewise */
-};
-
-/* `small` is the payload, unless that is in the data area or by reference. */
-static inline __attribute__((always_inline)) void
-write_slot(struct ring_producer *producer, const struct packet_template *template,
-	   const struct packet *packet, struct slot_shape shape, uint32_t consumer_index,
-	   const uint8_t *small)
+/* The consumer polls this line, so it is written in one burst, to change hands only once. */
+static void write_slot(struct ring_producer *producer, const struct packet *packet,
+		       uint32_t consumer_index)
 {
-	uint32_t head = producer->head;
-	struct ring_slot *slots = producer->ring->slots, *slot = &slots[head % RING_SLOTS];
+	struct ring_slot *slot = &producer->ring->slots[producer->head % RING_SLOTS];
+	unsigned int traits = packet_traits(packet);
 
-	producer->records[head % RING_SLOTS] = (struct ring_record){
-		.psn = packet->psn,
-		.data_end = shape.data_end,
-		.src_index = template->src_index,
-		.length = packet->length,
-		.epoch = template->epoch,
-		.reliable = shape.reliable,
-		.inquires = shape.inquires,
-	};
-
-	/* The consumer polls this line, so it is written in one burst, to change hands only once.
-	 */
 	slot->consumer_index = consumer_index;
 	slot->opcode = packet->opcode;
-	slot->flags = template->flags | (packet->solicited ? FLAG_SOLICITED : 0);
-	slot->epoch = template->epoch;
+	slot->flags = (uint8_t)((packet->solicited ? SLOT_SOLICITED : 0) |
+				(packet->ack_request ? SLOT_ACK_REQUEST : 0) |
+				(packet->by_reference ? SLOT_BY_REFERENCE : 0) |
+				packet->mtu_shift << SLOT_MTU_SHIFT);
+	slot->epoch = packet->epoch;
 	slot->syndrome = packet->syndrome;
-	slot->dest_qp = template->dest_qp;
-	slot->psn = template->psn | packet->psn;
-	slot->src_index = template->src_index;
+	slot->dest_qp = packet->dest_qp | (uint32_t)(packet->path_sum >> 8) << 24;
+	slot->psn = packet->psn | (uint32_t)packet->path_sum << 24;
+	slot->src_index = (uint16_t)qpn_index(packet->src_qp);
 	slot->length = (uint16_t)packet->length;
 	slot->imm = packet->imm;
 	slot->key = packet->rkey;
-	if (unlikely(shape.refers)) {
+	if (unlikely(packet_has_reference(packet))) {
 		write_reference(producer, packet, slot);
-	} else if (!shape.data_end && slot_capacity(shape.traits) == sizeof(slot->wide_payload)) {
-		copy_words(slot->wide_payload, small, sizeof(slot->wide_payload));
+	} else if (!producer->reserved_size && slot_capacity(traits) == SMALL_PAYLOAD) {
+		copy_words(slot->wide_payload, producer->small_payload, SMALL_PAYLOAD);
 	} else {
 		slot->va = packet->va;
 		slot->dma_length = packet->dma_length;
 		slot->data_offset = producer->reserved_at;
-		if (shape.traits & HAS_RETH) {
-			copy_words(slot->narrow_payload, small, sizeof(slot->narrow_payload));
+		if (traits & HAS_RETH) {
+			copy_words(slot->narrow_payload, producer->small_payload,
+				   sizeof(slot->narrow_payload));
 		} else {
 			slot->swap_add = packet->swap_add;
 			slot->compare = packet->compare;
 		}
 	}
-	producer->head = ++head;
-	store_release(&slot->stamp, head);
-	/* In a stream, the next lock would otherwise wait for each slot's line to come back to us.
-	 */
-	if (head - producer->tail > 1)
-		prefetch_for_writing(&slots[(head + PREFETCH_AHEAD) % RING_SLOTS]);
+	ring_stamp(producer, slot);
 }
 
 void ring_commit(struct ring_producer *producer, const struct packet *packet,
 		 uint32_t consumer_index)
 {
-	struct packet_template template = ring_template(packet);
-	struct slot_shape shape = { packet_traits(packet), .refers = packet_has_reference(packet) };
+	struct ring_record *record = &producer->records[producer->head % RING_SLOTS];
+	unsigned int traits = packet_traits(packet);
 
 	invariant(producer->head - producer->tail < RING_SLOTS);
-	shape.reliable =
-		(packet->opcode & SERVICE_MASK) == SERVICE_RC && !(shape.traits & IS_RESPONSE);
-	shape.inquires = packet->opcode == OPCODE_INQUIRY;
+	*record = (struct ring_record){
+		.psn = packet->psn,
+		.length = packet->length,
+		.src_index = (uint16_t)qpn_index(packet->src_qp),
+		.epoch = packet->epoch,
+		.reliable =
+			(packet->opcode & SERVICE_MASK) == SERVICE_RC && !(traits & IS_RESPONSE),
+		.inquires = packet->opcode == OPCODE_INQUIRY,
+	};
 	if (producer->reserved_size) {
-		if (shape.traits & HAS_DETH)
+		if (traits & HAS_DETH)
 			memcpy(producer->ring->data + producer->reserved_at, packet->route,
 			       sizeof(struct route));
-		else if (unlikely(shape.traits & HAS_XRCETH))
+		else if (unlikely(traits & HAS_XRCETH))
 			memcpy(producer->ring->data + producer->reserved_at, &packet->srq,
 			       sizeof(packet->srq));
-		shape.data_end = producer->data_head =
+		record->data_end = producer->data_head =
 			producer->reserved_at + producer->reserved_size;
 		producer->data_users++;
 	}
-	write_slot(producer, &template, packet, shape, consumer_index, producer->small_payload);
+	write_slot(producer, packet, consumer_index);
 }
 
-bool ring_send_small(struct ring_producer *producer, const struct packet_template *template,
-		     const struct packet *packet, uint32_t consumer_index)
+/* Moves on to the last of the small packets that one QP has sent in a row, up to `end`. */
+static void skip_small_run(struct ring_producer *producer, uint32_t end)
 {
-	const struct slot_shape send = { .reliable = true }, write = { HAS_RETH, .reliable = true };
+	uint32_t at = producer->tail, sender = producer->records[at % RING_SLOTS].sender;
 
-	if (unlikely(producer->head - producer->tail == RING_SLOTS))
-		return false;
-	if (!(packet_traits(packet) & HAS_RETH))
-		write_slot(producer, template, packet, send, consumer_index, packet->payload);
-	else if (likely((int)packet->length <= slot_capacity(HAS_RETH)))
-		write_slot(producer, template, packet, write, consumer_index, packet->payload);
-	else
-		return false;
-	return true;
+	while (at + 1 != end && producer->records[(at + 1) % RING_SLOTS].sender == sender)
+		at++;
+	producer->tail = at;
 }
 
 static void report(const struct ring_record *record, struct link_sink *sink, uint32_t own_lane_id)
@@ -227,7 +185,11 @@ uint32_t ring_reclaim(struct ring_producer *producer, uint32_t consumer_index,
 	uint32_t news = ring_index_news(producer, consumer_index);
 	const struct ring_record *latest = NULL;
 
-	for (uint32_t i = 0; i < news; i++) {
+	for (uint32_t end = producer->tail + news; producer->tail != end;) {
+		if (producer->records[producer->tail % RING_SLOTS].small &&
+		    likely(!(consumer_index & INDEX_HAS_REFUSALS)))
+			skip_small_run(producer, end);
+
 		uint32_t index = producer->tail++ % RING_SLOTS;
 		const struct ring_record *record = &producer->records[index];
 
@@ -356,8 +318,8 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 	*packet = (struct packet){
 		.length = slot->length,
 		.opcode = slot->opcode,
-		.solicited = slot->flags & FLAG_SOLICITED,
-		.ack_request = slot->flags & FLAG_ACK_REQUEST,
+		.solicited = slot->flags & SLOT_SOLICITED,
+		.ack_request = slot->flags & SLOT_ACK_REQUEST,
 		.migrated = true,
 		.syndrome = slot->syndrome,
 		.pkey = DEFAULT_PKEY,
@@ -371,7 +333,7 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 		.swap_add = slot->swap_add,
 		.compare = slot->compare,
 		.path_sum = (uint16_t)(slot->dest_qp >> 24 << 8 | slot->psn >> 24),
-		.mtu_shift = slot->flags >> FLAG_MTU_SHIFT,
+		.mtu_shift = slot->flags >> SLOT_MTU_SHIFT,
 		.epoch = slot->epoch,
 	};
 
@@ -379,7 +341,7 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 
 	if (traits & HAS_RETH)
 		packet->dma_length = slot->dma_length;
-	if (unlikely(slot->flags & FLAG_BY_REFERENCE))
+	if (unlikely(slot->flags & SLOT_BY_REFERENCE))
 		return read_reference(consumer, slot, packet);
 	if ((int)packet->length <= slot_capacity(traits)) {
 		packet->payload = slot_payload(slot, traits);
@@ -400,18 +362,4 @@ bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slo
 	}
 	packet->payload = consumer->ring->data + offset + prefix;
 	return true;
-}
-
-void ring_advance(struct ring_consumer *consumer, bool refused)
-{
-	uint32_t index = consumer->next++ % RING_SLOTS;
-
-	if (unlikely(refused)) {
-		store_relaxed(&consumer->ring->refused[index], consumer->next);
-		consumer->refused_until = consumer->next + RING_SLOTS;
-		consumer->has_refused = true;
-	} else if (unlikely(consumer->has_refused) &&
-		   before(consumer->refused_until, consumer->next)) {
-		consumer->has_refused = false;
-	}
 }

@@ -8,16 +8,26 @@
 #include "abi/ring_layout.h"
 #include "link/link.h"
 
+/* The most payload that a slot holds, in bytes; beside an address, half of that. */
+#define SMALL_PAYLOAD 32
+#define PREFETCH_AHEAD 6 /* slots */
+
 /* What the producer remembers of a packet, so as not to read the shared line again. */
 struct ring_record {
 	uint32_t psn;
-	uint32_t data_end;  /* 0 if it has no part in the data area */
-	uint32_t length;    /* of the payload */
-	uint16_t src_index; /* the sender's index in its lane */
-	uint8_t epoch;	    /* the sender's */
-	bool reliable : 1;  /* an RC request, whose delivery is reported */
-	bool inquires : 1;  /* an inquiry, whose fate is reported */
-	bool refers : 1;    /* its payload is by reference, and has not been revoked */
+	uint32_t data_end; /* 0 if it has no part in the data area */
+	uint32_t length;   /* of the payload */
+	union {
+		struct {
+			uint16_t src_index; /* the sender's index in its lane */
+			uint8_t epoch;	    /* the sender's */
+			bool reliable : 1;  /* an RC request, whose delivery is reported */
+			bool inquires : 1;  /* an inquiry, whose fate is reported */
+			bool refers : 1; /* its payload is by reference, and has not been revoked */
+			bool small : 1;	 /* see link/shm/small.h */
+		};
+		uint32_t sender;
+	};
 };
 
 /* Where such a payload is. */
@@ -63,12 +73,16 @@ uint8_t *ring_reserve(struct ring_producer *producer, const struct packet *packe
 void ring_commit(struct ring_producer *producer, const struct packet *packet,
 		 uint32_t consumer_index);
 
-/* As link_ops.send_small(). Returns false if the ring is full, or the payload needs the data area.
- */
-bool ring_send_small(struct ring_producer *producer, const struct packet_template *template,
-		     const struct packet *packet, uint32_t consumer_index);
-/* As link_ops.make_template(). */
-struct packet_template ring_template(const struct packet *packet);
+/* The slot at the head is written. */
+static inline void ring_stamp(struct ring_producer *producer, struct ring_slot *slot)
+{
+	uint32_t head = ++producer->head;
+
+	store_release(&slot->stamp, head);
+	/* In a stream, the next lock would otherwise wait for each slot's line to come back. */
+	if (head - producer->tail > 1)
+		prefetch_for_writing(&producer->ring->slots[(head + PREFETCH_AHEAD) % RING_SLOTS]);
+}
 
 /* How many more packets a consumer index covers. */
 static inline uint32_t ring_index_news(const struct ring_producer *producer,
@@ -111,7 +125,19 @@ bool ring_has_packet_for(const struct ring_consumer *consumer, uint32_t dest_qp)
 bool ring_read(const struct ring_consumer *consumer, const struct ring_slot *slot,
 	       uint32_t peer_lane_id, struct packet *packet, struct route *route);
 /* Moves past that slot. A refused packet is not reported as delivered. */
-void ring_advance(struct ring_consumer *consumer, bool refused);
+static inline void ring_advance(struct ring_consumer *consumer, bool refused)
+{
+	uint32_t index = consumer->next++ % RING_SLOTS;
+
+	if (unlikely(refused)) {
+		store_relaxed(&consumer->ring->refused[index], consumer->next);
+		consumer->refused_until = consumer->next + RING_SLOTS;
+		consumer->has_refused = true;
+	} else if (unlikely(consumer->has_refused) &&
+		   before(consumer->refused_until, consumer->next)) {
+		consumer->has_refused = false;
+	}
+}
 
 static inline uint32_t ring_consumer_index(const struct ring_consumer *consumer)
 {

@@ -90,31 +90,6 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 			  qpn_lane_id(packet_destination(packet)), packet, buffer);
 }
 
-static void note_request(struct peer *peer, bool awaits_response)
-{
-	peer->answers = peer->has_asked && !awaits_response;
-	peer->has_asked = false;
-}
-
-static FLATTEN bool send_small(struct link *link, const struct packet_template *template,
-			       const struct packet *packet)
-{
-	struct local_link *local = container_of(link, struct local_link, link);
-	struct peer *peer = local->peers.by_lane_id[qpn_lane_id(template->dest_qp & QPN_MASK)];
-
-	if (unlikely(!peer))
-		return false;
-	if (ring_idle(&peer->out[RING_REQUESTS]))
-		peer->waiting_since = 0;
-	if (!ring_send_small(&peer->out[RING_REQUESTS], template, packet,
-			     ring_consumer_index(&peer->in[RING_REQUESTS])))
-		return false;
-	note_request(peer, false);
-	peer_used(&local->peers, peer);
-	peer_notify(&local->peers, peer);
-	return true;
-}
-
 static void commit(struct link *link, const struct packet *packet)
 {
 	struct local_link *local = container_of(link, struct local_link, link);
@@ -132,7 +107,7 @@ static void commit(struct link *link, const struct packet *packet)
 	ring_commit(&peer->out[role], packet, ring_consumer_index(&peer->in[RING_REQUESTS]));
 
 	if (role == RING_REQUESTS)
-		note_request(peer, packet_traits(packet) & (IS_READ | IS_ATOMIC | IS_FLUSH));
+		peer_note_request(peer, packet_traits(packet) & (IS_READ | IS_ATOMIC | IS_FLUSH));
 	/* A sleeping peer can start on the first part of a long message while we write the rest. */
 	if (packet->length >= LOCAL_BULK)
 		peer_notify(&local->peers, peer);
@@ -184,8 +159,6 @@ void local_init(struct local_link *local, struct shared_state *shared, uint32_t 
 {
 	static const struct link_ops ops = { reserve,
 					     commit,
-					     send_small,
-					     ring_template,
 					     .peer_is_behind = peer_is_behind,
 					     .confirm = confirm,
 					     .takes_reference = references_allowed,
@@ -199,7 +172,7 @@ void local_init(struct local_link *local, struct shared_state *shared, uint32_t 
 
 	local->caps =
 		(struct link_caps){ DELIVERY_BY_INDEX, .in_memory = true, .segment = RING_SEGMENT };
-	local->link = (struct link){ &ops, &local->caps };
+	local->link = (struct link){ .ops = &ops, .caps = &local->caps, .is_ring = true };
 	local->exact = (struct link){ &exact_ops, &exact_caps };
 	local->sink = sink;
 	local->record = &shared->lanes[lane_id];
