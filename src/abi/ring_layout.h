@@ -113,8 +113,10 @@ enum ring_role {
 struct pair_side {
 	uint32_t polling OWN_LINE; /* it polls the other side's rings, and needs no call */
 	uint32_t starved;	   /* it waits for space in its ring of responses */
-	uint32_t reaches_peer;	   /* it has found that it can copy from the other's memory */
-	uint32_t prefers_ring;	   /* it has found the ring faster than that, or is timing it */
+	uint32_t
+		awaits_index; /* it is to be woken when its requests are taken, whatever they say */
+	uint32_t reaches_peer; /* it has found that it can copy from the other's memory */
+	uint32_t prefers_ring; /* it has found the ring faster than that, or is timing it */
 	struct ring rings[RING_ROLES];
 };
 

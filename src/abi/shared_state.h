@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "abi/alarm_layout.h"
 #include "abi/ring_layout.h"
 #include "abi/xrc_target.h"
 #include "base/counters.h"
@@ -16,11 +17,11 @@
 enum attention {
 	/* The program polls. Nothing, but kick the lane if the packet lies there too long. */
 	ATTENTION_POLLED,
-	/* The progress thread is spinning. Nothing. */
+	/* The progress thread is spinning. Nothing, but ring an alarm if there is one. */
 	ATTENTION_SERVED,
 	/* The progress thread is awake, and will soon arm. Fence, and look again. */
 	ATTENTION_ARMING,
-	/* The progress thread sleeps. Wake it. */
+	/* The progress thread sleeps. Ring an alarm, or else wake it. */
 	ATTENTION_ARMED,
 };
 
@@ -101,6 +102,7 @@ struct shared_state {
 	uint32_t group_count;	     /* no entry past this was ever used */
 	struct shared_group groups[MAX_GROUPS];
 	struct shared_xrc xrc;
+	struct shared_alarms alarms[MAX_LANE_IDS] OWN_LINE; /* indexed by the lane id */
 };
 
 static inline bool shared_lane_in_use(const struct shared_lane *lane)

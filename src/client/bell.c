@@ -71,32 +71,29 @@ void bell_close(struct bell *bell)
 	fd_drop(&bell->own_fd);
 }
 
-void bell_silence(const struct bell *bell)
+size_t bell_listen(const struct bell *bell, struct alarm_ring rings[RINGS_AT_ONCE])
 {
-	uint64_t rings[32];
-	struct iovec buffer = { rings, sizeof(rings) };
+	struct iovec buffer = { rings, RINGS_AT_ONCE * sizeof(*rings) };
 
 	if (bell->own_fd >= 0) {
-		while (sys_read(bell->own_fd, rings, sizeof(rings)) == sizeof(rings))
-			;
-		return;
+		ssize_t size = sys_read(bell->own_fd, rings, buffer.iov_len);
+
+		return size > 0 ? (size_t)size / sizeof(*rings) : 0;
 	}
 	/* The program may have read the descriptor itself, and it may be a blocking one. */
 	if (syscall(SYS_preadv2, bell->fd, &buffer, 1, -1L, -1L, RWF_NOWAIT) < 0 && errno != EAGAIN)
-		sys_read(bell->fd, rings, sizeof(rings));
+		sys_read(bell->fd, rings, buffer.iov_len);
+	return 0;
 }
 
-void bell_ring(const struct bell *bell)
+bool bell_ring(const struct bell *bell, uint32_t number)
 {
-	uint64_t ring = 1;
+	struct alarm_ring ring = { .claim = number };
 
-	if (bell->own_fd < 0) {
-		sys_signal(bell->fd);
-	} else if (sys_write(bell->own_fd, &ring, sizeof(ring)) < 0) {
-		/* The pipe is full of earlier rings. */
-		bell_silence(bell);
-		sys_signal(bell->own_fd);
-	}
+	if (bell->own_fd >= 0)
+		return sys_write(bell->own_fd, &ring, sizeof(ring)) > 0;
+	sys_signal(bell->fd);
+	return true;
 }
 
 void bell_renew(struct bell *bell)

@@ -9,6 +9,10 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "base/alarm.h"
+
+#define RINGS_AT_ONCE 32
+
 struct bell {
 	int fd;	      /* the program's; -1 once either of us has closed it */
 	bool is_pipe; /* it counts against the limit on pipes, even once a fork has closed `own_fd`
@@ -22,9 +26,10 @@ struct bell {
 int bell_open(struct bell *bell);
 void bell_close(struct bell *bell);
 
-/* Each ring is a new edge for epoll. */
-void bell_ring(const struct bell *bell);
-void bell_silence(const struct bell *bell);
+/* Each ring is a new edge for epoll. Returns false if the pipe is full of earlier ones. */
+bool bell_ring(const struct bell *bell, uint32_t number);
+/* Takes rings without waiting, and returns how many. Only a pipe's are told apart. */
+size_t bell_listen(const struct bell *bell, struct alarm_ring rings[RINGS_AT_ONCE]);
 
 /* False once the program has closed `fd` behind our back, and the number may be a file's. */
 bool bell_has_fd(const struct bell *bell);

@@ -18,8 +18,9 @@ static void init_waiting(struct event_queue *queue)
 {
 	pthread_cond_init(&queue->acknowledged, NULL);
 	sem_init(&queue->arrival, 0, 0);
-	queue->sleepers = queue->announcers = 0;
-	queue->readable = false;
+	queue->sleepers = queue->readers = queue->announcers = 0;
+	queue->heard = queue->rung;
+	queue->looking = false;
 	queue->retiring = NULL;
 }
 
@@ -61,6 +62,7 @@ int event_queue_init(struct event_queue *queue, const void *owner)
 
 	init_waiting(queue);
 	list_init(&queue->events);
+	list_init(&queue->listeners);
 	mutex_lock(&all_mutex);
 
 	int err = bell_open(&queue->bell);
@@ -79,29 +81,63 @@ bool event_queue_destroy(struct event_queue *queue)
 	list_remove(&queue->all_node);
 	mutex_lock(queue->mutex);
 	bell_close(&queue->bell);
+	queue->destroyed = true;
 	bool unused = !queue->sleepers;
 	mutex_unlock(queue->mutex);
 	mutex_unlock(&all_mutex);
 	return unused;
 }
 
+static void add_event(struct event_queue *queue, struct event *event)
+{
+	if (!event->pending++)
+		list_append(&queue->events, &event->node);
+	event_queue_stir(queue);
+}
+
+static void hear(struct event_queue *queue, const struct alarm_ring *rings, size_t count)
+{
+	for (const struct alarm_ring *ring = rings; ring < rings + count; ring++) {
+		if (!ring->name && before(queue->heard, ring->claim) &&
+		    !before(queue->rung, ring->claim))
+			queue->heard = ring->claim;
+		list_for_each(listener, &queue->listeners, struct alarm_listener, node) {
+			if (listener->alarm->name == ring->name) {
+				alarm_hear(listener->alarm, ring->claim);
+				add_event(queue, listener->event);
+			}
+		}
+	}
+}
+
+/* A sender's rings among ours become events. */
+static void silence(struct event_queue *queue)
+{
+	struct alarm_ring rings[RINGS_AT_ONCE];
+
+	for (size_t count = RINGS_AT_ONCE; count == RINGS_AT_ONCE;) {
+		count = bell_listen(&queue->bell, rings);
+		hear(queue, rings, count);
+	}
+	queue->heard = queue->rung;
+}
+
 static void make_readable(struct event_queue *queue)
 {
-	queue->readable = true;
-	bell_ring(&queue->bell);
+	if (!bell_ring(&queue->bell, queue->rung + 1)) {
+		silence(queue);
+		bell_ring(&queue->bell, queue->rung + 1);
+	}
+	queue->rung++;
 }
 
 /* Makes the descriptor tell the truth. */
 static void update_readable(struct event_queue *queue)
 {
-	if ((list_empty(&queue->events) && !queue->ended) != queue->readable)
-		return;
-	if (!queue->readable) {
+	if (list_empty(&queue->events) && !queue->ended && queue->heard != queue->rung)
+		silence(queue);
+	if ((!list_empty(&queue->events) || queue->ended) && queue->heard == queue->rung)
 		make_readable(queue);
-		return;
-	}
-	queue->readable = false;
-	bell_silence(&queue->bell);
 }
 
 void event_queues_end(const void *owner)
@@ -123,9 +159,10 @@ void event_queues_end(const void *owner)
 static void announce(struct event_queue *queue)
 {
 	mutex_lock(queue->mutex);
-	bool wake = !list_empty(&queue->events) && queue->sleepers;
+	bool due = !list_empty(&queue->events);
+	bool wake = due && queue->sleepers > queue->readers;
 	/* Signalled even if readable already, for edge-triggered epoll. */
-	if (!list_empty(&queue->events) && !wake)
+	if (due && !wake && !queue->looking)
 		make_readable(queue);
 	mutex_unlock(queue->mutex);
 	if (wake)
@@ -182,8 +219,7 @@ void event_raise(struct event_queue *queue, struct event *event, struct wakeups 
 	wakeups->queues[wakeups->count++] = queue;
 
 	mutex_lock(queue->mutex);
-	if (!event->pending++)
-		list_append(&queue->events, &event->node);
+	add_event(queue, event);
 	mutex_unlock(queue->mutex);
 }
 
@@ -235,8 +271,73 @@ static int sleep_on(struct event_queue *queue)
 	return err;
 }
 
+static void set_readers(struct event_queue *queue, uint32_t readers)
+{
+	queue->sleepers += readers - queue->readers;
+	queue->readers = readers;
+	list_for_each(listener, &queue->listeners, struct alarm_listener, node)
+		store_relaxed(&load_relaxed(&listener->alarm->shared)->waited, readers);
+}
+
+/* It may have been cancelled just after it had read our ring. */
+static void on_cancelled_read(void *argument)
+{
+	struct event_queue *queue = argument;
+
+	mutex_lock(queue->mutex);
+	set_readers(queue, queue->readers - 1);
+	if (!queue->destroyed) {
+		silence(queue);
+		update_readable(queue);
+	}
+	mutex_unlock(queue->mutex);
+}
+
+/* As libibverbs does, so the kernel sees to O_NONBLOCK and to signals. Returns how many, or -1. */
+static ssize_t read_rings(struct event_queue *queue, struct alarm_ring *rings)
+{
+	volatile ssize_t size;
+
+	pthread_cleanup_push(on_cancelled_read, queue);
+	size = read(load_relaxed(&queue->bell.fd), rings, RINGS_AT_ONCE * sizeof(*rings));
+	pthread_cleanup_pop(0);
+	return size < 0 ? -1 : size / (ssize_t)sizeof(*rings);
+}
+
+/* Comes with the mutex held, and releases it. */
+static int wait_for_bell(struct event_queue *queue)
+{
+	struct alarm_ring rings[RINGS_AT_ONCE];
+
+	set_readers(queue, queue->readers + 1);
+	mutex_unlock(queue->mutex);
+
+	ssize_t count = read_rings(queue, rings);
+	int err = count < 0 ? errno : 0;
+
+	mutex_lock(queue->mutex);
+	set_readers(queue, queue->readers - 1);
+	hear(queue, rings, count < 0 ? 0 : (size_t)count);
+	if (queue->ended && !queue->destroyed)
+		update_readable(queue);
+
+	/* The kernel's descriptor would go on blocking. */
+	bool for_ever = queue->destroyed && !err;
+
+	mutex_unlock(queue->mutex);
+	while (for_ever && !(err = sleep_on(queue)))
+		;
+	return err || count ? err : EBADF;
+}
+
 int event_wait(struct event_queue *queue)
 {
+	mutex_lock(queue->mutex);
+	if (queue->bell.own_fd >= 0 && queue->source == EVENTS_OF_CQS &&
+	    list_empty(&queue->events) && !queue->ended)
+		return wait_for_bell(queue);
+	mutex_unlock(queue->mutex);
+
 	int flags = fcntl(load_relaxed(&queue->bell.fd), F_GETFL);
 
 	if (flags < 0)
@@ -254,6 +355,61 @@ int event_wait(struct event_queue *queue)
 	int err = sleep_on(queue);
 	stop_sleeping(queue, !err);
 	return err;
+}
+
+bool event_begin_looking(struct event_queue *queue)
+{
+	mutex_lock(queue->mutex);
+
+	bool begins = !queue->looking && !queue->ended && list_empty(&queue->events);
+
+	list_for_each(listener, &queue->listeners, struct alarm_listener, node)
+		begins &= !alarm_is_claimed(listener->alarm) && !alarm_is_owed(listener->alarm);
+	queue->looking |= begins;
+	mutex_unlock(queue->mutex);
+	return begins;
+}
+
+void event_end_looking(struct event_queue *queue)
+{
+	mutex_lock(queue->mutex);
+	queue->looking = false;
+	mutex_unlock(queue->mutex);
+}
+
+bool event_listen(struct event_queue *queue, struct alarm_listener *listener)
+{
+	struct shared_alarm *shared = load_relaxed(&listener->alarm->shared);
+
+	mutex_lock(queue->mutex);
+
+	bool is_pipe = queue->bell.own_fd >= 0;
+
+	if (is_pipe) {
+		list_append(&queue->listeners, &listener->node);
+		store_relaxed(&shared->waited, queue->readers);
+		store_relaxed(&shared->pid, getpid());
+		store_relaxed(&shared->fd, queue->bell.fd);
+		store_release(&shared->inode, (uint32_t)queue->bell.inode);
+	}
+	mutex_unlock(queue->mutex);
+	return is_pipe;
+}
+
+void event_stop_listening(struct event_queue *queue, struct alarm_listener *listener)
+{
+	mutex_lock(queue->mutex);
+	list_remove(&listener->node);
+	store_release(&load_relaxed(&listener->alarm->shared)->inode, 0);
+	mutex_unlock(queue->mutex);
+}
+
+void event_queue_hear(struct event_queue *queue)
+{
+	mutex_lock(queue->mutex);
+	silence(queue);
+	update_readable(queue);
+	mutex_unlock(queue->mutex);
 }
 
 void event_acknowledge(struct event_queue *queue, struct event *event, unsigned int times)

@@ -25,6 +25,13 @@ struct event {
 	void *object;		 /* what it is about */
 };
 
+/* Turns an alarm's rings into an event. Under the queue's mutex. */
+struct alarm_listener {
+	struct list node;
+	struct alarm *alarm;
+	struct event *event;
+};
+
 struct event_queue {
 	struct list all_node; /* in the list of all queues, for fork() */
 	struct bell bell;     /* the program's descriptor */
@@ -32,7 +39,11 @@ struct event_queue {
 	pthread_cond_t acknowledged; /* event_retire() waits for it */
 	sem_t arrival;		     /* event_wait() sleeps on it */
 	struct list events;	     /* the pending ones, oldest first */
+	struct list listeners;	     /* of struct alarm_listener */
+	uint32_t rung, heard;	     /* our own last ring, and the last that was read */
+	uint32_t stirs;		     /* see event_queue_stir(); atomic */
 	uint32_t sleepers;	     /* threads in event_wait() */
+	uint32_t readers;	     /* those of them that wait for the bell */
 	uint32_t announcers;	     /* how often it is in some struct wakeups; atomic */
 	uint32_t generation;	     /* counts the forks that led to this process */
 	const void *owner;	     /* for event_queues_end(); may be NULL */
@@ -41,7 +52,8 @@ struct event_queue {
 	uint32_t taken;		      /* counts the events */
 	uint8_t source; /* enum event_source; the owner sets it before event_queue_init() */
 	bool ended;	/* nobody waits for it any more, and its bell rings for good */
-	bool readable;	/* the bell is ringing */
+	bool looking;	/* see event_begin_looking() */
+	bool destroyed;
 };
 
 /* Returns 0 or an errno. */
@@ -81,6 +93,26 @@ struct event *event_try_take(struct event_queue *queue);
 /* Waits until an event may be there. Returns 0, EAGAIN, EINTR, or EIO once it has ended. A
  * cancellation point. */
 int event_wait(struct event_queue *queue);
+
+/*
+ * For a thread that would wait, and first runs the lanes for a moment. Meanwhile an event rings no
+ * bell. Returns false if there is nothing to look for, or another thread is looking.
+ */
+bool event_begin_looking(struct event_queue *queue);
+/* The caller then tries to take an event. */
+void event_end_looking(struct event_queue *queue);
+
+/* Changes `stirs`, as each event does, which tells a thread that is looking to stop. */
+static inline void event_queue_stir(struct event_queue *queue)
+{
+	atomic_add(&queue->stirs, 1);
+}
+
+/* From now on the alarm's rings raise the event. Returns false if the bell is not a pipe. */
+bool event_listen(struct event_queue *queue, struct alarm_listener *listener);
+void event_stop_listening(struct event_queue *queue, struct alarm_listener *listener);
+/* Reads the rings that have come, and queues their events. */
+void event_queue_hear(struct event_queue *queue);
 
 /* The program is done with the event, which it had taken that many times. */
 void event_acknowledge(struct event_queue *queue, struct event *event, unsigned int times);

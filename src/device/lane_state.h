@@ -58,6 +58,15 @@ struct lane_xrc {
 	struct xrc_engine engine;
 };
 
+/* See device/alarms.h. */
+struct lane_alarms {
+	uint32_t rings; /* counts those that the program has heard; atomic */
+	uint32_t last;	/* the number that was given out last */
+	uint64_t taken; /* a bit for each number; atomic */
+	struct alarm of[LANE_ALARMS];
+	struct shared_alarms nowhere; /* stands for the shared state once the lane is dead */
+};
+
 /* `lock` covers all of it, unless a comment says otherwise. */
 struct lane {
 	struct lock lock;
@@ -97,7 +106,8 @@ struct lane {
 
 	struct counters unreported OWN_LINE; /* what a dead lane counts */
 	struct lane_xrc *xrc;		     /* NULL until it has an XRC domain */
-	struct link_sink sink;		     /* what all the links call */
+	struct lane_alarms alarms;
+	struct link_sink sink; /* what all the links call */
 	struct local_link local;
 	struct udp_link udp;
 	struct multicast_link multicast;

@@ -11,6 +11,10 @@
 #define SPIN_CHECK_PERIOD (200 * MICROSECOND)
 /* Each spin that finds nothing doubles the chances to spin that are passed up, this many times. */
 #define MAX_SPIN_MISSES 8
+/* The same for a thread that waits for an event. */
+#define MAX_LOOK_MISSES 10
+/* After a sender has woken the program itself, a spin would only take a core from it. */
+#define RUNG_TRUST (2 * POLICY_NAP)
 #define BUSY_LOCK_NAP (20 * MICROSECOND)
 
 #define NETWORK_POLLS_PER_YIELD (4 * POLLS_PER_CHECK)
@@ -81,6 +85,10 @@ struct lane_action lane_policy_step(struct lane_policy *policy, const struct lan
 		break;
 	case LANE_SERVED:
 		action.expect_answers = note_service(policy, event);
+		if (policy->seen_rings != event->rings)
+			policy->rung_until = now + RUNG_TRUST;
+		policy->seen_rings = event->rings;
+		action.spin = event->one_sided || now >= policy->rung_until;
 		break;
 	case LANE_ARMED:
 		plan_sleep(policy, event, now, &action);
@@ -154,4 +162,22 @@ bool poller_yields(const struct poller_event *event)
 		return event->idle_polls % LOCKED_OUT_POLLS_PER_YIELD == 0;
 	return event->shares_core ||
 	       (event->uses_network && event->idle_polls % NETWORK_POLLS_PER_YIELD == 0);
+}
+
+bool look_is_due(struct look_policy *policy)
+{
+	uint32_t skips = load_relaxed(&policy->skips);
+
+	if (skips)
+		store_relaxed(&policy->skips, skips - 1);
+	return !skips;
+}
+
+/* Several threads may wait on a channel. If they overwrite each other's counts, no harm is done. */
+void look_has_ended(struct look_policy *policy, bool paid)
+{
+	uint32_t misses = paid ? 0 : MIN(load_relaxed(&policy->misses) + 1, MAX_LOOK_MISSES);
+
+	store_relaxed(&policy->misses, misses);
+	store_relaxed(&policy->skips, (1U << misses) - 1);
 }

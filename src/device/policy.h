@@ -22,6 +22,8 @@ struct lane_policy {
 	uint32_t served_polls;	/* their count when the thread last executed a one-sided request */
 	uint32_t seen_activity; /* the lane's count when the thread last armed it */
 	nanos quiet_since;	/* when that count last changed */
+	uint32_t seen_rings;	/* how often senders had woken the program, at the last service */
+	nanos rung_until;	/* until then it counts as coming for its messages by itself */
 };
 
 enum lane_event_kind {
@@ -43,6 +45,7 @@ struct lane_event {
 	bool kicked;	   /* LANE_SEEN: a peer says that its packets lie there */
 	bool lock_held;	   /* LANE_SEEN */
 	bool one_sided;	   /* LANE_SERVED: a request was executed that makes no completion */
+	uint32_t rings;	   /* LANE_SERVED: how often senders have woken the program */
 	uint32_t activity; /* LANE_ARMED: a count that grows with all work on the lane */
 	nanos next_timer;  /* LANE_ARMED: when the engine must run, or NEVER */
 	nanos next_stall;  /* LANE_ARMED: when a peer will count as stalled, or NEVER */
@@ -51,6 +54,7 @@ struct lane_event {
 struct lane_action {
 	bool serve;    /* the thread is in charge of the lane: it runs it, and arms it to sleep */
 	bool run_once; /* it runs the lane in any case, and reads all its sockets */
+	bool spin;     /* LANE_SERVED: any work that it has found is a reason to stay awake */
 	bool expect_answers; /* see local_expect_answers() */
 	bool dormant;	     /* LANE_ARMED: whoever next uses the lane must wake the thread */
 	nanos sleep;	     /* LANE_ARMED: for how long the lane can do without it, or NEVER */
@@ -110,3 +114,15 @@ struct poller_event {
 
 /* Whether it should give its core away for a moment. */
 bool poller_yields(const struct poller_event *event);
+
+/* A thread that would wait for an event first polls for this long, which covers a peer's waking. */
+#define LOOK_TIME (60 * MICROSECOND)
+
+/* Whether that pays on one channel. Zeroed, it is about to try. */
+struct look_policy {
+	uint32_t misses; /* looks in a row that found nothing */
+	uint32_t skips;	 /* waits that are to begin without one */
+};
+
+bool look_is_due(struct look_policy *policy);
+void look_has_ended(struct look_policy *policy, bool paid);

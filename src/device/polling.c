@@ -37,6 +37,27 @@ void card_hand_over(lane_set lanes)
 			lane_hand_over(lane);
 }
 
+void card_attend(lane_set lanes)
+{
+	for_each_lane(lane, &card.table, lanes)
+		lane_attend(lane);
+}
+
+void card_catch_up(lane_set lanes)
+{
+	for_each_lane(lane, &card.table, lanes)
+		lane_catch_up(lane);
+}
+
+uint32_t card_count_alarms(lane_set lanes)
+{
+	uint32_t count = 0;
+
+	for_each_lane(lane, &card.table, lanes)
+		count += (uint32_t)__builtin_popcountll(load_relaxed(&lane->alarms.taken));
+	return count;
+}
+
 void card_drain_lanes(lane_set lanes)
 {
 	for_each_lane(lane, &card.table, lanes) {

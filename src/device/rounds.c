@@ -27,20 +27,22 @@ static struct lane_action look_at(struct lane *lane, nanos now)
 		   now);
 }
 
-/* Runs a lane whose lock is held, and adds what came of it to `round`. */
-static void serve(struct lane *lane, bool all_sockets, struct thread_event *round)
+/* Runs a lane whose lock is held, and adds what came of it to `round`. Returns whether it worked.
+ */
+static bool serve(struct lane *lane, bool all_sockets, struct thread_event *round)
 {
 	uint32_t one_sided = lane->engine.one_sided;
 	bool worked = all_sockets ? lane_run_sockets(lane) : lane_run(lane, true);
-	struct lane_action action =
-		ask(lane,
-		    (struct lane_event){ LANE_SERVED,
-					 .one_sided = lane->engine.one_sided != one_sided },
-		    lane->engine.now);
+	struct lane_action action = ask(
+		lane,
+		(struct lane_event){ LANE_SERVED, .one_sided = lane->engine.one_sided != one_sided,
+				     .rings = load_relaxed(&lane->alarms.rings) },
+		lane->engine.now);
 
 	if (action.expect_answers)
 		local_expect_answers(&lane->local, lane->engine.now);
-	round->worked |= worked && action.serve;
+	round->worked |= worked && action.serve && action.spin;
+	return worked && action.serve;
 }
 
 static void serve_all(const struct lane_table *table, enum attention attention, nanos now,
@@ -65,8 +67,7 @@ static nanos arm(struct lane *lane, bool all_sockets)
 	struct thread_event round = { 0 };
 
 	lane_set_attention(lane, ATTENTION_ARMED);
-	serve(lane, all_sockets, &round);
-	if (round.worked)
+	if (serve(lane, all_sockets, &round))
 		return 0;
 
 	struct lane_action action = ask(

@@ -236,6 +236,11 @@ static NOINLINE void ring_doorbell(struct lane *lane, struct qp *qp)
 	if (needs_fresh_time(lane))
 		lane->engine.now = sys_now();
 	engine_doorbell(qp);
+
+	struct peer *peer = lane->local.peers.by_lane_id[qpn_lane_id(qp->dest_qp)];
+
+	if (unlikely(qp->req.next != qp->sq.head) && peer && qp->link && qp->link->is_ring)
+		local_await_index(&lane->local, peer);
 	transmit(lane);
 }
 
@@ -255,6 +260,7 @@ void lane_end_post_recv(struct lane *lane, struct qp *qp)
 {
 	if (unlikely(qp->state == IBV_QPS_ERR))
 		qp_flush(qp);
+	fast_path_promise(qp);
 	lane_unlock(lane);
 }
 
@@ -330,6 +336,25 @@ void lane_hand_over(struct lane *lane)
 	if (!lane->dead && load_relaxed(&lane->record->attention) == ATTENTION_POLLED) {
 		lane_set_attention(lane, ATTENTION_ARMED);
 		lane_run(lane, true);
+	}
+	lane_unlock(lane);
+}
+
+void lane_catch_up(struct lane *lane)
+{
+	lane_lock(lane);
+	if (!lane->dead && !local_is_quiet(&lane->local) && run(lane, false, false))
+		rouse(lane);
+	lane_unlock(lane);
+}
+
+void lane_attend(struct lane *lane)
+{
+	store_relaxed(&lane->arming_polls, 0);
+	lane_lock(lane);
+	if (!lane->dead && load_relaxed(&lane->record->attention) != ATTENTION_POLLED) {
+		lane_set_attention(lane, ATTENTION_POLLED);
+		rouse(lane);
 	}
 	lane_unlock(lane);
 }

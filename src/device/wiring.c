@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "base/log.h"
+#include "device/alarms.h"
 #include "device/gates.h"
 #include "device/run.h"
 #include "device/sink.h"
@@ -189,6 +190,7 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 	lane->user = &this_thread;
 	lane->dormant = true;
 	engine_init(&lane->engine, plan->lane_id, &lane->record->counters);
+	lane_open_alarms(lane);
 	lane->engine.wakeups = &lane->wakeups;
 	lane->engine.may_inquire = may_inquire;
 	lane->engine.count_overflows = lab ? count_overflows : NULL;
@@ -251,6 +253,7 @@ void lane_abandon(struct lane *lane)
 	store_relaxed(&lane->dead, true);
 	lane->dormant = false;
 	gates_abandon(&lane->engine);
+	lane_close_alarms(lane);
 	lane->engine.counters = lane->ethernet.counters = lane->blackhole.counters =
 		&lane->unreported;
 	lane->filter.counters = &lane->unreported;

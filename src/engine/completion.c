@@ -146,6 +146,7 @@ void complete_recv(struct qp *qp, struct cqe *cqe)
 	if (qp_matches_tags(qp))
 		tags_describe(qp, cqe);
 	qp->resp.recv = NULL;
+	qp_withdraw_promise(qp);
 	push(qp, qp->recv_cq, cqe);
 }
 

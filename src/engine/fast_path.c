@@ -94,6 +94,7 @@ bool fast_path_send(struct qp *qp, struct ring_producer *ring, uint32_t consumer
 	small_write(ring, slot, &qp->req.template, qp->req.psn & PSN_MASK, length);
 	slot->consumer_index = consumer_index;
 	slot->opcode = opcode;
+	slot->syndrome = request_wakes(qp, wqe);
 	slot->imm = wqe->imm;
 	if (unlikely(request_is_solicited(wqe)))
 		slot->flags |= SLOT_SOLICITED;
@@ -115,6 +116,15 @@ static bool is_at_rest(const struct qp *qp)
 	return uses_ring(qp) && qp_receives(qp) && resp->established && !resp->message &&
 	       !resp->nak_sent && !resp->reply_count && !qp_matches_tags(qp) &&
 	       pkey_matches(DEFAULT_PKEY, qp->engine->port.pkey);
+}
+
+NOINLINE void fast_path_publish_promise(struct qp *qp)
+{
+	uint64_t promise = promise_of(qp_number(qp), qp->recv_alarm);
+
+	if (is_at_rest(qp) && !qp->srq && !wq_empty(&qp->rq))
+		promise = promise_made_sure(promise, qp->dest_qp, qp->resp.psn);
+	store_release(&qp->engine->promises[promise_place(qp_number(qp))], promise);
 }
 
 static NOINLINE uint64_t open_responder(struct qp *qp)
@@ -228,6 +238,7 @@ FLATTEN uint32_t fast_path_receive(struct engine *engine, struct ring_consumer *
 		    unlikely(slot->opcode == OP_WRITE_ONLY ? !take_write(qp, slot)
 							   : !take_message(qp, ring, slot)))
 			break;
+		fast_path_promise(qp);
 		ring_advance(ring, false);
 	}
 	return count - left;

@@ -21,3 +21,13 @@ bool fast_path_send(struct qp *qp, struct ring_producer *ring, uint32_t consumer
 /* The engine's side of link_sink.small(). */
 uint32_t fast_path_receive(struct engine *engine, struct ring_consumer *ring, uint32_t count,
 			   uint32_t peer_lane_id);
+
+/* The slow path of fast_path_promise(). */
+void fast_path_publish_promise(struct qp *qp);
+
+/* After a packet or a post: tells senders whether the QP's next message will surely complete. */
+static inline void fast_path_promise(struct qp *qp)
+{
+	if (unlikely(qp->recv_alarm))
+		fast_path_publish_promise(qp);
+}

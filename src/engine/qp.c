@@ -126,6 +126,7 @@ void qp_detach(struct qp *qp)
 	wq_give_up_number(&qp->sq);
 	wq_give_up_number(&qp->rq);
 	qp->gated = false;
+	qp->recv_alarm = WAKE_THREAD;
 	qp->engine->qps[qpn_index(qp_number(qp))] = NULL;
 }
 

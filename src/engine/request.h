@@ -28,6 +28,14 @@ static inline bool request_is_solicited(const struct send_wqe *wqe)
 	return wqe->flags & WQE_SOLICITED && wqe->op != WQE_WRITE;
 }
 
+/* Whom its delivery concerns. Behind a READ, that alone does not complete it. */
+static inline uint8_t request_wakes(const struct qp *qp, const struct send_wqe *wqe)
+{
+	if (unlikely(qp->req.awaited))
+		return WAKE_THREAD;
+	return wqe->flags & WQE_SIGNALLED ? qp->send_wakes : WAKE_NOBODY;
+}
+
 /* Makes `packet` the one that carries `length` bytes from `offset` of a SEND or a WRITE. */
 static inline void request_describe(const struct qp *qp, const struct send_wqe *wqe,
 				    uint32_t offset, uint32_t length, struct packet *packet)
@@ -38,6 +46,9 @@ static inline void request_describe(const struct qp *qp, const struct send_wqe *
 	packet->length = length;
 	packet->solicited = last && request_is_solicited(wqe);
 	packet->imm = wqe->imm;
+	if (last && !qp->req.one_at_a_time)
+		packet->wakes =
+			qp_is_reliable(qp) && !by_acks(qp) ? request_wakes(qp, wqe) : WAKE_NOBODY;
 	if (first && wqe->op >= WQE_WRITE) {
 		packet->va = wqe->remote.va;
 		packet->rkey = wqe->remote.rkey;

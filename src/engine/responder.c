@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "engine/atomic.h"
 #include "engine/completion.h"
+#include "engine/fast_path.h"
 #include "engine/gate/gate.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
@@ -587,5 +588,6 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 		reject(qp, packet, syndrome);
 	else
 		accept_request(qp, packet);
+	fast_path_promise(qp);
 	return !syndrome;
 }

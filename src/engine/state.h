@@ -1,6 +1,7 @@
 /* The state of an engine and of its QPs. The lane's lock owns all of it. */
 #pragma once
 
+#include "abi/alarm_layout.h"
 #include "abi/report.h"
 #include "base/counters.h"
 #include "base/timer.h"
@@ -200,10 +201,12 @@ struct qp {
 	uint8_t timeout;
 	uint8_t recv_flags; /* the wc_flags that each of a connected QP's receives has */
 	bool gated;	    /* see engine/gate/gate.h */
+	uint8_t recv_alarm; /* that of its receive CQ, or WAKE_THREAD: see base/alarm.h */
 	uint16_t rights;
 	uint16_t path_sum; /* route_path_sum() of its route */
 	uint32_t dest_qp;
 	uint32_t srq_position; /* just past the entry that it has last taken from `srq` */
+	uint8_t send_wakes;    /* whom a signalled send's completion concerns */
 	struct link *link;     /* of a connected QP */
 	struct completion_sink *send_cq;
 	struct work_queue sq;
@@ -243,6 +246,7 @@ struct engine {
 	struct link *links[LINK_KINDS]; /* see engine_set_link() */
 	struct link *references;	/* the link that carries payloads by reference, if any */
 	struct counters *counters;
+	uint64_t *promises;	 /* the owner's, once a QP has an alarm: see abi/alarm_layout.h */
 	struct wakeups *wakeups; /* the owner's; only handed to whoever is told of an event */
 	struct list ready;	 /* of struct sender */
 	struct timers timers;
@@ -378,11 +382,20 @@ static inline void requester_set_psn(struct requester *req, uint32_t psn)
 	req->sent_psn = req->acked_psn = req->done_psn = psn;
 }
 
+/* Senders can no longer count on a completion. fast_path_promise() says otherwise. */
+static inline void qp_withdraw_promise(struct qp *qp)
+{
+	if (unlikely(qp->recv_alarm))
+		store_release(&qp->engine->promises[promise_place(qp_number(qp))],
+			      promise_of(qp_number(qp), qp->recv_alarm));
+}
+
 /* For whatever could stand in their way: see engine/fast_path.h. */
 static inline void qp_close_fast_paths(struct qp *qp)
 {
 	qp->fast_path_open = false;
 	qp->resp.expected = 0;
+	qp_withdraw_promise(qp);
 }
 
 static inline void qp_use_link(struct qp *qp, struct link *link)

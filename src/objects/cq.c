@@ -1,7 +1,21 @@
 /* Creating, resizing and destroying CQs. */
 #include "objects/cq.h"
 
+#include "device/alarms.h"
 #include "objects/providers/provider.h"
+
+/* How long destroying a CQ waits for a sender that has claimed its alarm, and has yet to ring. */
+#define LAST_RING_TRIES 100
+#define LAST_RING_NAP MILLISECOND
+
+static void raise_overdue(struct cq_object *cq, struct wakeups *wakeups)
+{
+	struct alarm *alarm = cq->listener.alarm;
+
+	event_queue_hear(&cq->channel->events);
+	if (alarm_is_owed(alarm) && atomic_swap(&alarm->owed, 0))
+		event_raise(&cq->channel->events, &cq->completion, wakeups);
+}
 
 static void notify(struct cq *ring, enum cq_event event, struct wakeups *wakeups)
 {
@@ -11,8 +25,60 @@ static void notify(struct cq *ring, enum cq_event event, struct wakeups *wakeups
 		explain("a CQ has overrun: a completion came while all of its %u entries were waiting to be polled",
 			ring->capacity);
 		object_raise(&cq->object, IBV_EVENT_CQ_ERR, wakeups);
-	} else if (cq->channel)
+	} else if (event == CQ_EVENT_CLAIMED) {
+		event_queue_stir(&cq->channel->events);
+	} else if (event == CQ_EVENT_OVERDUE) {
+		raise_overdue(cq, wakeups);
+	} else if (cq->channel) {
 		event_raise(&cq->channel->events, &cq->completion, wakeups);
+	}
+}
+
+static void take_alarm(struct cq_object *cq, struct lane *lane)
+{
+	struct alarm *alarm = lane_take_alarm(lane);
+
+	cq->listener = (struct alarm_listener){ .alarm = alarm, .event = &cq->completion };
+	if (alarm && event_listen(&cq->channel->events, &cq->listener)) {
+		cq_set_alarm(&cq->ring, alarm);
+		atomic_add(&cq->channel->alarms, 1);
+	} else if (alarm) {
+		lane_return_alarm(lane, alarm);
+	}
+}
+
+/* A ring that came later would make the descriptor readable, with no event. */
+static void give_up_alarm(struct cq_object *cq)
+{
+	struct alarm *alarm = cq->ring.alarm;
+
+	cq_set_alarm(&cq->ring, NULL);
+	for (int try = 0; try < LAST_RING_TRIES && alarm_is_owed(alarm); try++) {
+		if (try)
+			sys_sleep(LAST_RING_NAP);
+		event_queue_hear(&cq->channel->events);
+	}
+	event_stop_listening(&cq->channel->events, &cq->listener);
+	lane_return_alarm(cq->alarm_lane, alarm);
+	atomic_add(&cq->channel->alarms, -1);
+}
+
+uint8_t cq_wakes(struct cq_object *cq, struct lane *lane)
+{
+	struct lane *nobody = NULL;
+
+	/* These need each completion when it is due, and not when the program comes for it. */
+	if (!cq || cq->sink != &cq->ring.sink || cq->ring.clock || wary())
+		return WAKE_THREAD;
+	if (!cq->channel)
+		return WAKE_NOBODY;
+	if (__atomic_compare_exchange_n(&cq->alarm_lane, &nobody, lane, false, __ATOMIC_SEQ_CST,
+					__ATOMIC_RELAXED))
+		take_alarm(cq, lane);
+
+	const struct alarm *alarm = load_acquire(&cq->ring.alarm);
+
+	return alarm && load_relaxed(&cq->alarm_lane) == lane ? (uint8_t)alarm->name : WAKE_THREAD;
 }
 
 static int stop(struct object *object)
@@ -20,6 +86,8 @@ static int stop(struct object *object)
 	struct cq_object *cq = container_of(object, struct cq_object, object);
 
 	object_retire_events(object);
+	if (cq->ring.alarm)
+		give_up_alarm(cq);
 	if (cq->channel)
 		object_retire_event(object, &cq->channel->events, &cq->completion);
 	lock_take(&object->context->lock, RANK_OBJECTS);

@@ -1,14 +1,19 @@
 /* Completion queues. */
 #pragma once
 
+#include "device/policy.h"
 #include "objects/buffer.h"
 #include "queue/cq.h"
 
 /* Where CQs raise their completion events. It is the front end's, and may outlive its context. */
 struct channel {
 	struct event_queue events;
-	lane_set lanes; /* of its CQs */
-	int *users;	/* where it counts those; atomic */
+	lane_set lanes;	 /* of its CQs */
+	int *users;	 /* where it counts those; atomic */
+	uint32_t alarms; /* how many of them have one; atomic */
+	struct look_policy look_policy;
+	bool looks; /* its thread finds its events by polling, and keeps the lanes; atomic
+		     */
 };
 
 struct cq_plan {
@@ -27,6 +32,8 @@ struct cq_object {
 	struct pd *parent_domain;
 	struct buffer buffer;		  /* holds the ring's entries */
 	struct event completion, overrun; /* for its channel, and for its context */
+	struct alarm_listener listener;	  /* while `ring` has an alarm */
+	struct lane *alarm_lane;	  /* the only lane that may give it one; atomic */
 	uint32_t asked;			  /* its plan's size */
 	uint32_t size;			  /* as the program is told; atomic */
 	bool stopped; /* a report must leave its sink and its channel alone; under the context's
@@ -51,3 +58,7 @@ static inline lane_set cq_lanes(const struct cq_object *cq)
 
 /* Polls of the CQ run this lane from now on. */
 void cq_add_lane(struct cq_object *cq, const struct lane *lane);
+
+/* Whom the completions concern that this lane adds to the CQ, which may be NULL: see base/alarm.h.
+ */
+uint8_t cq_wakes(struct cq_object *cq, struct lane *lane);

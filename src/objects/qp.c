@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
+#include "device/alarms.h"
 #include "engine/tag_matching.h"
 #include "objects/flow.h"
 #include "objects/multicast.h"
@@ -156,6 +157,11 @@ static int join_lane(struct qp_object *qp, const struct qp_plan *plan)
 	qp->object.number = qp_number(&qp->engine);
 	cq_add_lane(plan->send_cq, qp->lane);
 	cq_add_lane(recv_cq, qp->lane);
+
+	uint8_t recv_wakes = cq_wakes(recv_cq, qp->lane);
+
+	lane_set_wakes(qp->lane, &qp->engine, recv_wakes == WAKE_NOBODY ? WAKE_THREAD : recv_wakes,
+		       cq_wakes(plan->send_cq, qp->lane));
 	if (td)
 		td->lanes |= lane_as_set(qp->lane);
 	return 0;

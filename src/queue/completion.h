@@ -33,7 +33,8 @@ static inline bool cqe_is_unexpected(const struct cqe *cqe)
 enum cq_outcome {
 	CQ_OVERRUN,
 	CQ_PUSHED,
-	/* Moderation holds its event back. The caller sees to end_delay() within period(). */
+	/* Its event is held back, or is another's to raise. The caller sees to end_delay() within
+	 * period(). */
 	CQ_EVENT_DELAYED,
 };
 

@@ -1,6 +1,9 @@
 /* Adds completions to a CQ, raises its events, and withdraws or moves its entries. */
 #include "queue/cq.h"
 
+/* How long a claimed alarm's ring is waited for. */
+#define RING_PATIENCE (2 * MILLISECOND)
+
 #define cq_of(its_sink) container_of(its_sink, struct cq, sink)
 
 static struct cqe *entry_at(const struct cq *cq, uint32_t position)
@@ -100,9 +103,14 @@ static enum cq_outcome fire(struct cq *cq, struct wakeups *wakeups)
 {
 	cq->moderation.waiting = 0;
 	store_relaxed(&cq->arm, CQ_UNARMED);
+
+	bool claimed = cq->alarm && alarm_state(alarm_set(cq->alarm, ALARM_IDLE)) == ALARM_CLAIMED;
+	bool owed = claimed && alarm_is_owed(cq->alarm);
+
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
-	cq->notify(cq, CQ_EVENT_COMPLETION, wakeups);
-	return CQ_PUSHED;
+	if (owed || !claimed)
+		cq->notify(cq, owed ? CQ_EVENT_CLAIMED : CQ_EVENT_COMPLETION, wakeups);
+	return owed ? CQ_EVENT_DELAYED : CQ_PUSHED;
 }
 
 /* The same, unless moderation holds the event back. An error's is never held. */
@@ -126,6 +134,8 @@ static void end_delay(struct completion_sink *sink, struct wakeups *wakeups)
 		fire(cq, wakeups);
 	else
 		lock_release(&cq->push_lock, RANK_CQ_PUSH);
+	if (cq->alarm && alarm_is_owed(cq->alarm))
+		cq->notify(cq, CQ_EVENT_OVERDUE, wakeups);
 }
 
 void cq_moderate(struct cq *cq, uint16_t count, uint16_t period)
@@ -133,6 +143,9 @@ void cq_moderate(struct cq *cq, uint16_t count, uint16_t period)
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
 	cq->moderation.count = period ? count : 0;
 	store_relaxed(&cq->moderation.period, period);
+	/* A sender cannot know how many completions wait. */
+	if (cq->alarm && period)
+		store_release(&load_relaxed(&cq->alarm->shared)->inode, 0);
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 }
 
@@ -228,12 +241,43 @@ bool cq_arm(struct cq *cq, enum cq_arm arm)
 {
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
 	store_relaxed(&cq->arm, MAX(cq->arm, (uint8_t)arm));
+	if (cq->alarm)
+		alarm_set(cq->alarm, cq->arm);
 
 	uint32_t count = cq_count(cq);
 	bool waiting = count > load_acquire(&cq->withdrawn);
 
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 	return waiting;
+}
+
+void cq_set_alarm(struct cq *cq, struct alarm *alarm)
+{
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+	if (cq->alarm)
+		alarm_set(cq->alarm, ALARM_IDLE);
+	if (alarm && cq->moderation.period)
+		store_release(&load_relaxed(&alarm->shared)->inode, 0);
+	if (alarm)
+		alarm_set(alarm, cq->arm);
+	store_release(&cq->alarm, alarm);
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+}
+
+bool cq_end_claim(struct cq *cq)
+{
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+
+	uint32_t word = alarm_word(cq->alarm);
+	bool in_vain =
+		alarm_state(word) == ALARM_CLAIMED && word == load_relaxed(&cq->alarm->heard);
+
+	if (in_vain && !(word & ALARM_GUESSED))
+		store_relaxed(&cq->arm, CQ_UNARMED);
+	if (in_vain)
+		alarm_set(cq->alarm, cq->arm);
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+	return in_vain && word & ALARM_GUESSED;
 }
 
 /* Its cost does not grow with the entries of other queues. */
@@ -258,7 +302,9 @@ static uint32_t withdraw(struct completion_sink *sink, const struct work_queue *
 
 static nanos period_of(const struct completion_sink *sink)
 {
-	return load_relaxed(&cq_of(sink)->moderation.period) * MICROSECOND;
+	nanos period = load_relaxed(&cq_of(sink)->moderation.period) * MICROSECOND;
+
+	return period ? period : RING_PATIENCE;
 }
 
 static uint32_t capacity_of(const struct completion_sink *sink)

@@ -1,6 +1,7 @@
 /* A ring of completions, which engines fill and pollers empty. Its locks are leaves. */
 #pragma once
 
+#include "base/alarm.h"
 #include "queue/completion.h"
 
 /* Which completion raises the next event: none, a solicited one, or any. */
@@ -13,6 +14,8 @@ enum cq_arm {
 enum cq_event {
 	CQ_EVENT_COMPLETION,
 	CQ_EVENT_OVERRUN,
+	CQ_EVENT_CLAIMED, /* a sender has claimed the alarm, and its ring has yet to be read */
+	CQ_EVENT_OVERDUE, /* that was a while ago, so the sender may have stopped before it rang */
 };
 
 /* An event waits until there are `count` completions, or for `period` after the first. */
@@ -40,6 +43,7 @@ struct cq {
 	nanos (*clock)(void); /* stamps each completion; NULL unless the program asked for that */
 	bool ignore_overrun;  /* a full CQ drops the completion, and goes on */
 	struct cq_moderation moderation; /* under `push_lock` */
+	struct alarm *alarm; /* shows `arm` to senders; set under `push_lock`, and may be NULL */
 	/* Called with neither lock held. */
 	void (*notify)(struct cq *cq, enum cq_event event, struct wakeups *wakeups);
 };
@@ -79,6 +83,15 @@ static inline void cq_pop(struct cq *cq, const struct cqe *cqe)
 
 /* Returns whether completions are already waiting: they cause no event. */
 bool cq_arm(struct cq *cq, enum cq_arm arm);
+
+/* From now on senders may raise its event. With NULL they no longer can. */
+void cq_set_alarm(struct cq *cq, struct alarm *alarm);
+
+/*
+ * For whoever has taken an event, and has run the lane since. Ends a claim that has brought no
+ * completion. Returns true if that was only a guess: the CQ stays armed, and the event is void.
+ */
+bool cq_end_claim(struct cq *cq);
 
 /* Moves to new memory. Returns the old, or NULL if there are more than `most` entries. */
 struct cqe *cq_move(struct cq *cq, struct cqe *entries, uint32_t capacity, uint32_t most);

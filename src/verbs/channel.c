@@ -2,22 +2,20 @@
 #include <stdlib.h>
 
 #include "check/timing.h"
+#include "objects/channel.h"
 #include "objects/qp.h"
 #include "verbs/handles.h"
 
 /* Returns NULL with errno. */
-static struct event *take_event(struct event_queue *queue, const lane_set *lanes)
+static struct event *take_event(struct event_queue *queue)
 {
 	struct event *event;
 	int err = 0;
 
 	if (reentered())
 		return null_with(EDEADLK);
-	while (!(event = event_try_take(queue)) && !err) {
-		if (lanes)
-			card_hand_over(load_relaxed(lanes));
+	while (!(event = event_try_take(queue)) && !err)
 		err = event_wait(queue);
-	}
 	return event ?: null_with(err);
 }
 
@@ -58,11 +56,12 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	struct event *event = take_event(&to_channel(channel)->events, &to_channel(channel)->lanes);
+	struct ibv_cq *source =
+		reentered() ? null_with(EDEADLK) : channel_take_event(to_channel(channel));
 
-	if (!event)
+	if (!source)
 		return -1;
-	*cq = event->object;
+	*cq = source;
 	*cq_context = (*cq)->cq_context;
 	if (unlikely(checking))
 		check_event_was_due(to_cq(*cq));
@@ -79,7 +78,7 @@ EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 
 EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *result)
 {
-	struct event *event = take_event(&to_context(context)->async, NULL);
+	struct event *event = take_event(&to_context(context)->async);
 
 	if (!event)
 		return -1;

@@ -4,6 +4,7 @@
 #include "check/completions.h"
 #include "check/timing.h"
 #include "check/watch/watch.h"
+#include "objects/channel.h"
 #include "objects/providers/provider.h"
 #include "verbs/ops.h"
 #include "verbs/poll_checks.h"
@@ -267,10 +268,9 @@ EXPORT int urnicdv_req_notify_cq(struct ibv_cq *ibv, int solicited_only, bool *w
 
 	bool was_armed = load_relaxed(&cq->ring.arm);
 
-	*waiting = cq_arm(&cq->ring, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
+	*waiting = cq_object_arm(cq, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
 	if (unlikely(checking) && !strict && !was_armed)
 		check_armed_in_time(cq);
-	card_hand_over(load_relaxed(&cq->lanes));
 	return 0;
 }
 

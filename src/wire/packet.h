@@ -70,8 +70,12 @@ struct packet {
 	 * response's may.
 	 */
 	bool by_reference;
-	uint8_t syndrome; /* of a response: enum syndrome */
-	uint16_t pkey;	  /* the partition's key */
+	union {
+		uint8_t syndrome; /* of a response: enum syndrome */
+		uint8_t wakes; /* of a request in a ring: whom its delivery concerns (base/alarm.h)
+				*/
+	};
+	uint16_t pkey; /* the partition's key */
 	uint32_t dest_qp;
 	uint32_t psn;
 

@@ -86,6 +86,9 @@ bool local_shares_core(struct local_link *local, uint32_t cpu);
 /* Maps the rings shared with a lane now, where a failure can be reported. Returns 0 or an errno. */
 int local_connect(struct local_link *local, uint32_t lane_id);
 
+/* The slow path of local_sent_small(). */
+void local_notify_of_small(struct local_link *local, struct peer *peer);
+
 /* The fast path has put a small packet in the peer's ring of requests. */
 static inline void local_sent_small(struct local_link *local, struct peer *peer)
 {
@@ -95,8 +98,14 @@ static inline void local_sent_small(struct local_link *local, struct peer *peer)
 		peer->waiting_since = 0;
 	peer_note_request(peer, false);
 	peer_used(&local->peers, peer);
-	peer_notify(&local->peers, peer);
+	peer->rung = false;
+	if (unlikely(load_relaxed(&peer->record->attention) != ATTENTION_POLLED ||
+		     !load_relaxed(&peer->theirs->polling)))
+		local_notify_of_small(local, peer);
 }
+
+/* For a QP that cannot go on until the peer has taken its packets. */
+void local_await_index(struct local_link *local, struct peer *peer);
 
 /* link_reserve(), for a caller that names the lane itself. */
 void local_reserve_for(struct local_link *local, uint32_t lane_id, const struct packet *packet,

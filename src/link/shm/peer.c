@@ -41,6 +41,9 @@ static void set_up(struct peers *peers, struct peer *peer, uint32_t lane_id)
 		peer->in[role].ring = &peer->theirs->rings[role];
 		list_init(&peer->out[role].waiters);
 	}
+	peer->wakes = WAKE_NOBODY;
+	peer->alarms.shared = &peers->shared->alarms[lane_id];
+	peer->alarms.lane_id = lane_id;
 	list_init(&peer->active_node);
 	list_init(&peer->dirty_node);
 	peers->by_lane_id[lane_id] = peer;
@@ -113,6 +116,7 @@ void peer_forget(struct peers *peers, struct peer *peer, struct list *waiters)
 			list_move(waiters, peer->out[role].waiters.next);
 	list_remove(&peer->active_node);
 	list_remove(&peer->dirty_node);
+	alarms_close(&peer->alarms);
 	peers->by_lane_id[peer->lane_id] = NULL;
 	count_peers(peers, -1);
 	sys_unmap(peer->pair, sizeof(struct pair));
@@ -148,6 +152,45 @@ void peers_age(struct peers *peers, nanos now)
 		else if (peer->idle_rounds == ROUNDS_TO_DROP)
 			list_remove(&peer->active_node);
 	}
+}
+
+NOINLINE bool peer_ring_for(struct peers *peers, struct peer *peer, const struct arrival *arrival)
+{
+	if (!alarm_of_receiver(&peer->alarms, arrival->dest_qp))
+		return false;
+	full_fence();
+	if (!load_relaxed(&peer->theirs->polling))
+		shared_lane_call(peer->record, peers->lane_id);
+	return alarms_ring_for(&peer->alarms, arrival);
+}
+
+/* A program runs the lane after it has armed a CQ, so only one that is armed now needs waking. */
+static NOINLINE void tell_alarm(struct peers *peers, struct peer *peer, uint8_t alarm)
+{
+	uint32_t claim = alarms_claim(&peer->alarms, alarm);
+
+	ring_publish(&peer->in[RING_REQUESTS]);
+	full_fence();
+	if (claim ? !alarms_ring(&peer->alarms, alarm, claim)
+		  : alarms_is_armed(&peer->alarms, alarm))
+		peer_notify(peers, peer);
+}
+
+void peer_tell(struct peers *peers, struct peer *peer)
+{
+	bool made_room =
+		ring_publish(&peer->in[RING_RESPONSES]) && load_relaxed(&peer->theirs->starved);
+	bool wakes_thread = peer->has_news || made_room || peer->wakes == WAKE_THREAD;
+
+	if (unlikely(peer->wakes != WAKE_NOBODY) && !wakes_thread &&
+	    load_relaxed(&peer->record->attention) != ATTENTION_POLLED)
+		tell_alarm(peers, peer, peer->wakes);
+	else
+		ring_publish(&peer->in[RING_REQUESTS]);
+	if (wakes_thread || (peer->took_requests && load_relaxed(&peer->theirs->awaits_index)))
+		peer_notify(peers, peer);
+	peer->has_news = peer->took_requests = false;
+	peer->wakes = WAKE_NOBODY;
 }
 
 void peer_kick(struct peers *peers, struct peer *peer)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/shared_state.h"
+#include "link/shm/alarms.h"
 #include "link/shm/path_choice.h"
 #include "link/shm/ring.h"
 #include "link/shm/store_choice.h"
@@ -19,6 +20,9 @@ struct peer {
 
 	uint8_t idle_rounds; /* of peers_age(), since it was last used */
 	bool has_news;	     /* we have published packets since the last flush */
+	bool took_requests;  /* since then */
+	uint8_t wakes;	     /* whom those concern */
+	bool rung;	     /* its program was woken for our last packet, and its thread was not */
 	bool has_asked;	     /* it sent a request since our last one */
 	/* It tends to answer a request with its own, which carries the consumer index. */
 	bool answers;
@@ -34,6 +38,7 @@ struct peer {
 	struct ring_consumer in[RING_ROLES];
 	struct ring_producer out[RING_ROLES];
 	struct path_choice path; /* for what it sends us */
+	struct far_alarms alarms;
 };
 
 /* All the peers of one lane, whose lock covers them. */
@@ -111,6 +116,41 @@ static inline void peer_notify(struct peers *peers, struct peer *peer)
 		shared_lane_call(peer->record, peers->lane_id);
 	if (unlikely(sleepy))
 		shared_lane_wake(peer->record, peers->waker);
+}
+
+/* The slow path of peer_announce(). */
+bool peer_ring_for(struct peers *peers, struct peer *peer, const struct arrival *arrival);
+
+/* Returns true if it has rung the peer's alarm for a message, which does for peer_notify(). */
+static inline bool peer_announce(struct peers *peers, struct peer *peer,
+				 const struct arrival *arrival)
+{
+	return peer->rung = unlikely(load_relaxed(&peer->record->attention) != ATTENTION_POLLED) &&
+			    peer_ring_for(peers, peer, arrival);
+}
+
+/* Adds a request's wish to those of the others that we have taken. */
+static inline void peer_note_wakes(struct peer *peer, uint8_t wakes)
+{
+	if (wakes != WAKE_NOBODY && wakes != peer->wakes)
+		peer->wakes = peer->wakes == WAKE_NOBODY ? wakes : WAKE_THREAD;
+}
+
+/* The index has left early. The peer may have seen it, so its alarm is no longer ours to claim. */
+static inline void peer_index_left(struct peer *peer)
+{
+	if (peer->wakes != WAKE_NOBODY)
+		peer->wakes = WAKE_THREAD;
+}
+
+/* Publishes our consumer indexes, and wakes whom that and our packets concern. */
+void peer_tell(struct peers *peers, struct peer *peer);
+
+/* From now on the peer wakes us whenever it takes requests, until it has taken them all. */
+static inline void peer_await_index(struct peer *peer)
+{
+	if (!load_relaxed(&peer->ours->awaits_index))
+		store_fenced(&peer->ours->awaits_index, 1);
 }
 
 /* For a peer that leaves our packets lying: its program may have stopped polling. */

@@ -16,6 +16,9 @@ static unsigned int reclaim(struct local_link *local, struct peer *peer, enum ri
 		return 0;
 	peer->waiting_since = 0;
 	peer->stalled = false;
+	if (role == RING_REQUESTS && ring_idle(producer) && list_empty(&producer->waiters) &&
+	    unlikely(load_relaxed(&peer->ours->awaits_index)))
+		store_relaxed(&peer->ours->awaits_index, 0);
 	if (!list_empty(&producer->waiters))
 		local->sink->resume(local->sink, &producer->waiters);
 	else if (role == RING_RESPONSES && ring_idle(producer) &&
@@ -31,16 +34,27 @@ unsigned int local_read_index(struct local_link *local, struct peer *peer, enum 
 	return reclaim(local, peer, role, load_acquire(&peer->out[role].ring->consumer_index));
 }
 
+void local_await_index(struct local_link *local, struct peer *peer)
+{
+	peer_await_index(peer);
+	/* It may have taken them already, and woken nobody. */
+	if (load_relaxed(&local->record->attention) != ATTENTION_POLLED)
+		local_read_index(local, peer, RING_REQUESTS);
+}
+
 /* So that the sender can refill the ring while we empty it. */
 static void publish_early(struct peer *peer, enum ring_role role, uint32_t length)
 {
 	struct ring_consumer *consumer = &peer->in[role];
 
 	if ((length < LOCAL_BULK && consumer->next - consumer->published < PACKETS_PER_INDEX) ||
-	    consumer->has_refused)
+	    consumer->has_refused || (length < RING_SEGMENT && !ring_peek(consumer)))
 		return;
 	ring_publish(consumer);
-	peer->has_news |= role == RING_REQUESTS || load_relaxed(&peer->theirs->starved);
+	if (role == RING_REQUESTS)
+		peer_index_left(peer);
+	else
+		peer->has_news |= load_relaxed(&peer->theirs->starved);
 }
 
 /* A packet may answer a send of ours, which must complete first. */
@@ -72,10 +86,14 @@ static uint32_t take_slot(struct local_link *local, struct peer *peer, enum ring
 	ring_advance(consumer, !executed && role == RING_REQUESTS &&
 				       ((packet.opcode & SERVICE_MASK) == SERVICE_RC ||
 					packet.opcode == OPCODE_INQUIRY));
+	if (role == RING_REQUESTS) {
+		peer_note_wakes(peer, executed || packet.wakes == WAKE_NOBODY ? packet.wakes
+									      : WAKE_THREAD);
+		peer->has_asked = peer->took_requests = true;
+	}
 	publish_early(peer, role, packet.length);
 	if (unlikely(packet.length >= RING_SEGMENT))
 		references_weigh(local, peer, packet.length, packet.by_reference);
-	peer->has_asked |= role == RING_REQUESTS;
 	return packet.length;
 }
 
@@ -103,29 +121,33 @@ static bool take_responses(struct local_link *local, struct peer *peer, unsigned
 	return true;
 }
 
-/* How many small requests lie next in the ring, and tell of the same deliveries as the first. */
+/* How many small requests lie next in the ring, and say the same of deliveries as the first. */
 static uint32_t count_small(const struct ring_consumer *consumer, const struct ring_slot *first)
 {
 	const struct ring *ring = consumer->ring;
-	uint32_t next = consumer->next, at = next, consumer_index = first->consumer_index;
+	uint32_t at = consumer->next, end = at + PACKETS_PER_INDEX;
+	uint32_t consumer_index = first->consumer_index;
+	uint8_t wakes = first->syndrome;
 
-	for (const struct ring_slot *slot; at - next < PACKETS_PER_INDEX &&
-					   (slot = small_peek(ring, at)) &&
-					   slot->consumer_index == consumer_index;)
+	for (const struct ring_slot *slot; at != end && (slot = small_peek(ring, at)) &&
+					   slot->consumer_index == consumer_index &&
+					   slot->syndrome == wakes;)
 		at++;
-	return at - next;
+	return at - consumer->next;
 }
 
 /* What the fast path declines takes the usual way. */
 static void take_small(struct local_link *local, struct peer *peer, uint32_t count)
 {
 	struct ring_consumer *consumer = &peer->in[RING_REQUESTS];
+	const struct ring_slot *first = &consumer->ring->slots[consumer->next % RING_SLOTS];
 
-	take_index(local, peer, &consumer->ring->slots[consumer->next % RING_SLOTS]);
+	take_index(local, peer, first);
+	peer_note_wakes(peer, first->syndrome);
 
 	uint32_t taken = local->sink->small(local->sink, consumer, count, peer->lane_id);
 
-	peer->has_asked = true;
+	peer->has_asked = peer->took_requests = true;
 	publish_early(peer, RING_REQUESTS, 0);
 	for (const struct ring_slot *slot; unlikely(taken < count) && (slot = ring_peek(consumer));
 	     taken++)

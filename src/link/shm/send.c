@@ -34,7 +34,9 @@ static void ring_is_full(struct local_link *local, struct peer *peer, const stru
 		return;
 	}
 	buffer->waiters = &peer->out[role_of(packet)].waiters;
-	if (role_of(packet) == RING_RESPONSES && !load_relaxed(&peer->ours->starved))
+	if (role_of(packet) == RING_REQUESTS)
+		peer_await_index(peer);
+	else if (!load_relaxed(&peer->ours->starved))
 		store_relaxed(&peer->ours->starved, 1);
 }
 
@@ -90,6 +92,21 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 			  qpn_lane_id(packet_destination(packet)), packet, buffer);
 }
 
+/* Returns whether the packet ends a message, and has rung the peer's alarm. */
+static bool announce(struct local_link *local, struct peer *peer, const struct packet *packet)
+{
+	unsigned int traits = packet_traits(packet);
+
+	peer->rung = false;
+	return traits & IS_LAST && traits & (IS_SEND | HAS_IMM) && packet->opcode < OPCODE_CNP &&
+	       !peer->has_news &&
+	       peer_announce(&local->peers, peer,
+			     &(struct arrival){ .dest_qp = packet->dest_qp,
+						.src_qp = packet->src_qp,
+						.psn = packet->psn,
+						.solicited = packet->solicited });
+}
+
 static void commit(struct link *link, const struct packet *packet)
 {
 	struct local_link *local = container_of(link, struct local_link, link);
@@ -108,11 +125,30 @@ static void commit(struct link *link, const struct packet *packet)
 
 	if (role == RING_REQUESTS)
 		peer_note_request(peer, packet_traits(packet) & (IS_READ | IS_ATOMIC | IS_FLUSH));
+	peer_index_left(peer);
+	if (announce(local, peer, packet)) {
+		peer_used(&local->peers, peer);
+		return;
+	}
 	/* A sleeping peer can start on the first part of a long message while we write the rest. */
 	if (packet->length >= LOCAL_BULK)
 		peer_notify(&local->peers, peer);
 	peer->has_news = true;
 	peer_touch(&local->peers, peer);
+}
+
+NOINLINE void local_notify_of_small(struct local_link *local, struct peer *peer)
+{
+	const struct ring_producer *requests = &peer->out[RING_REQUESTS];
+	const struct ring_slot *slot = &requests->ring->slots[(requests->head - 1) % RING_SLOTS];
+	struct arrival arrival = { .dest_qp = slot->dest_qp & QPN_MASK,
+				   .src_qp =
+					   local->peers.lane_id << QP_INDEX_BITS | slot->src_index,
+				   .psn = slot->psn & PSN_MASK,
+				   .solicited = slot->flags & SLOT_SOLICITED };
+
+	if (slot->opcode == OP_WRITE_ONLY || !peer_announce(&local->peers, peer, &arrival))
+		peer_notify(&local->peers, peer);
 }
 
 static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp)
@@ -209,13 +245,7 @@ void local_close(struct local_link *local, struct counters *counters)
 void local_flush_dirty(struct local_link *local)
 {
 	list_for_each_safe(peer, &local->peers.dirty, struct peer, dirty_node) {
-		bool took_requests = ring_publish(&peer->in[RING_REQUESTS]);
-		bool made_room = ring_publish(&peer->in[RING_RESPONSES]) &&
-				 load_relaxed(&peer->theirs->starved);
-
-		if (peer->has_news || took_requests || made_room)
-			peer_notify(&local->peers, peer);
-		peer->has_news = false;
+		peer_tell(&local->peers, peer);
 		list_remove(&peer->dirty_node);
 	}
 }

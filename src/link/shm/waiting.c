@@ -13,6 +13,10 @@
 #define MAX_IMPATIENCE (20 * MILLISECOND)
 /* A peer that takes nothing for this long, plus the time to copy what waits, is woken. */
 #define KICK_DELAY (5 * MICROSECOND)
+/* The same for a peer whose program was woken, and may have other events to deal with first. */
+#define RUNG_KICK_DELAY (500 * MICROSECOND)
+/* After this long a peer is to wake us for any index, since we may soon sleep for good. */
+#define AWAIT_DELAY (200 * MICROSECOND)
 #define COPIED_BYTES_PER_NANOSECOND 4
 /* Each further wake-up comes after this many times the wait so far. */
 #define KICK_BACKOFF 4
@@ -35,6 +39,8 @@ static void stop_being_patient(struct local_link *local, nanos now)
 
 static void prod(struct local_link *local, struct peer *peer, nanos waited)
 {
+	if (peer->rung && waited < RUNG_KICK_DELAY)
+		return;
 	if (waited >= peer->kick_after) {
 		peer_kick(&local->peers, peer);
 		peer->kick_after = KICK_BACKOFF * waited;
@@ -70,7 +76,11 @@ static unsigned int check_peer(struct local_link *local, struct peer *peer, nano
 		stop_being_patient(local, now);
 	}
 
+	if (waited >= AWAIT_DELAY && !ring_idle(requests))
+		peer_await_index(peer);
+
 	unsigned int work = local_read_index(local, peer, RING_REQUESTS);
+
 	if (!local_read_index(local, peer, RING_RESPONSES) && !work)
 		prod(local, peer, waited);
 	return work;

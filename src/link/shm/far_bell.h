@@ -1,0 +1,16 @@
+/* Our own descriptor for the pipe of another lane's completion channel. */
+#pragma once
+
+#include "base/alarm.h"
+
+/* It may start zeroed. */
+struct far_bell {
+	int fd;		/* -1 if the pipe cannot be reached */
+	uint32_t inode; /* 0 until there has been a try */
+};
+
+/* Opens the alarm's pipe, unless that is open. Returns whether it is. These three keep errno. */
+bool far_bell_reach(struct far_bell *bell, const struct shared_alarm *alarm);
+/* Never waits. */
+bool far_bell_ring(const struct far_bell *bell, struct alarm_ring ring);
+void far_bell_close(struct far_bell *bell);

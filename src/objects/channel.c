@@ -1,0 +1,111 @@
+/* The thread that waits for an event does the lane's work itself, before it sleeps and after. */
+#include "objects/channel.h"
+
+#include <fcntl.h>
+
+#include "base/sys.h"
+
+#define POLLS_PER_CLOCK 8
+
+bool cq_object_arm(struct cq_object *cq, enum cq_arm arm)
+{
+	const struct alarm *alarm = load_acquire(&cq->ring.alarm);
+	lane_set lanes = cq_lanes(cq);
+
+	/* The descriptor may be readable already, so that completion comes before this arming. */
+	if (alarm && alarm_is_claimed(alarm))
+		card_catch_up(lanes);
+
+	bool waiting = cq_arm(&cq->ring, arm);
+
+	if (!cq->channel || !load_relaxed(&cq->channel->looks))
+		card_hand_over(lanes);
+	if (alarm)
+		card_catch_up(lanes);
+	return waiting;
+}
+
+/* Returns whether it has found anything. */
+static bool poll_for_a_moment(struct channel *channel, lane_set lanes, uint32_t stirs)
+{
+	card_attend(lanes);
+	for (nanos until = sys_now() + LOOK_TIME; sys_now() < until;) {
+		for (int i = 0; i < POLLS_PER_CLOCK; i++) {
+			card_poll(lanes, true);
+			if (load_acquire(&channel->events.stirs) != stirs)
+				return true;
+		}
+	}
+	return false;
+}
+
+static struct event *look(struct channel *channel)
+{
+	struct event_queue *queue = &channel->events;
+	uint32_t stirs = load_acquire(&queue->stirs);
+
+	if (!look_is_due(&channel->look_policy) || !event_begin_looking(queue))
+		return NULL;
+
+	lane_set lanes = load_relaxed(&channel->lanes);
+	bool blocks = !(fcntl(load_relaxed(&queue->bell.fd), F_GETFL) & O_NONBLOCK);
+	bool paid = blocks && poll_for_a_moment(channel, lanes, stirs);
+
+	look_has_ended(&channel->look_policy, paid);
+	event_end_looking(queue);
+
+	struct event *event = event_try_take(queue);
+
+	/* Another channel's thread may be asleep on these lanes. */
+	if (event && card_count_alarms(lanes) == load_relaxed(&channel->alarms))
+		store_relaxed(&channel->looks, true);
+	else if (blocks)
+		card_hand_over(lanes);
+	return event;
+}
+
+/* Returns NULL with errno. */
+static struct event *wait_for_event(struct channel *channel)
+{
+	store_relaxed(&channel->looks, false);
+
+	struct event *event = event_try_take(&channel->events);
+
+	if (!event)
+		event = look(channel);
+	while (!event) {
+		card_hand_over(load_relaxed(&channel->lanes));
+
+		int err = event_wait(&channel->events);
+
+		if (err)
+			return null_with(err);
+		event = event_try_take(&channel->events);
+	}
+	return event;
+}
+
+/* A sender that has raised the event has left its packet in the ring. */
+static bool is_false_alarm(struct cq_object *cq)
+{
+	const struct alarm *alarm = load_acquire(&cq->ring.alarm);
+
+	if (!alarm || !alarm_is_claimed(alarm))
+		return false;
+	card_catch_up(cq_lanes(cq));
+	return alarm_is_claimed(alarm) && cq_end_claim(&cq->ring);
+}
+
+void *channel_take_event(struct channel *channel)
+{
+	pthread_testcancel();
+	for (;;) {
+		struct event *event = wait_for_event(channel);
+
+		if (!event)
+			return NULL;
+		if (!is_false_alarm(container_of(event, struct cq_object, completion)))
+			return event->object;
+		event_acknowledge(&channel->events, event, 1);
+	}
+}
