@@ -24,6 +24,15 @@ struct lab_link {
 	bool cut; /* by `urnic fault link-down` */
 } OWN_LINE;
 
+/* Lanes and cores share these places by the remainder of their numbers. */
+#define LAB_MAILBOXES 16
+#define LAB_CORES 256
+
+/* Any process may change it, atomically. */
+struct lab_word {
+	uint32_t value;
+} __attribute__((aligned(CACHE_LINE)));
+
 struct lab_state {
 	uint32_t hosts, rails;
 	uint32_t shaped;      /* some link has a shape; atomic */
@@ -34,6 +43,10 @@ struct lab_state {
 	bool apart[MAX_LAB_HOSTS + 1]
 		  [MAX_LAB_HOSTS + 1]; /* a partition lies between them; atomic */
 	struct lab_link links[MAX_LAB_HOSTS + 1][MAX_RAILS];
+	/* Counts the datagrams that were sent to a lane, so that its polls need not ask the kernel.
+	 */
+	struct lab_word mailboxes[MAX_LAB_HOSTS + 1][LAB_MAILBOXES];
+	struct lab_word cores[LAB_CORES]; /* the thread that has last waited on each */
 };
 
 /* NULL outside a lab. It is set when the settings are read. */
@@ -49,6 +62,22 @@ struct lab_link *lab_link_at(const struct in6_addr *gid);
 
 /* Whether both addresses are the lab's, and no fault has cut the way between them. */
 bool lab_connects(const struct in6_addr *from, const struct in6_addr *to);
+
+/* That of a lane on the host with this address, or NULL. */
+static inline uint32_t *lab_mailbox(const struct in6_addr *gid, uint32_t lane_id)
+{
+	return lab_link_at(gid) ? &lab->mailboxes[gid->s6_addr[15]][lane_id % LAB_MAILBOXES].value
+				: NULL;
+}
+
+/* For one that has been sent, and so usually lies in its socket already. */
+static inline void lab_note_datagram(const struct in6_addr *gid, uint32_t lane_id)
+{
+	uint32_t *mailbox = lab_mailbox(gid, lane_id);
+
+	if (mailbox)
+		atomic_add(mailbox, 1);
+}
 
 /* Counts RoCE packets that have come in on an interface. */
 static inline void lab_count(uint32_t ifindex, uint64_t bytes)

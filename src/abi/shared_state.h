@@ -6,6 +6,7 @@
 #pragma once
 
 #include "abi/alarm_layout.h"
+#include "abi/owed_ack.h"
 #include "abi/ring_layout.h"
 #include "abi/xrc_target.h"
 #include "base/counters.h"
@@ -102,7 +103,8 @@ struct shared_state {
 	uint32_t group_count;	     /* no entry past this was ever used */
 	struct shared_group groups[MAX_GROUPS];
 	struct shared_xrc xrc;
-	struct shared_alarms alarms[MAX_LANE_IDS] OWN_LINE; /* indexed by the lane id */
+	struct shared_alarms alarms[MAX_LANE_IDS] OWN_LINE;	/* indexed by the lane id */
+	struct owed_ack owed_acks[MAX_LANE_IDS][MAX_OWED_ACKS]; /* likewise */
 };
 
 static inline bool shared_lane_in_use(const struct shared_lane *lane)

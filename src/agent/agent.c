@@ -15,6 +15,7 @@
 #include "agent/cm/endpoints.h"
 #include "agent/core/commands.h"
 #include "agent/core/identity.h"
+#include "agent/core/ports.h"
 #include "agent/core/trees.h"
 #include "agent/mad/umads.h"
 #include "base/log.h"
@@ -143,11 +144,12 @@ static nanos run_timers(void)
 	if (!ledger)
 		return due;
 
+	nanos ports_due = ports_run();
 	nanos clients_due = clients_run();
 	nanos umads_due = umads_run();
 	nanos endpoints_due = endpoints_run();
 
-	return MIN(MIN(due, clients_due), MIN(umads_due, endpoints_due));
+	return MIN(MIN(MIN(due, ports_due), clients_due), MIN(umads_due, endpoints_due));
 }
 
 static void serve(bool on_demand)

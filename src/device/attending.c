@@ -8,10 +8,7 @@ bool card_attend(lane_set lanes)
 {
 	bool worked = false;
 
-	for_each_lane(lane, &card.table, lanes) {
-		/* A poller yields only after many polls in vain. */
-		store_relaxed(&lane->idle_polls, 0);
-		worked |= lane_poll(lane);
-	}
+	for_each_lane(lane, &card.table, lanes)
+		worked |= lane_poll_without_yield(lane);
 	return worked;
 }

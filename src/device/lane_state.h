@@ -78,6 +78,8 @@ struct lane {
 	bool streaming;	       /* the last look at the sockets found packets */
 	uint32_t activity;     /* grows with all work, so that the thread can tell a quiet lane */
 	uint32_t untimed_runs; /* counts the runs, of which only some read the clock */
+	uint32_t mail_read;    /* what its mailbox in a lab shows while no datagram is unread */
+	nanos next_look;       /* when a poll reads the sockets, whatever the mailbox shows */
 	uint32_t network_qps;  /* see lane_uses_network() */
 
 	/* Hints from polling threads to the progress thread, written without the lock. */

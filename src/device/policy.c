@@ -17,8 +17,12 @@
 #define RUNG_TRUST (2 * POLICY_NAP)
 #define BUSY_LOCK_NAP (20 * MICROSECOND)
 
-#define NETWORK_POLLS_PER_YIELD (4 * POLLS_PER_CHECK)
-#define LOCKED_OUT_POLLS_PER_YIELD (8 * POLLS_PER_CHECK)
+/* A poller with no sign of a neighbour still yields at times, in case the peer is on its core. */
+#define NETWORK_CHECKS_PER_YIELD 4
+#define MAILBOX_CHECKS_PER_YIELD 32
+#define LOCKED_OUT_CHECKS_PER_YIELD 8
+/* A yield need not reach the neighbour, so it is tried so many times after each sign of one. */
+#define CROWDED_CHECKS 4
 
 /* Decides whether the program polls the lane often enough. */
 static void judge(struct lane_policy *policy, const struct lane_event *event, nanos now)
@@ -156,12 +160,19 @@ struct thread_action thread_policy_step(struct thread_policy *policy,
 }
 
 /* A poller that shares its core with whoever it waits for only delays the answer. */
-bool poller_yields(const struct poller_event *event)
+bool poller_yields(struct poller_policy *policy, const struct poller_event *event)
 {
-	if (event->locked_out)
-		return event->idle_polls % LOCKED_OUT_POLLS_PER_YIELD == 0;
-	return event->shares_core ||
-	       (event->uses_network && event->idle_polls % NETWORK_POLLS_PER_YIELD == 0);
+	uint32_t patience = event->locked_out	 ? LOCKED_OUT_CHECKS_PER_YIELD
+			    : event->has_mailbox ? MAILBOX_CHECKS_PER_YIELD
+						 : NETWORK_CHECKS_PER_YIELD;
+	bool hopes = (event->locked_out || event->uses_network) && ++policy->checks >= patience;
+
+	policy->idle_polls = 0;
+	policy->crowded =
+		event->shares_core ? CROWDED_CHECKS : policy->crowded - (policy->crowded > 0);
+	if (hopes || policy->crowded)
+		policy->checks = 0;
+	return hopes || policy->crowded;
 }
 
 bool look_is_due(struct look_policy *policy)

@@ -101,19 +101,41 @@ struct thread_action thread_policy_step(struct thread_policy *policy,
 
 /* After a program arms a CQ, so many empty polls show that it is polling after all. */
 #define POLLS_TO_FORGET_ARMING 256
-/* So many empty polls in a row make a polling thread ask poller_yields(). */
+
+/* So many empty polls in a row make a polling thread ask poller_yields(); fewer on a shared core.
+ */
 #define POLLS_PER_CHECK 128
+#define POLLS_PER_CROWDED_CHECK 4
+
+/* A polling thread's own, over all its lanes. It may start zeroed. */
+struct poller_policy {
+	uint32_t idle_polls; /* since the last check, or the last work */
+	uint32_t checks;     /* since the last work or yield */
+	uint32_t crowded;    /* for so many more checks its core counts as shared */
+};
 
 /* What a polling thread knows when its polls have been empty for a while. */
 struct poller_event {
-	uint32_t idle_polls; /* in a row; a multiple of POLLS_PER_CHECK */
-	bool locked_out;     /* another thread holds the lane's lock */
-	bool shares_core;    /* a peer's program last waited on this same core */
-	bool uses_network;   /* the answer may have to come through the kernel */
+	bool locked_out;   /* another thread holds the lane's lock */
+	bool shares_core;  /* a peer's program has lately waited on this same core */
+	bool uses_network; /* the answer may have to come through the kernel */
+	bool has_mailbox;  /* it learns of that without a system call */
 };
 
+/* For each poll. Returns whether an empty one is to ask poller_yields(). */
+static inline bool poller_checks(struct poller_policy *policy)
+{
+	return ++policy->idle_polls >=
+	       (policy->crowded ? POLLS_PER_CROWDED_CHECK : POLLS_PER_CHECK);
+}
+
+static inline void poller_has_worked(struct poller_policy *policy)
+{
+	policy->idle_polls = policy->checks = 0;
+}
+
 /* Whether it should give its core away for a moment. */
-bool poller_yields(const struct poller_event *event);
+bool poller_yields(struct poller_policy *policy, const struct poller_event *event);
 
 /* A thread that would wait for an event first polls for this long, which covers a peer's waking. */
 #define LOOK_TIME (60 * MICROSECOND)

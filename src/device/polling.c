@@ -37,10 +37,10 @@ void card_hand_over(lane_set lanes)
 			lane_hand_over(lane);
 }
 
-void card_attend(lane_set lanes)
+void card_take_over(lane_set lanes)
 {
 	for_each_lane(lane, &card.table, lanes)
-		lane_attend(lane);
+		lane_take_over(lane);
 }
 
 void card_catch_up(lane_set lanes)

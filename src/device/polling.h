@@ -8,8 +8,8 @@ void card_poll(lane_set lanes, bool may_help);
 /* The program is about to wait for an event from these lanes, so the progress thread takes over. */
 void card_hand_over(lane_set lanes);
 
-/* lane_attend() and lane_catch_up(), on these lanes. */
-void card_attend(lane_set lanes);
+/* lane_take_over() and lane_catch_up(), on these lanes. */
+void card_take_over(lane_set lanes);
 void card_catch_up(lane_set lanes);
 /* How many alarms they have given out. */
 uint32_t card_count_alarms(lane_set lanes);

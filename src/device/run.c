@@ -9,6 +9,7 @@
 #include "engine/completion.h"
 #include "engine/fast_path.h"
 #include "engine/gate/gate.h"
+#include "engine/late_acks.h"
 #include "link/shm/references.h"
 
 /* Reading the clock takes longer than the rest of an empty poll, so only some polls do. */
@@ -16,10 +17,13 @@
 #define DATAGRAMS_PER_RUN 16
 /* A peer that keeps sending must not keep a drain going for ever. */
 #define DRAIN_RUNS 64
+/* A datagram that is late, or not from a urnic, is in no mailbox. */
+#define UNANNOUNCED_DELAY (200 * MICROSECOND)
 #define MIN_REVOKE_NAP (10 * MICROSECOND)
 #define MAX_REVOKE_NAP MILLISECOND
 
 THREAD_LOCAL char this_thread;
+static THREAD_LOCAL struct poller_policy poller;
 
 void lane_set_attention(struct lane *lane, enum attention attention)
 {
@@ -55,6 +59,7 @@ static void flush_network(struct lane *lane)
 {
 	udp_flush(&lane->udp);
 	ethernet_flush(&lane->ethernet);
+	late_acks_flushed(&lane->engine);
 }
 
 /* A lone packet is handed on at once; a stream is read in runs, so that one ACK covers many. */
@@ -74,6 +79,30 @@ static unsigned int poll_sockets(struct lane *lane, unsigned int datagrams)
 		}
 	}
 	lane->streaming = packets;
+	return packets;
+}
+
+/* A group's datagrams and whole frames are not counted there. */
+static bool has_mailbox(const struct lane *lane)
+{
+	return lane->udp.mailbox && lane->socket_count == 1 && lane->sockets->kind == SOCKET_UDP;
+}
+
+/* In a lab, senders count their datagrams. So there is one system call for each, and no other. */
+static unsigned int poll_mailbox(struct lane *lane)
+{
+	uint32_t sent = load_acquire(lane->udp.mailbox), before = lane->udp.datagrams;
+	uint32_t waiting = sent - lane->mail_read;
+
+	if (!waiting && lane->engine.now < lane->next_look)
+		return 0;
+	lane->next_look = lane->engine.now + UNANNOUNCED_DELAY;
+
+	uint32_t wanted = CLAMP(waiting, 1, DATAGRAMS_PER_RUN);
+	unsigned int packets = poll_sockets(lane, wanted);
+	uint32_t taken = lane->udp.datagrams - before;
+
+	lane->mail_read = taken < wanted ? sent : lane->mail_read + taken;
 	return packets;
 }
 
@@ -115,7 +144,9 @@ static unsigned int run(struct lane *lane, bool thorough, bool sockets)
 
 	unsigned int work = local_poll(&lane->local);
 
-	if (sockets)
+	if (sockets && !thorough && has_mailbox(lane))
+		work += poll_mailbox(lane);
+	else if (sockets)
 		work += poll_sockets(lane, lane->streaming ? DATAGRAMS_PER_RUN : 1);
 	if (thorough || ++lane->untimed_runs % RUNS_PER_CLOCK == 0 || (sockets && !work))
 		work += keep_time(lane);
@@ -264,15 +295,29 @@ void lane_end_post_recv(struct lane *lane, struct qp *qp)
 	lane_unlock(lane);
 }
 
-/* The lock is held. */
-static NOINLINE bool should_yield(struct lane *lane, uint32_t idle_polls)
+/* Whether another of a lab's threads has waited on this core since we last did. */
+static bool lab_core_is_shared(uint32_t cpu)
 {
+	uint32_t *last = &lab->cores[cpu % LAB_CORES].value;
+	bool shared = load_relaxed(last) != own_thread_id;
+
+	if (shared)
+		store_relaxed(last, own_thread_id);
+	return shared;
+}
+
+/* The lock is held. */
+static NOINLINE bool should_yield(struct lane *lane)
+{
+	uint32_t cpu = (uint32_t)sched_getcpu();
+
 	rouse(lane);
 	return !lane->dead &&
-	       poller_yields(&(struct poller_event){
-		       idle_polls,
-		       .shares_core = local_shares_core(&lane->local, (uint32_t)sched_getcpu()),
-		       .uses_network = lane->network_qps });
+	       poller_yields(&poller, &(struct poller_event){
+					      .shares_core = local_shares_core(&lane->local, cpu) ||
+							     (lab && lab_core_is_shared(cpu)),
+					      .uses_network = lane->network_qps,
+					      .has_mailbox = has_mailbox(lane) });
 }
 
 /* Whether a poll can skip its run. Those that read the clock never do. */
@@ -302,7 +347,7 @@ bool lane_poll(struct lane *lane)
 {
 	uint32_t idle_polls = load_relaxed(&lane->idle_polls) + 1;
 	uint32_t arming_polls = load_relaxed(&lane->arming_polls);
-	bool check = idle_polls % POLLS_PER_CHECK == 0;
+	bool check = poller_checks(&poller);
 	unsigned int work = 0;
 	bool yield = false;
 
@@ -312,21 +357,29 @@ bool lane_poll(struct lane *lane)
 		if (arming_polls || !is_quiet(lane))
 			work = run_for_poll(lane, arming_polls);
 		if (!work && check)
-			yield = should_yield(lane, idle_polls);
+			yield = should_yield(lane);
 		lane_unlock(lane);
 	} else {
 		cpu_relax();
 		yield = check &&
-			poller_yields(&(struct poller_event){ idle_polls, .locked_out = true });
+			poller_yields(&poller, &(struct poller_event){ .locked_out = true });
 	}
 
 	store_relaxed(&lane->polls, load_relaxed(&lane->polls) + 1 + work);
 	store_relaxed(&lane->idle_polls, work ? 0 : idle_polls);
+	if (work)
+		poller_has_worked(&poller);
 	if (arming_polls && !work)
 		store_relaxed(&lane->arming_polls, arming_polls - 1);
 	if (yield)
 		sched_yield();
 	return work;
+}
+
+bool lane_poll_without_yield(struct lane *lane)
+{
+	poller_has_worked(&poller);
+	return lane_poll(lane);
 }
 
 void lane_hand_over(struct lane *lane)
@@ -343,12 +396,14 @@ void lane_hand_over(struct lane *lane)
 void lane_catch_up(struct lane *lane)
 {
 	lane_lock(lane);
+	/* A program that waits for events is not one that spins on memory. */
+	lane->local.patient = false;
 	if (!lane->dead && !local_is_quiet(&lane->local) && run(lane, false, false))
 		rouse(lane);
 	lane_unlock(lane);
 }
 
-void lane_attend(struct lane *lane)
+void lane_take_over(struct lane *lane)
 {
 	store_relaxed(&lane->arming_polls, 0);
 	lane_lock(lane);

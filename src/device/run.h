@@ -21,14 +21,15 @@ void lane_take_arrivals(struct lane *lane);
 void lane_end_post_send(struct lane *lane, struct qp *qp, bool posted);
 void lane_end_post_recv(struct lane *lane, struct qp *qp);
 
-/* The next four take the lock themselves. */
+/* These take the lock themselves. */
 
 /* One step for a polling thread. Never waits. Returns whether there was anything to do. */
 bool lane_poll(struct lane *lane);
+bool lane_poll_without_yield(struct lane *lane);
 /* The program is about to wait for an event, so the progress thread must take over. */
 void lane_hand_over(struct lane *lane);
 /* The opposite: a thread is about to poll it, so senders need wake nobody. */
-void lane_attend(struct lane *lane);
+void lane_take_over(struct lane *lane);
 /* Takes what lies in the rings. Senders count on that after an event, and after a CQ is armed. */
 void lane_catch_up(struct lane *lane);
 

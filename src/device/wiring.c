@@ -140,6 +140,8 @@ void lane_set_port(struct lane *lane, struct port_state port)
 	lane->engine.port = port;
 	lane->filtering = filter_in_force(&lane->filter);
 	lane->udp.merges = !lane->filtering;
+	/* A capture and a fault's rules are to see what a card would send. */
+	lane->engine.owed.allowed = lane->engine.owed.places && !lane->filtering;
 	for (int kind = 0; kind < LINK_KINDS; kind++) {
 		struct filter_stage *stage = &lane->stages[kind];
 		/* What has no way to go is not on any wire, so it is not recorded either. */
@@ -192,6 +194,11 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 	engine_init(&lane->engine, plan->lane_id, &lane->record->counters);
 	lane_open_alarms(lane);
 	lane->engine.wakeups = &lane->wakeups;
+	/* The lane id's last owner may have left some. */
+	for (int i = 0; i < MAX_OWED_ACKS; i++)
+		store_relaxed(&plan->commons->shared->owed_acks[plan->lane_id][i].sequence, 0);
+	if (sockets->count)
+		lane->engine.owed.places = plan->commons->shared->owed_acks[plan->lane_id];
 	lane->engine.may_inquire = may_inquire;
 	lane->engine.count_overflows = lab ? count_overflows : NULL;
 	init_links(lane, plan, sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);
@@ -254,6 +261,8 @@ void lane_abandon(struct lane *lane)
 	lane->dormant = false;
 	gates_abandon(&lane->engine);
 	lane_close_alarms(lane);
+	lane->engine.owed.places = NULL;
+	lane->engine.owed.allowed = false;
 	lane->engine.counters = lane->ethernet.counters = lane->blackhole.counters =
 		&lane->unreported;
 	lane->filter.counters = &lane->unreported;

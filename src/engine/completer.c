@@ -6,6 +6,7 @@
 #include "engine/atomic.h"
 #include "engine/completion.h"
 #include "engine/gate/gate.h"
+#include "engine/late_acks.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
@@ -398,6 +399,8 @@ bool completer_receive(struct qp *qp, const struct packet *packet)
 	bool positive = is_ack && (packet->syndrome & AETH_KIND_MASK) == AETH_ACK;
 	uint32_t psn = packet->psn;
 
+	if (positive)
+		late_ack_received(qp, packet);
 	if (!outstanding(qp, &psn)) {
 		if (unlikely(!positive && is_ack && qp->req.done_psn != qp->req.sent_psn))
 			explain("QP %#x: ignores a NAK for PSN %#x, which it has not in flight; it is sending PSN %#x",

@@ -6,6 +6,7 @@
 #include "engine/congestion.h"
 #include "engine/dc_control.h"
 #include "engine/gate/gate.h"
+#include "engine/late_acks.h"
 #include "engine/moderation.h"
 #include "engine/pacer.h"
 #include "engine/reference.h"
@@ -33,6 +34,7 @@ static void clear(struct qp *qp)
 	memset(&qp->attr, 0, sizeof(qp->attr));
 	memset(&qp->req, 0, sizeof(qp->req));
 	memset(&qp->resp, 0, sizeof(qp->resp));
+	memset(&qp->late, 0, sizeof(qp->late));
 	memset(&qp->route, 0, sizeof(qp->route));
 	memset(&qp->history, 0, sizeof(qp->history));
 	if (qp->resources)
@@ -48,6 +50,7 @@ static void clear(struct qp *qp)
 	list_init(&qp->req.sender.node);
 	list_init(&qp->resp.sender.node);
 	timer_init(&qp->req.timer, completer_timeout);
+	timer_init(&qp->late.timer, reply_held_too_long);
 	timer_init(&qp->pending_timer, pending_due);
 	pacer_init(qp);
 	gate_init(qp);
@@ -64,6 +67,7 @@ static void hang_up(struct qp *qp)
 		gate_stop(qp);
 	reference_revoke(qp, REVOKE_QP);
 	qp->resp.reply_count = 0;
+	reply_stop_holding(qp);
 	replies_run(&qp->resp.sender);
 }
 
@@ -84,6 +88,7 @@ static void forget(struct qp *qp)
 	pacer_set_static(qp, 0);
 	pacer_set(qp, 0, 0);
 	requester_stop(qp);
+	late_ack_sent(qp);
 	timer_stop(&qp->pending_timer);
 	qp_end_moderation(qp);
 	if (qp->sq.number)

@@ -4,6 +4,7 @@
 #include "base/allowances.h"
 #include "engine/completion.h"
 #include "engine/gate/gate.h"
+#include "engine/late_acks.h"
 #include "engine/pacer.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
@@ -39,6 +40,25 @@ void reply_nak(struct qp *qp, uint8_t syndrome, uint32_t psn)
 void reply_ack(struct qp *qp)
 {
 	reply_nak(qp, AETH_ACK_NO_CREDITS, qp->resp.psn - 1);
+}
+
+void reply_stop_holding(struct qp *qp)
+{
+	if (!qp->late.owed || qp->resp.ack_due)
+		return;
+	/* A NAK that has left since says as much, and no ACK may follow it. */
+	if (qp->resp.nak_sent)
+		late_ack_sent(qp);
+	else
+		reply_ack(qp);
+}
+
+void reply_held_too_long(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, late.timer);
+
+	late_ack_missed(qp);
+	reply_stop_holding(qp);
 }
 
 void reply_congestion(struct qp *qp)
@@ -189,6 +209,27 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	return true;
 }
 
+/* The second packet of a pair. Returns false if the link is full. */
+static bool send_second(struct qp *qp, const struct packet *ack)
+{
+	struct tx_buffer buffer;
+
+	link_reserve(qp->link, ack, &buffer);
+	if (buffer.payload)
+		engine_commit(qp->engine, qp->link, ack);
+	return buffer.payload;
+}
+
+void reply_behind_answer(struct qp *qp)
+{
+	struct packet ack = response(qp, OP_ACK, qp->resp.psn - 1, qp->resp.msn);
+
+	ack.paired = ack.ack_request = true;
+	late_ack_mark(qp, &ack);
+	if (send_second(qp, &ack))
+		late_ack_sent(qp);
+}
+
 static bool send_ack(struct qp *qp)
 {
 	struct responder *resp = &qp->resp;
@@ -198,11 +239,17 @@ static bool send_ack(struct qp *qp)
 	packet.syndrome = resp->ack_syndrome;
 	if (unlikely(packet.syndrome == NAK_PENDING))
 		pending_mark(&packet);
+
+	bool twice = late_ack_mark(qp, &packet);
+
 	if (!sender_reserve(&resp->sender, qp->link, &packet, &buffer)) {
 		reply_defer_answer(qp);
 		return false;
 	}
 	engine_commit(qp->engine, qp->link, &packet);
+	if (unlikely(twice))
+		send_second(qp, &packet);
+	late_ack_sent(qp);
 	resp->ack_due = false;
 	return true;
 }

@@ -29,3 +29,12 @@ bool replies_run(struct sender *sender);
 
 /* The last message's ACK has to wait, so the program's answer to it must too. */
 void reply_defer_answer(struct qp *qp);
+
+/* These three are for an ACK that may be held back: see engine/late_acks.h. */
+
+/* It is due now. */
+void reply_stop_holding(struct qp *qp);
+/* The `fire` of qp.late.timer. */
+void reply_held_too_long(struct timer *timer);
+/* Sends it behind the packet that was just committed. */
+void reply_behind_answer(struct qp *qp);

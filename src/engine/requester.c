@@ -8,10 +8,12 @@
 #include "engine/dc_initiator.h"
 #include "engine/gate/gate.h"
 #include "engine/ip_offload.h"
+#include "engine/late_acks.h"
 #include "engine/local.h"
 #include "engine/pending.h"
 #include "engine/raw_frame.h"
 #include "engine/reference.h"
+#include "engine/replies.h"
 #include "engine/request.h"
 #include "engine/run.h"
 #include "engine/scatter.h"
@@ -120,6 +122,23 @@ static NOINLINE void send_run(struct qp *qp, const struct send_wqe *wqe)
 	request_sent(qp, &(struct packet){ .length = packets << qp->mtu_shift }, packets);
 }
 
+/* Returns whether an ACK that is held back is to follow the next packet. */
+static NOINLINE bool settle_held_ack(struct qp *qp, bool fits)
+{
+	if (late_ack_follows(qp, fits))
+		return true;
+	if (qp->late.urgent) {
+		reply_stop_holding(qp);
+		replies_run(&qp->resp.sender);
+	}
+	return false;
+}
+
+static bool has_heard_from_peer(const struct qp *qp)
+{
+	return by_acks(qp) && (qp->late.message_at || qp->late.owed);
+}
+
 static FLATTEN enum step send_data(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct requester *req = &qp->req;
@@ -142,8 +161,11 @@ static FLATTEN enum step send_data(struct qp *qp, const struct send_wqe *wqe)
 
 		if (space < packets)
 			return STEP_WAIT;
-		packet.ack_request =
-			reliability_wants_ack(qp, offset + length == wqe->length, space);
+		packet.ack_request = reliability_wants_ack(
+			qp, offset + length == wqe->length && !late_ack_is_enough(qp, wqe), space);
+		/* The last packet of a datagram must not be its longest. */
+		if (has_heard_from_peer(qp))
+			packet.paired = settle_held_ack(qp, length && length == wqe->length);
 	}
 	request_describe(qp, wqe, offset, length, &packet);
 	if (!sender_reserve(&req->sender, link, &packet, &buffer))
@@ -151,6 +173,8 @@ static FLATTEN enum step send_data(struct qp *qp, const struct send_wqe *wqe)
 	if (!packet.by_reference && unlikely(!wqe_gather(&qp->who, wqe, offset, length, &buffer)))
 		return stop_short(qp, IBV_WC_LOC_PROT_ERR);
 	engine_commit(qp->engine, link, &packet);
+	if (packet.paired)
+		reply_behind_answer(qp);
 	request_sent(qp, &packet, packets);
 	if (run_may_follow(qp, &packet))
 		send_run(qp, wqe);
@@ -201,6 +225,8 @@ static enum step send_awaited(struct qp *qp, const struct send_wqe *wqe)
 		return STEP_WAIT;
 	if (req->psn != req->done_psn && reliability_space(qp) < packets)
 		return STEP_WAIT;
+	if (has_heard_from_peer(qp))
+		settle_held_ack(qp, false);
 	if (!sender_reserve(&req->sender, link, &packet, &buffer))
 		return STEP_LINK_FULL;
 	memcpy(buffer.payload, payload, packet.length);

@@ -9,6 +9,7 @@
 #include "engine/completion.h"
 #include "engine/fast_path.h"
 #include "engine/gate/gate.h"
+#include "engine/late_acks.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
@@ -415,7 +416,12 @@ static void accept_request(struct qp *qp, const struct packet *packet)
 		resp->ack_due = false; /* the response acknowledges all before it */
 		return;
 	}
-	if (packet->ack_request && qp_is_reliable(qp))
+
+	bool acks = packet->ack_request ||
+		    (packet->route && qp->late.arrives_whole && traits & IS_LAST);
+
+	if (acks && qp_is_reliable(qp) &&
+	    !(traits & IS_LAST && late_ack_hold(qp, packet->ack_request)))
 		reply_ack(qp);
 	if (unlikely(resp->reply_count) && traits & IS_LAST)
 		reply_defer_answer(qp);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/alarm_layout.h"
+#include "abi/owed_ack.h"
 #include "abi/report.h"
 #include "base/counters.h"
 #include "base/timer.h"
@@ -159,6 +160,30 @@ struct responder {
 	uint32_t matched_psn; /* plus 1, of a tagged message that has its buffer but is pending */
 };
 
+/* A QP's side of engine/late_acks.h. */
+struct late_ack {
+	bool owed;	    /* an ACK is held back, until `timer` at the latest */
+	bool urgent;	    /* the peer has asked for it */
+	bool answered;	    /* the program has answered the last message at once */
+	bool peer_pairs;    /* the peer takes an ACK behind an answer, and acknowledges unasked */
+	bool arrives_whole; /* the peer is a urnic, and two of its packets have come together */
+	bool was_split;	    /* two others have not */
+	uint8_t place;	    /* in the engine's `owed` */
+	uint8_t probes;	    /* the ACKs that have gone twice */
+	uint8_t misses;	    /* counts the answers that did not come in time */
+	uint16_t skips;	    /* so many ACKs are not held, after such a miss */
+	nanos message_at;   /* when the last message came, unless a request has left since */
+	struct timer timer;
+};
+
+/* An engine's side of it. */
+struct owed_acks {
+	struct owed_ack *places; /* the owner's; may be NULL */
+	bool allowed;		 /* set by the owner, only while there are places */
+	uint16_t serial;
+	uint32_t used, sent; /* a bit for each place; the second for those that the links have */
+};
+
 /* What the completion of a message tells the owner of a tag matching SRQ. */
 struct tagged_message {
 	uint64_t tag;
@@ -220,6 +245,7 @@ struct qp {
 	struct ibv_qp_attr attr; /* as the program set them; qp_query() adds what changes */
 	/* Tells the program of an asynchronous event. */
 	void (*raise)(struct qp *qp, enum ibv_event_type event);
+	struct late_ack late;
 	struct timer pending_timer;   /* see engine/pending.h */
 	struct event_delay delays[2]; /* for its receive CQ, and for its send CQ */
 	bool owes_last_wqe;	      /* that event follows the flush, which waits */
@@ -250,6 +276,7 @@ struct engine {
 	struct wakeups *wakeups; /* the owner's; only handed to whoever is told of an event */
 	struct list ready;	 /* of struct sender */
 	struct timers timers;
+	struct owed_acks owed;
 	/* Set by the owner: on every call if a link loses packets or a QP is paced. */
 	nanos now;
 	uint64_t random;	    /* spreads the retry timers */

@@ -26,6 +26,8 @@ struct link_caps {
 	bool in_memory;
 	/* Answers come through the lane's sockets, or must be timed as if they did. */
 	bool like_network;
+	/* Two packets that are `paired` leave in one call, and may well arrive together. */
+	bool pairs;
 	/* The most payload in one packet, a multiple of every MTU; 0 for the path's MTU. */
 	uint32_t segment;
 	/* With DELIVERY_BY_ACKS, the most payload bytes worth having in flight. */

@@ -28,7 +28,7 @@ bool cq_object_arm(struct cq_object *cq, enum cq_arm arm)
 /* Returns whether it has found anything. */
 static bool poll_for_a_moment(struct channel *channel, lane_set lanes, uint32_t stirs)
 {
-	card_attend(lanes);
+	card_take_over(lanes);
 	for (nanos until = sys_now() + LOOK_TIME; sys_now() < until;) {
 		for (int i = 0; i < POLLS_PER_CLOCK; i++) {
 			card_poll(lanes, true);

@@ -64,6 +64,7 @@ struct packet {
 	};
 	bool ack_request;  /* the sender wants an ACK for this packet */
 	bool migrated : 1; /* the BTH's MigReq bit */
+	bool paired : 1;   /* it leaves, or has come, in one datagram with one other packet */
 	bool becn : 1;	   /* the BTH's backward congestion bit */
 	/*
 	 * The payload stays in the sender's memory: see engine/reference.h. On a READ request, the

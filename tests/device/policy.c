@@ -164,19 +164,39 @@ TEST(a_lock_that_is_taken_makes_the_thread_give_up_the_core)
 
 static int yields_in_a_while(struct poller_event event)
 {
+	struct poller_policy policy = { 0 };
 	int yields = 0;
 
-	for (int i = 1; i <= 64; i++) {
-		event.idle_polls = i * POLLS_PER_CHECK;
-		yields += poller_yields(&event);
-	}
+	for (int i = 0; i < 64 * POLLS_PER_CHECK; i++)
+		yields += poller_checks(&policy) && poller_yields(&policy, &event);
 	return yields;
 }
 
 TEST(a_poller_yields_only_where_another_may_need_its_core)
 {
 	assert_int_equal(yields_in_a_while((struct poller_event){ 0 }), 0);
-	assert_int_equal(yields_in_a_while((struct poller_event){ .shares_core = true }), 64);
+	assert_true(yields_in_a_while((struct poller_event){ .shares_core = true }) > 1000);
+	assert_in_range(yields_in_a_while(
+				(struct poller_event){ .uses_network = true, .has_mailbox = true }),
+			1, 2);
 	assert_in_range(yields_in_a_while((struct poller_event){ .uses_network = true }), 1, 32);
 	assert_in_range(yields_in_a_while((struct poller_event){ .locked_out = true }), 1, 32);
+}
+
+TEST(a_waiting_thread_looks_for_as_long_as_that_pays)
+{
+	struct look_policy policy = { 0 };
+	int looks = 0;
+
+	for (int wait = 0; wait < 10000; wait++) {
+		if (look_is_due(&policy)) {
+			looks++;
+			look_has_ended(&policy, false);
+		}
+	}
+	assert_in_range(looks, 10, 20);
+	while (!look_is_due(&policy))
+		;
+	look_has_ended(&policy, true);
+	assert_true(look_is_due(&policy));
 }

@@ -5,11 +5,13 @@
 #include "endings.h"
 #include "engine/fast_path.h"
 #include "engine/inquiry.h"
+#include "engine/late_acks.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
 #include "holds.h"
 #include "model.h"
 #include "orders.h"
+#include "sleepers.h"
 
 #define RELIABLE_ONLY                                                                     \
 	(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC | \
@@ -166,6 +168,32 @@ static void resume(struct link_sink *sink, struct list *waiters)
 	engine_resume(waiters);
 }
 
+/* If the process died now, its agent would send exactly the ACKs that are held back. */
+static void check_owed_acks(const struct host *host)
+{
+	uint32_t left = host->engine->owed.used;
+
+	for_each_end(end) {
+		const struct qp *qp = &end->qp;
+		struct owed_ack copy;
+		struct packet ack;
+
+		if (end->host != host || !qp->late.owed)
+			continue;
+		require_of(end,
+			   owed_ack_read(&host->owed_acks[qp->late.place], &copy, &ack) &&
+				   ack.dest_qp == qp->dest_qp &&
+				   (ack.psn == ((qp->resp.psn - 1) & PSN_MASK) ||
+				    ack.msn != (qp->resp.msn & PSN_MASK) || qp->resp.message),
+			   "it holds an ACK back that its agent would not send");
+		left &= ~(1U << qp->late.place);
+	}
+	for (int place = 0; place < MAX_OWED_ACKS; place++)
+		left |= (uint32_t)(host->owed_acks[place].sequence &&
+				   !(host->engine->owed.used >> place & 1));
+	require(!left, "an agent would send an ACK that nobody owes");
+}
+
 void hosts_run(void)
 {
 	for_each_host(host) {
@@ -183,6 +211,8 @@ void hosts_run(void)
 		} else {
 			timers_run(&host->engine->timers, world.now);
 			engine_transmit(host->engine);
+			late_acks_flushed(host->engine);
+			check_owed_acks(host);
 		}
 		host_poll(host);
 	}
@@ -294,6 +324,8 @@ static void open_host(struct host *host, uint8_t index)
 		host->engine = &host->own_engine;
 		engine_init(host->engine, index + 1, &totals.counters);
 		engine_set_link(host->engine, LINK_UDP, &host->port.link);
+		host->engine->owed.places = host->owed_acks;
+		host->engine->owed.allowed = !cluster.filtered;
 	}
 	if (cluster.hostile)
 		choose_liberties(host, index);
@@ -378,6 +410,7 @@ void hosts_begin(void)
 	cluster.host_count = between(2, MAX_HOSTS);
 	cluster.end_count = 2 * between(2, MAX_ENDS / 2);
 	cluster.max_send = (uint32_t)any_scale(300, 9000);
+	cluster.chatty = one_in(4);
 	cluster.in_memory = one_in(2);
 	totals.seeds_in_memory += cluster.in_memory;
 	cluster.hostile = one_in(4);
@@ -401,6 +434,7 @@ void hosts_end(void)
 		orders_of_reads(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		orders_in_a_write(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		orders_at_an_end(&cluster.hosts[0].process, &cluster.hosts[1].process);
+		sleepers_converse(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		endings_flush(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		endings_kill(&cluster.hosts[0].process, &cluster.hosts[1].process);
 	}

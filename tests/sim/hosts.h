@@ -151,6 +151,7 @@ struct host {
 	struct engine *engine; /* one of these two has it */
 	struct engine own_engine;
 	struct process process;
+	struct owed_ack owed_acks[MAX_OWED_ACKS];
 	struct hostile_card card;
 	struct cm cm;
 	struct port port;
@@ -171,6 +172,7 @@ struct cluster {
 	uint32_t max_send; /* every receive has room for this, and for a GRH */
 	nanos settled_at;  /* from here on, no timeout can be blamed on the first storm */
 	bool in_memory;	   /* the QPs use the shared-memory link, and only the cm the network */
+	bool chatty;	   /* most messages are small, and in one piece */
 	bool hostile;	   /* some hosts take liberties of --hostile */
 	bool holding;	   /* QPs are held at times */
 	bool filtered;	   /* the real filter is in front of the links */

@@ -190,6 +190,8 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "importers' accesses", totals.imported },
 		{ "deaths", totals.deaths },
 		{ "wake-ups", totals.wakes },
+		{ "alarms rung", totals.rings },
+		{ "ACKs behind answers", totals.late_acks },
 		{ "stops", totals.stops },
 		{ "retries", counted[COUNT_ACK_TIMEOUT] + counted[COUNT_EARLY_RETRY] +
 				     counted[COUNT_SEQUENCE_NAK] + counted[COUNT_IMPLIED_NAK] },

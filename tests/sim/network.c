@@ -13,6 +13,7 @@ struct flight {
 	uint64_t serial; /* keeps the order among frames that are due together */
 	struct port *to;
 	size_t size;
+	bool paired;
 	uint8_t bytes[MAX_FRAME_SIZE];
 };
 
@@ -28,6 +29,7 @@ static struct {
 	struct weather weather;
 	struct frame frame;
 	bool ipv4;
+	uint32_t splits;  /* one pair in so many arrives as two packets, or none if 0 */
 	uint32_t squeeze; /* brief back-pressure, which is no fault */
 	nanos latency;
 	uint64_t serial;
@@ -129,6 +131,7 @@ static void send_copy(struct port *to, struct packet packet)
 	packet.route = &route;
 	net.newest = flight;
 	flight->to = to;
+	flight->paired = packet.paired;
 	flight->size = frame_build(flight->bytes, &net.frame, &packet);
 	if (!strikes(net.weather.corruption))
 		return;
@@ -174,6 +177,24 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 	port->promised = buffer->payload;
 }
 
+/* As the udp link has it, the second packet of a pair that stays whole is taken first. */
+static void send_pair(struct port *port, struct packet packet)
+{
+	static struct packet first;
+
+	port->promised = !first.paired;
+	if (!first.paired) {
+		first = packet;
+		return;
+	}
+	require(packet.opcode == OP_ACK, "%s is the second of a pair", packet_name(&packet));
+	totals.late_acks += packet.ack_request;
+	first.paired = false;
+	packet.paired = !one_in(net.splits);
+	network_send(port, packet.paired ? &packet : &first);
+	network_send(port, packet.paired ? &first : &packet);
+}
+
 static void commit(struct link *link, const struct packet *packet)
 {
 	struct packet whole = *packet;
@@ -181,7 +202,10 @@ static void commit(struct link *link, const struct packet *packet)
 	whole.payload = staged_payload;
 	committed = whole;
 	container_of(link, struct port, link)->promised = false;
-	network_send(container_of(link, struct port, link), &whole);
+	if (whole.paired)
+		send_pair(container_of(link, struct port, link), whole);
+	else
+		network_send(container_of(link, struct port, link), &whole);
 }
 
 static void damage(struct link *link)
@@ -227,6 +251,7 @@ bool network_deliver(void)
 		return true;
 	}
 	route.link = LINK_UDP;
+	packet.paired = flight->paired;
 	trace_packet("got", &packet);
 	flight->to->sink->packet(flight->to->sink, &packet);
 	return true;
@@ -300,7 +325,8 @@ void network_plug(struct port *port, uint8_t index, struct link_sink *sink)
 
 	*port = (struct port){
 		.link = { &ops, &port->caps },
-		.caps = { DELIVERY_BY_ACKS, .window = (uint32_t)any_scale(8192, 1 << 20) },
+		.caps = { DELIVERY_BY_ACKS, .pairs = true,
+			  .window = (uint32_t)any_scale(8192, 1 << 20) },
 		.sink = sink,
 		.address = make_address(net.ipv4 ? 198 : 0xfd, 0, index + 1),
 	};
@@ -315,6 +341,7 @@ void network_begin(void)
 	net.ipv4 = one_in(2);
 	net.latency = any_scale(MICROSECOND, 200 * MICROSECOND);
 	net.squeeze = any_rarity(4);
+	net.splits = any_rarity(4);
 	net.frame.tagged = one_in(4);
 	net.frame.envelope.source_port = (uint16_t)between(0xc000, 0xffff);
 	net.frame.envelope.ip_flags = IPV4_DONT_FRAGMENT;

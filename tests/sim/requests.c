@@ -34,12 +34,15 @@ static uint32_t any_length(const struct end *end, const struct request *request,
 		length = qp_mtu(&end->qp) * between(1, 4);
 		length += between(0, 2) - 1;
 	}
+	if (cluster.chatty && !one_in(8))
+		length = between(1, 34);
 	return CLAMP(length, shortest, longest);
 }
 
 static void give_local(struct end *end, struct request *request, uint32_t access)
 {
-	uint32_t pieces = one_in(2) ? 1 : between(request->length > 0, MAX_PIECES);
+	uint32_t pieces =
+		cluster.chatty || one_in(2) ? 1 : between(request->length > 0, MAX_PIECES);
 
 	request->local = buffer_new(end->host->memory, request->length, pieces, access);
 }
@@ -102,7 +105,7 @@ static void transfer_remote(struct end *end, struct request *request)
 
 static enum wqe_op any_transfer(const struct end *end)
 {
-	if (is_reliable(end) && one_in(2))
+	if (is_reliable(end) && one_in(cluster.chatty ? 16 : 2))
 		return WQE_READ;
 	return one_in(3) ? WQE_WRITE_IMM : WQE_WRITE;
 }
@@ -322,6 +325,7 @@ static void make_connected(struct end *end, struct request *request, struct send
 
 	switch (request->flaw) {
 	case FLAW_NONE:
+		reliable &= !cluster.chatty || one_in(8);
 		if (reliable && one_in(4) && make_grant_request(end, request, wqe))
 			break;
 		if (reliable && one_in(3)) {

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "agent/core/lanes.h"
+#include "agent/core/owed_acks.h"
 #include "agent/core/vault.h"
 #include "base/log.h"
 #include "host/interfaces.h"
@@ -278,8 +279,15 @@ void port_take_back(struct port *port, uint16_t lane_id)
 	udp_socket_demux(port->fds[0], port->lanes, port->count);
 }
 
+nanos ports_run(void)
+{
+	return list_empty(&ports) ? NEVER : owed_acks_run(ports_send);
+}
+
 void client_close_lane(struct client *client, uint16_t lane_id)
 {
+	if (client->port_count)
+		owed_acks_end(lane_id, ports_send);
 	for (uint32_t i = 0; i < client->port_count; i++)
 		port_take_back(client->ports[i], lane_id);
 	lane_id_close(lane_id);

@@ -34,6 +34,9 @@ void ports_send(const struct packet *packet, const uint8_t *payload);
 void ports_restore(void);
 void ports_end_restoring(void);
 
+/* Returns when it is next due. */
+nanos ports_run(void);
+
 /* Whether the remaining sockets are better kept for processes that have none. */
 bool ports_are_scarce(void);
 

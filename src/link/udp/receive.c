@@ -11,6 +11,9 @@
 #include "wire/icrc.h"
 #include "wire/transport.h"
 
+/* In the first byte of the BTH's last word. */
+#define ACK_REQUEST_BIT 0x80
+
 /* A datagram that is being taken apart. */
 struct datagram {
 	struct udp_link *udp;
@@ -20,6 +23,7 @@ struct datagram {
 	struct route route;
 	struct envelope envelope; /* a guess at that of the next packet */
 	struct icrc_flow flow;
+	bool paired; /* see engine/late_acks.h */
 };
 
 /* Fills in the route. Returns the size of the datagram's packets, or 0 if it is a single one. */
@@ -143,6 +147,7 @@ static bool take_packet(struct datagram *from, struct packet *packet)
 	if (unlikely(packet->dest_qp == QPN_MULTICAST))
 		return take_multicast(udp, *packet, *route);
 	packet->route = route;
+	packet->paired = from->paired;
 	return udp->sink->packet(udp->sink, packet);
 }
 
@@ -213,6 +218,33 @@ static void take_packets(struct datagram *from)
 	} while (from->next < from->end);
 }
 
+/* Whether it is an ACK behind an answer, or behind a copy of itself. */
+static bool is_pair(const struct datagram *from)
+{
+	const size_t ack_size = BTH_SIZE + AETH_SIZE + ICRC_SIZE;
+
+	if ((size_t)(from->end - from->next) != from->stride + ack_size || from->stride < ack_size)
+		return false;
+
+	const uint8_t *second = from->next + from->stride;
+
+	return second[0] == OP_ACK && !(second[BTH_SIZE] & AETH_KIND_MASK) &&
+	       (second[BTH_PSN_WORD] & ACK_REQUEST_BIT ||
+		!memcmp(from->next, second, BTH_SIZE + AETH_SIZE));
+}
+
+/* The ACK comes first, as it would have from a card. */
+static void take_pair(struct datagram *from)
+{
+	struct datagram second = *from;
+	struct packet packet;
+
+	move_on(&second);
+	second.paired = true;
+	take_packet(&second, &packet);
+	take_packet(from, &packet);
+}
+
 unsigned int udp_receive(struct udp_link *udp, int fd)
 {
 	uint64_t control[24];
@@ -225,7 +257,7 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 	errno = saved_errno;
 	if (size < 0)
 		return 0;
-
+	udp->datagrams++;
 	if (unlikely(size && udp->received[0] == OPCODE_RELAYED)) {
 		udp_take_relayed(udp, udp->received, (uint32_t)size);
 		return 1;
@@ -245,6 +277,10 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 
 	datagram.stride = read_controls(&message, &datagram.route) ?: (uint32_t)size;
 	lab_count(datagram.route.ifindex, (uint64_t)size);
-	take_packets(&datagram);
+	udp_find_mailbox(udp, &datagram.route.dgid);
+	if (is_pair(&datagram))
+		take_pair(&datagram);
+	else
+		take_packets(&datagram);
 	return size > datagram.stride ? ((uint32_t)size - 1) / datagram.stride + 1 : 1;
 }

@@ -30,6 +30,8 @@ void udp_relay(struct udp_link *udp, int fd, const uint8_t *bytes, uint32_t size
 			udp->counters, COUNT_RCV_ERRORS,
 			"dropped a packet from %s that came with another process's; is lo up? %m",
 			gid_text(&route->sgid));
+	else if (lab)
+		lab_note_datagram(&route->dgid, qpn_lane_id(transport_destination(bytes)));
 	errno = saved_errno;
 }
 

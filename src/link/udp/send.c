@@ -125,6 +125,10 @@ NOINLINE void udp_send_batch(struct udp_link *udp)
 			explain("dropped %u packets for %s: %m", batch->packets,
 				gid_text(&batch->route.dgid));
 	}
+	if (lab && !err) {
+		lab_note_datagram(&batch->route.dgid, batch->dest_lane_id);
+		udp_find_mailbox(udp, &batch->route.sgid);
+	}
 	errno = saved_errno;
 	batch->packets = batch->bytes = 0;
 }
@@ -133,7 +137,8 @@ static bool joins_batch(const struct udp_link *udp, const struct packet *packet,
 {
 	const struct udp_batch *batch = &udp->batch;
 
-	return !udp->without_gso && batch->packets < MAX_BATCH_PACKETS && size <= batch->stride &&
+	return !udp->without_gso && packet->paired == batch->is_pair &&
+	       batch->packets < (batch->is_pair ? 2 : MAX_BATCH_PACKETS) && size <= batch->stride &&
 	       batch->bytes == batch->packets * batch->stride &&
 	       batch->bytes + size <= MAX_BATCH_BYTES &&
 	       batch->dest_lane_id == qpn_lane_id(packet_destination(packet)) &&
@@ -157,6 +162,7 @@ static void begin_batch(struct udp_link *udp, const struct packet *packet, uint3
 	udp_group_widen(&batch->route.dgid);
 	batch->dest_lane_id = qpn_lane_id(packet_destination(packet));
 	batch->stride = size;
+	batch->is_pair = packet->paired;
 	batch->flow.size = 0;
 	batch->sender = choose_sender(udp, gid_is_ipv4(&batch->route.dgid), batch->dest_lane_id);
 }
@@ -237,6 +243,7 @@ void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *cou
 	static const struct link_ops ops = { reserve, commit, .repeat = repeat, .damage = damage };
 
 	udp->caps = network_caps(capacity);
+	udp->caps.pairs = true;
 	udp->link = (struct link){ &ops, &udp->caps };
 	udp->sink = sink;
 	udp->witness.fd = -1;

@@ -1,6 +1,7 @@
 /* The udp link: RoCE v2 on plain UDP sockets. */
 #pragma once
 
+#include "abi/lab_state.h"
 #include "base/counters.h"
 #include "link/link.h"
 #include "link/udp/witness.h"
@@ -40,6 +41,7 @@ struct udp_batch {
 	struct running_crc crc; /* of the packet that is reserved */
 	uint32_t packets, bytes;
 	uint32_t stride; /* the size of each packet but the last */
+	bool is_pair;	 /* its packets are `paired` */
 	uint8_t buffer[UDP_BUFFER_SIZE] OWN_LINE;
 };
 
@@ -53,6 +55,8 @@ struct udp_link {
 	bool without_gso;     /* the kernel or the card has refused to cut a batch */
 	bool merges; /* the sink takes a packet that stands for several; set by the owner */
 	const struct udp_senders *senders; /* set by the owner; NULL once packets go nowhere */
+	uint32_t datagrams;		   /* counts those that it has received */
+	const uint32_t *mailbox; /* ours in a lab, once a packet has shown which host this is */
 	struct udp_batch batch;
 	uint8_t received[UDP_BUFFER_SIZE] OWN_LINE;
 	uint8_t merged[UDP_MERGED_SIZE];
@@ -70,6 +74,12 @@ static inline void udp_flush(struct udp_link *udp)
 {
 	if (udp->batch.packets)
 		udp_send_batch(udp);
+}
+
+static inline void udp_find_mailbox(struct udp_link *udp, const struct in6_addr *own_address)
+{
+	if (unlikely(lab) && !udp->mailbox)
+		udp->mailbox = lab_mailbox(own_address, udp->own_lane_id);
 }
 
 /* Takes one datagram, which may hold many packets, from a socket. Returns how many. */
