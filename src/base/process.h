@@ -18,9 +18,6 @@ bool process_has_capability(int capability);
 /* The same on the host, where root of a user namespace has none. */
 bool process_has_host_capability(int capability);
 
-/* The path of the program or library that has this address, which becomes its offset; or "?". */
-const char *process_file_at(uintptr_t *address);
-
 /* Who has opened a device file. Linux takes commands on it from nobody else. */
 struct opener {
 	pid_t pid;

@@ -4,7 +4,7 @@
 #include <execinfo.h>
 #include <string.h>
 
-#include "base/process.h"
+#include "base/loaded.h"
 
 #define OFFSET_MARK "+0x"
 #define MAX_FRAMES 24
@@ -40,11 +40,11 @@ static const char *find_caller(void)
 {
 	void *frames[MAX_FRAMES];
 	int count = backtrace(frames, MAX_FRAMES);
-	const char *ours = process_file_at(&(uintptr_t){ (uintptr_t)find_caller });
+	const char *ours = loaded_file_at(&(uintptr_t){ (uintptr_t)find_caller });
 	bool within = false;
 
 	for (int i = 0; i < count; i++) {
-		const char *file = process_file_at(&(uintptr_t){ (uintptr_t)frames[i] - 1 });
+		const char *file = loaded_file_at(&(uintptr_t){ (uintptr_t)frames[i] - 1 });
 
 		within |= file == ours;
 		if (within && file != ours && !strstr(file, "librdmacm"))

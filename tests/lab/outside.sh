@@ -37,11 +37,11 @@ faults_reach_it() {
 
 programs_outside_come_first() {
     urnic run -- rping -s -p 7000 -a 127.0.0.1 &
-    local server=$!
+    local listener=$!
     urnic wait --port 7000 && stat_says '[l["port"] for l in listeners] == [7000]' && urnic fault heal &&
         stat_says '[l["port"] for l in listeners] == [7174]' --lab "$first" && stat_says 'not listeners' --instance other
     local status=$?
-    kill "$server"
+    kill "$listener"
     ((!status)) && until_true stat_says '[l["port"] for l in listeners] == [7174]' &&
         urnic run -- urnic stat --json >client && lacks client 7174
 }

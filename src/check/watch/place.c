@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/loaded.h"
 #include "base/log.h"
-#include "base/process.h"
 #include "check/watch/tools.h"
 
 #define MAX_FRAMES 8
@@ -28,7 +28,7 @@ const char *place_format(const struct place *place, char text[PLACE_TEXT_SIZE])
 	for (int i = 0; i < PLACE_CALLS && place->calls[i]; i++) {
 		/* The call itself, since the line after it may be another. */
 		uintptr_t address = (uintptr_t)place->calls[i] - 1;
-		const char *file = process_file_at(&address);
+		const char *file = loaded_file_at(&address);
 		size_t used = strlen(text);
 
 		snprintf(text + used, PLACE_TEXT_SIZE - used, "%s%s+%#lx",
