@@ -8,6 +8,7 @@ _urnic_options() {
     local valued='--card --memlock --netdev --name --devices --link-layer --vlan --cm-roce --cm-pcp --cm-dscp --one-copy --fault --capture'
     valued+=' --error-exitcode --suppress --log --instance --group'
     [[ ${COMP_WORDS[1]} != env ]] || valued+=' --format'
+    [[ ${COMP_WORDS[1]} != run && ${COMP_WORDS[1]} != lab ]] || valued+=' --timeout'
     [[ ${COMP_WORDS[1]} != lab ]] || valued+=' --hosts --rails --link'
     for ((at = 2; at < COMP_CWORD; at++)); do
         if [[ ${COMP_WORDS[at]} == -- ]]; then
@@ -45,8 +46,9 @@ _urnic() {
     local at
     COMPREPLY=()
     case $COMP_CWORD:${COMP_WORDS[1]} in
-        1:*) _urnic_offer -W 'run env lab on stat wait fault doctor agent --help --version' ;;
+        1:*) _urnic_offer -W 'run env lab on stat why wait fault doctor agent --help --version' ;;
         *:stat) _urnic_offer -W '--json --watch --host --lab --instance --group' ;;
+        *:why) _urnic_offer -W '--json --lab --instance --group' ;;
         *:wait) _urnic_offer -W '--port --tcp --timeout --host --lab --instance --group' ;;
         *:agent) _urnic_offer -W '--instance --group' ;;
         2:on) _urnic_offer -W "$(cat /dev/.lab/hostfile 2>/dev/null)" ;;

@@ -28,6 +28,7 @@ static size_t message_size(uint32_t type)
 		[MESSAGE_PORT_INFO] = sizeof(struct port_info),
 		[MESSAGE_FILTER] = sizeof(struct fault_rules),
 		[MESSAGE_PROCESS] = sizeof(struct process_facts),
+		[MESSAGE_LAST_OWNER] = sizeof(struct process_facts),
 		[MESSAGE_XRC] = sizeof(struct message_xrc),
 		[MESSAGE_REPORT] = sizeof(struct report),
 	};

@@ -65,6 +65,8 @@ enum message_type {
 	MESSAGE_XRC,
 	/* Opens the RoCE port on an interface that has taken the place of a deleted one. */
 	MESSAGE_OPEN_PORT,
+	/* Replies with the process that was the last to have lanes[0], and may have ended since. */
+	MESSAGE_LAST_OWNER,
 	/* From a process straight to the sender of a MESSAGE_COMMAND. */
 	MESSAGE_REPORT,
 	MESSAGE_TYPES,

@@ -127,6 +127,7 @@ static int open_lane(struct client *client, struct call *call)
 
 	if (!lane_id)
 		return ENOMEM;
+	commands_note_lane(client, lane_id);
 	for (uint32_t i = 0; i < client->port_count; i++) {
 		/* With --raw the lane has sockets of its own. This one keeps its packets from ours.
 		 */
@@ -262,6 +263,8 @@ static int carry_out(struct client *client, struct call *call)
 		return pass_command_on(call);
 	case MESSAGE_PROCESS:
 		return next_process(&message->process);
+	case MESSAGE_LAST_OWNER:
+		return commands_last_owner(&message->process);
 	case MESSAGE_STAY:
 		return stay(client);
 	case MESSAGE_FILTER:

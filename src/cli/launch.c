@@ -14,6 +14,7 @@
 #include "cli/preload.h"
 #include "cli/program.h"
 #include "cli/supervise.h"
+#include "cli/timeout.h"
 #include "client/session.h"
 #include "client/spawn.h"
 
@@ -113,28 +114,39 @@ static bool keep_agent(void)
 	return err != ETIME;
 }
 
-/* Stays as the program's parent, to answer for the findings of its children too. */
+/* Stays as the program's parent, to time it, and to answer for the findings of its children too. */
 static int run_and_judge(char **program)
 {
-	if (!findings_collect(*(getenv("TMPDIR") ?: "") ? getenv("TMPDIR") : "/tmp"))
+	bool collects = findings_need_collecting();
+
+	if (collects && !findings_collect(*(getenv("TMPDIR") ?: "") ? getenv("TMPDIR") : "/tmp"))
 		return EXIT_OURS;
 	session_end();
-	findings_guard();
+	if (collects)
+		findings_guard();
+	timeout_prepare();
 
 	pid_t child = supervise_fork();
+	int status = W_EXITCODE(EXIT_OURS, 0);
 
 	if (!child) {
 		supervise_release();
 		_exit(program_exec(program));
 	}
-	end_like(findings_verdict(child < 0 ? W_EXITCODE(EXIT_OURS, 0) : supervise(child)));
+	if (child > 0 && !timeout_supervise(child, &status))
+		end_like(status);
+	end_like(findings_verdict(status));
 }
 
 int command_run(char **arguments)
 {
-	char **program = options_take(arguments, NULL);
+	const char *timeout = NULL;
+	const struct own_option own[] = {
+		{ .option = "timeout", .argument = "TIME", .value = &timeout }, { 0 }
+	};
+	char **program = options_take(arguments, own);
 
-	if (!program)
+	if (!program || !timeout_choose(timeout))
 		return EXIT_USAGE;
 	if (!*program) {
 		log_line("no program given; use `urnic run [OPTION]... [--] PROGRAM [ARG]...`");
@@ -147,7 +159,7 @@ int command_run(char **arguments)
 		return status;
 	if (!keep_agent())
 		return EXIT_OURS;
-	if (findings_need_collecting())
+	if (findings_need_collecting() || timeout_is_set())
 		return run_and_judge(program);
 	return program_exec(program);
 }

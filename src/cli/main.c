@@ -22,6 +22,7 @@ static int help(char **arguments)
 	     "                                 run a command or a shell in a cluster of its own\n"
 	     "       urnic on HOST [--] COMMAND   in a lab, run a command on another host\n"
 	     "       urnic stat [--json] [--watch]   show devices, processes, QPs and connections\n"
+	     "       urnic why [--json]        say who waits for what, in a job that hangs\n"
 	     "       urnic wait --port N [--tcp] [--timeout TIME]   wait until a program listens\n"
 	     "       urnic fault port-down|port-up|unplug|replug [--device NAME]\n"
 	     "       urnic fault qp QPN | fatal [--device NAME] [--pid PID]\n"
@@ -36,12 +37,13 @@ static int help(char **arguments)
 	     "\n"
 	     "options:");
 	options_print(stdout);
-	puts("\n"
+	puts("  --timeout TIME      for run and lab: print `urnic why`, end the job, and exit with 124\n"
+	     "\n"
 	     "Without --netdev, nothing leaves this host. Each option has a variable, such as\n"
 	     "URNIC_NETDEV. The agent starts by itself when a program needs it.\n"
-	     "stat, wait, fault and agent take --instance and --group; the first three, in a\n"
-	     "lab, also --host HOST. A SHAPE is like rate=10g,delay=20us,loss=0.1%.\n"
-	     "From another terminal they and `on` find your only lab, or take --lab PID.\n"
+	     "stat, why, wait, fault and agent take --instance and --group. In a lab, stat, wait\n"
+	     "and fault take --host HOST. A SHAPE is like rate=10g,delay=20us,loss=0.1%.\n"
+	     "From another terminal they, `why` and `on` find your only lab, or take --lab PID.\n"
 	     "\n"
 	     "example: urnic run -- ibv_devinfo");
 	return EXIT_SUCCESS;
@@ -77,8 +79,8 @@ static const struct {
 	{ "run", command_run },	  { "env", command_env },     { "agent", command_agent },
 	{ "stat", command_stat }, { "fault", command_fault }, { "doctor", command_doctor },
 	{ "lab", command_lab },	  { "on", command_on },	      { "wait", command_wait },
-	{ "help", help },	  { "--help", help },	      { "-h", help },
-	{ "--version", version },
+	{ "why", command_why },	  { "help", help },	      { "--help", help },
+	{ "-h", help },		  { "--version", version },
 };
 
 /* Returns 0, or an exit status; or does not return, if the command has gone into a lab. */

@@ -6,30 +6,9 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/stat_output.h"
-#include "cli/stat_words.h"
 
 #define WATCH_PERIOD SECOND
 #define CLEAR_SCREEN "\033[H\033[2J"
-
-static bool add_details(struct snapshot *snapshot)
-{
-	if (!snapshot_command(snapshot, (struct device_command){ DEVICE_COMMAND_REPORT }, 0))
-		return false;
-	for (uint32_t i = 0; i < snapshot->process_count; i++)
-		if (snapshot->processes[i].count)
-			qsort(snapshot->processes[i].qps, snapshot->processes[i].count,
-			      sizeof(struct qp_facts), by_qp_number);
-	return snapshot_list_ids(snapshot);
-}
-
-static bool take(struct survey *survey, uint32_t only)
-{
-	bool ok = survey_take(survey, only);
-
-	for_each_host(host, survey)
-		ok = ok && add_details(&host->snapshot);
-	return ok;
-}
 
 int command_stat(char **arguments)
 {
@@ -47,7 +26,7 @@ int command_stat(char **arguments)
 		log_line("`urnic stat` takes --json and --watch, but not '%s'", *arguments);
 		return EXIT_USAGE;
 	}
-	while ((ok = take(&survey, only))) {
+	while ((ok = survey_examine(&survey, only, false))) {
 		if (watch && !json)
 			fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "\n", stdout);
 		if (json)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cli/lab/hosts.h"
+#include "cli/queue_words.h"
 #include "cli/stat_output.h"
 #include "cli/stat_words.h"
 #include "engine/transitions.h"
@@ -15,6 +16,36 @@ static void begin_entry(const struct surveyed_host *host)
 	fputs(entries++ ? ",{" : "{", stdout);
 	if (lab)
 		printf("\"host\":\"" HOST_NAME "\",", host->number);
+}
+
+static void print_oldest(const struct qp_facts *qp)
+{
+	if (qp->round_trip)
+		printf(",\"round_trip_ns\":%" PRIu64, qp->round_trip);
+	else
+		printf(",\"round_trip_ns\":null");
+	if (qp->has_oldest)
+		printf(",\"oldest\":{\"opcode\":\"%s\",\"wr_id\":%" PRIu64
+		       ",\"length\":%u,\"psn\":%u,\"awaits_receive\":%s,\"seen_for_ns\":%" PRIu64
+		       "}}",
+		       request_name(&qp->oldest), qp->oldest.wr_id, qp->oldest.length,
+		       qp->oldest.psn, qp->awaits_receive ? "true" : "false", qp->waited);
+	else
+		printf(",\"oldest\":null}");
+}
+
+static void print_json_cq(const struct cq_facts *cq)
+{
+	printf("{\"cq\":%u,\"device\":%u,\"size\":%u,\"unpolled\":%u,\"armed\":\"%s\",\"channel\":%s",
+	       cq->number, cq->device, cq->size, cq->unpolled, arm_name(cq),
+	       cq->channel >= 0 ? "true" : "false");
+	printf(",\"unread_events\":%u,\"unacknowledged_events\":%u,\"overrun\":%s,\"error\":",
+	       cq->unread_events, cq->unacknowledged_events, cq->overrun ? "true" : "false");
+	if (cq->status)
+		printf("{\"status\":\"%s\",\"qpn\":%u,\"wr_id\":%" PRIu64 "}}",
+		       status_name(cq->status), cq->qpn, cq->wr_id);
+	else
+		printf("null}");
 }
 
 static void print_json_qp(const struct qp_facts *qp)
@@ -30,9 +61,10 @@ static void print_json_qp(const struct qp_facts *qp)
 	       qp->send_used, qp->send_depth, qp->recv_used, qp->recv_depth,
 	       qp->shared_receives ? "true" : "false");
 	printf(",\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64
-	       ",\"retransmissions\":%" PRIu64 ",\"rnr_waits\":%" PRIu64 ",\"held\":%s}",
+	       ",\"retransmissions\":%" PRIu64 ",\"rnr_waits\":%" PRIu64 ",\"held\":%s",
 	       qp->bytes_sent, qp->bytes_received, qp->retransmissions, qp->rnr_waits,
 	       qp->held ? "true" : "false");
+	print_oldest(qp);
 }
 
 static void print_devices(const struct surveyed_host *host)
@@ -65,10 +97,19 @@ static void print_processes(const struct surveyed_host *host)
 		begin_entry(host);
 		printf("\"pid\":%d,\"command\":\"", entry->facts.pid);
 		print_escaped(entry->facts.command, true);
-		printf("\",\"answered\":%s,\"qps\":[", entry->answered ? "true" : "false");
+		if (entry->facts.whoami.rank == NO_RANK)
+			printf("\",\"rank\":null");
+		else
+			printf("\",\"rank\":%d", entry->facts.whoami.rank);
+		printf(",\"answered\":%s,\"qps\":[", entry->answered ? "true" : "false");
 		for (uint32_t q = 0; q < entry->count; q++) {
 			fputs(q ? "," : "", stdout);
 			print_json_qp(&entry->qps[q]);
+		}
+		printf("],\"cqs\":[");
+		for (uint32_t c = 0; c < entry->cq_count; c++) {
+			fputs(c ? "," : "", stdout);
+			print_json_cq(&entry->cqs[c]);
 		}
 		printf("]}");
 	}

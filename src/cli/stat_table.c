@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/lab/hosts.h"
+#include "cli/queue_words.h"
 #include "cli/stat_output.h"
 #include "cli/stat_words.h"
 #include "engine/transitions.h"
@@ -59,6 +60,37 @@ static const struct qp_facts *find_qp(const struct snapshot *snapshot, uint32_t 
 	return NULL;
 }
 
+static void print_round_trip(nanos time)
+{
+	if (!time)
+		printf(" %8s", "-");
+	else if (time < 999 * MICROSECOND)
+		printf(" %5.3g us", (double)time / MICROSECOND);
+	else
+		printf(" %5.*f ms", time < 100 * MILLISECOND, (double)time / MILLISECOND);
+}
+
+static void print_oldest(const struct qp_facts *qp)
+{
+	printf("           oldest: %s", REQUEST_TEXT(&qp->oldest));
+	if (qp->waited)
+		printf(", for %.1f s or more", (double)qp->waited / SECOND);
+	puts(qp->awaits_receive ? "; it waits for a receive" : "");
+}
+
+static void print_cq(const struct cq_facts *cq)
+{
+	printf("  %-8u %3u %7u/%-7u %-9s ", cq->number, cq->device, cq->unpolled, cq->size,
+	       arm_name(cq));
+	if (cq->channel < 0)
+		printf("%6s %7s", "-", "-");
+	else
+		printf("%6u %7u", cq->unread_events, cq->unacknowledged_events);
+	if (cq->status)
+		printf("  %s of QP %#x", status_name(cq->status), cq->qpn);
+	puts(cq->overrun ? "  (overrun)" : "");
+}
+
 static void print_qp(const struct qp_facts *qp, const struct qp_facts *earlier, nanos period)
 {
 	printf("  %#-8x %3u %-4s %-5s %5u/%-5u %5u/%-5u%c", qp->qpn, qp->device, type_name(qp),
@@ -67,9 +99,12 @@ static void print_qp(const struct qp_facts *qp, const struct qp_facts *earlier, 
 	print_amount(qp->bytes_sent, earlier ? earlier->bytes_sent : 0, period);
 	print_amount(qp->bytes_received, earlier ? earlier->bytes_received : 0, period);
 	printf(" %7" PRIu64 " %6" PRIu64, qp->retransmissions, qp->rnr_waits);
+	print_round_trip(qp->round_trip);
 	if (qp->connected)
 		printf("  %-8s %#x at %s", link_name(qp), qp->dest_qp, gid_text(&qp->route.dgid));
 	puts(qp->held ? "  (held)" : "");
+	if (qp->has_oldest)
+		print_oldest(qp);
 }
 
 static void print_endpoint(const struct ip_endpoint *endpoint, int width)
@@ -126,14 +161,20 @@ static void print_table(const struct surveyed_host *host, const struct snapshot 
 	     entry < snapshot->processes + snapshot->process_count; entry++) {
 		printf("\nprocess %d (", entry->facts.pid);
 		print_escaped(entry->facts.command, false);
+		if (entry->facts.whoami.rank != NO_RANK)
+			printf(", rank %d", entry->facts.whoami.rank);
 		if (!entry->answered)
 			puts("): does not answer; is it stopped?");
 		else
 			puts(entry->count ? ")" : "): no QPs");
 		if (entry->count)
-			puts("  QP       DEV TYPE STATE    SENDS     RECEIVES     SENT      RECEIVED   RESENT    RNR  LINK     PEER");
+			puts("  QP       DEV TYPE STATE    SENDS     RECEIVES     SENT      RECEIVED   RESENT    RNR      RTT  LINK     PEER");
 		for (const struct qp_facts *qp = entry->qps; qp < entry->qps + entry->count; qp++)
 			print_qp(qp, find_qp(earlier, entry->facts.process, qp), period);
+		if (entry->cq_count)
+			puts("  CQ       DEV    UNPOLLED     ARMED     UNREAD UNACKED");
+		for (uint32_t i = 0; i < entry->cq_count; i++)
+			print_cq(&entry->cqs[i]);
 	}
 	print_ids(snapshot);
 }

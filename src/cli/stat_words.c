@@ -39,12 +39,10 @@ const char *device_prefix(const struct snapshot *snapshot)
 void print_escaped(const char *text, bool json)
 {
 	for (; *text; text++) {
-		unsigned char byte = (unsigned char)*text;
-
-		if (byte < ' ' || byte > '~' || byte == '\\' || byte == '"')
-			printf(json ? "\\u%04x" : "\\x%02x", byte);
+		if (is_plain(*text))
+			putchar(*text);
 		else
-			putchar(byte);
+			printf(json ? "\\u%04x" : "\\x%02x", (unsigned char)*text);
 	}
 }
 

@@ -13,6 +13,11 @@ const char *device_prefix(const struct snapshot *snapshot);
  */
 void print_escaped(const char *text, bool json);
 
+static inline bool is_plain(char byte)
+{
+	return byte >= ' ' && byte <= '~' && byte != '\\' && byte != '"';
+}
+
 static inline bool id_listens(const struct object_facts *id)
 {
 	return id->id.state == LISTED_ID_LISTEN;

@@ -70,23 +70,37 @@ int supervise_pending(void)
 	return 0;
 }
 
-int supervise(pid_t child)
+bool supervise_until(pid_t child, nanos deadline, int *wait_status)
 {
 	for (;;) {
 		siginfo_t info;
-		int status;
 
-		for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
+		for (pid_t ended; (ended = waitpid(-1, wait_status, WNOHANG)) > 0;)
 			if (ended == child)
-				return status;
+				return true;
 
-		int number = sigwaitinfo(&awaited, &info);
+		nanos now = sys_now();
+
+		if (now >= deadline)
+			return false;
+
+		struct timespec left = { .tv_sec = (time_t)((deadline - now) / SECOND),
+					 .tv_nsec = (long)((deadline - now) % SECOND) };
+		int number = sigtimedwait(&awaited, &info, deadline == NEVER ? NULL : &left);
 
 		/* A terminal sends the signals of its keys to the child as well. */
 		if (number > 0 && number != SIGCHLD &&
 		    (info.si_code != SI_KERNEL || number == SIGHUP))
 			kill(child, number);
 	}
+}
+
+int supervise(pid_t child)
+{
+	int status;
+
+	supervise_until(child, NEVER, &status);
+	return status;
 }
 
 int shell_status(int wait_status)

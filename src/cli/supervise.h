@@ -1,7 +1,8 @@
 /* Staying behind as a program's parent, as invisibly as can be. */
 #pragma once
-#include <stdbool.h>
 #include <sys/types.h>
+
+#include "base/base.h"
 
 /*
  * As fork(), but the child is killed when this process ends. Both have the signals blocked that
@@ -17,6 +18,8 @@ int supervise_pending(void);
 
 /* Passes signals on, and reaps all children, until this one has ended. Returns its wait status. */
 int supervise(pid_t child);
+/* The same, but returns false at the deadline, which may be NEVER. */
+bool supervise_until(pid_t child, nanos deadline, int *wait_status);
 
 /* A wait status as a shell gives it. */
 int shell_status(int wait_status);

@@ -26,5 +26,15 @@ bool survey_choose(const char *name, uint32_t *only);
  */
 bool survey_take(struct survey *survey, uint32_t only);
 
+/*
+ * The same, with each process's report and the rdma_cm ids. The facts are sorted by the functions
+ * below, and by by_qp_number().
+ */
+bool survey_examine(struct survey *survey, uint32_t only, bool thorough);
+
+int by_cq_number(const void *a, const void *b);
+/* Events are equal only if none was taken from their queue between them. */
+int by_event(const void *a, const void *b);
+
 /* Also after a failure. */
 void survey_free(struct survey *survey);

@@ -10,9 +10,9 @@
 #include "cli/lab/hosts.h"
 #include "cli/options.h"
 #include "cli/survey.h"
+#include "cli/timeout.h"
 
 #define DEFAULT_TIMEOUT "30s"
-#define MAX_TIMEOUT_SECONDS 86400
 #define PERIOD (10 * MILLISECOND)
 /* A look into a lab from outside costs more. */
 #define PERIODS_PER_LAB_LOOK 10
@@ -88,20 +88,6 @@ static void give_up(struct wanted wanted, const char *port, const char *timeout)
 	door_hint();
 }
 
-/* A bare number is in seconds, as for timeout(1). */
-static bool read_timeout(const char *text, nanos *timeout)
-{
-	uint64_t value;
-	const char *unit = text_read_decimal(text, &value);
-	uint64_t seconds = unit && (text_is(unit, "m") || text_is(unit, "min")) ? 60 : 1;
-
-	if (unit && (!*unit || seconds > 1) && value * seconds <= MAX_TIMEOUT_SECONDS * MILLION) {
-		*timeout = value * seconds * MICROSECOND;
-		return true;
-	}
-	return text_read_time(text, MAX_TIMEOUT_SECONDS * SECOND, timeout);
-}
-
 static bool read_words(char **rest, const char *port, const char *timeout, struct wanted *wanted,
 		       nanos *limit)
 {
@@ -112,12 +98,8 @@ static bool read_words(char **rest, const char *port, const char *timeout, struc
 		log_line("`urnic wait` needs a port: --port N");
 	else if (!text_is(port, "any") && !text_read_number(port, 1, UINT16_MAX, &wanted->port))
 		log_line("--port cannot be '%.60s': give a number from 1 to 65535, or any", port);
-	else if (!read_timeout(timeout, limit))
-		log_line(
-			"--timeout cannot be '%.60s': give a time of up to a day, such as 500ms, 10s or 2m",
-			timeout);
 	else
-		return true;
+		return timeout_read(timeout, limit);
 	return false;
 }
 

@@ -262,6 +262,18 @@ bool snapshot_list_ids(struct snapshot *snapshot)
 	return !err || err == ECONNRESET || failed("list the rdma_cm ids", err);
 }
 
+bool snapshot_last_owner(const struct snapshot *snapshot, uint32_t lane_id,
+			 struct process_facts *facts)
+{
+	struct message message = { .type = MESSAGE_LAST_OWNER,
+				   .process.lanes = { (uint16_t)lane_id } };
+
+	if (!snapshot->device_count || snapshot_call(snapshot, &message, NULL, NULL))
+		return false;
+	*facts = message.process;
+	return true;
+}
+
 void snapshot_free(struct snapshot *snapshot)
 {
 	for (uint32_t i = 0; i < snapshot->process_count; i++)

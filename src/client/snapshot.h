@@ -45,6 +45,10 @@ bool snapshot_command(struct snapshot *snapshot, struct device_command command, 
 /* Adds the rdma_cm ids. Returns false after a line on stderr. */
 bool snapshot_list_ids(struct snapshot *snapshot);
 
+/* Who had this lane id last. Returns false if the agent does not know. */
+bool snapshot_last_owner(const struct snapshot *snapshot, uint32_t lane_id,
+			 struct process_facts *facts);
+
 /* Also after a failure. */
 void snapshot_free(struct snapshot *snapshot);
 

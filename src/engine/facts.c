@@ -78,13 +78,13 @@ void qp_describe(struct qp *qp, struct qp_facts *facts, nanos now)
 		.awaited = qp->dest_qp,
 	};
 	describe_receives(qp, facts);
+	facts->mark = facts->send_mark + facts->recv_mark + qp->sq.head + qp->resp.msn +
+		      (uint32_t)qp->resp.bytes;
 	for_each_dc_responder(responder, qp) {
 		facts->bytes_sent += responder->resp.bytes_read;
 		facts->bytes_received += responder->resp.bytes;
+		facts->mark += responder->resp.msn + (uint32_t)responder->resp.bytes;
 	}
-	facts->mark = facts->send_mark + facts->recv_mark + qp->sq.head + qp->resp.msn +
-		      (uint32_t)(kind_is_dc(qp->kind) ? facts->bytes_sent + facts->bytes_received
-						      : qp->resp.bytes);
 	if (!wq_empty(&qp->sq)) {
 		describe_oldest(qp, facts, now);
 	} else if (history->failure && qp->state >= IBV_QPS_SQE) {

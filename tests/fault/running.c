@@ -196,7 +196,10 @@ TEST(stat_shows_each_qp_and_escapes_the_programs_name)
 	assert_ok(urnic("stat"));
 	expect_line("^process [0-9]+ \\(a\\\\x22b\\\\x1b\\[2J\\\\x0a\\\\xff\\)$");
 	expect_line(
-		" RC +RTS +1/64 +1/64 +5 kB +0 B +[1-9][0-9]* +[1-9][0-9]* +local +0x[0-9a-f]+ at ");
-	urnic("stat --watch | head -n 14");
+		" RC +RTS +1/64 +1/64 +5 kB +0 B +[1-9][0-9]* +[1-9][0-9]* +- +local +0x[0-9a-f]+ at ");
+	expect_line(
+		"^ +oldest: SEND of 0 bytes .wr_id 0x1., for [0-9.]+ s or more; it waits for a receive$");
+	expect_line("^  [0-9]+ +0 +0/1023 +no +0 +0$");
+	urnic("stat --watch | head -n 20");
 	expect_line("^urnic0 +up .*b/s .*b/s");
 }

@@ -181,6 +181,20 @@ int commands_next_process(struct process_facts *facts)
 	return ENOENT;
 }
 
+/* Only the pages that are reached cost memory. */
+static struct process_facts last_owners[MAX_LANE_IDS];
+
+void commands_note_lane(const struct client *client, uint32_t lane_id)
+{
+	describe(client, &last_owners[lane_id]);
+}
+
+int commands_last_owner(struct process_facts *facts)
+{
+	*facts = last_owners[facts->lanes[0] % MAX_LANE_IDS];
+	return facts->process ? 0 : ENOENT;
+}
+
 static void explain_to_clients(const char *line)
 {
 	struct device_command command = { DEVICE_COMMAND_EXPLAIN };

@@ -13,6 +13,11 @@ int commands_pass_on(struct device_command *command, const struct fd_list *fds);
  * client has, open or not. */
 int commands_next_process(struct process_facts *facts);
 
+/* The client has opened this lane. Its peers may ask who that was when it is long gone. */
+void commands_note_lane(const struct client *client, uint32_t lane_id);
+/* Answers a MESSAGE_LAST_OWNER, or returns ENOENT. */
+int commands_last_owner(struct process_facts *facts);
+
 /* After a client has come or gone. Lines that nobody wants must not use up the rate limit. */
 void commands_note_clients(void);
 

@@ -17,6 +17,7 @@
 #include "cli/options.h"
 #include "cli/program.h"
 #include "cli/supervise.h"
+#include "cli/timeout.h"
 #include "link/filter/capture.h"
 
 static bool read_count(const char *option, const char *text, long most, uint32_t *count)
@@ -33,17 +34,18 @@ static bool read_count(const char *option, const char *text, long most, uint32_t
 
 static bool read_plan(struct lab_plan *plan, char **arguments)
 {
-	const char *hosts = NULL, *rails = "1", *link = NULL;
+	const char *hosts = NULL, *rails = "1", *link = NULL, *timeout = NULL;
 	const struct own_option own[] = { { "hosts", "N", &hosts },
 					  { "rails", "R", &rails },
 					  { "link", "SHAPE", &link, true },
+					  { "timeout", "TIME", &timeout },
 					  { 0 } };
 	char problem[FAULT_PROBLEM_SIZE];
 
 	/* The interfaces outside are not the lab's. */
 	unsetenv("URNIC_NETDEV");
 	plan->command = options_take(arguments, own);
-	if (!plan->command)
+	if (!plan->command || !timeout_choose(timeout))
 		return false;
 	if (!hosts)
 		log_line(

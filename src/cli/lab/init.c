@@ -23,6 +23,7 @@
 #include "cli/lab/terminal.h"
 #include "cli/program.h"
 #include "cli/supervise.h"
+#include "cli/timeout.h"
 
 static bool create_state(const struct lab_plan *plan)
 {
@@ -142,6 +143,7 @@ int lab_init(const struct lab_plan *plan)
 	/* No command was there to take it. */
 	if (supervise_pending())
 		return W_EXITCODE(0, supervise_pending());
+	timeout_prepare();
 
 	pid_t command = supervise_fork();
 
@@ -154,8 +156,9 @@ int lab_init(const struct lab_plan *plan)
 	if (command < 0)
 		return W_EXITCODE(EXIT_OURS, 0);
 
-	int status = supervise(command);
+	int status;
+	bool in_time = timeout_supervise(command, &status);
 
 	sum_up(status);
-	return findings_verdict(status);
+	return in_time ? findings_verdict(status) : status;
 }
