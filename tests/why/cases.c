@@ -1,0 +1,273 @@
+/* Further jobs for `urnic why`, stuck and healthy, on the gallery's kit. CASE picks one. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/select.h>
+#include <unistd.h>
+
+#include "../../examples/hangs/kit.h"
+
+int ranks = 2;
+
+/* Rank 0 takes the sender's part, and stays. Rank 1 returns, with the message in its CQ. */
+static void receive_one(void)
+{
+	struct ibv_qp *qp = connect_to(!rank);
+
+	post_receive(qp);
+	barrier();
+	if (rank == 0) {
+		post_send(qp);
+		await_completion();
+	}
+	barrier();
+	if (rank == 0)
+		poll_for_ever();
+}
+
+static void sleeps_in_select(void)
+{
+	fd_set set;
+
+	receive_one();
+	arrive();
+	for (;;) {
+		FD_ZERO(&set);
+		FD_SET(channel->fd, &set);
+		select(channel->fd + 1, &set, NULL, NULL, NULL);
+	}
+}
+
+/* An event loop inside another, which also wakes for a timer. */
+static void sleeps_in_nested_epoll(void)
+{
+	int inner = epoll_create1(0), outer = epoll_create1(0);
+	struct epoll_event event = { .events = EPOLLIN };
+
+	must(!epoll_ctl(inner, EPOLL_CTL_ADD, channel->fd, &event) &&
+	     !epoll_ctl(outer, EPOLL_CTL_ADD, inner, &event));
+	receive_one();
+	arrive();
+	for (;;)
+		epoll_wait(outer, &event, 1, 100);
+}
+
+static void has_odd_name(void)
+{
+	prctl(PR_SET_NAME, "a\"b\033[2J\n\\\377");
+	receive_one();
+	arrive();
+	await_event();
+}
+
+static void send_with(void (*spoil)(struct ibv_qp_attr *attr))
+{
+	struct connection connection = meet(!rank);
+
+	spoil(&connection.attr);
+
+	struct ibv_qp *qp = bring_up(connection);
+
+	if (connection.attr.rnr_retry)
+		post_receive(qp);
+	barrier();
+	if (rank == 0)
+		post_send(qp);
+	poll_for_ever();
+}
+
+/* The receiver takes the message for a duplicate, and acknowledges it. */
+static void expect_later_psn(struct ibv_qp_attr *attr)
+{
+	attr->rq_psn += rank ? 4 : 0;
+}
+
+static void expect_other_number(struct ibv_qp_attr *attr)
+{
+	attr->dest_qp_num += (uint32_t)rank;
+}
+
+static void send_to_other_lid(struct ibv_qp_attr *attr)
+{
+	attr->ah_attr.dlid += !rank;
+}
+
+static void send_to_other_host(struct ibv_qp_attr *attr)
+{
+	attr->ah_attr.grh.dgid.raw[15] += !rank;
+}
+
+static void never_retry(struct ibv_qp_attr *attr)
+{
+	attr->rnr_retry = 0;
+}
+
+static void spoil_nothing(struct ibv_qp_attr *attr)
+{
+	(void)attr;
+}
+
+static void sends_in_sqd(void)
+{
+	struct ibv_qp *qp = connect_to(!rank);
+
+	if (rank == 0) {
+		must(!ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_SQD },
+				    IBV_QP_STATE));
+		post_send(qp);
+	}
+	poll_for_ever();
+}
+
+static void sends_to_destroyed(void)
+{
+	struct ibv_qp *qp = connect_to(!rank);
+
+	if (rank == 1)
+		must(!ibv_destroy_qp(qp));
+	barrier();
+	if (rank == 0)
+		post_send(qp);
+	poll_for_ever();
+}
+
+static void is_partitioned(void)
+{
+	struct ibv_qp *qp = connect_to(!rank);
+
+	post_receive(qp);
+	if (rank == 0)
+		fault("partition node1 node2");
+	barrier();
+	if (rank == 0)
+		post_send(qp);
+	poll_for_ever();
+}
+
+static void listener_is_stopped(void)
+{
+	cm_begin();
+	if (rank == 0)
+		sleep_for_ever();
+	arrive();
+	raise(SIGSTOP);
+}
+
+/* Half of QPS for each rank, in a chain at whose end a rank is stopped. Every QP has a send. */
+static void is_crowded(void)
+{
+	long each = strtol(getenv("QPS") ?: "2", NULL, 10) / 2 / (ranks - 1);
+	struct ibv_qp **next = (struct ibv_qp **)calloc((size_t)each, sizeof(*next));
+
+	for (long i = 0; i < each; i++) {
+		if (rank)
+			connect_to(rank - 1);
+		if (rank + 1 < ranks)
+			next[i] = connect_to(rank + 1);
+	}
+	barrier();
+	for (long i = 0; i < each && next[i]; i++)
+		post_send(next[i]);
+	if (rank + 1 < ranks || getenv("NOBODY_STOPS"))
+		poll_for_ever();
+	arrive();
+	raise(SIGSTOP);
+}
+
+/* The rest are healthy. This one has work to do before it gets to its completions. */
+static void is_busy_elsewhere(void)
+{
+	receive_one();
+	sleep_for_ever();
+}
+
+/* It takes the completions of its sends only when a message wakes it. */
+static void reaps_sends_lazily(void)
+{
+	struct ibv_cq *sends = cq;
+	struct ibv_qp *qp = connect_to(!rank);
+
+	post_receive(qp);
+	barrier();
+	if (rank == 0)
+		poll_for_ever();
+	post_send(qp);
+	cq = ibv_create_cq(context, DEPTH, NULL, channel, 0);
+	must(cq && cq != sends && !ibv_req_notify_cq(cq, 0));
+	arrive();
+	await_event();
+}
+
+/* At almost any moment, a send is waiting for a receive. */
+static void receives_slowly(void)
+{
+	struct ibv_qp *qp = connect_to(!rank);
+
+	barrier();
+	arrive();
+	for (;;) {
+		if (rank == 0) {
+			post_send(qp);
+		} else {
+			usleep(100000);
+			post_receive(qp);
+		}
+		await_completion();
+	}
+}
+
+/* A server that keeps the QP of a client who has left. */
+static void outlives_client(void)
+{
+	struct rdma_cm_id *id = cm_begin();
+
+	if (rank == 1) {
+		id = cm_await(id, RDMA_CM_EVENT_CONNECT_REQUEST);
+		cm_create_qp(id);
+		must(!rdma_accept(id, NULL));
+	}
+	cm_await(id, RDMA_CM_EVENT_ESTABLISHED);
+	barrier();
+	if (rank == 1) {
+		cm_await(id, RDMA_CM_EVENT_DISCONNECTED);
+		poll_for_ever();
+	}
+	arrive();
+	raise(SIGKILL);
+}
+
+void run_rank(void)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+		void (*spoil)(struct ibv_qp_attr *attr);
+	} cases[] = {
+#define RUN(function) { .name = #function, .run = (function) }
+#define SPOIL(function)                                \
+	{                                              \
+		.name = #function, .spoil = (function) \
+	}
+		RUN(sleeps_in_select),	  RUN(sleeps_in_nested_epoll),
+		RUN(has_odd_name),	  RUN(sends_in_sqd),
+		RUN(sends_to_destroyed),  RUN(is_partitioned),
+		RUN(listener_is_stopped), RUN(is_crowded),
+		RUN(is_busy_elsewhere),	  RUN(reaps_sends_lazily),
+		RUN(receives_slowly),	  RUN(outlives_client),
+		SPOIL(expect_later_psn),  SPOIL(expect_other_number),
+		SPOIL(send_to_other_lid), SPOIL(send_to_other_host),
+		SPOIL(never_retry),	  SPOIL(spoil_nothing),
+	};
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		if (strcmp(cases[i].name, getenv("CASE") ?: "") != 0)
+			continue;
+		if (cases[i].run)
+			cases[i].run();
+		else
+			send_with(cases[i].spoil);
+	}
+	give_up("CASE");
+}
