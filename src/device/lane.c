@@ -116,6 +116,19 @@ int lane_limit_rate(struct lane *lane, struct qp *qp, const struct ibv_qp_rate_l
 	return err;
 }
 
+int lane_schedule_qp(struct lane *lane, struct qp *qp, uint32_t requests, uint32_t responses)
+{
+	int err = 0;
+
+	lane_lock(lane);
+	if (qp->state == IBV_QPS_RTR || qp->state == IBV_QPS_RTS)
+		pacer_join(qp, requests, responses);
+	else
+		err = refuse(EINVAL, "QP %#x: it gets a scheduling element only in RTR or RTS", qp_number(qp));
+	lane_end_change(lane);
+	return err;
+}
+
 void lane_give_resources(struct lane *lane, struct qp *qp, struct resource *resources,
 			 uint32_t count)
 {

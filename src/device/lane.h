@@ -27,6 +27,8 @@ struct qp_change {
 
 /* Checks the change and makes it. What has arrived is first dealt with in the old state. */
 int lane_modify_qp(struct lane *lane, struct qp *qp, const struct qp_change *change);
+/* Gives its requests and its READ responses these elements of engine/schedule.h. */
+int lane_schedule_qp(struct lane *lane, struct qp *qp, uint32_t requests, uint32_t responses);
 int lane_limit_rate(struct lane *lane, struct qp *qp, const struct ibv_qp_rate_limit_attr *attr);
 /* See qp_give_resources(). */
 void lane_give_resources(struct lane *lane, struct qp *qp, struct resource *resources,

@@ -215,7 +215,9 @@ static bool is_repeating(const struct qp *qp)
 /* The responder is past a READ or an atomic whose response has not come. */
 static void response_lost(struct qp *qp)
 {
-	if (qp->req.recovering || qp->req.rnr_waiting || is_repeating(qp))
+	/* With nothing in flight, a DC initiator has just failed one of its streams. */
+	if (qp->req.recovering || qp->req.rnr_waiting || is_repeating(qp) ||
+	    qp->req.done_psn == qp->req.sent_psn)
 		return;
 	count(qp->engine->counters, COUNT_IMPLIED_NAK);
 	retry(qp, "answers, but its responses are lost");

@@ -71,9 +71,14 @@ static COLD void push_rendezvous(struct qp *qp, const struct send_wqe *wqe,
 
 static NOINLINE void push_send(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status)
 {
-	if (unlikely(wqe->flags & WQE_RENDEZVOUS)) {
-		push_rendezvous(qp, wqe, status);
-		return;
+	uint8_t opcode = wc_opcodes[wqe->op];
+
+	if (unlikely(wqe->flags & WQE_RAW)) {
+		if (qp_matches_tags(qp)) {
+			push_rendezvous(qp, wqe, status);
+			return;
+		}
+		opcode = IBV_WC_DRIVER2;
 	}
 	if (unlikely(status))
 		count(qp->engine->counters,
@@ -83,7 +88,7 @@ static NOINLINE void push_send(struct qp *qp, const struct send_wqe *wqe, enum i
 	struct cqe cqe = {
 		.wc.wr_id = wqe->wr_id,
 		.wc.status = status,
-		.wc.opcode = wc_opcodes[wqe->op],
+		.wc.opcode = opcode,
 		.wc.byte_len = status ? 0 : wqe->length,
 		.wc.qp_num = qp_number(qp),
 		.wc.wc_flags = imm && !status ? IBV_WC_WITH_IMM : 0,
@@ -237,8 +242,29 @@ void qp_enter_error(struct qp *qp)
 	qp_flush(qp);
 }
 
+/* Returns false if the error is the whole DC initiator's, and not only that of a stream. */
+static bool fail_stream(struct qp *qp, enum ibv_wc_status status)
+{
+	struct dc_initiator *dc = qp->initiator;
+	const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail);
+
+	if (!dc->streams || wqe->status || wqe_is_local(wqe))
+		return false;
+	dc->failed |= dc_stream_bit(dc, wq_dc_peer(&qp->sq, wqe)->stream);
+	if ((uint32_t)__builtin_popcountll(dc->failed) >= dc->most_failed)
+		return false;
+	complete_send(qp, status);
+	requester_stop(qp);
+	qp->req.retries = qp->req.rnr_retries = 0;
+	/* The requester may be the caller, which would overlook being woken. */
+	timer_start(&qp->engine->timers, &qp->pending_timer, 0);
+	return true;
+}
+
 void fail_send(struct qp *qp, enum ibv_wc_status status)
 {
+	if (qp->kind == QP_DC_INITIATOR && fail_stream(qp, status))
+		return;
 	qp->history.failure = (uint8_t)status;
 	qp->history.failed = qp_oldest_request(qp);
 	if (reference_revoke(qp, REVOKE_REQUESTS))

@@ -14,12 +14,13 @@
 bool dc_stays(const struct qp *qp, const struct send_wqe *wqe)
 {
 	const struct dc_initiator *dc = qp->initiator;
+	const struct dc_peer *peer = wq_dc_peer(&qp->sq, wqe);
 
 	return dc->phase == DC_CONNECTED && !dc->recalled &&
 	       qp->engine->now - dc->used_at < DC_LEASE &&
-	       !memcmp(&dc->peer.route, &wq_dc_peer(&qp->sq, wqe)->route, sizeof(struct route)) &&
-	       dc->peer.qpn == wq_dc_peer(&qp->sq, wqe)->qpn &&
-	       dc->peer.key == wq_dc_peer(&qp->sq, wqe)->key;
+	       !memcmp(&dc->peer.route, &peer->route, sizeof(peer->route)) &&
+	       dc->peer.qpn == peer->qpn && dc->peer.key == peer->key &&
+	       dc_stream_bit(dc, dc->peer.stream) == dc_stream_bit(dc, peer->stream);
 }
 
 /* The congestion window stays, and so does what is known of loss. They are mostly our own link's.
@@ -45,6 +46,8 @@ enum ibv_wc_status dc_begin(struct qp *qp, const struct send_wqe *wqe)
 {
 	const struct dc_peer *peer = wq_dc_peer(&qp->sq, wqe);
 
+	if (qp->initiator->failed & dc_stream_bit(qp->initiator, peer->stream))
+		return IBV_WC_WR_FLUSH_ERR;
 	if (peer->route.link >= LINK_MULTICAST)
 		return refuse(IBV_WC_LOC_QP_OP_ERR,
 			      "QP %#x: a DC request cannot go to the group %s", qp_number(qp),

@@ -17,6 +17,7 @@
 
 #define DC_RESPONDERS 128
 #define DC_READ_DEPTH MIN_RESOURCES
+#define DC_STREAMS 64
 #define DC_LEASE SECOND
 #define DC_ABANDONED (2 * DC_LEASE)
 
@@ -33,7 +34,21 @@ struct dc_initiator {
 	uint32_t nonce;
 	uint8_t phase; /* enum dc_phase */
 	bool recalled;
+
+	/*
+	 * With streams, an error flushes only the requests of its own stream, until `most_failed`
+	 * have had one. Streams take turns like targets do. The owner sets the first two.
+	 */
+	uint32_t streams; /* a power of two up to DC_STREAMS, or 0 */
+	uint32_t most_failed;
+	uint64_t failed; /* a bit for each */
 };
+
+/* Numbers past the last stream go round. */
+static inline uint64_t dc_stream_bit(const struct dc_initiator *dc, uint16_t stream)
+{
+	return dc->streams ? 1ULL << stream % dc->streams : 0;
+}
 
 /* An initiator's wish to connect, as a target sees it. */
 struct dc_caller {

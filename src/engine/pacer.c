@@ -1,6 +1,8 @@
 /* Spaces a QP's packets so that they keep to its rate. */
 #include "engine/pacer.h"
 
+#include "base/identity.h"
+
 /* Timers fire late. A paced sender with a backlog may make up this much lost time. */
 #define MAX_CATCH_UP (4 * MILLISECOND)
 #define KBPS_PER_HALF_GBPS 500000U
@@ -24,19 +26,23 @@ static nanos time_for(const struct pacer *pacer, uint32_t bytes)
 	return (nanos)bytes * 8 * MILLISECOND / pacer->kbps;
 }
 
-bool pacer_allows(struct qp *qp)
+bool pacer_allows(struct qp *qp, uint32_t element)
 {
 	struct pacer *pacer = &qp->req.pacer;
 	nanos now = qp->engine->now;
+	nanos free_at = MAX(pacer->free_at, schedule_free_at(element));
 
-	if (pacer->free_at <= now)
+	if (free_at <= now)
 		return true;
 	pacer->backlogged = true;
-	timer_start(&qp->engine->timers, &pacer->timer, pacer->free_at - now);
+	/* Its requests and its responses may wait for different elements, on this one timer. */
+	timer_start(&qp->engine->timers, &pacer->timer,
+		    pacer->requests || pacer->responses ? MIN(free_at - now, MAX_CATCH_UP / 4)
+							: free_at - now);
 	return false;
 }
 
-void pacer_charge(struct qp *qp, uint32_t bytes)
+void pacer_charge(struct qp *qp, uint32_t element, uint32_t bytes)
 {
 	struct pacer *pacer = &qp->req.pacer;
 	nanos credit = time_for(pacer, pacer->burst_bytes) + (pacer->backlogged ? MAX_CATCH_UP : 0);
@@ -45,6 +51,7 @@ void pacer_charge(struct qp *qp, uint32_t bytes)
 	if (pacer->free_at + credit < now)
 		pacer->free_at = now - credit;
 	pacer->free_at += time_for(pacer, bytes);
+	schedule_charge(element, bytes, now, credit);
 }
 
 static void choose_rate(struct qp *qp)
@@ -54,6 +61,9 @@ static void choose_rate(struct qp *qp)
 
 	if (!kbps || (pacer->static_kbps && pacer->static_kbps < kbps))
 		kbps = pacer->static_kbps;
+	if (!kbps && (pacer->requests || pacer->responses))
+		kbps = 2 * PORT_GBPS * KBPS_PER_HALF_GBPS;
+	pacer->paces_replies = pacer->static_kbps || pacer->responses;
 	qp->engine->paced_qps += (uint32_t)(kbps != 0) - (pacer->kbps != 0);
 	pacer->kbps = kbps;
 	qp_close_fast_paths(qp);
@@ -71,6 +81,25 @@ uint32_t static_rate_kbps(uint8_t rate)
 void pacer_set_static(struct qp *qp, uint32_t kbps)
 {
 	qp->req.pacer.static_kbps = kbps;
+	choose_rate(qp);
+}
+
+static void change_element(uint32_t from, uint32_t to)
+{
+	if (to)
+		atomic_add(&schedule[to].users, 1);
+	if (from)
+		atomic_add(&schedule[from].users, -1);
+}
+
+void pacer_join(struct qp *qp, uint32_t requests, uint32_t responses)
+{
+	struct pacer *pacer = &qp->req.pacer;
+
+	change_element(pacer->requests, requests);
+	change_element(pacer->responses, responses);
+	pacer->requests = requests;
+	pacer->responses = responses;
 	choose_rate(qp);
 }
 

@@ -85,6 +85,7 @@ static void hang_up_all(struct qp *qp)
 static void forget(struct qp *qp)
 {
 	list_remove(&qp->resp.sender.node);
+	pacer_join(qp, 0, 0);
 	pacer_set_static(qp, 0);
 	pacer_set(qp, 0, 0);
 	requester_stop(qp);
@@ -96,6 +97,8 @@ static void forget(struct qp *qp)
 	if (qp->rq.number)
 		tags_discount(qp, qp->recv_cq->ops->withdraw(qp->recv_cq, &qp->rq));
 	qp->epoch++;
+	if (qp->kind == QP_DC_INITIATOR)
+		qp->initiator->failed = 0;
 	clear(qp);
 }
 

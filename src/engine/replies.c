@@ -194,8 +194,9 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	}
 	engine_commit(qp->engine, qp->link, &packet);
 
-	if (unlikely(qp->req.pacer.static_kbps))
-		pacer_charge(qp, length + opcodes[packet.opcode].header_size);
+	if (unlikely(qp->req.pacer.paces_replies))
+		pacer_charge(qp, qp->req.pacer.responses,
+			     length + opcodes[packet.opcode].header_size);
 	if (unlikely(resp->owes_answer) &&
 	    ((reply->psn - resp->message_end) & PSN_MASK) < PSN_WINDOW)
 		release_answer(qp);
@@ -269,7 +270,8 @@ bool replies_run(struct sender *sender)
 			sender_wake(qp->engine, sender);
 			return true;
 		}
-		if (unlikely(qp->req.pacer.static_kbps) && !pacer_allows(qp))
+		if (unlikely(qp->req.pacer.paces_replies) &&
+		    !pacer_allows(qp, qp->req.pacer.responses))
 			return true;
 		if (!send_reply(qp, reply_at(qp, 0)))
 			return false;

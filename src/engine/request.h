@@ -63,7 +63,8 @@ static inline void request_sent(struct qp *qp, const struct packet *packet, uint
 	bool first_try = req->psn == req->sent_psn;
 
 	if (unlikely(req->pacer.kbps))
-		pacer_charge(qp, packet->length + opcodes[packet->opcode].header_size);
+		pacer_charge(qp, req->pacer.requests,
+			     packet->length + opcodes[packet->opcode].header_size);
 	req->bytes += packet->length;
 	if (unlikely(!first_try))
 		req->retransmissions++;

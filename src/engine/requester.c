@@ -27,8 +27,11 @@ enum step {
 /* Where each request names its peer, one for another peer waits for those in flight. */
 static NOINLINE bool may_follow(const struct qp *qp, const struct send_wqe *wqe)
 {
-	if (wqe_is_local(wqe) || qp->req.next == qp->sq.tail)
+	if (qp->req.next == qp->sq.tail)
 		return true;
+	/* When a stream fails, what has begun behind its request begins again. */
+	if (wqe_is_local(wqe))
+		return qp->kind == QP_XRC_SEND || !qp->initiator->streams;
 	return qp->kind == QP_XRC_SEND ? xrc_may_follow(qp, wqe) : dc_stays(qp, wqe);
 }
 
@@ -301,7 +304,7 @@ static enum step step(struct qp *qp, const struct send_wqe *wqe)
 		return dc_connect(qp) ? STEP_WAIT : STEP_LINK_FULL;
 	}
 	invariant(req->psn - req->first_psn < req->end_psn - req->first_psn);
-	if (unlikely(req->pacer.kbps) && !pacer_allows(qp))
+	if (unlikely(req->pacer.kbps) && !pacer_allows(qp, req->pacer.requests))
 		return STEP_WAIT;
 	if (qp->kind >= QP_UD) {
 		if (unlikely(qp_has_frames(qp)))

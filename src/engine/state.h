@@ -8,6 +8,7 @@
 #include "base/timer.h"
 #include "engine/congestion_control.h"
 #include "engine/kinds.h"
+#include "engine/schedule.h"
 #include "link/link.h"
 #include "memory/keys.h"
 #include "queue/srq.h"
@@ -36,9 +37,13 @@ struct pacer {
 	uint32_t kbps; /* the lower of the QP's rate limit and `static_kbps`; 0 for neither */
 	uint32_t static_kbps; /* the path's static rate, which holds for READ responses too */
 	uint32_t burst_bytes; /* what may leave at once after a pause */
-	bool backlogged;      /* a packet has had to wait, and the queue has not run dry since */
-	nanos free_at;	      /* when the next packet may leave */
-	struct timer timer;   /* wakes the senders then */
+	bool backlogged : 1;  /* a packet has had to wait, and the queue has not run dry since */
+	bool paces_replies : 1;
+	/* Its elements of engine/schedule.h. With either, `kbps` is at most the port's rate, and
+	 * not 0. */
+	uint32_t requests : SCHEDULE_INDEX_BITS, responses : SCHEDULE_INDEX_BITS;
+	nanos free_at;	    /* when the next packet may leave */
+	struct timer timer; /* wakes the senders then */
 };
 
 /* A requester's questions to a silent peer: see engine/inquiry.h. */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "engine/pacer.h"
+#include "mlx5/umr.h"
 #include "mlx5/vector.h"
 #include "wire/bytes.h"
 
@@ -12,6 +13,8 @@
 /* The opcode's modifier of a masked atomic gives its size. */
 #define MASKED_4_BYTES 8
 #define MASKED_8_BYTES 9
+/* The modifier of MLX5_OPCODE_MMO for a plain copy. */
+#define MMO_COPY 1
 #define SEGMENTS_SHOWN 6
 
 /* The segments that follow the control segment, in this order. */
@@ -46,6 +49,8 @@ static const struct opcode_traits {
 	[MLX5_OPCODE_NOP] = { "NOP", WQE_NOP, 0 },
 	[OPCODE_WAIT] = { "WAIT", WQE_WAIT, 0 },
 	[OPCODE_DUMP] = { "DUMP", WQE_DUMP, HAS_DATA },
+	[MLX5_OPCODE_UMR] = { "UMR", WQE_LAYOUT, 0 },
+	[MLX5_OPCODE_MMO] = { "MMO", WQE_COPY, 0 },
 };
 
 /* An entry on its way into a WQE. */
@@ -153,11 +158,13 @@ static int read_peer(struct reader *reader, struct detour *detour)
 					       .qkey = be32toh(vector.key.qkey.qkey),
 					       .static_kbps = kbps };
 	else
-		*wq_dc_peer(&qp->engine.sq, reader->wqe) =
-			(struct dc_peer){ .route = detour->route,
-					  .key = be64toh(vector.key.dc_key),
-					  .qpn = qpn,
-					  .static_kbps = kbps };
+		*wq_dc_peer(&qp->engine.sq, reader->wqe) = (struct dc_peer){
+			.route = detour->route,
+			.key = be64toh(vector.key.dc_key),
+			.qpn = qpn,
+			.static_kbps = kbps,
+			.stream = be16toh(reader->entry->control.dci_stream_channel_id)
+		};
 	return 0;
 }
 
@@ -299,6 +306,33 @@ static int read_wait(struct reader *reader)
 	return 0;
 }
 
+static int read_umr(struct reader *reader)
+{
+	const char *problem = umr_translate(reader->entry->bytes + reader->at,
+					    reader->end - reader->at, reader->wqe);
+
+	return problem ? malformed(reader, "%s", problem) : 0;
+}
+
+/* Its first segment names room for the card's own notes, of which a copy has none. */
+static int read_copy(struct reader *reader)
+{
+	struct wqe_copy *copy = &reader->wqe->copy;
+
+	if (be32toh(reader->entry->control.opmod_idx_opcode) >> 24 != MMO_COPY)
+		return malformed(reader, "its opmod is not 1, and only copies are supported");
+	if (reader->end - reader->at < 3 * SEGMENT_BYTES)
+		return cut_short(reader, "source and destination");
+	take(reader, SEGMENT_BYTES);
+	read_pointer(reader, &copy->from);
+	read_pointer(reader, &copy->to);
+	reader->wqe->length = copy->from.length;
+	if (copy->to.length < copy->from.length)
+		return reject(reader, IBV_WC_LOC_LEN_ERR,
+			      "its destination is shorter than its source");
+	return 0;
+}
+
 static int read_control(struct reader *reader)
 {
 	const struct entry *entry = reader->entry;
@@ -344,6 +378,10 @@ static int read_entry(struct reader *reader, struct detour *detour)
 		status = read_data(reader, parts & MAY_BE_INLINE);
 	if (!status && wqe->op == WQE_WAIT)
 		status = read_wait(reader);
+	if (!status && wqe->op == WQE_LAYOUT)
+		status = read_umr(reader);
+	if (!status && wqe->op == WQE_COPY)
+		status = read_copy(reader);
 	if (status || !atomic_size)
 		return status;
 	if (wqe->length < atomic_size)
@@ -379,7 +417,7 @@ uint8_t opcode_of_wqe(const struct send_wqe *wqe)
 {
 	bool masked = wqe_is_atomic(wqe) && wqe->flags & WQE_MASKED;
 
-	for (uint8_t opcode = 0; opcode < MLX5_OPCODE_UMR; opcode++)
+	for (uint8_t opcode = 0; opcode <= MLX5_OPCODE_MMO; opcode++)
 		if (traits[opcode].name && traits[opcode].op == wqe->op &&
 		    !!(traits[opcode].parts & HAS_MASKS) == masked)
 			return opcode;
@@ -398,6 +436,11 @@ uint32_t segments_of_wqe(const struct qp_object *qp, const struct send_wqe *wqe)
 			 (wqe->op == WQE_INVALIDATE ? 0 : BLOCK_BYTES);
 	if (parts & HAS_PEER && names_peers(qp))
 		bytes += sizeof(struct mlx5_wqe_av);
+	if (wqe->op == WQE_LAYOUT && wqe->layout.count)
+		bytes += (wqe->layout.count - !wqe->layout.rounds) * sizeof(struct key_piece) /
+			 BLOCK_BYTES * BLOCK_BYTES;
+	if (wqe->op == WQE_COPY)
+		bytes += 3 * (size_t)SEGMENT_BYTES;
 	bytes += SEGMENT_BYTES * (size_t)__builtin_popcount(parts & (HAS_REMOTE | HAS_OPERANDS));
 	if (wqe->flags & WQE_INLINE)
 		bytes += wqe->length ? sizeof(uint32_t) + wqe->length : 0;

@@ -7,6 +7,12 @@
 
 #include "verbs/handles.h"
 
+/* A card may compress CQEs once it is allowed to, and urnic never does. */
+#define COMPRESSED_FORMATS                                         \
+	(MLX5DV_CQE_RES_FORMAT_HASH | MLX5DV_CQE_RES_FORMAT_CSUM | \
+	 MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX)
+#define LOG_DC_STREAMS __builtin_ctz(DC_STREAMS)
+
 /* Begins each call. Returns 0 or an errno, which is EOPNOTSUPP without --mlx5dv. */
 static inline int direct_check(const char *call, struct ibv_context *context)
 {

@@ -9,6 +9,7 @@ struct buffer {
 	const struct object *owner;
 	struct pd *supplier;  /* the parent domain whose allocator it is from, or NULL */
 	struct charge charge; /* on a card that pins its queues */
+	size_t huge_size;     /* if it lies in huge pages of its own */
 	bool has_doorbell;    /* which its context counts */
 };
 

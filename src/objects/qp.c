@@ -110,8 +110,11 @@ static void describe(struct qp_object *qp, const struct qp_plan *plan)
 	engine->raise = raise_event;
 	if (plan_matches_tags(plan))
 		engine->tagged = &qp->extra->tagged;
-	if (plan->kind == QP_DC_INITIATOR)
+	if (plan->kind == QP_DC_INITIATOR) {
 		engine->initiator = &qp->extra->initiator;
+		engine->initiator->streams = plan->streams.count;
+		engine->initiator->most_failed = plan->streams.most_failed;
+	}
 }
 
 static int provide_responders(struct qp_object *qp, const struct qp_plan *plan)

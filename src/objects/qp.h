@@ -15,4 +15,6 @@ struct qp_object *qp_object_create(struct builder builder, const struct qp_plan 
 int qp_object_modify(struct qp_object *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 		     enum ibv_qp_state *state);
 int qp_object_limit_rate(struct qp_object *qp, const struct ibv_qp_rate_limit_attr *attr);
+/* Lets a DC initiator's stream that has failed take requests again. */
+int qp_object_reset_stream(struct qp_object *qp, uint16_t stream);
 int qp_object_query(struct qp_object *qp, struct ibv_qp_attr *attr);

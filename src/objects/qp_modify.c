@@ -148,6 +148,23 @@ int qp_object_limit_rate(struct qp_object *qp, const struct ibv_qp_rate_limit_at
 	return lane_limit_rate(qp->lane, &qp->engine, attr);
 }
 
+int qp_object_reset_stream(struct qp_object *qp, uint16_t stream)
+{
+	int err = context_check_open(qp->object.context);
+
+	if (err)
+		return err;
+	if (qp->kind != QP_DC_INITIATOR || !qp->engine.initiator->streams ||
+	    load_relaxed(&qp->engine.state) != IBV_QPS_RTS)
+		return refuse(EINVAL,
+			      "QP %#x: it is no DC initiator with streams, or is not in RTS",
+			      qp->object.number);
+	lane_begin_post(qp->lane);
+	qp->engine.initiator->failed &= ~dc_stream_bit(qp->engine.initiator, stream);
+	lane_end_post_send(qp->lane, &qp->engine, false);
+	return 0;
+}
+
 int qp_object_query(struct qp_object *qp, struct ibv_qp_attr *attr)
 {
 	int err = context_check_usable(qp->object.context);

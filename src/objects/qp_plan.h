@@ -27,6 +27,9 @@ struct qp_plan {
 			uint32_t fields;       /* IBV_RX_HASH_ flags */
 			const uint8_t *secret; /* RSS_KEY_SIZE bytes */
 		} rss;			       /* QP_RSS */
-		uint64_t dc_key;	       /* QP_DC_TARGET */
+		struct {
+			uint32_t count, most_failed; /* see struct dc_initiator */
+		} streams;			     /* QP_DC_INITIATOR */
+		uint64_t dc_key;		     /* QP_DC_TARGET */
 	};
 };

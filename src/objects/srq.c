@@ -63,7 +63,8 @@ static int check_plan(const struct context *context, const struct srq_plan *plan
 
 	int err = check_feature("create_srq", "SRQs", LIMIT_SRQ) ?: check_type(context, plan);
 
-	if (!err)
+	/* libmlx5 takes a size of 0 too. */
+	if (!err && (plan->max_wr || !settings_get()->mlx5dv))
 		err = check_depth(plan->max_wr);
 	return err ?: check_limit("create_srq", "max_sge", plan->max_sge, LIMIT_SRQ_SGE);
 }
@@ -101,7 +102,7 @@ static int join_domain(struct srq_object *srq, struct xrcd *xrcd)
 static int start(struct srq_object *srq, const struct srq_plan *plan)
 {
 	struct work_queue *queue = &srq->ring.queue;
-	struct srq_shape shape = provider_shape_srq(plan->max_wr, plan->max_sge);
+	struct srq_shape shape = provider_shape_srq(MAX(plan->max_wr, 1), plan->max_sge);
 
 	recv_queue_shape(queue, shape.max_wr, shape.max_sge);
 

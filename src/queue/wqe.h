@@ -39,9 +39,10 @@ enum wqe_flag {
 	WQE_SOLICITED = IBV_SEND_SOLICITED,
 	WQE_INLINE = IBV_SEND_INLINE, /* the bytes themselves take the place of `sge` */
 	WQE_CHECKSUM = IBV_SEND_IP_CSUM,
-	WQE_BIG_ENDIAN = 1 << 5, /* an atomic stores what it has fetched in that order */
-	WQE_RENDEZVOUS = 1 << 6, /* see queue/rendezvous.h */
-	WQE_MASKED = 1 << 7,	 /* an atomic with masks; its `length` is 4 or 8 */
+	WQE_BIG_ENDIAN = 1 << 5,  /* an atomic stores what it has fetched in that order */
+	WQE_RENDEZVOUS = 1 << 6,  /* see queue/rendezvous.h */
+	WQE_RAW = WQE_RENDEZVOUS, /* without tag matching: it completes as IBV_WC_DRIVER2 */
+	WQE_MASKED = 1 << 7,	  /* an atomic with masks; its `length` is 4 or 8 */
 };
 
 /* The target of a WRITE, a READ or an atomic. */
@@ -117,12 +118,13 @@ struct wqe_datagram {
 	uint16_t header_size, mss; /* with TSO; the header is then the last thing in the entry */
 };
 
-/* Whom a DC request is for: see wq_dc_peer(). It has no padding. */
+/* Whom a DC request is for: see wq_dc_peer(). */
 struct dc_peer {
 	struct route route;
 	uint64_t key;	      /* the target's access key */
 	uint32_t qpn;	      /* and its number */
 	uint32_t static_kbps; /* 0 for the port's own rate */
+	uint16_t stream;      /* of an initiator that has streams */
 };
 
 /* The header is a copy, at the end of the entry. */
@@ -157,6 +159,11 @@ struct recv_wqe {
 	uint32_t length; /* the sum of the entries' bytes; it saturates */
 	struct ibv_sge sge[];
 };
+
+static inline void wqe_set_piece(struct send_wqe *wqe, uint32_t index, struct key_piece piece)
+{
+	memcpy(&wqe->sge[index], &piece, sizeof(piece));
+}
 
 /* Whether it completes by a response of its own, and not by an ACK. */
 static inline bool wqe_awaits_response(const struct send_wqe *wqe)

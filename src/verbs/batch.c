@@ -1,4 +1,6 @@
 /* ibv_wr_*(): builds WQEs past the queue's head, and publishes all of them or none. */
+#include "verbs/batch.h"
+
 #include <infiniband/urnicdv.h>
 
 #include "verbs/ops.h"
@@ -39,7 +41,8 @@ static struct send_wqe *begin(struct ibv_qp_ex *ex, enum wqe_op op)
 		return NULL;
 	note(qp, send_begin(qp, batch->count++, op, ex->wr_id, ex->wr_flags, &batch->wqe));
 	batch->needs_data = op < WQE_ATOMIC_WRITE || op == WQE_TSO;
-	batch->needs_address = qp->kind == QP_UD || (qp->kind == QP_XRC_SEND && batch->needs_data);
+	batch->needs_address =
+		qp->kind == QP_UD || (kind_only_sends(qp->kind) && batch->needs_data);
 	return batch->wqe;
 }
 
@@ -216,6 +219,21 @@ static struct send_wqe *supply(struct qp_object *qp, bool *need)
 				   "an ibv_wr_set_*() call follows no request that needs it"));
 	*need = false;
 	return batch_of(qp)->wqe;
+}
+
+void batch_note(struct qp_object *qp, int err)
+{
+	note(qp, err);
+}
+
+struct send_wqe *batch_begin(struct qp_object *qp, enum wqe_op op)
+{
+	return begin(&container_of(qp, struct verbs_qp, own)->ex, op);
+}
+
+struct send_wqe *batch_supply(struct qp_object *qp, bool *need)
+{
+	return supply(qp, need);
 }
 
 /* ibv_wr_post(3) gives a FLUSH a data setter, though it has no data. Programs do either. */

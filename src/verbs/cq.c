@@ -1,4 +1,6 @@
 /* Creating, resizing and destroying CQs. */
+#include <stdlib.h>
+
 #include "objects/providers/provider.h"
 #include "verbs/ops.h"
 
@@ -41,8 +43,18 @@ static int check_create(struct ibv_context *context, const struct ibv_cq_init_at
 	return 0;
 }
 
-static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+struct ibv_cq_ex *verbs_create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr,
+				  long size)
 {
+	const char *usual = settings_get()->mlx5dv ? getenv("MLX5_CQE_SIZE") : NULL;
+
+	if (!size)
+		size = usual ? strtol(usual, NULL, 10) : 64;
+	if (size != 64 && size != 128)
+		return refuse_null(
+			EINVAL,
+			"create_cq refused: cqe_size or MLX5_CQE_SIZE is %ld, and must be 64 or 128",
+			size);
 	if (verb_result(check_create(context, attr)))
 		return NULL;
 
@@ -62,8 +74,10 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_in
 				    .channel = attr->channel, .cq_context = attr->cq_context,
 				    .handle = cq->object.serial, .cqe = (int)cq->size);
 
-	if (ex)
-		poll_set_cq_ops(ex, attr->wc_flags);
+	if (!ex)
+		return NULL;
+	to_verbs_cq(ex)->wide_entries = size == 128;
+	poll_set_cq_ops(ex, attr->wc_flags);
 	return ex;
 }
 
@@ -71,7 +85,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 {
 	int err = check_feature("create_cq_ex", "extended CQs", LIMIT_EXTENDED_CQS);
 
-	return err ? null_with(err) : create_cq(context, attr);
+	return err ? null_with(err) : verbs_create_cq(context, attr, 0);
 }
 
 EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -82,7 +96,7 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 					    .channel = channel,
 					    .comp_vector = (uint32_t)comp_vector };
 
-	return ibv_cq_ex_to_cq(create_cq(context, &attr));
+	return ibv_cq_ex_to_cq(verbs_create_cq(context, &attr, 0));
 }
 
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)

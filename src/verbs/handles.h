@@ -46,7 +46,7 @@ struct verbs_cq {
 	void *newer_ops[8];	/* of struct ibv_cq_ex in later headers; they read as absent */
 	struct lock batch_lock; /* covers `current`, and the fields of `ex` that show it */
 	struct cqe current;	/* between ibv_start_poll() and ibv_end_poll() */
-	bool wide_entries;	/* mlx5dv_create_cq() has asked for CQEs of 128 bytes */
+	bool wide_entries;	/* with --mlx5dv, its CQEs have 128 bytes */
 	struct cq_object own;
 };
 
@@ -65,7 +65,8 @@ struct verbs_qp {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
 	};
-	void *newer_ops[8]; /* of struct ibv_qp_ex in later headers; they read as absent */
+	void *newer_ops[8];  /* of struct ibv_qp_ex in later headers; they read as absent */
+	uint64_t direct[16]; /* the same for mlx5dv_wr_*(): see mlx5/batch.c */
 	struct batch batch;
 	struct qp_object own;
 };
@@ -140,6 +141,10 @@ static inline bool batch_is_open_here(const struct lock *lock)
 {
 	return own_thread_id && load_relaxed(&lock->holder) == own_thread_id;
 }
+
+/* `size` is that of the CQEs that libmlx5 would make, or 0 for what the environment says. */
+struct ibv_cq_ex *verbs_create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr,
+				  long size);
 
 /* With --strict or --check. Whenever a context is opened; the first one lends its verbs. */
 void graveyard_init(const struct verbs_context *opened);

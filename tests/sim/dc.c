@@ -264,6 +264,38 @@ static void send_with_wrong_key(struct target *target)
 		"DC: a request with a wrong key completes with status %d", run.last_status);
 }
 
+static bool streams_turn(void)
+{
+	static const uint8_t statuses[] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR,
+					    IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR };
+	struct initiator *initiator = &initiators[0];
+
+	for (struct cqe cqe; party_take(&initiator->party, &cqe); initiator->completed++)
+		require(cqe.wc.status == statuses[initiator->completed - EACH],
+			"DC: with streams, request %u has status %d", initiator->completed,
+			cqe.wc.status);
+	return targets_turn() && initiator->completed == EACH + ARRAY_SIZE(statuses);
+}
+
+/* Only the third is of another stream than the one that fails, and so only its bytes arrive. */
+static void fail_one_stream(struct target *target)
+{
+	struct party *party = &initiators[0].party;
+
+	initiators[0].dc.streams = initiators[0].dc.most_failed = 2;
+	for (uint16_t i = 0; i < 4; i++) {
+		struct send_wqe *wqe =
+			post(&initiators[0], target, WQE_WRITE, LAST, i == 2 ? 8 : PLACE_SIZE);
+
+		wqe->remote.rkey += !i;
+		wq_dc_peer(&party->qp.sq, wqe)->stream = 2 * i + (i == 2);
+	}
+	memcpy(target->party.wanted[LAST], party->memory[LAST], 8);
+	engine_doorbell(&party->qp);
+	parties_run(streams_turn);
+	require(party->qp.state == IBV_QPS_RTS, "DC: one stream has failed the whole QP");
+}
+
 static bool loses_last_packet(const struct packet *packet)
 {
 	return packet->opcode != (SERVICE_DC | OP_SEND_LAST_IMM);
@@ -327,6 +359,8 @@ void dc_simulate(void)
 	parties_calm();
 	if (one_in(3))
 		send_with_wrong_key(&ANY_OF(targets));
+	else if (one_in(3))
+		fail_one_stream(&ANY_OF(targets));
 	else if (one_in(2))
 		break_message_off(&targets[1]);
 	replay();

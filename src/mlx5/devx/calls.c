@@ -171,7 +171,10 @@ int devx_call(enum call call, struct context *context, struct object **object, s
 	memset(box.out, 0, box.out_length);
 	memcpy(box.out, command.out, MIN(box.out_length, sizeof(command.out)));
 	*object = status ? NULL : command.object;
-	return status ? EREMOTEIO : 0;
+	if (!status)
+		return 0;
+	/* Programs go on without a feature that says so. */
+	return command.name ? EREMOTEIO : EOPNOTSUPP;
 }
 
 #define MAILBOX                                                                \

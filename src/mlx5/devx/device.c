@@ -5,6 +5,7 @@
 
 enum capability_page {
 	PAGE_GENERAL = 0,
+	PAGE_PAGING = 2,
 	PAGE_ATOMICS = 3,
 	PAGE_ROCE = 4,
 	PAGE_LAST = 0x25,
@@ -95,6 +96,18 @@ static void put_atomics(uint8_t *page)
 	put_all(page, list, ARRAY_SIZE(list));
 }
 
+/* Faults belong to the memory and not to the QP, so they are the same for a DevX QP. */
+static void put_paging(uint8_t *page)
+{
+	/* In the order of the page: RC, UC, UD, XRC and DC. Each has six bits from the top. */
+	const uint64_t services[] = { device_limit(LIMIT_RC_ODP), device_limit(LIMIT_UC_ODP), device_limit(LIMIT_UD_ODP), device_limit(LIMIT_XRC_ODP), device_limit(LIMIT_RC_ODP) & ~(uint64_t)IBV_ODP_SUPPORT_RECV };
+
+	for (uint32_t i = 0; i < ARRAY_SIZE(services); i++)
+		for (uint32_t bit = 0; bit < 6; bit++)
+			field_set(page, (enum field)FIELD(0x280 + 32 * i + bit, 1), services[i] >> bit & 1);
+	field_set(page, (enum field)FIELD(0x600, 1), 1); /* mem_page_fault */
+}
+
 static void put_roce(uint8_t *page)
 {
 	static const struct capability list[] = {
@@ -119,6 +132,8 @@ int query_capabilities(struct command *command)
 		return bad_parameter(command, "there is no page %#x of capabilities", which);
 	if (which == PAGE_GENERAL)
 		put_general(page, command->context);
+	if (which == PAGE_PAGING && device_limit(LIMIT_ODP))
+		put_paging(page);
 	if (which == PAGE_ATOMICS && device_limit(LIMIT_ATOMICS))
 		put_atomics(page);
 	if (which == PAGE_ROCE && !settings_get()->infiniband)

@@ -1,4 +1,7 @@
 /* User memory, in which the program keeps its rings, and doorbell pages. */
+#include <fcntl.h>
+#include <sys/mman.h>
+
 #include "device/regions.h"
 #include "host/memory_map.h"
 #include "memory/pin/pin.h"
@@ -15,6 +18,7 @@
 struct uar {
 	struct object object;
 	void *page;
+	int fd; /* of the file behind the page, once it has been exported; or -1 */
 };
 
 static int stop_umem(struct object *object)
@@ -93,6 +97,7 @@ EXPORT int mlx5dv_devx_umem_dereg(struct mlx5dv_devx_umem *umem)
 
 static int stop_uar(struct object *object)
 {
+	fd_drop(&container_of(object, struct uar, object)->fd);
 	if (!object->context->closing)
 		sys_unmap(container_of(object, struct uar, object)->page, UAR_BYTES);
 	return 0;
@@ -112,6 +117,7 @@ EXPORT struct mlx5dv_devx_uar *mlx5dv_devx_alloc_uar(struct ibv_context *context
 	if (!uar)
 		return NULL;
 	uar->page = sys_pages(UAR_BYTES);
+	uar->fd = -1;
 	uar->object.stop = stop_uar;
 	uar = object_finish(&uar->object, uar->page ? 0 : ENOMEM);
 	return SHOW(uar, struct mlx5dv_devx_uar, .base_addr = uar->page,
@@ -122,6 +128,36 @@ EXPORT struct mlx5dv_devx_uar *mlx5dv_devx_alloc_uar(struct ibv_context *context
 EXPORT void mlx5dv_devx_free_uar(struct mlx5dv_devx_uar *devx_uar)
 {
 	object_destroy(behind(devx_uar, OBJECT_UAR));
+}
+
+/* Puts a file behind the page, whose bytes nobody needs. Returns 0 or an errno. */
+static int share_page(struct uar *uar)
+{
+	if (!fd_keep(&uar->fd, fd_private(sys_sealed_memfd("urnic-uar", (size_t)getpagesize()))))
+		return errno;
+	if (syscall(SYS_mmap, uar->page, UAR_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+		    uar->fd, 0) != -1)
+		return 0;
+
+	int err = errno;
+
+	fd_drop(&uar->fd);
+	return err;
+}
+
+/* It is newer than the headers that we build with. */
+EXPORT int mlx5dv_devx_uar_export_dmabuf_fd(struct mlx5dv_devx_uar *devx_uar);
+
+/* The descriptor is no dmabuf of the kernel's, but mmap() and ibv_reg_dmabuf_mr() take it as one.
+ */
+int mlx5dv_devx_uar_export_dmabuf_fd(struct mlx5dv_devx_uar *devx_uar)
+{
+	struct uar *uar = container_of(behind(devx_uar, OBJECT_UAR), struct uar, object);
+	int err = context_check_open(uar->object.context);
+
+	if (!err && uar->fd < 0)
+		err = share_page(uar);
+	return err ? minus_one_with(err) : fcntl(uar->fd, F_DUPFD_CLOEXEC, 0);
 }
 
 EXPORT int mlx5dv_devx_query_eqn(struct ibv_context *context, uint32_t vector, uint32_t *eqn)

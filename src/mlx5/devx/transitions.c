@@ -1,5 +1,7 @@
 /* The commands that change and query a QP, which may also be one of the verbs. */
+#include "device/lane.h"
 #include "mlx5/devx/commands.h"
+#include "mlx5/devx/pacing.h"
 #include "mlx5/devx/services.h"
 #include "mlx5/vector.h"
 #include "objects/qp.h"
@@ -18,10 +20,11 @@ enum option {
 	OPTION_RNR_TIMER = 1 << 6,
 	OPTION_MIGRATION = 1 << 10, /* a path is always migrated, so it changes nothing */
 	OPTION_PORT = 1 << 16,
+	OPTION_PACING = 1 << 22,
 };
 
 #define RIGHTS (OPTION_READ | OPTION_ATOMIC | OPTION_WRITE)
-#define RUNNING (RIGHTS | OPTION_QKEY | OPTION_RNR_TIMER | OPTION_MIGRATION)
+#define RUNNING (RIGHTS | OPTION_QKEY | OPTION_RNR_TIMER | OPTION_MIGRATION | OPTION_PACING)
 
 static const struct transition {
 	uint16_t opcode;
@@ -152,9 +155,17 @@ int modify_qp(struct command *command)
 	uint32_t options = step->always | (get(command->in, IN_QP_OPTIONS) & step->may);
 	unsigned int mask = (step->sets | mask_of_options(options)) & qp_kinds[qp->kind].attributes;
 
+	struct ibv_qp_rate_limit_attr limit;
+	int status = options & OPTION_PACING ? find_pacing(command, get(qpc, QPC_PACING), &limit) : STATUS_OK;
+
+	if (status)
+		return status;
 	attr = read_context(qpc, options, attr.qp_access_flags);
 	attr.qp_state = step->to;
-	return status_of_errno(qp_object_modify(qp, &attr, IBV_QP_STATE | mask, &state));
+	err = qp_object_modify(qp, &attr, IBV_QP_STATE | mask, &state);
+	if (!err && options & OPTION_PACING)
+		err = lane_limit_rate(qp->lane, &qp->engine, &limit);
+	return status_of_errno(err);
 }
 
 static void write_path(uint8_t *path, const struct ibv_qp_attr *attr)
