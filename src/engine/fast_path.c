@@ -231,7 +231,7 @@ FLATTEN uint32_t fast_path_receive(struct engine *engine, struct ring_consumer *
 	uint32_t left = count;
 
 	for (; left; left--) {
-		const struct ring_slot *slot = &ring->ring->slots[ring->next % RING_SLOTS];
+		const struct ring_slot *slot = small_slot(ring->ring, ring->next);
 		struct qp *qp = engine->qps[qpn_index(slot->dest_qp)];
 
 		if (unlikely(!qp || !is_expected(qp, slot, peer_lane_id)) ||

@@ -28,6 +28,23 @@ static bool take_place(struct qp *qp)
 	return true;
 }
 
+static bool record(struct qp *qp, uint32_t psn, uint32_t msn)
+{
+	struct owed_acks *owed = &qp->engine->owed;
+
+	if (!qp->late.owed && !take_place(qp))
+		return false;
+	store_release(&owed->places[qp->late.place].sequence,
+		      owed_sequence(owed->serial, psn, msn));
+	return qp->late.owed = true;
+}
+
+void late_ack_confirm(struct qp *qp, const struct packet *packet)
+{
+	if (late_ack_is_wanted(qp, packet) && may_pair(qp) && !qp->resp.reply_count)
+		record(qp, packet->psn + qp_packets(qp, packet->length) - 1, qp->resp.msn + 1);
+}
+
 static bool expects_answer(struct late_ack *late, bool answered)
 {
 	if (!answered || !late->peer_pairs)
@@ -48,14 +65,12 @@ bool late_ack_hold(struct qp *qp, bool asked)
 	late->answered = false;
 	late->message_at = engine->now;
 	if (qp->resp.ack_due || qp->resp.reply_count ||
-	    (asked && !expects_answer(late, answered)) || (!late->owed && !take_place(qp)))
+	    (asked && !expects_answer(late, answered)) ||
+	    !record(qp, qp->resp.psn - 1, qp->resp.msn))
 		return false;
-	store_release(&engine->owed.places[late->place].sequence,
-		      owed_sequence(engine->owed.serial, qp->resp.psn - 1, qp->resp.msn));
-	if (asked || !late->owed)
+	if (asked || !timer_going(&late->timer))
 		timer_start_at(&engine->timers, &late->timer,
 			       engine->now + (asked ? ANSWER_TIME : UNASKED_ACK_TIME));
-	late->owed = true;
 	late->urgent |= asked;
 	return true;
 }

@@ -20,6 +20,16 @@
 #define ANSWER_TIME (100 * MICROSECOND)
 #define UNASKED_ACK_TIME MILLISECOND
 
+/* Whether this packet of a SEND or a WRITE gets an ACK. */
+static inline bool late_ack_is_wanted(const struct qp *qp, const struct packet *packet)
+{
+	return packet->ack_request ||
+	       (packet->route && qp->late.arrives_whole && packet_traits(packet) & IS_LAST);
+}
+
+/* The packet is about to complete a receive, after which the program may end at once. */
+void late_ack_confirm(struct qp *qp, const struct packet *packet);
+
 /* For a message that has been executed. Returns whether its ACK is held back. */
 bool late_ack_hold(struct qp *qp, bool asked);
 

@@ -107,6 +107,8 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 	}
 	if (likely(!qp->gated) || gate_hold_state(qp) != RELEASING)
 		reliability_confirm(qp);
+	if (packet->route)
+		late_ack_confirm(qp, packet);
 	complete_recv(qp, &cqe);
 }
 
@@ -413,14 +415,13 @@ static void accept_request(struct qp *qp, const struct packet *packet)
 		resp->ack_due = false;
 	}
 	if (!(traits & (IS_SEND | IS_WRITE))) {
-		resp->ack_due = false; /* the response acknowledges all before it */
+		/* The response acknowledges all before it. */
+		resp->ack_due = false;
+		if (packet->route)
+			late_ack_sent(qp);
 		return;
 	}
-
-	bool acks = packet->ack_request ||
-		    (packet->route && qp->late.arrives_whole && traits & IS_LAST);
-
-	if (acks && qp_is_reliable(qp) &&
+	if (late_ack_is_wanted(qp, packet) && qp_is_reliable(qp) &&
 	    !(traits & IS_LAST && late_ack_hold(qp, packet->ack_request)))
 		reply_ack(qp);
 	if (unlikely(resp->reply_count) && traits & IS_LAST)

@@ -25,6 +25,9 @@ static inline int set_data(const struct qp_object *qp, struct send_wqe *wqe,
 {
 	int err = 0;
 
+	/* The usual list gets a copy of the builder that has no loop. */
+	if (likely(!(wr->send_flags & IBV_SEND_INLINE) && wr->num_sge == 1 && qp->max_read_sge))
+		return send_set_list(qp, wqe, wr->sg_list, 1);
 	if (!(wr->send_flags & IBV_SEND_INLINE) || !wr->num_sge ||
 	    (uint32_t)wr->num_sge > qp->engine.sq.max_sge)
 		return send_set_list(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
@@ -42,6 +45,10 @@ static inline int fill_send(const struct qp_object *qp, struct send_wqe *wqe,
 {
 	wqe->imm = wqe->op == WQE_SEND_INV || wqe->op == WQE_INVALIDATE ? wr->invalidate_rkey
 									: be32toh(wr->imm_data);
+	if (likely(qp->kind == QP_RC && wqe->op <= WQE_READ)) {
+		send_set_remote(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+		return set_data(qp, wqe, wr);
+	}
 	if (unlikely(wqe_is_local(wqe)))
 		return wqe->op == WQE_BIND ? send_set_bind(qp, wqe, wr->bind_mw.mw, binds,
 							   wr->bind_mw.rkey, &wr->bind_mw.bind_info)

@@ -124,7 +124,7 @@ static bool take_responses(struct local_link *local, struct peer *peer, unsigned
 /* How many small requests lie next in the ring, and say the same of deliveries as the first. */
 static uint32_t count_small(const struct ring_consumer *consumer, const struct ring_slot *first)
 {
-	const struct ring *ring = consumer->ring;
+	struct ring *ring = consumer->ring;
 	uint32_t at = consumer->next, end = at + PACKETS_PER_INDEX;
 	uint32_t consumer_index = first->consumer_index;
 	uint8_t wakes = first->syndrome;

@@ -37,11 +37,20 @@ static inline uint64_t small_header(uint64_t header)
 	return header & ~varying.header;
 }
 
+static inline struct ring_slot *small_slot(struct ring *ring, uint32_t position)
+{
+	struct ring_slot *slot = &ring->slots[position % RING_SLOTS];
+
+	/* Or the compiler works the address out again for each field. */
+	__asm__("" : "+r"(slot));
+	return slot;
+}
+
 /* The slot for the next packet, or NULL if the ring is full. */
 static inline struct ring_slot *small_reserve(const struct ring_producer *producer)
 {
 	return likely(producer->head - producer->tail != RING_SLOTS)
-		       ? &producer->ring->slots[producer->head % RING_SLOTS]
+		       ? small_slot(producer->ring, producer->head)
 		       : NULL;
 }
 
@@ -63,9 +72,9 @@ static inline void small_write(struct ring_producer *producer, struct ring_slot 
 }
 
 /* The slot at this position, if it holds a small packet. */
-static inline const struct ring_slot *small_peek(const struct ring *ring, uint32_t position)
+static inline const struct ring_slot *small_peek(struct ring *ring, uint32_t position)
 {
-	const struct ring_slot *slot = &ring->slots[position % RING_SLOTS];
+	const struct ring_slot *slot = small_slot(ring, position);
 
 	return load_acquire(&slot->stamp) == position + 1 && slot->flags & SLOT_SMALL ? slot : NULL;
 }
