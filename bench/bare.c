@@ -4,7 +4,7 @@
  *   bare writev                   ping-pong by process_vm_writev: median and p99, in us one way
  *   bare tcp-lat                  ping-pong on loopback, asleep in between: the mean, in us one way
  *   bare udp-lat|udp-bw [SERVER]  busy-polled ping-pong, in us one way; GSO and GRO, in Gb/s
- *   bare udp-acked [SERVER]       that ping-pong with the ACKs and the sockets of RoCE
+ *   bare udp-unconnected [SERVER] that ping-pong with the sockets that RoCE needs
  */
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
@@ -142,9 +142,8 @@ static void receive_with_addresses(int fd)
 		;
 }
 
-/* The system calls of an RC ping-pong, and nothing else: each message is acknowledged before its
- * answer. */
-static void acked_ping_pong(int fd, bool client)
+/* The system calls of a RoCE ping-pong with no ACK, and nothing else. */
+static void unconnected_ping_pong(int fd, bool client)
 {
 	int sender = socket(AF_INET, SOCK_DGRAM, 0);
 	struct sockaddr_in peer;
@@ -159,15 +158,11 @@ static void acked_ping_pong(int fd, bool client)
 	for (int round = 0; round < ROUNDS; round++) {
 		double began = seconds();
 
-		for (int hop = 0; hop < 2; hop++) {
-			if (hop != client) {
-				send_unconnected(sender, &peer);
-				receive_with_addresses(fd);
-			} else {
-				receive_with_addresses(fd);
-				send_unconnected(sender, &peer);
-			}
-		}
+		if (client)
+			send_unconnected(sender, &peer);
+		receive_with_addresses(fd);
+		if (!client)
+			send_unconnected(sender, &peer);
 		samples[round] = seconds() - began;
 	}
 	print_latency();
@@ -197,8 +192,8 @@ int main(int argc, char **argv)
 		writev_ping_pong();
 	else if (!strcmp(argv[1], "tcp-lat"))
 		tcp_ping_pong();
-	else if (!strcmp(argv[1], "udp-acked"))
-		acked_ping_pong(open_udp(argv[2]), argc > 2);
+	else if (!strcmp(argv[1], "udp-unconnected"))
+		unconnected_ping_pong(open_udp(argv[2]), argc > 2);
 	else
 		(strcmp(argv[1], "udp-lat") ? udp_stream : udp_ping_pong)(open_udp(argv[2]),
 									  argc > 2);

@@ -2,20 +2,27 @@
  * SENDs between two processes, used as a program would use them.
  *
  *   messages touch BYTES    the sender writes and the receiver reads every byte; prints Gb/s
- *   messages events ROUNDS  a ping-pong in which both sleep on a channel; prints us one way
+ *   messages events ROUNDS  a ping-pong in which both wait in ibv_get_cq_event(); prints us one
+ *                           way, and a process's sleeps for each message
+ *   messages loop ROUNDS    the same, but both wait in epoll_wait()
+ *   messages writes COUNT   signalled WRITEs of 8 bytes within one thread, to count instructions
  */
 #include <stdbool.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
 
 #include "common.h"
 #include "node.h"
 
 #define BUFFERS 4
+#define WRITES_AT_ONCE 32
 #define TOTAL_BYTES (3000L << 20)
 
 /* What any x86-64 or arm64 compiler keeps in one register. */
 typedef uint64_t words __attribute__((vector_size(16)));
 
 static struct node node;
+static int epoll_fd = -1;
 
 static void open_pair(int rank, size_t size)
 {
@@ -118,6 +125,8 @@ static void sleep_until_received(void)
 		} else if (!armed) {
 			armed = !ibv_req_notify_cq(node.cq, 0);
 		} else {
+			must(epoll_fd < 0 ||
+			     epoll_wait(epoll_fd, &(struct epoll_event){ 0 }, 1, -1) == 1);
 			must(!ibv_get_cq_event(node.channel, &cq, &unused));
 			ibv_ack_cq_events(cq, 1);
 			armed = false;
@@ -125,16 +134,31 @@ static void sleep_until_received(void)
 	}
 }
 
-static void events(uint32_t rounds)
+/* Of all threads. */
+static long sleeps(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_SELF, &usage);
+	return usage.ru_nvcsw;
+}
+
+static void ping_pong(uint32_t rounds, bool has_loop)
 {
 	int rank = fork_ranks(2);
 
 	node.channel = ibv_create_comp_channel(context);
 	open_pair(rank, 4096);
 	post_recv(0, 8);
+	if (has_loop) {
+		epoll_fd = epoll_create1(0);
+		must(!epoll_ctl(epoll_fd, EPOLL_CTL_ADD, node.channel->fd,
+				&(struct epoll_event){ .events = EPOLLIN }));
+	}
 	meet();
 
 	double began = seconds();
+	long slept = sleeps();
 
 	for (uint32_t round = 0; round < rounds; round++) {
 		if (!rank)
@@ -145,20 +169,65 @@ static void events(uint32_t rounds)
 			post_send(1, 8);
 	}
 	if (!rank)
-		printf("%.3f\n", (seconds() - began) / rounds / 2 * 1e6);
+		printf("%.3f %.3f\n", (seconds() - began) / rounds / 2 * 1e6,
+		       (double)(sleeps() - slept) / rounds);
 	meet();
+}
+
+static void events(uint32_t rounds)
+{
+	ping_pong(rounds, false);
+}
+
+static void loop(uint32_t rounds)
+{
+	ping_pong(rounds, true);
+}
+
+static void writes(uint32_t count)
+{
+	static struct node target;
+	static char from[8], to[8];
+	static struct ibv_wc completions[WRITES_AT_ONCE];
+
+	open_device();
+	open_node(&node, 1, WRITES_AT_ONCE, from, sizeof(from));
+	open_node(&target, 1, DEPTH, to, sizeof(to));
+	connect_qp(node.qps[0], target.qps[0]->qp_num);
+	connect_qp(target.qps[0], node.qps[0]->qp_num);
+
+	struct ibv_sge sge = { (uintptr_t)from, sizeof(from), node.mr->lkey };
+	struct ibv_send_wr *bad, wr = { .sg_list = &sge,
+					.num_sge = 1,
+					.opcode = IBV_WR_RDMA_WRITE,
+					.wr.rdma = { (uintptr_t)to, target.mr->rkey } };
+
+	for (uint32_t sent = 0; sent < count; sent += WRITES_AT_ONCE) {
+		for (int i = 0; i < WRITES_AT_ONCE; i++)
+			must(!ibv_post_send(node.qps[0], &wr, &bad));
+		ibv_poll_cq(target.cq, 1, completions);
+		for (int done = 0; done < WRITES_AT_ONCE; must(!completions->status))
+			done += ibv_poll_cq(node.cq, WRITES_AT_ONCE, completions);
+	}
 }
 
 int main(int argc, char **argv)
 {
+	static const struct {
+		const char *name;
+		void (*run)(uint32_t number);
+	} measures[] = {
+		{ "touch", touch }, { "events", events }, { "loop", loop }, { "writes", writes }
+	};
 	long number = argc == 3 ? strtol(argv[2], NULL, 10) : 0;
 
-	if (number < 64 || number > 1 << 28 ||
-	    (strcmp(argv[1], "touch") != 0 && strcmp(argv[1], "events") != 0)) {
-		fputs("usage: messages touch BYTES | events ROUNDS\n", stderr);
-		return 2;
+	for (size_t i = 0; i < sizeof(measures) / sizeof(measures[0]); i++) {
+		if (number >= 64 && number <= 1 << 28 && !strcmp(argv[1], measures[i].name)) {
+			measures[i].run((uint32_t)number);
+			wait(NULL);
+			return 0;
+		}
 	}
-	(strcmp(argv[1], "touch") ? events : touch)((uint32_t)number);
-	wait(NULL);
-	return 0;
+	fputs("usage: messages touch BYTES | events ROUNDS | loop ROUNDS | writes COUNT\n", stderr);
+	return 2;
 }
