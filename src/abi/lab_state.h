@@ -39,9 +39,12 @@ struct lab_state {
 	uint32_t partitioned; /* the switch has rules for `urnic fault partition`; atomic */
 	uint64_t capture;     /* the id of the file that all hosts record to, or 0 */
 	pid_t keepers[MAX_LAB_HOSTS + 1]; /* a process in each host's namespaces; 0 is the switch */
+	pid_t command;			  /* the lab's own; atomic */
+	struct link_shape first_shape;	  /* that of --link */
+	bool crashed[MAX_LAB_HOSTS + 1];  /* and no link of it is up again; atomic */
 	uint64_t crossed[MAX_RAILS] OWN_LINE; /* the bytes of RoCE that have arrived; atomic */
-	bool apart[MAX_LAB_HOSTS + 1]
-		  [MAX_LAB_HOSTS + 1]; /* a partition lies between them; atomic */
+	bool apart[MAX_LAB_HOSTS + 1][MAX_LAB_HOSTS + 1]; /* a partition drops what the first sends
+							     to the second; atomic */
 	struct lab_link links[MAX_LAB_HOSTS + 1][MAX_RAILS];
 	/* Counts the datagrams that were sent to a lane, so that its polls need not ask the kernel.
 	 */
@@ -60,7 +63,7 @@ bool lab_create(uint32_t hosts, uint32_t rails);
 /* The link that has this address, or NULL. */
 struct lab_link *lab_link_at(const struct in6_addr *gid);
 
-/* Whether both addresses are the lab's, and no fault has cut the way between them. */
+/* Whether both addresses are the lab's, and no fault has cut either way between them. */
 bool lab_connects(const struct in6_addr *from, const struct in6_addr *to);
 
 /* That of a lane on the host with this address, or NULL. */

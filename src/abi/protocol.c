@@ -30,6 +30,7 @@ static size_t message_size(uint32_t type)
 		[MESSAGE_PROCESS] = sizeof(struct process_facts),
 		[MESSAGE_LAST_OWNER] = sizeof(struct process_facts),
 		[MESSAGE_XRC] = sizeof(struct message_xrc),
+		[MESSAGE_RULES] = sizeof(struct message_rules),
 		[MESSAGE_REPORT] = sizeof(struct report),
 	};
 

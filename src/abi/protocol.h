@@ -67,6 +67,10 @@ enum message_type {
 	MESSAGE_OPEN_PORT,
 	/* Replies with the process that was the last to have lanes[0], and may have ended since. */
 	MESSAGE_LAST_OWNER,
+	/* Sets or gets packet rules. */
+	MESSAGE_RULES,
+	/* The host crashes: none of the connections that exist now sends anything again. */
+	MESSAGE_MUTE,
 	/* From a process straight to the sender of a MESSAGE_COMMAND. */
 	MESSAGE_REPORT,
 	MESSAGE_TYPES,
@@ -199,6 +203,18 @@ struct message_xrc {
 	uint64_t file_system, inode; /* of the domain's file; both 0 for none */
 };
 
+enum rules_what {
+	RULES_SET, /* none for all processes also ends those of single ones */
+	RULES_GET,
+	RULES_GET_INITIAL, /* those of the process's --fault */
+};
+
+struct message_rules {
+	uint32_t what;	  /* enum rules_what */
+	uint32_t process; /* the agent's number for it, or 0 for all */
+	struct fault_rules rules;
+};
+
 /* The state of one device's port. */
 struct message_port {
 	uint32_t device;
@@ -224,6 +240,7 @@ struct message {
 		struct message_xrc xrc;
 		struct device_command command;
 		struct fault_rules faults;
+		struct message_rules rules;
 		struct process_facts process;
 		struct report report;
 	};

@@ -12,6 +12,7 @@
 #include "base/counters.h"
 #include "base/limits.h"
 #include "base/sys.h"
+#include "fault/rules.h"
 #include "wire/gid.h"
 
 /* Who takes a lane's packets, and so what a sender must do after it has published one. */
@@ -40,6 +41,7 @@ struct shared_lane {
 	uint16_t lid; /* 0 on Ethernet; written by the agent, as is the device */
 	uint8_t device;
 	uint64_t wake_name; /* see link/shm/wake.h */
+	uint32_t rule_set;  /* its place in rule_sets, plus 1; or 0. Written by the agent. */
 	/* Written by the lane before it has a QP. */
 	bool filtered;	  /* connections to it take LINK_EXACT */
 	uint64_t capture; /* the id of the file that it records to, or 0 */
@@ -94,6 +96,16 @@ struct shared_xrc {
 	struct lane_id_set target_users[MAX_XRC_TARGETS];
 };
 
+#define MAX_RULE_SETS 16
+#define ALL_PROCESSES 0
+
+/* What one `urnic fault rules` has switched on. Written by the agent. */
+struct rule_set {
+	uint32_t serial;  /* new with each change; 0 during one, and for a free place */
+	uint32_t process; /* the agent's number for the one that it is for, or ALL_PROCESSES */
+	struct fault_rules rules;
+};
+
 struct shared_state {
 	struct shared_lane lanes[MAX_LANE_IDS]; /* indexed by the lane id */
 	uint32_t down; /* a bit for each device whose port `urnic fault` has taken down */
@@ -105,6 +117,8 @@ struct shared_state {
 	struct shared_xrc xrc;
 	struct shared_alarms alarms[MAX_LANE_IDS] OWN_LINE;	/* indexed by the lane id */
 	struct owed_ack owed_acks[MAX_LANE_IDS][MAX_OWED_ACKS]; /* likewise */
+	uint32_t last_rule_serial;
+	struct rule_set rule_sets[MAX_RULE_SETS];
 };
 
 static inline bool shared_lane_in_use(const struct shared_lane *lane)

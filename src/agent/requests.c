@@ -10,6 +10,7 @@
 #include "agent/core/commands.h"
 #include "agent/core/lanes.h"
 #include "agent/core/ports.h"
+#include "agent/core/rules.h"
 #include "agent/core/trees.h"
 #include "agent/core/vault.h"
 #include "agent/core/xrc.h"
@@ -128,6 +129,7 @@ static int open_lane(struct client *client, struct call *call)
 	if (!lane_id)
 		return ENOMEM;
 	commands_note_lane(client, lane_id);
+	store_release(&shared->lanes[lane_id].rule_set, rules_place_for(client->number));
 	for (uint32_t i = 0; i < client->port_count; i++) {
 		/* With --raw the lane has sockets of its own. This one keeps its packets from ours.
 		 */
@@ -194,6 +196,7 @@ static int set_filter(struct client *client, struct call *call)
 		return EINVAL;
 	if (client->filter)
 		return 0;
+	client->initial_rules = call->message.faults;
 	client->filter =
 		cm_filter_open(&call->message.faults, fds->count ? fds->fds[--fds->count] : -1);
 	if (!client->filter)
@@ -269,6 +272,11 @@ static int carry_out(struct client *client, struct call *call)
 		return stay(client);
 	case MESSAGE_FILTER:
 		return set_filter(client, call);
+	case MESSAGE_RULES:
+		return rules_serve(&message->rules);
+	case MESSAGE_MUTE:
+		endpoints_mute();
+		return 0;
 	case MESSAGE_PORT_INFO:
 		return keep_port_info(client, call);
 	default:

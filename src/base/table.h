@@ -43,3 +43,10 @@ static inline void table_remove(struct table_entry *entry)
 #define table_for_each(item, table, wanted, type, member)                   \
 	list_for_each(item, table_bucket(table, wanted), type, member.node) \
 		if (item->member.key == (wanted))
+
+/* Every item, whatever its key. */
+#define table_for_all(item, table, type, member)                        \
+	for (struct list *bucket_ = (table)->buckets;                   \
+	     bucket_ < (table)->buckets + (1 << TABLE_BITS); bucket_++) \
+		if (bucket_->next)                                      \
+			list_for_each(item, bucket_, type, member.node)

@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/fault_list.h"
+#include "cli/fault_rules.h"
 #include "cli/lab/faults.h"
 #include "cli/lab/hosts.h"
 #include "cli/options.h"
@@ -13,7 +15,7 @@
 #include "wire/packet.h"
 
 #define FORMS \
-	"port-down|port-up|unplug|replug [--device NAME], qp QPN, hold QPN, release [QPN], or fatal [--device NAME] [--pid PID]; in a lab also " LAB_FAULT_FORMS
+	"port-down|port-up|unplug|replug [--device NAME], qp QPN, hold QPN, release [QPN], fatal [--device NAME] [--pid PID], rules RULES|off [--pid PID], list [--json], or reset; in a lab also " LAB_FAULT_FORMS
 
 struct request {
 	struct device_command command;
@@ -189,6 +191,31 @@ static int refuse_word(const char *word)
 	return EXIT_USAGE;
 }
 
+/* For `list` and `reset`, which are about everything. */
+static int for_all_faults(char **words)
+{
+	const char *json = NULL;
+	const struct own_option own[] = { { .option = "json", .value = &json }, { 0 } };
+	bool lists = text_is(*words, "list");
+
+	if (!options_pick(words, lists ? own : NULL))
+		return EXIT_USAGE;
+	if (words[1])
+		return refuse_word(words[1]);
+	if (!lists)
+		return faults_reset();
+	return faults_list(json) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int set_rules(struct request *request, char **words, const char *pid)
+{
+	if (request->device)
+		return refuse_word("--device");
+	if (pid && !read_number(pid, INT32_MAX, &request->pid))
+		return refuse_word(pid);
+	return faults_set_rules(words, request->host, (pid_t)request->pid);
+}
+
 int command_fault(char **arguments)
 {
 	struct request request = { 0 };
@@ -200,6 +227,8 @@ int command_fault(char **arguments)
 
 	if (*arguments && is_lab_fault(*arguments))
 		return lab_fault(arguments);
+	if (*arguments && (text_is(*arguments, "list") || text_is(*arguments, "reset")))
+		return for_all_faults(arguments);
 	for (char **word = arguments; *word; word++)
 		if (!word[1] && !strncmp(*word, "--", 2) && !strchr(*word, '='))
 			return refuse_word(*word);
@@ -209,6 +238,11 @@ int command_fault(char **arguments)
 		log_line("`urnic fault` needs a fault: give " FORMS);
 		return EXIT_USAGE;
 	}
+	if (text_is(*arguments, "rules"))
+		return set_rules(&request, arguments + 1, pid);
+	if (text_is(*arguments, "list") || text_is(*arguments, "reset"))
+		return host || pid || request.device ? refuse_word(*arguments)
+						     : for_all_faults(arguments);
 
 	const char *wrong = read_request(&request, arguments, pid);
 

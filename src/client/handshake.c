@@ -161,8 +161,7 @@ static int share_filter(int fd, const struct settings *settings, int capture_fd)
 	struct fd_list fds = { 0 };
 
 	fd_list_add(&fds, capture_fd);
-	if (!fds.count && !(lab && settings->netdev_count) &&
-	    !fault_rules_touch_packets(&settings->faults))
+	if (!fds.count && !(lab && settings->netdev_count) && !settings->faults.count)
 		return 0;
 	return exchange(fd, &message, &fds) ?: message.status;
 }

@@ -274,6 +274,19 @@ bool snapshot_last_owner(const struct snapshot *snapshot, uint32_t lane_id,
 	return true;
 }
 
+bool snapshot_rules(const struct snapshot *snapshot, struct message_rules *request)
+{
+	struct message message = { .type = MESSAGE_RULES, .rules = *request };
+	int err = snapshot->device_count ? snapshot_call(snapshot, &message, NULL, NULL) : 0;
+
+	*request = message.rules;
+	if (err == ENOSPC)
+		log_line("at most 16 processes can have rules of their own");
+	else if (err)
+		failed("reach the agent", err);
+	return !err;
+}
+
 void snapshot_free(struct snapshot *snapshot)
 {
 	for (uint32_t i = 0; i < snapshot->process_count; i++)

@@ -49,6 +49,9 @@ bool snapshot_list_ids(struct snapshot *snapshot);
 bool snapshot_last_owner(const struct snapshot *snapshot, uint32_t lane_id,
 			 struct process_facts *facts);
 
+/* Sends the request, and overwrites it with the reply. Returns false after a line on stderr. */
+bool snapshot_rules(const struct snapshot *snapshot, struct message_rules *request);
+
 /* Also after a failure. */
 void snapshot_free(struct snapshot *snapshot);
 

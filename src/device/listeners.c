@@ -5,6 +5,7 @@
 #include "client/plugs.h"
 #include "client/session.h"
 #include "device/lanes.h"
+#include "device/rules.h"
 #include "device/wiring.h"
 #include "host/interfaces.h"
 
@@ -169,7 +170,9 @@ void card_rescan(uint32_t down)
 	card.down = down;
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
+		lane_read_rules(lane);
 		lane_set_port(lane, card_port(lane->device));
+		lane_expose_connections(lane);
 		lane_read_interfaces(lane, settings_get());
 		lane_unlock(lane);
 	}

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "device/alarms.h"
 #include "device/gates.h"
+#include "device/rules.h"
 #include "device/run.h"
 #include "device/sink.h"
 #include "device/sockets.h"
@@ -212,6 +213,8 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 		witness_open(&lane->udp.witness, plan->lane_id);
 	if (!err)
 		err = init_filter(lane, plan) ?: lane_open_gates(lane, plan->settings);
+	if (!err)
+		lane_read_rules(lane);
 	allow_one_copy(lane, plan->settings->one_copy);
 	lane_set_port(lane, plan->port);
 	lane_set_attention(lane, ATTENTION_ARMED);
@@ -289,7 +292,8 @@ int lane_choose_link(struct lane *lane, struct route *route, uint32_t dest_qp)
 		route->link = LINK_NOWHERE;
 		return 0;
 	}
-	if (peer->filtered || lane->record->filtered)
+	if (peer->filtered || lane->record->filtered || load_acquire(&peer->rule_set) ||
+	    load_acquire(&lane->record->rule_set))
 		route->link = LINK_EXACT;
 	return local_connect(&lane->local, peer_id);
 }

@@ -212,6 +212,16 @@ static bool is_repeating(const struct qp *qp)
 	return qp->req.done_psn - qp->req.repeats_from < qp->req.repeats;
 }
 
+void completer_move_to_acks(struct qp *qp)
+{
+	congestion_reset(qp);
+	congestion_track(qp);
+	if (qp->req.done_psn == qp->req.sent_psn)
+		return;
+	begin_repeating(qp);
+	completer_ask_again(qp);
+}
+
 /* The responder is past a READ or an atomic whose response has not come. */
 static void response_lost(struct qp *qp)
 {
@@ -315,6 +325,14 @@ static void take_nak(struct qp *qp, uint8_t syndrome)
 	}
 }
 
+/* Whether a packet that stands for several answers more than one request. */
+static bool exceeds_chunk(const struct qp *qp, const struct packet *packet, uint32_t offset)
+{
+	uint32_t chunk = reliability_read_chunk(qp);
+
+	return (offset >> qp->mtu_shift & (chunk - 1)) + qp_packets(qp, packet->length) > chunk;
+}
+
 static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
 			  const struct packet *packet, uint32_t offset)
 {
@@ -327,11 +345,7 @@ static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
 	/* FIRST, MIDDLE and LAST are not told apart: peers differ on them after a retry. */
 	if (!packet->mtu_shift)
 		return packet->length == MIN(left, qp_mtu(qp));
-
-	uint32_t chunk = reliability_read_chunk(qp);
-
-	/* A packet that stands for several must not answer more than one request. */
-	if ((offset >> qp->mtu_shift & (chunk - 1)) + qp_packets(qp, packet->length) > chunk)
+	if (exceeds_chunk(qp, packet, offset))
 		return false;
 	return packet->length == left ||
 	       (packet->length && packet->length < left && !(packet->length & (qp_mtu(qp) - 1)));
@@ -366,8 +380,15 @@ static bool take_response(struct qp *qp, const struct packet *packet, uint32_t p
 {
 	struct requester *req = &qp->req;
 	const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail);
-	enum ibv_wc_status status =
-		store_response(qp, wqe, packet, (psn - req->oldest_psn) << qp->mtu_shift);
+	uint32_t offset = (psn - req->oldest_psn) << qp->mtu_shift;
+
+	/* It answers a READ from before completer_move_to_acks(), which has asked again in parts.
+	 */
+	if (unlikely(is_repeating(qp)) && qp->link->caps->in_memory &&
+	    exceeds_chunk(qp, packet, offset))
+		return false;
+
+	enum ibv_wc_status status = store_response(qp, wqe, packet, offset);
 
 	if (unlikely(status == IBV_WC_LOC_PROT_ERR && packet->by_reference)) {
 		resend_by_value(qp);

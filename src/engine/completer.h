@@ -23,3 +23,6 @@ void completer_wait_for_peer(struct qp *qp);
 
 /* Sends again all that is not complete, without using up a retry. */
 void completer_ask_again(struct qp *qp);
+
+/* The QP's link needs ACKs from now on, and what is in flight has asked for none. */
+void completer_move_to_acks(struct qp *qp);

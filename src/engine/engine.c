@@ -215,6 +215,14 @@ void engine_set_link(struct engine *engine, enum link_kind kind, struct link *li
 			qp_use_link(qp, link);
 }
 
+void engine_move_to_acks(struct qp *qp, enum link_kind kind)
+{
+	qp->route.link = (uint8_t)kind;
+	qp_use_link(qp, qp->engine->links[kind]);
+	if (qp_is_reliable(qp) && qp_receives(qp))
+		completer_move_to_acks(qp);
+}
+
 void engine_init(struct engine *engine, uint32_t lane_id, struct counters *counters)
 {
 	engine->port.pkey = DEFAULT_PKEY;

@@ -49,3 +49,6 @@ static inline bool engine_has_work(const struct engine *engine)
 {
 	return !list_empty(&engine->ready);
 }
+
+/* Moves a connected QP from a link that reports deliveries to one that needs ACKs. */
+void engine_move_to_acks(struct qp *qp, enum link_kind kind);

@@ -59,3 +59,11 @@ struct fate dice_throw(struct dice *dice, const struct fault_rules *rules, enum 
 	}
 	return fate;
 }
+
+void dice_reset(struct dice *dice)
+{
+	for (int kind = 0; kind < FAULT_TARGETS; kind++)
+		store_relaxed(&dice->of_kind[kind], 0);
+	for (int rule = 0; rule < MAX_FAULT_RULES; rule++)
+		store_relaxed(&dice->of_rule[rule], 0);
+}

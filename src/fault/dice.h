@@ -25,6 +25,9 @@ struct fate {
 /* Counts one more packet or call of this kind, and applies the rules to it. */
 struct fate dice_throw(struct dice *dice, const struct fault_rules *rules, enum fault_target kind);
 
+/* Starts the counts again, for new rules. */
+void dice_reset(struct dice *dice);
+
 /* The narrowest target that a packet, with its payload, belongs to. */
 enum fault_target fault_kind_of(const struct packet *packet);
 

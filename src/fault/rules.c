@@ -18,6 +18,11 @@
 static const char *const action_names[FAULT_ACTIONS] = { "loss",  "reorder", "duplicate", "corrupt",
 							 "delay", "hold",    "fail" };
 
+const char *fault_action_name(enum fault_action action)
+{
+	return action_names[action];
+}
+
 const char *fault_target_name(enum fault_target target)
 {
 	static const char *const names[FAULT_TARGETS] = { "packet",
@@ -164,6 +169,14 @@ bool fault_rules_touch_packets(const struct fault_rules *rules)
 		if (rules->rules[i].action < FAULT_HOLD)
 			return true;
 	return false;
+}
+
+bool fault_rules_only_touch_packets(const struct fault_rules *rules)
+{
+	for (uint32_t i = 0; i < MIN(rules->count, MAX_FAULT_RULES); i++)
+		if (rules->rules[i].action >= FAULT_HOLD)
+			return false;
+	return rules->count <= MAX_FAULT_RULES;
 }
 
 bool fault_rules_hold(const struct fault_rules *rules)

@@ -71,7 +71,11 @@ bool fault_rules_parse(struct fault_rules *rules, const char *text,
 
 /* Whether any rule acts on packets, and not only on verbs. */
 bool fault_rules_touch_packets(const struct fault_rules *rules);
+/* Whether all do. */
+bool fault_rules_only_touch_packets(const struct fault_rules *rules);
 /* Whether any rule holds a QP's work. */
 bool fault_rules_hold(const struct fault_rules *rules);
 /* The word that follows @ in a rule. */
 const char *fault_target_name(enum fault_target target);
+/* The word that a rule begins with. */
+const char *fault_action_name(enum fault_action action);

@@ -5,6 +5,7 @@
 
 #include "check.h"
 #include "fault/dice.h"
+#include "fault/words.h"
 
 static struct fault_rules rules;
 static char problem[FAULT_PROBLEM_SIZE];
@@ -88,4 +89,24 @@ TEST(a_share_is_kept)
 	for (int i = 0; i < 100000; i++)
 		lost += dice_throw(&dice, &rules, TARGET_WRITE).actions;
 	assert_in_range(lost, 2300, 2700);
+}
+
+TEST(rules_and_shapes_print_as_they_are_read)
+{
+	static const char all[] =
+		"loss=0.1%,reorder=100%@ack,duplicate=11th,corrupt=22nd@cm-req,delay=1.5ms:3rd@write,"
+		"delay=60s:0.000001%,hold=0.5us,fail=ENOMEM:33.3%@reg_mr,fail=EIO@poll_cq,seed=7";
+	static const char shaped[] = "rate=2.5g,delay=20us,loss=5%";
+	struct link_shape shape = { 0 };
+	char text[300];
+	FILE *to = fmemopen(text, sizeof(text), "w");
+
+	assert_true(fault_rules_parse(&rules, all, problem) &&
+		    link_shape_parse(&shape, shaped, problem));
+	fault_rules_print(to, &rules);
+	fputc('\0', to);
+	link_shape_print(to, &shape);
+	fclose(to);
+	assert_string_equal(text, all);
+	assert_string_equal(text + sizeof(all), shaped);
 }

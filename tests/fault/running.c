@@ -1,4 +1,5 @@
 /* `urnic fault` and `urnic stat`, aimed at this process. */
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -202,4 +203,132 @@ TEST(stat_shows_each_qp_and_escapes_the_programs_name)
 	expect_line("^  [0-9]+ +0 +0/1023 +no +0 +0$");
 	urnic("stat --watch | head -n 20");
 	expect_line("^urnic0 +up .*b/s .*b/s");
+}
+
+TEST(rules_strike_a_connection_that_is_running_until_they_are_off)
+{
+	rig.attr.timeout = 8;
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	done(a.cq);
+
+	unsigned long duplicates = read_counter("hw_counters/duplicate_request");
+
+	assert_ok(urnic("fault rules duplicate=2nd@write"));
+	for (int i = 0; i < 3; i++) {
+		post_op(IBV_WR_RDMA_WRITE, 0, 8);
+		done(a.cq);
+	}
+	assert_true(read_counter("hw_counters/duplicate_request") > duplicates);
+	assert_ok(urnic("fault rules loss=100%%@write --pid %d", getpid()));
+	post_op(IBV_WR_RDMA_READ, 0, 8);
+	done(a.cq);
+	post_op(IBV_WR_RDMA_WRITE, 8, 8);
+	expect(a.cq, IBV_WC_RETRY_EXC_ERR);
+	assert_true(all_zero(b.buffer + 8, 8));
+	/* They hold for a new connection too. */
+	reconnect();
+	post_op(IBV_WR_RDMA_WRITE, 8, 8);
+	expect(a.cq, IBV_WC_RETRY_EXC_ERR);
+	assert_ok(urnic("fault rules off"));
+	reconnect();
+	post_op(IBV_WR_RDMA_WRITE, 0, 100000);
+	done(a.cq);
+	assert_memory_equal(a.buffer, b.buffer, 100000);
+}
+
+static void *switch_rules_on(void *is_done)
+{
+	int status = system("\"$TEST_URNIC\" fault rules loss=1%,duplicate=1%,reorder=1%,seed=1");
+
+	__atomic_store_n((int *)is_done, status ? -1 : 1, __ATOMIC_RELEASE);
+	return NULL;
+}
+
+/* The first half of each buffer is written, and the second read. */
+static void stream_until(const int *is_done, uint32_t length)
+{
+	const size_t half = BUFFER_SIZE / 2;
+
+	for (unsigned int round = 0, after = 0; after < 2; round++) {
+		after += __atomic_load_n(is_done, __ATOMIC_ACQUIRE) != 0;
+		memset(a.buffer, (int)round, length);
+		memset(b.buffer + half, (int)round, length);
+		for (int i = 0; i < 4; i++)
+			post_op(i % 2 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, i % 2 ? 0 : half,
+				length);
+		for (int i = 0; i < 4; i++)
+			done(a.cq);
+		assert_memory_equal(a.buffer, b.buffer, length);
+		assert_memory_equal(a.buffer + half, b.buffer + half, length);
+	}
+}
+
+TEST(rules_that_begin_amid_a_stream_lose_no_data)
+{
+	static const uint32_t lengths[] = { 8, 100000, BUFFER_SIZE / 2 };
+
+	open_pair();
+	for (size_t i = 0; i < COUNT(lengths); i++) {
+		pthread_t thread;
+		int is_done = 0;
+
+		assert_ok(pthread_create(&thread, NULL, switch_rules_on, &is_done));
+		stream_until(&is_done, lengths[i]);
+		assert_ok(pthread_join(thread, NULL) | urnic("fault reset"));
+		assert_int_equal(is_done, 1);
+		reconnect();
+	}
+}
+
+TEST(the_list_has_what_is_in_force_and_a_reset_ends_it)
+{
+	open_pair();
+	assert_ok(urnic("fault reset") | urnic("fault list"));
+	assert_string_equal(printed, "");
+	assert_ok(urnic("fault hold %#x", a.qp->qp_num) |
+		  urnic("fault rules ' Delay = 60s,' seed=3"));
+	assert_ok(urnic("fault port-down") | urnic("fault list"));
+	expect_line("^rules delay=60s,seed=3$");
+	expect_line("^port-down --device urnic0$");
+	expect_line("^hold 0x[0-9a-f]+$");
+	assert_ok(urnic("fault list --json"));
+	expect_line(
+		"^\\{\"faults\":\\[\\{\"kind\":\"rules\",\"from_option\":false,\"words\":\"rules delay=60s,seed=3\"\\},");
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	assert_ok(urnic("fault reset") | urnic("fault list"));
+	assert_string_equal(printed, "");
+	done(a.cq);
+	expect_port(IBV_EVENT_PORT_ERR, IBV_PORT_ACTIVE);
+	expect_port(IBV_EVENT_PORT_ACTIVE, IBV_PORT_ACTIVE);
+}
+
+TEST(a_reset_lets_go_of_delayed_packets)
+{
+	rig.attr.timeout = 0;
+	open_pair();
+	assert_ok(urnic("fault rules delay=60s@write"));
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	assert_true(stays_empty(a.cq));
+	assert_ok(urnic("fault reset"));
+	done(a.cq);
+}
+
+TEST(rules_from_the_start_are_listed_and_stay)
+{
+	if (!rerun_with("URNIC_FAULT=fail=EIO@alloc_mw,seed=5"))
+		return;
+	assert_ok(urnic("fault reset") | urnic("fault list"));
+	expect_line("^rules fail=EIO@alloc_mw,seed=5 --pid [0-9]+  # from --fault$");
+}
+
+TEST(wrong_rules_are_refused)
+{
+	assert_int_equal(urnic("fault rules lose=1%%"), 2);
+	expect_line("^urnic: `urnic fault rules` cannot have 'lose=1%'");
+	assert_int_equal(urnic("fault rules fail=EIO@reg_mr"), 2);
+	expect_line("give hold and fail to --fault");
+	assert_int_equal(urnic("fault rules"), 2);
+	assert_int_equal(urnic("fault rules loss=1st --pid 1"), 1);
+	assert_int_equal(urnic("fault reset now"), 2);
 }

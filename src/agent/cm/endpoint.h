@@ -32,6 +32,9 @@ struct endpoint {
 	struct host_neighbour neighbour; /* the peer, as the id last heard of it; may be zeroed */
 	bool came_early;		 /* its request had to wait for the listener */
 
+	bool muted;	  /* its host has crashed */
+	uint32_t process; /* as client_number, but it stays, for the rules on its last messages */
+
 	/* The last command, and each notice so far, in case the agent dies before the client has
 	 * them. */
 	uint32_t serial;

@@ -32,7 +32,7 @@ static void give(struct endpoint *endpoint, struct client *client, uint32_t hand
 	list_append(&client->endpoints, &endpoint->client_node);
 	client->endpoint_count++;
 	endpoint->client = client;
-	endpoint->client_number = client->number;
+	endpoint->client_number = endpoint->process = client->number;
 }
 
 static struct endpoint *create(struct client *client)
@@ -243,6 +243,8 @@ static void on_send(struct cm *own, const struct route *route, const struct cm_m
 	struct route way = *route;
 
 	(void)own;
+	if (sender && sender->muted)
+		return;
 	way.device = sender ? sender->device : 0;
 	if (sender && sender->priority >= 0) {
 		way.sl = (uint8_t)sender->priority;
@@ -467,6 +469,16 @@ void endpoints_abandon(struct client *client)
 	cm.now = sys_now();
 	list_for_each_safe(endpoint, &client->endpoints, struct endpoint, client_node)
 		abandon(endpoint);
+	notices_commit();
+}
+
+void endpoints_mute(void)
+{
+	table_for_all(endpoint, &cm.by_local_id, struct endpoint, connection.by_local_id)
+	{
+		endpoint->muted = true;
+		endpoint_changed(endpoint);
+	}
 	notices_commit();
 }
 

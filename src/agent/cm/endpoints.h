@@ -20,5 +20,8 @@ void endpoints_filter(struct client *client);
 /* Frees a dead client's ports, and tells its peers. */
 void endpoints_abandon(struct client *client);
 
+/* None of those that there are now sends anything again, as after a loss of power. */
+void endpoints_mute(void);
+
 /* Delivers local messages and runs the timers. Returns when it is next due. */
 nanos endpoints_run(void);

@@ -3,7 +3,9 @@
 
 #include <stdlib.h>
 
+#include "agent/core/lanes.h"
 #include "agent/core/qp1.h"
+#include "agent/core/rules.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "link/filter/filter.h"
@@ -59,9 +61,38 @@ void cm_filter_put(struct cm_filter *filter)
 	free(filter);
 }
 
-void cm_filter_send(struct cm_filter *filter, const struct route *route,
+/* Returns the filter with the rules of `urnic fault rules` in it. It may be one that it has made.
+ */
+static struct cm_filter *add_rules(struct cm_filter *filter, const struct rule_set *set)
+{
+	static struct cm_filter *common;
+	static struct {
+		uint32_t serial;
+		struct dice dice;
+	} counts[MAX_RULE_SETS];
+
+	if (set && !filter && !common)
+		common = cm_filter_open(&(struct fault_rules){ 0 }, -1);
+	if (set && !filter)
+		filter = common;
+	if (filter)
+		filter->filter.added_rules = set ? set->rules : (struct fault_rules){ 0 };
+	if (!filter || !set)
+		return filter;
+
+	size_t place = (size_t)(set - shared->rule_sets);
+
+	if (counts[place].serial != set->serial)
+		dice_reset(&counts[place].dice);
+	counts[place].serial = set->serial;
+	filter->filter.added_dice = &counts[place].dice;
+	return filter;
+}
+
+void cm_filter_send(struct cm_filter *own, uint32_t process, const struct route *route,
 		    const struct cm_message *message)
 {
+	struct cm_filter *filter = add_rules(own, rules_for(process));
 	struct link *link = filter ? &filter->stage.link : &qp1_link;
 	struct packet packet = qp1_packet(route, NULL);
 	struct tx_buffer buffer;

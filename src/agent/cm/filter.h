@@ -14,8 +14,8 @@ struct cm_filter *cm_filter_open(const struct fault_rules *rules, int capture_fd
 struct cm_filter *cm_filter_use(struct cm_filter *filter);
 void cm_filter_put(struct cm_filter *filter);
 
-/* Sends a message on QP1, unless a rule drops or delays it. */
-void cm_filter_send(struct cm_filter *filter, const struct route *route,
+/* Sends a message on QP1, unless a rule drops or delays it. `process` is the client's number. */
+void cm_filter_send(struct cm_filter *own, uint32_t process, const struct route *route,
 		    const struct cm_message *message);
 
 /* Captures a message that has arrived. `sender` is the filter of a message from this host. */

@@ -10,6 +10,7 @@ struct deferred {
 	struct list node;
 	struct client *client; /* NULL for a message to a peer, which `cm.from` then routes */
 	struct cm_filter *filter;
+	uint32_t process; /* whose rules apply */
 	struct port *port;
 	struct message_cm cm;
 };
@@ -79,6 +80,7 @@ void endpoint_send(struct endpoint *sender, const struct route *route,
 		endpoint_changed(sender);
 	/* Without memory it is lost, and sent again like any other. */
 	defer(&(struct deferred){ .filter = sender ? sender->filter : NULL,
+				  .process = sender ? sender->process : 0,
 				  .port = sender ? sender->port : NULL,
 				  .cm = { .from = *route, .message = *message } });
 }
@@ -97,7 +99,8 @@ void notices_commit(void)
 			outbox_send(&deferred->client->outbox,
 				    &(struct message){ MESSAGE_CM, .cm = deferred->cm });
 		else
-			cm_filter_send(deferred->filter, &deferred->cm.from, &deferred->cm.message);
+			cm_filter_send(deferred->filter, deferred->process, &deferred->cm.from,
+				       &deferred->cm.message);
 		cm_filter_put(deferred->filter);
 		port_put(deferred->port);
 		free(deferred);

@@ -10,13 +10,14 @@ struct client {
 	struct input socket;
 	struct input death; /* its pidfd, if it could open one */
 	record_id record;
-	int commands_fd;	    /* our end of the socket of core/commands.h, or -1 */
-	uint32_t number;	    /* unlike a pid, never used again */
-	struct message_hello hello; /* its options */
-	struct whoami whoami;	    /* set when it opens a feed */
-	struct port_info info;	    /* empty unless it listens, and has several devices */
-	struct cm_filter *filter;   /* its --fault and --capture; may be NULL */
-	uint32_t umad_count;	    /* of its open umadN files */
+	int commands_fd;		  /* our end of the socket of core/commands.h, or -1 */
+	uint32_t number;		  /* unlike a pid, never used again */
+	struct message_hello hello;	  /* its options */
+	struct whoami whoami;		  /* set when it opens a feed */
+	struct port_info info;		  /* empty unless it listens, and has several devices */
+	struct cm_filter *filter;	  /* its --fault and --capture; may be NULL */
+	struct fault_rules initial_rules; /* that --fault */
+	uint32_t umad_count;		  /* of its open umadN files */
 	uint32_t port_count;
 	struct port *ports[MAX_NETDEVS]; /* those of hello.ifindex, in that order */
 	uint32_t lane_count;

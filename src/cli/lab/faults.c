@@ -6,12 +6,15 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/lab/crash.h"
 #include "cli/lab/hosts.h"
 #include "cli/lab/network.h"
 #include "cli/options.h"
 #include "cli/survey.h"
 
 #define ALL_HOSTS 0
+
+static const char *one_way;
 
 /* Some of one host's links. */
 struct target {
@@ -137,7 +140,8 @@ static int partition(char **words)
 	}
 	if (!memchr(sides, 2, sizeof(sides)))
 		return wrong_form(*words);
-	return host_enter_network(SWITCH) && network_partition(sides) ? EXIT_SUCCESS : EXIT_FAILURE;
+	return host_enter_network(SWITCH) && network_partition(sides, one_way) ? EXIT_SUCCESS
+									       : EXIT_FAILURE;
 }
 
 static int heal(char **words)
@@ -148,14 +152,36 @@ static int heal(char **words)
 							    : EXIT_FAILURE;
 }
 
+bool lab_reset(void)
+{
+	bool any_cut = load_relaxed(&lab->partitioned);
+
+	for (uint32_t host = 1; host <= lab->hosts; host++) {
+		for (uint32_t rail = 0; rail < lab->rails; rail++) {
+			lab_set_shape(&lab->links[host][rail], lab->first_shape);
+			any_cut |= load_relaxed(&lab->links[host][rail].cut);
+		}
+	}
+	return !any_cut || (host_enter_network(SWITCH) && network_heal());
+}
+
+static int crash(char **words)
+{
+	if (!words[1] || words[2])
+		return wrong_form(*words);
+
+	uint32_t host = host_named(words[1]);
+
+	if (!host)
+		return EXIT_USAGE;
+	return host_crash(host) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 static const struct form {
 	const char *name;
 	int (*run)(char **words);
-} forms[] = { { "link-down", set_link },
-	      { "link-up", set_link },
-	      { "link", shape_link },
-	      { "partition", partition },
-	      { "heal", heal } };
+} forms[] = { { "link-down", set_link },  { "link-up", set_link }, { "link", shape_link },
+	      { "partition", partition }, { "crash", crash },	   { "heal", heal } };
 
 static const struct form *find_form(const char *name)
 {
@@ -172,7 +198,9 @@ bool is_lab_fault(const char *name)
 
 int lab_fault(char **words)
 {
-	if (!options_pick(words, NULL))
+	const struct own_option own[] = { { .option = "one-way", .value = &one_way }, { 0 } };
+
+	if (!options_pick(words, text_is(*words, "partition") ? own : NULL))
 		return EXIT_USAGE;
 	return lab_is_here("this fault") ? find_form(*words)->run(words) : EXIT_FAILURE;
 }

@@ -58,8 +58,7 @@ int process_open_own(pid_t pid)
 	return minus_one_with(kill(pid, 0) && errno == ESRCH ? ESRCH : EPERM);
 }
 
-/* 0 if it has ended, or has none that we can see. */
-static pid_t parent_of(pid_t pid)
+pid_t process_parent(pid_t pid)
 {
 	char path[32], status[1024] = "";
 
@@ -83,8 +82,7 @@ static bool is_own_lab(pid_t pid)
 	return process >= 0;
 }
 
-/* `kind` is as in /proc/PID/ns. */
-static bool share_namespace(pid_t one, pid_t other, const char *kind)
+bool processes_share(pid_t one, pid_t other, const char *kind)
 {
 	const pid_t pids[] = { one, other };
 	struct stat status[ARRAY_SIZE(pids)];
@@ -110,7 +108,7 @@ static uint32_t find(bool (*suits)(struct found_lab lab, pid_t pid), pid_t pid,
 		    !is_own_lab((pid_t)number))
 			continue;
 		labs[count] = (struct found_lab){ .init = (pid_t)number,
-						  .command = parent_of((pid_t)number) };
+						  .command = process_parent((pid_t)number) };
 		/* The processes that it forks have its name too, until they take their own. */
 		count += labs[count].command && !is_own_lab(labs[count].command) &&
 			 suits(labs[count], pid);
@@ -122,7 +120,7 @@ static uint32_t find(bool (*suits)(struct found_lab lab, pid_t pid), pid_t pid,
 
 static bool is_beside(struct found_lab lab, pid_t pid)
 {
-	return share_namespace(lab.command, pid, "net");
+	return processes_share(lab.command, pid, "net");
 }
 
 uint32_t labs_find(struct found_lab labs[MAX_LABS_FOUND])
@@ -132,7 +130,7 @@ uint32_t labs_find(struct found_lab labs[MAX_LABS_FOUND])
 
 static bool is_named_by(struct found_lab lab, pid_t pid)
 {
-	return lab.command == pid || share_namespace(lab.init, pid, "pid");
+	return lab.command == pid || processes_share(lab.init, pid, "pid");
 }
 
 /* As by `timeout` or a script. A lab within that lab does not count. */
@@ -141,7 +139,7 @@ static bool was_started_by(struct found_lab lab, pid_t pid)
 	pid_t ancestor = lab.command;
 
 	while (ancestor && ancestor != pid && !is_own_lab(ancestor))
-		ancestor = parent_of(ancestor);
+		ancestor = process_parent(ancestor);
 	return ancestor == pid;
 }
 

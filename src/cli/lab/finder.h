@@ -24,3 +24,9 @@ uint32_t labs_find_by_pid(pid_t pid, struct found_lab labs[MAX_LABS_FOUND]);
  * Gives -1 with ESRCH if there is none, or with EPERM if it is another user's.
  */
 int process_open_own(pid_t pid);
+
+/* 0 if it has ended, or has none that we can see. */
+pid_t process_parent(pid_t pid);
+
+/* Whether both live, and are in the same namespace. `kind` is as in /proc/PID/ns. */
+bool processes_share(pid_t one, pid_t other, const char *kind);

@@ -32,6 +32,7 @@ static bool create_state(const struct lab_plan *plan)
 		return false;
 	}
 	lab->capture = plan->capture;
+	lab->first_shape = plan->shape;
 	lab->keepers[SWITCH] = getpid();
 	for (uint32_t host = 1; host <= lab->hosts; host++)
 		for (uint32_t rail = 0; rail < lab->rails; rail++)
@@ -148,6 +149,7 @@ int lab_init(const struct lab_plan *plan)
 	pid_t command = supervise_fork();
 
 	if (!command) {
+		store_relaxed(&lab->command, getpid());
 		if (terminal_is_for(plan->command))
 			terminal_take(plan->terminal);
 		supervise_release();

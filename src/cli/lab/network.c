@@ -141,6 +141,8 @@ bool network_set_links(uint32_t first, uint32_t last, uint32_t rails, bool up)
 			if (rails >> rail & 1) {
 				say("link set " PORT " %s\n", host, rail, up ? "up" : "down");
 				store_relaxed(&lab->links[host][rail].cut, !up);
+				if (up)
+					store_relaxed(&lab->crashed[host], false);
 			}
 
 	bool ok = run_script(&ip);
@@ -163,12 +165,12 @@ static void say_ports(const char *direction, const uint8_t *sides, uint8_t side)
 	say(" }");
 }
 
-bool network_partition(const uint8_t sides[MAX_LAB_HOSTS + 1])
+bool network_partition(const uint8_t sides[MAX_LAB_HOSTS + 1], bool one_way)
 {
 	begin_script();
 	say("add table bridge lab\n");
 	say("add chain bridge lab partitions { type filter hook forward priority 0; }\n");
-	for (uint8_t from = 1; from <= 2; from++) {
+	for (uint8_t from = 1; from <= 2 && (from == 1 || !one_way); from++) {
 		say("add rule bridge lab partitions");
 		say_ports("iifname", sides, from);
 		say_ports("oifname", sides, from == 1 ? 2 : 1);
@@ -178,7 +180,8 @@ bool network_partition(const uint8_t sides[MAX_LAB_HOSTS + 1])
 		return false;
 	for (uint32_t one = 1; one <= lab->hosts; one++)
 		for (uint32_t other = 1; other <= lab->hosts; other++)
-			if (sides[one] && sides[other] && sides[one] != sides[other])
+			if (sides[one] && sides[other] && sides[one] != sides[other] &&
+			    (!one_way || sides[one] == 1))
 				store_relaxed(&lab->apart[one][other], true);
 	store_release(&lab->partitioned, true);
 	return true;

@@ -16,8 +16,11 @@ bool network_build_host(uint32_t host);
 /* Plugs or pulls the cables of the hosts from `first` to `last`; `rails` has a bit for each. */
 bool network_set_links(uint32_t first, uint32_t last, uint32_t rails, bool up);
 
-/* Drops all between two sets of hosts. `sides` has 1, 2 or 0 for each host, by its number. */
-bool network_partition(const uint8_t sides[MAX_LAB_HOSTS + 1]);
+/*
+ * Drops all between two sets of hosts, or with `one_way` all from the first to the second. `sides`
+ * has 1, 2 or 0 for each host, by its number.
+ */
+bool network_partition(const uint8_t sides[MAX_LAB_HOSTS + 1], bool one_way);
 
 /* Ends every partition, and plugs every cable. */
 bool network_heal(void);

@@ -245,6 +245,20 @@ static void record(struct filter *filter, const struct packet *packet, const str
 		capture_packet(filter->capture, packet, CAPTURE_OUT, "fault: the duplicate");
 }
 
+static struct fate decide(struct filter *filter, const struct packet *packet)
+{
+	enum fault_target kind = fault_kind_of(packet);
+	struct fate fate = dice_throw(filter->dice, filter->rules, kind);
+
+	if (filter->added_rules.count) {
+		struct fate added = dice_throw(filter->added_dice, &filter->added_rules, kind);
+
+		fate.actions |= added.actions;
+		fate.delay += added.delay;
+	}
+	return fate;
+}
+
 static void commit(struct link *link, const struct packet *reserved)
 {
 	struct filter_stage *stage = container_of(link, struct filter_stage, link);
@@ -264,7 +278,7 @@ static void commit(struct link *link, const struct packet *reserved)
 	invariant(packet.length <= sizeof(filter->payload));
 	packet.payload = filter->payload;
 
-	struct fate fate = dice_throw(filter->dice, filter->rules, fault_kind_of(&packet));
+	struct fate fate = decide(filter, &packet);
 
 	if (is_shaped(&packet) && shaper_loses(&packet, &filter->random))
 		fate.actions |= 1U << FAULT_LOSS;
@@ -327,10 +341,18 @@ bool filter_init(struct filter *filter)
 	return filter->pool;
 }
 
-bool filter_release(struct filter *filter)
+void filter_end_delays(struct filter *filter)
 {
 	while (!list_empty(&filter->delayed))
 		release(list_first(&filter->delayed, struct delayed, node));
+	/* Senders may wait for room in the pool, and only a timer resumes them. */
+	if (!list_empty(&filter->waiters) && !timer_going(&filter->retry))
+		timer_start(filter->timers, &filter->retry, 0);
+}
+
+bool filter_release(struct filter *filter)
+{
+	filter_end_delays(filter);
 	while (!list_empty(&filter->in_flight))
 		release(list_first(&filter->in_flight, struct delayed, node));
 	release_due(&filter->retry);

@@ -23,6 +23,11 @@ struct filter {
 	struct counters *counters;
 	struct link_sink *sink; /* told when a sender may go on; may be NULL */
 
+	/* Those of `urnic fault rules`, which act besides. The owner may change them at any time.
+	 */
+	struct fault_rules added_rules;
+	struct dice *added_dice;
+
 	bool sees_all;	      /* it has faults or a capture, for every link */
 	struct delayed *pool; /* for packets that are kept back; NULL until filter_init() */
 	uint32_t pool_used;   /* no entry past this was ever taken */
@@ -59,7 +64,7 @@ static inline bool filter_port_is_down(const struct filter *filter)
 /* Whether packets must pass through the filter now. */
 static inline bool filter_in_force(const struct filter *filter)
 {
-	return filter->sees_all || filter_port_is_down(filter);
+	return filter->sees_all || filter->added_rules.count || filter_port_is_down(filter);
 }
 
 /* Whether they must also on this kind of link, because some link of the lab has a shape. */
@@ -67,6 +72,9 @@ static inline bool filter_shapes(uint8_t kind)
 {
 	return shaper_in_force() && !link_is_local(kind) && kind != LINK_FRAMES;
 }
+
+/* Lets go of what rules have delayed, but not of what is on a lab's links. */
+void filter_end_delays(struct filter *filter);
 
 /* Ends every delay. Returns false if some packets still wait for a link that is full. */
 bool filter_release(struct filter *filter);
