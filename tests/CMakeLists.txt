@@ -15,6 +15,9 @@ if(URNIC_SANITIZE MATCHES "address|thread")
   list(APPEND environment SANITIZER_RUNTIME=${runtime})
 endif()
 
+# The core has both kinds of code, and a test is not worth optimising again at each link.
+add_link_options(-fno-lto)
+
 add_library(check STATIC check.c)
 target_include_directories(check PUBLIC .)
 target_link_libraries(check PUBLIC ${CMOCKA} Threads::Threads)

@@ -10,7 +10,8 @@
  * Both need a peer that knows of this, and a path that keeps a datagram whole. A QP that both sends
  * and receives finds that out by sending one ACK twice, in one datagram. A urnic that gets the two
  * together sets the solicited bit in its own ACKs. It stops if an ACK that was behind an answer,
- * which has the AckReq bit, arrives alone. Any other peer only sees a few duplicate ACKs.
+ * which has the AckReq bit, arrives alone. The udp link keeps that pair in order too. Any other
+ * peer only sees a few duplicate ACKs.
  */
 #pragma once
 

@@ -167,7 +167,7 @@ struct responder {
 
 /* A QP's side of engine/late_acks.h. */
 struct late_ack {
-	bool owed;	    /* an ACK is held back, until `timer` at the latest */
+	bool owed;	    /* an ACK is in its `place`; while `timer` goes, it is held back */
 	bool urgent;	    /* the peer has asked for it */
 	bool answered;	    /* the program has answered the last message at once */
 	bool peer_pairs;    /* the peer takes an ACK behind an answer, and acknowledges unasked */

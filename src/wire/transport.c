@@ -29,7 +29,6 @@ enum {
 #define BTH_PAD_MASK 3
 #define BTH_VERSION_MASK 0x0f
 #define BTH_BECN 0x40
-#define BTH_ACK_REQUEST 0x80
 
 static void build_bth(uint8_t *at, const struct packet *packet)
 {
@@ -40,7 +39,8 @@ static void build_bth(uint8_t *at, const struct packet *packet)
 	put16(at + BTH_AT_PKEY, packet->pkey);
 	at[BTH_AT_CONGESTION] = packet->becn ? BTH_BECN : 0;
 	put24(at + BTH_AT_DEST_QP, packet->dest_qp);
-	at[BTH_AT_ACK_REQUEST] = packet->ack_request ? BTH_ACK_REQUEST : 0;
+	at[BTH_AT_ACK_REQUEST] = (packet->ack_request ? BTH_ACK_REQUEST : 0) |
+				 (packet->paired && packet->opcode != OP_ACK ? BTH_LEADS_ACK : 0);
 	put24(at + BTH_AT_PSN, packet->psn);
 }
 

@@ -7,6 +7,9 @@
 
 /* The offset of the 32 bits that end with the PSN, and begin with the request for an ACK. */
 #define BTH_PSN_WORD 8
+/* In its first byte. The second is a reserved bit, which only a urnic is sent: an ACK follows. */
+#define BTH_ACK_REQUEST 0x80
+#define BTH_LEADS_ACK 0x40
 
 /* The bytes that bring the payload to a multiple of 4. */
 static inline uint32_t transport_padding(const struct packet *packet)

@@ -13,10 +13,12 @@ function(process_test name title link)
   test(process/${title} behaviour ${PROJECT_SOURCE_DIR}/tests/run_on_link.sh ${link} $<TARGET_FILE:process_${name}>)
 endfunction()
 
-foreach(name descriptors life sleepers)
+foreach(name descriptors life)
   process_test(${name} ${name}/local alone)
   process_test(${name} ${name}/udp udp)
 endforeach()
+process_test(sleepers sleepers/local alone)
+process_test(sleepers sleepers/udp udp-admin)
 process_test(growth growth alone)
 process_test(lost_session lost_session alone)
 

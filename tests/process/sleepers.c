@@ -180,6 +180,35 @@ CHILD_TEST(nor_do_two_threads_that_block)
 	require(!await_child(converse_with_child(BLOCKS, finish)));
 }
 
+static void answer_on(void)
+{
+	for (int round = 0; round < ROUNDS / 3; round++) {
+		receive_next();
+		receive_again();
+		send_next();
+	}
+	finish();
+}
+
+CHILD_TEST(a_send_completes_first_even_if_the_network_begins_to_cut_datagrams)
+{
+	if (!on_network())
+		return;
+
+	pid_t child = converse_with_child(POLLS, answer_on);
+
+	/* NOLINTNEXTLINE(cert-env33-c) */
+	require(!system("ip link set lo gso_max_segs 1"));
+	for (int round = 0; round < ROUNDS / 3; round++) {
+		send_next();
+		receive_next();
+		receive_again();
+	}
+	require(!await_child(child));
+	/* NOLINTNEXTLINE(cert-env33-c) */
+	require(!system("ip link set lo gso_max_segs 65535"));
+}
+
 static int last_signal;
 
 static void end_at_next_message(void)

@@ -11,9 +11,6 @@
 #include "wire/icrc.h"
 #include "wire/transport.h"
 
-/* In the first byte of the BTH's last word. */
-#define ACK_REQUEST_BIT 0x80
-
 /* A datagram that is being taken apart. */
 struct datagram {
 	struct udp_link *udp;
@@ -23,7 +20,7 @@ struct datagram {
 	struct route route;
 	struct envelope envelope; /* a guess at that of the next packet */
 	struct icrc_flow flow;
-	bool paired; /* see engine/late_acks.h */
+	bool is_pair; /* see engine/late_acks.h */
 };
 
 /* Fills in the route. Returns the size of the datagram's packets, or 0 if it is a single one. */
@@ -120,6 +117,29 @@ static bool has_right_icrc(struct datagram *from, uint32_t size)
 	return true;
 }
 
+/*
+ * The network has cut a pair in two. The answer waits for the next packet, which should be its ACK.
+ * If that is lost, the peer's retry ends the wait.
+ */
+static COLD bool keep_order(struct udp_link *udp, const struct packet *packet, bool leads_ack)
+{
+	struct early_answer *early = &udp->early;
+	bool is_its_ack = packet->opcode == OP_ACK && packet->ack_request;
+
+	if (is_its_ack)
+		udp->sink->packet(udp->sink, packet);
+	if (early->waits)
+		udp->sink->packet(udp->sink, &early->packet);
+	early->waits = leads_ack && packet->length <= sizeof(early->payload);
+	if (!early->waits)
+		return !is_its_ack && udp->sink->packet(udp->sink, packet);
+	early->route = *packet->route;
+	early->packet = *packet;
+	early->packet.route = &early->route;
+	early->packet.payload = memcpy(early->payload, packet->payload, packet->length);
+	return false;
+}
+
 /* Returns what the sink does. */
 static bool take_packet(struct datagram *from, struct packet *packet)
 {
@@ -147,7 +167,13 @@ static bool take_packet(struct datagram *from, struct packet *packet)
 	if (unlikely(packet->dest_qp == QPN_MULTICAST))
 		return take_multicast(udp, *packet, *route);
 	packet->route = route;
-	packet->paired = from->paired;
+	packet->paired = from->is_pair;
+
+	bool leads_ack =
+		bytes[BTH_PSN_WORD] & BTH_LEADS_ACK && !from->is_pair && udp->has_seen_pair;
+
+	if (unlikely(leads_ack || udp->early.waits))
+		return keep_order(udp, packet, leads_ack);
 	return udp->sink->packet(udp->sink, packet);
 }
 
@@ -229,18 +255,21 @@ static bool is_pair(const struct datagram *from)
 	const uint8_t *second = from->next + from->stride;
 
 	return second[0] == OP_ACK && !(second[BTH_SIZE] & AETH_KIND_MASK) &&
-	       (second[BTH_PSN_WORD] & ACK_REQUEST_BIT ||
+	       (second[BTH_PSN_WORD] & BTH_ACK_REQUEST ||
 		!memcmp(from->next, second, BTH_SIZE + AETH_SIZE));
 }
 
 /* The ACK comes first, as it would have from a card. */
 static void take_pair(struct datagram *from)
 {
-	struct datagram second = *from;
 	struct packet packet;
 
+	from->is_pair = true;
+	from->udp->has_seen_pair = true;
+
+	struct datagram second = *from;
+
 	move_on(&second);
-	second.paired = true;
 	take_packet(&second, &packet);
 	take_packet(from, &packet);
 }

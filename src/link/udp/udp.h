@@ -45,6 +45,14 @@ struct udp_batch {
 	uint8_t buffer[UDP_BUFFER_SIZE] OWN_LINE;
 };
 
+/* An answer that has come without the ACK that was behind it: see engine/late_acks.h. */
+struct early_answer {
+	bool waits;
+	struct packet packet;
+	struct route route;
+	uint8_t payload[MAX_MTU];
+};
+
 struct udp_link {
 	struct link link;
 	struct link_caps caps;
@@ -57,6 +65,8 @@ struct udp_link {
 	const struct udp_senders *senders; /* set by the owner; NULL once packets go nowhere */
 	uint32_t datagrams;		   /* counts those that it has received */
 	const uint32_t *mailbox; /* ours in a lab, once a packet has shown which host this is */
+	bool has_seen_pair;	 /* until then no peer sends an answer ahead of its ACK */
+	struct early_answer early;
 	struct udp_batch batch;
 	uint8_t received[UDP_BUFFER_SIZE] OWN_LINE;
 	uint8_t merged[UDP_MERGED_SIZE];
