@@ -221,6 +221,11 @@ static const char *parse_capture(struct settings *settings, const char *value)
 	return parse_path(settings->capture, value);
 }
 
+static const char *parse_trace(struct settings *settings, const char *value)
+{
+	return parse_path(settings->trace, value);
+}
+
 static const char *parse_log(struct settings *settings, const char *value)
 {
 	return parse_path(settings->log, value);
@@ -305,6 +310,11 @@ const struct setting all_settings[] = {
 	  .read = read_faults },
 	{ "capture", "URNIC_CAPTURE", "FILE", "add every packet to a pcapng file", false,
 	  parse_capture },
+	{ "trace", "URNIC_TRACE", "FILE", "write a timeline of every request, for Perfetto", false,
+	  parse_trace },
+	{ "trace-buffer", "URNIC_TRACE_BUFFER", "MIB",
+	  "keep so much of each process's latest events", false, FIELD(trace_buffer), .low = 1,
+	  .high = 1024 },
 	{ "error-exitcode", "URNIC_ERROR_EXITCODE", "N", "check, and exit with N after a finding",
 	  false, parse_error_exitcode },
 	{ "check", "URNIC_CHECK", "KIND,...", "report bugs that a card would let pass", true,
@@ -391,6 +401,7 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 		.vlan = -1,
 		.cm_pcp = -1,
 		.cm_roce = 2,
+		.trace_buffer = 8,
 		.memlock = OWN_MEMLOCK,
 		.findings = ALL_FINDINGS,
 		.instance = { geteuid(), NO_GROUP },

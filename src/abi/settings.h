@@ -37,6 +37,8 @@ struct settings {
 	struct fault_rules faults;
 	struct hostility hostility;
 	char capture[PATH_MAX]; /* empty for none */
+	char trace[PATH_MAX];	/* empty for none */
+	int trace_buffer;	/* in MiB, for each process */
 	char log[PATH_MAX];	/* empty for stderr */
 	bool explain, check, strict;
 	uint32_t findings; /* a bit for each enum finding_kind that --check reports */

@@ -11,4 +11,5 @@ int command_stat(char **arguments);   /* shows devices, processes, QPs and conne
 int command_why(char **arguments);    /* says why a job hangs */
 int command_wait(char **arguments);   /* waits for a listener */
 int command_fault(char **arguments);  /* causes a fault in running programs */
+int command_trace(char **arguments);  /* writes the file of --trace now */
 int command_doctor(char **arguments); /* checks this host */

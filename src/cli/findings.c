@@ -12,12 +12,11 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "cli/options.h"
+#include "cli/sweeper.h"
 
 static char home[PATH_MAX], path[PATH_MAX + 32];
 static int file = -1;
-/* The sweeper removes the file once this pipe is closed. */
-static int lifeline = -1;
-static pid_t sweeper;
+static struct sweeper sweeper;
 
 bool findings_need_collecting(void)
 {
@@ -56,22 +55,7 @@ static void remove_file(void)
 
 void findings_guard(void)
 {
-	int ends[2];
-
-	if (pipe2(ends, O_CLOEXEC))
-		return;
-	sweeper = fork();
-	if (!sweeper) {
-		/* A harness may kill the whole process group, and wait for its output to close. */
-		setsid();
-		dup2(ends[0], STDIN_FILENO);
-		closefrom(STDIN_FILENO + 1);
-		sys_read(STDIN_FILENO, &(char){ 0 }, 1);
-		remove_file();
-		_exit(EXIT_SUCCESS);
-	}
-	close(ends[0]);
-	lifeline = ends[1];
+	sweeper = sweeper_start(remove_file);
 }
 
 void findings_follow(const char *directory, const char *new_place)
@@ -125,9 +109,7 @@ int findings_verdict(int wait_status)
 	long long processes = count_marks(MARK_OF_FINDING), users = count_marks(MARK_OF_USE);
 
 	remove_file();
-	fd_drop(&lifeline);
-	if (sweeper > 0)
-		waitpid(sweeper, NULL, 0);
+	sweeper_finish(&sweeper);
 	if (!processes && !users && !wait_status && is_wanted(FINDING_UNUSED)) {
 		log_line(
 			"check: no process of the job used the device, so the exit status is %d; if that is meant, add --check=no-unused",

@@ -15,6 +15,7 @@
 #include "cli/program.h"
 #include "cli/supervise.h"
 #include "cli/timeout.h"
+#include "cli/trace/job.h"
 #include "client/session.h"
 #include "client/spawn.h"
 
@@ -93,7 +94,8 @@ int launch_prepare(bool opens_host)
 	if (!settings)
 		return EXIT_USAGE;
 	if (!preload_library() || (*settings->log && !create_log(settings->log)) ||
-	    (opens_host && (settings->netdev_count || *settings->capture) && session_begin()))
+	    (opens_host && (settings->netdev_count || *settings->capture) && session_begin()) ||
+	    !trace_prepare())
 		return EXIT_OURS;
 	settle(settings);
 	sandbox_try_remote_copies();
@@ -114,7 +116,8 @@ static bool keep_agent(void)
 	return err != ETIME;
 }
 
-/* Stays as the program's parent, to time it, and to answer for the findings of its children too. */
+/* Stays as the program's parent, to time and trace it, and to answer for the findings of its
+ * children too. */
 static int run_and_judge(char **program)
 {
 	bool collects = findings_need_collecting();
@@ -124,6 +127,7 @@ static int run_and_judge(char **program)
 	session_end();
 	if (collects)
 		findings_guard();
+	trace_guard();
 	timeout_prepare();
 
 	pid_t child = supervise_fork();
@@ -134,8 +138,8 @@ static int run_and_judge(char **program)
 		_exit(program_exec(program));
 	}
 	if (child > 0 && !timeout_supervise(child, &status))
-		end_like(status);
-	end_like(findings_verdict(status));
+		end_like(trace_finish(status));
+	end_like(trace_finish(findings_verdict(status)));
 }
 
 int command_run(char **arguments)
@@ -159,7 +163,7 @@ int command_run(char **arguments)
 		return status;
 	if (!keep_agent())
 		return EXIT_OURS;
-	if (findings_need_collecting() || timeout_is_set())
+	if (findings_need_collecting() || timeout_is_set() || trace_needs_writing())
 		return run_and_judge(program);
 	return program_exec(program);
 }

@@ -33,6 +33,7 @@ static int help(char **arguments)
 	     "       urnic fault partition HOST,... HOST,... [--one-way] | crash HOST | heal\n"
 	     "                                 cut or shape a lab's links\n"
 	     "       urnic fault list [--json] | reset   show the faults in force, or end them all\n"
+	     "       urnic trace FILE          write the file of --trace now, for a job that runs\n"
 	     "       urnic doctor [OPTION]...  check this host, and run a short transfer\n"
 	     "       urnic agent [--group GROUP]   run the agent in the foreground\n"
 	     "       urnic --help | --version\n"
@@ -78,11 +79,14 @@ static const struct {
 	const char *name;
 	int (*run)(char **arguments);
 } commands[] = {
-	{ "run", command_run },	  { "env", command_env },     { "agent", command_agent },
-	{ "stat", command_stat }, { "fault", command_fault }, { "doctor", command_doctor },
-	{ "lab", command_lab },	  { "on", command_on },	      { "wait", command_wait },
-	{ "why", command_why },	  { "help", help },	      { "--help", help },
-	{ "-h", help },		  { "--version", version },
+	{ "run", command_run },	    { "env", command_env },
+	{ "agent", command_agent }, { "stat", command_stat },
+	{ "fault", command_fault }, { "doctor", command_doctor },
+	{ "lab", command_lab },	    { "on", command_on },
+	{ "wait", command_wait },   { "why", command_why },
+	{ "trace", command_trace }, { "help", help },
+	{ "--help", help },	    { "-h", help },
+	{ "--version", version },
 };
 
 /* Returns 0, or an exit status; or does not return, if the command has gone into a lab. */

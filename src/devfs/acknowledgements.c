@@ -4,6 +4,7 @@
  */
 #include "devfs/acknowledgements.h"
 
+#include "abi/cm_events.h"
 #include "base/sys.h"
 #include "memory/guard.h"
 
@@ -46,19 +47,13 @@ void acknowledgements_note(struct cm_id *id, enum ucm_event type)
 
 static void report(const struct cm_id *id, const char *consequence)
 {
-	static const char *const names[] = {
-		"ADDR_RESOLVED",   "ADDR_ERROR",      "ROUTE_RESOLVED", "ROUTE_ERROR",
-		"CONNECT_REQUEST", "ESTABLISHED",     "CONNECT_ERROR",	"UNREACHABLE",
-		"REJECTED",	   "ESTABLISHED",     "DISCONNECTED",	"DEVICE_REMOVAL",
-		"MULTICAST_JOIN",  "MULTICAST_ERROR", "ADDR_CHANGE",	"TIMEWAIT_EXIT",
-	};
 	uint32_t missing = count_missing(id);
 
 	if (missing)
 		finding(FINDING_EVENT,
 			"rdma_cm id %p, on port %u: %u events were never acknowledged with rdma_ack_cm_event()%s; the first was RDMA_CM_EVENT_%s",
 			(void *)(uintptr_t)id->uid, id->source.endpoint.port, missing, consequence,
-			id->oldest_event < ARRAY_SIZE(names) ? names[id->oldest_event] : "USER");
+			cm_event_name(id->oldest_event));
 }
 
 void acknowledgements_await(struct cm_channel *channel, uint32_t id_number)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
+#include "base/trace.h"
 #include "client/plugs.h"
 #include "client/session.h"
 #include "host/interfaces.h"
@@ -266,6 +267,8 @@ struct id_event *id_raise(struct cm_id *id, enum ucm_event type, int status)
 		complain("out of memory: an rdma_cm event is lost");
 		return NULL;
 	}
+	trace_mark(TRACE_CM_EVENT, .number = id->number, .value = id->source.endpoint.port,
+		   .length = (uint32_t)status, .detail = type);
 	event->id = id;
 	event->response = (struct rdma_ucm_event_resp){
 		.uid = id->uid, .id = id->number, .event = type, .status = (uint32_t)status

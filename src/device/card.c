@@ -2,6 +2,7 @@
 #include "device/card.h"
 
 #include "base/log.h"
+#include "base/trace.h"
 #include "client/component.h"
 #include "device/commands.h"
 #include "device/freeze.h"
@@ -22,6 +23,7 @@ static void in_child(void)
 
 static int start(void)
 {
+	trace_open(settings_get()->trace, (uint32_t)settings_get()->trace_buffer);
 	card_lock();
 	udp_senders_init(&card.commons.senders);
 

@@ -2,6 +2,7 @@
 #include "device/commands.h"
 
 #include "base/log.h"
+#include "base/trace.h"
 #include "device/gates.h"
 #include "device/lanes.h"
 #include "device/listeners.h"
@@ -17,6 +18,7 @@ static uint32_t fail_qp(struct lane *lane, uint32_t qpn)
 	bool found = qp || lane_fail_target(lane, qpn);
 
 	if (qp && qp->state != IBV_QPS_ERR) {
+		trace_mark(TRACE_ORDER, .subject = qpn, .detail = ORDER_FAIL_QP);
 		explain("QP %#x: moves to ERR, as `urnic fault` asks", qpn);
 		lane_drain(lane);
 		qp->raise(qp, IBV_EVENT_QP_FATAL);
@@ -53,7 +55,7 @@ static uint32_t carry_out(struct device_command *command)
 		return on_each_lane(lane_release_qp, command->qpn);
 	case DEVICE_COMMAND_EXPLAIN:
 		command->line[sizeof(command->line) - 1] = '\0';
-		log_line("agent: %s", command->line);
+		complain("agent: %s", command->line);
 		break;
 	default:
 		break;

@@ -2,6 +2,7 @@
 #include "device/gates.h"
 
 #include "base/log.h"
+#include "base/trace.h"
 #include "device/run.h"
 #include "engine/gate/state.h"
 
@@ -85,6 +86,7 @@ uint32_t lane_hold_qp(struct lane *lane, uint32_t qpn)
 	bool holds = qp && provide_store(&lane->engine);
 
 	if (holds) {
+		trace_mark(TRACE_ORDER, .subject = qpn, .detail = ORDER_HOLD);
 		explain("QP %#x: is held, as `urnic fault` asks", qpn);
 		lane_drain(lane);
 		engine_hold(qp);
@@ -108,6 +110,7 @@ uint32_t lane_release_qp(struct lane *lane, uint32_t qpn)
 		found++;
 		if (!qp_awaits_release(qp))
 			continue;
+		trace_mark(TRACE_ORDER, .subject = qp_number(qp), .detail = ORDER_RELEASE);
 		explain("QP %#x: is released, as `urnic fault` asks", qp_number(qp));
 		engine_release(qp);
 	}

@@ -2,6 +2,7 @@
 #include "device/listeners.h"
 
 #include "base/log.h"
+#include "base/trace.h"
 #include "client/plugs.h"
 #include "client/session.h"
 #include "device/lanes.h"
@@ -26,6 +27,7 @@ static void remove_unplugged(void)
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
 		if (listener->removed || listener->life == lives[listener->device])
 			continue;
+		trace_mark(TRACE_ORDER, .detail = ORDER_REMOVE_DEVICE);
 		explain("the device is removed: `urnic fault` has unplugged it, or its interface is deleted");
 		store_release(&listener->removed, true);
 		listener->notify(listener, CARD_REMOVED, &card.wakeups);
@@ -121,6 +123,7 @@ uint32_t card_fail(uint32_t devices)
 	card_fail_lanes(devices);
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
 		if (devices >> listener->device & 1 && !listener->removed) {
+			trace_mark(TRACE_ORDER, .detail = ORDER_FAIL_DEVICE);
 			explain("the device fails, as `urnic fault` asks");
 			listener->notify(listener, CARD_FAILED, &card.wakeups);
 			contexts++;
@@ -136,6 +139,7 @@ static void tell_of_port(struct card_listener *listener, bool was_active)
 
 	if (port.active == was_active)
 		return;
+	trace_mark(TRACE_ORDER, .detail = port.active ? ORDER_PORT_UP : ORDER_PORT_DOWN);
 	listener->notify(listener, port.active ? CARD_PORT_UP : CARD_PORT_DOWN, &card.wakeups);
 	if (!port.active)
 		explain("the port is down: %s",

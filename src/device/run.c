@@ -10,6 +10,7 @@
 #include "engine/fast_path.h"
 #include "engine/gate/gate.h"
 #include "engine/late_acks.h"
+#include "engine/tracing.h"
 #include "link/shm/references.h"
 
 /* Reading the clock takes longer than the rest of an empty poll, so only some polls do. */
@@ -275,11 +276,22 @@ static NOINLINE void ring_doorbell(struct lane *lane, struct qp *qp)
 	transmit(lane);
 }
 
+/* The events are written while the packet is on its way. */
+static NOINLINE FLATTEN bool send_small_traced(struct lane *lane, struct qp *qp)
+{
+	uint64_t now = trace_ticks();
+	uint32_t first = qp->req.next;
+	bool all_sent = send_small(lane, qp);
+
+	trace_posts(qp, now, qp->req.next - first);
+	return all_sent;
+}
+
 void lane_end_post_send(struct lane *lane, struct qp *qp, bool posted)
 {
 	if (likely(posted)) {
 		lane_claim(lane);
-		if (!send_small(lane, qp))
+		if (!(trace_is_on() ? send_small_traced(lane, qp) : send_small(lane, qp)))
 			ring_doorbell(lane, qp);
 		lane->activity++;
 		rouse(lane);

@@ -11,6 +11,7 @@
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/scatter.h"
+#include "engine/tracing.h"
 
 #define RNR_FOR_EVER 7
 
@@ -40,6 +41,8 @@ void completer_ask_again(struct qp *qp)
 
 static void resend_lost(struct qp *qp)
 {
+	trace_mark(TRACE_RESEND, .subject = qp_number(qp), .number = qp->sq.tail,
+		   .length = qp->req.sent_psn - qp->req.done_psn);
 	reliability_lost(qp);
 	qp->req.recovering = true;
 	go_back(qp);
@@ -120,6 +123,7 @@ static void advance_over_small(struct qp *qp)
 	invariant(req->done_psn == req->oldest_psn &&
 		  req->acked_psn - req->oldest_psn <= req->started - tail);
 	complete_small_sends(qp, req->acked_psn - req->oldest_psn);
+	trace_small_done(qp, tail);
 	req->done_psn = req->oldest_psn += qp->sq.tail - tail;
 	req->small_from = qp->sq.tail;
 }
@@ -261,6 +265,7 @@ static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
 	if (req->rnr_waiting)
 		return;
 	count(qp->engine->counters, COUNT_RNR_NAK);
+	trace_mark(TRACE_REFUSED, .subject = qp_number(qp), .number = qp->sq.tail);
 	if (qp->attr.rnr_retry != RNR_FOR_EVER && req->rnr_retries++ == qp->attr.rnr_retry) {
 		explain("QP %#x: gave up after %u RNR retries: QP %#x has no receive posted",
 			qp_number(qp), qp->attr.rnr_retry, qp->dest_qp);

@@ -10,6 +10,7 @@
 #include "engine/reliability.h"
 #include "engine/scatter.h"
 #include "engine/tag_completion.h"
+#include "engine/tracing.h"
 
 /* IBV_WC_FLUSH, which is newer than the headers that we build with. */
 #define WC_FLUSH 8
@@ -100,6 +101,8 @@ static NOINLINE void push_send(struct qp *qp, const struct send_wqe *wqe, enum i
 
 void complete_send(struct qp *qp, enum ibv_wc_status status)
 {
+	trace_done(qp, status);
+
 	const struct send_wqe *wqe = qp_wqe(qp, qp->sq.tail++);
 
 	invariant(!before(qp->sq.head, qp->sq.tail));
@@ -150,6 +153,7 @@ void complete_recv(struct qp *qp, struct cqe *cqe)
 							 : qp->srq->completions.number;
 	if (qp_matches_tags(qp))
 		tags_describe(qp, cqe);
+	trace_receive(qp, cqe);
 	qp->resp.recv = NULL;
 	qp_withdraw_promise(qp);
 	push(qp, qp->recv_cq, cqe);
@@ -235,7 +239,7 @@ void qp_enter_error(struct qp *qp)
 		gate_stop(qp);
 	if (qp->state == IBV_QPS_ERR)
 		return;
-	store_relaxed(&qp->state, IBV_QPS_ERR);
+	qp_set_state(qp, IBV_QPS_ERR);
 	for_each_dc_responder(responder, qp)
 		qp_enter_error(responder);
 	qp->owes_last_wqe = qp->srq;
@@ -274,7 +278,7 @@ void fail_send(struct qp *qp, enum ibv_wc_status status)
 	if (qp_is_reliable(qp)) {
 		qp_enter_error(qp);
 	} else if (qp->state != IBV_QPS_ERR) {
-		store_relaxed(&qp->state, IBV_QPS_SQE);
+		qp_set_state(qp, IBV_QPS_SQE);
 		qp_flush(qp);
 	}
 }

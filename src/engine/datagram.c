@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "engine/completion.h"
 #include "engine/gate/gate.h"
+#include "engine/tracing.h"
 #include "wire/network.h"
 #include "wire/offload.h"
 #include "wire/transport.h"
@@ -38,8 +39,12 @@ static bool admit(struct qp *qp, const struct packet *packet)
 			counters, COUNT_BAD_QKEY,
 			"QP %#x: dropped a datagram from QP %#x: its Q_Key is %#x, and ours is %#x",
 			qp_number(qp), packet->src_qp, packet->qkey, qp->attr.qkey);
+	trace_arrival(qp, packet);
+
 	int err = take_recv_for(qp, GRH_SIZE + packet->length);
 
+	if (unlikely(err == ENOENT))
+		trace_no_receive(qp, packet);
 	/* Anyone can send a datagram, so one that is too long must not break the QP. */
 	if (unlikely(err == EMSGSIZE))
 		return drop(

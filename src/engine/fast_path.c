@@ -234,8 +234,10 @@ FLATTEN uint32_t fast_path_receive(struct engine *engine, struct ring_consumer *
 		const struct ring_slot *slot = small_slot(ring->ring, ring->next);
 		struct qp *qp = engine->qps[qpn_index(slot->dest_qp)];
 
-		if (unlikely(!qp || !is_expected(qp, slot, peer_lane_id)) ||
-		    unlikely(slot->opcode == OP_WRITE_ONLY ? !take_write(qp, slot)
+		if (unlikely(!qp || !is_expected(qp, slot, peer_lane_id)))
+			break;
+		trace_small_arrival(qp);
+		if (unlikely(slot->opcode == OP_WRITE_ONLY ? !take_write(qp, slot)
 							   : !take_message(qp, ring, slot)))
 			break;
 		fast_path_promise(qp);

@@ -13,6 +13,7 @@
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/tag_completion.h"
+#include "engine/tracing.h"
 #include "engine/transitions.h"
 
 #define MAX_RETRY_COUNT 7
@@ -57,7 +58,8 @@ static void clear(struct qp *qp)
 	congestion_reset(qp);
 	wq_reset(&qp->sq);
 	wq_reset(&qp->rq);
-	store_relaxed(&qp->state, IBV_QPS_RESET);
+	qp->traced = 0;
+	qp_set_state(qp, IBV_QPS_RESET);
 }
 
 /* The program ends the connection. Whatever was executed is still acknowledged. */
@@ -181,7 +183,7 @@ static void change_state(struct qp *qp, enum ibv_qp_state to, bool notify_draine
 {
 	enum ibv_qp_state from = qp->state;
 
-	store_relaxed(&qp->state, to);
+	qp_set_state(qp, to);
 	if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
 		qp->attr.en_sqd_async_notify = notify_drained;
 		qp->req.draining = true;

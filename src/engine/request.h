@@ -3,6 +3,7 @@
 
 #include "engine/pacer.h"
 #include "engine/reliability.h"
+#include "engine/tracing.h"
 #include "engine/transmit.h"
 
 /* The enum operation of a packet of a SEND or a WRITE. */
@@ -62,6 +63,7 @@ static inline void request_sent(struct qp *qp, const struct packet *packet, uint
 	struct requester *req = &qp->req;
 	bool first_try = req->psn == req->sent_psn;
 
+	trace_departure(qp);
 	if (unlikely(req->pacer.kbps))
 		pacer_charge(qp, req->pacer.requests,
 			     packet->length + opcodes[packet->opcode].header_size);

@@ -15,6 +15,7 @@
 #include "engine/reliability.h"
 #include "engine/replies.h"
 #include "engine/tag_matching.h"
+#include "engine/tracing.h"
 #include "memory/mw.h"
 
 /* What became of a request: 0 if executed, or the syndrome of its NAK. */
@@ -81,6 +82,7 @@ static uint8_t check_length(const struct qp *qp, const struct packet *packet)
 static uint8_t not_ready(struct qp *qp, const struct packet *packet)
 {
 	count(qp->engine->counters, COUNT_OUT_OF_BUFFER);
+	trace_no_receive(qp, packet);
 	return refuse(AETH_RNR_NAK | qp->attr.min_rnr_timer,
 		      "QP %#x: %s refused: no receive is posted", qp_number(qp),
 		      packet_name(packet));
@@ -588,6 +590,7 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 		if (qp->state == IBV_QPS_RTR)
 			qp->raise(qp, IBV_EVENT_COMM_EST);
 	}
+	trace_arrival(qp, packet);
 
 	uint8_t syndrome = check_and_execute(qp, packet);
 

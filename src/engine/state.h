@@ -253,6 +253,7 @@ struct qp {
 	struct late_ack late;
 	struct timer pending_timer;   /* see engine/pending.h */
 	struct event_delay delays[2]; /* for its receive CQ, and for its send CQ */
+	uint32_t traced;	      /* the first WQE whose post --trace has not recorded */
 	bool owes_last_wqe;	      /* that event follows the flush, which waits */
 	bool strips_vlan;	      /* frames arrive without their tag */
 	bool checks_ip;		      /* it verifies the checksums of the IP packets in datagrams */

@@ -2,6 +2,7 @@
 #include "objects/failures.h"
 
 #include "abi/settings.h"
+#include "base/trace.h"
 #include "fault/dice.h"
 
 bool failing_verbs;
@@ -20,6 +21,8 @@ NOINLINE int failure_throw(enum fault_target verb)
 	static struct dice dice;
 	int err = dice_throw(&dice, &settings_get()->faults, verb).err;
 
+	if (err)
+		trace_mark(TRACE_FAILED_VERB, .number = (uint32_t)err, .detail = verb);
 	return err ? refuse(err, "%s fails with %s, as --fault asks", fault_target_name(verb),
 			    strerrorname_np(err))
 		   : 0;

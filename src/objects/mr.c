@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/trace.h"
 #include "device/regions.h"
 #include "engine/gate/gate.h"
 #include "host/memory_map.h"
@@ -14,6 +15,9 @@
 #include "memory/pin/stacks.h"
 #include "memory/registry.h"
 #include "objects/providers/provider.h"
+
+/* From this long on, --trace shows it. */
+#define SLOW_REGISTRATION (100 * MICROSECOND)
 
 #define KNOWN_ACCESS ((2 * IBV_ACCESS_HUGETLB - 1) | FLUSH_RIGHTS)
 #define REMOTE_WRITES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
@@ -190,8 +194,8 @@ static uint64_t first_iova(unsigned int access, uint64_t iova)
 	return access & IBV_ACCESS_ZERO_BASED ? 0 : iova;
 }
 
-struct mr *mr_register(struct builder builder, struct pd *pd, void *address, size_t length,
-		       uint64_t iova, unsigned int access)
+static struct mr *register_range(struct builder builder, struct pd *pd, void *address,
+				 size_t length, uint64_t iova, unsigned int access)
 {
 	struct region region = { .access = access,
 				 .iova = first_iova(access, iova),
@@ -220,6 +224,19 @@ struct mr *mr_register(struct builder builder, struct pd *pd, void *address, siz
 	err = errno;
 	pin_free(region.pin);
 	return null_with(err);
+}
+
+struct mr *mr_register(struct builder builder, struct pd *pd, void *address, size_t length,
+		       uint64_t iova, unsigned int access)
+{
+	nanos began = trace_is_on() ? sys_now() : 0;
+	struct mr *mr = register_range(builder, pd, address, length, iova, access);
+	nanos took = began && mr ? sys_now() - began : 0;
+
+	if (took >= SLOW_REGISTRATION)
+		trace_mark(TRACE_REGISTRATION, .value = length,
+			   .length = (uint32_t)(took / MICROSECOND));
+	return mr;
 }
 
 struct mr *mr_create_fast(struct builder builder, struct pd *pd, uint32_t max_pages)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/alarm.h"
+#include "base/trace.h"
 #include "queue/completion.h"
 
 /* Which completion raises the next event: none, a solicited one, or any. */
@@ -77,6 +78,8 @@ static inline const struct cqe *cq_peek(struct cq *cq)
 /* Removes the entry that cq_peek() gave, and frees the WQEs that it completes. */
 static inline void cq_pop(struct cq *cq, const struct cqe *cqe)
 {
+	if (trace_is_on())
+		trace_add_poll(cqe->wc.qp_num, cqe->position, cqe->wc.opcode & IBV_WC_RECV);
 	store_relaxed(&wq_by_number(cqe->queue)->retired, cqe->position);
 	store_release(&cq->tail, cq->tail + 1);
 }

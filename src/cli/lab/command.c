@@ -18,6 +18,7 @@
 #include "cli/program.h"
 #include "cli/supervise.h"
 #include "cli/timeout.h"
+#include "cli/trace/job.h"
 #include "link/filter/capture.h"
 
 static bool read_count(const char *option, const char *text, long most, uint32_t *count)
@@ -122,7 +123,7 @@ static int prepare(struct lab_plan *plan)
 	const struct settings *settings = options_settings();
 
 	if (!settings || !is_shared_by_hosts(settings->capture) ||
-	    !is_shared_by_hosts(settings->log))
+	    !is_shared_by_hosts(settings->log) || !is_shared_by_hosts(settings->trace))
 		return EXIT_USAGE;
 	if (!is_shared_by_hosts(realpath("/proc/self/exe", (char[PATH_MAX]){ 0 }) ?: ""))
 		return EXIT_OURS;
@@ -181,7 +182,8 @@ int command_lab(char **arguments)
 		return status;
 	reserve_standard_streams();
 	plan.terminal = terminal_open();
+	trace_guard();
 	status = run_lab(&plan);
 	terminal_take_back(plan.terminal);
-	end_like(status);
+	end_like(trace_finish(status));
 }

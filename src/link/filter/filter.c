@@ -6,6 +6,7 @@
 #include "base/invariant.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "base/trace.h"
 
 #define MAX_DELAYED 1024
 /* How long a reordered packet waits for another to overtake it. */
@@ -231,6 +232,9 @@ static void record(struct filter *filter, const struct packet *packet, const str
 			 fate_has(fate, FAULT_CORRUPT) ? " corrupted" : "",
 			 fate_has(fate, FAULT_DUPLICATE) ? " duplicated" : "",
 			 fate_has(fate, FAULT_REORDER) ? " reordered" : "", delay);
+	if (fate->actions)
+		trace_mark(TRACE_FAULT, .subject = packet->src_qp, .number = packet->psn,
+			   .value = fate->delay, .detail = fate->actions);
 	if (*note)
 		explain("QP %#x: %s with PSN %#x for QP %#x: %s", packet->src_qp,
 			packet_name(packet), packet->psn, packet->dest_qp, note);

@@ -1,5 +1,6 @@
 /* Taking packets and consumer indexes from the peers' rings, and what a dead peer left there. */
 #include "base/log.h"
+#include "base/trace.h"
 #include "link/shm/references.h"
 #include "link/shm/small.h"
 
@@ -137,7 +138,8 @@ static uint32_t count_small(const struct ring_consumer *consumer, const struct r
 }
 
 /* What the fast path declines takes the usual way. */
-static void take_small(struct local_link *local, struct peer *peer, uint32_t count)
+static inline __attribute__((always_inline)) void take_small(struct local_link *local,
+							     struct peer *peer, uint32_t count)
 {
 	struct ring_consumer *consumer = &peer->in[RING_REQUESTS];
 	const struct ring_slot *first = &consumer->ring->slots[consumer->next % RING_SLOTS];
@@ -152,6 +154,13 @@ static void take_small(struct local_link *local, struct peer *peer, uint32_t cou
 	for (const struct ring_slot *slot; unlikely(taken < count) && (slot = ring_peek(consumer));
 	     taken++)
 		take_slot(local, peer, RING_REQUESTS, slot);
+}
+
+static NOINLINE void take_small_traced(struct local_link *local, struct peer *peer, uint32_t count)
+{
+	trace_hold_clock(true);
+	take_small(local, peer, count);
+	trace_hold_clock(false);
 }
 
 /* Takes up to a ring's worth of requests, and the responses. Returns how much work that was. */
@@ -169,7 +178,10 @@ static unsigned int receive(struct local_link *local, struct peer *peer)
 		    references_delay(local, peer))
 			break;
 		if (small) {
-			take_small(local, peer, small);
+			if (trace_is_on())
+				take_small_traced(local, peer, small);
+			else
+				take_small(local, peer, small);
 			taken += small;
 			continue;
 		}

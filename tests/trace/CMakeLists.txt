@@ -1,0 +1,8 @@
+add_executable(trace_subject subject.c)
+target_link_libraries(trace_subject PRIVATE rig)
+foreach(link local udp)
+  test(trace/events/${link} behaviour ${CMAKE_CURRENT_SOURCE_DIR}/events.sh ${link})
+endforeach()
+foreach(name files mpi)
+  test(trace/${name} programs ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh)
+endforeach()
