@@ -6,7 +6,7 @@ _urnic_offer() { mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWO
 # For run, env, lab and doctor. Returns 1 once the words are the program's, and sets `at` to its place.
 _urnic_options() {
     local valued='--card --memlock --netdev --name --devices --link-layer --vlan --cm-roce --cm-pcp --cm-dscp --one-copy --fault --capture'
-    valued+=' --error-exitcode --suppress --log --instance --group'
+    valued+=' --trace --trace-buffer --error-exitcode --suppress --log --instance --group'
     [[ ${COMP_WORDS[1]} != env ]] || valued+=' --format'
     [[ ${COMP_WORDS[1]} != run && ${COMP_WORDS[1]} != lab ]] || valued+=' --timeout'
     [[ ${COMP_WORDS[1]} != lab ]] || valued+=' --hosts --rails --link'
@@ -33,7 +33,7 @@ _urnic_options() {
         --link-layer) _urnic_offer -W 'ethernet infiniband' ;;
         --cm-roce) _urnic_offer -W '1 2' ;;
         --one-copy) _urnic_offer -W 'auto off allow-ptrace' ;;
-        --capture | --log) _urnic_offer -f ;;
+        --capture | --trace | --log) _urnic_offer -f ;;
         --group) _urnic_offer -g ;;
         --format) _urnic_offer -W 'sh fish csh github' ;;
         --link) _urnic_offer -W 'rate delay loss' ;;
@@ -46,15 +46,16 @@ _urnic() {
     local at
     COMPREPLY=()
     case $COMP_CWORD:${COMP_WORDS[1]} in
-        1:*) _urnic_offer -W 'run env lab on stat why wait fault doctor agent --help --version' ;;
+        1:*) _urnic_offer -W 'run env lab on stat why wait fault trace doctor agent --help --version' ;;
         *:stat) _urnic_offer -W '--json --watch --host --lab --instance --group' ;;
         *:why) _urnic_offer -W '--json --lab --instance --group' ;;
         *:wait) _urnic_offer -W '--port --tcp --timeout --host --lab --instance --group' ;;
+        2:trace) _urnic_offer -f ;;
         *:agent) _urnic_offer -W '--instance --group' ;;
         2:on) _urnic_offer -W "$(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:on) _urnic_offer -c ;;
-        2:fault) _urnic_offer -W 'port-down port-up unplug replug qp fatal hold release link-down link-up link partition heal' ;;
-        *:fault) _urnic_offer -W "--device --pid --host --lab --instance --group $(cat /dev/.lab/hostfile 2>/dev/null)" ;;
+        2:fault) _urnic_offer -W 'port-down port-up unplug replug qp fatal hold release link-down link-up link partition crash heal rules list reset' ;;
+        *:fault) _urnic_offer -W "--device --pid --one-way --json --host --lab --instance --group $(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:env | *:doctor) _urnic_options || true ;;
         *:run | *:lab) _urnic_options || if ((at == COMP_CWORD)); then _urnic_offer -c; else _urnic_offer -f; fi ;;
     esac

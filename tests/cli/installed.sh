@@ -38,7 +38,7 @@ each_option_is_documented() {
     local option
     MANWIDTH=200 man --warnings -l "$PREFIX/share/man/man1/urnic.1" >"$WORK/server" 2>"$WORK/client" && [[ ! -s $WORK/client ]] || return
     for option in $("$URNIC" --help | grep -oE '^  --[a-z-]+'); do
-        shows server "$option" && [[ $(offers run "$option") == "$option" ]] && grep -q -- "| \`$option" "$TESTS/../docs/usage.md" || return
+        shows server "$option" && [[ " $(offers run "$option") " == *" $option "* ]] && grep -q -- "| \`$option" "$TESTS/../docs/usage.md" || return
     done
     [[ $(offers run --fault loss = 1% --link-layer i) == infiniband && $(offers run --raw -- ibv_devin) == ibv_devinfo* ]]
 }
