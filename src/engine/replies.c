@@ -156,7 +156,9 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	static const uint8_t zeros[UCX_FENCE_LENGTH];
 	struct responder *resp = &qp->resp;
 	struct packet packet = response(qp, OP_ATOMIC_ACK, reply->psn, reply->msn);
-	uint32_t length = MIN(reply->length, qp_segment(qp, qp->link));
+	uint32_t segment =
+		unlikely(qp->req.pacer.paces_replies) ? qp_mtu(qp) : qp_segment(qp, qp->link);
+	uint32_t length = MIN(reply->length, segment);
 
 	if (unlikely(reply->by_reference))
 		length = reference_response(qp, reply, &packet) ?: length;

@@ -20,9 +20,3 @@ static inline int direct_check(const char *call, struct ibv_context *context)
 		return refuse(EOPNOTSUPP, "%s() is not supported without --mlx5dv", call);
 	return context_check_open(to_context(context));
 }
-
-/* The number by which DevX commands name a PD, an SRQ, user memory or a doorbell page. */
-static inline uint32_t direct_number(const struct object *object)
-{
-	return object->serial % 0xffffff + 1;
-}

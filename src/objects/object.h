@@ -159,3 +159,9 @@ void object_unimport(struct object *object);
 
 /* For stop(): whether the object ends for the other contexts too. */
 bool object_ends_for_all(const struct object *object);
+
+/* The number by which DevX commands name a PD, an SRQ, user memory or a doorbell page. */
+static inline uint32_t direct_number(const struct object *object)
+{
+	return object->serial % 0xffffff + 1;
+}

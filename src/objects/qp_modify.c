@@ -160,9 +160,15 @@ int qp_object_reset_stream(struct qp_object *qp, uint16_t stream)
 			      "QP %#x: it is no DC initiator with streams, or is not in RTS",
 			      qp->object.number);
 	lane_begin_post(qp->lane);
-	qp->engine.initiator->failed &= ~dc_stream_bit(qp->engine.initiator, stream);
+
+	struct dc_initiator *dc = qp->engine.initiator;
+	uint64_t failed = dc->failed & dc_stream_bit(dc, stream);
+
+	dc->failed &= ~failed;
 	lane_end_post_send(qp->lane, &qp->engine, false);
-	return 0;
+	return failed ? 0
+		      : refuse(EINVAL, "QP %#x: its stream %u has had no error", qp->object.number,
+			       stream);
 }
 
 int qp_object_query(struct qp_object *qp, struct ibv_qp_attr *attr)

@@ -54,6 +54,11 @@ EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 {
+	/* libmlx5 answers for any SRQ, and perftest asks for that of a DC target. */
+	if (to_srq(srq)->type != IBV_SRQT_XRC && settings_get()->mlx5dv) {
+		*number = direct_number(&to_srq(srq)->object);
+		return 0;
+	}
 	if (to_srq(srq)->type != IBV_SRQT_XRC || !to_srq(srq)->place.lane)
 		return verb_result(
 			refuse(EOPNOTSUPP, "get_srq_num refused: only an XRC SRQ has a number"));
