@@ -266,8 +266,8 @@ static void send_with_wrong_key(struct target *target)
 
 static bool streams_turn(void)
 {
-	static const uint8_t statuses[] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR,
-					    IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR };
+	const uint8_t statuses[] = { run.last_status, IBV_WC_WR_FLUSH_ERR, IBV_WC_SUCCESS,
+				     IBV_WC_WR_FLUSH_ERR };
 	struct initiator *initiator = &initiators[0];
 
 	for (struct cqe cqe; party_take(&initiator->party, &cqe); initiator->completed++)
@@ -277,20 +277,27 @@ static bool streams_turn(void)
 	return targets_turn() && initiator->completed == EACH + ARRAY_SIZE(statuses);
 }
 
-/* Only the third is of another stream than the one that fails, and so only its bytes arrive. */
+/*
+ * Only the third is of another stream than the one that fails, and it must add just once. A READ
+ * fails only by its response, when the second has left too, which is why that then has no bytes.
+ */
 static void fail_one_stream(struct target *target)
 {
 	struct party *party = &initiators[0].party;
+	bool reads = one_in(2);
+	struct send_wqe *wqes[4];
 
+	wqes[0] = post(&initiators[0], target, reads ? WQE_READ : WQE_WRITE, LAST, 8);
+	wqes[1] = post(&initiators[0], target, WQE_WRITE, LAST, reads ? 0 : PLACE_SIZE);
+	wqes[2] = post(&initiators[0], target, WQE_FETCH_ADD, LAST, 8);
+	wqes[3] = post(&initiators[0], target, WQE_WRITE, LAST, PLACE_SIZE);
 	initiators[0].dc.streams = initiators[0].dc.most_failed = 2;
-	for (uint16_t i = 0; i < 4; i++) {
-		struct send_wqe *wqe =
-			post(&initiators[0], target, WQE_WRITE, LAST, i == 2 ? 8 : PLACE_SIZE);
-
-		wqe->remote.rkey += !i;
-		wq_dc_peer(&party->qp.sq, wqe)->stream = 2 * i + (i == 2);
-	}
-	memcpy(target->party.wanted[LAST], party->memory[LAST], 8);
+	for (uint16_t i = 0; i < ARRAY_SIZE(wqes); i++)
+		wq_dc_peer(&party->qp.sq, wqes[i])->stream = 2 * i + (i == 2);
+	wqes[0]->sge->lkey += reads;
+	wqes[0]->remote.rkey += !reads;
+	run.last_status = reads ? IBV_WC_LOC_PROT_ERR : IBV_WC_REM_ACCESS_ERR;
+	give_operands(wqes[2], party->wanted[LAST], target->party.wanted[LAST]);
 	engine_doorbell(&party->qp);
 	parties_run(streams_turn);
 	require(party->qp.state == IBV_QPS_RTS, "DC: one stream has failed the whole QP");
