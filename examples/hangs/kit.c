@@ -121,7 +121,7 @@ struct connection meet(int peer)
 			     .dlid = board->lids[peer],
 			     .is_global = 1,
 			     .port_num = 1 },
-		.min_rnr_timer = 24,
+		.min_rnr_timer = 28,
 		.port_num = 1,
 		.timeout = strcmp(argument, "patient") != 0 ? 12 : 0,
 		.retry_cnt = 3,
@@ -184,7 +184,7 @@ void await_completion(void)
 
 	while (ibv_poll_cq(cq, 1, &wc) < 1)
 		if (strcmp(argument, "spinning") != 0)
-			usleep(10000);
+			usleep(50000);
 }
 
 void await_event(void)

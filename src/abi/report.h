@@ -45,10 +45,11 @@ struct cq_facts {
 	uint32_t number; /* its handle */
 	uint32_t size;
 	uint8_t device;
-	uint8_t arm;	 /* enum cq_arm */
-	uint8_t overrun; /* it takes no more */
-	uint8_t awaited; /* a thread sleeps until its channel has an event */
-	int32_t channel; /* that channel's descriptor, or -1 */
+	uint8_t arm;	   /* enum cq_arm */
+	uint8_t overrun;   /* it takes no more */
+	uint8_t awaited;   /* a thread sleeps until its channel has an event */
+	uint8_t in_memory; /* the program may poll it without a call */
+	int32_t channel;   /* that channel's descriptor, or -1 */
 	uint32_t unread_events, unacknowledged_events;
 	uint32_t mark; /* changes with each completion that is polled */
 

@@ -77,6 +77,28 @@ int snapshot_ask(struct message *message)
 	return err;
 }
 
+/* All requests leave before the first reply is read, since on a busy host each wait is long. */
+static void add_devices(struct snapshot *snapshot)
+{
+	struct message message = { .type = MESSAGE_COUNTERS };
+	uint32_t asked = 0;
+
+	for (; asked < MAX_DEVICES; asked++) {
+		message.port.device = asked;
+		if (message_send(snapshot->socket, &message, NULL))
+			break;
+	}
+	for (uint32_t device = 0;
+	     device < asked && !reply_receive(snapshot->socket, &message, NULL, true); device++) {
+		if (message.status)
+			continue;
+		snapshot->devices[device] = message.port;
+		if (message.port.down || message.port.plugs[device] % 2 ||
+		    message.port.counters.value[COUNT_XMIT_PACKETS])
+			snapshot->device_count = MAX(snapshot->device_count, device + 1);
+	}
+}
+
 static bool take(struct snapshot *snapshot, bool with_cm)
 {
 	struct message message = { .type = MESSAGE_PROCESS };
@@ -102,14 +124,7 @@ static bool take(struct snapshot *snapshot, bool with_cm)
 		more[snapshot->process_count++] = (struct process_entry){ message.process };
 	}
 	snapshot->device_count = CLAMP(message.process.devices, 1, MAX_DEVICES);
-	for (uint32_t device = 0; device < MAX_DEVICES; device++) {
-		message = (struct message){ .type = MESSAGE_COUNTERS, .port.device = device };
-		if (!snapshot_call(snapshot, &message, NULL, NULL))
-			snapshot->devices[device] = message.port;
-		if (snapshot->devices[device].down || snapshot->devices[device].plugs[device] % 2 ||
-		    snapshot->devices[device].counters.value[COUNT_XMIT_PACKETS])
-			snapshot->device_count = MAX(snapshot->device_count, device + 1);
-	}
+	add_devices(snapshot);
 	return true;
 }
 

@@ -94,6 +94,7 @@ static void describe_cq(struct cq_object *cq, struct cq_facts *facts)
 				    .device = (uint8_t)cq->object.context->listener.device,
 				    .arm = contents.arm,
 				    .overrun = contents.overrun,
+				    .in_memory = contents.in_memory,
 				    .channel = -1,
 				    .mark = contents.polled,
 				    .unpolled = contents.count,
@@ -103,6 +104,7 @@ static void describe_cq(struct cq_object *cq, struct cq_facts *facts)
 				    .wr_id = contents.notable.wr_id };
 	if (cq->channel)
 		event_describe_cq(&cq->channel->events, &cq->completion, facts);
+	facts->unread_events += contents.rung;
 }
 
 static void add_cqs(struct context *context, struct object_listing *listing)

@@ -43,6 +43,8 @@ struct cq_contents {
 	uint32_t polled; /* changes with each completion that the program takes */
 	uint8_t arm;	 /* enum cq_arm */
 	bool overrun;
+	bool in_memory; /* the program may poll it without a call */
+	bool rung; /* a sender has raised its event, which only the channel's descriptor knows of */
 	/* cq_contents_add() keeps these. */
 	uint32_t count, receives;
 	struct ibv_wc notable; /* see struct cq_facts */

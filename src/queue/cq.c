@@ -321,6 +321,7 @@ static void describe(struct completion_sink *sink, struct cq_contents *contents)
 	contents->polled = load_acquire(&cq->tail);
 	contents->arm = cq->arm;
 	contents->overrun = cq->overrun;
+	contents->rung = cq->alarm && alarm_is_owed(cq->alarm);
 	for (uint32_t at = contents->polled; at != cq->head; at++)
 		if (entry_at(cq, at)->queue)
 			cq_contents_add(contents, &entry_at(cq, at)->wc);

@@ -11,10 +11,12 @@
 #include "cli/why/judges.h"
 #include "cli/why/output.h"
 
-/* What has ended by the first of these was no trouble, and what lasts until the second is. */
+/* From the start of the first look. A wait that has ended by a glance was no trouble. */
 #define GLANCE (500 * MILLISECOND)
 #define LASTING (1500 * MILLISECOND)
-/* On a host so busy that a process got no core in all that time, the wait goes on. */
+/* The least time between the first look and the last, however long the first has taken. */
+#define SHORTEST (1100 * MILLISECOND)
+/* The wait goes on while only processes that got no core are to blame, up to this. */
 #define LONGEST (6 * SECOND)
 
 #define EXIT_STUCK 1
@@ -28,6 +30,20 @@ static void judge(struct verdict *verdict)
 	chains_follow(verdict);
 }
 
+static bool is_starved(const struct actor *actor)
+{
+	return actor && actor->starved;
+}
+
+static bool is_certain(const struct verdict *verdict)
+{
+	for (const struct reason *reason = verdict->reasons;
+	     reason < verdict->reasons + verdict->count; reason++)
+		if (!is_starved(reason->culprit.actor) && !is_starved(reason->peer.actor))
+			return true;
+	return false;
+}
+
 /* Returns an exit status, or -1 if it is too early to say. */
 static int compare(const struct survey *first, const struct survey *last, nanos span, bool json)
 {
@@ -37,7 +53,7 @@ static int compare(const struct survey *first, const struct survey *last, nanos 
 
 	scene_build(&scene, first, last, span);
 	judge(&verdict);
-	if (!verdict.count || span >= LONGEST || (span >= LASTING && !scene_has_starved(&scene))) {
+	if (!verdict.count || span >= LONGEST || (span >= SHORTEST && is_certain(&verdict))) {
 		(json ? verdict_print_json : verdict_print)(&verdict);
 		status = verdict.count ? EXIT_STUCK : EXIT_SUCCESS;
 	}
@@ -49,16 +65,18 @@ static int compare(const struct survey *first, const struct survey *last, nanos 
 int why_report(bool json)
 {
 	struct survey first, last;
-	int status = survey_examine(&first, 0, true) ? -1 : EXIT_USAGE;
 	nanos began = sys_now();
+	int status = survey_examine(&first, 0, true) ? -1 : EXIT_USAGE;
+	nanos ended = sys_now(), lasting = MAX(began + LASTING, ended + SHORTEST);
+	/* Where a look takes long, a glance would only put the answer off. */
+	nanos due = ended - began < GLANCE / 2 ? began + GLANCE : lasting;
 
-	for (nanos due = GLANCE; status < 0; due += LASTING - due % LASTING) {
-		for (nanos now; (now = sys_now()) < began + due;)
-			sys_sleep(began + due - now);
+	for (; status < 0; due = due < lasting ? lasting : sys_now() + LASTING) {
+		nanos now;
 
-		nanos span = sys_now() - began;
-
-		status = survey_examine(&last, 0, true) ? compare(&first, &last, span, json)
+		while ((now = sys_now()) < due)
+			sys_sleep(due - now);
+		status = survey_examine(&last, 0, true) ? compare(&first, &last, now - ended, json)
 							: EXIT_USAGE;
 		survey_free(&last);
 	}

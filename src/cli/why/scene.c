@@ -47,7 +47,17 @@ static enum doing find_doing(const struct actor *actor)
 		return DOING_POLLS;
 	if (now->activity.awaits || then->activity.awaits)
 		return DOING_AWAITS;
-	return now->activity.runs ? DOING_RUNS : DOING_SLEEPS;
+	if (!now->activity.runs)
+		return DOING_SLEEPS;
+	for (uint32_t i = 0; i < now->cq_count; i++)
+		if (now->cqs[i].in_memory)
+			return DOING_SPINS;
+	return DOING_RUNS;
+}
+
+static bool is_ready(const struct process_entry *entry)
+{
+	return entry && entry->answered && (entry->activity.runs || entry->activity.card_runs);
 }
 
 static void add_ends(struct scene *scene, struct actor *actor)
@@ -92,6 +102,8 @@ static void add_actor(struct scene *scene, const struct surveyed_host *host,
 	*actor = (struct actor){ .host = host, .now = entry, .then = find_earlier(then, entry) };
 	add_ends(scene, actor);
 	actor->doing = find_doing(actor);
+	actor->starved = is_ready(entry) && is_ready(actor->then) &&
+			 entry->activity.cpu_time - actor->then->activity.cpu_time < STARVED_BELOW;
 	for (uint32_t i = 0; i < MIN(entry->facts.lane_count, MAX_LANES); i++)
 		scene->lanes[place_of_lane(scene, host, entry->facts.lanes[i])] = actor;
 	for (const struct object_facts *id = now->ids; id < now->ids + now->id_count; id++) {
@@ -246,18 +258,4 @@ const struct end *scene_find_suitor(const struct scene *scene, const struct end 
 			by_numbers = other;
 	}
 	return by_numbers;
-}
-
-static bool is_ready(const struct process_entry *entry)
-{
-	return entry->answered && (entry->activity.runs || entry->activity.card_runs);
-}
-
-bool scene_has_starved(const struct scene *scene)
-{
-	for_each_actor(actor, scene)
-		if (actor->then && is_ready(actor->now) && is_ready(actor->then) &&
-		    actor->now->activity.cpu_time - actor->then->activity.cpu_time < STARVED_BELOW)
-			return true;
-	return false;
 }

@@ -12,6 +12,7 @@ enum doing {
 	DOING_UNKNOWN, /* it has come, or fallen silent, since the first look */
 	DOING_POLLS,
 	DOING_AWAITS, /* sleeps until a CQ has an event */
+	DOING_SPINS,  /* runs, and has a CQ whose polls cannot be seen */
 	DOING_RUNS,   /* without polling */
 	DOING_SLEEPS, /* for something else */
 	DOINGS,
@@ -23,6 +24,7 @@ struct actor {
 	const struct process_entry *now, *then; /* `then` may be NULL */
 	enum doing doing;
 	bool still;   /* none of its QPs has moved between the looks */
+	bool starved; /* a thread was ready to run, and yet it had next to no time on a core */
 	bool listens; /* on an rdma_cm id */
 };
 
@@ -90,6 +92,3 @@ const struct end *scene_find_peer(const struct scene *scene, const struct end *e
 
 /* Another QP that is connected to this one, or to its number from the number that it expects. */
 const struct end *scene_find_suitor(const struct scene *scene, const struct end *end);
-
-/* Whether some thread was ready to run, and yet its process had next to no time on a core. */
-bool scene_has_starved(const struct scene *scene);
