@@ -123,3 +123,18 @@ void cqe_translate(const struct cqe *cqe, struct mlx5_cqe64 *entry)
 		entry->timestamp = htobe64(device_ticks(sys_now()));
 	}
 }
+
+struct ibv_wc cqe_summarise(const struct mlx5_cqe64 *entry)
+{
+	uint8_t opcode = entry->op_own >> OPCODE_SHIFT;
+	uint8_t syndrome = ((const uint8_t *)entry)[offsetof(struct mlx5_err_cqe, syndrome)];
+	struct ibv_wc wc = { .wr_id = be16toh(entry->wqe_counter),
+			     .opcode = opcode == MLX5_CQE_REQ ? IBV_WC_SEND : IBV_WC_RECV,
+			     .qp_num = be32toh(entry->sop_drop_qpn) & NUMBER_MASK };
+
+	if (opcode == MLX5_CQE_REQ_ERR || opcode == MLX5_CQE_RESP_ERR)
+		for (wc.status = IBV_WC_LOC_LEN_ERR;
+		     wc.status < IBV_WC_GENERAL_ERR && syndrome_of(wc.status) != syndrome;)
+			wc.status++;
+	return wc;
+}

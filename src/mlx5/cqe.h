@@ -4,3 +4,7 @@
 
 /* Fills in all but the owner bit. The lane's lock of the completion's QP is held. */
 void cqe_translate(const struct cqe *cqe, struct mlx5_cqe64 *entry);
+
+/* Reads an entry back: its QP, its status, whether it is a receive, and its counter as the wr_id.
+ */
+struct ibv_wc cqe_summarise(const struct mlx5_cqe64 *entry);
