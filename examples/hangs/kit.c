@@ -94,11 +94,20 @@ static struct ibv_qp_init_attr plan_qp(struct ibv_cq *its_cq)
 					  .qp_type = IBV_QPT_RC };
 }
 
-struct connection meet(int peer)
+uint32_t swap_numbers(int peer, uint32_t qpn)
 {
 	struct card *mine = &board->cards[rank][peer], *theirs = &board->cards[peer][rank];
-	struct ibv_qp_init_attr plan = plan_qp(cq);
 	int meeting = mine->meetings + 1;
+
+	mine->qpns[meeting % 2] = qpn;
+	mine->meetings = meeting;
+	await_count(&theirs->meetings, meeting);
+	return theirs->qpns[meeting % 2];
+}
+
+struct connection meet(int peer)
+{
+	struct ibv_qp_init_attr plan = plan_qp(cq);
 
 	if (!strcmp(argument, "uc"))
 		plan.qp_type = IBV_QPT_UC;
@@ -106,16 +115,13 @@ struct connection meet(int peer)
 	struct ibv_qp *qp = ibv_create_qp(pd, &plan);
 
 	must(qp);
-	mine->qpns[meeting % 2] = qp->qp_num;
-	mine->meetings = meeting;
-	await_count(&theirs->meetings, meeting);
 
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
 		.path_mtu = IBV_MTU_1024,
 		.rq_psn = FIRST_PSN,
 		.sq_psn = FIRST_PSN,
-		.dest_qp_num = theirs->qpns[meeting % 2],
+		.dest_qp_num = swap_numbers(peer, qp->qp_num),
 		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
 		.ah_attr = { .grh = { .dgid = board->gids[peer], .hop_limit = 1 },
 			     .dlid = board->lids[peer],

@@ -35,6 +35,8 @@ struct connection {
 	struct ibv_qp_attr attr; /* right for the peer's QP, until a program spoils them */
 };
 
+/* Tells that rank a QP's number, and returns the one that it has told. */
+uint32_t swap_numbers(int peer, uint32_t qpn);
 /* Makes a QP in INIT, and swaps addresses with that rank. */
 struct connection meet(int peer);
 /* Takes it to RTS. */

@@ -211,7 +211,7 @@ static void take(struct message *message, const struct fd_list *fds)
 {
 	if (message->type == MESSAGE_COMMAND) {
 		if (message->command.what == DEVICE_COMMAND_REPORT && fds->count)
-			report_queues(&message->command, fds->fds[0]);
+			report_events(&message->command, fds->fds[0]);
 		else
 			follow_plugs();
 		return;

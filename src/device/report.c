@@ -99,7 +99,7 @@ static void add_threads(struct gathering *all)
 	}
 }
 
-void report_queues(const struct device_command *command, int socket)
+static void gather_and_send(const struct device_command *command, int socket, bool has_card)
 {
 	struct gathering *all = sys_pages(sizeof(*all));
 
@@ -110,12 +110,15 @@ void report_queues(const struct device_command *command, int socket)
 	struct report *report = &all->report;
 
 	report->process = command->process;
-	for_each_lane(lane, &card.table, ALL_LANES)
-		add_lane(all, lane);
-	card_list(&listing);
-	report->cq_count = listing.count;
+	if (has_card) {
+		for_each_lane(lane, &card.table, ALL_LANES)
+			add_lane(all, lane);
+		if (command->thorough)
+			add_lost_lanes(all);
+		card_list(&listing);
+		report->cq_count = listing.count;
+	}
 	if (command->thorough) {
-		add_lost_lanes(all);
 		report->event_count = event_queues_describe(all->events, ARRAY_SIZE(all->events));
 		add_threads(all);
 	}
@@ -128,6 +131,16 @@ void report_queues(const struct device_command *command, int socket)
 
 	send_report(socket, *report, parts, ARRAY_SIZE(parts));
 	sys_unmap(all, sizeof(*all));
+}
+
+void report_queues(const struct device_command *command, int socket)
+{
+	gather_and_send(command, socket, true);
+}
+
+void report_events(const struct device_command *command, int socket)
+{
+	gather_and_send(command, socket, false);
 }
 
 void report_objects(const struct device_command *command, int socket)

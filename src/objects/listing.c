@@ -85,10 +85,11 @@ static void add(struct object_listing *listing, const struct object_facts *facts
 
 static void describe_cq(struct cq_object *cq, struct cq_facts *facts)
 {
+	const struct completion_sink_ops *ops = load_acquire(&cq->sink->ops);
 	struct cq_contents contents = { 0 };
 
-	if (cq->sink->ops->describe)
-		cq->sink->ops->describe(cq->sink, &contents);
+	if (ops->describe)
+		ops->describe(cq->sink, &contents);
 	*facts = (struct cq_facts){ .number = cq->object.serial,
 				    .size = load_relaxed(&cq->size),
 				    .device = (uint8_t)cq->object.context->listener.device,

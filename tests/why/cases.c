@@ -133,17 +133,82 @@ static void sends_to_destroyed(void)
 	poll_for_ever();
 }
 
-static void is_partitioned(void)
+static void send_after(const char *its_fault)
 {
 	struct ibv_qp *qp = connect_to(!rank);
 
 	post_receive(qp);
 	if (rank == 0)
-		fault("partition node1 node2");
+		fault("%s", its_fault);
 	barrier();
 	if (rank == 0)
 		post_send(qp);
 	poll_for_ever();
+}
+
+static void is_partitioned(void)
+{
+	send_after("partition node1 node2");
+}
+
+static void is_partitioned_one_way(void)
+{
+	send_after("partition node2 node1 --one-way");
+}
+
+static void host_crashes(void)
+{
+	struct ibv_qp *qp = connect_to(!rank);
+
+	if (rank == 1)
+		arrive();
+	barrier();
+	while (rank == 1)
+		pause();
+	fault("crash node2");
+	post_send(qp);
+	poll_for_ever();
+}
+
+/* Rank 1 is to refill its SRQ at an event, which it never reads. */
+static void srq_runs_dry(void)
+{
+	struct connection connection = meet(!rank);
+	struct ibv_pd *pd = connection.qp->pd;
+	struct ibv_srq_init_attr shared = { .attr = { .max_wr = DEPTH, .max_sge = 1 } };
+	struct ibv_qp_init_attr plan = { .send_cq = cq,
+					 .recv_cq = cq,
+					 .srq = ibv_create_srq(pd, &shared),
+					 .cap = { .max_send_wr = DEPTH, .max_send_sge = 1 },
+					 .qp_type = IBV_QPT_RC };
+	struct ibv_recv_wr *bad;
+
+	must(plan.srq && (connection.qp = ibv_create_qp(pd, &plan)));
+	must(!ibv_post_srq_recv(plan.srq, &(struct ibv_recv_wr){ 0 }, &bad));
+	must(!ibv_modify_srq(plan.srq, &(struct ibv_srq_attr){ .srq_limit = 1 }, IBV_SRQ_LIMIT));
+	must(!ibv_modify_qp(connection.qp, &connection.attr,
+			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+	connection.attr.dest_qp_num = swap_numbers(!rank, connection.qp->qp_num);
+	bring_up(connection);
+	barrier();
+	for (int i = 0; rank == 0 && i < 2; i++)
+		must(!ibv_post_send(connection.qp, &(struct ibv_send_wr){ .opcode = IBV_WR_SEND },
+				    &(struct ibv_send_wr *){ NULL }));
+	poll_for_ever();
+}
+
+/* It has no device open then, and has not taken ADDR_RESOLVED. */
+static void has_only_an_id(void)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	struct rdma_cm_id *id;
+
+	must(!ibv_close_device(context));
+	if (rank == 1)
+		must(!rdma_create_id(rdma_create_event_channel(), &id, NULL, RDMA_PS_TCP) &&
+		     !rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, 10000));
+	sleep_for_ever();
 }
 
 static void listener_is_stopped(void)
@@ -250,15 +315,17 @@ void run_rank(void)
 	{                                              \
 		.name = #function, .spoil = (function) \
 	}
-		RUN(sleeps_in_select),	  RUN(sleeps_in_nested_epoll),
-		RUN(has_odd_name),	  RUN(sends_in_sqd),
-		RUN(sends_to_destroyed),  RUN(is_partitioned),
-		RUN(listener_is_stopped), RUN(is_crowded),
-		RUN(is_busy_elsewhere),	  RUN(reaps_sends_lazily),
-		RUN(receives_slowly),	  RUN(outlives_client),
-		SPOIL(expect_later_psn),  SPOIL(expect_other_number),
-		SPOIL(send_to_other_lid), SPOIL(send_to_other_host),
-		SPOIL(never_retry),	  SPOIL(spoil_nothing),
+		RUN(sleeps_in_select),	     RUN(sleeps_in_nested_epoll),
+		RUN(has_odd_name),	     RUN(sends_in_sqd),
+		RUN(sends_to_destroyed),     RUN(is_partitioned),
+		RUN(listener_is_stopped),    RUN(is_crowded),
+		RUN(is_partitioned_one_way), RUN(host_crashes),
+		RUN(srq_runs_dry),	     RUN(has_only_an_id),
+		RUN(is_busy_elsewhere),	     RUN(reaps_sends_lazily),
+		RUN(receives_slowly),	     RUN(outlives_client),
+		SPOIL(expect_later_psn),     SPOIL(expect_other_number),
+		SPOIL(send_to_other_lid),    SPOIL(send_to_other_host),
+		SPOIL(never_retry),	     SPOIL(spoil_nothing),
 	};
 
 	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {

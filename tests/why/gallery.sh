@@ -81,6 +81,8 @@ if [[ $1 == lab ]]; then
     place=(lab --hosts 3)
     expect 'send_to_other_host patient' gid 0 'peer["rank"] == 1'
     expect 'is_partitioned patient' cut-off 1 "$(says partition)"
+    expect is_partitioned_one_way cut-off 1 "$(says 'packets of node2 from node1')"
+    expect host_crashes gone 1 "$(says 'node2 has crashed')"
 else
     expect 'not_accepted taken' not-accepted 1 "$(says 'neither rdma_accept')"
     expect listener_is_stopped stopped 1 'peer["rank"] == 0'
@@ -92,6 +94,9 @@ else
     expect send_to_other_lid gid 0 "$(says dlid)" --link-layer infiniband
     expect never_retry no-receive 1 "$(says IBV_WC_RNR_RETRY_EXC_ERR)"
     expect 'spoil_nothing patient' no-answer 1 True --fault loss=100%
+    expect srq_runs_dry async-event 1 "$(says SRQ_LIMIT_REACHED) and 'to the SRQ of' in reasons[1]['text']"
+    expect has_only_an_id cm-event 1 "$(says ADDR_RESOLVED)"
+    expect 'mlx5 dc' no-receive 1 "$FROM_0" --mlx5dv
     expect sends_in_sqd state 0
     expect sends_to_destroyed gone 1
     expect sleeps_in_select not-armed 1

@@ -3,7 +3,7 @@
 # shellcheck source=tests/why/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-is_let_be() { start_job "$1" && why_says "$HEALTHY and $2"; }
+is_let_be() { start_job "$1" "${@:3}" && why_says "$HEALTHY and $2"; }
 
 has_nobody() {
     why_says "$HEALTHY and not processes" && prints '^Nothing is stuck: no program' urnic why &&
@@ -35,6 +35,7 @@ check_soon 'a server that has outlived a client' "${alone[@]}" is_let_be outlive
 check_soon 'completions that wait for a rank with other work' "${alone[@]}" is_let_be is_busy_elsewhere 'len(processes) == 2'
 check_soon 'sends that are reaped lazily' "${alone[@]}" is_let_be reaps_sends_lazily 'len(processes) == 2'
 check_soon 'a slow receiver' "${alone[@]}" is_let_be receives_slowly 'len(processes) == 2'
+check_soon 'a ring that is polled in memory' inside run --isolate --mlx5dv -- is_let_be mlx5 'len(processes) == 2' consumes
 wait
 ON=node1 check 'ib_send_bw on one host' inside lab --hosts 1 -- measures ib_send_bw
 ON=node2 check 'ib_write_bw between two, by rdma_cm' inside lab --hosts 2 -- measures ib_write_bw -R -q 4

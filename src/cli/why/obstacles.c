@@ -45,8 +45,8 @@ const char *obstacle_on_way(const struct way *way, bool *is_near, char *text)
 	if (!lab || !by_network || way->from == way->to)
 		return NULL;
 
-	bool goes = lab_connects(&route->sgid, &route->dgid);
-	bool returns = lab_connects(&route->dgid, &route->sgid);
+	bool goes = !load_relaxed(&lab->apart[way->from->number][way->to->number]);
+	bool returns = !load_relaxed(&lab->apart[way->to->number][way->from->number]);
 
 	if (goes && returns)
 		return NULL;

@@ -136,6 +136,18 @@ static const char *loss_words(const struct end *end, char *text)
 
 /* Each of these returns whether it has settled the case. */
 
+static bool blames_crash(struct case_file *file)
+{
+	const struct qp_facts *qp = file->self->now;
+
+	if (!lab || !file->host || file->owner || !load_relaxed(&lab->crashed[file->host->number]))
+		return false;
+	file->former = scene_find_former(file->verdict->scene, file->host, qp->awaited);
+	return blame(file, CAUSE_GONE, FAR, "the host %s has crashed, and with it QP %#x%s%s.",
+		     HOST(file->host), qp->dest_qp, file->former ? " of " : "",
+		     file->former ? process_words(file->host, file->former, WORDS) : "");
+}
+
 static bool blames_way(struct case_file *file)
 {
 	const struct qp_facts *qp = file->self->now;
@@ -434,9 +446,9 @@ static bool find_cause(struct case_file *file)
 	if (file->plight == PLIGHT_EXPECTS && !is_answered(file) &&
 	    scene_find_suitor(file->verdict->scene, file->self))
 		return false;
-	return (!is_xrc(qp) && blames_own_address(file)) || blames_way(file) ||
-	       blames_process(file) || blames_receiver(file) || blames_absence(file) ||
-	       blames_disagreement(file) || blames_nobody(file);
+	return (!is_xrc(qp) && blames_own_address(file)) || blames_crash(file) ||
+	       blames_way(file) || blames_process(file) || blames_receiver(file) ||
+	       blames_absence(file) || blames_disagreement(file) || blames_nobody(file);
 }
 
 /* What is wrong with the QP itself, whatever its peer does. Returns whether anything is. */

@@ -139,8 +139,11 @@ static void judge_async_event(struct verdict *verdict, const struct actor *actor
 	const char *name = async_event_name(event->type, &is_of_qp);
 	struct reason reason =
 		reason_at(verdict, actor, CAUSE_ASYNC_EVENT, is_of_qp ? event->subject : 0);
+	const struct end *end = scene_find_qp(verdict->scene, actor->host, reason.culprit.qpn);
 
-	if (!name ||
+	/* Most programs never read these, and one may have found out and recovered in another way.
+	 */
+	if (!name || (is_of_qp ? !end || end->now->state != IBV_QPS_ERR : !actor->still) ||
 	    (event->type == IBV_EVENT_SRQ_LIMIT_REACHED && !lacks_receives(verdict, actor)))
 		return;
 	verdict_add(verdict, reason, "%s has not taken the asynchronous event %s%s%s. It %s.",
