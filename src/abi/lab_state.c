@@ -52,6 +52,5 @@ bool lab_connects(const struct in6_addr *from, const struct in6_addr *to)
 	const struct lab_link *near = lab_link_at(from), *far = lab_link_at(to);
 
 	return near && far && !load_relaxed(&near->cut) && !load_relaxed(&far->cut) &&
-	       !load_relaxed(&lab->apart[from->s6_addr[15]][to->s6_addr[15]]) &&
-	       !load_relaxed(&lab->apart[to->s6_addr[15]][from->s6_addr[15]]);
+	       !load_relaxed(&lab->apart[from->s6_addr[15]][to->s6_addr[15]]);
 }

@@ -63,7 +63,7 @@ bool lab_create(uint32_t hosts, uint32_t rails);
 /* The link that has this address, or NULL. */
 struct lab_link *lab_link_at(const struct in6_addr *gid);
 
-/* Whether both addresses are the lab's, and no fault has cut either way between them. */
+/* Whether both addresses are the lab's, and no fault has cut the way from one to the other. */
 bool lab_connects(const struct in6_addr *from, const struct in6_addr *to);
 
 /* That of a lane on the host with this address, or NULL. */

@@ -163,7 +163,8 @@ static bool may_inquire(const struct qp *qp, uint32_t dest_qp)
 	if (link_is_local(route->link))
 		return route->link != LINK_NOWHERE &&
 		       lane->local.peers.by_lane_id[qpn_lane_id(dest_qp)];
-	return lab && lab_connects(&route->sgid, &route->dgid);
+	return lab && lab_connects(&route->sgid, &route->dgid) &&
+	       lab_connects(&route->dgid, &route->sgid);
 }
 
 static uint32_t count_overflows(const struct engine *engine)

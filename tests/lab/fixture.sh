@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016 # the inner shells expand these
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
-need ip nft rping python3
+need ip nft rping ib_write_bw python3
 begin_as_typed
 if [[ ! -e /dev/.lab ]]; then
     timeout -k 2 300 urnic lab --hosts 3 --link rate=100g -- "$BASH" "$0"
@@ -31,16 +31,35 @@ all_is_listed_and_reset() {
         xargs -L 1 urnic fault <"$WORK/faults" && lists "$all" && urnic fault reset && pings node1 node2 && pings node2 node3
 }
 
-# datagrams_in HOST: how many UDP datagrams have come there for a port that is closed.
-datagrams_in() { urnic on "$1" -- awk '$1 == "Udp:" && $3 ~ /^[0-9]+$/ { print $3 }' /proc/net/snmp; }
-has_had() { (($(datagrams_in "$1") == $2)); }
+# hears HOST: the first UDP datagram for port 9000 goes to a file of that name.
+hears() {
+    : >"$WORK/$1"
+    urnic on "$1" -- timeout "$LIMIT" python3 -uc 'import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+s.bind(("", 9000))
+print("listens")
+print(s.recv(99).decode())' >"$WORK/$1" &
+    until_true shows "$1" listens
+}
 
 a_partition_goes_one_way() {
-    local at_one at_two
-    at_one=$(datagrams_in node1) at_two=$(datagrams_in node2)
-    urnic fault partition node1 node2 --one-way && echo >/dev/udp/node2/9 && urnic on node2 -- bash -c 'echo >/dev/udp/node1/9' &&
-        until_true has_had node1 $((at_one + 1)) && has_had node2 "$at_two" && urnic fault reset &&
-        echo >/dev/udp/node2/9 && until_true has_had node2 $((at_two + 1))
+    hears node1 && hears node2 && urnic fault partition node1 node2 --one-way && echo lost >/dev/udp/node2/9000 &&
+        urnic on node2 -- bash -c 'echo back >/dev/udp/node1/9000' && until_true shows node1 back && urnic fault reset &&
+        echo forth >/dev/udp/node2/9000 && until_true shows node2 forth
+}
+
+# With no timeout, the sender waits for ever for an ACK that cannot come back.
+why_names_the_direction() {
+    next_port
+    urnic on node2 -- ib_write_bw -F -s 64 -t 1 -u 0 -p "$PORT" --run_infinitely >/dev/null &
+    local target=$!
+    urnic fault link node1 delay=1ms && urnic wait --tcp --port "$PORT" || return
+    ib_write_bw -F -s 64 -t 1 -u 0 -p "$PORT" --run_infinitely node2 >/dev/null &
+    until_true stat_says 'any(q["bytes_sent"] for p in processes for q in p["qps"])' && urnic fault partition node2 node1 --one-way &&
+        exits 1 urnic why && tr -s '\n ' ' ' <"$WORK/client" | grep 'keeps the packets of node2 from node1'
+    local status=$?
+    kill -9 $! "$target"
+    urnic fault reset && return "$status"
 }
 
 rules_strike_a_connection_request() {
@@ -78,6 +97,7 @@ the_caller_outlives_its_host() {
 
 check 'every fault is listed as its own command, and a reset ends them all' all_is_listed_and_reset
 check 'a partition goes one way' a_partition_goes_one_way
+check 'and urnic why says which' why_names_the_direction
 check "rules strike the connection manager's messages" rules_strike_a_connection_request
 check 'a crashed host says no farewell, even when it is back' a_crash_says_no_farewell
 check 'a crash without a host' fails 2 'too few' fault crash

@@ -20,7 +20,8 @@ the_only_lab_is_found() {
     first=$!
     children+=("$first")
     wait "$waiter" && stat_says '[(l["host"], l["port"]) for l in listeners] == [("node2", 7174)]' &&
-        urnic wait --host node2 --port 7174 && ! urnic wait --port 7175 --timeout 0
+        urnic wait --host node2 --port 7174 && urnic why --json >client && shows client '"host": *"node2"' &&
+        ! urnic wait --port 7175 --timeout 0
 }
 
 a_visitor_is_like_a_member() {
@@ -65,7 +66,7 @@ a_visitor_ends_with_the_lab() {
 
 check 'urnic on, without a lab' fails 125 'needs a lab' on node1 true
 check "a lab's fault, without one" fails 1 'needs a lab' fault heal
-check 'wait and stat find the only lab' the_only_lab_is_found
+check 'wait, stat and why find the only lab' the_only_lab_is_found
 check "a visitor has the lab's device and hosts, and its own directory and variables" a_visitor_is_like_a_member
 check 'faults reach the lab' faults_reach_it
 check 'a job outside the lab keeps its commands' programs_outside_come_first

@@ -39,8 +39,8 @@ a_late_receive() {
 }
 
 losses() {
-    traced operations URNIC_FAULT=loss=2nd@send,duplicate=1st@write,seed=1 &&
-        trace_says 'len(requests) == 6 and all(map(is_delivered_once, requests)) and requests[1].args["resends"]' \
+    traced operations URNIC_FAULT=loss=1st@send,duplicate=1st@write,seed=1 &&
+        trace_says 'len(requests) == 6 and all(map(is_delivered_once, requests)) and requests[0].args["resends"]' \
             'marked["fault: loss"] == marked["fault: duplicate"] == 1 and marked["resend"]'
 }
 

@@ -45,7 +45,11 @@ the_program_is_killed() {
 }
 
 # everything_is_killed COMMAND...
-everything_is_killed() { start_hang "$@" && kill -9 -- "-$!" && until_true has_the_hang && rm -rf trace.json.parts; }
+everything_is_killed() { start_hang "$@" && kill -9 -- "-$!" && until_true has_the_hang && until_true is_tidy; }
+
+the_time_is_over() {
+    exits 124 urnic run --timeout 100ms --trace trace.json -- sh -c 'rm trace.json; exec sleep 60' && is_tidy && trace_says True
+}
 
 the_oldest_events_are_dropped() {
     exits 0 urnic run --trace trace.json --trace-buffer 1 -- "$SUBJECT" flood && shows client 'lacks the [0-9]+ oldest events' &&
@@ -68,6 +72,7 @@ check 'any bytes in a name stay text' names_stay_text
 check 'a running job can be looked at, and a killed program leaves its trace' the_program_is_killed
 check 'so does a job that is killed with urnic' everything_is_killed urnic run
 check 'and a lab' everything_is_killed urnic lab --hosts 1
+check 'and one whose time is over' the_time_is_over
 check 'a full buffer drops the oldest events, and counts them' the_oldest_events_are_dropped
 check 'urnic trace writes the file for programs that have only the variable' by_the_variable
 check 'a program goes on without room for its trace' without_room

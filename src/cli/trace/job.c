@@ -24,13 +24,16 @@
 #define WRITER_VARIABLE "URNIC_TRACE_WRITTEN"
 #define JOB_PREFIX "job-"
 #define DRAFT "draft"
-/* How long the processes of a job that was killed may take to end. */
-#define DEATH_PATIENCE (2 * SECOND)
+/* How long the last processes may take to let go of their parts; and those of a killed job. */
+#define END_PATIENCE (2 * SECOND)
+#define DEATH_PATIENCE (30 * SECOND)
+#define CHECK_PERIOD (20 * MILLISECOND)
 
 static char trace[PATH_MAX], directory[PATH_MAX + sizeof(TRACE_PARTS_SUFFIX)];
 /* A locked file in the directory shows other jobs that this one runs. */
 static char job_name[32];
 static int job_file = -1;
+static bool is_running; /* this process holds that lock */
 static struct sweeper sweeper;
 
 static bool failed(const char *reason)
@@ -115,6 +118,19 @@ static bool is_in_use(DIR *parts)
 	return count_living(parts, JOB_PREFIX) || count_living(parts, TRACE_PART_PREFIX);
 }
 
+/* As lock_directory(), once no process records any more. Another job's need not be waited for. */
+static DIR *lock_when_quiet(nanos patience)
+{
+	for (nanos began = sys_now();; sys_sleep(CHECK_PERIOD)) {
+		DIR *parts = lock_directory(false);
+
+		if (!parts || count_living(parts, JOB_PREFIX) > is_running ||
+		    !count_living(parts, TRACE_PART_PREFIX) || sys_now() - began >= patience)
+			return parts;
+		closedir(parts);
+	}
+}
+
 static void remove_parts(DIR *parts)
 {
 	rewinddir(parts);
@@ -196,7 +212,7 @@ bool trace_prepare(void)
 	}
 	snprintf(job_name, sizeof(job_name), JOB_PREFIX "%" PRIx64, sys_random());
 	job_file = ok ? openat(dirfd(parts), job_name, O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
-	flock(job_file, LOCK_SH);
+	is_running = !flock(job_file, LOCK_SH);
 	closedir(parts);
 	return ok;
 }
@@ -206,22 +222,21 @@ bool trace_needs_writing(void)
 	return job_file >= 0 || (*trace && strcmp(getenv(WRITER_VARIABLE) ?: "", trace) != 0);
 }
 
+/* The job's file is gone if the job has ended in order, or if a later one has started afresh. */
 static void finish_for_killed_job(void)
 {
 	char job_path[sizeof(directory) + sizeof(job_name)];
-	DIR *parts = NULL;
 
+	is_running = false;
 	snprintf(job_path, sizeof(job_path), "%s/%s", directory, job_name);
-	if (!access(job_path, F_OK))
-		parts = lock_directory(false);
-	if (!parts)
-		return;
-	for (nanos began = sys_now();
-	     count_living(parts, TRACE_PART_PREFIX) && sys_now() - began < DEATH_PATIENCE;)
-		sys_sleep(10 * MILLISECOND);
-	if (!unlink(job_path))
-		write_and_tidy(parts);
-	closedir(parts);
+	for (int round = 0; round < 2 && !access(job_path, F_OK); round++) {
+		DIR *parts = lock_when_quiet(round ? DEATH_PATIENCE : 0);
+
+		if (parts && !access(job_path, F_OK))
+			write_and_tidy(parts);
+		if (parts)
+			closedir(parts);
+	}
 }
 
 void trace_guard(void)
@@ -237,7 +252,7 @@ int trace_finish(int wait_status)
 	if (job_file < 0)
 		return wait_status;
 
-	DIR *parts = lock_directory(false);
+	DIR *parts = lock_when_quiet(END_PATIENCE);
 
 	/* Other jobs wait for the lock, so they cannot take this one for living once it is gone. */
 	if (parts)
@@ -267,7 +282,7 @@ int command_trace(char **arguments)
 	if (!settle_path(text_trim(*arguments)))
 		return EXIT_FAILURE;
 
-	DIR *parts = lock_directory(false);
+	DIR *parts = lock_when_quiet(END_PATIENCE);
 
 	if (!parts && errno == ENOENT && !access(trace, F_OK)) {
 		log_line("no job is recording for %s, so it stays as it is", trace);
