@@ -1,12 +1,12 @@
 #!/bin/bash
 # The benchmark: urnic and its peers, interleaved. README.md here has the method.
-#   ROUNDS=5   ONLY='local touch events valkey veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
+#   ROUNDS=5   ONLY='local mlx5 touch events valkey veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
 set -uo pipefail
 BENCH=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=scripts/hosts.sh
 source "$BENCH/../scripts/hosts.sh"
 ROUNDS=${ROUNDS:-5}
-ONLY=${ONLY:-local touch events valkey veth small crowd costs guest}
+ONLY=${ONLY:-local mlx5 touch events valkey veth small crowd costs guest}
 VALKEY=${STACKS-}/valkey/bin
 GUEST=$BENCH/../tests/interop/rxe-guest
 MIB=1048576
@@ -118,6 +118,32 @@ round_local() {
     ucx ucx_rate tag_bw 8 3000000 "$UCX_MILLIONS"
     record ring_rate "$("$BUILD/bench/ring" rate 1)"
     record ring_many_qps_rate "$("$BUILD/bench/ring" rate 10000)"
+}
+
+# direct NAME TRANSPORT TEST SIZE COUNT AWK-EXPRESSION: UCX on urnic as a ConnectX.
+direct() {
+    next_port
+    UCX_TLS=$2 OPTIONS=--mlx5dv pair "$PORT" ucx_perftest -p "$PORT" -- \
+        ucx_perftest 127.0.0.1 -p "$PORT" -t "$3" -s "$4" -n "$5" -w $(($5 / 10))
+    record "$1" "$(awk "/^Final:/ { print $6 }" "$WORK/client")"
+}
+
+# alone NAME TRANSPORT TEST COUNT AWK-EXPRESSION: one process is both ends, which leaves a core free.
+alone() {
+    UCX_TLS=$2 OPTIONS=--mlx5dv run_on a ucx_perftest -l -t "$3" -s 8 -n "$4" -w $(($4 / 10)) >"$WORK/client" 2>&1
+    record "$1" "$(awk "/^Final:/ { print $5 }" "$WORK/client")"
+}
+
+round_mlx5() {
+    local transport
+    here
+    for transport in rc_x rc_v; do
+        direct "${transport}_bw" $transport tag_bw $MIB 3000 "$UCX_GBPS"
+        direct "${transport}_lat" $transport tag_lat 8 20000 "$UCX_US"
+        direct "${transport}_rate" $transport tag_bw 8 500000 "$UCX_MILLIONS"
+        alone "${transport}_alone_lat" $transport ucp_get 50000 "$UCX_US"
+        alone "${transport}_alone_rate" $transport ucp_put_bw 1000000 "$UCX_MILLIONS"
+    done
 }
 
 round_touch() {

@@ -41,6 +41,11 @@
  */
 #define UCX_FENCE_RKEY 0xff
 #define UCX_FENCE_LENGTH 8
+/*
+ * On DC without DevX, that key loses its mark, and has a byte of the peer's process id in these
+ * bits. mlx5/entry.c gives it the mark back. No region has such a key either.
+ */
+#define UCX_DC_FENCE_BITS 0xff00U
 
 /*
  * Where a program is linked with both UCX and libfabric, as MPICH may be, UCX's hooks hide free()

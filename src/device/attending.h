@@ -4,5 +4,8 @@
 
 #include "device/lane_set.h"
 
-/* As card_poll(), but it never yields the core. Returns whether there was anything to do. */
+/*
+ * Runs these lanes once, with their timers, and never yields the core. Returns whether there was
+ * anything to do. The caller begins with card_take_over(), and ends with card_hand_over().
+ */
 bool card_attend(lane_set lanes);

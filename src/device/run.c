@@ -388,12 +388,6 @@ bool lane_poll(struct lane *lane)
 	return work;
 }
 
-bool lane_poll_without_yield(struct lane *lane)
-{
-	poller_has_worked(&poller);
-	return lane_poll(lane);
-}
-
 void lane_hand_over(struct lane *lane)
 {
 	store_relaxed(&lane->arming_polls, POLLS_TO_FORGET_ARMING);

@@ -25,7 +25,6 @@ void lane_end_post_recv(struct lane *lane, struct qp *qp);
 
 /* One step for a polling thread. Never waits. Returns whether there was anything to do. */
 bool lane_poll(struct lane *lane);
-bool lane_poll_without_yield(struct lane *lane);
 /* The program is about to wait for an event, so the progress thread must take over. */
 void lane_hand_over(struct lane *lane);
 /* The opposite: a thread is about to poll it, so senders need wake nobody. */

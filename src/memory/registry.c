@@ -17,10 +17,10 @@
 /* Keeps the place of a region that is being changed. No key or PD matches it. */
 static struct region placeholder;
 
-/* Programs take 0 and all ones for "no key". */
+/* Programs take all ones for "no key", and also small numbers: 0, 0xff, 0x100 and more. */
 static bool is_usable(uint32_t key)
 {
-	return (key & ~RKEY_BIT) > KEY_TAG_MASK && ~either_key(key) > KEY_TAG_MASK;
+	return (key & ~RKEY_BIT) > UINT16_MAX && ~either_key(key) > KEY_TAG_MASK;
 }
 
 static bool draw_key(struct region *region)

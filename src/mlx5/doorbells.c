@@ -4,6 +4,7 @@
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include "base/lock.h"
 #include "base/log.h"
@@ -16,6 +17,7 @@
 
 /* The shortest that Linux allows. */
 #define TIME_SLICE (100 * MICROSECOND)
+#define PRIORITY_STEPS 10
 #define EXIT_LOCK_TRIES 1000
 
 static struct lock lock;
@@ -83,6 +85,15 @@ static void ask_for_short_slices(void)
 	syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+/*
+ * The program spins while this thread does its copies, and on one core each gets half of the time.
+ * Where the user may raise a priority, as `ulimit -e` allows, this thread gets nine tenths.
+ */
+static void ask_for_priority(void)
+{
+	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) - PRIORITY_STEPS);
+}
+
 static void run(struct worker *worker)
 {
 	struct pace pace = { .last_work = sys_now() };
@@ -90,6 +101,7 @@ static void run(struct worker *worker)
 	lane_set lanes = 0;
 
 	prctl(PR_SET_TIMERSLACK, MICROSECOND, 0L, 0L, 0L);
+	ask_for_priority();
 	ask_for_short_slices();
 	for (;;) {
 		bool stirred = load_acquire(&mood) != AWAKE && atomic_swap(&mood, AWAKE) == STIRRED;
@@ -104,7 +116,10 @@ static void run(struct worker *worker)
 
 		struct look look = answer_all(&lanes);
 
-		attending |= look.rung || stirred;
+		if (!attending && (look.rung || stirred)) {
+			card_take_over(lanes);
+			attending = true;
+		}
 		look.worked = (attending && card_attend(lanes)) || stirred;
 
 		nanos nap = look.queues ? pace_step(&pace, look, sys_now()) : NEVER;

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/allowances.h"
 #include "engine/pacer.h"
 #include "mlx5/umr.h"
 #include "mlx5/vector.h"
@@ -361,6 +362,13 @@ static int read_control(struct reader *reader)
 	return 0;
 }
 
+static bool is_ucx_fence(const struct qp_object *qp, const struct send_wqe *wqe)
+{
+	return ALLOW_RACES && qp->kind == QP_DC_INITIATOR && wqe->op == WQE_READ &&
+	       !wqe->remote.va && wqe->length == UCX_FENCE_LENGTH &&
+	       !(wqe->remote.rkey & ~UCX_DC_FENCE_BITS);
+}
+
 static int read_entry(struct reader *reader, struct detour *detour)
 {
 	uint8_t parts = traits[entry_opcode(reader->entry)].parts;
@@ -382,6 +390,8 @@ static int read_entry(struct reader *reader, struct detour *detour)
 		status = read_umr(reader);
 	if (!status && wqe->op == WQE_COPY)
 		status = read_copy(reader);
+	if (!status && is_ucx_fence(reader->ring->qp, wqe))
+		wqe->remote.rkey = UCX_FENCE_RKEY;
 	if (status || !atomic_size)
 		return status;
 	if (wqe->length < atomic_size)

@@ -104,6 +104,14 @@ static void end_taking(struct ring_cq *ring, const struct record *record, struct
 	doorbells_expect();
 }
 
+static void report_overrun(const struct ring_cq *ring)
+{
+	if (checking)
+		finding(FINDING_QUEUE,
+			"%s: its ring of %u entries was overrun: by its doorbell record, the program had consumed none of them",
+			OBJECT_TEXT(&ring->cq->object), ring->count);
+}
+
 static COLD enum cq_outcome overflow(struct ring_cq *ring, bool full, struct wakeups *wakeups)
 {
 	bool first = !ring->overrun;
@@ -115,9 +123,7 @@ static COLD enum cq_outcome overflow(struct ring_cq *ring, bool full, struct wak
 	if (full) {
 		explain("CQ %#x has overrun: by its doorbell record, none of its %u entries has been consumed",
 			ring->number, ring->count);
-		if (checking)
-			finding(FINDING_QUEUE, "%s: its ring of %u entries was overrun",
-				OBJECT_TEXT(&ring->cq->object), ring->count);
+		report_overrun(ring);
 	} else {
 		explain("CQ %#x has failed: the memory of its ring is gone", ring->number);
 	}
@@ -188,8 +194,11 @@ static enum cq_outcome take_for_both(struct completion_sink *sink, const struct 
 	record_read(ring->record, &record);
 	if (cq_count(&cq->ring) == cq->ring.capacity && !ring->overrun && !is_full(ring, &record))
 		forget_oldest(&cq->ring);
-	ring->overrun |=
-		cq_count(&cq->ring) - load_relaxed(&cq->ring.withdrawn) == cq->ring.capacity;
+	if (!ring->overrun &&
+	    cq_count(&cq->ring) - load_relaxed(&cq->ring.withdrawn) == cq->ring.capacity) {
+		ring->overrun = true;
+		report_overrun(ring);
+	}
 	if (!ring->overrun)
 		write_entry(ring, cqe, &entry);
 

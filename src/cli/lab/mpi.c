@@ -106,6 +106,15 @@ bool mpi_has_variable(const char *assignment)
 	return false;
 }
 
+/* The table's choice for UCX is the portable verbs. */
+static void choose_direct_verbs(void)
+{
+	const struct settings *settings = settings_get();
+
+	if (settings && settings->mlx5dv)
+		setenv("UCX_TLS", "rc_mlx5,dc_mlx5,ud_mlx5,self", 0);
+}
+
 bool mpi_prepare(void)
 {
 	char command[PATH_MAX];
@@ -117,6 +126,7 @@ bool mpi_prepare(void)
 		return false;
 	}
 	set_joined("PATH", LAB_BIN, ":", getenv("PATH") ?: "/usr/bin:/bin");
+	choose_direct_verbs();
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
 		setenv(variables[i][0], variables[i][1], 0);
 	avoid_ucx_fence();

@@ -39,6 +39,7 @@ static int start_umem(struct umem *umem, void *address, size_t size)
 		.base = (uintptr_t)address,
 		.length = size,
 		.table = regions_table(),
+		.origin = umem->object.origin,
 	};
 
 	int err = pin_new(region);
