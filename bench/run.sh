@@ -1,13 +1,13 @@
 #!/bin/bash
 # The benchmark: urnic and its peers, interleaved. README.md here has the method.
-#   ROUNDS=5   ONLY='local mlx5 touch events valkey veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
+#   ROUNDS=5   ONLY='local mlx5 touch events counts valkey lab veth small crowd costs guest'   JSON=FILE   PLOTS=DIRECTORY
 set -uo pipefail
 BENCH=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=scripts/hosts.sh
 source "$BENCH/../scripts/hosts.sh"
 ROUNDS=${ROUNDS:-5}
-ONLY=${ONLY:-local mlx5 touch events valkey veth small crowd costs guest}
-VALKEY=${STACKS-}/valkey/bin
+ONLY=${ONLY:-local mlx5 touch events counts valkey lab veth small crowd costs guest}
+VALKEY=${STACKS-}/valkey-optimised/bin
 GUEST=$BENCH/../tests/interop/rxe-guest
 MIB=1048576
 
@@ -16,8 +16,11 @@ if [[ $ONLY == *guest* && -z ${URNIC_ISOLATED-} ]] && ! "$GUEST" -- true 2>/dev/
     echo "No guest rows: they need the packages of 'make test-interop'." >&2
     export ONLY=${ONLY/guest/}
 fi
+if [[ $ONLY == *valkey* && ! -x $VALKEY/valkey-server && -z ${URNIC_ISOLATED-} ]]; then
+    "$BENCH/../scripts/stacks" "${STACKS-}" bench >&2
+fi
 if [[ $ONLY == *valkey* && ! -x $VALKEY/valkey-server ]]; then
-    echo "No Valkey row: 'make test-stacks' builds a Valkey that has RDMA." >&2
+    echo "No Valkey row: a Valkey that has RDMA could not be built." >&2
     export ONLY=${ONLY/valkey/}
 fi
 isolate "$@" || { echo "The benchmark needs user namespaces, which this host forbids." >&2; exit 1; }
@@ -155,10 +158,58 @@ round_touch() {
     done
 }
 
+# figures NAME... -- COMMAND...: a name for each figure that it prints.
+figures() {
+    local names=() values=() i
+    while [[ $1 != -- ]]; do names+=("$1") && shift; done
+    read -ra values < <("${@:2}" 2>"$WORK/client")
+    for i in "${!names[@]}"; do record "${names[i]}" "${values[i]-}"; done
+}
+
 round_events() {
+    local cores pin=() way
     here
-    record event_lat "$(run_on a "$BUILD/bench/messages" events 30000 2>"$WORK/client")"
-    record tcp_lat "$("$BUILD/bench/bare" tcp-lat)"
+    for cores in 2 1; do
+        ((cores == 2)) || pin=(taskset -c "$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)")
+        for way in events loop; do
+            figures "${way}_lat_$cores" "${way}_sleeps_$cores" -- run_on a "${pin[@]}" "$BUILD/bench/messages" $way 30000
+        done
+        record "tcp_lat_$cores" "$("${pin[@]}" "$BUILD/bench/bare" tcp-lat)"
+    done
+}
+
+# for_each COUNT FUNCTION: what so many more of a thing add to the function's figure, for each of them.
+for_each() { awk "BEGIN { print ($("$2" $((2 * $1))) - $("$2" "$1")) / $1 }"; }
+
+instructions() {
+    run_on a valgrind -q --tool=callgrind --separate-threads=yes "--callgrind-out-file=$WORK/calls" "$BUILD/bench/messages" writes "$1"
+    awk '/^(summary|totals):/ { print $2; exit }' "$WORK/calls-01"
+}
+
+# Of the two programs' own threads, which stop at each call. So the progress threads' naps would count many times.
+system_calls() {
+    run_on a strace -fqq -o "$WORK/calls" "$BUILD/bench/messages" loop $(($1 / 2)) >/dev/null
+    awk '/ epoll_create1\(0\)/ { own[$1] } $1 in own && !/resumed>/ { calls++ } END { print calls }' "$WORK/calls"
+}
+
+round_counts() {
+    ((round == 1)) || return 0
+    here
+    record write_instructions "$(for_each 20000 instructions)"
+    record loop_system_calls "$(for_each 2000 system_calls)"
+}
+
+allreduce() {
+    timeout -k 2 120 "$URNIC" lab --hosts "$1" -- mpirun -np "$1" "${@:2}" "$WORK/allreduce" </dev/null | sed -n 's/^times //p'
+}
+
+round_lab() {
+    local hosts
+    [[ -x $WORK/allreduce ]] || mpicc -O2 -o "$WORK/allreduce" "$BENCH/allreduce.c"
+    for hosts in 2 8; do
+        figures "allreduce_small_$hosts" "allreduce_large_$hosts" -- allreduce $hosts
+        figures "tcp_small_$hosts" "tcp_large_$hosts" -- allreduce $hosts --mca pml ob1 --mca btl tcp,self
+    done
 }
 
 round_valkey() {
@@ -175,9 +226,9 @@ round_veth() {
     prototype prototype_4096 4096
     bare_udp udp_bw udp-bw
     latency veth_send_lat ib_send_lat 8 50000
-    latency veth_write_lat ib_write_lat 8 2000
+    latency veth_write_lat ib_write_lat 8 20000
     bare_udp udp_lat udp-lat
-    bare_udp udp_acked_lat udp-acked
+    bare_udp udp_unconnected_lat udp-unconnected
     between d e
     tcp tcp_1500
     bandwidth veth_1500_write_bw ib_write_bw $MIB 2000
@@ -212,11 +263,7 @@ round_crowd() {
 }
 
 # cost MEASURE COUNT NAME...: a name for each figure that it prints.
-cost() {
-    local figures=() name i=0
-    read -ra figures < <(run_on a "$BUILD/bench/costs" "$1" "$2" 2>"$WORK/client")
-    for name in "${@:3}"; do record "$name" "${figures[i++]-}"; done
-}
+cost() { figures "${@:3}" -- run_on a "$BUILD/bench/costs" "$1" "$2"; }
 
 # milliseconds TIMES COMMAND...
 milliseconds() {
