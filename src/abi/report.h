@@ -38,7 +38,11 @@ struct qp_facts {
 	uint8_t all_unsignalled; /* the send queue is full, and no completion will free an entry */
 	struct request_facts oldest; /* with `has_oldest` or `failure` */
 	nanos waited;		     /* since a report first showed that request */
-	uint32_t awaited;	     /* a number in the lane that is to answer it */
+	/* Of a ring that the program writes by itself, with --mlx5dv. */
+	uint32_t unrung;	/* the send entries that lie beyond its doorbell record */
+	uint16_t send_record;	/* that record */
+	uint8_t rung_too_early; /* it covers entries, and the QP has not reached RTS */
+	uint32_t awaited;	/* a number in the lane that is to answer it */
 };
 
 struct cq_facts {

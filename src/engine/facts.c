@@ -33,12 +33,17 @@ static void describe_oldest(struct qp *qp, struct qp_facts *facts, nanos now)
 	facts->awaits_receive = qp->req.one_at_a_time && !qp->req.pending_waits;
 }
 
-static void describe_receives(const struct qp *qp, struct qp_facts *facts)
+static void describe_receives(struct qp *qp, struct qp_facts *facts)
 {
 	const struct work_queue *rq = qp->srq ? &qp->srq->queue : &qp->rq;
 
 	if (qp->srq)
 		lock_take(&qp->srq->lock, RANK_SRQ);
+	/* A program's own ring is otherwise read only when a message needs a receive. */
+	if (qp->srq && qp->srq->fetch)
+		qp->srq->fetch(qp->srq);
+	if (qp->rq.is_fed && qp->state != IBV_QPS_ERR)
+		load_relaxed (&queue_table.feed)(&qp->rq);
 	facts->shared_receives = qp->srq != NULL;
 	facts->recv_used = rq->head - rq->tail;
 	facts->recv_depth = wq_capacity(rq);
@@ -78,6 +83,8 @@ void qp_describe(struct qp *qp, struct qp_facts *facts, nanos now)
 		.awaited = qp->dest_qp,
 	};
 	describe_receives(qp, facts);
+	if (qp->sq.is_fed)
+		load_relaxed (&queue_table.describe_ring)(&qp->sq, facts);
 	facts->mark = facts->send_mark + facts->recv_mark + qp->sq.head + qp->resp.msn +
 		      (uint32_t)qp->resp.bytes;
 	for_each_dc_responder(responder, qp) {

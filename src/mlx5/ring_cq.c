@@ -5,6 +5,7 @@
 
 #include "check/watch/watch.h"
 #include "mlx5/cqe.h"
+#include "mlx5/ring_contents.h"
 
 /*
  * The first request for an event may be all zeros, as a fresh record is. So a record begins with
@@ -172,6 +173,11 @@ static uint32_t capacity_of(const struct completion_sink *sink)
 	return container_of(sink, struct ring_cq, sink)->count;
 }
 
+static void describe(struct completion_sink *sink, struct cq_contents *contents)
+{
+	ring_describe(container_of(sink, struct ring_cq, sink), contents);
+}
+
 /* Makes room in the verbs' entries, which a program that polls the ring never takes. */
 static void forget_oldest(struct cq *own)
 {
@@ -228,6 +234,12 @@ static uint32_t capacity_for_verbs(const struct completion_sink *sink)
 	return load_relaxed(&verbs_ops)->capacity(sink);
 }
 
+static void describe_both(struct completion_sink *sink, struct cq_contents *contents)
+{
+	load_relaxed(&verbs_ops)->describe(sink, contents);
+	ring_describe_both(ring_of_cq(container_of(sink, struct cq_object, ring.sink)), contents);
+}
+
 static int stop(struct object *object)
 {
 	struct ring_cq *ring = ring_of_cq(container_of(object, struct cq_object, object));
@@ -276,7 +288,8 @@ struct cq_object *ring_cq_create(struct builder builder, const struct ring_cq *p
 							.end_delay = end_no_delay,
 							.withdraw = withdraw_none,
 							.period = no_period,
-							.capacity = capacity_of };
+							.capacity = capacity_of,
+							.describe = describe };
 	struct ring_cq *ring = new_ring(plan, 0);
 
 	if (!ring)
@@ -315,7 +328,8 @@ int ring_cq_start(struct cq_object *cq, uint32_t entry_bytes)
 							.end_delay = end_delay_for_verbs,
 							.withdraw = withdraw_for_verbs,
 							.period = period_for_verbs,
-							.capacity = capacity_for_verbs };
+							.capacity = capacity_for_verbs,
+							.describe = describe_both };
 	struct ring_cq plan = { .count = cq->ring.capacity + 1,
 				.entry_bytes = entry_bytes,
 				.ignores_overrun = cq->ring.ignore_overrun,

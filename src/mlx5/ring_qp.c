@@ -93,6 +93,7 @@ static void after_reset(struct qp_object *qp)
 	struct ring_qp *ring = ring_of_qp(qp);
 
 	lane_begin_post(qp->lane);
+	ring->has_old_entries |= ring->sends_counted;
 	store_relaxed(&ring->sends_taken, 0);
 	store_relaxed(&ring->receives_taken, 0);
 	ring->sends_counted = ring->receives_counted = ring->verified = 0;
@@ -124,7 +125,7 @@ static int stop(struct object *object)
 		doorbells_add(&ring->doorbell);
 		return err;
 	}
-	qp->engine.rq.is_fed = false;
+	qp->engine.rq.is_fed = qp->engine.sq.is_fed = false;
 	object->addition = NULL;
 	discard(ring);
 	return 0;
@@ -196,7 +197,9 @@ static void attach(struct ring_qp *ring)
 	lane_begin_post(qp->lane);
 	store_release(&qp->object.addition, &ring->addition);
 	store_relaxed(&queue_table.feed, receives_take);
+	store_relaxed(&queue_table.describe_ring, sends_describe);
 	qp->engine.rq.is_fed = ring->receive_count;
+	qp->engine.sq.is_fed = ring->blocks;
 	/* Of the requests that are over, only their number is known. Most take one block. */
 	ring->sends_counted = ring->verified = qp->engine.sq.tail;
 	ring->sends_taken = (uint16_t)qp->engine.sq.tail;

@@ -61,8 +61,9 @@ struct ring_qp {
 	uint16_t sends_taken, receives_taken;
 	/* The positions in the QP's own queues up to which those counts go. */
 	uint32_t sends_counted, receives_counted;
-	struct sent *sent; /* `blocks` of them, by position */
-	uint32_t verified; /* for --check: the requests before this position are done with */
+	struct sent *sent;    /* `blocks` of them, by position */
+	bool has_old_entries; /* from before a RESET, whose counters begin at 0 too */
+	uint32_t verified;    /* for --check: the requests before this position are done with */
 	/* Covers the WQEs, so that a scatter list can name inline bytes that were copied there. */
 	struct region own_bytes;
 	struct record seen; /* the doorbell thread's own */

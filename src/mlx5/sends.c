@@ -1,6 +1,7 @@
 /* Walks a send ring from what has been taken to its doorbell record. */
 #include "mlx5/sends.h"
 
+#include "abi/report.h"
 #include "base/table.h"
 #include "check/watch/watch.h"
 #include "mlx5/entry.h"
@@ -203,11 +204,14 @@ bool sends_take(struct ring_qp *ring)
 	return any;
 }
 
-uint32_t sends_unrung(const struct ring_qp *ring, uint16_t rung)
+/* How many entries follow the doorbell record, with the counters that are due. */
+static uint32_t count_unrung(const struct ring_qp *ring, uint16_t rung)
 {
 	uint32_t count = 0;
 	struct entry entry;
 
+	if (ring->has_old_entries && rung < ring->blocks)
+		return 0;
 	for (uint32_t ahead = 0; ahead < ring->blocks; count++) {
 		if (!entry_copy(&entry, ring, (uint16_t)(rung + ahead), 1) ||
 		    !entry_segments(&entry) || entry_index(&entry) != entry.counter ||
@@ -216,4 +220,21 @@ uint32_t sends_unrung(const struct ring_qp *ring, uint16_t rung)
 		ahead += blocks_for(entry_segments(&entry));
 	}
 	return count;
+}
+
+void sends_describe(struct work_queue *sq, struct qp_facts *facts)
+{
+	const struct qp_object *qp = container_of(sq, struct qp_object, engine.sq);
+	const struct ring_qp *ring = ring_of_qp(qp);
+	struct record record;
+
+	/* The ring may hold more requests than the queue, which frees them without a completion. */
+	facts->send_used = MIN(facts->send_used, facts->send_depth);
+	facts->all_unsignalled &= ring->blocks == facts->send_depth;
+	if (!record_read(ring->record, &record))
+		return;
+	facts->send_record = (uint16_t)record.words[MLX5_SND_DBR];
+	facts->unrung = count_unrung(ring, facts->send_record);
+	facts->rung_too_early =
+		qp->engine.state < IBV_QPS_RTS && facts->send_record != ring->sends_taken;
 }

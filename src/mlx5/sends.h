@@ -18,5 +18,5 @@ void sends_count_posted(struct ring_qp *ring);
 struct sent sends_complete(struct ring_qp *ring, const struct cqe *cqe);
 /* For --check, where no ring takes the completions: looks at the entries that are in flight. */
 void sends_verify_open(struct ring_qp *ring);
-/* How many whole entries lie behind the doorbell record, as if they had yet to be rung. */
-uint32_t sends_unrung(const struct ring_qp *ring, uint16_t rung);
+/* For `urnic why` and `urnic stat`. */
+void sends_describe(struct work_queue *sq, struct qp_facts *facts);

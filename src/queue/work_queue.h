@@ -35,11 +35,15 @@ struct work_queue {
 /* More than a process's QPs, work queues and SRQs can have together. */
 #define MAX_QUEUES (1 << 19)
 
+struct qp_facts;
+
 /* The process's queues, by their numbers. Atomic. */
 extern struct queue_table {
 	uint32_t last_taken; /* a hint: no number up to this is free */
 	/* Fills a QP's empty receive queue that `is_fed`. It needs the lane's lock. */
 	void (*feed)(struct work_queue *rq);
+	/* Adds what lies in the ring of a send queue that `is_fed`, under the same lock. */
+	void (*describe_ring)(struct work_queue *sq, struct qp_facts *facts);
 	struct work_queue *queues[MAX_QUEUES];
 } queue_table;
 

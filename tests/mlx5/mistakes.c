@@ -223,6 +223,47 @@ TEST(a_ring_that_is_used_well_gives_no_finding)
 	}
 }
 
+/* A look that comes too late to count finds nothing, so it is repeated. */
+static void expect_why(const char *pattern)
+{
+	for (double deadline = seconds() + 60; urnic("why") != 1 && seconds() < deadline;)
+		;
+	expect_line(pattern);
+}
+
+TEST(why_finds_entries_that_were_never_rung)
+{
+	struct draft draft = open_with(MLX5_OPCODE_NOP);
+
+	put_entry(&ra, &draft);
+	draft = simple_entry(&ra, MLX5_OPCODE_RDMA_WRITE, 0, 8);
+	put_entry(&ra, &draft);
+	expect_why(
+		"^1\\. The send ring of QP .* holds 2 entries that were written but never rung. Its doorbell record is still at 0");
+	ring_doorbell(&ra);
+	expect_cqe(&ra, MLX5_CQE_REQ, 1);
+	/* The old entries are not taken for new ones. */
+	reconnect();
+	assert_ok(urnic("why"));
+}
+
+TEST(why_finds_a_doorbell_before_rts_and_a_missing_receive)
+{
+	create_qp(&a);
+	create_qp(&b);
+	ra = rings_of(&a);
+	rings_of(&b);
+	bring_up(b.qp, a.qp->qp_num, IBV_QPS_RTS);
+	bring_up(a.qp, b.qp->qp_num, IBV_QPS_RTR);
+
+	struct draft draft = simple_entry(&ra, MLX5_OPCODE_SEND, 0, 8);
+
+	send_entry(&ra, &draft);
+	expect_why("is in RTR, and leaves the entries that were rung");
+	assert_ok(move_to(a.qp, IBV_QPS_RTS));
+	expect_why("has posted no receive on QP");
+}
+
 TEST_PRINTS(a_call_that_urnic_lacks, EXPLAIN, "mlx5dv_dr_domain_create\\(\\) is not supported")
 {
 	assert_fails(mlx5dv_dr_domain_create(rig.context, MLX5DV_DR_DOMAIN_TYPE_NIC_RX),

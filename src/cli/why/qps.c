@@ -473,6 +473,26 @@ static bool judge_alone(struct verdict *verdict, const struct end *self, const s
 			QP(self), now->send_used, plural(now->send_used));
 		return true;
 	}
+	/* A program may gather entries for one doorbell, for as long as it is busy. */
+	if (now->unrung && now->unrung == then->unrung && self->actor->still && !now->has_oldest &&
+	    now->state == IBV_QPS_RTS) {
+		reason.cause = CAUSE_NOT_RUNG;
+		verdict_add(
+			verdict, reason,
+			"the send ring of %s holds %u %s written but never rung. Its doorbell record is still at %u, and must count the blocks of each entry.",
+			QP(self), now->unrung,
+			now->unrung == 1 ? "entry that was" : "entries that were",
+			now->send_record);
+		return true;
+	}
+	if (now->rung_too_early && then->rung_too_early && self->actor->still) {
+		reason.cause = CAUSE_STATE;
+		verdict_add(
+			verdict, reason,
+			"%s is in %s, and leaves the entries that were rung in its send ring until it reaches RTS.",
+			QP(self), qp_state_name(now->state));
+		return true;
+	}
 	if (now->all_unsignalled && then->all_unsignalled) {
 		reason.cause = CAUSE_UNSIGNALLED;
 		verdict_add(

@@ -22,6 +22,7 @@
 	X(ARMED_LATE, "armed-late", false) \
 	X(NOT_SOLICITED, "not-solicited", false) \
 	X(UNREAD_EVENT, "unread-event", false) \
+	X(NOT_RUNG, "not-rung", false) \
 	X(UNSIGNALLED, "unsignalled", false) \
 	X(UNACKNOWLEDGED, "unacknowledged", false) \
 	X(CYCLE, "cycle", false) \
