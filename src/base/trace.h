@@ -5,6 +5,8 @@
 #pragma once
 #include "base/trace_layout.h"
 
+#define TRACE_PREFETCH_BYTES (8 * CACHE_LINE)
+
 /* Whether this process records. Every trace point is behind it. */
 extern bool tracing;
 
@@ -77,6 +79,8 @@ static inline void trace_add(enum trace_kind kind, struct trace_event event)
 
 	struct trace_event *place = &block->events[count];
 
+	/* The next lock would otherwise wait for these stores. It may reach into the next block. */
+	prefetch_for_writing((const void *)((uintptr_t)place + TRACE_PREFETCH_BYTES));
 	store_relaxed(&place->ticks, event.ticks);
 	store_relaxed(&place->value, event.value);
 	store_relaxed(&place->subject, event.subject | (uint32_t)kind << TRACE_KIND_SHIFT);
