@@ -2,7 +2,6 @@
 #include "mlx5/ring_contents.h"
 
 #include "mlx5/cqe.h"
-#include "mlx5/ring_cq.h"
 
 /* How many completions have come since an index of which the program has given 24 bits. */
 static uint32_t count_since(const struct ring_cq *ring, uint32_t index)

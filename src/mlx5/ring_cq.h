@@ -2,12 +2,6 @@
 #pragma once
 #include "mlx5/rings.h"
 
-/* The words of a CQ's doorbell record. */
-enum {
-	RECORD_CONSUMED,
-	RECORD_ARM
-};
-
 /*
  * Makes a CQ whose only entries are those of a ring like `plan`, in the program's memory. Returns
  * NULL with errno.

@@ -80,6 +80,12 @@ struct ring_srq {
 	uint16_t next;	/* the entry to take next */
 };
 
+/* The words of a CQ's doorbell record. */
+enum {
+	RECORD_CONSUMED,
+	RECORD_ARM
+};
+
 struct ring_cq {
 	struct addition addition;
 	struct doorbell doorbell;
