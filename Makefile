@@ -62,6 +62,7 @@ soak:
 	@BUILD=$(abspath $(BUILD)) RANDOM_SECONDS=$(SOAK_SECONDS) tests/process/random_verbs.sh
 	@BUILD=$(abspath $(BUILD)) RACE_SEEDS=20 tests/races/gallery.sh
 	@BUILD=$(abspath $(BUILD)) tests/races/stacks.sh 0 5
+	@BUILD=$(abspath $(BUILD)) tests/why/large.sh
 	@BUILD=$(abspath $(BUILD)) tests/mlx5/mpi.sh system all
 	@FUZZ_SECONDS=$(SOAK_SECONDS) $(MAKE) fuzz
 

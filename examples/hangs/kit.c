@@ -281,7 +281,9 @@ static void set_number(const char *variable, int value)
 
 static int get_number(const char *variable, int otherwise)
 {
-	return getenv(variable) ? (int)strtol(getenv(variable), NULL, 10) : otherwise;
+	const char *text = getenv(variable);
+
+	return text ? (int)strtol(text, NULL, 10) : otherwise;
 }
 
 /* As torchrun does, it tells each its rank in the environment. */

@@ -69,7 +69,7 @@ static void add_ends(struct scene *scene, struct actor *actor)
 		struct end *end = &scene->ends[scene->end_count++];
 
 		/* Each lane has a responder of its own for an XRC receive QP, by one number. */
-		if (actor->still && then->qps[qp - now->qps].qpn == qp->qpn)
+		if (then && actor->still && then->qps[qp - now->qps].qpn == qp->qpn)
 			end->then = &then->qps[qp - now->qps];
 		else if (then && then->count)
 			end->then = bsearch(qp, then->qps, then->count, sizeof(*qp), by_qp_number);
