@@ -1,9 +1,12 @@
 /* Further jobs for `urnic why`, stuck and healthy, on the gallery's kit. CASE picks one. */
+#include <glob.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/select.h>
 #include <unistd.h>
 
@@ -211,6 +214,35 @@ static void has_only_an_id(void)
 	sleep_for_ever();
 }
 
+/* A child holds the thread that would answer, as a frozen cgroup does. Nothing looks stopped. */
+static void does_not_answer(void)
+{
+	char name[32] = "";
+	glob_t threads;
+	size_t at = 0;
+
+	connect_to(!rank);
+	if (rank == 0)
+		poll_for_ever();
+	must(!glob("/proc/self/task/*/comm", 0, NULL, &threads));
+	for (; strcmp(name, "urnic-control\n") != 0; at++) {
+		FILE *file = at < threads.gl_pathc ? fopen(threads.gl_pathv[at], "re") : NULL;
+
+		must(file && fgets(name, sizeof(name), file) && !fclose(file));
+	}
+
+	long thread = strtol(threads.gl_pathv[at - 1] + strlen("/proc/self/task/"), NULL, 10);
+
+	prctl(PR_SET_PTRACER, getpid());
+	if (fork())
+		for (;;)
+			pause();
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	must(!ptrace(PTRACE_SEIZE, (pid_t)thread, NULL, NULL) &&
+	     !ptrace(PTRACE_INTERRUPT, (pid_t)thread, NULL, NULL));
+	sleep_for_ever();
+}
+
 static void listener_is_stopped(void)
 {
 	cm_begin();
@@ -315,17 +347,18 @@ void run_rank(void)
 	{                                              \
 		.name = #function, .spoil = (function) \
 	}
-		RUN(sleeps_in_select),	     RUN(sleeps_in_nested_epoll),
-		RUN(has_odd_name),	     RUN(sends_in_sqd),
-		RUN(sends_to_destroyed),     RUN(is_partitioned),
-		RUN(listener_is_stopped),    RUN(is_crowded),
-		RUN(is_partitioned_one_way), RUN(host_crashes),
-		RUN(srq_runs_dry),	     RUN(has_only_an_id),
-		RUN(is_busy_elsewhere),	     RUN(reaps_sends_lazily),
-		RUN(receives_slowly),	     RUN(outlives_client),
-		SPOIL(expect_later_psn),     SPOIL(expect_other_number),
-		SPOIL(send_to_other_lid),    SPOIL(send_to_other_host),
-		SPOIL(never_retry),	     SPOIL(spoil_nothing),
+		RUN(sleeps_in_select),	    RUN(sleeps_in_nested_epoll),
+		RUN(has_odd_name),	    RUN(sends_in_sqd),
+		RUN(sends_to_destroyed),    RUN(is_partitioned),
+		RUN(listener_is_stopped),   RUN(is_crowded),
+		RUN(does_not_answer),	    RUN(is_partitioned_one_way),
+		RUN(host_crashes),	    RUN(srq_runs_dry),
+		RUN(has_only_an_id),	    RUN(is_busy_elsewhere),
+		RUN(reaps_sends_lazily),    RUN(receives_slowly),
+		RUN(outlives_client),	    SPOIL(expect_later_psn),
+		SPOIL(expect_other_number), SPOIL(send_to_other_lid),
+		SPOIL(send_to_other_host),  SPOIL(never_retry),
+		SPOIL(spoil_nothing),
 	};
 
 	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
