@@ -427,10 +427,10 @@ uint8_t opcode_of_wqe(const struct send_wqe *wqe)
 {
 	bool masked = wqe_is_atomic(wqe) && wqe->flags & WQE_MASKED;
 
-	for (uint8_t opcode = 0; opcode <= MLX5_OPCODE_MMO; opcode++)
+	for (int opcode = 0; opcode <= MLX5_OPCODE_MMO; opcode++)
 		if (traits[opcode].name && traits[opcode].op == wqe->op &&
 		    !!(traits[opcode].parts & HAS_MASKS) == masked)
-			return opcode;
+			return (uint8_t)opcode;
 	/* A card binds and invalidates by this. */
 	return MLX5_OPCODE_UMR;
 }

@@ -3,6 +3,10 @@
 
 #include <endian.h>
 
+#if defined(__SANITIZE_THREAD__)
+#include <sanitizer/tsan_interface.h>
+#endif
+
 static struct access access_to(struct span span, struct accessor *by, size_t offset, size_t length)
 {
 	*by = (struct accessor){ .table = span.region->table, .pd = span.region->pd };
@@ -43,6 +47,11 @@ bool record_read(struct span span, struct record *record)
 	bool there = span_read(span, 0, record, sizeof(*record));
 
 	__atomic_thread_fence(__ATOMIC_ACQUIRE);
+#if defined(__SANITIZE_THREAD__)
+	/* ThreadSanitizer knows no fences. */
+	for (size_t i = 0; i < ARRAY_SIZE(record->words); i++)
+		__tsan_acquire(span.address + i * sizeof(*record->words));
+#endif
 	for (size_t i = 0; there && i < ARRAY_SIZE(record->words); i++)
 		record->words[i] = be32toh(record->words[i]);
 	return there;

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
+#include "damage.h"
 #include "kit.h"
 
 #define MEMORY_SIZE (1 << 18)
@@ -208,8 +209,8 @@ static struct mlx5_cqe64 run(struct side *side, struct draft draft)
 	return expect_cqe(&side->rings, MLX5_CQE_REQ, send_entry(&side->rings, &draft));
 }
 
-/* A cyclic one, with every entry posted: entry N takes 100 bytes at N hundred. */
-static struct mlx5dv_devx_obj *make_rmp(uint32_t *number)
+/* A cyclic one. Its entries and its record are the last two pages that were given. */
+static void draft_rmp(void)
 {
 	begin(0x90c, 0);
 	set(0x108, 4, 1);
@@ -217,9 +218,18 @@ static struct mlx5dv_devx_obj *make_rmp(uint32_t *number)
 	set(WQ + 0x48, 24, pdn);
 	set(WQ + 0x10c, 4, 5);
 	set(WQ + 0x11b, 5, LOG_SIZE);
+	give_page(WQ + 0x160, WQ + 0x180);
+	give_page(WQ + 0x140, WQ + 0x80);
+}
 
-	struct mlx5_wqe_data_seg *segments = give_page(WQ + 0x160, WQ + 0x180);
-	uint32_t *record = give_page(WQ + 0x140, WQ + 0x80);
+/* With every entry posted: entry N takes 100 bytes at N hundred. */
+static struct mlx5dv_devx_obj *make_rmp(uint32_t *number)
+{
+	struct mlx5_wqe_data_seg *segments = (void *)(memory + used);
+	uint32_t *record = (void *)(memory + used + 4096);
+
+	draft_rmp();
+
 	struct mlx5dv_devx_obj *rmp = create(number);
 
 	for (size_t i = 0; i < 1 << LOG_SIZE; i++)
@@ -482,6 +492,18 @@ TEST(an_rmp_serves_a_qp_and_both_raise_their_events)
 	assert_int_equal(got(0x1c8, 24), other.rings.qpn);
 }
 
+static void draft_target(uint32_t cq, uint32_t rmp)
+{
+	begin(0x710, 0);
+	set(CONTEXT + 0x28, 24, 99);
+	set(CONTEXT + 0x48, 24, cq);
+	set(CONTEXT + 0xa8, 24, rmp);
+	set(CONTEXT + 0xc8, 24, pdn);
+	set(CONTEXT + 0x100, 64, DC_KEY);
+	set(CONTEXT + 0x145, 3, IBV_MTU_1024);
+	set(CONTEXT + 0x148, 8, 1);
+}
+
 TEST(a_dc_target_takes_messages_until_it_is_drained)
 {
 	struct side initiator = { .cq = NULL }, target = initiator;
@@ -491,14 +513,7 @@ TEST(a_dc_target_takes_messages_until_it_is_drained)
 	make_rmp(&rmp);
 	draft_cq(&target.rings.cq);
 	target.cq = create(&target.rings.cq.cqn);
-	begin(0x710, 0);
-	set(CONTEXT + 0x28, 24, 99);
-	set(CONTEXT + 0x48, 24, target.rings.cq.cqn);
-	set(CONTEXT + 0xa8, 24, rmp);
-	set(CONTEXT + 0xc8, 24, pdn);
-	set(CONTEXT + 0x100, 64, DC_KEY);
-	set(CONTEXT + 0x145, 3, IBV_MTU_1024);
-	set(CONTEXT + 0x148, 8, 1);
+	draft_target(target.rings.cq.cqn, rmp);
 	target.qp = create(&target.rings.qpn);
 	make_qp(&initiator, DCI, 0);
 	connect_to(&initiator, 0);
@@ -657,4 +672,98 @@ TEST(new_memory_in_the_place_of_a_ring_is_left_alone)
 	assert_ok(mlx5dv_devx_obj_destroy(side.qp));
 	assert_memory_equal(b.buffer, a.buffer, 8);
 	assert_true(!mapped || all_zero(memory, MEMORY_SIZE));
+}
+
+static void draft_spare(struct side *side, uint32_t rmp)
+{
+	struct mlx5dv_cq cq;
+
+	switch (pick(5)) {
+	case 0:
+		draft_cq(&cq);
+		break;
+	case 1:
+		draft_rmp();
+		break;
+	case 2:
+		draft_target(side->rings.cq.cqn, rmp);
+		break;
+	case 3:
+		draft_key((uint8_t)(1 + pick(3)), 0, 600);
+		give_page(0x320, 0x340);
+		set(0x300, 32, 2);
+		for (size_t i = 0; i < 2; i++)
+			mlx5dv_set_data_seg((void *)&in[68 + 4 * i], 300, b.mr->lkey,
+					    (uintptr_t)b.buffer);
+		break;
+	default:
+		draft_qp(side, (uint8_t[]){ RC, UD, DCI }[pick(3)], pick(2) ? rmp : 0);
+	}
+}
+
+/* Most of a command is reserved, so it takes several blows. Returns its length. */
+static size_t damage_command(void)
+{
+	for (uint32_t left = pick(8); left; left--)
+		damage((uint8_t *)in, sizeof(in));
+	return pick(16) ? sizeof(in) : 16 + pick(sizeof(in) - 16);
+}
+
+/* Counts the successes. */
+static uint32_t judge(bool failed)
+{
+	assert_int_equal(failed, got(0, 8) != 0);
+	assert_true(!failed || errno == EREMOTEIO || errno == EOPNOTSUPP);
+	return !failed;
+}
+
+/* Through the transitions, each tried twice, and the queries of every kind of object. */
+static void pester(struct mlx5dv_devx_obj *object, uint32_t number)
+{
+	static const uint16_t changes[] = { 0x502, 0x503, 0x504, 0x505, 0x506,
+					    0x50e, 0x712, 0x90d, 0x507, 0x50a };
+	static const uint16_t queries[] = { 0x201, 0x402, 0x50b, 0x713, 0x90f };
+
+	for (size_t i = 0; i < 2 * COUNT(changes); i++) {
+		draft_transition(changes[i / 2], number, number);
+		judge(mlx5dv_devx_obj_modify(object, in, damage_command(), out, sizeof(out)));
+		begin(queries[pick(COUNT(queries))], number);
+		judge(mlx5dv_devx_obj_query(object, in, damage_command(), out, 16 + pick(300)));
+	}
+}
+
+/* TEST_SEED and TEST_ROUNDS choose other commands and more. */
+TEST(a_damaged_command_works_or_gets_a_status_and_leaves_nothing_behind)
+{
+	uint32_t rounds = begin_random(300), made = 0, rmp;
+	struct side side = { .cq = NULL };
+
+	/* Damaged addresses must lead nowhere. */
+	if (on_udp())
+		return;
+	open_devx();
+
+	struct mlx5dv_devx_obj *shared = make_rmp(&rmp);
+
+	make_qp(&side, RC, 0);
+	for (size_t spare = used; rounds--; used = spare) {
+		begin(pick(2) ? 0x100 : 0x760, 0);
+		set(0x30, 16, pick(80));
+		damage((uint8_t *)in, 16);
+		judge(mlx5dv_devx_general_cmd(rig.context, in, 16, out,
+					      16 + pick(sizeof(out) - 16)));
+		draft_spare(&side, rmp);
+
+		struct mlx5dv_devx_obj *object =
+			mlx5dv_devx_obj_create(rig.context, in, damage_command(), out, sizeof(out));
+
+		made += judge(!object);
+		if (object) {
+			pester(object, got(0x48, 24));
+			assert_ok(mlx5dv_devx_obj_destroy(object));
+		}
+	}
+	assert_true(made > 30);
+	assert_ok(mlx5dv_devx_obj_destroy(side.qp) ?: mlx5dv_devx_obj_destroy(side.cq) ?: mlx5dv_devx_obj_destroy(shared));
+	assert_ok(mlx5dv_devx_umem_dereg(umem));
 }

@@ -136,7 +136,7 @@ struct mlx5_cqe64 *peek_cqe(const struct rings *rings)
 		       : NULL;
 }
 
-struct mlx5_cqe64 expect_cqe(struct rings *rings, uint8_t opcode, uint16_t counter)
+struct mlx5_cqe64 *await_cqe(const struct rings *rings)
 {
 	double deadline = seconds() + PATIENCE;
 
@@ -144,8 +144,12 @@ struct mlx5_cqe64 expect_cqe(struct rings *rings, uint8_t opcode, uint16_t count
 	while (!peek_cqe(rings) && seconds() < deadline)
 		nanosleep(&(struct timespec){ .tv_nsec = 10000 }, NULL);
 	assert_non_null(peek_cqe(rings));
+	return peek_cqe(rings);
+}
 
-	struct mlx5_cqe64 cqe = *peek_cqe(rings);
+struct mlx5_cqe64 expect_cqe(struct rings *rings, uint8_t opcode, uint16_t counter)
+{
+	struct mlx5_cqe64 cqe = *await_cqe(rings);
 
 	__atomic_store_n(&rings->cq.dbrec[0], htobe32(++rings->consumed & 0xffffff),
 			 __ATOMIC_RELEASE);

@@ -46,6 +46,7 @@ void put_receive(struct rings *rings, struct ibv_sge sge);
 
 /* NULL if the card still owns the next one. */
 struct mlx5_cqe64 *peek_cqe(const struct rings *rings);
+struct mlx5_cqe64 *await_cqe(const struct rings *rings);
 /* Waits for the next one, which must have this opcode and this counter, and consumes it. */
 struct mlx5_cqe64 expect_cqe(struct rings *rings, uint8_t opcode, uint16_t counter);
 void expect_syndrome(struct rings *rings, uint8_t opcode, uint16_t counter, uint8_t syndrome);

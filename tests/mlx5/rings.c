@@ -1,7 +1,7 @@
 /* Queues of the verbs, driven through the rings that mlx5dv_init_obj() shows. */
 #include <sys/wait.h>
 
-#include "kit.h"
+#include "dc.h"
 
 #define DC_KEY 0x1122334455667788
 
@@ -338,38 +338,12 @@ TEST(an_srq_follows_its_links_and_raises_its_limit_event)
 	expect_event(IBV_EVENT_SRQ_LIMIT_REACHED, rig.init.srq);
 }
 
-static void open_dc(struct end *end, enum mlx5dv_dc_type type)
-{
-	struct ibv_qp_init_attr_ex init = rig.init;
-	struct mlx5dv_qp_init_attr dc = { .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
-					  .dc_init_attr = { .dc_type = type,
-							    .dct_access_key = DC_KEY } };
-	bool target = type == MLX5DV_DCTYPE_DCT;
-	const int masks[] = {
-		[IBV_QPS_INIT] =
-			IBV_QP_PKEY_INDEX | IBV_QP_PORT | (target ? IBV_QP_ACCESS_FLAGS : 0),
-		[IBV_QPS_RTR] = IBV_QP_PATH_MTU | IBV_QP_AV | (target ? IBV_QP_MIN_RNR_TIMER : 0),
-		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-				IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-	};
-
-	init.qp_type = IBV_QPT_DRIVER;
-	init.send_cq = init.recv_cq = end->cq;
-	init.srq = target ? make_linked_srq() : NULL;
-	end->qp = mlx5dv_create_qp(rig.context, &init, &dc);
-	assert_non_null(end->qp);
-	for (int state = IBV_QPS_INIT; state <= (target ? IBV_QPS_RTR : IBV_QPS_RTS); state++) {
-		rig.attr.qp_state = state;
-		assert_ok(ibv_modify_qp(end->qp, &rig.attr, IBV_QP_STATE | masks[state]));
-	}
-}
-
 TEST(a_dc_initiator_reaches_a_target_only_with_its_access_key)
 {
 	struct ibv_ah *ah = make_ah();
 
-	open_dc(&a, MLX5DV_DCTYPE_DCI);
-	open_dc(&b, MLX5DV_DCTYPE_DCT);
+	a.qp = new_initiator();
+	b.qp = new_target(make_linked_srq(), DC_KEY);
 	ra = rings_of(&a);
 	rb = rings_of(&b);
 

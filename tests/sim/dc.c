@@ -292,8 +292,8 @@ static void fail_one_stream(struct target *target)
 	wqes[2] = post(&initiators[0], target, WQE_FETCH_ADD, LAST, 8);
 	wqes[3] = post(&initiators[0], target, WQE_WRITE, LAST, PLACE_SIZE);
 	initiators[0].dc.streams = initiators[0].dc.most_failed = 2;
-	for (uint16_t i = 0; i < ARRAY_SIZE(wqes); i++)
-		wq_dc_peer(&party->qp.sq, wqes[i])->stream = 2 * i + (i == 2);
+	for (size_t i = 0; i < ARRAY_SIZE(wqes); i++)
+		wq_dc_peer(&party->qp.sq, wqes[i])->stream = (uint16_t)(2 * i + (i == 2));
 	wqes[0]->sge->lkey += reads;
 	wqes[0]->remote.rkey += !reads;
 	run.last_status = reads ? IBV_WC_LOC_PROT_ERR : IBV_WC_REM_ACCESS_ERR;

@@ -156,7 +156,8 @@ int modify_qp(struct command *command)
 	unsigned int mask = (step->sets | mask_of_options(options)) & qp_kinds[qp->kind].attributes;
 
 	struct ibv_qp_rate_limit_attr limit;
-	int status = options & OPTION_PACING ? find_pacing(command, get(qpc, QPC_PACING), &limit) : STATUS_OK;
+	int status = options & OPTION_PACING ? find_pacing(command, get(qpc, QPC_PACING), &limit)
+					     : STATUS_OK;
 
 	if (status)
 		return status;
@@ -218,6 +219,7 @@ int query_qp(struct command *command)
 	};
 	struct qp_object *qp = container_of(command->object, struct qp_object, object);
 	const struct mlx5dv_devx_obj *handle = devx_handle(command->object);
+	const struct ring_qp *ring = ring_of_qp(qp);
 	uint8_t *qpc = command->out + QPC_AT;
 	struct ibv_qp_attr attr;
 	int err = qp_object_query(qp, &attr);
@@ -228,8 +230,8 @@ int query_qp(struct command *command)
 		memcpy(qpc, handle->context, QPC_BYTES);
 	else if (qp->srq || !qp->cap.max_recv_wr)
 		field_set(qpc, QPC_RQ_TYPE, qp->srq ? RQ_SHARED : RQ_NONE);
-	if (ring_of_qp(qp))
-		write_rings(qpc, ring_of_qp(qp));
+	if (ring)
+		write_rings(qpc, ring);
 	if (qp->srq)
 		field_set(qpc, QPC_SRQ, direct_number(&qp->srq->object));
 	write_path(qpc + PATH_AT, &attr);
