@@ -45,8 +45,10 @@ void ring_qp_end_verb(struct ring_qp *ring)
 /* A card acts on a doorbell at once, so what was rung comes before what the program does next. */
 static void catch_up(struct qp_object *qp)
 {
-	if (ring_qp_begin_verb(ring_of_qp(qp)))
-		ring_qp_end_verb(ring_of_qp(qp));
+	struct ring_qp *ring = ring_of_qp(qp);
+
+	if (ring && ring_qp_begin_verb(ring))
+		ring_qp_end_verb(ring);
 }
 
 static void verify_in_flight(struct ring_qp *ring)

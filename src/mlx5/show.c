@@ -209,10 +209,11 @@ EXPORT int mlx5dv_init_obj(struct mlx5dv_obj *obj, uint64_t obj_type)
 	if (obj_type & ~(uint64_t)SHOWN_TYPES)
 		err = refuse(EOPNOTSUPP, CALL " refused: types %#llx are not supported",
 			     (unsigned long long)(obj_type & ~(uint64_t)SHOWN_TYPES));
-	if (!err && obj_type & MLX5DV_OBJ_QP)
-		err = show_qp(obj->qp.in, obj->qp.out);
+	/* The CQ's new sink is in place before the doorbell thread hears of the QP. */
 	if (!err && obj_type & MLX5DV_OBJ_CQ)
 		err = show_cq(obj->cq.in, obj->cq.out);
+	if (!err && obj_type & MLX5DV_OBJ_QP)
+		err = show_qp(obj->qp.in, obj->qp.out);
 	if (!err && obj_type & MLX5DV_OBJ_SRQ)
 		err = show_srq(obj->srq.in, obj->srq.out);
 	if (!err && obj_type & MLX5DV_OBJ_DM)

@@ -59,6 +59,11 @@ void field_set(uint8_t *bytes, enum field field, uint64_t value)
 	put32(word, (uint32_t)((get32(word) & ~mask) | (value << shift & mask)));
 }
 
+uint8_t *kept_context(const struct command *command)
+{
+	return devx_handle(command->object)->context;
+}
+
 uint32_t devx_number(const struct object *object)
 {
 	if (object->kind == OBJECT_QP)

@@ -63,6 +63,9 @@ static inline struct mlx5dv_devx_obj *devx_handle(const struct object *object)
 	return object->front == &devx_front_end ? object_handle(object) : NULL;
 }
 
+/* The context in the handle of the command's object, which a command has made. */
+uint8_t *kept_context(const struct command *command);
+
 /* The number by which commands name it. */
 uint32_t devx_number(const struct object *object);
 

@@ -49,7 +49,7 @@ int create_cq(struct command *command)
 	if (!cq)
 		return status_of_errno(errno);
 	command->object = &cq->object;
-	memcpy(devx_handle(command->object)->context, cqc, CQC_BYTES);
+	memcpy(kept_context(command), cqc, CQC_BYTES);
 	return STATUS_OK;
 }
 

@@ -183,7 +183,7 @@ int create_mkey(struct command *command)
 	if (!mr)
 		return status_of_errno(errno);
 	command->object = &mr->object;
-	memcpy(devx_handle(command->object)->context, mkc, MKC_BYTES);
+	memcpy(kept_context(command), mkc, MKC_BYTES);
 	return lay_out(command, mr, mode, (uint32_t)count);
 }
 
@@ -192,7 +192,7 @@ int query_mkey(struct command *command)
 	struct region *region = &container_of(command->object, struct mr, object)->region;
 	uint8_t *mkc = command->out + HEADER_BYTES;
 
-	memcpy(mkc, devx_handle(command->object)->context, MKC_BYTES);
+	memcpy(mkc, kept_context(command), MKC_BYTES);
 	lock_take(&region->lock, RANK_REGION);
 	field_set(mkc, MKC_FREE, !region->valid);
 	field_set(mkc, MKC_TAG, region->key & KEY_TAG_MASK);

@@ -139,7 +139,7 @@ int create_qp(struct command *command)
 	if (!status)
 		status = status_of_errno(make(command, &plan, &ring));
 	if (!status)
-		memcpy(devx_handle(command->object)->context, qpc, QPC_BYTES);
+		memcpy(kept_context(command), qpc, QPC_BYTES);
 	return status;
 }
 
@@ -186,7 +186,7 @@ int create_dct(struct command *command)
 	if (!status)
 		status = status_of_errno(make(command, &plan, &ring) ?: activate(command, dctc));
 	if (!status)
-		memcpy(devx_handle(command->object)->context, dctc, DCTC_BYTES);
+		memcpy(kept_context(command), dctc, DCTC_BYTES);
 	return status;
 }
 
@@ -212,7 +212,7 @@ int query_dct(struct command *command)
 	const struct qp_object *qp = container_of(command->object, struct qp_object, object);
 	uint8_t *dctc = command->out + HEADER_BYTES;
 
-	memcpy(dctc, devx_handle(command->object)->context, DCTC_BYTES);
+	memcpy(dctc, kept_context(command), DCTC_BYTES);
 	field_set(dctc, DCTC_STATE,
 		  load_relaxed(&qp->engine.state) == IBV_QPS_ERR ? DCT_DRAINED : DCT_ACTIVE);
 	return STATUS_OK;

@@ -75,7 +75,7 @@ int create_rmp(struct command *command)
 	if (!srq)
 		return status_of_errno(errno);
 	command->object = &srq->object;
-	memcpy(devx_handle(command->object)->context, rmpc, RMPC_BYTES);
+	memcpy(kept_context(command), rmpc, RMPC_BYTES);
 	srq->ring.raise = raise_event;
 	return status_of_errno(ring_srq_start(srq, &ring) ?: set_limit(srq, rmpc));
 }
@@ -101,7 +101,7 @@ int query_rmp(struct command *command)
 
 	if (err)
 		return status_of_errno(err);
-	memcpy(rmpc, devx_handle(command->object)->context, RMPC_BYTES);
+	memcpy(rmpc, kept_context(command), RMPC_BYTES);
 	field_set(rmpc + WQ_AT, WQ_LIMIT, attr.srq_limit);
 	return STATUS_OK;
 }
