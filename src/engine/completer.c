@@ -265,7 +265,7 @@ static void receiver_not_ready(struct qp *qp, unsigned int timer_code)
 	if (req->rnr_waiting)
 		return;
 	count(qp->engine->counters, COUNT_RNR_NAK);
-	trace_mark(TRACE_REFUSED, .subject = qp_number(qp), .number = qp->sq.tail);
+	trace_refused(qp);
 	if (qp->attr.rnr_retry != RNR_FOR_EVER && req->rnr_retries++ == qp->attr.rnr_retry) {
 		explain("QP %#x: gave up after %u RNR retries: QP %#x has no receive posted",
 			qp_number(qp), qp->attr.rnr_retry, qp->dest_qp);

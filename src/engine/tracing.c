@@ -103,6 +103,19 @@ NOINLINE void tracing_arrival(const struct qp *qp, const struct packet *packet)
 						packet->psn + packets) });
 }
 
+/* A message that is refused again leaves no event: its arrival, this thread's last, is undone. */
+COLD void tracing_no_receive(const struct qp *qp, const struct packet *packet)
+{
+	struct trace_block *block = trace_thread.block;
+	bool has_arrival = packet_traits(packet) & IS_LAST;
+	uint32_t events = block ? load_relaxed(&block->count) : 0;
+
+	if (!qp->resp.nak_sent)
+		trace_mark(TRACE_NO_RECEIVE, .subject = qp_number(qp), .detail = has_arrival);
+	else if (has_arrival && events && load_relaxed(&block->serial) == trace_thread.serial)
+		store_relaxed(&block->count, events - 1);
+}
+
 NOINLINE void tracing_receive(const struct qp *qp, const struct cqe *cqe)
 {
 	/* A QP that ends flushes all its receives, which would only crowd the picture. */

@@ -10,6 +10,7 @@
 void tracing_departure(const struct qp *qp);
 void tracing_done(const struct qp *qp, uint32_t first, uint32_t count, enum ibv_wc_status status);
 void tracing_small_arrival(const struct qp *qp);
+void tracing_no_receive(const struct qp *qp, const struct packet *packet);
 void tracing_arrival(const struct qp *qp, const struct packet *packet);
 void tracing_receive(const struct qp *qp, const struct cqe *cqe);
 
@@ -63,8 +64,17 @@ static inline void trace_receive(const struct qp *qp, const struct cqe *cqe)
 
 static inline void trace_no_receive(const struct qp *qp, const struct packet *packet)
 {
-	trace_mark(TRACE_NO_RECEIVE, .subject = qp_number(qp),
-		   .detail = packet_traits(packet) & IS_LAST);
+	if (trace_is_on())
+		tracing_no_receive(qp, packet);
+}
+
+/* A wait for a receive may last for hours, and must not push all else out of the trace. */
+#define REFUSALS_PER_EVENT 1024
+
+static inline void trace_refused(const struct qp *qp)
+{
+	if (!qp->req.one_at_a_time || qp->req.rnr_waits % REFUSALS_PER_EVENT == 0)
+		trace_mark(TRACE_REFUSED, .subject = qp_number(qp), .number = qp->sq.tail);
 }
 
 static inline void qp_set_state(struct qp *qp, enum ibv_qp_state state)

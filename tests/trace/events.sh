@@ -35,7 +35,7 @@ datagrams() {
 
 a_late_receive() {
     traced late_receive && trace_says 'len(requests) == 1 and is_delivered_once(requests[0]) and marked["no receive is posted"] == 1' \
-        'requests[0].phases["waits for a receive"].end == receives[0].start and requests[0].args["rnr_naks"] >= 2'
+        'requests[0].phases["waits for a receive"].end == receives[0].start'
 }
 
 losses() {

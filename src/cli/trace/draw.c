@@ -148,7 +148,8 @@ static void draw_request(struct painter *painter, const struct request *request)
 	struct chrome *chrome = &painter->chrome;
 	nanos earliest = MAX(request->posted, request->left) + MIN_SLICE;
 	nanos done =
-		MAX(request->done ? request->done : painter->timeline->recording->end, earliest);
+		MAX(request->done ? request->done : painter->timeline->recording->end + MIN_SLICE,
+		    earliest);
 	nanos end = MAX(done, request->polled);
 	struct row row = take_row(painter, request->posted, end);
 
@@ -165,8 +166,6 @@ static void draw_request(struct painter *painter, const struct request *request)
 									      : "unsignalled");
 	if (request->resends)
 		chrome_number(chrome, "resends", request->resends);
-	if (request->refusals)
-		chrome_number(chrome, "rnr_naks", request->refusals);
 	chrome_close(chrome);
 	draw_phases(chrome, row, request, done, end);
 	painter->request_rows[request - painter->timeline->requests] = row;

@@ -58,7 +58,7 @@ static void take_step(struct request *request, const struct stamped_event *stamp
 		request->status = (uint8_t)stamped->event.detail;
 	} else if (stamped->kind == TRACE_RESEND) {
 		request->resends++;
-	} else if (!request->refusals++) {
+	} else if (!request->refused) {
 		request->refused = stamped->time;
 	}
 }

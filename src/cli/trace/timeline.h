@@ -19,7 +19,7 @@ struct request {
 	uint32_t position, length, dest_qp;
 	uint64_t wr_id, name;
 	uint8_t op, flags, status;
-	uint32_t refusals, resends;
+	uint32_t resends;
 	nanos posted, left, refused, arrived, done, polled;
 	const struct arrival *arrival; /* the first, since a multicast has several; or NULL */
 };
