@@ -37,7 +37,7 @@ offers() (
 each_option_is_documented() {
     local option
     MANWIDTH=200 man --warnings -l "$PREFIX/share/man/man1/urnic.1" >"$WORK/server" 2>"$WORK/client" && [[ ! -s $WORK/client ]] || return
-    for option in $("$URNIC" --help | grep -oE '^  --[a-z-]+'); do
+    for option in $("$URNIC" --help | grep -oE '^  --[a-z0-9-]+'); do
         shows server "$option" && [[ " $(offers run "$option") " == *" $option "* ]] && grep -q -- "| \`$option" "$TESTS/../docs/usage.md" || return
     done
     [[ $(offers run --fault loss = 1% --link-layer i) == infiniband && $(offers run --raw -- ibv_devin) == ibv_devinfo* ]]

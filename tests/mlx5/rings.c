@@ -466,7 +466,7 @@ TEST(raw_entries_and_verbs_take_turns_on_one_qp)
 
 	ra = rings_of(&a);
 	rb = rings_of(&b);
-	for (uint16_t i = 0; i < 3 * DEPTH * 2; i += 3) {
+	for (size_t i = 0; i < 3UL * DEPTH * 2; i += 3) {
 		put_receive(&rb, span(&b, 0, 300));
 		assert_ok(post_recv(b.qp, 7, span(&b, 300, 300)));
 		rb.received = (uint16_t)be32toh(rb.qp.dbrec[MLX5_RCV_DBR]);
@@ -491,7 +491,8 @@ TEST(raw_entries_and_verbs_take_turns_on_one_qp)
 		for (uint16_t k = 0; k < 3; k++) {
 			expect_cqe(&ra, MLX5_CQE_REQ, counters[k]);
 			assert_int_equal(
-				be32toh(expect_cqe(&rb, MLX5_CQE_RESP_SEND, i + k).byte_cnt),
+				be32toh(expect_cqe(&rb, MLX5_CQE_RESP_SEND, (uint16_t)(i + k))
+						.byte_cnt),
 				300 - 100 * k);
 			assert_memory_equal(b.buffer + 300UL * k, a.buffer + 300UL * k,
 					    300 - 100UL * k);
