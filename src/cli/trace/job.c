@@ -33,7 +33,6 @@ static char trace[PATH_MAX], directory[PATH_MAX + sizeof(TRACE_PARTS_SUFFIX)];
 /* A locked file in the directory shows other jobs that this one runs. */
 static char job_name[32];
 static int job_file = -1;
-static bool is_running; /* this process holds that lock */
 static struct sweeper sweeper;
 
 static bool failed(const char *reason)
@@ -96,16 +95,17 @@ static bool has_prefix(const char *name, const char *prefix)
 	return !strncmp(name, prefix, strlen(prefix));
 }
 
-/* Counts the files with this prefix whose process lives. */
+/* Counts the files with this prefix whose process lives, but not this job's own. */
 static uint32_t count_living(DIR *parts, const char *prefix)
 {
 	uint32_t count = 0;
 
 	rewinddir(parts);
 	for (const struct dirent *entry; (entry = readdir(parts));) {
-		int fd = has_prefix(entry->d_name, prefix) ? openat(dirfd(parts), entry->d_name,
-								    O_RDWR | O_CLOEXEC | O_NONBLOCK)
-							   : -1;
+		int fd = has_prefix(entry->d_name, prefix) && strcmp(entry->d_name, job_name) != 0
+				 ? openat(dirfd(parts), entry->d_name,
+					  O_RDWR | O_CLOEXEC | O_NONBLOCK)
+				 : -1;
 
 		count += fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
 		fd_close(fd);
@@ -124,7 +124,7 @@ static DIR *lock_when_quiet(nanos patience)
 	for (nanos began = sys_now();; sys_sleep(CHECK_PERIOD)) {
 		DIR *parts = lock_directory(false);
 
-		if (!parts || count_living(parts, JOB_PREFIX) > is_running ||
+		if (!parts || count_living(parts, JOB_PREFIX) ||
 		    !count_living(parts, TRACE_PART_PREFIX) || sys_now() - began >= patience)
 			return parts;
 		closedir(parts);
@@ -212,7 +212,7 @@ bool trace_prepare(void)
 	}
 	snprintf(job_name, sizeof(job_name), JOB_PREFIX "%" PRIx64, sys_random());
 	job_file = ok ? openat(dirfd(parts), job_name, O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
-	is_running = !flock(job_file, LOCK_SH);
+	flock(job_file, LOCK_SH);
 	closedir(parts);
 	return ok;
 }
@@ -227,7 +227,6 @@ static void finish_for_killed_job(void)
 {
 	char job_path[sizeof(directory) + sizeof(job_name)];
 
-	is_running = false;
 	snprintf(job_path, sizeof(job_path), "%s/%s", directory, job_name);
 	for (int round = 0; round < 2 && !access(job_path, F_OK); round++) {
 		DIR *parts = lock_when_quiet(round ? DEATH_PATIENCE : 0);
