@@ -57,7 +57,7 @@ void srq_leave_lane(struct lane_srq *place)
 		lane_count_network(lane, -1);
 	}
 	moderation_end(&place->delay);
-	srq->cq->ops->withdraw(srq->cq, &srq->completions);
+	sink_ops(srq->cq)->withdraw(srq->cq, &srq->completions);
 	wq_give_up_number(&srq->completions);
 	lane_end_change(lane);
 	card_leave(lane);
@@ -83,7 +83,7 @@ void srq_complete_op(struct lane_srq *place, struct cqe *cqe)
 	if (moderated_push(&place->lane->engine, &place->delay, srq->cq, cqe) || srq->failed)
 		return;
 	explain("a tag matching SRQ fails: its CQ of %u entries has overrun",
-		srq->cq->ops->capacity(srq->cq));
+		sink_ops(srq->cq)->capacity(srq->cq));
 	srq->failed = true;
 	srq->raise(srq, IBV_EVENT_SRQ_ERR, &place->lane->wakeups);
 }

@@ -42,7 +42,7 @@ static COLD void overrun(struct qp *qp, const struct completion_sink *cq)
 	if (qp->state == IBV_QPS_ERR)
 		return;
 	explain("QP %#x: moves to ERR: its CQ of %u entries has overrun", qp_number(qp),
-		cq->ops->capacity(cq));
+		sink_ops(cq)->capacity(cq));
 	qp->raise(qp, IBV_EVENT_QP_FATAL);
 	qp_enter_error(qp);
 }
@@ -118,8 +118,8 @@ void complete_small_sends(struct qp *qp, uint32_t count)
 		qp->sq.tail++;
 		count--;
 	}
-	if (count && cq->ops->take_sends && !qp->gated)
-		cq->ops->take_sends(cq, &qp->sq, count, qp_number(qp));
+	if (count && sink_ops(cq)->take_sends && !qp->gated)
+		sink_ops(cq)->take_sends(cq, &qp->sq, count, qp_number(qp));
 }
 
 enum ibv_wc_status fill_recv(struct qp *qp, uint32_t offset, const void *from, uint32_t length,

@@ -6,7 +6,7 @@ void moderation_end(struct event_delay *delay)
 	if (!delay->cq)
 		return;
 	timer_stop(&delay->timer);
-	delay->cq->ops->end_delay(delay->cq, delay->engine->wakeups);
+	sink_ops(delay->cq)->end_delay(delay->cq, delay->engine->wakeups);
 	delay->cq = NULL;
 }
 
@@ -23,5 +23,5 @@ void moderation_begin(struct engine *engine, struct event_delay *delay, struct c
 	}
 	delay->engine = engine;
 	delay->cq = cq;
-	timer_start(&engine->timers, &delay->timer, cq->ops->period(cq));
+	timer_start(&engine->timers, &delay->timer, sink_ops(cq)->period(cq));
 }

@@ -12,7 +12,7 @@ void moderation_end(struct event_delay *delay);
 static inline bool moderated_push(struct engine *engine, struct event_delay *delay,
 				  struct completion_sink *cq, const struct cqe *cqe)
 {
-	enum cq_outcome outcome = cq->ops->take(cq, cqe, engine->wakeups);
+	enum cq_outcome outcome = sink_ops(cq)->take(cq, cqe, engine->wakeups);
 
 	if (unlikely(outcome == CQ_EVENT_DELAYED))
 		moderation_begin(engine, delay, cq);

@@ -95,9 +95,9 @@ static void forget(struct qp *qp)
 	timer_stop(&qp->pending_timer);
 	qp_end_moderation(qp);
 	if (qp->sq.number)
-		qp->send_cq->ops->withdraw(qp->send_cq, &qp->sq);
+		sink_ops(qp->send_cq)->withdraw(qp->send_cq, &qp->sq);
 	if (qp->rq.number)
-		tags_discount(qp, qp->recv_cq->ops->withdraw(qp->recv_cq, &qp->rq));
+		tags_discount(qp, sink_ops(qp->recv_cq)->withdraw(qp->recv_cq, &qp->rq));
 	qp->epoch++;
 	if (qp->kind == QP_DC_INITIATOR)
 		qp->initiator->failed = 0;

@@ -42,18 +42,25 @@ bool span_write(struct span span, size_t offset, const void *from, size_t length
 	return key_write(&access, from, COPY_ORDERED);
 }
 
-bool record_read(struct span span, struct record *record)
+static bool copy_record(struct span span, struct record *record)
 {
 	bool there = span_read(span, 0, record, sizeof(*record));
 
 	__atomic_thread_fence(__ATOMIC_ACQUIRE);
+	for (size_t i = 0; there && i < ARRAY_SIZE(record->words); i++)
+		record->words[i] = be32toh(record->words[i]);
+	return there;
+}
+
+bool record_read(struct span span, struct record *record)
+{
+	bool there = copy_record(span, record);
+
 #if defined(__SANITIZE_THREAD__)
-	/* ThreadSanitizer knows no fences. */
+	/* ThreadSanitizer knows no fences. A peek must not do this: it faults beside a munmap(). */
 	for (size_t i = 0; i < ARRAY_SIZE(record->words); i++)
 		__tsan_acquire(span.address + i * sizeof(*record->words));
 #endif
-	for (size_t i = 0; there && i < ARRAY_SIZE(record->words); i++)
-		record->words[i] = be32toh(record->words[i]);
 	return there;
 }
 
@@ -66,5 +73,5 @@ bool record_write(struct span span, unsigned int word, uint32_t value)
 
 bool record_peek(struct span span, struct record *record)
 {
-	return record_read((struct span){ .address = span.address }, record);
+	return copy_record((struct span){ .address = span.address }, record);
 }

@@ -87,3 +87,9 @@ struct completion_sink_ops {
 struct completion_sink {
 	const struct completion_sink_ops *ops;
 };
+
+/* A front end may replace them while the engines run. */
+static inline const struct completion_sink_ops *sink_ops(const struct completion_sink *sink)
+{
+	return load_acquire(&sink->ops);
+}
