@@ -166,11 +166,13 @@ figures() {
     for i in "${!names[@]}"; do record "${names[i]}" "${values[i]-}"; done
 }
 
+first_core() { awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status; }
+
 round_events() {
     local cores pin=() way
     here
     for cores in 2 1; do
-        ((cores == 2)) || pin=(taskset -c "$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)")
+        ((cores == 2)) || pin=(taskset -c "$(first_core)")
         for way in events loop; do
             figures "${way}_lat_$cores" "${way}_sleeps_$cores" -- run_on a "${pin[@]}" "$BUILD/bench/messages" $way 30000
         done
@@ -188,7 +190,7 @@ instructions() {
 
 # Of the two programs' own threads, which stop at each call. So the progress threads' naps would count many times.
 system_calls() {
-    run_on a strace -fqq -o "$WORK/calls" "$BUILD/bench/messages" loop $(($1 / 2)) >/dev/null
+    run_on a taskset -c "$(first_core)" strace -fqq -o "$WORK/calls" "$BUILD/bench/messages" loop $(($1 / 2)) >/dev/null
     awk '/ epoll_create1\(0\)/ { own[$1] } $1 in own && !/resumed>/ { calls++ } END { print calls }' "$WORK/calls"
 }
 

@@ -17,7 +17,12 @@
 
 /* Written by the lane, but for the claims. */
 struct shared_alarms {
-	struct shared_alarm alarms[LANE_ALARMS];
+	/*
+	 * The program has lately taken an event, so it will poll or arm before it sleeps again.
+	 * Until the progress thread clears this, a CQ that is not armed counts as polled.
+	 */
+	uint32_t awake OWN_LINE;
+	struct shared_alarm alarms[LANE_ALARMS] OWN_LINE;
 	uint64_t promises[LANE_PROMISES];
 };
 

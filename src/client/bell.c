@@ -9,10 +9,17 @@
 #include <sys/uio.h>
 
 #include "base/sys.h"
+#include "link/shm/far_bell.h"
 
 #define MAX_PIPES 64
 
-static uint32_t pipes;
+/* By `for_senders`. Each kind has its own allowance, so that neither can crowd out the other. */
+static uint32_t pipes[2];
+
+static uint32_t allowance(const struct bell *bell)
+{
+	return bell->for_senders ? MAX(MAX_PIPES, far_bell_allowance()) : MAX_PIPES;
+}
 
 static bool open_pipe(struct bell *bell)
 {
@@ -40,8 +47,8 @@ int bell_open(struct bell *bell)
 	struct stat status = { 0 };
 
 	bell->own_fd = -1;
-	if (atomic_add(&pipes, 1) > MAX_PIPES || !open_pipe(bell)) {
-		atomic_add(&pipes, -1);
+	if (atomic_add(&pipes[bell->for_senders], 1) > allowance(bell) || !open_pipe(bell)) {
+		atomic_add(&pipes[bell->for_senders], -1);
 		fd_lend(&bell->fd, eventfd(0, EFD_CLOEXEC));
 	}
 	bell->is_pipe = bell->own_fd >= 0;
@@ -66,7 +73,7 @@ void bell_close(struct bell *bell)
 	if (bell_has_fd(bell))
 		fd_drop(&bell->fd);
 	fd_note_closed(bell->fd);
-	atomic_add(&pipes, -bell->is_pipe);
+	atomic_add(&pipes[bell->for_senders], -bell->is_pipe);
 	bell->is_pipe = false;
 	fd_drop(&bell->own_fd);
 }
@@ -102,7 +109,7 @@ void bell_renew(struct bell *bell)
 	int flags = fcntl(fd, F_GETFL);
 
 	/* Our end is gone already, like every private descriptor. */
-	atomic_add(&pipes, -bell->is_pipe);
+	atomic_add(&pipes[bell->for_senders], -bell->is_pipe);
 	bell->is_pipe = false;
 	fd_note_closed(bell->fd);
 	if (fd < 0 || bell_open(bell))

@@ -17,8 +17,9 @@ struct bell {
 	int fd;	      /* the program's; -1 once either of us has closed it */
 	bool is_pipe; /* it counts against the limit on pipes, even once a fork has closed `own_fd`
 		       */
-	int own_fd;   /* our end of the pipe, which reads too; -1 for an eventfd */
-	dev_t device; /* with `inode`, what `fd` was when we made it */
+	bool for_senders; /* it is a completion channel's; set before bell_open() */
+	int own_fd;	  /* our end of the pipe, which reads too; -1 for an eventfd */
+	dev_t device;	  /* with `inode`, what `fd` was when we made it */
 	ino_t inode;
 };
 

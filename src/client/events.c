@@ -59,6 +59,7 @@ int event_queue_init(struct event_queue *queue, const void *owner)
 	on_fork(FORK_EVENTS, &hooks);
 	queue->mutex = &queue_mutexes[atomic_add(&created, 1) % QUEUE_MUTEXES];
 	queue->owner = owner;
+	queue->bell.for_senders = queue->source == EVENTS_OF_CQS;
 
 	init_waiting(queue);
 	list_init(&queue->events);
@@ -333,8 +334,8 @@ static int wait_for_bell(struct event_queue *queue)
 int event_wait(struct event_queue *queue)
 {
 	mutex_lock(queue->mutex);
-	if (queue->bell.own_fd >= 0 && queue->source == EVENTS_OF_CQS &&
-	    list_empty(&queue->events) && !queue->ended)
+	if (queue->bell.own_fd >= 0 && queue->bell.for_senders && list_empty(&queue->events) &&
+	    !queue->ended)
 		return wait_for_bell(queue);
 	mutex_unlock(queue->mutex);
 

@@ -7,6 +7,7 @@
 static void point_at(struct lane *lane, struct shared_alarms *shared)
 {
 	lane->engine.promises = shared->promises;
+	store_relaxed(&lane->alarms.awake, &shared->awake);
 	for (int i = 1; i < LANE_ALARMS; i++)
 		store_relaxed(&lane->alarms.of[i].shared, &shared->alarms[i]);
 }

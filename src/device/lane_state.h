@@ -60,9 +60,10 @@ struct lane_xrc {
 
 /* See device/alarms.h. */
 struct lane_alarms {
-	uint32_t rings; /* counts those that the program has heard; atomic */
-	uint32_t last;	/* the number that was given out last */
-	uint64_t taken; /* a bit for each number; atomic */
+	uint32_t rings;	 /* counts those that the program has heard; atomic */
+	uint32_t last;	 /* the number that was given out last */
+	uint32_t *awake; /* see struct shared_alarms; atomic */
+	uint64_t taken;	 /* a bit for each number; atomic */
 	struct alarm of[LANE_ALARMS];
 	struct shared_alarms nowhere; /* stands for the shared state once the lane is dead */
 };
@@ -134,6 +135,15 @@ static inline void lane_unlock(struct lane *lane)
 		unlock_and_wake(&lane->lock, RANK_LANE, &lane->wakeups);
 	else
 		lock_release(&lane->lock, RANK_LANE);
+}
+
+/* See struct shared_alarms. It needs no lock. */
+static inline void lane_set_awake(struct lane *lane, bool awake)
+{
+	uint32_t *word = load_relaxed(&lane->alarms.awake);
+
+	if (load_relaxed(word) != awake)
+		store_fenced(word, awake);
 }
 
 /* Notes that this thread uses the lane. */

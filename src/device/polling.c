@@ -49,6 +49,12 @@ void card_catch_up(lane_set lanes)
 		lane_catch_up(lane);
 }
 
+void card_note_awake(lane_set lanes)
+{
+	for_each_lane(lane, &card.table, lanes)
+		lane_set_awake(lane, true);
+}
+
 uint32_t card_count_alarms(lane_set lanes)
 {
 	uint32_t count = 0;

@@ -66,6 +66,7 @@ static nanos arm(struct lane *lane, bool all_sockets)
 	const struct timers *timers = &lane->engine.timers;
 	struct thread_event round = { 0 };
 
+	lane_set_awake(lane, false);
 	lane_set_attention(lane, ATTENTION_ARMED);
 	if (serve(lane, all_sockets, &round))
 		return 0;

@@ -104,7 +104,11 @@ void *channel_take_event(struct channel *channel)
 
 		if (!event)
 			return NULL;
-		if (!is_false_alarm(container_of(event, struct cq_object, completion)))
+
+		struct cq_object *cq = container_of(event, struct cq_object, completion);
+
+		card_note_awake(cq_lanes(cq));
+		if (!is_false_alarm(cq))
 			return event->object;
 		event_acknowledge(&channel->events, event, 1);
 	}

@@ -45,7 +45,7 @@ bool alarms_is_armed(const struct far_alarms *far, uint8_t number)
  * The peer withdraws a promise before it completes the receive. So one that is read after the word
  * shows that this very arming has yet to see the message.
  */
-bool alarms_ring_for(struct far_alarms *far, const struct arrival *arrival)
+enum taker alarms_ring_for(struct far_alarms *far, const struct arrival *arrival)
 {
 	uint8_t number = alarm_of_receiver(far, arrival->dest_qp);
 	const struct shared_alarm *alarm = alarm_at(far, number);
@@ -57,13 +57,15 @@ bool alarms_ring_for(struct far_alarms *far, const struct arrival *arrival)
 		     (alarm_state(word) == ALARM_SOLICITED && arrival->solicited);
 
 	if (alarm_state(word) == ALARM_CLAIMED)
-		return true;
+		return TAKER_RUNG;
+	if (alarm_state(word) == ALARM_IDLE && load_relaxed(&far->shared->awake))
+		return TAKER_AWAKE;
 	if (!fires || !(sure || load_relaxed(&alarm->waited)))
-		return false;
+		return TAKER_THREAD;
 
 	uint32_t claimed = claim(far, number, word, sure ? 0 : ALARM_GUESSED);
 
-	return claimed && alarms_ring(far, number, claimed);
+	return claimed && alarms_ring(far, number, claimed) ? TAKER_RUNG : TAKER_THREAD;
 }
 
 void alarms_close(struct far_alarms *far)

@@ -10,7 +10,7 @@
 #include "base/sys.h"
 
 /* A process has at most so many open, and they take at most this part of its descriptors. */
-#define MAX_FAR_BELLS 64
+#define MAX_FAR_BELLS 256
 #define DESCRIPTORS_PER_BELL 16
 
 static uint32_t open_count;
@@ -36,16 +36,21 @@ static int open_pipe(const struct shared_alarm *alarm, uint32_t inode)
 	return fd;
 }
 
-static COLD void reopen(struct far_bell *bell, const struct shared_alarm *alarm, uint32_t inode)
+uint32_t far_bell_allowance(void)
 {
 	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return (uint32_t)MIN(MAX_FAR_BELLS, limit.rlim_cur / DESCRIPTORS_PER_BELL);
+}
+
+static COLD void reopen(struct far_bell *bell, const struct shared_alarm *alarm, uint32_t inode)
+{
 	int saved_errno = errno;
 
 	far_bell_close(bell);
 	bell->inode = inode;
-	getrlimit(RLIMIT_NOFILE, &limit);
-	if (atomic_add(&open_count, 1) >
-		    MIN(MAX_FAR_BELLS, limit.rlim_cur / DESCRIPTORS_PER_BELL) ||
+	if (atomic_add(&open_count, 1) > far_bell_allowance() ||
 	    !fd_keep(&bell->fd, open_pipe(alarm, inode)))
 		atomic_add(&open_count, -1);
 	errno = saved_errno;

@@ -9,6 +9,9 @@ struct far_bell {
 	uint32_t inode; /* 0 until there has been a try */
 };
 
+/* How many of its descriptors this process may spend on them. */
+uint32_t far_bell_allowance(void);
+
 /* Opens the alarm's pipe, unless that is open. Returns whether it is. These three keep errno. */
 bool far_bell_reach(struct far_bell *bell, const struct shared_alarm *alarm);
 /* Never waits. */

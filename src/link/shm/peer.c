@@ -161,7 +161,11 @@ NOINLINE bool peer_ring_for(struct peers *peers, struct peer *peer, const struct
 	full_fence();
 	if (!load_relaxed(&peer->theirs->polling))
 		shared_lane_call(peer->record, peers->lane_id);
-	return alarms_ring_for(&peer->alarms, arrival);
+
+	enum taker taker = alarms_ring_for(&peer->alarms, arrival);
+
+	peer->rung = taker == TAKER_RUNG;
+	return taker != TAKER_THREAD;
 }
 
 /* A program runs the lane after it has armed a CQ, so only one that is armed now needs waking. */

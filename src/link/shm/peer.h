@@ -121,12 +121,12 @@ static inline void peer_notify(struct peers *peers, struct peer *peer)
 /* The slow path of peer_announce(). */
 bool peer_ring_for(struct peers *peers, struct peer *peer, const struct arrival *arrival);
 
-/* Returns true if it has rung the peer's alarm for a message, which does for peer_notify(). */
+/* Returns true if the peer's program will come for a message, which does for peer_notify(). */
 static inline bool peer_announce(struct peers *peers, struct peer *peer,
 				 const struct arrival *arrival)
 {
-	return peer->rung = unlikely(load_relaxed(&peer->record->attention) != ATTENTION_POLLED) &&
-			    peer_ring_for(peers, peer, arrival);
+	return unlikely(load_relaxed(&peer->record->attention) != ATTENTION_POLLED) &&
+	       peer_ring_for(peers, peer, arrival);
 }
 
 /* Adds a request's wish to those of the others that we have taken. */

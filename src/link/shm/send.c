@@ -92,7 +92,7 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 			  qpn_lane_id(packet_destination(packet)), packet, buffer);
 }
 
-/* Returns whether the packet ends a message, and has rung the peer's alarm. */
+/* Returns whether the packet ends a message, for which the peer's program will come. */
 static bool announce(struct local_link *local, struct peer *peer, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
