@@ -85,6 +85,7 @@ struct lane {
 
 	/* Hints from polling threads to the progress thread, written without the lock. */
 	uint32_t polls;
+	uint32_t yields;       /* counts two for each, and is odd during one */
 	uint32_t idle_polls;   /* in a row */
 	uint32_t arming_polls; /* empty polls to go until a program that armed a CQ counts as
 				  polling */

@@ -15,6 +15,8 @@
 #define MAX_LOOK_MISSES 10
 /* After a sender has woken the program itself, a spin would only take a core from it. */
 #define RUNG_TRUST (2 * POLICY_NAP)
+/* After a yield, a program that does not poll has probably only lost its core, for so long. */
+#define CROWDED_TRUST (4 * POLICY_NAP)
 #define BUSY_LOCK_NAP (20 * MICROSECOND)
 
 /* A poller with no sign of a neighbour still yields at times, in case the peer is on its core. */
@@ -30,7 +32,13 @@ static void judge(struct lane_policy *policy, const struct lane_event *event, na
 	/* One that is inside the lane, or whose last poll was empty, was probably only preempted.
 	 */
 	bool has_stopped = event->kicked && !event->lock_held && !event->polled_in_vain;
-	bool brisk = event->polls - policy->window_polls >= POLLS_TO_ATTEND;
+
+	if (event->yields != policy->seen_yields || event->yields % 2)
+		policy->crowded_until = now + CROWDED_TRUST;
+	policy->seen_yields = event->yields;
+
+	bool brisk = event->polls - policy->window_polls >= POLLS_TO_ATTEND ||
+		     now < policy->crowded_until;
 
 	policy->due |= event->kicked && !has_stopped;
 	if (has_stopped || brisk || now - policy->window_start >= POLICY_NAP) {

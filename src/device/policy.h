@@ -22,8 +22,10 @@ struct lane_policy {
 	uint32_t served_polls;	/* their count when the thread last executed a one-sided request */
 	uint32_t seen_activity; /* the lane's count when the thread last armed it */
 	nanos quiet_since;	/* when that count last changed */
-	uint32_t seen_rings;	/* how often senders had woken the program, at the last service */
-	nanos rung_until;	/* until then it counts as coming for its messages by itself */
+	uint32_t seen_yields;
+	nanos crowded_until; /* the program has lately yielded, so it runs as often as it can */
+	uint32_t seen_rings; /* how often senders had woken the program, at the last service */
+	nanos rung_until;    /* until then it counts as coming for its messages by itself */
 };
 
 enum lane_event_kind {
@@ -39,6 +41,7 @@ struct lane_event {
 
 	/* What the program's threads have been doing. */
 	uint32_t polls;	     /* a count that wraps */
+	uint32_t yields;     /* of their cores; odd while one waits to get its core back */
 	bool polled_in_vain; /* the last poll found nothing */
 	bool awaits_event;   /* it has armed a CQ, and has not gone back to polling */
 

@@ -1,10 +1,12 @@
 /* Polls and drains sets of lanes, and visits their QPs. */
 #include "device/polling.h"
 
+#include <sched.h>
+
 #include "device/lanes.h"
 
 /* One thread often drives both ends of a connection, and polls only one of them. */
-static void help_another(lane_set others)
+static void help_another(lane_set others, bool *yield)
 {
 	static THREAD_LOCAL uint32_t last_helped;
 	lane_set later = others & ~((2ULL << last_helped) - 1);
@@ -14,20 +16,38 @@ static void help_another(lane_set others)
 	struct lane *lane = load_acquire(&card.table.lanes[last_helped]);
 
 	if (load_relaxed(&lane->user) == &this_thread && load_relaxed(&lane->occupants))
-		lane_poll(lane);
+		lane_poll(lane, yield);
+}
+
+/* The progress thread is to know that this one only waits for a core, and not to compete for it. */
+static NOINLINE void give_way(void)
+{
+	lane_set own = 0;
+
+	for_each_lane(lane, &card.table, ALL_LANES) {
+		if (load_relaxed(&lane->user) == &this_thread) {
+			own |= 1U << lane->index;
+			store_relaxed(&lane->yields, load_relaxed(&lane->yields) | 1);
+		}
+	}
+	sched_yield();
+	for_each_lane(lane, &card.table, own)
+		store_relaxed(&lane->yields, (load_relaxed(&lane->yields) | 1) + 1);
 }
 
 void card_poll(lane_set lanes, bool may_help)
 {
 	lane_set others = load_acquire(&card.table.live) & ~lanes;
-	bool worked = false;
+	bool worked = false, yield = false;
 
 	for_each_lane(lane, &card.table, lanes) {
 		lane_claim(lane);
-		worked |= lane_poll(lane);
+		worked |= lane_poll(lane, &yield);
 	}
 	if (!worked && others && may_help)
-		help_another(others);
+		help_another(others, &yield);
+	if (unlikely(yield) && !worked)
+		give_way();
 }
 
 void card_hand_over(lane_set lanes)

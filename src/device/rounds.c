@@ -11,6 +11,7 @@
 static struct lane_action ask(struct lane *lane, struct lane_event event, nanos now)
 {
 	event.polls = load_relaxed(&lane->polls);
+	event.yields = load_relaxed(&lane->yields);
 	event.polled_in_vain = load_relaxed(&lane->idle_polls);
 	event.awaits_event = load_relaxed(&lane->arming_polls);
 	return lane_policy_step(&lane->policy, &event, now);

@@ -355,13 +355,12 @@ static NOINLINE unsigned int run_for_poll(struct lane *lane, bool thorough)
 	return work + (unsigned int)(*sent - sent_before);
 }
 
-bool lane_poll(struct lane *lane)
+bool lane_poll(struct lane *lane, bool *yield)
 {
 	uint32_t idle_polls = load_relaxed(&lane->idle_polls) + 1;
 	uint32_t arming_polls = load_relaxed(&lane->arming_polls);
 	bool check = poller_checks(&poller);
 	unsigned int work = 0;
-	bool yield = false;
 
 	if (lock_try(&lane->lock, RANK_LANE)) {
 		/* After arming, a program polls once more and sleeps: that poll must miss nothing.
@@ -369,12 +368,12 @@ bool lane_poll(struct lane *lane)
 		if (arming_polls || !is_quiet(lane))
 			work = run_for_poll(lane, arming_polls);
 		if (!work && check)
-			yield = should_yield(lane);
+			*yield |= should_yield(lane);
 		lane_unlock(lane);
 	} else {
 		cpu_relax();
-		yield = check &&
-			poller_yields(&poller, &(struct poller_event){ .locked_out = true });
+		*yield |= check &&
+			  poller_yields(&poller, &(struct poller_event){ .locked_out = true });
 	}
 
 	store_relaxed(&lane->polls, load_relaxed(&lane->polls) + 1 + work);
@@ -383,8 +382,6 @@ bool lane_poll(struct lane *lane)
 		poller_has_worked(&poller);
 	if (arming_polls && !work)
 		store_relaxed(&lane->arming_polls, arming_polls - 1);
-	if (yield)
-		sched_yield();
 	return work;
 }
 

@@ -23,8 +23,9 @@ void lane_end_post_recv(struct lane *lane, struct qp *qp);
 
 /* These take the lock themselves. */
 
-/* One step for a polling thread. Never waits. Returns whether there was anything to do. */
-bool lane_poll(struct lane *lane);
+/* One step for a polling thread. Never waits. Returns whether there was anything to do, and sets
+ * *yield if the thread should give its core away for a moment. */
+bool lane_poll(struct lane *lane, bool *yield);
 /* The program is about to wait for an event, so the progress thread must take over. */
 void lane_hand_over(struct lane *lane);
 /* The opposite: a thread is about to poll it, so senders need wake nobody. */

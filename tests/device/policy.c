@@ -200,3 +200,14 @@ TEST(a_waiting_thread_looks_for_as_long_as_that_pays)
 	look_has_ended(&policy, true);
 	assert_true(look_is_due(&policy));
 }
+
+TEST(a_program_that_waits_for_its_core_keeps_its_lane_for_a_while)
+{
+	struct lane_policy policy = { 0 };
+	struct lane_event yielding = { LANE_SEEN, .yields = 1 }, back = { LANE_SEEN, .yields = 2 };
+
+	assert_false(lane_policy_step(&policy, &yielding, SECOND).serve);
+	assert_false(lane_policy_step(&policy, &yielding, 2 * SECOND).serve);
+	assert_false(lane_policy_step(&policy, &back, 2 * SECOND + POLICY_NAP).serve);
+	assert_true(lane_policy_step(&policy, &back, 2 * SECOND + 10 * POLICY_NAP).serve);
+}

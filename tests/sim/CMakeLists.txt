@@ -5,7 +5,7 @@ add_executable(sim backings.c connect.c copies.c dc.c endings.c fates.c faults.c
                threads.c workload.c world.c xrc.c)
 target_link_libraries(sim PRIVATE core)
 # machine.c stands in for the clock, the scheduler and the wake-ups of real lanes.
-target_link_options(sim PRIVATE LINKER:--wrap=clock_gettime,--wrap=sched_getcpu,--wrap=sched_yield,--wrap=waker_wake)
+target_link_options(sim PRIVATE LINKER:--wrap=clock_gettime,--wrap=sched_getcpu,--wrap=waker_wake)
 # sleepers.c lets the other process run between a claim and its ring.
 target_link_options(sim PRIVATE LINKER:--wrap=far_bell_ring)
 # kernel.c stands in for these, and for memory/remote_host.c and memory/share/life.c.

@@ -36,12 +36,6 @@ int __wrap_sched_getcpu(void)  // NOLINT
 	return (int)between(0, 1);
 }
 
-int __wrap_sched_yield(void); // NOLINT
-int __wrap_sched_yield(void)  // NOLINT
-{
-	return 0;
-}
-
 static void end_sleep(struct process *process)
 {
 	nanos soon = world.now + any_scale(MICROSECOND, MAX_WAKE_LATENCY);
@@ -188,7 +182,7 @@ static void step_thread(struct process *process)
 static void poll_a_while(struct process *process)
 {
 	for (uint64_t polls = any_scale(1, 40); polls; polls--)
-		lane_poll(process->lane);
+		lane_poll(process->lane, &(bool){ false });
 	process->poll_at = world.now + any_scale(MICROSECOND, 300 * MICROSECOND);
 	if (process->poll_at > process->polls_until)
 		process->poll_at = NEVER;
