@@ -88,7 +88,9 @@ void late_ack_missed(struct qp *qp)
 bool late_ack_follows(struct qp *qp, bool fits)
 {
 	struct late_ack *late = &qp->late;
-	bool follows = late->owed && fits && late->peer_pairs && may_pair(qp) &&
+	/* A pair costs more than one packet, so an ACK that can wait lets most answers go by. */
+	bool is_due = late->urgent || qp->engine->now + UNASKED_ACK_TIME / 2 >= late->timer.time;
+	bool follows = late->owed && is_due && fits && late->peer_pairs && may_pair(qp) &&
 		       !qp->resp.ack_due && !qp->resp.reply_count && !qp->resp.nak_sent;
 
 	late->answered |= qp->engine->now - late->message_at <= ANSWER_TIME;

@@ -60,10 +60,9 @@ static inline void late_acks_flushed(struct engine *engine)
 		late_acks_free(engine);
 }
 
-/* Whether this WQE, of one packet, can do without asking for an ACK. */
+/* Whether this WQE can do without asking for an ACK. */
 static inline bool late_ack_is_enough(const struct qp *qp, const struct send_wqe *wqe)
 {
 	return qp->delivery == DELIVERY_BY_ACKS && qp->late.peer_pairs &&
-	       !(wqe->flags & WQE_SIGNALLED) && wqe->length <= qp_mtu(qp) &&
-	       !qp->req.path.has_lost && qp->engine->owed.allowed;
+	       !(wqe->flags & WQE_SIGNALLED) && !qp->req.path.has_lost && qp->engine->owed.allowed;
 }

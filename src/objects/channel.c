@@ -6,6 +6,8 @@
 #include "base/sys.h"
 
 #define POLLS_PER_CLOCK 8
+/* For so long it may look before it asks the kernel whether it may wait at all. */
+#define UNASKED_LOOK (3 * MICROSECOND)
 
 bool cq_object_arm(struct cq_object *cq, enum cq_arm arm)
 {
@@ -26,20 +28,25 @@ bool cq_object_arm(struct cq_object *cq, enum cq_arm arm)
 }
 
 /* Returns whether it has found anything. */
-static bool poll_for_a_moment(struct channel *channel, lane_set lanes, uint32_t stirs)
+static bool poll_until(struct channel *channel, lane_set lanes, uint32_t stirs, nanos until)
 {
-	card_take_over(lanes);
-	for (nanos until = sys_now() + LOOK_TIME; sys_now() < until;) {
+	do {
 		for (int i = 0; i < POLLS_PER_CLOCK; i++) {
 			card_poll(lanes, true);
 			if (load_acquire(&channel->events.stirs) != stirs)
 				return true;
 		}
-	}
+	} while (sys_now() < until);
 	return false;
 }
 
-static struct event *look(struct channel *channel)
+static bool is_blocking(const struct event_queue *queue)
+{
+	return !(fcntl(load_relaxed(&queue->bell.fd), F_GETFL) & O_NONBLOCK);
+}
+
+/* `goes_on` says that the last look has paid, so the descriptor's flags are probably the same. */
+static struct event *look(struct channel *channel, bool goes_on)
 {
 	struct event_queue *queue = &channel->events;
 	uint32_t stirs = load_acquire(&queue->stirs);
@@ -48,8 +55,12 @@ static struct event *look(struct channel *channel)
 		return NULL;
 
 	lane_set lanes = load_relaxed(&channel->lanes);
-	bool blocks = !(fcntl(load_relaxed(&queue->bell.fd), F_GETFL) & O_NONBLOCK);
-	bool paid = blocks && poll_for_a_moment(channel, lanes, stirs);
+	nanos began = sys_now();
+
+	card_take_over(lanes);
+
+	bool paid = (goes_on && poll_until(channel, lanes, stirs, began + UNASKED_LOOK)) ||
+		    (is_blocking(queue) && poll_until(channel, lanes, stirs, began + LOOK_TIME));
 
 	look_has_ended(&channel->look_policy, paid);
 	event_end_looking(queue);
@@ -59,7 +70,7 @@ static struct event *look(struct channel *channel)
 	/* Another channel's thread may be asleep on these lanes. */
 	if (event && card_count_alarms(lanes) == load_relaxed(&channel->alarms))
 		store_relaxed(&channel->looks, true);
-	else if (blocks)
+	else
 		card_hand_over(lanes);
 	return event;
 }
@@ -67,12 +78,12 @@ static struct event *look(struct channel *channel)
 /* Returns NULL with errno. */
 static struct event *wait_for_event(struct channel *channel)
 {
-	store_relaxed(&channel->looks, false);
-
+	bool looked = load_relaxed(&channel->looks);
 	struct event *event = event_try_take(&channel->events);
 
+	store_relaxed(&channel->looks, false);
 	if (!event)
-		event = look(channel);
+		event = look(channel, looked);
 	while (!event) {
 		card_hand_over(load_relaxed(&channel->lanes));
 
