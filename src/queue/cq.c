@@ -2,7 +2,7 @@
 #include "queue/cq.h"
 
 /* How long a claimed alarm's ring is waited for. */
-#define RING_PATIENCE (2 * MILLISECOND)
+#define RING_PATIENCE (10 * MILLISECOND)
 
 #define cq_of(its_sink) container_of(its_sink, struct cq, sink)
 

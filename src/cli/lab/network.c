@@ -1,6 +1,7 @@
 /* Writes the scripts for `ip` and `nft`, and runs them. */
 #include "cli/lab/network.h"
 
+#include <fcntl.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,9 +80,20 @@ static bool await_running(const char *interface)
 	return true;
 }
 
+/* With br_netfilter loaded, a bridge takes each packet through IP's firewall. The switch has none.
+ */
+static void skip_ip_firewall(void)
+{
+	int fd = sys_open("/proc/sys/net/bridge/bridge-nf-call-iptables", O_WRONLY);
+
+	sys_write(fd, "0", 1);
+	fd_close(fd);
+}
+
 /* Without IPv6 addresses no interface chatters, and no GID comes late. */
 bool network_build_switch(void)
 {
+	skip_ip_firewall();
 	begin_script();
 	for (uint32_t rail = 0; rail < lab->rails; rail++) {
 		say("link add " BRIDGE " mtu %d type bridge mcast_snooping 0\n", rail, MTU);
