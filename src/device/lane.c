@@ -124,7 +124,8 @@ int lane_schedule_qp(struct lane *lane, struct qp *qp, uint32_t requests, uint32
 	if (qp->state == IBV_QPS_RTR || qp->state == IBV_QPS_RTS)
 		pacer_join(qp, requests, responses);
 	else
-		err = refuse(EINVAL, "QP %#x: it gets a scheduling element only in RTR or RTS", qp_number(qp));
+		err = refuse(EINVAL, "QP %#x: it gets a scheduling element only in RTR or RTS",
+			     qp_number(qp));
 	lane_end_change(lane);
 	return err;
 }

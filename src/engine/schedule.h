@@ -1,8 +1,9 @@
 /*
  * A tree of rate limits that QPs of any lanes share, as a ConnectX's scheduling elements are.
  *
- * No element exceeds its own limit. Each is assured a part of its parent's rate, by its weight among
- * its siblings. Beyond that it may send whenever its parent may, so what one leaves is not lost.
+ * No element exceeds its own limit. Each is assured a part of its parent's rate, by its weight
+ * among its siblings. Beyond that it may send whenever its parent may, so what one leaves is not
+ * lost.
  */
 #pragma once
 

@@ -163,7 +163,8 @@ EXPORT struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context,
 	plan.lists_ops |= direct_ops(attr) != 0;
 	/* libmlx5 takes any request that fits the QP's entries, and none is smaller than a send. */
 	if (plan.lists_ops)
-		plan.send_ops_flags |= IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_SEND_WITH_INV;
+		plan.send_ops_flags |= IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
+				       IBV_QP_EX_WITH_SEND_WITH_INV;
 
 	struct ibv_qp *qp =
 		verbs_create_qp(context, &plan, qp_attr->qp_context,

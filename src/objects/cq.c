@@ -67,7 +67,8 @@ uint8_t cq_wakes(struct cq_object *cq, struct lane *lane)
 {
 	struct lane *nobody = NULL;
 
-	/* These need each completion when it is due, and not when the program comes for it. With --mlx5dv, any CQ may come to be read without a verb. */
+	/* These need each completion when it is due, and not when the program comes for it. With
+	 * --mlx5dv, any CQ may come to be read without a verb. */
 	if (!cq || cq->sink != &cq->ring.sink || cq->ring.clock || wary() || settings_get()->mlx5dv)
 		return WAKE_THREAD;
 	if (!cq->channel)

@@ -96,6 +96,7 @@ else
     expect 'spoil_nothing patient' no-answer 1 True --fault loss=100%
     expect srq_runs_dry async-event 1 "$(says SRQ_LIMIT_REACHED) and 'to the SRQ of' in reasons[1]['text']"
     expect has_only_an_id cm-event 1 "$(says ADDR_RESOLVED)"
+    expect mlx5 not-armed 1 "$FROM_0" --mlx5dv
     expect 'mlx5 dc' no-receive 1 "$FROM_0" --mlx5dv
     expect does_not_answer silent 1
     expect sends_in_sqd state 0

@@ -100,11 +100,15 @@ static void put_atomics(uint8_t *page)
 static void put_paging(uint8_t *page)
 {
 	/* In the order of the page: RC, UC, UD, XRC and DC. Each has six bits from the top. */
-	const uint64_t services[] = { device_limit(LIMIT_RC_ODP), device_limit(LIMIT_UC_ODP), device_limit(LIMIT_UD_ODP), device_limit(LIMIT_XRC_ODP), device_limit(LIMIT_RC_ODP) & ~(uint64_t)IBV_ODP_SUPPORT_RECV };
+	const uint64_t services[] = { device_limit(LIMIT_RC_ODP), device_limit(LIMIT_UC_ODP),
+				      device_limit(LIMIT_UD_ODP), device_limit(LIMIT_XRC_ODP),
+				      device_limit(LIMIT_RC_ODP) &
+					      ~(uint64_t)IBV_ODP_SUPPORT_RECV };
 
 	for (uint32_t i = 0; i < ARRAY_SIZE(services); i++)
 		for (uint32_t bit = 0; bit < 6; bit++)
-			field_set(page, (enum field)FIELD(0x280 + 32 * i + bit, 1), services[i] >> bit & 1);
+			field_set(page, (enum field)FIELD(0x280 + 32 * i + bit, 1),
+				  services[i] >> bit & 1);
 	field_set(page, (enum field)FIELD(0x600, 1), 1); /* mem_page_fault */
 }
 
