@@ -45,7 +45,7 @@ bool alarms_is_armed(const struct far_alarms *far, uint8_t number)
  * The peer withdraws a promise before it completes the receive. So one that is read after the word
  * shows that this very arming has yet to see the message.
  */
-enum taker alarms_ring_for(struct far_alarms *far, const struct arrival *arrival)
+enum fetcher alarms_ring_for(struct far_alarms *far, const struct arrival *arrival)
 {
 	uint8_t number = alarm_of_receiver(far, arrival->dest_qp);
 	const struct shared_alarm *alarm = alarm_at(far, number);
@@ -57,15 +57,15 @@ enum taker alarms_ring_for(struct far_alarms *far, const struct arrival *arrival
 		     (alarm_state(word) == ALARM_SOLICITED && arrival->solicited);
 
 	if (alarm_state(word) == ALARM_CLAIMED)
-		return TAKER_RUNG;
+		return FETCHER_RUNG;
 	if (alarm_state(word) == ALARM_IDLE && load_relaxed(&far->shared->awake))
-		return TAKER_AWAKE;
+		return FETCHER_AWAKE;
 	if (!fires || !(sure || load_relaxed(&alarm->waited)))
-		return TAKER_THREAD;
+		return FETCHER_THREAD;
 
 	uint32_t claimed = claim(far, number, word, sure ? 0 : ALARM_GUESSED);
 
-	return claimed && alarms_ring(far, number, claimed) ? TAKER_RUNG : TAKER_THREAD;
+	return claimed && alarms_ring(far, number, claimed) ? FETCHER_RUNG : FETCHER_THREAD;
 }
 
 void alarms_close(struct far_alarms *far)

@@ -23,14 +23,14 @@ static inline uint8_t alarm_of_receiver(const struct far_alarms *far, uint32_t d
 }
 
 /* Who will come for a message. */
-enum taker {
-	TAKER_THREAD, /* the progress thread, if the caller wakes it */
-	TAKER_AWAKE,  /* the program, which is between two waits */
-	TAKER_RUNG,   /* the program, once it has woken */
+enum fetcher {
+	FETCHER_THREAD, /* the progress thread, if the caller wakes it */
+	FETCHER_AWAKE,	/* the program, which is between two waits */
+	FETCHER_RUNG,	/* the program, once it has woken */
 };
 
 /* For a packet that is published. */
-enum taker alarms_ring_for(struct far_alarms *far, const struct arrival *arrival);
+enum fetcher alarms_ring_for(struct far_alarms *far, const struct arrival *arrival);
 
 /* For a send of the peer's that is about to complete. Returns the claim, or 0 if there is none. */
 uint32_t alarms_claim(struct far_alarms *far, uint8_t number);

@@ -162,10 +162,10 @@ NOINLINE bool peer_ring_for(struct peers *peers, struct peer *peer, const struct
 	if (!load_relaxed(&peer->theirs->polling))
 		shared_lane_call(peer->record, peers->lane_id);
 
-	enum taker taker = alarms_ring_for(&peer->alarms, arrival);
+	enum fetcher fetcher = alarms_ring_for(&peer->alarms, arrival);
 
-	peer->rung = taker == TAKER_RUNG;
-	return taker != TAKER_THREAD;
+	peer->rung = fetcher == FETCHER_RUNG;
+	return fetcher != FETCHER_THREAD;
 }
 
 /* A program runs the lane after it has armed a CQ, so only one that is armed now needs waking. */
