@@ -26,15 +26,12 @@ enum alarm_state {
 	ALARM_CLAIMED,
 };
 #define ALARM_STATE 3U
-/* With ALARM_CLAIMED: the sender is not sure of a completion, and counts on `waited`. */
-#define ALARM_GUESSED 4U
 /* The other bits count the armings, so that a slow sender cannot claim a later one. */
-#define ALARM_ROUND 8U
+#define ALARM_ROUND 4U
 
 /* In shared memory. A sender changes only `word`, from armed to claimed. */
 struct shared_alarm {
 	uint32_t word;
-	uint32_t waited; /* a thread is in ibv_get_cq_event(), and will overlook a false alarm */
 	int32_t pid, fd; /* of the channel's pipe */
 	uint32_t inode;	 /* of that pipe; 0 if it may not be rung */
 };

@@ -276,8 +276,6 @@ static void set_readers(struct event_queue *queue, uint32_t readers)
 {
 	queue->sleepers += readers - queue->readers;
 	queue->readers = readers;
-	list_for_each(listener, &queue->listeners, struct alarm_listener, node)
-		store_relaxed(&load_relaxed(&listener->alarm->shared)->waited, readers);
 }
 
 /* It may have been cancelled just after it had read our ring. */
@@ -388,7 +386,6 @@ bool event_listen(struct event_queue *queue, struct alarm_listener *listener)
 
 	if (is_pipe) {
 		list_append(&queue->listeners, &listener->node);
-		store_relaxed(&shared->waited, queue->readers);
 		store_relaxed(&shared->pid, getpid());
 		store_relaxed(&shared->fd, queue->bell.fd);
 		store_release(&shared->inode, (uint32_t)queue->bell.inode);

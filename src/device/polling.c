@@ -63,10 +63,13 @@ void card_take_over(lane_set lanes)
 		lane_take_over(lane);
 }
 
-void card_catch_up(lane_set lanes)
+bool card_catch_up(lane_set lanes)
 {
+	bool unread = false;
+
 	for_each_lane(lane, &card.table, lanes)
-		lane_catch_up(lane);
+		unread |= lane_catch_up(lane);
+	return unread;
 }
 
 void card_note_awake(lane_set lanes)

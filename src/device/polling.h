@@ -10,7 +10,7 @@ void card_hand_over(lane_set lanes);
 
 /* lane_take_over() and lane_catch_up(), on these lanes. */
 void card_take_over(lane_set lanes);
-void card_catch_up(lane_set lanes);
+bool card_catch_up(lane_set lanes);
 /* The program has taken an event from them. */
 void card_note_awake(lane_set lanes);
 /* How many alarms they have given out. */

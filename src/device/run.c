@@ -396,14 +396,18 @@ void lane_hand_over(struct lane *lane)
 	lane_unlock(lane);
 }
 
-void lane_catch_up(struct lane *lane)
+bool lane_catch_up(struct lane *lane)
 {
 	lane_lock(lane);
 	/* A program that waits for events is not one that spins on memory. */
 	lane->local.patient = false;
-	if (!lane->dead && !local_is_quiet(&lane->local) && run(lane, false, false))
+
+	bool unread = !lane->dead && !local_is_quiet(&lane->local);
+
+	if (unread && run(lane, false, false))
 		rouse(lane);
 	lane_unlock(lane);
+	return unread;
 }
 
 void lane_take_over(struct lane *lane)

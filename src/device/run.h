@@ -30,8 +30,9 @@ bool lane_poll(struct lane *lane, bool *yield);
 void lane_hand_over(struct lane *lane);
 /* The opposite: a thread is about to poll it, so senders need wake nobody. */
 void lane_take_over(struct lane *lane);
-/* Takes what lies in the rings. Senders count on that after an event, and after a CQ is armed. */
-void lane_catch_up(struct lane *lane);
+/* Takes what lies in the rings. Senders count on that after an event, and after a CQ is armed.
+ * Returns whether there was anything. */
+bool lane_catch_up(struct lane *lane);
 
 /* The rest are for this folder, and need the lane's lock. */
 

@@ -12,6 +12,7 @@
 #include "device/sink.h"
 #include "device/sockets.h"
 #include "engine/gate/gate.h"
+#include "engine/replies.h"
 #include "host/interfaces.h"
 #include "link/udp/socket.h"
 
@@ -199,7 +200,8 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 	/* The lane id's last owner may have left some. */
 	for (int i = 0; i < MAX_OWED_ACKS; i++)
 		store_relaxed(&plan->commons->shared->owed_acks[plan->lane_id][i].sequence, 0);
-	if (sockets->count)
+	/* A container's agent ends with its first process, and could not send what that owes. */
+	if (sockets->count && (lab || (getpid() != 1 && getppid() != 1)))
 		lane->engine.owed.places = plan->commons->shared->owed_acks[plan->lane_id];
 	lane->engine.may_inquire = may_inquire;
 	lane->engine.count_overflows = lab ? count_overflows : NULL;
@@ -242,6 +244,9 @@ struct lane *lane_new(const struct lane_plan *plan, struct fd_list *sockets)
 
 void lane_send_delayed(struct lane *lane)
 {
+	for (uint32_t i = 0; i < QPS_PER_LANE && lane->engine.owed.used; i++)
+		if (lane->engine.qps[i])
+			reply_stop_holding(lane->engine.qps[i]);
 	gates_settle(&lane->engine);
 	for (nanos began = sys_now(); lane->filter.pool && !filter_release(&lane->filter) &&
 				      sys_now() - began < RELEASE_LIMIT;

@@ -9,14 +9,27 @@
 /* For so long it may look before it asks the kernel whether it may wait at all. */
 #define UNASKED_LOOK (3 * MICROSECOND)
 
+/*
+ * A sender that has claimed the alarm has left its packet in a ring, perhaps behind many others.
+ * Returns false if a claim stands, and its completion has not come.
+ */
+static bool complete_claim(const struct cq_object *cq)
+{
+	const struct alarm *alarm = load_acquire(&cq->ring.alarm);
+
+	for (int runs = 0; alarm && alarm_is_claimed(alarm); runs++)
+		if (runs == RING_SLOTS || !card_catch_up(cq_lanes(cq)))
+			return !alarm_is_claimed(alarm);
+	return true;
+}
+
 bool cq_object_arm(struct cq_object *cq, enum cq_arm arm)
 {
 	const struct alarm *alarm = load_acquire(&cq->ring.alarm);
 	lane_set lanes = cq_lanes(cq);
 
 	/* The descriptor may be readable already, so that completion comes before this arming. */
-	if (alarm && alarm_is_claimed(alarm))
-		card_catch_up(lanes);
+	complete_claim(cq);
 
 	bool waiting = cq_arm(&cq->ring, arm);
 
@@ -96,31 +109,19 @@ static struct event *wait_for_event(struct channel *channel)
 	return event;
 }
 
-/* A sender that has raised the event has left its packet in the ring. */
-static bool is_false_alarm(struct cq_object *cq)
-{
-	const struct alarm *alarm = load_acquire(&cq->ring.alarm);
-
-	if (!alarm || !alarm_is_claimed(alarm))
-		return false;
-	card_catch_up(cq_lanes(cq));
-	return alarm_is_claimed(alarm) && cq_end_claim(&cq->ring);
-}
-
 void *channel_take_event(struct channel *channel)
 {
 	pthread_testcancel();
-	for (;;) {
-		struct event *event = wait_for_event(channel);
 
-		if (!event)
-			return NULL;
+	struct event *event = wait_for_event(channel);
 
-		struct cq_object *cq = container_of(event, struct cq_object, completion);
+	if (!event)
+		return NULL;
 
-		card_note_awake(cq_lanes(cq));
-		if (!is_false_alarm(cq))
-			return event->object;
-		event_acknowledge(&channel->events, event, 1);
-	}
+	struct cq_object *cq = container_of(event, struct cq_object, completion);
+
+	card_note_awake(cq_lanes(cq));
+	if (!complete_claim(cq))
+		cq_end_claim(&cq->ring);
+	return event->object;
 }

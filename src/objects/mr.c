@@ -99,7 +99,7 @@ static int hold_pages(struct region *region)
 	region->backing = region->access & IBV_ACCESS_ON_DEMAND ? &on_demand_backing : NULL;
 	if (region->backing)
 		return 0;
-	stacks_note_region(region->base);
+	stacks_note_region(region->base, region->length);
 	return pin_new(region);
 }
 

@@ -264,20 +264,18 @@ void cq_set_alarm(struct cq *cq, struct alarm *alarm)
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 }
 
-bool cq_end_claim(struct cq *cq)
+void cq_end_claim(struct cq *cq)
 {
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
 
-	uint32_t word = alarm_word(cq->alarm);
-	bool in_vain =
-		alarm_state(word) == ALARM_CLAIMED && word == load_relaxed(&cq->alarm->heard);
+	/* Another thread may be destroying the CQ. */
+	uint32_t word = cq->alarm ? alarm_word(cq->alarm) : ALARM_IDLE;
 
-	if (in_vain && !(word & ALARM_GUESSED))
+	if (alarm_state(word) == ALARM_CLAIMED && word == load_relaxed(&cq->alarm->heard)) {
 		store_relaxed(&cq->arm, CQ_UNARMED);
-	if (in_vain)
-		alarm_set(cq->alarm, cq->arm);
+		alarm_set(cq->alarm, ALARM_IDLE);
+	}
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
-	return in_vain && word & ALARM_GUESSED;
 }
 
 /* Its cost does not grow with the entries of other queues. */

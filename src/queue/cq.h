@@ -90,11 +90,9 @@ bool cq_arm(struct cq *cq, enum cq_arm arm);
 /* From now on senders may raise its event. With NULL they no longer can. */
 void cq_set_alarm(struct cq *cq, struct alarm *alarm);
 
-/*
- * For whoever has taken an event, and has run the lane since. Ends a claim that has brought no
- * completion. Returns true if that was only a guess: the CQ stays armed, and the event is void.
- */
-bool cq_end_claim(struct cq *cq);
+/* For whoever has taken an event, and has run the lane since. Ends a claim that has brought
+ * nothing. */
+void cq_end_claim(struct cq *cq);
 
 /* Moves to new memory. Returns the old, or NULL if there are more than `most` entries. */
 struct cqe *cq_move(struct cq *cq, struct cqe *entries, uint32_t capacity, uint32_t most);

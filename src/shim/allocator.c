@@ -64,7 +64,22 @@ static bool is_in_libc(const void *function)
 }
 
 /* Valgrind's allocator needs no test, since it replaces these hooks along with libc's functions. */
-static bool allocator_is_glibcs;
+static bool allocator_is_glibcs(void)
+{
+	/* Not by a constructor, since other libraries' may free before ours. */
+	static enum {
+		UNKNOWN,
+		GLIBCS,
+		ANOTHER
+	} allocator;
+
+	if (unlikely(!load_relaxed(&allocator)))
+		store_relaxed(&allocator, is_in_libc(HIDDEN(free)) && is_in_libc(HIDDEN(realloc))
+						  ? GLIBCS
+						  : ANOTHER);
+	return load_relaxed(&allocator) == GLIBCS;
+}
+
 /* With huge pages, a thread's heap has another span. */
 static bool heaps_are_usual;
 
@@ -89,7 +104,6 @@ static __attribute__((constructor)) void find_allocator(void)
 {
 	const char *tunables = getenv("GLIBC_TUNABLES");
 
-	allocator_is_glibcs = is_in_libc(HIDDEN(free)) && is_in_libc(HIDDEN(realloc));
 	heaps_are_usual = !tunables || !strstr(tunables, "glibc.malloc.hugetlb");
 	/* The rule is then not known, and no trim is foreseen. */
 	if (getenv("MALLOC_TRIM_THRESHOLD_") || getenv("MALLOC_TOP_PAD_") ||
@@ -99,7 +113,7 @@ static __attribute__((constructor)) void find_allocator(void)
 
 static bool concerns_pins(const void *block)
 {
-	return pins_exist() && block && allocator_is_glibcs;
+	return pins_exist() && block && allocator_is_glibcs();
 }
 
 static size_t size_word(const void *block)
@@ -112,9 +126,13 @@ static size_t size_of(const void *block)
 	return size_word(block) & ~(size_t)BLOCK_FLAGS;
 }
 
-static void follow_threshold(const void *mapped)
+/* For each block that is freed, also while there is no pin. */
+static void follow_threshold(const void *block)
 {
-	size_t size = size_of(mapped);
+	if (!block || !allocator_is_glibcs() || likely(!(size_word(block) & BLOCK_IS_MAPPED)))
+		return;
+
+	size_t size = size_of(block);
 
 	if (!load_relaxed(&trimming.fixed) && size <= MAX_MMAP_THRESHOLD &&
 	    2 * size > load_relaxed(&trimming.threshold))
@@ -252,8 +270,7 @@ static NOINLINE void free_block(void *block)
 
 EXPORT void free(void *block)
 {
-	if (block && allocator_is_glibcs && unlikely(size_word(block) & BLOCK_IS_MAPPED))
-		follow_threshold(block);
+	follow_threshold(block);
 	if (concerns_pins(block))
 		free_block(block);
 	else
@@ -302,6 +319,8 @@ static NOINLINE void *resize_block(void *block, size_t size)
 
 EXPORT void *realloc(void *block, size_t size)
 {
+	if (!size)
+		follow_threshold(block);
 	return concerns_pins(block) ? resize_block(block, size) : HIDDEN(realloc)(block, size);
 }
 
@@ -358,7 +377,7 @@ static void lose_discarded(uintptr_t start, uintptr_t end, uint64_t serial)
 /* It also discards pages in the midst of the heaps, which shows only in their being absent. */
 EXPORT int malloc_trim(size_t pad)
 {
-	if (!pins_exist() || !allocator_is_glibcs)
+	if (!pins_exist() || !allocator_is_glibcs())
 		return HIDDEN(malloc_trim)(pad);
 
 	struct heap_end end = note_heap_end(NULL);

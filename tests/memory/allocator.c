@@ -36,11 +36,14 @@ static uint8_t *register_block(uint8_t *block, size_t size)
 
 static void in_thread(void *(*function)(void *argument), void *argument)
 {
+	pthread_attr_t attributes;
 	pthread_t thread;
 
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	open_pair();
-	assert_ok(pthread_create(&thread, NULL, function, argument));
+	/* Such a stack looks like one that the program has provided. */
+	assert_ok(pthread_attr_init(&attributes) || pthread_attr_setguardsize(&attributes, 0));
+	assert_ok(pthread_create(&thread, &attributes, function, argument));
 	assert_ok(pthread_join(thread, NULL));
 }
 

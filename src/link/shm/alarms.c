@@ -9,10 +9,10 @@ static struct shared_alarm *alarm_at(const struct far_alarms *far, uint8_t numbe
 }
 
 /* `word` is as it was read before the caller made sure of its completion. */
-static uint32_t claim(struct far_alarms *far, uint8_t number, uint32_t word, uint32_t flags)
+static uint32_t claim(struct far_alarms *far, uint8_t number, uint32_t word)
 {
 	struct shared_alarm *alarm = alarm_at(far, number);
-	uint32_t claimed = word | ALARM_CLAIMED | flags;
+	uint32_t claimed = word | ALARM_CLAIMED;
 
 	if (!far_bell_reach(&far->bells[number % LANE_ALARMS], alarm))
 		return 0;
@@ -26,7 +26,7 @@ uint32_t alarms_claim(struct far_alarms *far, uint8_t number)
 {
 	uint32_t word = load_acquire(&alarm_at(far, number)->word);
 
-	return alarm_state(word) == ALARM_ARMED ? claim(far, number, word, 0) : 0;
+	return alarm_state(word) == ALARM_ARMED ? claim(far, number, word) : 0;
 }
 
 bool alarms_ring(struct far_alarms *far, uint8_t number, uint32_t claimed)
@@ -60,10 +60,10 @@ enum fetcher alarms_ring_for(struct far_alarms *far, const struct arrival *arriv
 		return FETCHER_RUNG;
 	if (alarm_state(word) == ALARM_IDLE && load_relaxed(&far->shared->awake))
 		return FETCHER_AWAKE;
-	if (!fires || !(sure || load_relaxed(&alarm->waited)))
+	if (!fires || !sure)
 		return FETCHER_THREAD;
 
-	uint32_t claimed = claim(far, number, word, sure ? 0 : ALARM_GUESSED);
+	uint32_t claimed = claim(far, number, word);
 
 	return claimed && alarms_ring(far, number, claimed) ? FETCHER_RUNG : FETCHER_THREAD;
 }
