@@ -14,24 +14,39 @@ static bool begins_with(const char *name, size_t length, const char *start)
 	return strlen(start) <= length && !strncmp(name, start, strlen(start));
 }
 
-/* The file's path lies between `text` and `end`, and other words may come before it. */
+static bool is_named(const struct suppression *one, const char *name, const char *end)
+{
+	const size_t lib = strlen("lib"), length = (size_t)(end - name);
+
+	return begins_with(name, length, one->library) ||
+	       (begins_with(name, length, "lib") &&
+		begins_with(name + lib, length - lib, one->library));
+}
+
+/*
+ * The file's path lies between `text` and `end`, and other words may come before it. Its name may
+ * have spaces, so it begins after the last slash, or with the last word, or with an earlier word if
+ * the user has given several.
+ */
 static bool names_file(const struct suppressions *list, unsigned int kind, const char *text,
 		       const char *end)
 {
-	const size_t lib = strlen("lib");
-	const char *name = end;
+	for (const struct suppression *one = list->all; one < list->all + list->count; one++) {
+		bool takes_word = true;
 
-	while (name > text && name[-1] != '/' && name[-1] != ' ')
-		name--;
+		for (const char *name = end; one->kinds >> kind & 1; name--) {
+			bool after_slash = name > text && name[-1] == '/';
+			bool begins_word = name == text || name[-1] == ' ';
 
-	size_t length = (size_t)(end - name);
-
-	for (const struct suppression *one = list->all; one < list->all + list->count; one++)
-		if (one->kinds >> kind & 1 &&
-		    (begins_with(name, length, one->library) ||
-		     (begins_with(name, length, "lib") &&
-		      begins_with(name + lib, length - lib, one->library))))
-			return true;
+			if ((after_slash || (begins_word && takes_word)) &&
+			    is_named(one, name, end))
+				return true;
+			if (after_slash || name == text)
+				break;
+			if (begins_word)
+				takes_word = strchr(one->library, ' ');
+		}
+	}
 	return false;
 }
 

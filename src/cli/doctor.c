@@ -231,6 +231,7 @@ int command_doctor(char **arguments)
 	unsetenv("URNIC_STRICT");
 	unsetenv("URNIC_ERROR_EXITCODE");
 	unsetenv("URNIC_LOG");
+	unsetenv(FINDINGS_VARIABLE);
 	if (rest && *rest)
 		log_line("`urnic doctor` takes the options of `urnic run`, but not '%s'", *rest);
 	if (!rest || *rest || !settings_get())

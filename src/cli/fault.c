@@ -12,6 +12,7 @@
 #include "cli/lab/hosts.h"
 #include "cli/options.h"
 #include "cli/survey.h"
+#include "cli/trace/marks.h"
 #include "wire/packet.h"
 
 #define FORMS \
@@ -225,6 +226,7 @@ int command_fault(char **arguments)
 					  { "host", "HOST", &host },
 					  { 0 } };
 
+	marks_remember_trace();
 	if (*arguments && is_lab_fault(*arguments))
 		return lab_fault(arguments);
 	if (*arguments && (text_is(*arguments, "list") || text_is(*arguments, "reset")))

@@ -10,8 +10,8 @@
 #include "cli/commands.h"
 #include "cli/lab/faults.h"
 #include "cli/survey.h"
-
-#define MAX_TEXT 2048
+#include "cli/trace/marks.h"
+#include "fault/words.h"
 
 static bool goes_by_chance(const struct fault_rules *rules)
 {
@@ -21,18 +21,14 @@ static bool goes_by_chance(const struct fault_rules *rules)
 	return false;
 }
 
-/* The shell splits a list at its spaces. Returns false after a line on stderr. */
+/* Returns false after a line on stderr. */
 static bool read_rules(struct fault_rules *rules, char **words)
 {
-	char text[MAX_TEXT] = "", problem[FAULT_PROBLEM_SIZE];
-	size_t used = 0;
+	char text[FAULT_TEXT_SIZE], problem[FAULT_PROBLEM_SIZE];
 
 	if (*words && !words[1] && text_is(*words, "off"))
 		return true;
-	for (; *words && used < sizeof(text); words++)
-		used += (size_t)snprintf(text + used, sizeof(text) - used, "%s%s",
-					 used && text[used - 1] != ',' ? "," : "", *words);
-	if (!used || used >= sizeof(text))
+	if (!fault_words_join(text, words))
 		log_line(
 			"`urnic fault rules` needs up to 16 rules, such as loss=1%%,delay=2ms; or off");
 	else if (!fault_rules_parse(rules, text, problem))
@@ -89,6 +85,8 @@ int faults_set_rules(char **words, uint32_t host, pid_t pid)
 	for_each_host(each, &survey)
 		ok = ok && give(&each->snapshot, &rules, pid, &takers);
 	survey_free(&survey);
+	if (ok && takers)
+		mark_own_fault("rules", host);
 	if (!ok || takers || (!pid && !rules.count))
 		return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 	if (pid)
@@ -125,5 +123,6 @@ int faults_reset(void)
 	for_each_host(host, &survey)
 		ok &= reset_host(&host->snapshot);
 	survey_free(&survey);
+	mark_own_fault("reset", 0);
 	return ok && mended ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -84,7 +84,7 @@ bool findings_add_idle_rails(void)
 	sys_write(fd, &(char){ MARK_OF_FINDING }, 1);
 	fd_close(fd);
 	log_line(
-		"check: no RoCE traffic crossed any rail of the lab; the programs stayed on one host, or took TCP; if that is meant, add --check=no-rails");
+		"check: no RoCE traffic crossed any rail of the lab; the programs stayed on one host, took TCP, or got no further than asking for a connection; if that is meant, add --check=no-rails");
 	return true;
 }
 

@@ -128,7 +128,8 @@ int main(int argc, char **argv)
 
 	if (fflush(stdout) || ferror(stdout)) {
 		log_line("cannot write the output: %m");
-		return EXIT_FAILURE;
+		/* For `why`, 1 says that something is stuck. */
+		return argc > 1 && text_is(argv[1], "why") ? EXIT_USAGE : EXIT_FAILURE;
 	}
 	return status;
 }

@@ -12,6 +12,7 @@
 #include "base/lock.h"
 #include "base/process.h"
 #include "base/sys.h"
+#include "host/threads.h"
 
 static uint32_t thread_count;
 
@@ -36,12 +37,14 @@ static void *thread_main(void *argument)
 	struct start start = *(struct start *)argument;
 
 	atomic_add(&thread_count, 1);
+	threads_note_own(true);
 	sem_post(start.running);
 	prctl(PR_SET_NAME, start.name, 0L, 0L, 0L);
 	use_every_core();
 	observe_own_thread(true);
 	start.function(start.argument);
 	observe_own_thread(false);
+	threads_note_own(false);
 	atomic_add(&thread_count, -1);
 	return NULL;
 }
@@ -187,4 +190,5 @@ bool only_our_threads_remain(void)
 void threads_forget(void)
 {
 	thread_count = 0;
+	threads_forget_own();
 }

@@ -2,6 +2,7 @@
 #include "devfs/notices.h"
 
 #include "base/sys.h"
+#include "base/trace.h"
 #include "client/component.h"
 #include "client/fork.h"
 #include "client/plugs.h"
@@ -255,6 +256,8 @@ static void follow_session(void)
 
 static int start(void)
 {
+	/* An id has events before its process opens the device. */
+	trace_open(settings_get()->trace, (uint32_t)settings_get()->trace_buffer);
 	plugs_listen(PLUGS_FOR_IDS, ids_remove_unplugged);
 	follow_session();
 	return 0;

@@ -95,6 +95,11 @@ static void add_threads(struct gathering *all)
 	activity->cpu_time -= MIN(sys_clock(CLOCK_THREAD_CPUTIME_ID), activity->cpu_time);
 	for (struct cq_facts *cq = all->cqs; cq < all->cqs + all->report.cq_count; cq++) {
 		cq->awaited |= threads_await(&all->threads, cq->channel);
+		if (!cq->awaited && cq->unpolled)
+			cq->awaited = threads_await_file(&all->threads, cq->channel);
+		/* A thread that was handed the event would have read it, or would be running. */
+		if (cq->unread_events && !activity->runs)
+			cq->awaited |= threads_have_muted(&all->threads, cq->channel);
 		activity->awaits |= cq->awaited;
 	}
 }

@@ -1,4 +1,4 @@
-/* Prints rules and shapes, for `urnic fault list`. */
+/* Prints rules and shapes, for `urnic fault list`; and joins those that a shell has split. */
 #include "fault/words.h"
 
 #include <inttypes.h>
@@ -94,4 +94,29 @@ void link_shape_print(FILE *to, const struct link_shape *shape)
 		fputs(shape->rate || shape->delay ? ",loss=" : "loss=", to);
 		print_share(to, shape->loss);
 	}
+}
+
+/* Whether the word is a name that `=` follows, or `off`. */
+static bool begins_item(char *const *word)
+{
+	const char *after = *word + strcspn(*word, "=,@:");
+
+	return text_is(*word, "off") || (after > *word && *after == '=') ||
+	       (!*after && word[1] && *word[1] == '=');
+}
+
+bool fault_words_join(char text[FAULT_TEXT_SIZE], char *const *words)
+{
+	size_t used = 0;
+
+	*text = '\0';
+	for (; *words && used < FAULT_TEXT_SIZE; words++) {
+		const char *between = !used || text[used - 1] == ',' ? ""
+				      : begins_item(words)	     ? ","
+								     : " ";
+
+		used += (size_t)snprintf(text + used, FAULT_TEXT_SIZE - used, "%s%s", between,
+					 *words);
+	}
+	return used && used < FAULT_TEXT_SIZE;
 }

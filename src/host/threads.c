@@ -7,9 +7,68 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/stat.h>
 
 #include "base/sys.h"
+
+#define EVENTFD_FIELD "eventfd-id:"
+/* Keeps the ids of eventfds apart from the numbers of inodes. */
+#define EVENTFD_BIT (1ULL << 63)
+
+/* The ids of urnic's threads; atomic. One that finds no room counts as the program's. */
+static uint32_t own_threads[64];
+
+void threads_note_own(bool begins)
+{
+	uint32_t self = (uint32_t)syscall(SYS_gettid);
+
+	for (size_t i = 0; i < ARRAY_SIZE(own_threads); i++)
+		if (__sync_bool_compare_and_swap(&own_threads[i], begins ? 0 : self,
+						 begins ? self : 0))
+			return;
+}
+
+void threads_forget_own(void)
+{
+	memset(own_threads, 0, sizeof(own_threads));
+}
+
+static bool is_own(long thread)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(own_threads); i++)
+		if (load_relaxed(&own_threads[i]) == thread)
+			return true;
+	return false;
+}
+
+/* A number that a descriptor shares with its duplicates, or 0. All eventfds have one inode. */
+static uint64_t identify(int fd)
+{
+	char path[64], text[512] = "";
+	struct stat status;
+
+	if (syscall(SYS_fstat, fd, &status))
+		return 0;
+	if (status.st_mode & S_IFMT)
+		return S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+	snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%d", fd);
+	sys_read_file(path, text, sizeof(text));
+
+	const char *id = strstr(text, EVENTFD_FIELD);
+
+	return id ? strtoull(id + strlen(EVENTFD_FIELD), NULL, 10) | EVENTFD_BIT : 0;
+}
+
+bool threads_await_file(const struct thread_survey *survey, int fd)
+{
+	uint64_t file = fd >= 0 && survey->file_count ? identify(fd) : 0;
+
+	for (uint32_t i = 0; file && i < survey->file_count; i++)
+		if (survey->files[i] == file)
+			return true;
+	return false;
+}
 
 /* Sockets and pipes have a type of file, and an epoll set has none. */
 static bool may_be_epoll(int fd)
@@ -24,6 +83,8 @@ static void add(struct thread_survey *survey, long fd)
 	if (fd < 0 || fd >= MAX_AWAITED_FD || threads_await(survey, (int)fd))
 		return;
 	survey->awaited[fd / 64] |= 1ULL << fd % 64;
+	if (survey->file_count < ARRAY_SIZE(survey->files))
+		survey->files[survey->file_count++] = identify((int)fd);
 	if (survey->nested_count < ARRAY_SIZE(survey->nested) && may_be_epoll((int)fd))
 		survey->nested[survey->nested_count++] = (int)fd;
 }
@@ -33,9 +94,16 @@ static void add_member(struct thread_survey *survey, const char *line)
 {
 	const char *events = strstr(line, "events:");
 
-	if (!strncmp(line, "tfd:", strlen("tfd:")) && events &&
-	    strtoul(events + strlen("events:"), NULL, 16) & POLLIN)
-		add(survey, strtol(line + strlen("tfd:"), NULL, 10));
+	if (strncmp(line, "tfd:", strlen("tfd:")) != 0 || !events)
+		return;
+
+	long fd = strtol(line + strlen("tfd:"), NULL, 10);
+	unsigned long wanted = strtoul(events + strlen("events:"), NULL, 16);
+
+	if (wanted & POLLIN)
+		add(survey, fd);
+	else if (wanted & EPOLLONESHOT && fd >= 0 && fd < MAX_AWAITED_FD)
+		survey->muted[fd / 64] |= 1ULL << fd % 64;
 }
 
 static void add_members(struct thread_survey *survey, int epoll)
@@ -134,15 +202,14 @@ static void add_thread(struct thread_survey *survey, int memory, long thread)
 	sys_read_file(path, text, sizeof(text));
 
 	/* It begins "ID (NAME) STATE", and only numbers follow. */
-	const char *name = strchr(text, '('), *state = strrchr(text, ')');
+	const char *state = strrchr(text, ')');
 
-	if (!name || !state || !strncmp(name, "(urnic-control)", strlen("(urnic-control)")))
+	if (!state || thread == syscall(SYS_gettid))
 		return;
 
 	bool runs = !strncmp(state, ") R", 3) || !strncmp(state, ") D", 3);
 
-	if (!strncmp(name, "(urnic)", strlen("(urnic)")) ||
-	    !strncmp(name, "(urnic-", strlen("(urnic-"))) {
+	if (is_own(thread)) {
 		survey->ours_run |= runs;
 		return;
 	}

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016 # the inner shells expand these
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
-need cc ip ibv_devinfo ibv_rc_pingpong
+need cc ip ibv_devinfo ibv_rc_pingpong rping
 isolate "$@" || true
 begin_as_typed
 LEAKY=$BUILD/tests/jobs_leaky
@@ -34,6 +34,7 @@ lines_name_host_and_rank() {
 an_unused_device_fails_the_job() {
     exits 9 urnic run --error-exitcode 9 -- true && shows client 'check: no process of the job used the device' &&
         exits 9 urnic run --error-exitcode 9 -- ibv_devinfo && exits 9 urnic run --error-exitcode 9 -- env -u LD_PRELOAD sh -c '"$0"; true' "$LEAKY" &&
+        exits 9 urnic run --error-exitcode 9 -- urnic doctor &&
         exits 0 urnic run --error-exitcode 9 --check=no-unused -- true && exits 5 urnic run --error-exitcode 9 -- sh -c 'exit 5' &&
         exits 0 urnic run --error-exitcode 9 -- sh -c 'URNIC_CHECK=0 URNIC_ERROR_EXITCODE=0 "$0"' "$LEAKY"
 }
@@ -41,6 +42,7 @@ an_unused_device_fails_the_job() {
 idle_rails_fail_the_lab() {
     exits 9 urnic lab --hosts 2 --error-exitcode 9 -- "$LEAKY" clean && shows client 'check: no RoCE traffic crossed any rail' &&
         exits 9 urnic run --error-exitcode 9 -- sh -c 'urnic lab --hosts 2 -- "$0" clean; true' "$LEAKY" &&
+        exits 9 urnic lab --hosts 2 --error-exitcode 9 --check=rails -- sh -c '! rping -c -a node2' && shows client 'check: no RoCE' &&
         exits 0 urnic lab --hosts 2 --error-exitcode 9 --check=no-rails -- "$LEAKY" clean &&
         exits 0 urnic lab --hosts 1 --error-exitcode 9 -- "$LEAKY" clean && exits 9 urnic lab --hosts 1 --error-exitcode 9 -- true &&
         exits 0 urnic lab --hosts 2 --error-exitcode 9 --check=no-leak -- sh -c \
@@ -54,6 +56,8 @@ a_library_is_suppressed() {
         exits 9 "${run[@]}" --suppress libcareless "${careless[@]}" && shows client 'check: PD' && lacks client 'check: CQ|fails on a card' &&
         exits 9 "${run[@]}" --suppress 'Leak: /lib/libcareless.so, jobs_leaky' "${careless[@]}" && lacks client leaked &&
         exits 0 "${run[@]}" --suppress careless --suppress leak:jobs_leaky "${careless[@]}" && lacks client urnic: &&
+        cp "$LEAKY" 'my prog' && exits 0 "${run[@]}" --suppress 'leak:my prog' './my prog' &&
+        exits 9 "${run[@]}" --suppress 'leak:my frog' './my prog' &&
         exits 9 "${run[@]}" --suppress event:careless,areless,jobs_leaky "${careless[@]}" && shows client 'check: CQ'
 }
 

@@ -21,7 +21,7 @@ the_only_lab_is_found() {
     children+=("$first")
     wait "$waiter" && stat_says '[(l["host"], l["port"]) for l in listeners] == [("node2", 7174)]' &&
         urnic wait --host node2 --port 7174 && urnic why --json >client && shows client '"host": *"node2"' &&
-        ! urnic wait --port 7175 --timeout 0
+        prints "only inside the lab.*urnic on --lab $first " urnic stat && ! urnic wait --port 7175 --timeout 0
 }
 
 a_visitor_is_like_a_member() {

@@ -14,7 +14,7 @@ is_tidy() { [[ ! -e trace.json.parts ]]; }
 two_jobs_share_it() {
     urnic run --trace trace.json -- sh -c 'cd / && exec rping -s -C 3 -a 127.0.0.1' &
     urnic wait --port 7174 && urnic run --trace ./trace.json -- rping -c -C 3 -a 127.0.0.1 && wait $! && is_tidy &&
-        trace_says 'len(processes) == 2 and marked["CONNECT_REQUEST"] == 1 and marked["ESTABLISHED"] == 2' \
+        trace_says 'len(processes) == 2 and marked["ADDR_RESOLVED"] == marked["CONNECT_REQUEST"] == 1 and marked["ESTABLISHED"] == 2' \
             '[r.name for r in requests] == ["SEND", "READ", "SEND", "SEND", "WRITE", "SEND"] * 3' \
             'all(map(is_delivered_once, requests))' &&
         urnic run --trace trace.json true && trace_says 'not events'
@@ -67,6 +67,20 @@ without_room() (
     exits 0 urnic run --trace trace.json -- "$SUBJECT" datagrams && shows client 'cannot record a trace.*File too large'
 )
 
+other_files_are_spared() {
+    echo '{"traceEvents":[]}' >precious && fails 125 'is no trace' run --trace precious true && grep -q traceEvents precious &&
+        : >empty && urnic run --trace empty true && urnic run --trace empty true &&
+        exits 125 urnic run --trace late -- sh -c 'echo mine >late' && is mine cat late
+}
+
+faults_on_links_are_marked() {
+    urnic lab --hosts 2 --trace trace.json -- sh -ec 'urnic fault link node2 delay=1 ms loss=1%; urnic fault rules delay=1 ms, loss = 1% seed=1
+        urnic fault partition node1 node2; urnic fault heal; urnic fault crash node2' &&
+        trace_says 'all(marked["fault: " + name] == 1 for name in ("link", "rules", "partition", "heal", "crash"))'
+}
+
+check 'a file that is no trace is not replaced' other_files_are_spared
+check "a lab's faults are marked, and may have spaces" faults_on_links_are_marked
 check 'two jobs share a file, and a later one starts afresh' two_jobs_share_it
 check 'any bytes in a name stay text' names_stay_text
 check 'a running job can be looked at, and a killed program leaves its trace' the_program_is_killed

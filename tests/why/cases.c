@@ -1,5 +1,6 @@
 /* Further jobs for `urnic why`, stuck and healthy, on the gallery's kit. CASE picks one. */
 #include <glob.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,6 +58,41 @@ static void sleeps_in_nested_epoll(void)
 		epoll_wait(outer, &event, 1, 100);
 }
 
+static void sleeps_on_duplicate(void)
+{
+	receive_one();
+	arrive();
+	poll(&(struct pollfd){ .fd = dup(channel->fd), .events = POLLIN }, 1, -1);
+}
+
+static void is_named_like_urnic(void)
+{
+	prctl(PR_SET_NAME, "urnic-test");
+	sleeps_in_select();
+}
+
+static void sleeps_in_one_shot_epoll(void)
+{
+	int events = epoll_create1(0);
+	struct epoll_event event = { .events = EPOLLIN | EPOLLONESHOT };
+
+	must(!epoll_ctl(events, EPOLL_CTL_ADD, channel->fd, &event) && !ibv_req_notify_cq(cq, 0));
+	receive_one();
+	arrive();
+	for (;;)
+		epoll_wait(events, &event, 1, -1);
+}
+
+static void sleeps_on_other_channel(void)
+{
+	must(!ibv_req_notify_cq(cq, 0));
+	receive_one();
+	must(channel = ibv_create_comp_channel(context));
+	must((cq = ibv_create_cq(context, DEPTH, NULL, channel, 0)) && !ibv_req_notify_cq(cq, 0));
+	arrive();
+	await_event();
+}
+
 static void has_odd_name(void)
 {
 	prctl(PR_SET_NAME, "a\"b\033[2J\n\\\377");
@@ -110,6 +146,33 @@ static void never_retry(struct ibv_qp_attr *attr)
 static void spoil_nothing(struct ibv_qp_attr *attr)
 {
 	(void)attr;
+}
+
+/* Rank 0 takes its own number for the peer's. With the argument `both`, so does rank 1. */
+static void connects_to_itself(void)
+{
+	struct connection connection = meet(!rank);
+
+	if (rank == 0 || !strcmp(argument, "both"))
+		connection.attr.dest_qp_num = connection.qp->qp_num;
+	connection.attr.rq_psn = connection.attr.sq_psn;
+	bring_up(connection);
+	barrier();
+	if (rank == 0)
+		post_send(connection.qp);
+	poll_for_ever();
+}
+
+/* The receive has no room. With the argument `write`, rank 0 uses a bad rkey instead. */
+static void is_refused(void)
+{
+	struct ibv_qp *qp = connect_to(!rank);
+
+	must(!ibv_post_recv(qp, &(struct ibv_recv_wr){ 0 }, &(struct ibv_recv_wr *){ NULL }));
+	barrier();
+	if (rank == 0)
+		must(!post(qp, *argument ? IBV_WR_RDMA_WRITE : IBV_WR_SEND, IBV_SEND_SIGNALED));
+	poll_for_ever();
 }
 
 static void sends_in_sqd(void)
@@ -335,6 +398,29 @@ static void outlives_client(void)
 	raise(SIGKILL);
 }
 
+/* Without this variable, urnic takes a process for no rank. The kit needs only RANK. */
+__attribute__((constructor)) static void hide_rank(void)
+{
+	if (getenv("NO_RANKS"))
+		unsetenv("WORLD_SIZE");
+}
+
+/* As outlives_client(), for a server that finds its clients by TCP. */
+static void outlives_tcp_client(void)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+	must(!bind(listener, (struct sockaddr *)&address, sizeof(address)) && !listen(listener, 1));
+	connect_to(!rank);
+	barrier();
+	if (rank == 1)
+		poll_for_ever();
+	arrive();
+	raise(SIGKILL);
+}
+
 void run_rank(void)
 {
 	static const struct {
@@ -347,18 +433,36 @@ void run_rank(void)
 	{                                              \
 		.name = #function, .spoil = (function) \
 	}
-		RUN(sleeps_in_select),	    RUN(sleeps_in_nested_epoll),
-		RUN(has_odd_name),	    RUN(sends_in_sqd),
-		RUN(sends_to_destroyed),    RUN(is_partitioned),
-		RUN(listener_is_stopped),   RUN(is_crowded),
-		RUN(does_not_answer),	    RUN(is_partitioned_one_way),
-		RUN(host_crashes),	    RUN(srq_runs_dry),
-		RUN(has_only_an_id),	    RUN(is_busy_elsewhere),
-		RUN(reaps_sends_lazily),    RUN(receives_slowly),
-		RUN(outlives_client),	    SPOIL(expect_later_psn),
-		SPOIL(expect_other_number), SPOIL(send_to_other_lid),
-		SPOIL(send_to_other_host),  SPOIL(never_retry),
+		RUN(sleeps_in_select),
+		RUN(sleeps_in_nested_epoll),
+		RUN(has_odd_name),
+		RUN(sends_in_sqd),
+		RUN(sends_to_destroyed),
+		RUN(is_partitioned),
+		RUN(listener_is_stopped),
+		RUN(is_crowded),
+		RUN(does_not_answer),
+		RUN(is_partitioned_one_way),
+		RUN(host_crashes),
+		RUN(srq_runs_dry),
+		RUN(has_only_an_id),
+		RUN(is_busy_elsewhere),
+		RUN(reaps_sends_lazily),
+		RUN(receives_slowly),
+		RUN(outlives_client),
+		SPOIL(expect_later_psn),
+		SPOIL(expect_other_number),
+		SPOIL(send_to_other_lid),
+		SPOIL(send_to_other_host),
+		SPOIL(never_retry),
 		SPOIL(spoil_nothing),
+		RUN(sleeps_on_duplicate),
+		RUN(is_named_like_urnic),
+		RUN(sleeps_in_one_shot_epoll),
+		RUN(sleeps_on_other_channel),
+		RUN(connects_to_itself),
+		RUN(is_refused),
+		RUN(outlives_tcp_client),
 	};
 
 	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {

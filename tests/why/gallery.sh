@@ -103,6 +103,14 @@ else
     expect sends_to_destroyed gone 1
     expect sleeps_in_select not-armed 1
     expect sleeps_in_nested_epoll not-armed 1
+    expect sleeps_on_duplicate not-armed 1
+    expect is_named_like_urnic not-armed 1
+    expect sleeps_in_one_shot_epoll unread-event 1
+    expect connects_to_itself qp-number 0 "$(says 'connected to itself') and peer['rank'] == 1"
+    expect 'connects_to_itself both' no-receive 0 "$(says 'connected to itself')"
+    expect is_refused refused 1 "$(says 'too short') and $FROM_0"
+    expect 'is_refused write' refused 0 "$(says rkey) and peer['rank'] == 1"
+    expect outlives_tcp_client gone 0
     QPS=200 expect is_crowded stopped 1 'len(reasons) == 1 and first["count"] == 100'
     check_soon 'a name stays text' inside "${place[@]}" -- reads_well
 fi

@@ -6,8 +6,17 @@ source "$(dirname "$0")/lib.sh"
 is_let_be() { start_job "$1" "${@:3}" && why_says "$HEALTHY and $2"; }
 
 has_nobody() {
-    why_says "$HEALTHY and not processes" && prints '^Nothing is stuck: no program' urnic why &&
+    why_says "$HEALTHY and not processes" && prints "^No program is using the instance 'typo'.*--instance" urnic why --instance typo &&
+        exits 2 sh -c 'urnic why >/dev/full' &&
         fails 2 "takes --json.*'now'" why now
+}
+
+serves_by_tcp() { NO_RANKS=1 start_job outlives_tcp_client && until_true why_says 'len(processes) == 1' && why_says "$HEALTHY"; }
+
+# is_only_listed CASE WORDS
+is_only_listed() {
+    is_let_be "$1" 'len(processes) == 2' &&
+        until_true prints "^   CQ [0-9]+ of rank 1 .* holds 1 completion of QP 0x[0-9a-f]+, and $2" urnic why
 }
 
 is_idle() {
@@ -32,7 +41,9 @@ alone=(inside run --isolate --)
 check_soon 'no program' "${alone[@]}" has_nobody
 check_soon 'an idle server' "${alone[@]}" is_idle
 check_soon 'a server that has outlived a client' "${alone[@]}" is_let_be outlives_client 'len(processes) == 1'
-check_soon 'completions that wait for a rank with other work' "${alone[@]}" is_let_be is_busy_elsewhere 'len(processes) == 2'
+check_soon 'completions that wait for a rank with other work' "${alone[@]}" is_only_listed is_busy_elsewhere 'is not armed'
+check_soon 'or that sleeps on another channel, as UCX does' "${alone[@]}" is_only_listed sleeps_on_other_channel 'has an unread event'
+check_soon 'a server that listens on TCP' "${alone[@]}" serves_by_tcp
 check_soon 'sends that are reaped lazily' "${alone[@]}" is_let_be reaps_sends_lazily 'len(processes) == 2'
 check_soon 'a slow receiver' "${alone[@]}" is_let_be receives_slowly 'len(processes) == 2'
 check_soon 'a ring that is polled in memory' inside run --isolate --mlx5dv -- is_let_be mlx5 'len(processes) == 2' consumes

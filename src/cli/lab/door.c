@@ -306,6 +306,11 @@ int door_follow(char **words, bool needs_lab)
 
 	if (!count)
 		return named ? EXIT_OURS : 0;
+	if (count == 1 && (text_is(*words, "why") || text_is(*words, "stat")) &&
+	    !has_option(words, "--json"))
+		log_line(
+			"these pids hold only inside the lab; use one there, as in `urnic on --lab %d node1 -- kill PID`",
+			labs->command);
 	if (count == 1)
 		end_like(run_inside(*labs, words));
 	list_labs("several labs are running", labs, count);

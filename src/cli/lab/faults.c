@@ -11,6 +11,8 @@
 #include "cli/lab/network.h"
 #include "cli/options.h"
 #include "cli/survey.h"
+#include "cli/trace/marks.h"
+#include "fault/words.h"
 
 #define ALL_HOSTS 0
 
@@ -72,6 +74,7 @@ static int set_link(char **words)
 	if (!host_enter_network(SWITCH) ||
 	    !network_set_links(target.host, target.host, target.rails, text_is(*words, "link-up")))
 		return EXIT_FAILURE;
+	mark_own_fault(*words, target.host);
 	return tell_programs(target.host);
 }
 
@@ -87,26 +90,26 @@ void lab_set_shape(struct lab_link *link, struct link_shape shape)
 
 static int shape_link(char **words)
 {
-	char problem[FAULT_PROBLEM_SIZE];
+	char text[FAULT_TEXT_SIZE], problem[FAULT_PROBLEM_SIZE];
 	struct target target;
 
 	if (!words[1] || !words[2])
 		return wrong_form(*words);
 	if (!read_target(words[1], &target))
 		return EXIT_USAGE;
+	fault_words_join(text, words + 2);
 	for (uint32_t rail = 0; rail < lab->rails; rail++) {
 		struct lab_link *link = &lab->links[target.host][rail];
 		struct link_shape shape = link->shape;
 
-		for (char **word = words + 2; *word; word++) {
-			if (!link_shape_parse(&shape, *word, problem)) {
-				log_line("%s", problem);
-				return EXIT_USAGE;
-			}
+		if (!link_shape_parse(&shape, text, problem)) {
+			log_line("%s", problem);
+			return EXIT_USAGE;
 		}
 		if (target.rails >> rail & 1)
 			lab_set_shape(link, shape);
 	}
+	mark_own_fault(*words, target.host);
 	return tell_programs(ALL_HOSTS);
 }
 
@@ -140,16 +143,20 @@ static int partition(char **words)
 	}
 	if (!memchr(sides, 2, sizeof(sides)))
 		return wrong_form(*words);
-	return host_enter_network(SWITCH) && network_partition(sides, one_way) ? EXIT_SUCCESS
-									       : EXIT_FAILURE;
+	if (!host_enter_network(SWITCH) || !network_partition(sides, one_way))
+		return EXIT_FAILURE;
+	mark_own_fault(*words, ALL_HOSTS);
+	return EXIT_SUCCESS;
 }
 
 static int heal(char **words)
 {
 	if (words[1])
 		return wrong_form(*words);
-	return host_enter_network(SWITCH) && network_heal() ? tell_programs(ALL_HOSTS)
-							    : EXIT_FAILURE;
+	if (!host_enter_network(SWITCH) || !network_heal())
+		return EXIT_FAILURE;
+	mark_own_fault(*words, ALL_HOSTS);
+	return tell_programs(ALL_HOSTS);
 }
 
 bool lab_reset(void)
@@ -174,6 +181,7 @@ static int crash(char **words)
 
 	if (!host)
 		return EXIT_USAGE;
+	mark_own_fault(*words, host);
 	return host_crash(host) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -133,7 +133,7 @@ static void sum_up(int status)
 		log_line("lab: RoCE carried %s", text);
 	else if (has_run && (status || lab->hosts == 1 || !findings_add_idle_rails()))
 		log_line(
-			"lab: warning: no RoCE traffic crossed any rail; the programs stayed on one host, or did not use the device");
+			"lab: warning: no RoCE traffic crossed any rail; the programs stayed on one host, did not use the device, or got no further than asking for a connection");
 }
 
 int lab_init(const struct lab_plan *plan)

@@ -1,12 +1,16 @@
 /* Writes the JSON of a trace, with one event on each line. */
 #include "cli/trace/chrome.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <stdarg.h>
 #include <string.h>
 #include <wchar.h>
 
+#include "base/sys.h"
+
+#define SIGNATURE "\"otherData\":{\"version\":\"urnic "
 #define ASCII_DELETE 0x7f
 #define LAST_CODE_POINT 0x10ffff
 /* Above every pid, since a reader takes a row that has a process's number for its main thread. */
@@ -151,7 +155,17 @@ void chrome_begin(struct chrome *chrome, FILE *file)
 void chrome_end(struct chrome *chrome, uint64_t dropped, nanos began)
 {
 	fprintf(chrome->file,
-		"\n],\"displayTimeUnit\":\"ns\",\"otherData\":{\"version\":\"urnic " URNIC_VERSION
+		"\n],\"displayTimeUnit\":\"ns\"," SIGNATURE URNIC_VERSION
 		"\",\"dropped_events\":%" PRIu64 ",\"began_unix_us\":%" PRIu64 "}}\n",
 		dropped, began / MICROSECOND);
+}
+
+bool chrome_wrote(const char *path, off_t size)
+{
+	char tail[256];
+	int fd = sys_open(path, O_RDONLY | O_NONBLOCK);
+	ssize_t got = pread(fd, tail, sizeof(tail), MAX(size - (off_t)sizeof(tail), 0));
+
+	fd_close(fd);
+	return got > 0 && memmem(tail, (size_t)got, SIGNATURE, strlen(SIGNATURE));
 }

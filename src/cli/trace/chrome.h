@@ -35,3 +35,6 @@ void chrome_close(struct chrome *chrome);
 
 /* One end of an arrow, at the innermost slice that has this time. */
 void chrome_arrow(struct chrome *chrome, struct row row, nanos time, size_t id, bool is_head);
+
+/* Whether the file, which has this size, ends as chrome_end() leaves one. */
+bool chrome_wrote(const char *path, off_t size);

@@ -18,6 +18,7 @@
 #include "cli/commands.h"
 #include "cli/program.h"
 #include "cli/sweeper.h"
+#include "cli/trace/chrome.h"
 #include "cli/trace/draw.h"
 
 /* Has the path of a trace that an earlier command of this job will write. */
@@ -39,6 +40,17 @@ static bool failed(const char *reason)
 {
 	log_line("cannot write the trace %s: %s", trace, reason);
 	return false;
+}
+
+/* A slip of the hand, such as `--trace ./a.out`, must not cost the user that file. */
+static bool may_replace(void)
+{
+	struct stat status;
+
+	if (stat(trace, &status) || !status.st_size || chrome_wrote(trace, status.st_size))
+		return true;
+	return failed(
+		"that file is there already, and is no trace of urnic's; remove it, or choose another name");
 }
 
 /* The programs may change their directory, and the file is replaced where a link leads to. */
@@ -63,7 +75,7 @@ static bool settle_path(const char *path)
 			return failed(strerror(ENAMETOOLONG));
 	}
 	snprintf(directory, sizeof(directory), "%s" TRACE_PARTS_SUFFIX, trace);
-	return true;
+	return may_replace();
 }
 
 /* One command at a time has the directory. Returns NULL with errno. */
@@ -163,6 +175,10 @@ static int replace_file(DIR *parts, const struct timeline *timeline)
 
 static bool write_file(DIR *parts, bool says_so)
 {
+	/* The job itself may have put something there. */
+	if (!may_replace())
+		return false;
+
 	struct recording recording;
 	struct timeline timeline = { 0 };
 	int err = recording_read(&recording, directory) ?: timeline_build(&timeline, &recording) ?: replace_file(parts, &timeline);

@@ -1,13 +1,37 @@
 /* Gives each mark its name and its arguments. */
 #include "cli/trace/marks.h"
 
+#include <linux/limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "abi/cm_events.h"
+#include "base/text.h"
+#include "base/trace.h"
+#include "cli/lab/hosts.h"
 #include "engine/transitions.h"
 #include "fault/rules.h"
 
 #define NAME_SIZE 96
+
+/* In an event, their numbers follow those of enum trace_order. */
+static const char *const own_faults[] = { "link-down", "link-up", "link",  "partition",
+					  "crash",     "heal",	  "rules", "reset" };
+
+static char own_trace[PATH_MAX];
+
+void marks_remember_trace(void)
+{
+	snprintf(own_trace, sizeof(own_trace), "%s", getenv("URNIC_TRACE") ?: "");
+}
+
+void mark_own_fault(const char *name, uint32_t host)
+{
+	trace_open(text_trim(own_trace), 1);
+	for (uint32_t i = 0; i < ARRAY_SIZE(own_faults); i++)
+		if (text_is(name, own_faults[i]))
+			trace_mark(TRACE_ORDER, .number = host, .detail = ORDERS + i);
+}
 
 bool is_mark(const struct stamped_event *stamped)
 {
@@ -67,7 +91,15 @@ void draw_mark(struct chrome *chrome, struct row row, const struct stamped_event
 			chrome_text(chrome, "peer", "QP %#x", event->number);
 		break;
 	case TRACE_ORDER:
-		chrome_mark(chrome, row, "fault", order_name(event->detail), stamped->time);
+		if (event->detail < ORDERS) {
+			chrome_mark(chrome, row, "fault", order_name(event->detail), stamped->time);
+			break;
+		}
+		snprintf(name, sizeof(name), "fault: %s",
+			 own_faults[(event->detail - ORDERS) % ARRAY_SIZE(own_faults)]);
+		chrome_mark(chrome, row, "fault", name, stamped->time);
+		if (event->number)
+			chrome_text(chrome, "host", HOST_NAME, event->number);
 		break;
 	case TRACE_FAILED_VERB:
 		snprintf(name, sizeof(name), "fault: %s fails",

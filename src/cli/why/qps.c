@@ -193,6 +193,19 @@ static bool blames_process(struct case_file *file)
 	return file->owner && file->owner->doing == DOING_UNKNOWN;
 }
 
+/* That is legal, and so no cause in itself. */
+static bool is_looped(const struct case_file *file)
+{
+	return file->peer && file->peer->now == file->self->now;
+}
+
+static const char *loop_words(const struct case_file *file)
+{
+	return is_looped(file)
+		       ? " That QP is connected to itself: unless that is meant, its dest_qp_num or its dgid is wrong."
+		       : "";
+}
+
 static bool blames_receiver(struct case_file *file)
 {
 	const struct qp_facts *qp = file->self->now;
@@ -212,15 +225,15 @@ static bool blames_receiver(struct case_file *file)
 	if (!peer || !is_ready(peer->now))
 		return false;
 	if (qp->failure)
-		return blame(file, CAUSE_NO_RECEIVE, FAR, "%s had no receive posted in time.",
-			     QP(peer));
+		return blame(file, CAUSE_NO_RECEIVE, FAR, "%s had no receive posted in time.%s",
+			     QP(peer), loop_words(file));
 	/* If receives come and go, this QP has only had bad luck with them. */
 	if (!peer->then || peer->then->recv_mark != peer->now->recv_mark)
 		return true;
 	return !peer->now->recv_used &&
-	       blame(file, CAUSE_NO_RECEIVE, FAR, "%s has posted no receive %s QP %#x, and %s.",
+	       blame(file, CAUSE_NO_RECEIVE, FAR, "%s has posted no receive %s QP %#x, and %s.%s",
 		     WHO(peer->actor), peer->now->shared_receives ? "to the SRQ of" : "on",
-		     peer->now->qpn, doing_words(peer->actor->doing, false));
+		     peer->now->qpn, doing_words(peer->actor->doing, false), loop_words(file));
 }
 
 /* Whether the peer answers to this QP's number, whichever host it looks for that on. */
@@ -234,12 +247,19 @@ static bool is_answered(const struct case_file *file)
 static bool blames_own_address(struct case_file *file)
 {
 	const struct qp_facts *qp = file->self->now;
-	const struct end *suitor =
-		is_answered(file) ? NULL : scene_find_suitor(file->verdict->scene, file->self);
+	bool is_stuck_in_loop = is_looped(file) && file->plight > PLIGHT_EXPECTS;
+	const struct end *suitor = is_answered(file) && !is_stuck_in_loop
+					   ? NULL
+					   : scene_find_suitor(file->verdict->scene, file->self);
 
 	if (!suitor)
 		return false;
 	file->peer = suitor;
+	if (is_stuck_in_loop && suitor->now->qpn != qp->dest_qp)
+		return blame(
+			file, CAUSE_QP_NUMBER, NEAR,
+			"%s has the wrong dest_qp_num: it is connected to itself, but %s is connected to it.",
+			QP(file->self), QP(suitor));
 	if (suitor->now->qpn == qp->dest_qp)
 		return blame(file, CAUSE_GID, NEAR,
 			     "%s has the wrong dgid: it sends to %s, but its peer, %s, is at %s.",
@@ -260,7 +280,7 @@ static bool blames_absence(struct case_file *file)
 	if (!file->host || file->peer || (file->owner && is_xrc(qp)))
 		return false;
 	/* A server outlives its clients, and a process may close one connection of many. */
-	if (file->plight < PLIGHT_WAITS && file->self->actor->listens)
+	if (file->plight < PLIGHT_WAITS && scene_is_server(file->verdict->scene, file->self->actor))
 		return true;
 	if (file->owner)
 		return file->plight == PLIGHT_EXPECTS ||
@@ -396,6 +416,31 @@ static bool blames_disagreement(struct case_file *file)
 	       blames_state(file);
 }
 
+/* The peer has answered with a NAK. A SEND can only have met a bad receive; the rest name memory.
+ */
+static bool blames_refusal(struct case_file *file)
+{
+	const struct qp_facts *qp = file->self->now;
+	bool is_send = strstr(REQUEST_TEXT(&qp->oldest), "SEND");
+
+	if (!file->peer)
+		return false;
+	if (is_send && qp->failure == IBV_WC_REM_INV_REQ_ERR)
+		return blame(
+			file, CAUSE_REFUSED, FAR,
+			"%s has refused a message, most likely because its receive was too short; --explain there says why.",
+			QP(file->peer));
+	if (is_send && qp->failure == IBV_WC_REM_OP_ERR)
+		return blame(
+			file, CAUSE_REFUSED, FAR,
+			"%s could not store a message, most likely because its receive has a wrong lkey or address; --explain there says why.",
+			QP(file->peer));
+	return (qp->failure == IBV_WC_REM_ACCESS_ERR || qp->failure == IBV_WC_REM_INV_REQ_ERR) &&
+	       blame(file, CAUSE_REFUSED, NEAR,
+		     "%s has asked for what its peer, %s, does not allow: check the rkey, the address, the length and the access flags; --explain at the peer says which.",
+		     QP(file->self), QP(file->peer));
+}
+
 /* Nothing that we can see explains it. */
 static bool blames_nobody(struct case_file *file)
 {
@@ -404,8 +449,9 @@ static bool blames_nobody(struct case_file *file)
 	if (file->plight == PLIGHT_FAILED)
 		return blame(
 			file, CAUSE_FAILED, NEAR,
-			"QP %#x is in %s, and its program goes no further; --explain says why a request fails.",
-			qp->qpn, qp_state_name(qp->state));
+			"QP %#x is in %s, and its program goes no further; --explain says why a request fails.%s%s%s",
+			qp->qpn, qp_state_name(qp->state), file->peer ? " Its peer is " : "",
+			file->peer ? QP(file->peer) : "", file->peer ? "." : "");
 	/* Among many that share a link, one QP may have to wait long for its turn. */
 	if (file->plight != PLIGHT_WAITS || !has_peer(qp) ||
 	    !(file->self->actor->still || (file->owner && file->owner->still)))
@@ -440,7 +486,7 @@ static bool find_cause(struct case_file *file)
 		return blames_nobody(file);
 	if (was_answered(qp))
 		return blames_receiver(file) || (is_answered(file) && blames_mtu(file)) ||
-		       blames_nobody(file);
+		       blames_refusal(file) || blames_nobody(file);
 	/* A QP that has sent nothing is not lost for a wrong address. Its peer's case shows that.
 	 */
 	if (file->plight == PLIGHT_EXPECTS && !is_answered(file) &&

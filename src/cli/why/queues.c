@@ -55,7 +55,7 @@ static void judge_wake_up(struct verdict *verdict, const struct actor *actor,
 		if (!then->unread_events)
 			return;
 		reason.cause = CAUSE_UNREAD_EVENT;
-		why = "The CQ has an event that nobody has read, and an edge-triggered epoll does not report that again";
+		why = "The CQ has an event that nobody has read, and an edge-triggered or one-shot epoll does not report that again";
 	} else if (cq->arm == CQ_ARMED) {
 		reason.cause = CAUSE_ARMED_LATE;
 		why = "The CQ was armed too late, and only a new completion raises an event: poll once more after ibv_req_notify_cq()";
@@ -96,12 +96,9 @@ static void judge_error(struct verdict *verdict, const struct actor *actor,
 
 static void judge_cq(struct verdict *verdict, const struct actor *actor, const struct cq_facts *cq)
 {
-	const struct cq_facts *then = cq->unpolled && actor->then->cq_count
-					      ? bsearch(cq, actor->then->cqs, actor->then->cq_count,
-							sizeof(*cq), by_cq_number)
-					      : NULL;
+	const struct cq_facts *then = scene_left_since(actor, cq);
 
-	if (!then || !then->unpolled || then->mark != cq->mark)
+	if (!then)
 		return;
 	if (cq->awaited || then->awaited)
 		judge_wake_up(verdict, actor, cq, then);

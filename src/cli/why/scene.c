@@ -1,7 +1,11 @@
 /* Pairs each process and QP of the later look with itself in the earlier, and indexes them. */
 #include "cli/why/scene.h"
 
+#include <dirent.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "abi/lab_state.h"
 #include "base/log.h"
@@ -142,6 +146,7 @@ void scene_build(struct scene *scene, const struct survey *then, const struct su
 		.survey = now,
 		.span = span,
 		.actors = scene_allocate(actors, sizeof(*scene->actors)),
+		.tcp_servers = scene_allocate(actors, sizeof(*scene->tcp_servers)),
 		.ends = scene_allocate(ends, sizeof(*scene->ends)),
 		.by_peer = scene_allocate(ends, sizeof(*scene->by_peer)),
 		.calls = scene_allocate(ids, sizeof(*scene->calls)),
@@ -160,6 +165,7 @@ void scene_build(struct scene *scene, const struct survey *then, const struct su
 
 void scene_free(struct scene *scene)
 {
+	free(scene->tcp_servers);
 	free(scene->actors);
 	free(scene->ends);
 	free(scene->by_peer);
@@ -258,4 +264,65 @@ const struct end *scene_find_suitor(const struct scene *scene, const struct end 
 			by_numbers = other;
 	}
 	return by_numbers;
+}
+
+const struct cq_facts *scene_left_since(const struct actor *actor, const struct cq_facts *cq)
+{
+	const struct cq_facts *then = cq->unpolled && actor->then && actor->then->cq_count
+					      ? bsearch(cq, actor->then->cqs, actor->then->cq_count,
+							sizeof(*cq), by_cq_number)
+					      : NULL;
+
+	return then && then->unpolled && then->mark == cq->mark ? then : NULL;
+}
+
+static bool has_socket(DIR *descriptors, ino_t inode)
+{
+	struct stat status;
+
+	rewinddir(descriptors);
+	for (const struct dirent *entry; (entry = readdir(descriptors));)
+		if (!fstatat(dirfd(descriptors), entry->d_name, &status, 0) &&
+		    S_ISSOCK(status.st_mode) && status.st_ino == inode)
+			return true;
+	return false;
+}
+
+/* `protocol` names a table of the sockets in the process's network. */
+static bool listens_on(pid_t pid, const char *protocol)
+{
+	char path[64], line[256], state[4], inode[24];
+	bool found = false;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+
+	DIR *descriptors = opendir(path);
+
+	if (!descriptors)
+		return false;
+	snprintf(path, sizeof(path), "/proc/%d/net/%s", pid, protocol);
+
+	FILE *table = fopen(path, "re");
+
+	while (table && !found && fgets(line, sizeof(line), table))
+		found = sscanf(line, "%*s %*s %*s %3s %*s %*s %*s %*s %*s %23s", state, inode) ==
+				2 &&
+			strtol(state, NULL, 16) == TCP_LISTEN &&
+			has_socket(descriptors, strtoull(inode, NULL, 10));
+	if (table)
+		fclose(table);
+	closedir(descriptors);
+	return found;
+}
+
+bool scene_is_server(const struct scene *scene, const struct actor *actor)
+{
+	const struct process_facts *facts = &actor->now->facts;
+	int8_t *known = &scene->tcp_servers[actor - scene->actors];
+
+	if (actor->listens || facts->whoami.rank != NO_RANK)
+		return actor->listens;
+	if (!*known)
+		*known = listens_on(facts->pid, "tcp") || listens_on(facts->pid, "tcp6") ? 1 : -1;
+	return *known > 0;
 }

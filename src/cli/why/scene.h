@@ -50,6 +50,7 @@ struct call {
 struct scene {
 	const struct survey *survey; /* the later look */
 	nanos span;		     /* the least time between the two */
+	int8_t *tcp_servers;	     /* for each actor, 1 or -1 once we have looked */
 	uint32_t actor_count, end_count, call_count;
 	struct actor *actors;
 	struct end *ends;		/* in the order of their numbers */
@@ -92,3 +93,9 @@ const struct end *scene_find_peer(const struct scene *scene, const struct end *e
 
 /* Another QP that is connected to this one, or to its number from the number that it expects. */
 const struct end *scene_find_suitor(const struct scene *scene, const struct end *end);
+
+/* If nothing was polled from the CQ although it held completions, what it was like; else NULL. */
+const struct cq_facts *scene_left_since(const struct actor *actor, const struct cq_facts *cq);
+
+/* Whether it listens on an rdma_cm id; or on TCP and has no rank, since most ranks do that too. */
+bool scene_is_server(const struct scene *scene, const struct actor *actor);

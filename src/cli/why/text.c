@@ -4,6 +4,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "abi/lab_state.h"
+#include "abi/settings.h"
 #include "cli/why/output.h"
 #include "cli/why/words.h"
 
@@ -137,6 +139,62 @@ static void print_doing(const struct scene *scene, enum doing doing)
 	}
 }
 
+static void print_untaken_cq(const struct scene *scene, const struct actor *actor,
+			     const struct cq_facts *cq)
+{
+	const struct end *end = scene_find_qp(scene, actor->host, cq->qpn);
+	struct paragraph paragraph = { "" };
+
+	say(&paragraph, "CQ %u of %s holds %u completion%s of QP %#x", cq->number, WHO(actor),
+	    cq->unpolled, plural(cq->unpolled), cq->qpn);
+	if (cq->unread_events)
+		say(&paragraph, ", and has an unread event");
+	else if (cq->channel >= 0 && !cq->arm)
+		say(&paragraph, ", and is not armed");
+	say(&paragraph, ".");
+	if (end && cq->unpolled > cq->receives && end->now->send_depth &&
+	    end->now->send_used >= end->now->send_depth)
+		say(&paragraph,
+		    " The send queue is full, so each post fails until the CQ is polled.");
+	printf("%*s", INDENT, "");
+	print_paragraph(paragraph.text);
+}
+
+/* A healthy program may come for these later, so they are no reasons. */
+static void print_untaken(const struct scene *scene)
+{
+	uint32_t count = 0;
+
+	for_each_actor(actor, scene) {
+		for (uint32_t i = 0; actor->still && i < actor->now->cq_count; i++) {
+			if (!scene_left_since(actor, &actor->now->cqs[i]))
+				continue;
+			if (!count)
+				puts("If the job hangs all the same, look at what nobody has polled:");
+			if (count++ < MOST_REASONS)
+				print_untaken_cq(scene, actor, &actor->now->cqs[i]);
+		}
+	}
+	if (count > MOST_REASONS)
+		printf("%*s`urnic stat` has these CQs and %u more.\n", INDENT, "",
+		       count - MOST_REASONS);
+}
+
+/* The user may well have meant another job, so this is no clean bill of health. */
+static void print_nobody(void)
+{
+	const char *name = settings_get()->instance.name;
+
+	if (lab) {
+		puts("No program in this lab is using urnic.");
+		return;
+	}
+	printf(*name ? "No program is using the instance '%s'"
+		     : "No program is using the default instance",
+	       name);
+	puts(" of this user and network namespace. If the job has another, name it with --instance or --group.");
+}
+
 void verdict_print(const struct verdict *verdict)
 {
 	const struct scene *scene = verdict->scene;
@@ -147,7 +205,7 @@ void verdict_print(const struct verdict *verdict)
 	if (verdict->count) {
 		print_reasons(verdict);
 	} else if (!scene->actor_count) {
-		puts("Nothing is stuck: no program is using urnic here.");
+		print_nobody();
 	} else if (moving) {
 		printf("Nothing is stuck. The QPs of %u of %u process%s are making progress.\n",
 		       moving, scene->actor_count, scene->actor_count > 1 ? "es" : "");
@@ -158,4 +216,6 @@ void verdict_print(const struct verdict *verdict)
 		for (enum doing doing = 0; doing < DOINGS; doing++)
 			print_doing(scene, doing);
 	}
+	if (!verdict->count)
+		print_untaken(scene);
 }

@@ -30,6 +30,7 @@
 	X(NOT_ACCEPTED, "not-accepted", true) \
 	X(NO_RECEIVE, "no-receive", true) \
 	X(ERROR_COMPLETION, "error-completion", false) \
+	X(REFUSED, "refused", false) \
 	X(ASYNC_EVENT, "async-event", false) \
 	X(CM_EVENT, "cm-event", false) \
 	X(FLUSHED, "flushed", false) \

@@ -2,6 +2,7 @@
 #include "abi/lab_state.h"
 #include "base/log.h"
 #include "link/packet/ethernet.h"
+#include "wire/mad.h"
 #include "wire/offload.h"
 
 typedef void frame_taker(struct ethernet_link *ethernet, const uint8_t *bytes, uint32_t size,
@@ -41,7 +42,8 @@ static void take_roce(struct ethernet_link *ethernet, const uint8_t *bytes, uint
 	} else {
 		route.link = LINK_ETHERNET;
 		route.ifindex = ifindex;
-		lab_count(ifindex, size);
+		if (packet.dest_qp != QPN_MANAGEMENT)
+			lab_count(ifindex, size);
 		ethernet->sink->packet(ethernet->sink, &packet);
 	}
 }

@@ -9,6 +9,7 @@
 #include "link/udp/socket.h"
 #include "wire/bytes.h"
 #include "wire/icrc.h"
+#include "wire/mad.h"
 #include "wire/transport.h"
 
 /* A datagram that is being taken apart. */
@@ -305,7 +306,9 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 	};
 
 	datagram.stride = read_controls(&message, &datagram.route) ?: (uint32_t)size;
-	lab_count(datagram.route.ifindex, (uint64_t)size);
+	/* A connection that was only asked for, on QP1, has carried nothing. */
+	if (unlikely(lab) && transport_destination(udp->received) != QPN_MANAGEMENT)
+		lab_count(datagram.route.ifindex, (uint64_t)size);
 	udp_find_mailbox(udp, &datagram.route.dgid);
 	if (is_pair(&datagram))
 		take_pair(&datagram);
