@@ -51,7 +51,6 @@ ROWS = [
     Row("event loop, two cores", "us", "loop_lat_2", "TCP, asleep", "tcp_lat_2"),
     Row("event loop, one core", "us", "loop_lat_1", "TCP, asleep", "tcp_lat_1", "<= 0.9"),
     Row("event loop, one core", "sleeps", "loop_sleeps_1", target="<= 1.1"),
-    Row("event loop", "system calls", "loop_system_calls"),
     Row("valkey-benchmark GET", "k/s", "valkey_rdma", "TCP", "valkey_tcp", ">= 1.2"),
     Row("lab, 2 hosts: allreduce 4 B", "us", "allreduce_small_2", "TCP", "tcp_small_2", "<= 1"),
     Row("lab, 2 hosts: allreduce 1 MiB", "us", "allreduce_large_2", "TCP", "tcp_large_2"),

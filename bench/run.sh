@@ -188,17 +188,10 @@ instructions() {
     awk '/^(summary|totals):/ { print $2; exit }' "$WORK/calls-01"
 }
 
-# Of the two programs' own threads, which stop at each call. So the progress threads' naps would count many times.
-system_calls() {
-    run_on a taskset -c "$(first_core)" strace -fqq -o "$WORK/calls" "$BUILD/bench/messages" loop $(($1 / 2)) >/dev/null
-    awk '/ epoll_create1\(0\)/ { own[$1] } $1 in own && !/resumed>/ { calls++ } END { print calls }' "$WORK/calls"
-}
-
 round_counts() {
     ((round == 1)) || return 0
     here
     record write_instructions "$(for_each 20000 instructions)"
-    record loop_system_calls "$(for_each 2000 system_calls)"
 }
 
 allreduce() {
