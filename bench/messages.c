@@ -184,11 +184,30 @@ static void loop(uint32_t rounds)
 	ping_pong(rounds, true);
 }
 
+static void write_batch(const struct node *target, struct ibv_send_wr *wr)
+{
+	static struct ibv_wc completions[WRITES_AT_ONCE];
+	struct ibv_send_wr *bad;
+
+	for (int i = 0; i < WRITES_AT_ONCE; i++)
+		must(!ibv_post_send(node.qps[0], wr, &bad));
+	ibv_poll_cq(target->cq, 1, completions);
+	for (int done = 0; done < WRITES_AT_ONCE; must(!completions->status))
+		done += ibv_poll_cq(node.cq, WRITES_AT_ONCE, completions);
+}
+
+/* run.sh has callgrind count what runs inside this function. */
+static __attribute__((noinline)) void counted_writes(const struct node *target,
+						     struct ibv_send_wr *wr, uint32_t count)
+{
+	for (uint32_t sent = 0; sent < count; sent += WRITES_AT_ONCE)
+		write_batch(target, wr);
+}
+
 static void writes(uint32_t count)
 {
 	static struct node target;
 	static char from[8], to[8];
-	static struct ibv_wc completions[WRITES_AT_ONCE];
 
 	open_device();
 	open_node(&node, 1, WRITES_AT_ONCE, from, sizeof(from));
@@ -197,18 +216,15 @@ static void writes(uint32_t count)
 	connect_qp(target.qps[0], node.qps[0]->qp_num);
 
 	struct ibv_sge sge = { (uintptr_t)from, sizeof(from), node.mr->lkey };
-	struct ibv_send_wr *bad, wr = { .sg_list = &sge,
-					.num_sge = 1,
-					.opcode = IBV_WR_RDMA_WRITE,
-					.wr.rdma = { (uintptr_t)to, target.mr->rkey } };
+	struct ibv_send_wr wr = { .sg_list = &sge,
+				  .num_sge = 1,
+				  .opcode = IBV_WR_RDMA_WRITE,
+				  .wr.rdma = { (uintptr_t)to, target.mr->rkey } };
 
-	for (uint32_t sent = 0; sent < count; sent += WRITES_AT_ONCE) {
-		for (int i = 0; i < WRITES_AT_ONCE; i++)
-			must(!ibv_post_send(node.qps[0], &wr, &bad));
-		ibv_poll_cq(target.cq, 1, completions);
-		for (int done = 0; done < WRITES_AT_ONCE; must(!completions->status))
-			done += ibv_poll_cq(node.cq, WRITES_AT_ONCE, completions);
-	}
+	/* Valgrind runs one thread at a time, so urnic's takes long to see that this one polls. */
+	for (double began = seconds(); seconds() - began < 1;)
+		write_batch(&target, &wr);
+	counted_writes(&target, &wr, count);
 }
 
 int main(int argc, char **argv)

@@ -180,18 +180,12 @@ round_events() {
     done
 }
 
-# for_each COUNT FUNCTION: what so many more of a thing add to the function's figure, for each of them.
-for_each() { awk "BEGIN { print ($("$2" $((2 * $1))) - $("$2" "$1")) / $1 }"; }
-
-instructions() {
-    run_on a valgrind -q --tool=callgrind --separate-threads=yes "--callgrind-out-file=$WORK/calls" "$BUILD/bench/messages" writes "$1"
-    awk '/^(summary|totals):/ { print $2; exit }' "$WORK/calls-01"
-}
-
 round_counts() {
-    ((round == 1)) || return 0
+    local writes=64000
     here
-    record write_instructions "$(for_each 20000 instructions)"
+    run_on a valgrind -q --tool=callgrind --fair-sched=yes '--toggle-collect=counted_writes*' "--callgrind-out-file=$WORK/calls" \
+        "$BUILD/bench/messages" writes $writes
+    record write_instructions "$(awk -v writes=$writes '/^(summary|totals):/ { print $2 / writes; exit }' "$WORK/calls")"
 }
 
 allreduce() {
