@@ -165,6 +165,10 @@ int cq_object_resize(struct cq_object *cq, int32_t size)
 
 	if (err || (err = check_size(size)))
 		return err;
+	if (load_acquire(&cq->object.addition))
+		return refuse(
+			EOPNOTSUPP,
+			"resize_cq refused: mlx5dv_init_obj() has given its ring to the program");
 
 	struct cq_shape shape = provider_shape_cq((uint32_t)size);
 

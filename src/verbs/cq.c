@@ -101,11 +101,7 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	int err =
-		load_acquire(&to_cq(cq)->object.addition)
-			? refuse(EOPNOTSUPP,
-				 "resize_cq refused: mlx5dv_init_obj() has given its ring to the program")
-			: cq_object_resize(to_cq(cq), cqe);
+	int err = cq_object_resize(to_cq(cq), cqe);
 
 	if (!err)
 		store_relaxed(&cq->cqe, (int)load_relaxed(&to_cq(cq)->size));
