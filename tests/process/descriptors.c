@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "cancellable.h"
 #include "check.h"
 #include "kit.h"
 
@@ -242,7 +243,8 @@ CHILD_TEST(a_cancelled_thread_leaves_no_descriptor_or_lock)
 
 	int before = count_descriptors(getpid());
 
-	require(!pthread_create(&thread, NULL, use_verbs_while_cancelled, NULL));
+	require(!pthread_create(&thread, NULL, run_cancellable,
+				&(struct cancellable){ use_verbs_while_cancelled, NULL }));
 	require(!pthread_join(thread, &result) && result == PTHREAD_CANCELED);
 	require(count_descriptors(getpid()) == before);
 	check_new_objects();

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 
 #include "base/base.h"
+#include "cancellable.h"
 #include "kit.h"
 
 #define WORKERS 4
@@ -315,7 +316,8 @@ static void cancel_a_thread(struct worker *self)
 	pthread_t thread;
 	void *result;
 
-	require(!pthread_create(&thread, NULL, use_verbs_until_cancelled, self));
+	require(!pthread_create(&thread, NULL, run_cancellable,
+				&(struct cancellable){ use_verbs_until_cancelled, self }));
 	usleep(below(self, 500));
 	require(!pthread_cancel(thread) && !pthread_join(thread, &result));
 	require(result == PTHREAD_CANCELED);

@@ -198,7 +198,7 @@ CHILD_TEST(a_send_completes_first_even_if_the_network_begins_to_cut_datagrams)
 	pid_t child = converse_with_child(POLLS, answer_on);
 
 	/* NOLINTNEXTLINE(cert-env33-c) */
-	require(!system("ip link set lo gso_max_segs 1"));
+	require(!system("ASAN_OPTIONS=detect_leaks=0 ip link set lo gso_max_segs 1"));
 	for (int round = 0; round < ROUNDS / 3; round++) {
 		send_next();
 		receive_next();
@@ -206,7 +206,7 @@ CHILD_TEST(a_send_completes_first_even_if_the_network_begins_to_cut_datagrams)
 	}
 	require(!await_child(child));
 	/* NOLINTNEXTLINE(cert-env33-c) */
-	require(!system("ip link set lo gso_max_segs 65535"));
+	require(!system("ASAN_OPTIONS=detect_leaks=0 ip link set lo gso_max_segs 65535"));
 }
 
 static int last_signal;

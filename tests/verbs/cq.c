@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/epoll.h>
 
+#include "cancellable.h"
 #include "rig.h"
 
 static void send_one(unsigned int flags)
@@ -98,7 +99,8 @@ TEST(a_wait_honours_nonblocking_signals_and_cancellation)
 
 	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore, .sa_flags = SA_RESTART },
 		  NULL);
-	pthread_create(&thread, NULL, wait_for_event, &outcome);
+	pthread_create(&thread, NULL, run_cancellable,
+		       &(struct cancellable){ wait_for_event, &outcome });
 	usleep(20000);
 	pthread_kill(thread, SIGUSR1);
 	usleep(20000);
