@@ -361,6 +361,23 @@ TEST_PRINTS(where_the_pages_cannot_be_kept_the_access_fails, "URNIC_EXPLAIN=1",
 	assert_int_equal(pages[0], 'n');
 }
 
+/* As under ThreadSanitizer, which has taken the addresses where urnic likes to keep old pages. */
+TEST(old_pages_are_not_kept_in_a_hole_of_what_is_being_unmapped)
+{
+	if (!rerun_with("URNIC_EXPLAIN=1"))
+		return;
+	syscall(SYS_mmap, (80UL << 40) + 65536, 1UL << 30, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
+		-1, 0L);
+	register_old_pages(ALL_RIGHTS);
+	assert_ok(munmap(pages + PAGE, PAGE));
+	/* Linux fills the highest hole first. */
+	while (map_at(NULL, PAGE, 'n') > pages + PAGE)
+		;
+	assert_ok(munmap(pages + PAGE, PAGE));
+	assert_ok(munmap(pages, SIZE));
+	expect_old_page(map_at(pages, SIZE, 'n'));
+}
+
 static uint8_t *roaming;
 static bool stopping;
 

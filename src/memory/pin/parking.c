@@ -99,6 +99,32 @@ static bool is_spared(const struct mapping *mapping, enum fate fate)
 	return is_discard(fate) ? mapping->shared : fate != FATE_UNMAPPED && !mapping->shared;
 }
 
+static bool is_in_the_way(uintptr_t place, size_t length, const struct pin *receipt)
+{
+	return place < receipt->end && receipt->start < place + length;
+}
+
+/* Reserves a place outside the range that the program is unmapping. Returns 0 if there is none. */
+static uintptr_t reserve(uintptr_t from, size_t length, const struct pin *receipt)
+{
+	uintptr_t place = (uintptr_t)extents_map(from, length, PROT_NONE);
+
+	if (!place || !is_in_the_way(place, length, receipt))
+		return place;
+	/* It is a hole of that range. An area this large has one of its ends outside. */
+	size_t surplus = receipt->end - receipt->start + length;
+
+	sys_unmap((void *)place, length);
+	place = (uintptr_t)extents_map(from, surplus + length, PROT_NONE);
+	if (!place)
+		return 0;
+
+	bool takes_last = is_in_the_way(place, length, receipt);
+
+	sys_unmap((void *)(takes_last ? place : place + length), surplus);
+	return takes_last ? place + surplus : place;
+}
+
 /* The range lies within the mapping, and is all pinned. */
 static void park_piece(const struct mapping *mapping, uintptr_t from, size_t length, enum fate fate,
 		       struct pin *receipt)
@@ -109,9 +135,8 @@ static void park_piece(const struct mapping *mapping, uintptr_t from, size_t len
 	    is_locked(from, length))
 		return;
 
-	uintptr_t to = (uintptr_t)extents_map(from, length, PROT_NONE);
-	bool in_the_way = to < receipt->end && receipt->start < to + length;
-	unsigned int flags = to && !in_the_way ? take_pages(mapping, from, length, to, fate) : 0;
+	uintptr_t to = reserve(from, length, receipt);
+	unsigned int flags = to ? take_pages(mapping, from, length, to, fate) : 0;
 
 	if (!flags)
 		sys_unmap((void *)to, length);
