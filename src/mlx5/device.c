@@ -36,9 +36,9 @@ EXPORT bool mlx5dv_is_supported(struct ibv_device *device)
 EXPORT struct ibv_context *mlx5dv_open_device(struct ibv_device *device,
 					      struct mlx5dv_context_attr *attr)
 {
+	/* UCX asks this of every device, so it is nothing to explain. */
 	if (!mlx5dv_is_supported(device))
-		return refuse_null(EOPNOTSUPP,
-				   "mlx5dv_open_device() is not supported without --mlx5dv");
+		return null_with(EOPNOTSUPP);
 	if (attr && (attr->comp_mask || attr->flags & ~MLX5DV_CONTEXT_FLAGS_DEVX))
 		return refuse_null(EINVAL,
 				   "mlx5dv_open_device refused: unknown flags or comp_mask");

@@ -13,7 +13,9 @@ begin_as_typed
 # conda's wrappers call conda's compiler unless told.
 OMPI_CC=cc MPICH_CC=cc mpicc -O2 -o "$WORK/checked" "$TESTS/stacks/mpi_calls.c" "${flags[@]}" || exit
 
-lab() { timeout -k 2 120 urnic lab --hosts 4 -- "$@" </dev/null; }
+# An input that never ends. MPICH's mpirun dies of SIGPIPE if it passes the end on to a host that has finished.
+mkfifo "$WORK/input"
+lab() { timeout -k 2 120 urnic lab --hosts 4 -- "$@" <>"$WORK/input"; }
 
 spreads() {
     lab mpirun -np 6 hostname >"$WORK/server" && [[ $(sort "$WORK/server" | xargs) == 'node1 node1 node2 node2 node3 node4' ]]
@@ -24,7 +26,7 @@ starts_for_csh() {
     sed -E 's|[^:]*$|/bin/tcsh|' /etc/passwd >"$WORK/passwd"
     # shellcheck disable=SC2016 # the inner shell expands them
     SHELL=/bin/tcsh prints '^node4$' timeout -k 2 120 unshare -Urm sh -c \
-        'mount --bind "$0" /etc/passwd && exec urnic lab --hosts 4 -- "$1" -np 4 hostname' "$WORK/passwd" "$(command -v mpirun)" </dev/null
+        'mount --bind "$0" /etc/passwd && exec urnic lab --hosts 4 -- "$1" -np 4 hostname' "$WORK/passwd" "$(command -v mpirun)" <>"$WORK/input"
 }
 
 # With four ranks spinning on few cores, the other parts take long. The tests in tests/stacks run them.

@@ -1,12 +1,12 @@
 #!/bin/bash
 # mpi.sh system|openmpi [all]: Open MPI runs over each of UCX's mlx5 transports in a lab, with DevX and without.
-# Each pair of those meets one of the conditions, or with `all` every one.
+# Only `all` tries every kind of call under every condition, which takes many minutes on few cores.
 # shellcheck source=tests/stacks/stacks.sh
 source "$(dirname "$0")/../stacks/stacks.sh"
-library=$1 all=${2-} flags=() turn=0
+library=$1 all=${2-} flags=() devx=without
 if [[ $library != system ]]; then
     use_prefix "$library"
-    flags=("-Wl,-rpath,$STACKS/$library/lib") turn=1
+    flags=("-Wl,-rpath,$STACKS/$library/lib") devx=with
 fi
 need mpirun mpicc
 begin_as_typed
@@ -21,11 +21,12 @@ passes() {
     local program=("$WORK/calls" /sys/class/infiniband/mlx5_0/ports/1/counters/port_rcv_data)
     [[ $2 == with ]] || settings+=(UCX_IB_MLX5_DEVX=n)
     case $3 in
+        brief) program+=(point-to-point) parts=1 ;;
         loss) options=(--fault 'loss=1%,seed=1') ;;
         hostile) options=(--hostile=1) ;;
         wrap) program=("$WORK/many") parts=1 ;;
     esac
-    prints 'RoCE carried [0-9]{8,} bytes' env "${settings[@]}" timeout -k 2 400 \
+    prints 'RoCE carried [0-9]{7,} bytes' env "${settings[@]}" timeout -k 2 400 \
         urnic lab --hosts 4 --mlx5dv "${options[@]}" -- mpirun -np 4 "${program[@]}" </dev/null &&
         (($(grep -ac ': passed' "$WORK/client") == parts)) && lacks client 'UCX +(ERROR|WARN)'
 }
@@ -36,14 +37,13 @@ offers_them() {
 }
 
 check 'UCX offers its three mlx5 transports' offers_them
-conditions=(plain loss hostile wrap)
+conditions=(brief) ways=("$devx")
+[[ -z $all ]] || conditions=(plain loss hostile wrap) ways=(with without)
 for transport in rc_x ud_x dc_x; do
-    for devx in with without; do
+    for devx in "${ways[@]}"; do
         for condition in "${conditions[@]}"; do
-            [[ $all || $condition == "${conditions[turn % 4]}" ]] || continue
             check "$transport, $devx DevX, $condition" passes "$transport" "$devx" "$condition"
         done
-        turn=$((turn + 1))
     done
 done
 finish

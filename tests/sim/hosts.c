@@ -168,6 +168,18 @@ static void resume(struct link_sink *sink, struct list *waiters)
 	engine_resume(waiters);
 }
 
+static void check_fast_paths(const struct host *host)
+{
+	for_each_end(end) {
+		const struct qp *qp = &end->qp;
+
+		if (end->host == host && qp->resp.expected)
+			require_of(
+				end, qp_receives(qp) && !qp->resp.nak_sent && !qp->resp.reply_count,
+				"its fast path is open to a packet that it must not simply take");
+	}
+}
+
 /* If the process died now, its agent would send exactly the ACKs that are held back. */
 static void check_owed_acks(const struct host *host)
 {
@@ -186,6 +198,10 @@ static void check_owed_acks(const struct host *host)
 				   (ack.psn == ((qp->resp.psn - 1) & PSN_MASK) ||
 				    ack.msn != (qp->resp.msn & PSN_MASK) || qp->resp.message),
 			   "it holds an ACK back that its agent would not send");
+		/* The ACK of a message that is still arriving will say as much. */
+		require_of(end,
+			   timer_going(&qp->late.timer) || qp->resp.ack_due || qp->resp.message,
+			   "it holds an ACK back with no limit");
 		left &= ~(1U << qp->late.place);
 	}
 	for (int place = 0; place < MAX_OWED_ACKS; place++)
@@ -214,6 +230,7 @@ void hosts_run(void)
 			late_acks_flushed(host->engine);
 			check_owed_acks(host);
 		}
+		check_fast_paths(host);
 		host_poll(host);
 	}
 }

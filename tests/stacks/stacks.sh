@@ -37,5 +37,5 @@ receives() {
 
 # is_quiet LOG...: neither --explain nor UCX complains there, except in lines that match EXCUSED.
 is_quiet() {
-    ls "$@" >/dev/null && ! grep -ahE 'urnic: |UCX +(ERROR|WARN)' "$@" | grep -vE "${EXCUSED:-^$}|a card would refuse a route to 127.0.0.1|--strict cannot keep"
+    ls "$@" >/dev/null && ! grep -ahE 'urnic: |UCX +(ERROR|WARN)' "$@" | grep -vE "${EXCUSED:-^$}|a card would refuse a route to 127.0.0.1"
 }
