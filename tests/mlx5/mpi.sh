@@ -17,16 +17,16 @@ OMPI_CC=cc mpicc -O2 -o "$WORK/many" "$TESTS/mlx5/many.c" "${flags[@]}" || exit
 
 # passes TRANSPORT DEVX CONDITION. UCX has no other way between the hosts than that transport.
 passes() {
-    local options=() settings=("UCX_TLS=$1,self") parts=6
+    local options=() settings=("UCX_TLS=$1,self") parts=6 digits=8
     local program=("$WORK/calls" /sys/class/infiniband/mlx5_0/ports/1/counters/port_rcv_data)
     [[ $2 == with ]] || settings+=(UCX_IB_MLX5_DEVX=n)
     case $3 in
-        brief) program+=(point-to-point) parts=1 ;;
+        brief) program+=(point-to-point) parts=1 digits=7 ;;
         loss) options=(--fault 'loss=1%,seed=1') ;;
         hostile) options=(--hostile=1) ;;
         wrap) program=("$WORK/many") parts=1 ;;
     esac
-    prints 'RoCE carried [0-9]{7,} bytes' env "${settings[@]}" timeout -k 2 400 \
+    prints "RoCE carried [0-9]{$digits,} bytes" env "${settings[@]}" timeout -k 2 400 \
         urnic lab --hosts 4 --mlx5dv "${options[@]}" -- mpirun -np 4 "${program[@]}" </dev/null &&
         (($(grep -ac ': passed' "$WORK/client") == parts)) && lacks client 'UCX +(ERROR|WARN)'
 }
