@@ -73,7 +73,7 @@ function(sources_of result)
 endfunction()
 
 # All that exports nothing. Each program takes from it only what it uses.
-sources_of(core_sources base wire queue fault abi memory engine cm link host client device objects check
+sources_of(core_sources base wire queue fault fabric abi memory engine cm link host client device objects check
            devfs netlink agent)
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC ${ISAL} Threads::Threads ${CMAKE_DL_LIBS})

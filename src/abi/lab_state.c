@@ -8,33 +8,56 @@
 #include "base/sys.h"
 
 #define STATE_FILE LAB_DIRECTORY "/state"
+#define FABRICS_FILE LAB_DIRECTORY "/fabrics"
 
 struct lab_state *lab;
+struct fabric *lab_fabrics;
+
+static void *attach(const char *path, size_t size)
+{
+	int fd = sys_open(path, O_RDWR);
+	void *memory = fd < 0 ? NULL : sys_map(fd, size);
+
+	fd_close(fd);
+	return memory;
+}
+
+static void *create(const char *path, size_t size)
+{
+	int fd = sys_open(path, O_RDWR | O_CREAT);
+	/* Root's programs may change their user. Nobody outside the lab can see the file. */
+	void *memory =
+		fd < 0 || fchmod(fd, 0666) || ftruncate(fd, (off_t)size) ? NULL : sys_map(fd, size);
+
+	fd_close(fd);
+	return memory;
+}
 
 void lab_attach(void)
 {
 	int saved_errno = errno;
-	int fd = lab ? -1 : sys_open(STATE_FILE, O_RDWR);
 
-	if (fd >= 0)
-		lab = sys_map(fd, sizeof(*lab));
-	fd_close(fd);
+	if (!lab && (lab = attach(STATE_FILE, sizeof(*lab))))
+		lab_fabrics = attach(FABRICS_FILE, lab->rails * sizeof(*lab_fabrics));
 	errno = saved_errno;
 }
 
 bool lab_create(uint32_t hosts, uint32_t rails)
 {
-	int fd = sys_open(STATE_FILE, O_RDWR | O_CREAT);
-
-	/* Root's programs may change their user. Nobody outside the lab can see the file. */
-	lab = fd < 0 || fchmod(fd, 0666) || ftruncate(fd, sizeof(*lab)) ? NULL
-									: sys_map(fd, sizeof(*lab));
-	fd_close(fd);
+	/* This may be a lab within another. */
+	lab_fabrics = NULL;
+	lab = create(STATE_FILE, sizeof(*lab));
 	if (lab) {
 		lab->hosts = hosts;
 		lab->rails = rails;
 	}
 	return lab;
+}
+
+bool lab_create_fabrics(void)
+{
+	lab_fabrics = create(FABRICS_FILE, lab->rails * sizeof(*lab_fabrics));
+	return lab_fabrics;
 }
 
 struct lab_link *lab_link_at(const struct in6_addr *gid)

@@ -4,12 +4,12 @@
 #include <sys/types.h>
 
 #include "base/limits.h"
-#include "fault/shape.h"
+#include "fabric/model.h"
 #include "wire/gid.h"
 
 /* A lab has a /dev of its own, so this exists only inside one. */
 #define LAB_DIRECTORY "/dev/.lab"
-#define MAX_LAB_HOSTS 250
+#define MAX_LAB_HOSTS MAX_FABRIC_HOSTS
 #define MAX_RAILS MAX_NETDEVS
 /* Rail R is the subnet 198.18.R.0/24, and host N has the Nth address on each. */
 #define LAB_NETWORK "198.18"
@@ -35,6 +35,7 @@ struct lab_word {
 
 struct lab_state {
 	uint32_t hosts, rails;
+	bool infiniband;      /* each rail is a subnet */
 	uint32_t shaped;      /* some link has a shape; atomic */
 	uint32_t partitioned; /* the switch has rules for `urnic fault partition`; atomic */
 	uint64_t capture;     /* the id of the file that all hosts record to, or 0 */
@@ -54,11 +55,15 @@ struct lab_state {
 
 /* NULL outside a lab. It is set when the settings are read. */
 extern struct lab_state *lab;
+/* One for each rail. NULL if the rails are flat, as they are on Ethernet without --topology. */
+extern struct fabric *lab_fabrics;
 
 /* Sets `lab` if this process is in one. */
 void lab_attach(void);
 /* Makes the state of a new lab, and sets `lab`. Returns false with errno. */
 bool lab_create(uint32_t hosts, uint32_t rails);
+/* Makes `lab_fabrics` too, zeroed. */
+bool lab_create_fabrics(void);
 
 /* The link that has this address, or NULL. */
 struct lab_link *lab_link_at(const struct in6_addr *gid);

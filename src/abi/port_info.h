@@ -54,12 +54,6 @@ struct port_info {
 	struct gid_entry gids[MAX_GIDS];
 };
 
-/* A device's GUID from the first one's, and also the reverse. */
-static inline uint64_t device_guid(uint64_t first, uint32_t device)
-{
-	return first ^ (uint64_t)device << 32;
-}
-
 /* The one GID of an InfiniBand port. */
 static inline struct in6_addr infiniband_gid(uint64_t guid)
 {

@@ -10,7 +10,7 @@
 #include "wire/mad.h"
 
 /* Changes with any message, the shared state or the rings. */
-#define PROTOCOL_VERSION 0x7572000f
+#define PROTOCOL_VERSION 0x75720010
 #define MESSAGE_MAX_FDS MAX_NETDEVS
 
 enum message_type {

@@ -12,6 +12,10 @@
 	X(XMIT_DISCARDS, "counters/port_xmit_discards")                 \
 	X(RCV_ERRORS, "counters/port_rcv_errors")                       \
 	X(BAD_PKEY, "counters/port_rcv_constraint_errors")              \
+	X(RELAY_ERRORS, "counters/port_rcv_switch_relay_errors")        \
+	X(XMIT_WAIT, "counters/port_xmit_wait")                         \
+	X(LINK_DOWNED, "counters/link_downed")                          \
+	X(VL15_DROPPED, "counters/VL15_dropped")                        \
 	X(MULTICAST_XMIT, "counters/multicast_xmit_packets")            \
 	X(MULTICAST_RCV, "counters/multicast_rcv_packets")              \
 	X(DUPLICATE_REQUEST, "hw_counters/duplicate_request")           \

@@ -43,6 +43,12 @@
 /* With a PCI path, device N is at 7572:0M:00.0 behind the bridge 7572:00:0M.0, where M is N + 1. */
 #define PCI_DOMAIN "7572" /* "ur" */
 
+/* A device's GUID from the first one's, and also the reverse. */
+static inline uint64_t device_guid(uint64_t first, uint32_t device)
+{
+	return first ^ (uint64_t)device << 32;
+}
+
 /* The next two give 0 for what is no such code. */
 static inline uint32_t port_lanes(uint64_t width)
 {

@@ -39,6 +39,7 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_COMP_VECTORS 16
 #define MAX_DEVICE_MEMORY (1 << 20)
 #define MAX_GIDS 32
+#define MAX_PKEYS 32 /* in a subnet; elsewhere a port has one */
 #define MAX_NETDEVS 4
 #define MAX_DEVICES 8
 #define MAX_FLOWS 4096

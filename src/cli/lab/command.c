@@ -13,6 +13,7 @@
 #include "cli/lab/init.h"
 #include "cli/lab/privilege.h"
 #include "cli/lab/terminal.h"
+#include "cli/lab/topology.h"
 #include "cli/launch.h"
 #include "cli/options.h"
 #include "cli/program.h"
@@ -35,12 +36,12 @@ static bool read_count(const char *option, const char *text, long most, uint32_t
 
 static bool read_plan(struct lab_plan *plan, char **arguments)
 {
-	const char *hosts = NULL, *rails = "1", *link = NULL, *timeout = NULL;
-	const struct own_option own[] = { { "hosts", "N", &hosts },
-					  { "rails", "R", &rails },
-					  { "link", "SHAPE", &link, true },
-					  { "timeout", "TIME", &timeout },
-					  { 0 } };
+	const char *hosts = NULL, *rails = "1", *link = NULL, *timeout = NULL, *topology = NULL;
+	const struct own_option own[] = {
+		{ "hosts", "N", &hosts },	  { "rails", "R", &rails },
+		{ "link", "SHAPE", &link, true }, { "topology", "TOPOLOGY", &topology },
+		{ "timeout", "TIME", &timeout },  { 0 }
+	};
 	char problem[FAULT_PROBLEM_SIZE];
 
 	/* The interfaces outside are not the lab's. */
@@ -61,7 +62,8 @@ static bool read_plan(struct lab_plan *plan, char **arguments)
 		log_line("%s", problem);
 	else
 		return read_count("hosts", hosts, MAX_LAB_HOSTS, &plan->hosts) &&
-		       read_count("rails", rails, MAX_RAILS, &plan->rails);
+		       read_count("rails", rails, MAX_RAILS, &plan->rails) &&
+		       (!topology || (plan->fabric = topology_read(topology, plan->hosts)));
 	return false;
 }
 

@@ -21,13 +21,15 @@
 #include "cli/lab/network.h"
 #include "cli/lab/privilege.h"
 #include "cli/lab/terminal.h"
+#include "cli/lab/topology.h"
 #include "cli/program.h"
 #include "cli/supervise.h"
 #include "cli/timeout.h"
 
 static bool create_state(const struct lab_plan *plan)
 {
-	if (!lab_create(plan->hosts, plan->rails)) {
+	if (!lab_create(plan->hosts, plan->rails) ||
+	    (plan->fabric && !topology_install(plan->fabric, plan->infiniband))) {
 		log_line("cannot make the lab's state: %m");
 		return false;
 	}
