@@ -1,4 +1,4 @@
-/* Maps a lab's shared file, and finds a link by its address. */
+/* Maps a lab's shared file, and finds a host by its address. */
 #include "abi/lab_state.h"
 
 #include <errno.h>
@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/sys.h"
+#include "fabric/ecmp.h"
 
 #define STATE_FILE LAB_DIRECTORY "/state"
 #define FABRICS_FILE LAB_DIRECTORY "/fabrics"
@@ -36,17 +37,19 @@ static void *create(const char *path, size_t size)
 void lab_attach(void)
 {
 	int saved_errno = errno;
+	struct lab_state *state = lab ? NULL : attach(STATE_FILE, sizeof(*lab));
 
-	if (!lab && (lab = attach(STATE_FILE, sizeof(*lab))))
-		lab_fabrics = attach(FABRICS_FILE, lab->rails * sizeof(*lab_fabrics));
+	if (state && (lab_fabrics = attach(FABRICS_FILE, state->rails * sizeof(*lab_fabrics))))
+		lab = state;
+	else if (state)
+		sys_unmap(state, sizeof(*state));
 	errno = saved_errno;
 }
 
 bool lab_create(uint32_t hosts, uint32_t rails)
 {
-	/* This may be a lab within another. */
-	lab_fabrics = NULL;
-	lab = create(STATE_FILE, sizeof(*lab));
+	lab_fabrics = create(FABRICS_FILE, rails * sizeof(*lab_fabrics));
+	lab = lab_fabrics ? create(STATE_FILE, sizeof(*lab)) : NULL;
 	if (lab) {
 		lab->hosts = hosts;
 		lab->rails = rails;
@@ -54,26 +57,24 @@ bool lab_create(uint32_t hosts, uint32_t rails)
 	return lab;
 }
 
-bool lab_create_fabrics(void)
-{
-	lab_fabrics = create(FABRICS_FILE, lab->rails * sizeof(*lab_fabrics));
-	return lab_fabrics;
-}
-
-struct lab_link *lab_link_at(const struct in6_addr *gid)
+uint32_t lab_host_at(const struct in6_addr *gid)
 {
 	const uint8_t *ipv4 = gid->s6_addr + 12;
 
-	if (!gid_is_ipv4(gid) || ipv4[0] != 198 || ipv4[1] != 18 || ipv4[2] >= MAX_RAILS ||
-	    ipv4[3] > MAX_LAB_HOSTS)
-		return NULL;
-	return &lab->links[ipv4[3]][ipv4[2]];
+	if (!gid_is_ipv4(gid) || ipv4[0] != 198 || ipv4[1] != 18 || ipv4[2] >= lab->rails ||
+	    ipv4[3] > lab->hosts)
+		return 0;
+	return ipv4[3];
 }
 
+/* The switches route around a link that is down, so one flow stands for all. */
 bool lab_connects(const struct in6_addr *from, const struct in6_addr *to)
 {
-	const struct lab_link *near = lab_link_at(from), *far = lab_link_at(to);
+	uint32_t near = lab_host_at(from), far = lab_host_at(to);
+	struct fabric_path path;
 
-	return near && far && !load_relaxed(&near->cut) && !load_relaxed(&far->cut) &&
-	       !load_relaxed(&lab->apart[from->s6_addr[15]][to->s6_addr[15]]);
+	if (!near || !far || load_relaxed(&lab->apart[near][far]))
+		return false;
+	ecmp_forward(lab_fabric_at(from), near, far, 0, &path);
+	return !path.end;
 }

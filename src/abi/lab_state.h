@@ -1,4 +1,4 @@
-/* What all processes of a lab share, on whichever of its hosts: its plan, and each link's shape. */
+/* What all processes of a lab share, on whichever of its hosts: its plan, and its fabrics. */
 #pragma once
 
 #include <sys/types.h>
@@ -16,14 +16,6 @@
 /* On every host, rail R's interface has this index plus R. */
 #define FIRST_RAIL_IFINDEX 100
 
-/* One host's cable to one rail. Any process may change any member, atomically. */
-struct lab_link {
-	struct link_shape shape;
-	/* When it will have carried all that it has been given, in each direction. */
-	nanos sends_until, receives_until;
-	bool cut; /* by `urnic fault link-down` */
-} OWN_LINE;
-
 /* Lanes and cores share these places by the remainder of their numbers. */
 #define LAB_MAILBOXES 16
 #define LAB_CORES 256
@@ -36,7 +28,7 @@ struct lab_word {
 struct lab_state {
 	uint32_t hosts, rails;
 	bool infiniband;      /* each rail is a subnet */
-	uint32_t shaped;      /* some link has a shape; atomic */
+	uint32_t shaped;      /* packets must pass link/filter/crossing.h; atomic */
 	uint32_t partitioned; /* the switch has rules for `urnic fault partition`; atomic */
 	uint64_t capture;     /* the id of the file that all hosts record to, or 0 */
 	pid_t keepers[MAX_LAB_HOSTS + 1]; /* a process in each host's namespaces; 0 is the switch */
@@ -46,7 +38,8 @@ struct lab_state {
 	uint64_t crossed[MAX_RAILS] OWN_LINE; /* the bytes of RoCE that have arrived; atomic */
 	bool apart[MAX_LAB_HOSTS + 1][MAX_LAB_HOSTS + 1]; /* a partition drops what the first sends
 							     to the second; atomic */
-	struct lab_link links[MAX_LAB_HOSTS + 1][MAX_RAILS];
+	bool dark[MAX_LAB_HOSTS + 1]
+		 [MAX_RAILS]; /* the interface has been given no carrier; atomic */
 	/* Counts the datagrams that were sent to a lane, so that its polls need not ask the kernel.
 	 */
 	struct lab_word mailboxes[MAX_LAB_HOSTS + 1][LAB_MAILBOXES];
@@ -55,18 +48,22 @@ struct lab_state {
 
 /* NULL outside a lab. It is set when the settings are read. */
 extern struct lab_state *lab;
-/* One for each rail. NULL if the rails are flat, as they are on Ethernet without --topology. */
+/* One for each rail, whenever there is a `lab`. */
 extern struct fabric *lab_fabrics;
 
 /* Sets `lab` if this process is in one. */
 void lab_attach(void);
-/* Makes the state of a new lab, and sets `lab`. Returns false with errno. */
+/* Makes the state of a new lab, with zeroed fabrics, and sets both. Returns false with errno. */
 bool lab_create(uint32_t hosts, uint32_t rails);
-/* Makes `lab_fabrics` too, zeroed. */
-bool lab_create_fabrics(void);
 
-/* The link that has this address, or NULL. */
-struct lab_link *lab_link_at(const struct in6_addr *gid);
+/* The host that has this address, or 0. */
+uint32_t lab_host_at(const struct in6_addr *gid);
+
+/* The fabric of the rail that a host's address is on. */
+static inline struct fabric *lab_fabric_at(const struct in6_addr *gid)
+{
+	return &lab_fabrics[gid->s6_addr[14]];
+}
 
 /* Whether both addresses are the lab's, and no fault has cut the way from one to the other. */
 bool lab_connects(const struct in6_addr *from, const struct in6_addr *to);
@@ -74,7 +71,7 @@ bool lab_connects(const struct in6_addr *from, const struct in6_addr *to);
 /* That of a lane on the host with this address, or NULL. */
 static inline uint32_t *lab_mailbox(const struct in6_addr *gid, uint32_t lane_id)
 {
-	return lab_link_at(gid) ? &lab->mailboxes[gid->s6_addr[15]][lane_id % LAB_MAILBOXES].value
+	return lab_host_at(gid) ? &lab->mailboxes[gid->s6_addr[15]][lane_id % LAB_MAILBOXES].value
 				: NULL;
 }
 

@@ -40,6 +40,9 @@
 	X(ECN_MARKED, "hw_counters/np_ecn_marked_roce_packets")         \
 	X(CNP_SENT, "hw_counters/np_cnp_sent")                          \
 	X(CNP_HANDLED, "hw_counters/rp_cnp_handled")                    \
+	X(PAUSES_RCV, "hw_counters/rx_pause_frames")                    \
+	X(PAUSES_XMIT, "hw_counters/tx_pause_frames")                   \
+	X(SWITCH_DISCARDS, "hw_counters/tx_switch_discards")            \
 	X(BAD_ICRC, "hw_counters/rx_icrc_errors")                       \
 	X(BAD_QKEY, "hw_counters/rx_qkey_violations")                   \
 	X(CM_OVERFLOW, "hw_counters/cm_backlog_overflows")              \

@@ -6,6 +6,7 @@
 
 #include "abi/shared_state.h"
 #include "base/log.h"
+#include "cli/lab/cables.h"
 #include "cli/lab/hosts.h"
 #include "cli/stat_words.h"
 #include "cli/survey.h"
@@ -115,28 +116,53 @@ static bool list_host(struct listing *listing, struct surveyed_host *host)
 	return ok;
 }
 
-static void list_links(struct listing *listing, uint32_t host)
+static void list_place(struct listing *listing, const char *kind, const struct fabric *fabric,
+		       const struct fabric_port *port)
 {
-	if (load_relaxed(&lab->crashed[host])) {
-		fprintf(begin(listing, "crash", NULL), " " HOST_NAME, host);
+	fprintf(begin(listing, kind, NULL), " %s", PLACE(fabric, port));
+	end(listing, NULL);
+}
+
+static bool has_crashed(uint32_t node)
+{
+	return !node_is_switch(node) && load_relaxed(&lab->crashed[node]);
+}
+
+static void list_cable(struct listing *listing, const struct fabric *fabric,
+		       const struct fabric_port *port)
+{
+	if (port_is_blocked(port, BLOCK_CUT) && !has_crashed(port->node) &&
+	    !has_crashed(fabric->ports[port->peer].node))
+		list_place(listing, "link-down", fabric, port);
+
+	bool is_first = !memcmp(&port->shape, &lab->first_shape, sizeof(port->shape));
+	const char *option = is_first ? "--link" : NULL;
+
+	if (is_first && !port->shape.rate && !port->shape.delay && !port->shape.loss)
+		return;
+	fprintf(begin(listing, "link", option), " %s ", PLACE(fabric, port));
+	link_shape_print(listing->words, &port->shape);
+	end(listing, option);
+}
+
+static void list_node(struct listing *listing, uint32_t node)
+{
+	if (has_crashed(node)) {
+		fprintf(begin(listing, "crash", NULL), " " HOST_NAME, node);
 		end(listing, NULL);
 	}
-	for (uint32_t rail = 0; rail < lab->rails; rail++) {
-		const struct lab_link *link = &lab->links[host][rail];
+	for_each_rail(fabric, ALL_RAILS) {
+		if (node_is_switch(node) &&
+		    port_is_blocked(fabric_port(fabric, node, 0), BLOCK_OFF))
+			list_place(listing, "switch-down", fabric, fabric_port(fabric, node, 0));
+		for (uint32_t number = 1; number <= fabric->nodes[node].port_count; number++) {
+			const struct fabric_port *port = fabric_port(fabric, node, number);
 
-		if (load_relaxed(&link->cut) && !load_relaxed(&lab->crashed[host])) {
-			fprintf(begin(listing, "link-down", NULL), " " HOST_NAME ":%u", host, rail);
-			end(listing, NULL);
+			if (port->peer && names_its_cable(fabric, port))
+				list_cable(listing, fabric, port);
+			if (load_relaxed(&port->storms))
+				list_place(listing, "pause-storm", fabric, port);
 		}
-
-		bool is_first = !memcmp(&link->shape, &lab->first_shape, sizeof(link->shape));
-		const char *option = is_first ? "--link" : NULL;
-
-		if (is_first && !link->shape.rate && !link->shape.delay && !link->shape.loss)
-			continue;
-		fprintf(begin(listing, "link", option), " " HOST_NAME ":%u ", host, rail);
-		link_shape_print(listing->words, &link->shape);
-		end(listing, option);
 	}
 }
 
@@ -204,8 +230,10 @@ bool faults_list(bool json)
 		for_each_host(host, &survey) {
 			ok = ok && list_host(&listing, host);
 			if (lab)
-				list_links(&listing, host->number);
+				list_node(&listing, host->number);
 		}
+		for (uint32_t i = 0; lab && i < lab_fabrics->switches; i++)
+			list_node(&listing, FIRST_SWITCH + i);
 		for (int one_way = 0; lab && one_way < 2; one_way++)
 			list_partitions(&listing, one_way);
 		fputs(json ? "]}\n" : "", stdout);

@@ -40,6 +40,7 @@ uint32_t fabric_add_host(struct fabric *fabric)
 
 	if (node > MAX_FABRIC_HOSTS || !add_node(fabric, node, 1, OWN_GUIDS | node))
 		return 0;
+	snprintf(fabric->nodes[node].label, NODE_LABEL_SIZE, "node%u", node);
 	return ++fabric->hosts;
 }
 
@@ -51,6 +52,7 @@ uint32_t fabric_add_switch(struct fabric *fabric, const char *name, uint32_t por
 	    !add_node(fabric, node, port_count, SWITCH_GUIDS | (fabric->switches + 1)))
 		return 0;
 	snprintf(fabric->nodes[node].name, sizeof(fabric->nodes[node].name), "%s", name);
+	snprintf(fabric->nodes[node].label, NODE_LABEL_SIZE, "%.*s", NODE_LABEL_SIZE - 1, name);
 	fabric->switches++;
 	return node;
 }

@@ -14,9 +14,18 @@
 #define MAX_SWITCHES 128
 #define MAX_FABRIC_PORTS 8192
 #define NODE_NAME_SIZE 64
+#define NODE_LABEL_SIZE 32
+#define EXIT_WORDS 4 /* hold a bit for each port of a switch */
 
 /* Host N is node N, and the switches follow. 0 is no node, and no port. */
 #define FIRST_SWITCH (MAX_FABRIC_HOSTS + 1)
+
+/* What waits to leave by a port, as the times that fabric/shaper.h keeps. */
+struct port_queue {
+	nanos busy_until;   /* when it will have sent all that it has been given */
+	nanos fed_until;    /* when all that will have come in */
+	nanos paused_until; /* by the other end of its link */
+};
 
 /* A host has only port 1. A switch's port 0 has no cable, and stands for the switch itself. */
 struct fabric_port {
@@ -26,10 +35,13 @@ struct fabric_port {
 	uint8_t width; /* with the codes of base/identity.h */
 	uint16_t speed;
 
-	uint8_t blocks;		 /* enum block: why this end keeps the link down */
-	uint8_t state;		 /* enum ibv_port_state; only a subnet manager sets ARMED */
-	struct link_shape shape; /* of what leaves by it */
-	nanos busy_until;	 /* when it will have sent all that it has been given */
+	uint8_t blocks;		     /* enum block: why this end keeps the link down */
+	uint8_t state;		     /* enum ibv_port_state; only a subnet manager sets ARMED */
+	struct link_shape shape;     /* of what leaves by it */
+	struct port_queue queues[2]; /* for the lossless classes, and for the lossy ones */
+	nanos stopped_since;	     /* by a storm, as far as that is not counted yet; or 0 */
+	uint32_t stranded;	     /* the packets that the storm has left in its queue */
+	bool storms;		     /* it is the source of one */
 	struct port_settings settings;
 	struct counters counters; /* a host counts its traffic itself */
 } OWN_LINE;
@@ -44,17 +56,27 @@ struct fabric_node {
 	uint64_t guid, port_guid, system_guid;
 	uint32_t vendor;
 	uint16_t part;
-	uint16_t first_port; /* the place of its port 0 */
-	uint8_t port_count;  /* without port 0 */
-	char name[NODE_NAME_SIZE + 1];
+	uint16_t first_port;	       /* the place of its port 0 */
+	uint8_t port_count;	       /* without port 0 */
+	char name[NODE_NAME_SIZE + 1]; /* its description */
+	char label[NODE_LABEL_SIZE];   /* one word that no other node has, for commands and messages
+					*/
 };
 
 struct fabric {
 	uint32_t hosts, switches, ports_used;
 	bool infiniband;
+	/* Its one switch is only implied: it counts and pauses nothing, and a packet has the worse
+	 * of its two links' delays and losses, not their sum. */
+	bool flat;
+	uint64_t lossy;	       /* a bit for each DSCP whose packets a full queue drops */
+	uint32_t storms;       /* how many ports are the source of one */
 	uint32_t link_changes; /* counts each link that has gone down or come up */
 	struct fabric_node nodes[FIRST_SWITCH + MAX_SWITCHES];
 	struct fabric_port ports[MAX_FABRIC_PORTS];
+
+	/* Only on Ethernet: for each switch, its ports on the shortest ways to each other one. */
+	uint64_t equal_exits[MAX_SWITCHES][MAX_SWITCHES][EXIT_WORDS];
 
 	/* Only on InfiniBand. Their pages cost memory only once they are written. */
 	struct host_tables host_tables[FIRST_SWITCH];
@@ -97,6 +119,17 @@ static inline bool fabric_port_is_up(const struct fabric_port *port)
 static inline void fabric_count(struct fabric_port *port, enum counter counter, uint64_t amount)
 {
 	__atomic_fetch_add(&port->counters.value[counter], amount, __ATOMIC_RELAXED);
+}
+
+/* A port has had to wait for the other end. InfiniBand does that by credits, and has no frames. */
+static inline void fabric_count_pause(struct fabric *fabric, struct fabric_port *port,
+				      uint64_t frames, uint64_t microseconds)
+{
+	fabric_count(port, COUNT_XMIT_WAIT, microseconds);
+	if (fabric->infiniband)
+		return;
+	fabric_count(port, COUNT_PAUSES_RCV, frames);
+	fabric_count(&fabric->ports[port->peer], COUNT_PAUSES_XMIT, frames);
 }
 
 /*

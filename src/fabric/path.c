@@ -22,7 +22,9 @@ void path_count(struct fabric *fabric, const struct fabric_path *path, uint32_t 
 		fabric_count(&fabric->ports[path->last], COUNT_RELAY_ERRORS, 1);
 	else if (path->end == PATH_WRONG_PORT)
 		fabric_count(&fabric->ports[path->last], COUNT_RCV_ERRORS, 1);
-	else if (path->end != PATH_ARRIVES)
+	else if (path->end == PATH_LOSS)
+		fabric_count(&fabric->ports[fabric->ports[path->last].peer], COUNT_RCV_ERRORS, 1);
+	else if (path->end != PATH_ARRIVES && path->end != PATH_STORM)
 		fabric_count(&fabric->ports[path->last], COUNT_XMIT_DISCARDS, 1);
 }
 
@@ -32,6 +34,9 @@ const char *path_problem(enum path_end end)
 		[PATH_ARRIVES] = "nothing is wrong",
 		[PATH_LINK_DOWN] = "its link is down",
 		[PATH_NO_ROUTE] = "the switch has no route to that address",
+		[PATH_LOSS] = "its link loses packets",
+		[PATH_QUEUE_FULL] = "its queue is full, and the class is lossy",
+		[PATH_STORM] = "a pause storm has stopped it",
 		[PATH_NOT_ACTIVE] = "no subnet manager has made its link active",
 		[PATH_WRONG_PORT] = "the tables lead there, but it has another LID",
 		[PATH_LOOPS] = "the tables lead in a circle",

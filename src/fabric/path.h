@@ -9,6 +9,9 @@ enum path_end {
 	PATH_ARRIVES,
 	PATH_LINK_DOWN,
 	PATH_NO_ROUTE,
+	PATH_LOSS,	 /* by the shape of the link */
+	PATH_QUEUE_FULL, /* in a lossy class */
+	PATH_STORM,	 /* it stays in a queue that a pause storm has stopped */
 	/* The rest only on InfiniBand. */
 	PATH_NOT_ACTIVE, /* the link is up, but no subnet manager has made it active */
 	PATH_WRONG_PORT, /* the tables lead to a node that has another LID */

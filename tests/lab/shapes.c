@@ -2,13 +2,16 @@
 #include <string.h>
 
 #include "check.h"
-#include "link/filter/shaper.h"
+#include "fabric/ecmp.h"
+#include "fabric/leaf_spine.h"
+#include "link/filter/crossing.h"
 
 #define START SECOND
 /* With its headers, such a packet has 10,000 bits: 10 us at 1 Gb/s. */
 #define PAYLOAD 1192
 
-static struct lab_state shared;
+static struct lab_state shared = { .hosts = MAX_LAB_HOSTS, .rails = 1 };
+static struct fabric fabric;
 static char problem[FAULT_PROBLEM_SIZE];
 
 static struct link_shape shape_of(const char *text)
@@ -52,12 +55,33 @@ TEST(what_is_ambiguous_or_wrong_is_named)
 	}
 }
 
+static void shape_link(uint32_t host, const char *text)
+{
+	struct fabric_port *port = fabric_port(&fabric, host, 1);
+
+	port->shape = fabric.ports[port->peer].shape = shape_of(text);
+}
+
 static void begin_lab(const char *first, const char *second)
 {
-	memset(&shared, 0, sizeof(shared));
 	lab = &shared;
-	shared.links[1][0].shape = shape_of(first);
-	shared.links[2][0].shape = shape_of(second);
+	lab_fabrics = memset(&fabric, 0, offsetof(struct fabric, nodes));
+	fabric.flat = true;
+	assert_true(fabric_build_leaf_spine(&fabric, lab->hosts, 1, 0));
+	fabric_power_on(&fabric, false);
+	ecmp_find_routes(&fabric);
+	shape_link(1, first);
+	shape_link(2, second);
+}
+
+static nanos arrival_of(const struct packet *packet, nanos now)
+{
+	return crossing_make(packet, now, &(uint64_t){ 1 }).arrival;
+}
+
+static bool needs_ack(const struct packet *packet)
+{
+	return crossing_make(packet, START, &(uint64_t){ 1 }).needs_ack;
 }
 
 static const struct packet *between(uint8_t from, uint8_t to)
@@ -76,10 +100,10 @@ TEST(a_path_has_the_lower_rate_and_the_longer_delay_in_each_direction)
 	for (nanos i = 1; i <= 100; i++) {
 		nanos arrival = START + i * 10 * MICROSECOND + 3 * MILLISECOND;
 
-		assert_int_equal(shaper_schedule(between(1, 2), START), arrival);
-		assert_int_equal(shaper_schedule(between(2, 1), START), arrival);
+		assert_int_equal(arrival_of(between(1, 2), START), arrival);
+		assert_int_equal(arrival_of(between(2, 1), START), arrival);
 	}
-	assert_int_equal(shaper_schedule(between(3, 4), START), 0);
+	assert_int_equal(arrival_of(between(3, 4), START), 0);
 }
 
 TEST(senders_share_the_link_of_their_receiver_and_wait_when_it_is_full)
@@ -88,13 +112,13 @@ TEST(senders_share_the_link_of_their_receiver_and_wait_when_it_is_full)
 
 	begin_lab("rate=1g", "off");
 	for (uint8_t sender = 2; sender < 202; sender++)
-		last = shaper_schedule(between(sender, 1), START);
+		last = arrival_of(between(sender, 1), START);
 	assert_int_equal(last, START + 2 * MILLISECOND);
-	assert_int_equal(shaper_pushback(between(2, 1), START), 0);
+	assert_int_equal(crossing_pushback(between(2, 1), START), 0);
 	for (int i = 0; i < 1000; i++)
-		last = shaper_schedule(between(2, 1), START);
-	assert_in_range(shaper_pushback(between(3, 1), START), 1, last - START - 1);
-	assert_int_equal(shaper_pushback(between(2, 3), START), 0);
+		last = arrival_of(between(2, 1), START);
+	assert_in_range(crossing_pushback(between(3, 1), START), 1, last - START - 1);
+	assert_int_equal(crossing_pushback(between(2, 3), START), 0);
 }
 
 TEST(a_share_is_lost_once_though_both_links_have_it)
@@ -104,7 +128,7 @@ TEST(a_share_is_lost_once_though_both_links_have_it)
 
 	begin_lab("loss=2.5%", "loss=2.5%");
 	for (int i = 0; i < 100000; i++)
-		lost += shaper_loses(between(1, 2), &random);
+		lost += crossing_make(between(1, 2), START, &random).end == PATH_LOSS;
 	assert_in_range(lost, 2300, 2700);
 }
 
@@ -114,11 +138,11 @@ TEST(on_a_slow_link_each_reliable_packet_asks_for_an_ack)
 
 	begin_lab("rate=10m", "off");
 	packet.opcode = SERVICE_RC | OP_WRITE_MIDDLE;
-	assert_true(shaper_needs_ack(&packet));
+	assert_true(needs_ack(&packet));
 	packet.opcode = SERVICE_XRC | OP_WRITE_MIDDLE;
-	assert_true(shaper_needs_ack(&packet));
+	assert_true(needs_ack(&packet));
 	packet.opcode = SERVICE_XRC | OP_ACK;
-	assert_false(shaper_needs_ack(&packet));
+	assert_false(needs_ack(&packet));
 	packet.opcode = SERVICE_UC | OP_WRITE_MIDDLE;
-	assert_false(shaper_needs_ack(&packet));
+	assert_false(needs_ack(&packet));
 }

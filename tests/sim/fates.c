@@ -139,12 +139,11 @@ static void shape_links(void)
 	lab_enter(HOSTS);
 	for (uint32_t host = 1; host <= HOSTS; host++) {
 		struct link_shape *shape = &run.shapes[host];
-		struct in6_addr address = address_of(host);
 
 		shape->rate = one_in(3) ? 0 : any_scale(10000000, 100000000000);
 		shape->delay = shape->rate && one_in(2) ? 0 : any_scale(100, 5 * MILLISECOND);
 		shape->loss = one_in(12) ? ALWAYS : 0;
-		lab_link_at(&address)->shape = *shape;
+		lab_shape(host, 1, *shape);
 	}
 }
 

@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "device/wiring.h"
+#include "fabric/ecmp.h"
+#include "fabric/leaf_spine.h"
 
 /* Above the sum of what the rules and a slow link's backlog can add to a packet's way. */
 #define LONGEST_DELAY (50 * MILLISECOND)
@@ -47,27 +49,51 @@ static void invent_rules(struct fault_rules *rules)
 	require(fault_rules_parse(rules, text, problem), "%s", problem);
 }
 
-void lab_enter(uint32_t hosts)
+void lab_enter_fabric(uint32_t hosts, uint32_t leaves, uint32_t spines)
 {
-	static struct lab_state state;
+	static struct lab_state state = { .rails = 1, .shaped = true };
+	static struct fabric fabric;
 
 	lab = &state;
-	lab->shaped = true;
-	memset(lab->links, 0, (hosts + 1) * sizeof(lab->links[0]));
+	lab->hosts = hosts;
+	lab_fabrics = memset(&fabric, 0, offsetof(struct fabric, nodes));
+	require(fabric_build_leaf_spine(&fabric, hosts, leaves, spines), "the fabric is too large");
+	fabric_power_on(&fabric, false);
+	ecmp_find_routes(&fabric);
 }
 
+void lab_enter(uint32_t hosts)
+{
+	lab_enter_fabric(hosts, 1, 0);
+	lab_fabrics->flat = true;
+}
+
+void lab_shape(uint32_t node, uint32_t number, struct link_shape shape)
+{
+	struct fabric_port *port = fabric_port(lab_fabrics, node, number);
+
+	port->shape = lab_fabrics->ports[port->peer].shape = shape;
+}
+
+/* The hosts are on a flat rail, or each has a leaf of its own. */
 static void shape_links(void)
 {
-	lab_enter(cluster.host_count);
-	for_each_host(host) {
-		struct lab_link *link = lab_link_at(&host->port.address);
+	if (one_in(2)) {
+		lab_enter(cluster.host_count);
+	} else {
+		lab_enter_fabric(cluster.host_count, cluster.host_count, 2);
+		lab_fabrics->lossy = one_in(2) ? UINT64_MAX : 0;
+	}
+	for (struct fabric_port *port = lab_fabrics->ports;
+	     port < lab_fabrics->ports + lab_fabrics->ports_used; port++) {
+		struct link_shape shape;
 
-		/* A lab has only IPv4. */
-		if (!link)
+		if (!port->peer || lab_fabrics->ports[port->peer].node < port->node)
 			continue;
-		link->shape.rate = one_in(3) ? 0 : any_scale(50000000, 10000000000);
-		link->shape.delay = one_in(2) ? 0 : any_scale(MICROSECOND, 2 * MILLISECOND);
-		link->shape.loss = one_in(2) ? 0 : ALWAYS / between(10, 300);
+		shape.rate = one_in(3) ? 0 : any_scale(50000000, 10000000000);
+		shape.delay = one_in(2) ? 0 : any_scale(MICROSECOND, 2 * MILLISECOND);
+		shape.loss = one_in(2) ? 0 : ALWAYS / between(10, 300);
+		lab_shape(port->node, port->number, shape);
 	}
 }
 

@@ -16,3 +16,7 @@ void faults_end(void);
 
 /* Makes this process part of a lab, whose first `hosts` have links without a shape. */
 void lab_enter(uint32_t hosts);
+/* The same for one with switches, whose hosts fill the leaves in order. */
+void lab_enter_fabric(uint32_t hosts, uint32_t leaves, uint32_t spines);
+/* Shapes the cable at a node's port. */
+void lab_shape(uint32_t node, uint32_t number, struct link_shape shape);

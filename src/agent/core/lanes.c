@@ -3,10 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
+#include "abi/lab_state.h"
 #include "agent/core/vault.h"
 #include "agent/core/xrc.h"
+#include "fabric/storm.h"
 #include "link/shm/wake.h"
 
 /* The last lane id would hold the multicast QP number. */
@@ -246,10 +249,25 @@ void lane_id_leave(uint32_t lane_id, const struct in6_addr *gid)
 			lane_id_set_remove(&shared->groups[i].members, lane_id);
 }
 
+static uint32_t own_host(void)
+{
+	char name[32] = "";
+
+	gethostname(name, sizeof(name) - 1);
+	return (uint32_t)strtoul(name + strlen("node"), NULL, 10) % (lab->hosts + 1);
+}
+
 void lanes_sum_counters(uint32_t device, struct counters *sum)
 {
 	*sum = *device_counters(device);
 	for (uint32_t lane_id = 0; lane_id < MAX_LANE_IDS; lane_id++)
 		if (owners[lane_id] && shared->lanes[lane_id].device == device)
 			counters_add(sum, &shared->lanes[lane_id].counters);
+	/* A rail's port is its first device's. */
+	if (lab && device < lab->rails && own_host()) {
+		struct fabric_port *port = fabric_port(&lab_fabrics[device], own_host(), 1);
+
+		storm_count(&lab_fabrics[device], port, sys_now());
+		counters_add(sum, &port->counters);
+	}
 }

@@ -37,11 +37,14 @@ static bool read_count(const char *option, const char *text, long most, uint32_t
 static bool read_plan(struct lab_plan *plan, char **arguments)
 {
 	const char *hosts = NULL, *rails = "1", *link = NULL, *timeout = NULL, *topology = NULL;
-	const struct own_option own[] = {
-		{ "hosts", "N", &hosts },	  { "rails", "R", &rails },
-		{ "link", "SHAPE", &link, true }, { "topology", "TOPOLOGY", &topology },
-		{ "timeout", "TIME", &timeout },  { 0 }
-	};
+	const char *lossless = NULL;
+	const struct own_option own[] = { { "hosts", "N", &hosts },
+					  { "rails", "R", &rails },
+					  { "link", "SHAPE", &link, true },
+					  { "topology", "TOPOLOGY", &topology },
+					  { "lossless", "DSCP,...", &lossless, true },
+					  { "timeout", "TIME", &timeout },
+					  { 0 } };
 	char problem[FAULT_PROBLEM_SIZE];
 
 	/* The interfaces outside are not the lab's. */
@@ -49,7 +52,7 @@ static bool read_plan(struct lab_plan *plan, char **arguments)
 	plan->command = options_take(arguments, own);
 	if (!plan->command || !timeout_choose(timeout))
 		return false;
-	if (!hosts)
+	if (!hosts && !topology)
 		log_line(
 			"`urnic lab` needs a size: use `urnic lab --hosts N [OPTION]... [-- COMMAND]`");
 	else if (getenv("URNIC_NETDEV"))
@@ -61,9 +64,11 @@ static bool read_plan(struct lab_plan *plan, char **arguments)
 	else if (link && !link_shape_parse(&plan->shape, link, problem))
 		log_line("%s", problem);
 	else
-		return read_count("hosts", hosts, MAX_LAB_HOSTS, &plan->hosts) &&
+		return (!hosts || read_count("hosts", hosts, MAX_LAB_HOSTS, &plan->hosts)) &&
 		       read_count("rails", rails, MAX_RAILS, &plan->rails) &&
-		       (!topology || (plan->fabric = topology_read(topology, plan->hosts)));
+		       (plan->fabric = topology_read(topology, &plan->hosts)) &&
+		       (!lossless ||
+			topology_choose_lossless(plan->fabric, lossless, plan->infiniband));
 	return false;
 }
 
@@ -121,6 +126,9 @@ static bool is_shared_by_hosts(const char *path)
 static int prepare(struct lab_plan *plan)
 {
 	set_variables(plan->rails);
+	/* As a card's packets are. Without switches to choose, the option stays the user's. */
+	if (!plan->fabric->flat && !plan->infiniband && text_is(getenv("URNIC_ECN") ?: "", ""))
+		setenv("URNIC_ECN", "1", 1);
 
 	const struct settings *settings = options_settings();
 

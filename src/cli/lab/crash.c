@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/text.h"
+#include "cli/lab/cables.h"
 #include "cli/lab/finder.h"
 #include "cli/lab/hosts.h"
 #include "cli/lab/network.h"
@@ -95,7 +96,11 @@ static bool end_programs(uint32_t host, const struct snapshot *snapshot)
 bool host_crash(uint32_t host)
 {
 	struct survey survey = { 0 };
-	bool ok = host_enter_network(SWITCH) && network_set_links(host, host, UINT32_MAX, false);
+
+	for_each_rail(fabric, ALL_RAILS)
+		cable_plug(fabric, fabric_port(fabric, host, 1), false);
+
+	bool ok = host_enter_network(SWITCH) && network_follow(false);
 
 	store_relaxed(&lab->crashed[host], ok);
 	ok = ok && survey_take(&survey, host) && end_programs(host, &survey.hosts->snapshot);

@@ -1,53 +1,31 @@
-/* Cuts, shapes and mends a lab's links, and returns when the programs know of it. */
+/* Cuts, shapes and mends a lab's links and switches, and returns when the programs know of it. */
 #include "cli/lab/faults.h"
 
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/sys.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/lab/cables.h"
 #include "cli/lab/crash.h"
 #include "cli/lab/hosts.h"
 #include "cli/lab/network.h"
 #include "cli/options.h"
 #include "cli/survey.h"
 #include "cli/trace/marks.h"
+#include "fabric/ecmp.h"
+#include "fabric/storm.h"
 #include "fault/words.h"
 
 #define ALL_HOSTS 0
 
 static const char *one_way;
 
-/* Some of one host's links. */
-struct target {
-	uint32_t host;
-	uint32_t rails; /* a bit for each */
-};
-
 static int wrong_form(const char *name)
 {
 	log_line("`urnic fault %s` has too few or too many words: give " LAB_FAULT_FORMS, name);
 	return EXIT_USAGE;
-}
-
-/* A rail goes by its number, which ends the names of its interface and its device too. */
-static bool read_target(char *text, struct target *target)
-{
-	char *host = strsep(&text, ":"), *suffix = strcasestr(host, RAIL_SUFFIX);
-	long rail;
-
-	*target = (struct target){ host_named(host), UINT32_MAX };
-	if (!text && suffix)
-		text = suffix + strlen(RAIL_SUFFIX);
-	if (!target->host || !text)
-		return target->host;
-	if (!text_read_number(text + strcspn(text, "-0123456789"), 0, lab->rails - 1, &rail)) {
-		log_line("there is no rail '%.60s'; this lab's are numbered from 0 to %u", text,
-			 lab->rails - 1);
-		return false;
-	}
-	target->rails = 1U << rail;
-	return true;
 }
 
 /* Raising no port changes nothing, but has every process look at its links, and answer. */
@@ -63,53 +41,112 @@ static int tell_programs(uint32_t only)
 	return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+/* Has the routes and the hosts' interfaces follow the links. */
+static bool follow_links(bool all)
+{
+	for_each_rail(fabric, ALL_RAILS)
+		if (!fabric->infiniband)
+			ecmp_find_routes(fabric);
+	return host_enter_network(SWITCH) && network_follow(all);
+}
+
+static void mark_cables(const char *name, const struct cables *cables)
+{
+	if (!node_is_switch(cables->node))
+		mark_own_fault(name, cables->node);
+	else
+		mark_switch_fault(name, lab_fabrics->nodes[cables->node].label,
+				  cables->count == 1 && !cables->whole
+					  ? lab_fabrics->ports[*cables->ports].number
+					  : 0);
+}
+
 static int set_link(char **words)
 {
-	struct target target;
+	struct cables cables;
 
 	if (!words[1] || words[2])
 		return wrong_form(*words);
-	if (!read_target(words[1], &target))
+	if (!cables_named(words[1], &cables))
 		return EXIT_USAGE;
-	if (!host_enter_network(SWITCH) ||
-	    !network_set_links(target.host, target.host, target.rails, text_is(*words, "link-up")))
+	for_each_rail(fabric, cables.rails)
+		for (uint32_t i = 0; i < cables.count; i++)
+			cable_plug(fabric, &fabric->ports[cables.ports[i]],
+				   text_is(*words, "link-up"));
+	if (!follow_links(false))
 		return EXIT_FAILURE;
-	mark_own_fault(*words, target.host);
-	return tell_programs(target.host);
+	mark_cables(*words, &cables);
+	return tell_programs(lab_fabrics->flat ? cables.node : ALL_HOSTS);
 }
 
-void lab_set_shape(struct lab_link *link, struct link_shape shape)
+static int set_switch(char **words)
 {
-	store_relaxed(&link->shape.rate, shape.rate);
-	store_relaxed(&link->shape.delay, shape.delay);
-	store_relaxed(&link->shape.loss, shape.loss);
-	/* It stays set, since packets may still be on their way. */
-	if (shape.rate || shape.delay || shape.loss)
-		store_release(&lab->shaped, true);
+	struct cables cables;
+
+	if (!words[1] || words[2])
+		return wrong_form(*words);
+	if (!cables_named(words[1], &cables))
+		return EXIT_USAGE;
+	if (!cables.whole || !node_is_switch(cables.node)) {
+		log_line("'%.60s' is not a switch; %s", words[1],
+			 lab_fabrics->flat ? "a lab has switches only with --topology"
+					   : "`urnic stat` shows them");
+		return EXIT_USAGE;
+	}
+	for_each_rail(fabric, cables.rails)
+		fabric_power_switch(fabric, cables.node, text_is(*words, "switch-up"));
+	if (!follow_links(false))
+		return EXIT_FAILURE;
+	mark_cables(*words, &cables);
+	return tell_programs(ALL_HOSTS);
 }
 
 static int shape_link(char **words)
 {
 	char text[FAULT_TEXT_SIZE], problem[FAULT_PROBLEM_SIZE];
-	struct target target;
+	struct cables cables;
 
 	if (!words[1] || !words[2])
 		return wrong_form(*words);
-	if (!read_target(words[1], &target))
+	if (!cables_named(words[1], &cables))
 		return EXIT_USAGE;
 	fault_words_join(text, words + 2);
-	for (uint32_t rail = 0; rail < lab->rails; rail++) {
-		struct lab_link *link = &lab->links[target.host][rail];
-		struct link_shape shape = link->shape;
+	for_each_rail(fabric, cables.rails) {
+		for (uint32_t i = 0; i < cables.count; i++) {
+			struct fabric_port *port = &fabric->ports[cables.ports[i]];
+			struct link_shape shape = port->shape;
 
-		if (!link_shape_parse(&shape, text, problem)) {
-			log_line("%s", problem);
-			return EXIT_USAGE;
+			if (!link_shape_parse(&shape, text, problem)) {
+				log_line("%s", problem);
+				return EXIT_USAGE;
+			}
+			cable_shape(fabric, port, shape);
 		}
-		if (target.rails >> rail & 1)
-			lab_set_shape(link, shape);
 	}
-	mark_own_fault(*words, target.host);
+	mark_cables(*words, &cables);
+	return tell_programs(ALL_HOSTS);
+}
+
+static int set_storm(char **words)
+{
+	struct cables cables;
+	bool on = true;
+
+	if (!words[1] || (words[2] && words[3]))
+		return wrong_form(*words);
+	if (words[2] && !text_read_switch(words[2], &on)) {
+		log_line("`urnic fault pause-storm` takes a link and then only off, not '%.60s'",
+			 words[2]);
+		return EXIT_USAGE;
+	}
+	if (!cables_named(words[1], &cables))
+		return EXIT_USAGE;
+	for_each_rail(fabric, cables.rails)
+		for (uint32_t i = 0; i < cables.count; i++)
+			storm_set(fabric, &fabric->ports[cables.ports[i]], on, sys_now());
+	if (on)
+		store_release(&lab->shaped, true);
+	mark_cables(on ? *words : "pause-storm off", &cables);
 	return tell_programs(ALL_HOSTS);
 }
 
@@ -149,11 +186,37 @@ static int partition(char **words)
 	return EXIT_SUCCESS;
 }
 
+/* Returns whether any link was down. */
+static bool mend_fabric(struct fabric *fabric)
+{
+	bool any_down = false;
+
+	for (uint32_t node = FIRST_SWITCH; node < FIRST_SWITCH + fabric->switches; node++) {
+		any_down |= port_is_blocked(fabric_end_port(fabric, node), BLOCK_OFF);
+		fabric_power_switch(fabric, node, true);
+	}
+	for_each_cabled(port, fabric) {
+		any_down |= port_is_blocked(port, BLOCK_CUT);
+		cable_plug(fabric, port, true);
+		storm_set(fabric, port, false, sys_now());
+	}
+	return any_down;
+}
+
+static bool mend(bool always)
+{
+	bool needed = always || load_relaxed(&lab->partitioned);
+
+	for_each_rail(fabric, ALL_RAILS)
+		needed |= mend_fabric(fabric);
+	return !needed || (follow_links(true) && network_reunite());
+}
+
 static int heal(char **words)
 {
 	if (words[1])
 		return wrong_form(*words);
-	if (!host_enter_network(SWITCH) || !network_heal())
+	if (!mend(true))
 		return EXIT_FAILURE;
 	mark_own_fault(*words, ALL_HOSTS);
 	return tell_programs(ALL_HOSTS);
@@ -161,15 +224,8 @@ static int heal(char **words)
 
 bool lab_reset(void)
 {
-	bool any_cut = load_relaxed(&lab->partitioned);
-
-	for (uint32_t host = 1; host <= lab->hosts; host++) {
-		for (uint32_t rail = 0; rail < lab->rails; rail++) {
-			lab_set_shape(&lab->links[host][rail], lab->first_shape);
-			any_cut |= load_relaxed(&lab->links[host][rail].cut);
-		}
-	}
-	return !any_cut || (host_enter_network(SWITCH) && network_heal());
+	cables_shape_all(lab->first_shape);
+	return mend(false);
 }
 
 static int crash(char **words)
@@ -182,14 +238,19 @@ static int crash(char **words)
 	if (!host)
 		return EXIT_USAGE;
 	mark_own_fault(*words, host);
-	return host_crash(host) ? EXIT_SUCCESS : EXIT_FAILURE;
+	if (!host_crash(host))
+		return EXIT_FAILURE;
+	return lab->infiniband ? tell_programs(ALL_HOSTS) : EXIT_SUCCESS;
 }
 
 static const struct form {
 	const char *name;
 	int (*run)(char **words);
-} forms[] = { { "link-down", set_link },  { "link-up", set_link }, { "link", shape_link },
-	      { "partition", partition }, { "crash", crash },	   { "heal", heal } };
+} forms[] = {
+	{ "link-down", set_link },     { "link-up", set_link },	    { "link", shape_link },
+	{ "partition", partition },    { "crash", crash },	    { "heal", heal },
+	{ "switch-down", set_switch }, { "switch-up", set_switch }, { "pause-storm", set_storm }
+};
 
 static const struct form *find_form(const char *name)
 {

@@ -27,8 +27,7 @@ bool lab_is_here(const char *what)
 	return lab;
 }
 
-/* Returns 0 if the name has no number. */
-static long number_in(const char *name)
+uint32_t host_find(const char *name)
 {
 	uint8_t ipv4[4];
 	long number;
@@ -36,11 +35,11 @@ static long number_in(const char *name)
 	if (inet_pton(AF_INET, name, ipv4) == 1) {
 		struct in6_addr gid = gid_from_ipv4(ipv4);
 
-		return lab_link_at(&gid) ? ipv4[3] : 0;
+		return lab_host_at(&gid);
 	}
 	if (!strncasecmp(name, "node", strlen("node")))
 		name += strlen("node");
-	return text_read_number(name, 1, MAX_LAB_HOSTS, &number) ? number : 0;
+	return text_read_number(name, 1, lab->hosts, &number) ? (uint32_t)number : 0;
 }
 
 uint32_t host_named(const char *name)
@@ -52,8 +51,8 @@ uint32_t host_named(const char *name)
 	if (!rail || !text_read_number(rail + strlen(RAIL_SUFFIX), 0, lab->rails - 1, &number))
 		rail = strchr(name, '\0');
 	snprintf(host, sizeof(host), "%.*s", (int)(rail - name), name);
-	number = number_in(text_trim(host));
-	if (number && number <= lab->hosts)
+	number = host_find(text_trim(host));
+	if (number)
 		return (uint32_t)number;
 	log_line("there is no host '%.60s'; this lab has node1 to " HOST_NAME, name, lab->hosts);
 	return 0;

@@ -19,6 +19,9 @@ bool lab_is_here(const char *what);
 /* A host by one of its names, its number or an address; or 0 after a line on stderr. */
 uint32_t host_named(const char *name);
 
+/* The same without that line, for a name that has no rail in it. */
+uint32_t host_find(const char *name);
+
 /* The host that this process is on. */
 uint32_t host_here(void);
 

@@ -12,8 +12,8 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "cli/findings.h"
+#include "cli/lab/cables.h"
 #include "cli/lab/door.h"
-#include "cli/lab/faults.h"
 #include "cli/lab/hosts.h"
 #include "cli/lab/keeper.h"
 #include "cli/lab/mounts.h"
@@ -28,17 +28,15 @@
 
 static bool create_state(const struct lab_plan *plan)
 {
-	if (!lab_create(plan->hosts, plan->rails) ||
-	    (plan->fabric && !topology_install(plan->fabric, plan->infiniband))) {
+	if (!lab_create(plan->hosts, plan->rails)) {
 		log_line("cannot make the lab's state: %m");
 		return false;
 	}
+	topology_install(plan->fabric, plan->infiniband);
 	lab->capture = plan->capture;
 	lab->first_shape = plan->shape;
 	lab->keepers[SWITCH] = getpid();
-	for (uint32_t host = 1; host <= lab->hosts; host++)
-		for (uint32_t rail = 0; rail < lab->rails; rail++)
-			lab_set_shape(&lab->links[host][rail], plan->shape);
+	cables_shape_all(plan->shape);
 	return true;
 }
 

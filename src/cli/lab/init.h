@@ -7,7 +7,7 @@
 
 struct lab_plan {
 	uint32_t hosts, rails;
-	struct fabric *fabric; /* NULL for flat rails */
+	struct fabric *fabric; /* of each rail */
 	bool infiniband;
 	struct link_shape shape; /* of every link */
 	uint64_t capture;	 /* the id of the file of --capture, or 0 */

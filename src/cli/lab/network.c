@@ -143,26 +143,40 @@ bool network_build_host(uint32_t host)
 	return ok;
 }
 
-bool network_set_links(uint32_t first, uint32_t last, uint32_t rails, bool up)
+/* A port that a subnet manager or `port-down` has disabled leaves the interface alone. */
+static bool has_signal(uint32_t host, uint32_t rail)
 {
+	struct fabric *fabric = &lab_fabrics[rail];
+	const struct fabric_port *port = fabric_port(fabric, host, 1);
+	const struct fabric_port *peer = &fabric->ports[port->peer];
+
+	return !(load_relaxed(&port->blocks) & BLOCK_CUT) &&
+	       !(node_is_switch(peer->node) && load_relaxed(&peer->blocks) & BLOCK_OFF);
+}
+
+bool network_follow(bool all)
+{
+	bool raised[MAX_LAB_HOSTS + 1][MAX_RAILS] = { 0 };
 	char port[2 * IF_NAMESIZE];
 
 	begin_script();
-	for (uint32_t host = first; host <= last; host++)
-		for (uint32_t rail = 0; rail < lab->rails; rail++)
-			if (rails >> rail & 1) {
-				say("link set " PORT " %s\n", host, rail, up ? "up" : "down");
-				store_relaxed(&lab->links[host][rail].cut, !up);
-				if (up)
-					store_relaxed(&lab->crashed[host], false);
-			}
+	for (uint32_t host = 1; host <= lab->hosts; host++) {
+		for (uint32_t rail = 0; rail < lab->rails; rail++) {
+			bool up = has_signal(host, rail);
+
+			if (atomic_swap(&lab->dark[host][rail], !up) != up && !all)
+				continue;
+			say("link set " PORT " %s\n", host, rail, up ? "up" : "down");
+			raised[host][rail] = up;
+		}
+	}
 
 	bool ok = run_script(&ip);
 
-	for (uint32_t host = first; up && host <= last; host++) {
+	for (uint32_t host = 1; host <= lab->hosts; host++) {
 		for (uint32_t rail = 0; ok && rail < lab->rails; rail++) {
 			snprintf(port, sizeof(port), PORT, host, rail);
-			ok = !(rails >> rail & 1) || await_running(port);
+			ok = !raised[host][rail] || await_running(port);
 		}
 	}
 	return ok;
@@ -199,15 +213,13 @@ bool network_partition(const uint8_t sides[MAX_LAB_HOSTS + 1], bool one_way)
 	return true;
 }
 
-bool network_heal(void)
+bool network_reunite(void)
 {
 	/* Only a partition needs `nft` to be installed. */
-	if (atomic_swap(&lab->partitioned, false)) {
-		memset(lab->apart, false, sizeof(lab->apart));
-		begin_script();
-		say("flush ruleset\n");
-		if (!run_script(&nft))
-			return false;
-	}
-	return network_set_links(1, lab->hosts, UINT32_MAX, true);
+	if (!atomic_swap(&lab->partitioned, false))
+		return true;
+	memset(lab->apart, false, sizeof(lab->apart));
+	begin_script();
+	say("flush ruleset\n");
+	return run_script(&nft);
 }

@@ -13,8 +13,11 @@ bool network_build_host(uint32_t host);
 
 /* The rest run in the switch. */
 
-/* Plugs or pulls the cables of the hosts from `first` to `last`; `rails` has a bit for each. */
-bool network_set_links(uint32_t first, uint32_t last, uint32_t rails, bool up);
+/*
+ * Gives each host's interfaces the carrier that the fabrics say they have. Those that should have
+ * it already are set too if `all` is true.
+ */
+bool network_follow(bool all);
 
 /*
  * Drops all between two sets of hosts, or with `one_way` all from the first to the second. `sides`
@@ -22,5 +25,5 @@ bool network_set_links(uint32_t first, uint32_t last, uint32_t rails, bool up);
  */
 bool network_partition(const uint8_t sides[MAX_LAB_HOSTS + 1], bool one_way);
 
-/* Ends every partition, and plugs every cable. */
-bool network_heal(void);
+/* Ends every partition. */
+bool network_reunite(void);

@@ -15,8 +15,10 @@
 #define NAME_SIZE 96
 
 /* In an event, their numbers follow those of enum trace_order. */
-static const char *const own_faults[] = { "link-down", "link-up", "link",  "partition",
-					  "crash",     "heal",	  "rules", "reset" };
+static const char *const own_faults[] = { "link-down", "link-up",     "link",
+					  "partition", "crash",	      "heal",
+					  "rules",     "reset",	      "switch-down",
+					  "switch-up", "pause-storm", "pause-storm off" };
 
 static char own_trace[PATH_MAX];
 
@@ -25,12 +27,47 @@ void marks_remember_trace(void)
 	snprintf(own_trace, sizeof(own_trace), "%s", getenv("URNIC_TRACE") ?: "");
 }
 
-void mark_own_fault(const char *name, uint32_t host)
+/* An event's `value` and `length` hold the start of a switch's label, and its `number` a port. */
+union switch_label {
+	char text[sizeof(uint64_t) + sizeof(uint32_t)];
+	struct {
+		uint64_t value;
+		uint32_t length;
+	};
+};
+
+static void mark(const char *name, uint32_t number, union switch_label label)
 {
 	trace_open(text_trim(own_trace), 1);
 	for (uint32_t i = 0; i < ARRAY_SIZE(own_faults); i++)
 		if (text_is(name, own_faults[i]))
-			trace_mark(TRACE_ORDER, .number = host, .detail = ORDERS + i);
+			trace_mark(TRACE_ORDER, .number = number, .value = label.value,
+				   .length = label.length, .detail = ORDERS + i);
+}
+
+void mark_own_fault(const char *name, uint32_t host)
+{
+	mark(name, host, (union switch_label){ .text = "" });
+}
+
+void mark_switch_fault(const char *name, const char *label, uint32_t port)
+{
+	union switch_label start = { .text = "" };
+
+	memcpy(start.text, label, strnlen(label, sizeof(start.text)));
+	mark(name, port, start);
+}
+
+static void draw_place(struct chrome *chrome, const struct trace_event *event)
+{
+	union switch_label label = { .value = event->value, .length = event->length };
+
+	if (event->value)
+		chrome_text(chrome, "switch", "%.*s", (int)sizeof(label.text), label.text);
+	if (event->value && event->number)
+		chrome_number(chrome, "port", event->number);
+	else if (event->number)
+		chrome_text(chrome, "host", HOST_NAME, event->number);
 }
 
 bool is_mark(const struct stamped_event *stamped)
@@ -98,8 +135,7 @@ void draw_mark(struct chrome *chrome, struct row row, const struct stamped_event
 		snprintf(name, sizeof(name), "fault: %s",
 			 own_faults[(event->detail - ORDERS) % ARRAY_SIZE(own_faults)]);
 		chrome_mark(chrome, row, "fault", name, stamped->time);
-		if (event->number)
-			chrome_text(chrome, "host", HOST_NAME, event->number);
+		draw_place(chrome, event);
 		break;
 	case TRACE_FAILED_VERB:
 		snprintf(name, sizeof(name), "fault: %s fails",

@@ -15,3 +15,5 @@ void marks_remember_trace(void);
  * traced. `name` is the word after `urnic fault`, and `host` is that of a lab, or 0.
  */
 void mark_own_fault(const char *name, uint32_t host);
+/* The same for one of a lab's switches, or unless it is 0 for one port there. */
+void mark_switch_fault(const char *name, const char *label, uint32_t port);

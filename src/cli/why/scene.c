@@ -182,7 +182,7 @@ const struct surveyed_host *scene_host_at(const struct scene *scene,
 {
 	if (link_is_local(route->link) || gid_is_loopback(&route->dgid))
 		return from;
-	if (lab && lab_link_at(&route->dgid))
+	if (lab && lab_host_at(&route->dgid))
 		for_each_host(host, scene->survey)
 			if (host->number == route->dgid.s6_addr[15])
 				return host;

@@ -187,7 +187,7 @@ static bool is_pushed_back(struct filter *filter, const struct packet *packet)
 	if (!is_shaped(packet) || list_empty(&filter->in_flight))
 		return false;
 
-	nanos wait = shaper_pushback(packet, sys_now());
+	nanos wait = crossing_pushback(packet, sys_now());
 
 	if (wait && !timer_going(&filter->retry))
 		timer_start(filter->timers, &filter->retry, wait);
@@ -218,14 +218,21 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 		*buffer = (struct tx_buffer){ filter->payload };
 }
 
-static void record(struct filter *filter, const struct packet *packet, const struct fate *fate)
+static void record(struct filter *filter, const struct packet *packet, const struct fate *fate,
+		   const struct crossing *crossing)
 {
-	char note[96] = "", delay[32] = "";
+	char note[128] = "", delay[32] = "";
 
 	if (fate->delay)
 		snprintf(delay, sizeof(delay), " delayed %llu us",
 			 (unsigned long long)(fate->delay / MICROSECOND));
-	if (fate_has(fate, FAULT_LOSS))
+	if (crossing->end && !crossing->fabric->flat)
+		snprintf(
+			note, sizeof(note), "lost at port %u of %s: %s",
+			crossing->fabric->ports[crossing->port].number,
+			crossing->fabric->nodes[crossing->fabric->ports[crossing->port].node].label,
+			path_problem(crossing->end));
+	else if (fate_has(fate, FAULT_LOSS))
 		snprintf(note, sizeof(note), "fault: lost");
 	else if (fate->actions)
 		snprintf(note, sizeof(note), "fault:%s%s%s%s",
@@ -263,6 +270,27 @@ static struct fate decide(struct filter *filter, const struct packet *packet)
 	return fate;
 }
 
+/* A packet that the fabric does not deliver is lost like any other. */
+static struct crossing cross(struct filter *filter, struct packet *packet, struct fate *fate)
+{
+	if (!is_shaped(packet) || fate_has(fate, FAULT_LOSS))
+		return (struct crossing){ 0 };
+
+	nanos now = sys_now();
+	struct crossing crossing = crossing_make(packet, now, &filter->random);
+
+	packet->ack_request |= crossing.needs_ack;
+	if (crossing.end)
+		fate->actions |= 1U << FAULT_LOSS;
+	if (crossing.end == PATH_QUEUE_FULL)
+		count(filter->counters, COUNT_SWITCH_DISCARDS);
+	/* It must not overtake one that is due, and only waits for its timer. */
+	if (!crossing.arrival && !list_empty(&filter->in_flight) &&
+	    list_first(&filter->in_flight, struct delayed, node)->arrival <= now)
+		crossing.arrival = now;
+	return crossing;
+}
+
 static void commit(struct link *link, const struct packet *reserved)
 {
 	struct filter_stage *stage = container_of(link, struct filter_stage, link);
@@ -283,22 +311,25 @@ static void commit(struct link *link, const struct packet *reserved)
 	packet.payload = filter->payload;
 
 	struct fate fate = decide(filter, &packet);
+	struct crossing crossing = cross(filter, &packet, &fate);
+	struct route marked;
 
-	if (is_shaped(&packet) && shaper_loses(&packet, &filter->random))
-		fate.actions |= 1U << FAULT_LOSS;
-	packet.ack_request |= is_shaped(&packet) && shaper_needs_ack(&packet);
 	if (!(packet_traits(&packet) & (IS_RESPONSE | IS_CNP)))
 		filter->struck[qpn_index(packet.src_qp)] =
 			fate_has(&fate, FAULT_LOSS) || fate_has(&fate, FAULT_CORRUPT);
-	record(filter, &packet, &fate);
+	record(filter, &packet, &fate, &crossing);
 	if (fate_has(&fate, FAULT_LOSS))
 		return;
+	if (crossing.marked) {
+		marked = *packet.route;
+		marked.traffic_class |= ECN_CONGESTED;
+		packet.route = &marked;
+	}
 
-	nanos arrival = is_shaped(&packet) ? shaper_schedule(&packet, sys_now()) : 0;
 	nanos delay = fate.delay + (fate_has(&fate, FAULT_REORDER) ? OVERTAKING_WAIT : 0);
 
-	if (arrival) {
-		delay_until(stage, &packet, &fate, arrival + delay);
+	if (crossing.arrival) {
+		delay_until(stage, &packet, &fate, crossing.arrival + delay);
 	} else if (fate.delay) {
 		put_off(stage, &packet, &fate, delay);
 	} else if (fate_has(&fate, FAULT_REORDER) && !filter->overtakable) {

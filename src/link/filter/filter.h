@@ -1,7 +1,7 @@
 /*
  * The filter: the one stage between an engine and its links at which packets are dropped, delayed,
- * damaged or recorded. It applies a port that is forced down, --fault, --capture and the shapes of
- * a lab's links. While none of them is in force, the owner leaves it out, and it costs nothing.
+ * damaged or recorded. It applies a port that is forced down, --fault, --capture and a lab's
+ * fabric. While none of them is in force, the owner leaves it out, and it costs nothing.
  */
 #pragma once
 #include "base/counters.h"
@@ -9,7 +9,7 @@
 #include "base/timer.h"
 #include "fault/dice.h"
 #include "link/filter/capture.h"
-#include "link/filter/shaper.h"
+#include "link/filter/crossing.h"
 #include "link/link.h"
 #include "wire/port.h"
 
@@ -67,10 +67,10 @@ static inline bool filter_in_force(const struct filter *filter)
 	return filter->sees_all || filter->added_rules.count || filter_port_is_down(filter);
 }
 
-/* Whether they must also on this kind of link, because some link of the lab has a shape. */
+/* Whether they must also on this kind of link, to cross a lab's fabric. */
 static inline bool filter_shapes(uint8_t kind)
 {
-	return shaper_in_force() && !link_is_local(kind) && kind != LINK_FRAMES;
+	return crossing_in_force() && !link_is_local(kind) && kind != LINK_FRAMES;
 }
 
 /* Lets go of what rules have delayed, but not of what is on a lab's links. */

@@ -1,0 +1,27 @@
+/* Takes a packet for another host across a lab's fabric: see fabric/shaper.h. */
+#pragma once
+#include "abi/lab_paths.h"
+#include "wire/packet.h"
+
+/* Whether the fabric does more than the kernel's bridges, or on InfiniBand the subnet link. */
+static inline bool crossing_in_force(void)
+{
+	return lab && load_acquire(&lab->shaped);
+}
+
+/* The rest are for while it does. */
+
+/* How long the sender should wait, because it has enough in line; or 0. */
+nanos crossing_pushback(const struct packet *packet, nanos now);
+
+struct crossing {
+	nanos arrival;	/* 0 if nothing holds it up */
+	bool marked;	/* as congested */
+	bool needs_ack; /* on a slow link, its QP would ask for one only after its timeout */
+	enum path_end end;
+	const struct fabric *fabric; /* with `port`, where it is lost if it does not arrive */
+	uint16_t port;
+};
+
+/* `random` is the state of the caller's generator. */
+struct crossing crossing_make(const struct packet *packet, nanos now, uint64_t *random);
