@@ -13,9 +13,12 @@ if [[ ${2-} == vlan ]]; then
 fi
 ip address add 2001:db8::2/64 dev eth0 nodad
 ip route add 224.0.0.0/4 dev eth0
+# A pipe on which nothing comes, to sleep on: starting a process is costly in the guest.
+mkfifo /run/silent
+exec 4<>/run/silent
 : >ready
 for ((job = 1; ; job++)); do
-    until [[ -e $job.sh || -e stop ]]; do sleep 0.05; done
+    until [[ -e $job.sh || -e stop ]]; do read -rt 0.05 -u 4; done
     [[ ! -e stop ]] || exit 0
     (
         bash "$job.sh" >"$job.log" 2>&1

@@ -4,7 +4,7 @@
 source "$(dirname "$0")/../lib.sh"
 need qemu-system-x86_64 busybox cpio depmod nft ib_send_lat
 # The first run fetches a kernel, for which the namespace has no network.
-[[ ${URNIC_ISOLATED-} ]] || "$TESTS/interop/rxe-guest" -- true || skip "the guest does not boot"
+[[ ${URNIC_ISOLATED-} ]] || "$TESTS/interop/rxe-guest" --fetch || skip "there is no kernel for the guest"
 begin "$@"
 
 ip tuntap add eth0 mode tap || skip "this user cannot open /dev/net/tun"
@@ -88,7 +88,7 @@ both_ways() {
     far_client=("${far_client[@]/#%/198.51.100.1}")
     start_on a "$WORK/server" "${near_server[@]/#@/$OURS}"
     pid=$!
-    sleep 0.3
+    if [[ $start == far ]]; then until_true listening a "$PORT"; else await_listener a; fi
     far "${far_client[@]/#@/$OURS}"
     { far_ends && shows far "$pattern" && wait "$pid"; } || { kill "$pid"; far_gives_up; }
 }
@@ -153,10 +153,10 @@ our_death_shows() {
 
 multicast_both_ways() {
     far mckey -m "$1" -b "$ADDRESS" -C 5
-    { until_true shows far 'receiving data' && run_on a mckey -m "$1" -b "$OURS" -C 5 -s && far_ends; } || far_gives_up || return
+    { until_true shows far 'joined dgid' && run_on a mckey -m "$1" -b "$OURS" -C 5 -s && far_ends; } || far_gives_up || return
     start_on a "$WORK/server" stdbuf -oL mckey -m "$1" -b "$OURS" -C 5
     local receiver=$!
-    until_true shows server 'receiving data' && far mckey -m "$1" -b "$ADDRESS" -C 5 -s -o && wait "$receiver" && far_ends
+    until_true shows server 'joined dgid' && far mckey -m "$1" -b "$ADDRESS" -C 5 -s -o && wait "$receiver" && far_ends
 }
 
 masked_atomic_is_refused() {
@@ -171,7 +171,7 @@ their_flush_is_answered() {
     cp -L "$NEW_RDMA_CORE"/lib/{libibverbs.so.1,libnl-3.so.200,libnl-route-3.so.200,libibverbs/librxe-*.so} "$SHARE" || return
     start_on a "$WORK/server" "$SHARE/interop_flush" -s "$OURS"
     pid=$!
-    sleep 0.3
+    await_listener a
     far "${command[@]}" -c "$OURS"
     { far_ends && shows far flushed && wait "$pid" && shows server written; } || { kill "$pid"; far_gives_up; }
 }
