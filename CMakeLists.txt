@@ -36,6 +36,10 @@ if(URNIC_SANITIZE)
   # A report needs only lines, and the rest of the debugging information takes long to make.
   add_compile_options(-fsanitize=${URNIC_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${URNIC_SANITIZE})
+  # With these checks in the code, gcc takes half as long again at -O2.
+  if(URNIC_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    add_compile_options(-O1 -foptimize-sibling-calls)
+  endif()
   if(URNIC_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     add_compile_options(-Wno-tsan)
   endif()

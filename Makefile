@@ -7,14 +7,23 @@ STACKS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/urnic/stacks
 SOAK_SEEDS ?= 100000
 SOAK_SECONDS ?= 600
 SOAK_KILLS ?= 500
+# A label of tests that `make test` is to leave out.
+WITHOUT ?=
 MAKEFLAGS += --no-print-directory
+
+# Ninja has less overhead. A build directory keeps the generator that it was made with.
+ifneq ($(shell command -v ninja),)
+export CMAKE_GENERATOR ?= Ninja
+endif
 
 compile = cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS) >/dev/null && cmake --build $(BUILD) -j $(JOBS)
 # Many tests only wait, so more of them run than there are cores.
 ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS) -j 4
+asan = BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=address,undefined'
+tsan = BUILD=$(BUILD)-tsan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=thread'
 
 .PHONY: all demo test test-interop test-stacks test-asan test-tsan fuzz soak coverage bench lint \
-	format install deb cross-arm64 clean
+	format install deb cross-arm64 clean build-tests build-asan build-tsan build-fuzz
 .NOTPARALLEL:
 
 all:
@@ -25,10 +34,22 @@ demo:
 	@$(call compile)
 	@BUILD=$(abspath $(BUILD)) scripts/demo
 
-test:
+build-tests:
 	@scripts/need build test
 	@$(call compile,-DURNIC_TESTS=ON)
-	@$(ctest) -LE 'interop|stacks'
+
+build-asan:
+	@$(MAKE) build-tests $(asan)
+
+build-tsan:
+	@$(MAKE) build-tests $(tsan)
+
+build-fuzz:
+	@scripts/need build test fuzz
+	@$(MAKE) all BUILD=$(BUILD)-fuzz CMAKE_FLAGS='$(CMAKE_FLAGS) -DCMAKE_C_COMPILER=clang -DURNIC_FUZZ=ON'
+
+test: build-tests
+	@$(ctest) -LE 'interop|stacks$(WITHOUT:%=|%)'
 
 test-interop:
 	@scripts/need build test interop
@@ -42,21 +63,17 @@ test-stacks:
 	@export STACKS="$$(realpath '$(STACKS)')" && $(ctest) -L stacks
 
 test-asan:
-	@$(MAKE) test BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=address,undefined'
+	@$(MAKE) test $(asan)
 
 # Only our own tests: other people's programs have races of their own.
 test-tsan:
-	@$(MAKE) test BUILD=$(BUILD)-tsan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=thread' \
-		CTEST_FLAGS="-L 'unit|behaviour' $(CTEST_FLAGS)"
+	@$(MAKE) test $(tsan) CTEST_FLAGS="-L 'unit|behaviour' $(CTEST_FLAGS)"
 
-fuzz:
-	@scripts/need build test fuzz
-	@$(MAKE) all BUILD=$(BUILD)-fuzz CMAKE_FLAGS='$(CMAKE_FLAGS) -DCMAKE_C_COMPILER=clang -DURNIC_FUZZ=ON'
+fuzz: build-fuzz
 	@BUILD=$(abspath $(BUILD))-fuzz tests/fuzz/run.sh $(ONLY)
 
-soak:
-	@scripts/need build test
-	@$(call compile,-DURNIC_TESTS=ON)
+soak: build-tests
+	@export SOAK=1 && $(ctest) -L longer
 	$(BUILD)/tests/sim 1 $(SOAK_SEEDS)
 	@BUILD=$(abspath $(BUILD)) KILL_ROUNDS=$(SOAK_KILLS) tests/survival/kills.sh
 	@BUILD=$(abspath $(BUILD)) RANDOM_SECONDS=$(SOAK_SECONDS) tests/process/random_verbs.sh

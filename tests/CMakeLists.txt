@@ -24,9 +24,11 @@ target_link_libraries(check PUBLIC ${CMOCKA} Threads::Threads)
 add_library(rig OBJECT verbs/rig.c verbs/rerun.c)
 target_link_libraries(rig PUBLIC check ${IBVERBS} ${CMAKE_DL_LIBS})
 
+include(schedule.cmake)
 function(test name label)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT "${environment}")
+  schedule(${name})
 endfunction()
 
 # A program from DIRECTORY/NAME.c, called DIRECTORY_NAME. Sets `program` to that.
@@ -145,7 +147,10 @@ endforeach()
 foreach(family ipv4 ipv6 vlan)
   script(interop/soft_roce interop ${family})
 endforeach()
-add_subdirectory(sim sim-build)
+# The simulator has one thread, so ThreadSanitizer has nothing to find in it.
+if(NOT URNIC_SANITIZE MATCHES thread)
+  add_subdirectory(sim sim-build)
+endif()
 foreach(folder shim netlink process races stacks lab jobs mlx5 why trace)
   add_subdirectory(${folder} ${folder}-build)
 endforeach()

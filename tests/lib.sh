@@ -51,6 +51,9 @@ check() {
     fi
 }
 
+# Whether to try the long variants too. Such a test is labelled in schedule.cmake.
+soaking() { [[ ${SOAK-} ]]; }
+
 finish() { exit $((failures > 0)); }
 
 shows() { grep -qE -- "$2" "$WORK/$1"; }
@@ -95,7 +98,7 @@ completes() {
 multicast() {
     start_on "$SERVER_HOST" "$WORK/server" stdbuf -oL mckey -m "$1" -b "$2" -C 20
     local receiver=$!
-    until_true shows server 'receiving data' && run_on a mckey -m "$1" -b "$3" -C 20 -s "${@:4}" >"$WORK/client" &&
+    until_true shows server 'joined dgid' && run_on a mckey -m "$1" -b "$3" -C 20 -s "${@:4}" >"$WORK/client" &&
         wait "$receiver" && shows server 'return status 0'
 }
 

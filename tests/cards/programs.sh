@@ -19,7 +19,11 @@ for where in local ipv4; do
         check "$where: ibv_${kind}_pingpong" pingpong "ibv_${kind}_pingpong" -c -n 200
     done
     check "$where: with events" pingpong ibv_rc_pingpong -c -n 200 -e
-    for test in {write,read,send,atomic}_{bw,lat}; do
+    # Outside the soak, each program runs on one of the links.
+    tests=()
+    if soaking || [[ $where == local ]]; then tests+=({write,read}_lat {send,atomic}_bw); fi
+    if soaking || [[ $where == ipv4 ]]; then tests+=({write,read}_bw {send,atomic}_lat); fi
+    for test in "${tests[@]}"; do
         check "$where: ib_$test" perftest "ib_$test" -n 200
     done
     check "$where: rping" rping_verifies 20000

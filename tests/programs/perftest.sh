@@ -56,12 +56,23 @@ if [[ $1 == ipv6 ]]; then
 fi
 
 all_perftests ''
+# Outside the soak, one verb on each link tries every size.
+declare -A thorough=([local]=read [ipv4]=write)
 for verb in send write read; do
     check "${verb}_lat of several sizes" some_sizes "ib_${verb}_lat"
-    check "${verb}_bw -a" every_size "ib_${verb}_bw"
+    if soaking || [[ $verb == "${thorough[$1]}" ]]; then
+        check "${verb}_bw -a" every_size "ib_${verb}_bw"
+    else
+        check "${verb}_bw of the longest size" perftest "ib_${verb}_bw" -s 8388608 -n 5
+    fi
 done
 start_hogs
 pingpongs ', cores busy'
-all_perftests ', cores busy'
+if soaking; then
+    all_perftests ', cores busy'
+else
+    check 'write_lat, cores busy' perftest ib_write_lat -n 200
+    check 'read_bw, cores busy' perftest ib_read_bw -n 200
+fi
 stop_hogs
 finish

@@ -6,6 +6,13 @@ need rping ib_send_lat nft rdma
 begin "$@"
 two_hosts 1500
 
+# A call to a silent host takes 20 s to fail, so it goes on meanwhile, between two other hosts.
+two_hosts 1500 c d
+on d nft 'add table ip deaf; add chain ip deaf in { type filter hook input priority 0; }; add rule ip deaf in ip daddr 198.51.100.2 drop'
+use ipv4
+start_on c "$WORK/unanswered" rping -c -C 1 -a "$ADDRESS"
+unanswered=$!
+
 synchronous() {
     pair cm rdma_server -s "$ADDRESS" -- rdma_client -s "$ADDRESS" && shows client 'end 0' && shows server 'end 0'
 }
@@ -47,14 +54,13 @@ closed_listener_is_hidden() {
         refused 198.51.100.2 'REJECTED, error 8' && kill "$listener"
 }
 
+was_unreachable() { ! wait "$unanswered" && cat "$WORK/unanswered" && shows unanswered 'UNREACHABLE, error -110'; }
+
 hold_agent b
 check 'no listener gives REJECTED' refused 198.51.100.2 'REJECTED, error 8'
 check 'a listener without --netdev is closed to the network' closed_listener_is_hidden
 check 'no route gives ADDR_ERROR' refused 2001:db8:1::1 'ADDR_ERROR, error -101'
 check 'an absent host gives ADDR_ERROR' refused 198.51.100.8 'ADDR_ERROR, error -110'
-on b ip address add 198.51.100.9/24 dev eth0
-on b nft 'add table ip deaf; add chain ip deaf in { type filter hook input priority 0; }; add rule ip deaf in ip daddr 198.51.100.9 drop'
-check 'a silent host gives UNREACHABLE' refused 198.51.100.9 'UNREACHABLE, error -110'
 check 'a killed peer on another host gives DISCONNECTED' sees_the_kill
 lose 5
 check 'rping with 5% loss' rping_verifies 20001
@@ -62,4 +68,5 @@ lose 0
 use local
 check 'a killed peer on this host gives DISCONNECTED' sees_the_kill
 check 'another host needs --netdev' refused 198.51.100.2 'urnic: .*--netdev'
+check 'a silent host gives UNREACHABLE' was_unreachable
 finish

@@ -22,7 +22,10 @@ through_device() {
 
 # These names are rc_verbs, with ud_verbs to make its connections, and ud_verbs alone.
 for transport in rc_v ud_v; do
-    for test in ucp_am_lat ucp_am_bw tag_lat tag_bw ucp_put_lat ucp_put_bw ucp_get ucp_add ucp_fadd ucp_swap ucp_cswap; do
+    tests=(ucp_am_lat ucp_am_bw tag_lat tag_bw ucp_put_lat ucp_put_bw ucp_get ucp_add ucp_fadd ucp_swap ucp_cswap)
+    # On UD they are all SENDs to the device.
+    [[ $transport == rc_v ]] || soaking || tests=(ucp_am_bw tag_lat ucp_get ucp_fadd)
+    for test in "${tests[@]}"; do
         check "ucx $test on $transport" through_device 100 ucx "$transport" -t "$test" -s 8
     done
     check "ucx tag_bw of 1 MiB on $transport" through_device 300 ucx "$transport" -t tag_bw -s 1048576

@@ -10,9 +10,9 @@ target_link_options(sim PRIVATE LINKER:--wrap=clock_gettime,--wrap=sched_getcpu,
 target_link_options(sim PRIVATE LINKER:--wrap=far_bell_ring)
 # kernel.c stands in for these, and for memory/remote_host.c and memory/share/life.c.
 target_link_options(sim PRIVATE LINKER:--wrap=sys_sleep,--wrap=sys_spin_while,--wrap=sys_random,--wrap=lock_wait)
-# It has one thread, so ThreadSanitizer only slows it down.
-if(URNIC_SANITIZE MATCHES thread)
-  test(sim/quick unit sim 1 100)
+# The two builds try different seeds, and `make soak` tries many more.
+if(URNIC_SANITIZE)
+  test(sim/quick unit sim 1001 1000)
 else()
-  test(sim/quick unit sim 1 2000)
+  test(sim/quick unit sim 1 1000)
 endif()
