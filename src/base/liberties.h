@@ -9,7 +9,7 @@
 	X(LATE_READ, "late-read") X(LATE_COMPLETION, "late-completion") X(QP_ORDER, "qp-order") \
 	X(READ_ORDER, "read-order") X(BYTE_ORDER, "byte-order") X(RELAXED, "relaxed") \
 	X(JUNK, "junk") X(ATOMICS, "atomics") X(QP_NUMBER, "qp-number") \
-	X(PAGE_FAULT, "page-fault")
+	X(PAGE_FAULT, "page-fault") X(GPU_ORDER, "gpu-order") X(GPU_FLUSH, "gpu-flush")
 
 enum liberty {
 #define X(constant, name) LIBERTY_##constant,
@@ -19,7 +19,9 @@ enum liberty {
 };
 /* clang-format on */
 
-#define ALL_LIBERTIES ((1U << LIBERTIES) - 1)
+/* A program may also flush by a call to CUDA, which urnic cannot see. So gpu-flush must be named.
+ */
+#define ALL_LIBERTIES ((1U << LIBERTY_GPU_FLUSH) - 1)
 
 struct hostility {
 	uint32_t liberties; /* a bit for each that is taken; 0 without --hostile */

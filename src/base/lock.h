@@ -13,6 +13,7 @@ enum lock_rank {
 	RANK_LIFE,	/* opening and closing: the session's users, and our threads */
 	RANK_NETLINK,	/* replies that wait for a netlink socket */
 	RANK_CM_IDS,	/* rdma_cm ids and channels */
+	RANK_GPU,	/* the list of CUDA contexts, or that of the rings in GPU memory */
 	RANK_DOORBELLS, /* the list of mlx5 queues whose doorbell records are watched */
 	RANK_CARD,	/* the set of lanes */
 	/* From here on nothing allocates or frees, since UCX deregisters from inside munmap(). */
@@ -29,6 +30,7 @@ enum lock_rank {
 	RANK_CHECK,   /* the buffers that the card owns: see check/watch */
 	RANK_PINS,    /* where the pages of regions are */
 	RANK_FLUSHES, /* the persistent flushes that are pending */
+	RANK_BUS,     /* the queue of copies to and from GPU memory */
 	RANK_DOOR,    /* the page that other processes' copies must pass: see memory/remote.h */
 	RANK_EVENT_QUEUES, /* the list of event queues */
 	RANK_WAKEUPS,	   /* no lock: the thread has left one, and has yet to wake those it raised

@@ -5,6 +5,10 @@
 #include "base/trace.h"
 #include "device/run.h"
 #include "engine/gate/state.h"
+#include "engine/landing.h"
+
+/* How many turns the copier gives a lane's senders, before it leaves them to another thread. */
+#define RESUME_TURNS 4
 
 static enum fault_target kind_of(const struct send_wqe *wqe)
 {
@@ -27,8 +31,33 @@ static nanos hold_time(const struct send_wqe *wqe)
 static bool provide_gates(struct engine *engine)
 {
 	if (!engine->gates)
-		engine->gates = sys_pages(sizeof(struct gates));
+		store_release(&engine->gates, sys_pages(sizeof(struct gates)));
 	return engine->gates;
+}
+
+static bool provide_store(struct engine *engine)
+{
+	if (provide_gates(engine) && !engine->gates->packet_store &&
+	    (engine->gates->packet_store = sys_pages(sizeof(struct packet_store))))
+		list_init(&engine->gates->packet_store->spare);
+	if (engine->gates && engine->gates->packet_store)
+		return true;
+	complain("there is no memory for the packets of a QP that has to wait");
+	return false;
+}
+
+static int provide_far(struct engine *engine, struct bus *bus)
+{
+	if (!provide_store(engine))
+		return ENOMEM;
+	if (engine->gates->far)
+		return 0;
+
+	struct far_engine *far = sys_pages(sizeof(*far));
+
+	if (far)
+		engine_use_bus(engine, far, bus);
+	return far ? 0 : ENOMEM;
 }
 
 int lane_open_gates(struct lane *lane, const struct settings *settings)
@@ -37,6 +66,8 @@ int lane_open_gates(struct lane *lane, const struct settings *settings)
 	bool has_rules = fault_rules_hold(&settings->faults);
 
 	if ((has_rules || settings->hostility.liberties) && !provide_gates(&lane->engine))
+		return ENOMEM;
+	if (lane->commons->bus && provide_far(&lane->engine, lane->commons->bus))
 		return ENOMEM;
 	if (has_rules)
 		lane->engine.gates->hold_time = hold_time;
@@ -64,18 +95,33 @@ void lane_close_gates(struct lane *lane)
 		return;
 	sys_unmap(gates->hostile, sizeof(struct hostile_engine));
 	sys_unmap(gates->packet_store, sizeof(struct packet_store));
+	sys_unmap(gates->far, sizeof(struct far_engine));
 	sys_unmap(gates, sizeof(*gates));
 }
 
-static bool provide_store(struct engine *engine)
+int lane_use_bus(struct lane *lane, struct bus *bus)
 {
-	if (provide_gates(engine) && !engine->gates->packet_store &&
-	    (engine->gates->packet_store = sys_pages(sizeof(struct packet_store))))
-		list_init(&engine->gates->packet_store->spare);
-	if (engine->gates && engine->gates->packet_store)
-		return true;
-	complain("there is no memory to hold a QP");
-	return false;
+	lane_lock(lane);
+
+	int err = provide_far(&lane->engine, bus);
+
+	lane_unlock(lane);
+	return err;
+}
+
+void lane_resume_gates(struct lane *lane)
+{
+	const struct gates *gates = load_acquire(&lane->engine.gates);
+	const struct far_engine *far = gates ? load_acquire(&gates->far) : NULL;
+
+	if (!far || !load_relaxed(&far->awaits_bus))
+		return;
+	lane_lock(lane);
+	lane->engine.now = sys_now();
+	gates_resume(&lane->engine);
+	for (int turn = 1; turn < RESUME_TURNS && engine_has_work(&lane->engine); turn++)
+		lane_kick(lane);
+	lane_end_change(lane);
 }
 
 uint32_t lane_hold_qp(struct lane *lane, uint32_t qpn)

@@ -34,6 +34,7 @@ struct lane_commons {
 	struct waker waker; /* wakes peers' progress threads, and our own */
 	int epoll_fd;	    /* the progress thread's */
 	struct udp_senders senders;
+	struct bus *bus;	       /* while there is a region in GPU memory: see device/gpu.h */
 	void (*answer_requests)(void); /* see regions_join() */
 };
 

@@ -82,6 +82,7 @@ void card_fail_lane(struct lane *lane)
 	lane_drain(lane);
 	lane_kick(lane);
 	lane_revoke(lane, (struct revocation){ .what = REVOKE_ALL });
+	lane_await_copies(lane);
 	lane_abandon(lane);
 	for (uint32_t i = 0; i < QPS_PER_LANE && lane->occupants; i++)
 		if (lane->engine.qps[i])

@@ -196,12 +196,36 @@ void lane_revoke(struct lane *lane, struct revocation revocation)
 	}
 }
 
-void lane_revoke_qp(struct lane *lane, const struct qp *qp)
+/* The QP, or with NULL every QP, begins no more of them until gates_drain() says otherwise. */
+static void await_copies(struct lane *lane, struct qp *qp)
 {
+	for (nanos nap = MIN_REVOKE_NAP; !lane->dead && !gates_drain(&lane->engine, qp, true);
+	     nap = MIN(2 * nap, MAX_REVOKE_NAP)) {
+		lane_end_change(lane);
+		sys_sleep(nap);
+		lane_lock(lane);
+	}
+	lane_kick(lane);
+}
+
+void lane_await_copies(struct lane *lane)
+{
+	if (likely(!lane->engine.gates))
+		return;
+	await_copies(lane, NULL);
+	gates_drain(&lane->engine, NULL, false);
+}
+
+void lane_revoke_qp(struct lane *lane, struct qp *qp)
+{
+	if (qp->gated)
+		await_copies(lane, qp);
 	if (qp->has_referred && !lane->dead)
 		lane_revoke(lane, (struct revocation){ .what = REVOKE_QP,
 						       .number = qp_number(qp),
 						       .dest_qp = qp->dest_qp });
+	if (qp->gated)
+		gates_drain(&lane->engine, qp, false);
 }
 
 void lane_count_network(struct lane *lane, int change)

@@ -55,8 +55,10 @@ void lane_end_change(struct lane *lane);
  * lock while it waits.
  */
 void lane_revoke(struct lane *lane, struct revocation revocation);
-/* The same for all of a QP's. */
-void lane_revoke_qp(struct lane *lane, const struct qp *qp);
+/* The same for all of a QP's, and for its copies to GPU memory. */
+void lane_revoke_qp(struct lane *lane, struct qp *qp);
+/* The same for the copies to GPU memory of all QPs. What has waited for them has then happened. */
+void lane_await_copies(struct lane *lane);
 
 /* Asks peers and the kernel to wake the progress thread, or to leave it alone. */
 void lane_set_attention(struct lane *lane, enum attention attention);

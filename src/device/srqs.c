@@ -52,6 +52,7 @@ void srq_leave_lane(struct lane_srq *place)
 
 	lane_lock(lane);
 	lane_drain(lane);
+	lane_await_copies(lane);
 	if (srq->domain) {
 		xrc_remove_srq(&lane->engine, srq);
 		lane_count_network(lane, -1);
@@ -68,6 +69,7 @@ void srq_begin_ops(struct lane_srq *place)
 {
 	lane_lock(place->lane);
 	/* A removal that fails must complete after the match that took its tag. */
+	lane_await_copies(place->lane);
 	gates_settle(&place->lane->engine);
 	/* It is held for the completion too, which must come before that of the tag's match. */
 	lock_take(&place->srq->lock, RANK_SRQ);

@@ -187,7 +187,7 @@ void requester_stop(struct qp *qp)
 		dc_disconnect(qp);
 }
 
-/* The QP has stopped, but its peer may still be in a copy, so its completions wait. */
+/* The QP has stopped, but its peer or the GPU may still be in a copy, so its completions wait. */
 static COLD void flush_later(struct qp *qp)
 {
 	requester_stop(qp);
@@ -206,10 +206,18 @@ static void flush_receives(struct qp *qp)
 	}
 }
 
+/* An XRC or DC responder may be reset at any time, so its one receive takes its place in the line.
+ */
+static bool waits_for_gpu(const struct qp *qp)
+{
+	return qp->gated && qp->kind != QP_XRC_RECV && qp->kind != QP_DC_RESPONDER &&
+	       gate_has_copies(qp);
+}
+
 NOINLINE void qp_flush(struct qp *qp)
 {
 	invariant(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE);
-	if (!reference_revoke(qp, REVOKE_REQUESTS)) {
+	if (!reference_revoke(qp, REVOKE_REQUESTS) || waits_for_gpu(qp)) {
 		flush_later(qp);
 		return;
 	}

@@ -85,7 +85,7 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 	if (unlikely(status == IBV_WC_LOC_PROT_ERR) && key_pending()) {
 		(void)drop(
 			qp->engine->counters, COUNT_OUT_OF_BUFFER,
-			"QP %#x: dropped a datagram from QP %#x: the receive's pages are being moved",
+			"QP %#x: dropped a datagram from QP %#x: the receive's memory cannot be written now",
 			qp_number(qp), packet->src_qp);
 		return;
 	}
@@ -125,7 +125,7 @@ void datagram_receive_multicast(struct engine *engine, const struct packet *pack
 		if (!gid_equal(&attachment->group, &packet->route->dgid) || !qp_receives(qp) ||
 		    (own && attachment->block_own))
 			continue;
-		if (qp_is_held(qp))
+		if (qp_keeps(qp, packet))
 			gate_keep(qp, packet);
 		else
 			datagram_receive(qp, packet);

@@ -158,7 +158,7 @@ bool engine_receive(struct engine *engine, const struct packet *packet)
 		datagram_receive_multicast(engine, packet);
 	else if (!admit(engine, qp, packet))
 		return false;
-	else if (qp_is_held(qp))
+	else if (qp_keeps(qp, packet))
 		gate_keep(qp, packet);
 	else
 		return execute(qp, packet);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "engine/scatter.h"
+#include "engine/gate/gate.h"
 #include "wire/offload.h"
 
 enum ibv_wc_status ip_offload_check_tso(const struct qp *qp, const struct send_wqe *wqe)
@@ -32,13 +32,12 @@ uint32_t ip_offload_length(const struct qp *qp, const struct send_wqe *wqe)
 	       MIN(wqe->datagram.mss, wqe->length - next_offset(qp, wqe));
 }
 
-enum ibv_wc_status ip_offload_fill(const struct qp *qp, const struct send_wqe *wqe,
-				   uint8_t *datagram)
+enum ibv_wc_status ip_offload_fill(struct qp *qp, const struct send_wqe *wqe, uint8_t *datagram)
 {
 	uint32_t header_size = wqe->datagram.header_size, offset = next_offset(qp, wqe);
 
-	if (!wqe_gather(&qp->who, wqe, offset, ip_offload_length(qp, wqe) - header_size,
-			&(struct tx_buffer){ datagram + header_size, COPY_PLAIN }))
+	if (!qp_gather(qp, wqe, offset, ip_offload_length(qp, wqe) - header_size,
+		       &(struct tx_buffer){ datagram + header_size, COPY_PLAIN }))
 		return IBV_WC_LOC_PROT_ERR;
 	if (wqe->op != WQE_TSO) {
 		ipoib_checksum(datagram, wqe->length);

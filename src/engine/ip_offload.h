@@ -15,5 +15,4 @@ enum ibv_wc_status ip_offload_check_tso(const struct qp *qp, const struct send_w
 uint32_t ip_offload_length(const struct qp *qp, const struct send_wqe *wqe);
 
 /* Writes that datagram. Returns the status for a request that fails. */
-enum ibv_wc_status ip_offload_fill(const struct qp *qp, const struct send_wqe *wqe,
-				   uint8_t *datagram);
+enum ibv_wc_status ip_offload_fill(struct qp *qp, const struct send_wqe *wqe, uint8_t *datagram);

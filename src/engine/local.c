@@ -2,6 +2,7 @@
 #include "engine/local.h"
 
 #include "base/log.h"
+#include "engine/gate/gate.h"
 #include "engine/pending.h"
 #include "engine/scatter.h"
 #include "memory/mw.h"
@@ -24,7 +25,7 @@ bool local_may_start(struct qp *qp, const struct send_wqe *wqe)
 }
 
 /* A card's read follows its earlier writes, and that is all that programs want of it. */
-static bool dump(const struct qp *qp, const struct send_wqe *wqe)
+static bool dump(struct qp *qp, const struct send_wqe *wqe)
 {
 	uint8_t byte;
 
@@ -37,13 +38,15 @@ static bool dump(const struct qp *qp, const struct send_wqe *wqe)
 					.iova = sge->addr,
 					.length = 1 };
 
-		if (sge->length && !key_read(&first, &byte, COPY_PLAIN, NULL))
+		if (qp->gated && gate_is_far(qp, &first))
+			gate_follow_copies(qp);
+		else if (sge->length && !key_read(&first, &byte, COPY_PLAIN, NULL))
 			return false;
 	}
 	return true;
 }
 
-static bool copy(const struct qp *qp, const struct send_wqe *wqe)
+static bool copy(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct access from = { .by = &qp->who,
 			       .what = "copy",
@@ -60,6 +63,8 @@ static bool copy(const struct qp *qp, const struct send_wqe *wqe)
 
 	if (!key_check(&from) || !key_check(&to))
 		return false;
+	if (qp->gated && (gate_is_far(qp, &from) || gate_is_far(qp, &to)))
+		return gate_copy(qp, &from, &to);
 	for (uint32_t left = wqe->length; left; left -= (uint32_t)to.length) {
 		from.length = to.length = MIN(left, sizeof(bytes));
 		if (!key_read(&from, bytes, COPY_PLAIN, NULL) || !key_write(&to, bytes, COPY_PLAIN))
@@ -96,6 +101,11 @@ enum ibv_wc_status local_run(struct qp *qp, const struct send_wqe *wqe)
 				      qp_number(qp), wqe->length, MAX_LOCAL_COPY);
 		return copy(qp, wqe) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 	default:
-		return change_key(qp, wqe) ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
+		if (!change_key(qp, wqe))
+			return IBV_WC_MW_BIND_ERR;
+		/* No byte moves under the old key once this has completed. */
+		if (qp->gated)
+			gate_follow_copies(qp);
+		return IBV_WC_SUCCESS;
 	}
 }

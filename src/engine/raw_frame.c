@@ -2,11 +2,11 @@
 #include "engine/raw_frame.h"
 
 #include "base/log.h"
-#include "engine/scatter.h"
+#include "engine/gate/gate.h"
 #include "wire/bytes.h"
 #include "wire/offload.h"
 
-enum ibv_wc_status raw_frame_fill(const struct qp *qp, const struct send_wqe *wqe,
+enum ibv_wc_status raw_frame_fill(struct qp *qp, const struct send_wqe *wqe,
 				  const struct packet *packet, struct tx_buffer buffer)
 {
 	uint32_t header_size = packet->length - wqe->length;
@@ -18,7 +18,7 @@ enum ibv_wc_status raw_frame_fill(const struct qp *qp, const struct send_wqe *wq
 	if (header_size)
 		memcpy(frame, wqe->tso.header, header_size);
 	buffer.payload += header_size;
-	if (!wqe_gather(&qp->who, wqe, 0, wqe->length, &buffer))
+	if (!qp_gather(qp, wqe, 0, wqe->length, &buffer))
 		return IBV_WC_LOC_PROT_ERR;
 	if (packet->mss && offload_header_size(frame, packet->length) != header_size)
 		return refuse(IBV_WC_LOC_QP_OP_ERR,

@@ -180,7 +180,9 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 	if (unlikely(reply->zeros)) {
 		guard_copy_crc(buffer.payload, zeros, sizeof(zeros), buffer.mode, buffer.crc);
 	} else if (length && !packet.by_reference &&
-		   unlikely(!key_read(&access, buffer.payload, buffer.mode, buffer.crc))) {
+		   unlikely(qp->gated ? !gate_read_reply(qp, &access, &buffer)
+				      : !key_read(&access, buffer.payload, buffer.mode,
+						  buffer.crc))) {
 		if (key_pending()) {
 			put_off_read(qp, reply);
 			return true;
@@ -257,6 +259,32 @@ static bool send_ack(struct qp *qp)
 	return true;
 }
 
+/*
+ * What is due has to wait for the GPU. A stream may never end, so the peer hears of what has landed
+ * so far. Returns false if the link is full.
+ */
+static COLD bool report_progress(struct qp *qp)
+{
+	struct responder *resp = &qp->resp;
+	struct tx_buffer buffer;
+	uint32_t end, msn;
+
+	if (!gate_has_progress(qp, &end, &msn))
+		return true;
+
+	struct packet ack = response(qp, OP_ACK, end - 1, msn);
+
+	if (!sender_reserve(&resp->sender, qp->link, &ack, &buffer)) {
+		reply_defer_answer(qp);
+		return false;
+	}
+	engine_commit(qp->engine, qp->link, &ack);
+	gate_note_progress(qp);
+	if (resp->owes_answer && ((end - resp->message_end) & PSN_MASK) < PSN_WINDOW)
+		release_answer(qp);
+	return true;
+}
+
 bool replies_run(struct sender *sender)
 {
 	struct qp *qp = container_of(sender, struct qp, resp.sender);
@@ -275,9 +303,21 @@ bool replies_run(struct sender *sender)
 		if (unlikely(qp->req.pacer.paces_replies) &&
 		    !pacer_allows(qp, qp->req.pacer.responses))
 			return true;
+		if (unlikely(qp->gated)) {
+			/* First, so that the READ gets its place on the bus ahead of later WRITEs.
+			 */
+			bool has_bytes = gate_has_reply(qp);
+
+			if (!gate_has_landed(qp, reply_at(qp, 0)->psn))
+				return report_progress(qp);
+			if (!has_bytes)
+				return true;
+		}
 		if (!send_reply(qp, reply_at(qp, 0)))
 			return false;
 	}
+	if (unlikely(qp->gated) && resp->ack_due && !gate_has_landed(qp, resp->ack_psn))
+		return report_progress(qp);
 	if (resp->ack_due && !send_ack(qp))
 		return false;
 	if (unlikely(resp->owes_answer))

@@ -173,7 +173,7 @@ static FLATTEN enum step send_data(struct qp *qp, const struct send_wqe *wqe)
 	request_describe(qp, wqe, offset, length, &packet);
 	if (!sender_reserve(&req->sender, link, &packet, &buffer))
 		return STEP_LINK_FULL;
-	if (!packet.by_reference && unlikely(!wqe_gather(&qp->who, wqe, offset, length, &buffer)))
+	if (!packet.by_reference && unlikely(!qp_gather(qp, wqe, offset, length, &buffer)))
 		return stop_short(qp, IBV_WC_LOC_PROT_ERR);
 	engine_commit(qp->engine, link, &packet);
 	if (packet.paired)

@@ -107,7 +107,7 @@ static void deliver(struct qp *qp, const struct packet *packet, enum ibv_wc_opco
 		cqe.wc.wc_flags |= IBV_WC_WITH_INV;
 		cqe.wc.invalidated_rkey = packet->imm;
 	}
-	if (likely(!qp->gated) || gate_hold_state(qp) != RELEASING)
+	if (likely(!qp->gated) || (gate_hold_state(qp) != RELEASING && !gate_is_landing(qp)))
 		reliability_confirm(qp);
 	if (packet->route)
 		late_ack_confirm(qp, packet);
@@ -351,8 +351,12 @@ static uint8_t execute(struct qp *qp, const struct packet *packet)
 {
 	unsigned int traits = packet_traits(packet);
 
-	if (unlikely(qp->gated) && traits & IS_FIRST && !gate_begin_request(qp, packet))
-		return AETH_RNR_NAK | qp->attr.min_rnr_timer;
+	if (unlikely(qp->gated) && traits & IS_FIRST) {
+		uint8_t syndrome = gate_begin_request(qp, packet);
+
+		if (syndrome)
+			return syndrome;
+	}
 	if (traits & IS_READ)
 		return execute_read(qp, packet, false);
 	/* Earlier READs should see memory as it was, unless the link is too full to take them. */
@@ -575,6 +579,32 @@ void responder_refuse(struct qp *qp, const struct packet *packet)
 	reject(qp, packet, NAK_INVALID_REQUEST);
 }
 
+void responder_fail_late(struct qp *qp, uint32_t psn, bool is_send, bool unfinished)
+{
+	if (qp_is_reliable(qp)) {
+		drop_replies_from(qp, psn);
+		reply_nak(qp, is_send ? NAK_REMOTE_OPERATION : NAK_REMOTE_ACCESS, psn);
+		qp->resp.nak_sent = true;
+	}
+	if (is_send && unfinished && qp->resp.recv)
+		fail_recv(qp, IBV_WC_LOC_PROT_ERR);
+	if (!is_send && qp->state != IBV_QPS_ERR) {
+		count(qp->engine->counters, COUNT_RESP_REMOTE_ACCESS);
+		qp->raise(qp, IBV_EVENT_QP_ACCESS_ERR);
+	}
+	qp_enter_error(qp);
+}
+
+/* A ring's index cannot wait for the GPU, so an ACK or a response takes its place. */
+static COLD bool is_acknowledged_later(struct qp *qp, const struct packet *packet)
+{
+	if (!qp_is_reliable(qp) || !reliability_trusts_link(qp))
+		return false;
+	if (!(packet_traits(packet) & NEEDS_RESPONSE))
+		reply_ack(qp);
+	return true;
+}
+
 bool responder_receive(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;
@@ -599,5 +629,5 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 	else
 		accept_request(qp, packet);
 	fast_path_promise(qp);
-	return !syndrome;
+	return !syndrome && !(qp_is_landing(qp) && is_acknowledged_later(qp, packet));
 }

@@ -3,8 +3,12 @@
 
 #include "engine/state.h"
 
-/* Returns whether the packet was the one expected, and was executed. */
+/* Returns whether the packet was the one expected, and was executed. A link that reports deliveries
+ * may then tell the peer, so this returns false there while the packet's bytes have not landed. */
 bool responder_receive(struct qp *qp, const struct packet *packet);
+
+/* See far_calls.request_failed in engine/gate/gate.h. */
+void responder_fail_late(struct qp *qp, uint32_t psn, bool is_send, bool unfinished);
 
 /* Answers the request that it expects with "invalid request", and fails. */
 void responder_refuse(struct qp *qp, const struct packet *packet);

@@ -53,6 +53,12 @@ static void deliver(struct qp *qp, const struct packet *packet, const struct flo
 				     packet->payload + ADDRESSES_SIZE + stripped,
 				     length - ADDRESSES_SIZE, COPY_ORDERED);
 
+	if (unlikely(status == IBV_WC_LOC_PROT_ERR) && key_pending()) {
+		(void)drop(qp->engine->counters, COUNT_OUT_OF_BUFFER,
+			   "QP %#x: dropped a frame: the receive's memory cannot be written now",
+			   qp_number(qp));
+		return;
+	}
 	if (unlikely(status)) {
 		fail_recv(qp, status);
 		qp_enter_error(qp);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "memory/gpu/bus.h"
 #include "memory/layout.h"
 
 #define OWNER_TEXT_SIZE 320
@@ -290,6 +291,46 @@ bool key_locate(const struct access *access, struct location *where)
 	return true;
 }
 
+static const struct far_memory *far_memory_under(struct key_table *table, uint32_t key)
+{
+	const struct region *region = load_acquire(key_place(table, key));
+
+	return region ? region->far : NULL;
+}
+
+/* One round has all of the pieces. */
+static const struct far_memory *far_part(const struct region *indirect, const struct access *access)
+{
+	uint64_t at = region_position(indirect, access->iova);
+	uint64_t length = MIN(access->length, indirect->layout->round_size);
+	const struct far_memory *found = NULL;
+
+	if (!indirect->valid || !layout_covers(indirect->layout, at, length))
+		return NULL;
+	for (uint64_t done = 0; done < length && !found;) {
+		struct ibv_sge piece = layout_find(indirect->layout, at + done);
+
+		found = far_memory_under(access->by->table, piece.lkey);
+		done += piece.length;
+	}
+	return found;
+}
+
+const struct far_memory *key_far_memory(const struct access *access)
+{
+	struct region *region = load_acquire(key_place(access->by->table, access->key));
+
+	if (!region || region->kind == REGION_PLAIN)
+		return region ? region->far : NULL;
+	lock_take(&region->lock, RANK_REGION);
+
+	const struct far_memory *found =
+		region->kind == REGION_INDIRECT ? far_part(region, access) : holder_of(region)->far;
+
+	put_region(region);
+	return found;
+}
+
 bool key_check(const struct access *access)
 {
 	struct stand_in stand_in;
@@ -343,25 +384,36 @@ static uint64_t update_half(uint64_t old, const void *argument)
 	return value.word;
 }
 
+struct operation {
+	word_update *update;
+	const void *argument;
+	uint64_t *old;
+	struct bus_job *job; /* may be NULL */
+};
+
 /* Backings know only whole words. The other half lies in the same page, and keeps its value. */
 static enum outcome update_at(const struct region *holder, uint64_t at, uint64_t size,
-			      word_update *update, const void *argument, uint64_t *old)
+			      const struct operation *op)
 {
 	const struct backing *backing = region_backing(holder);
 
-	if (size == sizeof(*old))
-		return backing->update(holder, at, update, argument, old);
+	if (op->job && backing->begin_update)
+		return backing->begin_update(holder, at, size, op->job);
+	if (size == sizeof(*op->old))
+		return backing->update(holder, at, op->update, op->argument, op->old);
 
-	struct half_update how = { .update = update, .argument = argument, .second = at & size };
+	struct half_update how = { .update = op->update,
+				   .argument = op->argument,
+				   .second = at & size };
 	union halves value = { .word = 0 };
 	enum outcome outcome = backing->update(holder, at & ~size, update_half, &how, &value.word);
 
-	*old = value.half[how.second];
+	*op->old = value.half[how.second];
 	return outcome;
 }
 
-static bool update_in(const struct region *region, const struct access *access, word_update *update,
-		      const void *argument, uint64_t *old)
+static bool update_in(const struct region *region, const struct access *access,
+		      const struct operation *op)
 {
 	const struct region *holder = holder_of(region);
 	const struct observer *observer = observer_of(region, access);
@@ -373,9 +425,8 @@ static bool update_in(const struct region *region, const struct access *access, 
 	if (observer)
 		observer->begin(&sighting);
 
-	bool done = conclude(
-		region, access,
-		update_at(holder, sighting.address, access->length, update, argument, old));
+	bool done =
+		conclude(region, access, update_at(holder, sighting.address, access->length, op));
 
 	if (observer)
 		observer->end(&sighting);
@@ -383,18 +434,17 @@ static bool update_in(const struct region *region, const struct access *access, 
 }
 
 static bool update_in_part(const struct region *indirect, const struct access *access,
-			   word_update *update, const void *argument, uint64_t *old)
+			   const struct operation *op)
 {
 	struct access part;
 	const struct region *region = get_part(indirect, access, 0, &part);
 
 	if (region && part.length != access->length)
 		return deny(access, "has it in two entries");
-	return region && update_in(region, &part, update, argument, old);
+	return region && update_in(region, &part, op);
 }
 
-static NOINLINE bool update_in_backing(const struct access *access, word_update *update,
-				       const void *argument, uint64_t *old)
+static NOINLINE bool update_in_backing(const struct access *access, struct operation op)
 {
 	struct stand_in stand_in;
 	struct access checked = *access;
@@ -403,9 +453,8 @@ static NOINLINE bool update_in_backing(const struct access *access, word_update 
 	if (!region)
 		return false;
 
-	bool done = region->kind == REGION_INDIRECT
-			    ? update_in_part(region, access, update, argument, old)
-			    : update_in(region, access, update, argument, old);
+	bool done = region->kind == REGION_INDIRECT ? update_in_part(region, access, &op)
+						    : update_in(region, access, &op);
 
 	put_region(region);
 	return done;
@@ -418,5 +467,15 @@ bool key_update(const struct access *access, word_update *update, const void *ar
 
 	return likely(word && ((uintptr_t)word | access->length) % sizeof(*word) == 0 &&
 		      guard_update(word, update, argument, old)) ||
-	       update_in_backing(access, update, argument, old);
+	       update_in_backing(
+		       access,
+		       (struct operation){ .update = update, .argument = argument, .old = old });
+}
+
+bool key_begin_update(const struct access *access, struct bus_job *job)
+{
+	return update_in_backing(access, (struct operation){ .update = job->update,
+							     .argument = job->argument,
+							     .old = &job->old,
+							     .job = job });
 }

@@ -130,6 +130,12 @@ bool key_flush(struct access access, bool whole, uint32_t *ticket);
 bool key_update(const struct access *access, word_update *update, const void *argument,
 		uint64_t *old);
 
+/* The same as a part of `job`, which has the operation, and gets the old value. */
+bool key_begin_update(const struct access *access, struct bus_job *job);
+
+/* NULL unless a byte of the access lies in far memory. It checks no right, and says nothing. */
+const struct far_memory *key_far_memory(const struct access *access);
+
 /* The plain region that permits the access. Otherwise NULL, and the long way says why. */
 static inline const struct region *key_plain_region(const struct access *access)
 {

@@ -2,16 +2,18 @@
  * The memory layer: every byte that the card moves to or from the program passes through it.
  *
  * A region is a range of I/O addresses under a key. Its backing is what holds the bytes: the
- * program's addresses, pages that the program has given up, or another process. All backings keep
- * one contract:
+ * program's addresses, pages that the program has given up, another process, or a GPU. All backings
+ * keep one contract:
  *
  * - Begin (memory/keys.h). The key, the rights and the range are checked, and the access counts
  *   against the region until it ends. A copy is counted by the lane's lock that it runs under. What
- *   outlasts that lock has a record: another process's copy (memory/remote.h), or a flush
- *   (memory/flusher.h).
+ *   outlasts that lock has a record: another process's copy (memory/remote.h), a flush
+ *   (memory/flusher.h), or a GPU's copy (memory/gpu/bus.h).
  * - Pending. A backing that cannot act now answers ACCESS_PENDING, and never waits. The engine then
  *   lets nothing overtake that access, keeps the peer waiting, and makes the same access again
  *   (engine/pending.h).
+ * - Under way. A GPU's backing only begins a copy, as a part of the job that it is given. The
+ *   engine lets nothing tell of that copy until it has landed (engine/gate/far_state.h).
  * - Revoke (memory/revoke.h). It returns once every counted access has ended or can no longer
  *   start. It holds no lane's lock while it waits, and it never gives up.
  */
@@ -38,6 +40,7 @@ struct transfer {
 	enum copy_mode mode;
 	struct running_crc *crc; /* extended over what is read; may be NULL */
 	bool by_observer;	 /* who is then not told of it */
+	struct bus_job *job;	 /* for the parts that lie in far memory; may be NULL */
 };
 
 /* Computes an atomic operation's new value. */
@@ -51,6 +54,7 @@ enum outcome {
 	ACCESS_MISALIGNED, /* the word is aligned in the region, but not in memory */
 };
 
+struct bus_job;
 struct region;
 
 /*
@@ -63,6 +67,9 @@ struct backing {
 	/* Atomically replaces the 8 bytes by update(*old, argument). */
 	enum outcome (*update)(const struct region *region, uint64_t at, word_update *update,
 			       const void *argument, uint64_t *old);
+	/* Only a backing of far memory has it, and then in the place of `update`. */
+	enum outcome (*begin_update)(const struct region *region, uint64_t at, uint64_t size,
+				     struct bus_job *job);
 	bool has_addresses; /* a position is where the program has, or had, that byte */
 };
 
@@ -110,6 +117,7 @@ struct region {
 	struct share *share;	 /* shows it to its context's importers; may be NULL */
 	uint32_t pd_handle;	 /* its PD's, in `share` */
 	uint32_t handle;	 /* its own there */
+	struct far_memory *far;	 /* NULL unless it lies in a GPU: see memory/gpu/bus.h */
 };
 
 /* IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT, which are newer than our headers. */

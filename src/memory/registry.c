@@ -139,6 +139,7 @@ int region_change(struct region *region, const struct region *changed)
 		region->is_private = changed->is_private;
 		region->displaced = false;
 		region->pin = changed->pin;
+		region->far = changed->far;
 		pin_attach(region);
 		store_release(place_of(region), region);
 		show_again(region);

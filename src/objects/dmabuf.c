@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "device/gpu.h"
 #include "objects/mr.h"
 
 #define DMABUF_ACCESS (IBV_ACCESS_LOCAL_WRITE | RKEY_RIGHTS | IBV_ACCESS_OPTIONAL_RANGE)
@@ -44,17 +45,41 @@ static int check_request(uint64_t offset, size_t length, uint64_t iova, unsigned
 		       ?: check_limit("registration", "the length", length, LIMIT_MR_SIZE);
 }
 
-/* Returns NULL with errno. The memory of a GPU cannot be mapped. */
+/* Returns NULL with errno. */
 static char *map(int fd, uint64_t offset, size_t size, bool writable)
 {
 	long pages = syscall(SYS_mmap, NULL, size, PROT_READ | (writable ? PROT_WRITE : 0),
 			     MAP_SHARED, fd, offset);
-	int cause = errno;
 
-	if (pages != -1)
-		return (char *)pages;
-	return null_with(deny(cause == EACCES || cause == ENOMEM ? cause : EOPNOTSUPP,
-			      "descriptor %d cannot be mapped: %s", fd, strerrordesc_np(cause)));
+	return pages == -1 ? NULL : (char *)pages;
+}
+
+/*
+ * A GPU's descriptor cannot be mapped, and does not say where its memory is. Programs give that
+ * address as the iova, so that their requests can name the buffer by its pointer.
+ */
+static struct mr *register_unmappable(struct builder builder, struct pd *pd, struct region *region,
+				      int fd, int cause)
+{
+	region->base = region->iova;
+
+	int err = cause == ENOMEM ? 0 : gpu_adopt(region, false);
+
+	if (!err && !region->far)
+		err = deny(cause == EACCES || cause == ENOMEM ? cause : EOPNOTSUPP,
+			   "descriptor %d cannot be mapped (%s), and iova %#" PRIx64
+			   " is no address of GPU memory",
+			   fd, strerrordesc_np(cause), region->iova);
+	if (!err)
+		err = mr_check_persistence(region);
+
+	struct mr *mr = err ? null_with(err) : mr_add(builder, pd, region);
+
+	if (mr)
+		return mr;
+	err = errno;
+	gpu_release(region->far);
+	return null_with(err);
 }
 
 struct mr *mr_register_dmabuf(struct builder builder, struct pd *pd, int fd, uint64_t offset,
@@ -73,7 +98,7 @@ struct mr *mr_register_dmabuf(struct builder builder, struct pd *pd, int fd, uin
 		    : map(fd, offset - skipped, skipped + length, region_is_writable(&region));
 
 	if (!pages)
-		return NULL;
+		return err ? NULL : register_unmappable(builder, pd, &region, fd, errno);
 	region.base = (uintptr_t)pages + skipped;
 	err = mr_check_persistence(&region);
 

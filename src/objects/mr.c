@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "base/trace.h"
+#include "device/gpu.h"
 #include "device/regions.h"
 #include "engine/gate/gate.h"
 #include "host/memory_map.h"
@@ -56,7 +57,7 @@ static int fit_to_card(struct region *region)
 int mr_check_persistence(const struct region *region)
 {
 	if (!(region->access & RIGHT_FLUSH_PERSISTENT) ||
-	    memory_has_files(region->base, MAX(region->length, 1)))
+	    (!region->far && memory_has_files(region->base, MAX(region->length, 1))))
 		return 0;
 	return refuse(
 		EINVAL,
@@ -68,7 +69,6 @@ int mr_check_persistence(const struct region *region)
 static int check_range(const struct region *region)
 {
 	bool on_demand = region->access & IBV_ACCESS_ON_DEMAND;
-	bool writable = region_is_writable(region);
 
 	/* Linux counts pages, so it takes 0 bytes that lie within one. */
 	bool has_page = region->length || region->base % (uintptr_t)getpagesize();
@@ -83,12 +83,29 @@ static int check_range(const struct region *region)
 		return refuse(
 			EINVAL,
 			"registration refused: an implicit on-demand region cannot have IBV_ACCESS_HUGETLB");
-	if (!on_demand && !memory_is_mapped(region->base, MAX(region->length, 1), writable))
-		return refuse(EFAULT,
-			      "registration refused: not all of the %" PRIu64 " bytes at %#" PRIxPTR
-			      " are mapped and %s",
-			      region->length, region->base, writable ? "writable" : "readable");
-	return mr_check_persistence(region);
+	return 0;
+}
+
+/* Finds out what its range lies in. After a success, let_go() must follow in the end. */
+static int find_memory(struct region *region)
+{
+	bool writable = region_is_writable(region);
+	int err = check_range(region);
+
+	if (err || region->access & IBV_ACCESS_ON_DEMAND)
+		return err ?: mr_check_persistence(region);
+
+	bool mapped = memory_is_mapped(region->base, MAX(region->length, 1), writable);
+
+	err = gpu_adopt(region, mapped);
+	if (!err && !mapped && !region->far)
+		err = refuse(EFAULT,
+			     "registration refused: not all of the %" PRIu64 " bytes at %#" PRIxPTR
+			     " are mapped and %s",
+			     region->length, region->base, writable ? "writable" : "readable");
+	if (!err && (err = mr_check_persistence(region)))
+		gpu_release(region->far);
+	return err;
 }
 
 /* An on-demand region follows its addresses, and any other keeps its pages. */
@@ -96,17 +113,25 @@ static int hold_pages(struct region *region)
 {
 	region->table = regions_table();
 	region->pin = NULL;
-	region->backing = region->access & IBV_ACCESS_ON_DEMAND ? &on_demand_backing : NULL;
+	if (!region->far)
+		region->backing = region->access & IBV_ACCESS_ON_DEMAND ? &on_demand_backing : NULL;
 	if (region->backing)
 		return 0;
 	stacks_note_region(region->base, region->length);
 	return pin_new(region);
 }
 
+/* For one that has not entered the table. */
+static void let_go(const struct region *region)
+{
+	pin_free(region->pin);
+	gpu_release(region->far);
+}
+
 /* What --hostile and the watch need to know of a plain region. */
 static void prepare_for_races(struct region *region)
 {
-	if (region->kind != REGION_PLAIN)
+	if (region->kind != REGION_PLAIN || region->far)
 		return;
 	if (inspector && !region->backing)
 		region->backing = &address_backing;
@@ -135,6 +160,7 @@ static int stop_mr(struct object *object)
 
 	if (err)
 		return err;
+	gpu_release(mr->region.far);
 	regions_withdraw(mr->region.access);
 	/* Another thread may have posted meanwhile. */
 	if (inspector)
@@ -186,6 +212,7 @@ struct mr *mr_add(struct builder builder, struct pd *pd, const struct region *re
 	if (err)
 		return object_finish(&mr->object, err);
 	mr->object.stop = stop_mr;
+	gpu_name(&mr->region);
 	return finish_mr(mr, pd, mr->region.handle);
 }
 
@@ -201,28 +228,27 @@ static struct mr *register_range(struct builder builder, struct pd *pd, void *ad
 				 .iova = first_iova(access, iova),
 				 .length = length,
 				 .base = (uintptr_t)address };
-	int err = mr_check_access(access) ?: fit_to_card(&region) ?: check_range(&region);
+	int err = mr_check_access(access) ?: fit_to_card(&region) ?: find_memory(&region);
 
 	if (err)
 		return null_with(err);
 	/* A card translates whole pages. */
 	if ((iova ^ (uintptr_t)address) % (uintptr_t)getpagesize())
-		return refuse_null(EINVAL,
-				   "registration refused: iova %#" PRIx64
-				   " and address %p differ within the page",
-				   iova, address);
-	err = reentered() ? EDEADLK : hold_pages(&region);
-	if (err)
-		return null_with(err);
+		err = refuse(EINVAL,
+			     "registration refused: iova %#" PRIx64
+			     " and address %p differ within the page",
+			     iova, address);
+	else
+		err = reentered() ? EDEADLK : hold_pages(&region);
 
-	struct mr *mr = mr_add(builder, pd, &region);
+	struct mr *mr = err ? null_with(err) : mr_add(builder, pd, &region);
 
 	if (mr) {
 		mr->can_change = true;
 		return mr;
 	}
 	err = errno;
-	pin_free(region.pin);
+	let_go(&region);
 	return null_with(err);
 }
 
@@ -329,33 +355,46 @@ struct mr *mr_import(struct builder builder, struct pd *pd, uint32_t handle)
 }
 
 /* A region that keeps its pages no longer depends on what is mapped at their addresses. */
-static int check_change(const struct region *region, const struct region *changed, bool repin)
+static int check_change(const struct region *region, struct region *changed, bool repin)
 {
-	if (repin || !region->pin)
-		return check_range(changed);
+	if (repin || !(region->pin || region->far))
+		return find_memory(changed);
 	return region->access & RIGHT_FLUSH_PERSISTENT ? 0 : mr_check_persistence(changed);
 }
 
 /* As on a card, the pages are pinned anew only for another range, or for a right that needs it. */
 static int change_region(struct region *region, struct region *changed, bool new_range)
 {
+	struct far_memory *old_far = region->far;
 	uint32_t old_access = region->access;
 	bool repin = new_range || (changed->access ^ old_access) & IBV_ACCESS_ON_DEMAND ||
 		     (region_is_writable(changed) && !region_is_writable(region));
-	int err = mr_check_access(changed->access) ?: fit_to_card(changed) ?: check_change(region, changed, repin) ?: regions_grant(changed->access);
+	int err = mr_check_access(changed->access) ?: fit_to_card(changed) ?: check_change(region, changed, repin);
 
 	if (err)
 		return err;
-	changed->pin = region->pin;
-	changed->backing = region->pin ? NULL : region->backing;
-	err = repin ? hold_pages(changed) : 0;
+	err = regions_grant(changed->access);
+	if (err) {
+		let_go(changed);
+		return err;
+	}
+	if (repin) {
+		err = hold_pages(changed);
+	} else {
+		changed->pin = region->pin;
+		changed->far = region->far;
+		changed->backing = region->pin ? NULL : region->backing;
+	}
 	if (!err) {
 		prepare_for_races(changed);
 		settle_races(region);
 		err = region_change(region, changed);
 	}
 	if (err && repin)
-		pin_free(changed->pin);
+		let_go(changed);
+	else if (repin)
+		gpu_release(old_far);
+	gpu_name(region);
 	regions_withdraw(err ? changed->access : old_access);
 	return err;
 }

@@ -43,8 +43,9 @@ void gate_keep(struct qp *qp, const struct packet *packet)
 	if (!kept) {
 		*lost = true;
 		(void)drop(qp->engine->counters, COUNT_OUT_OF_BUFFER,
-			   "QP %#x: dropped %s: the QP is held, and cannot keep that much",
-			   qp_number(qp), packet_name(packet));
+			   "QP %#x: dropped %s: the QP %s, and cannot keep that much",
+			   qp_number(qp), packet_name(packet),
+			   gate->held ? "is held" : "waits for the GPU");
 		return;
 	}
 	list_move(&gate->kept, &kept->node);
@@ -58,12 +59,13 @@ void gate_keep(struct qp *qp, const struct packet *packet)
 	}
 }
 
-/* Takes the oldest off the QP, or returns NULL. It stays valid until the next gate_keep(). */
-static struct packet *take_kept(struct qp *qp)
+const struct packet *hold_oldest(const struct qp *qp)
 {
-	if (list_empty(&qp->gate->kept))
-		return NULL;
+	return &list_first(&qp->gate->kept, struct kept_packet, node)->packet;
+}
 
+struct packet *hold_take_oldest(struct qp *qp)
+{
 	struct kept_packet *kept = list_first(&qp->gate->kept, struct kept_packet, node);
 
 	list_move(&qp->engine->gates->packet_store->spare, &kept->node);
@@ -72,8 +74,8 @@ static struct packet *take_kept(struct qp *qp)
 
 void hold_forget(struct qp *qp)
 {
-	while (take_kept(qp))
-		;
+	while (!list_empty(&qp->gate->kept))
+		hold_take_oldest(qp);
 	qp->gate->lost = (struct lost_packets){ 0 };
 }
 
@@ -85,8 +87,8 @@ struct lost_packets gate_release(struct qp *qp,
 	timer_stop(&gate->rule_timer);
 	gate->held = false;
 	gate->replaying = true;
-	for (struct packet *packet; (packet = take_kept(qp));)
-		execute(qp, packet);
+	while (!list_empty(&gate->kept))
+		execute(qp, hold_take_oldest(qp));
 	gate->replaying = false;
 
 	struct lost_packets lost = gate->lost;

@@ -2,6 +2,8 @@
  * --hostile: an engine's completions wait in one line, and then reach their CQs in a burst. They
  * keep their order, and stay behind the bytes that they announce.
  */
+#include "engine/gate/late_completions.h"
+
 #include "engine/gate/hostile.h"
 #include "engine/gate/late_stores.h"
 
@@ -83,8 +85,8 @@ static bool must_wait(struct qp *qp, const struct cqe *cqe)
 	return true;
 }
 
-void gate_complete(struct qp *qp, struct completion_sink *sink, const struct cqe *cqe,
-		   completion_delivery *deliver)
+void late_completions_add(struct qp *qp, struct completion_sink *sink, const struct cqe *cqe,
+			  completion_delivery *deliver)
 {
 	struct hostile_engine *hostile = hostile_of(qp);
 

@@ -98,7 +98,7 @@ void late_stores_land(struct qp *qp)
 		late_stores_due(&qp->gate->store_timer);
 }
 
-void gates_abandon(struct engine *engine)
+void late_stores_abandon(struct engine *engine)
 {
 	struct hostile_engine *hostile = engine->gates ? engine->gates->hostile : NULL;
 
@@ -265,7 +265,8 @@ static uint32_t tail_of(uintptr_t address, uint32_t length)
 	return length - (uint32_t)MIN(length, WORD + (address + length) % WORD);
 }
 
-bool gate_write(struct qp *qp, const struct access *access, const void *from, enum copy_mode mode)
+bool late_stores_write(struct qp *qp, const struct access *access, const void *from,
+		       enum copy_mode mode)
 {
 	uint32_t length = (uint32_t)access->length;
 	struct location where = { 0 };
@@ -297,18 +298,6 @@ bool gate_write(struct qp *qp, const struct access *access, const void *from, en
 	       write_now(qp, access, from, 0, hole.start);
 }
 
-bool gate_scatter(struct qp *qp, const struct sge_list *list, uint32_t offset, const void *from,
-		  uint32_t length, enum copy_mode mode)
-{
-	/* Two messages may fill the same buffer. */
-	if (!offset)
-		late_stores_land(qp);
-	for_each_piece(piece, list, IBV_ACCESS_LOCAL_WRITE, offset, length)
-		if (!gate_write(qp, &piece.access, (const uint8_t *)from + piece.done, mode))
-			return false;
-	return true;
-}
-
 /* The caller holds the word's lock. */
 static bool open_word(struct qp *qp, const struct access *access, const struct location *where)
 {
@@ -326,8 +315,8 @@ static bool open_word(struct qp *qp, const struct access *access, const struct l
 	return true;
 }
 
-bool gate_update(struct qp *qp, const struct access *access, word_update *update,
-		 const void *argument, uint64_t *old)
+bool late_stores_update(struct qp *qp, const struct access *access, word_update *update,
+			const void *argument, uint64_t *old)
 {
 	struct location where;
 	bool done = true;

@@ -17,5 +17,14 @@ void late_stores_land(struct qp *qp);
 /* The function of a QP's store_timer. */
 void late_stores_due(struct timer *timer);
 
+/* As key_write() and key_update(), for the host's memory. */
+bool late_stores_write(struct qp *qp, const struct access *access, const void *from,
+		       enum copy_mode mode);
+bool late_stores_update(struct qp *qp, const struct access *access, word_update *update,
+			const void *argument, uint64_t *old);
+
+/* See gates_abandon(). */
+void late_stores_abandon(struct engine *engine);
+
 /* A request's first packet is about to be executed. */
 void late_stores_begin_request(struct qp *qp, const struct packet *packet);

@@ -4,8 +4,10 @@
  */
 #include "base/log.h"
 #include "engine/atomic.h"
+#include "engine/gate/far_writes.h"
 #include "engine/gate/hostile.h"
 #include "engine/gate/late_stores.h"
+#include "engine/pending.h"
 #include "engine/receives.h"
 
 #define CARD_PAGE_SIZE 4096
@@ -80,14 +82,16 @@ static bool request_faults(struct qp *qp, const struct packet *packet)
 	return traits & (IS_READ | IS_WRITE) && faults(&access);
 }
 
-bool gate_begin_request(struct qp *qp, const struct packet *packet)
+uint8_t gate_begin_request(struct qp *qp, const struct packet *packet)
 {
+	if (far_of(qp) && qp_is_reliable(qp) && far_blocks(qp, packet))
+		return NAK_PENDING;
 	if (qp_is_reliable(qp) && hostile_takes(qp, LIBERTY_PAGE_FAULT) &&
 	    request_faults(qp, packet) && hostile_affords(qp, rnr_delay(qp->attr.min_rnr_timer)))
 		return refuse(
-			false,
+			AETH_RNR_NAK | qp->attr.min_rnr_timer,
 			"QP %#x: %s gets an RNR NAK: it is the first to touch an on-demand page, and --hostile has that fault",
 			qp_number(qp), packet_name(packet));
 	late_stores_begin_request(qp, packet);
-	return true;
+	return 0;
 }

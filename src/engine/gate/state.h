@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/liberties.h"
-#include "engine/gate/gate.h"
+#include "engine/gate/far_state.h"
 
 #define MAX_LATE_COMPLETIONS 256
 #define MAX_LATE_STORES 256
@@ -95,12 +95,15 @@ struct gate {
 	bool replaying;	  /* the packet at hand is a kept one, and its link has moved on */
 	struct list kept; /* of struct kept_packet */
 	struct lost_packets lost;
+
+	struct far_gate far; /* comes last, since a reset leaves it */
 };
 
 /* One engine's. Only the pages that are reached cost memory. */
 struct gates {
 	struct hostile_engine *hostile;	   /* NULL without --hostile: see gates_take_liberties() */
-	struct packet_store *packet_store; /* NULL until a QP is held */
+	struct packet_store *packet_store; /* NULL until a QP is held, or there is a bus */
+	struct far_engine *far;		   /* NULL until the process has far memory */
 	/* How long the rules of --fault hold this request. NULL if there is no such rule. */
 	nanos (*hold_time)(const struct send_wqe *wqe);
 	struct gate of_qps[QPS_PER_LANE], of_xrc_responders[MAX_XRC_TARGETS];
@@ -112,8 +115,14 @@ static inline struct hostile_engine *hostile_of(const struct qp *qp)
 	return qp->engine->gates->hostile;
 }
 
+/* For a QP that is gated. */
+static inline struct far_engine *far_of(const struct qp *qp)
+{
+	return qp->engine->gates->far;
+}
+
 /* Whether every QP is gated, and not only those that are held. */
 static inline bool gates_are_in_use(const struct gates *gates)
 {
-	return gates->hostile || gates->hold_time;
+	return gates->hostile || gates->hold_time || gates->far;
 }

@@ -2,6 +2,8 @@
  */
 #include "base/log.h"
 #include "engine/dc_state.h"
+#include "engine/gate/far_steps.h"
+#include "engine/gate/far_waits.h"
 #include "engine/gate/hold.h"
 #include "engine/gate/hostile.h"
 #include "engine/gate/late_stores.h"
@@ -59,8 +61,10 @@ void gate_init(struct qp *qp)
 
 	struct gate *gate = place_of_gate(gates, qp);
 
-	*gate = (struct gate){ .qp = qp };
+	memset(gate, 0, offsetof(struct gate, far));
+	gate->qp = qp;
 	qp->gate = gate;
+	far_init(qp);
 	timer_init(&gate->post_timer, post_due);
 	timer_init(&gate->rule_timer, rule_due);
 	timer_init(&gate->read_timer, read_due);
@@ -143,7 +147,8 @@ bool gate_lets_request(struct qp *qp, const struct send_wqe *wqe)
 		return false;
 	if (qp->req.next != qp->req.started)
 		return true;
-	if (rule_holds(qp, wqe) || (hostile_of(qp) && !is_released(qp, wqe)))
+	if (rule_holds(qp, wqe) || (hostile_of(qp) && !is_released(qp, wqe)) ||
+	    (far_of(qp) && !far_lets_start(qp, wqe)))
 		return false;
 	/* These come after the READs before them, whose bytes may be late. */
 	if (wqe->flags & WQE_FENCE || wqe_is_local(wqe))
@@ -191,4 +196,11 @@ void gate_stop(struct qp *qp)
 		qp->resp.reply_count = 0;
 	gate->held = false;
 	hold_forget(qp);
+	far_stop(qp);
+}
+
+void gates_abandon(struct engine *engine)
+{
+	far_abandon(engine);
+	late_stores_abandon(engine);
 }
