@@ -77,6 +77,7 @@ struct dc_target {
 	uint32_t capacity;	/* from 1 to DC_RESPONDERS */
 	uint32_t used;		/* no responder past this was ever set up */
 	uint32_t next_recalled; /* the place that is next in the rotation */
+	uint32_t wrong_keys;	/* counts the initiators' tries with another key; atomic */
 	struct dc_responder responders[DC_RESPONDERS];
 };
 

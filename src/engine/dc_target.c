@@ -148,6 +148,7 @@ static void connect_caller(struct qp *qp, const struct packet *packet,
 		(void)drop(qp->engine->counters, COUNT_RESP_REMOTE_ACCESS,
 			   "QP %#x: refuses DC initiator %#x: it has the wrong access key",
 			   qp_number(qp), caller->qpn);
+		store_relaxed(&qp->target->wrong_keys, qp->target->wrong_keys + 1);
 		dc_answer(qp->engine, packet, DC_WRONG_KEY);
 		return;
 	}

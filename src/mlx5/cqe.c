@@ -1,7 +1,7 @@
 /* Translates completions, and gives errors the card's syndromes. */
 #include "mlx5/cqe.h"
 
-#include "mlx5/sends.h"
+#include "mlx5/rings.h"
 
 #define OPCODE_SHIFT 4
 #define SOLICITED_BIT (1 << 1)
@@ -62,7 +62,7 @@ static uint8_t describe_send(struct qp_object *qp, const struct cqe *cqe, struct
 			     .opcode = opcode_of_completion(&cqe->wc) };
 
 	if (ring) {
-		sent = sends_complete(ring, cqe);
+		sent = *sent_at(ring, cqe->position - 1);
 		entry->srqn_uidx = htobe32(ring->user_index);
 	}
 	entry->wqe_counter = htobe16(sent.counter);

@@ -343,10 +343,10 @@ static int read_control(struct reader *reader)
 	struct send_wqe *wqe = reader->wqe;
 
 	if (!take(reader, sizeof(entry->control)))
-		return malformed(reader, "its ds is 0; was it written before the doorbell record?");
+		return malformed(reader, "its ds is 0, as if the doorbell record came before it");
 	if (entry_index(entry) != entry->counter)
 		return malformed(reader,
-				 "its index is %u; was it written before the doorbell record?",
+				 "its index is %u, as if the doorbell record came before it",
 				 entry_index(entry));
 	if (entry_qpn(entry) != qp->object.number)
 		return malformed(reader, "its QP number is %#x", entry_qpn(entry));

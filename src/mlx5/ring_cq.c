@@ -4,8 +4,10 @@
 #include <stdlib.h>
 
 #include "check/watch/watch.h"
+#include "device/polling.h"
 #include "mlx5/cqe.h"
 #include "mlx5/ring_contents.h"
+#include "mlx5/sends.h"
 
 /*
  * The first request for an event may be all zeros, as a fresh record is. So a record begins with
@@ -24,6 +26,21 @@ static int32_t lead_over(uint32_t count, uint32_t index)
 	return (int32_t)((count - index) << 8) / 256;
 }
 
+/* The doorbell thread asks again at each look, so this needs no timer. The lock is held. */
+static bool is_held_back(struct ring_cq *ring, uint32_t waiting)
+{
+	if (likely(!load_relaxed(&ring->cq->ring.moderation.period)))
+		return false;
+
+	struct cq_moderation moderation = cq_moderation_of(&ring->cq->ring);
+	nanos now = sys_now();
+
+	if (!ring->held_since)
+		ring->held_since = now;
+	return waiting < moderation.count &&
+	       now - ring->held_since < moderation.period * MICROSECOND;
+}
+
 /*
  * A request names the first completion that the program has not seen, so one that is there already
  * raises the event too. The lock is held.
@@ -34,8 +51,9 @@ static bool event_is_due(struct ring_cq *ring, uint32_t request)
 	int32_t unseen = lead_over(ring->produced, request);
 
 	if (request == ring->answered_arm || unseen <= 0 ||
-	    ring->produced - end >= (uint32_t)unseen)
+	    ring->produced - end >= (uint32_t)unseen || is_held_back(ring, (uint32_t)unseen))
 		return false;
+	ring->held_since = 0;
 	store_relaxed(&ring->answered_arm, request);
 	return true;
 }
@@ -88,10 +106,14 @@ static bool write_entry(struct ring_cq *ring, const struct cqe *cqe, struct mlx5
 /* Nobody tells us when the program reads a ring, so a request is over once its entry is there. */
 static void begin_taking(struct ring_cq *ring, const struct cqe *cqe, struct mlx5_cqe64 *entry)
 {
+	struct work_queue *queue = wq_by_number(cqe->queue);
+
+	if (queue->role == QUEUE_SENDS)
+		sends_complete(container_of(queue, struct qp_object, engine.sq), cqe);
 	cqe_translate(cqe, entry);
 	if (unlikely(watching))
 		watch_completion(cqe);
-	store_relaxed(&wq_by_number(cqe->queue)->retired, cqe->position);
+	store_relaxed(&queue->retired, cqe->position);
 	lock_take(&ring->lock, RANK_RINGS);
 }
 
@@ -150,7 +172,7 @@ static enum cq_outcome take(struct completion_sink *sink, const struct cqe *cqe,
 	return CQ_PUSHED;
 }
 
-/* A ring has no moderation, and its entries are the program's to clear away. */
+/* The doorbell thread ends a ring's delays, and its entries are the program's to clear away. */
 static void end_no_delay(struct completion_sink *sink, struct wakeups *wakeups)
 {
 	(void)sink, (void)wakeups;
@@ -322,6 +344,32 @@ void *ring_cq_register(const struct ring_cq *ring)
 	return ring->record.address - CACHE_LINE;
 }
 
+/* Makes the ring what it would be if the CQ had always had one. Nothing can push or pop. */
+static void catch_up(struct ring_cq *ring, const struct cq *own)
+{
+	struct mlx5_cqe64 entry;
+
+	ring->produced = ring->solicited_end = own->tail;
+	record_write(ring->record, RECORD_CONSUMED, own->tail & NUMBER_MASK);
+	for (uint32_t at = own->tail; at != own->tail + ring->count; at++) {
+		/* An entry from the round before has the other owner bit. */
+		bool owner = at >= ring->count && !(at & ring->count);
+		size_t end = ((size_t)(at & (ring->count - 1)) + 1) * ring->entry_bytes;
+
+		ring->entries.address[end - 1] = (char)(MLX5_CQE_INVALID << 4 | owner);
+	}
+	for (uint32_t at = own->tail; at != own->head; at++) {
+		const struct cqe *cqe = &own->entries[at & own->capacity];
+
+		if (!cqe->queue)
+			continue;
+		cqe_translate(cqe, &entry);
+		write_entry(ring, cqe, &entry);
+		store_relaxed(&wq_by_number(cqe->queue)->retired, cqe->position);
+	}
+	cq_counter_publish(ring);
+}
+
 int ring_cq_start(struct cq_object *cq, uint32_t entry_bytes)
 {
 	static const struct completion_sink_ops ops = { .take = take_for_both,
@@ -341,13 +389,18 @@ int ring_cq_start(struct cq_object *cq, uint32_t entry_bytes)
 		return errno;
 	ring->entries.address = ring->memory.pages;
 	ring->record = span_at(ring->entries, size + CACHE_LINE);
-	for (size_t end = entry_bytes; end <= size; end += entry_bytes)
-		ring->entries.address[end - 1] = (char)(MLX5_CQE_INVALID << 4);
 	/* The engines now take entries out too. */
 	cq->single_threaded = false;
 	attach(ring, cq);
 	store_relaxed(&verbs_ops, cq->ring.sink.ops);
 	store_release(&cq->ring.sink.ops, &ops);
+	/* After this, no engine is still in the old sink. */
+	card_drain_lanes(cq_lanes(cq));
+	lock_take(&ring->lock, RANK_RINGS);
+	lock_take(&cq->ring.pop_lock, RANK_CQ_POP);
+	catch_up(ring, &cq->ring);
+	lock_release(&cq->ring.pop_lock, RANK_CQ_POP);
+	lock_release(&ring->lock, RANK_RINGS);
 	if (cq->channel)
 		doorbells_add(&ring->doorbell);
 	return 0;

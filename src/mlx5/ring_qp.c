@@ -192,11 +192,23 @@ static void widen_queue(struct ring_qp *ring)
 	}
 }
 
+/* Their completions may yet be copied into a CQ's ring. */
+static void recall_unpolled(const struct ring_qp *ring)
+{
+	const struct work_queue *sq = &ring->qp->engine.sq;
+
+	for (uint32_t at = load_relaxed(&sq->retired); before(at, sq->tail); at++)
+		*sent_at(ring, at) = (struct sent){ .counter = (uint16_t)at,
+						    .opcode = opcode_of_wqe(wq_at(sq, at)) };
+}
+
 static void attach(struct ring_qp *ring)
 {
 	struct qp_object *qp = ring->qp;
 
 	lane_begin_post(qp->lane);
+	if (ring->blocks)
+		recall_unpolled(ring);
 	store_release(&qp->object.addition, &ring->addition);
 	store_relaxed(&queue_table.feed, receives_take);
 	store_relaxed(&queue_table.describe_ring, sends_describe);

@@ -69,6 +69,11 @@ struct ring_qp {
 	struct record seen; /* the doorbell thread's own */
 };
 
+static inline struct sent *sent_at(const struct ring_qp *ring, uint32_t position)
+{
+	return &ring->sent[position & (ring->blocks - 1)];
+}
+
 /* Under the SRQ's lock, but for what is fixed. */
 struct ring_srq {
 	struct addition addition;
@@ -96,15 +101,15 @@ struct ring_cq {
 	struct span record, entries;
 	uint32_t count, entry_bytes;
 	bool collapsed; /* each completion overwrites the first entry */
-	bool ignores_overrun;
 	/* Called without `lock`. */
 	void (*notify)(struct ring_cq *ring, enum cq_event event, struct wakeups *wakeups);
 
 	struct lock lock; /* RANK_RINGS; covers the rest */
-	bool overrun;
+	bool ignores_overrun, overrun;
 	uint32_t produced;
 	uint32_t solicited_end; /* past the newest completion that was solicited, or an error */
 	uint32_t answered_arm;	/* the record's request that has had its event; atomic */
+	nanos held_since;	/* when moderation began to hold the next event back, or 0 */
 };
 
 /* Each gives NULL for an object that has no ring. */

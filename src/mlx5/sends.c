@@ -7,11 +7,6 @@
 #include "mlx5/entry.h"
 #include "mlx5/vector.h"
 
-static struct sent *sent_at(const struct ring_qp *ring, uint32_t position)
-{
-	return &ring->sent[position & (ring->blocks - 1)];
-}
-
 static uint32_t sum_of(const struct entry *entry, uint32_t blocks)
 {
 	size_t bytes = MIN(blocks * BLOCK_BYTES, MAX(entry_segments(entry), 1) * SEGMENT_BYTES);
@@ -55,10 +50,12 @@ static void explain_failure(const struct ring_qp *ring, const struct sent *sent)
 			ring->qp->object.number, sent->counter, ENTRY_TEXT(&entry, blocks));
 }
 
-struct sent sends_complete(struct ring_qp *ring, const struct cqe *cqe)
+void sends_complete(const struct qp_object *qp, const struct cqe *cqe)
 {
-	const struct sent *sent = sent_at(ring, cqe->position - 1);
+	struct ring_qp *ring = ring_of_qp(qp);
 
+	if (!ring)
+		return;
 	sends_count_posted(ring);
 	if (unlikely(checking)) {
 		if (before(ring->verified, cqe->position - ring->blocks))
@@ -69,8 +66,7 @@ struct sent sends_complete(struct ring_qp *ring, const struct cqe *cqe)
 				verify(ring, ring->verified);
 	}
 	if (unlikely(explaining) && cqe->wc.status && cqe->wc.status != IBV_WC_WR_FLUSH_ERR)
-		explain_failure(ring, sent);
-	return *sent;
+		explain_failure(ring, sent_at(ring, cqe->position - 1));
 }
 
 void sends_count_posted(struct ring_qp *ring)

@@ -13,9 +13,8 @@ bool sends_take(struct ring_qp *ring);
 /* Gives the requests that verbs have posted their blocks, and moves the doorbell record past them.
  */
 void sends_count_posted(struct ring_qp *ring);
-/* The request that is about to get this completion. With --check, looks whether entries have
- * changed. */
-struct sent sends_complete(struct ring_qp *ring, const struct cqe *cqe);
+/* Before a completion is written. With --check, it looks whether entries have changed. */
+void sends_complete(const struct qp_object *qp, const struct cqe *cqe);
 /* For --check, where no ring takes the completions: looks at the entries that are in flight. */
 void sends_verify_open(struct ring_qp *ring);
 /* For `urnic why` and `urnic stat`. */

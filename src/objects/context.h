@@ -34,9 +34,11 @@ enum object_kind {
 
 /* Its memory begins with a list's node, so valgrind finds it reachable. */
 struct context {
-	struct card_listener listener;	   /* hears of the port's and the device's events */
-	struct event_queue async;	   /* behind async_fd */
-	struct event events[CARD_EVENTS];  /* those that belong to no object */
+	struct card_listener listener;	  /* hears of the port's and the device's events */
+	struct event_queue async;	  /* behind async_fd */
+	struct event events[CARD_EVENTS]; /* those that belong to no object */
+	/* For a front end that has events of its own. May be NULL; atomic. */
+	void (*on_port_change)(struct context *context, bool up, struct wakeups *wakeups);
 	int command_fd;			   /* the public cmd_fd, until the program closes it */
 	struct share share;		   /* what is behind that */
 	struct opener opener;		   /* for a provider that `rings_by_write` */

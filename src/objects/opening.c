@@ -15,6 +15,9 @@ static void on_card_event(struct card_listener *listener, enum card_event event,
 	if (event == CARD_FAILED || event == CARD_REMOVED)
 		store_relaxed(&context->failed, true);
 	event_raise(&context->async, &context->events[event], wakeups);
+	if ((event == CARD_PORT_DOWN || event == CARD_PORT_UP) &&
+	    load_acquire(&context->on_port_change))
+		load_relaxed (&context->on_port_change)(context, event == CARD_PORT_UP, wakeups);
 	if (event == CARD_REMOVED)
 		event_queues_end(context);
 }

@@ -116,7 +116,7 @@ static enum cq_outcome fire(struct cq *cq, struct wakeups *wakeups)
 /* The same, unless moderation holds the event back. An error's is never held. */
 static NOINLINE enum cq_outcome fire_moderately(struct cq *cq, bool failed, struct wakeups *wakeups)
 {
-	if (failed || ++cq->moderation.waiting >= cq->moderation.count)
+	if (failed || !cq->moderation.period || ++cq->moderation.waiting >= cq->moderation.count)
 		return fire(cq, wakeups);
 
 	bool first = cq->moderation.waiting == 1;
@@ -141,12 +141,22 @@ static void end_delay(struct completion_sink *sink, struct wakeups *wakeups)
 void cq_moderate(struct cq *cq, uint16_t count, uint16_t period)
 {
 	lock_take(&cq->push_lock, RANK_CQ_PUSH);
-	cq->moderation.count = period ? count : 0;
+	cq->moderation.count = count;
 	store_relaxed(&cq->moderation.period, period);
 	/* A sender cannot know how many completions wait. */
 	if (cq->alarm && period)
 		store_release(&load_relaxed(&cq->alarm->shared)->inode, 0);
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+}
+
+struct cq_moderation cq_moderation_of(struct cq *cq)
+{
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+
+	struct cq_moderation moderation = cq->moderation;
+
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+	return moderation;
 }
 
 static enum cq_outcome push(struct completion_sink *sink, const struct cqe *cqe,

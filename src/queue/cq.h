@@ -21,8 +21,8 @@ enum cq_event {
 
 /* An event waits until there are `count` completions, or for `period` after the first. */
 struct cq_moderation {
-	uint16_t count;	  /* 0 for no moderation */
-	uint16_t period;  /* in microseconds */
+	uint16_t count;
+	uint16_t period;  /* in microseconds; if either is 0, no event waits */
 	uint16_t waiting; /* the completions whose event is held back */
 };
 
@@ -61,6 +61,7 @@ static inline uint32_t cq_count(const struct cq *cq)
 }
 
 void cq_moderate(struct cq *cq, uint16_t count, uint16_t period);
+struct cq_moderation cq_moderation_of(struct cq *cq);
 
 /* The slow path of cq_peek(). */
 const struct cqe *cq_skip_withdrawn(struct cq *cq);

@@ -111,6 +111,8 @@ static inline void prefetch_next(const struct qp_object *qp)
 		return;
 	prefetch_range(wq_at(&qp->engine.sq, qp->engine.sq.head),
 		       sizeof(struct send_wqe) + sizeof(struct ibv_sge));
+	/* Its number may have passed to another front end's QP. Then this only warms a wrong line.
+	 */
 	__builtin_prefetch(&container_of(next, struct verbs_qp, own.engine)->ibv);
 	__builtin_prefetch(&container_of(next, struct qp_object, engine)->lane);
 	qp_prefetch_requester(next);

@@ -4,9 +4,10 @@ target_link_libraries(mlx5_kit PUBLIC rig ${MLX5})
 # Entries and commands are bytes that are read as several types.
 target_compile_options(mlx5_kit PUBLIC -fno-strict-aliasing)
 
-# mlx5_test(NAME LINK...): NAME.c runs with --mlx5dv on each of these links of run_on_link.sh.
+# mlx5_test(NAME LINK...): NAME.c, or all of the folder NAME, runs with --mlx5dv on each of these links of run_on_link.sh.
 function(mlx5_test name)
-  add_executable(mlx5_${name} ${name}.c)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}.c ${name}/*.c)
+  add_executable(mlx5_${name} ${sources})
   target_link_libraries(mlx5_${name} PRIVATE mlx5_kit rig)
   foreach(link ${ARGN})
     test(mlx5/${name}/${link} behaviour env URNIC_MLX5DV=1 ${PROJECT_SOURCE_DIR}/tests/run_on_link.sh ${link}

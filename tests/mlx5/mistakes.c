@@ -40,7 +40,7 @@ TEST_PRINTS(an_opcode_of_another_service, EXPLAIN, "a QP of this type has no opc
 	expect_malformed(open_with(MLX5_OPCODE_RDMA_READ));
 }
 
-TEST_PRINTS(a_wrong_index, EXPLAIN, "its index is 5;.* it is NOP \\(opcode 0, index 5,")
+TEST_PRINTS(a_wrong_index, EXPLAIN, "its index is 5,.* it is NOP \\(opcode 0, index 5,")
 {
 	struct draft draft = open_with(MLX5_OPCODE_NOP);
 

@@ -519,6 +519,50 @@ TEST(ibv_poll_cq_still_works_on_a_cq_with_a_ring)
 	}
 }
 
+TEST(a_ring_that_comes_late_has_the_completions_that_wait)
+{
+	struct mlx5dv_qp early;
+
+	a.cq = ibv_create_cq(rig.context, 3, NULL, NULL, 0);
+	open_pair();
+	for (int i = 0; i < 9; i++) {
+		post_op(IBV_WR_RDMA_WRITE, 0, 8);
+		done(a.cq);
+	}
+	assert_ok(ibv_modify_qp(a.qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+				IBV_QP_STATE));
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	assert_ok(mlx5dv_init_obj(&(struct mlx5dv_obj){ .qp = { .in = a.qp, .out = &early } },
+				  MLX5DV_OBJ_QP));
+	ra = rings_of(&a);
+	ra.consumed = be32toh(ra.cq.dbrec[0]);
+	assert_int_equal(ra.consumed, 9);
+	expect_syndrome(&ra, MLX5_CQE_REQ_ERR, 9, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+	/* Some programs go by the owner bit alone. */
+	assert_true(((struct mlx5_cqe64 *)ra.cq.buf)[10 % 4].op_own & MLX5_CQE_OWNER_MASK);
+}
+
+TEST(a_cq_that_allows_compression_gets_whole_entries)
+{
+	a.cq = ibv_cq_ex_to_cq(
+		mlx5dv_create_cq(rig.context, &(struct ibv_cq_init_attr_ex){ .cqe = 63 },
+				 &(struct mlx5dv_cq_init_attr){
+					 .comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE,
+					 .cqe_comp_res_format = MLX5DV_CQE_RES_FORMAT_HASH }));
+	open_rings();
+	for (int i = 0; i < 8; i++) {
+		struct draft nop = begin_entry(&ra, MLX5_OPCODE_NOP, SIGNAL);
+
+		put_entry(&ra, &nop);
+	}
+	ring_doorbell(&ra);
+	for (uint16_t i = 0; i < 8; i++) {
+		struct mlx5_cqe64 entry = expect_cqe(&ra, MLX5_CQE_REQ, i);
+
+		assert_int_equal(mlx5dv_get_cqe_format(&entry), 0);
+	}
+}
+
 TEST(what_was_rung_leaves_before_the_qp_is_destroyed)
 {
 	rig.init.qp_type = IBV_QPT_UC;

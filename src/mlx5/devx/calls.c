@@ -43,6 +43,7 @@ static const struct command_traits {
 	COMMAND(QUERY_LAG, GENERAL, NOTHING, HEADER_BYTES, query_lag),
 	COMMAND(ALLOC_PD, CREATE, NOTHING, HEADER_BYTES, alloc_pd),
 	COMMAND(CREATE_CQ, CREATE, NOTHING, LONG_COMMAND_BYTES, create_cq),
+	COMMAND(MODIFY_CQ, MODIFY, CQ, HEADER_BYTES + CQC_BYTES, modify_cq),
 	COMMAND(QUERY_CQ, QUERY, CQ, HEADER_BYTES, query_cq),
 	COMMAND(CREATE_RMP, CREATE, NOTHING, LONG_COMMAND_BYTES, create_rmp),
 	COMMAND(MODIFY_RMP, MODIFY, RMP, LONG_COMMAND_BYTES, modify_rmp),
@@ -70,7 +71,9 @@ static enum subject subject_of(const struct object *object)
 	if (object->kind == OBJECT_CQ)
 		return ABOUT_CQ;
 	if (object->kind == OBJECT_SRQ)
-		return devx_handle(object) ? ABOUT_RMP : ABOUT_NOTHING;
+		return container_of(object, struct srq_object, object)->type == IBV_SRQT_BASIC
+			       ? ABOUT_RMP
+			       : ABOUT_NOTHING;
 	if (object->kind == OBJECT_MR)
 		return ABOUT_MKEY;
 	if (object->kind != OBJECT_QP)
@@ -78,7 +81,7 @@ static enum subject subject_of(const struct object *object)
 
 	enum qp_kind kind = container_of(object, struct qp_object, object)->kind;
 
-	if (kind == QP_DC_TARGET && devx_handle(object))
+	if (kind == QP_DC_TARGET)
 		return ABOUT_DCT;
 	return service_of_kind(kind) < 0 ? ABOUT_NOTHING : ABOUT_QP;
 }
@@ -223,11 +226,15 @@ static int call_on(const char *name, enum call call, struct object *object, stru
 		return call_on(__func__, call, its_object, MAILBOX);                  \
 	}
 
+#define BEHIND(type) (&container_of(handle, struct type, ibv)->own.object)
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 CALL_ON(mlx5dv_devx_obj_modify, CALL_MODIFY, mlx5dv_devx_obj, handle->object)
 CALL_ON(mlx5dv_devx_obj_query, CALL_QUERY, mlx5dv_devx_obj, handle->object)
 CALL_ON(mlx5dv_devx_qp_modify, CALL_MODIFY, ibv_qp, &to_qp(handle)->object)
 CALL_ON(mlx5dv_devx_qp_query, CALL_QUERY, ibv_qp, &to_qp(handle)->object)
-CALL_ON(mlx5dv_devx_cq_query, CALL_QUERY, ibv_cq,
-	&container_of(handle, struct verbs_cq, ibv)->own.object)
+CALL_ON(mlx5dv_devx_cq_modify, CALL_MODIFY, ibv_cq, BEHIND(verbs_cq))
+CALL_ON(mlx5dv_devx_cq_query, CALL_QUERY, ibv_cq, BEHIND(verbs_cq))
+CALL_ON(mlx5dv_devx_srq_modify, CALL_MODIFY, ibv_srq, BEHIND(verbs_srq))
+CALL_ON(mlx5dv_devx_srq_query, CALL_QUERY, ibv_srq, BEHIND(verbs_srq))
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

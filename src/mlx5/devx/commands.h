@@ -3,7 +3,7 @@
 #include "mlx5/devx/command.h"
 
 command_function query_capabilities, query_roce_address, query_lag;
-command_function create_cq, query_cq;
+command_function create_cq, modify_cq, query_cq;
 command_function create_rmp, modify_rmp, query_rmp;
 command_function create_qp, modify_qp, query_qp;
 command_function create_dct, drain_dct, query_dct;

@@ -5,6 +5,14 @@
 
 #define STATUS_OVERRUN 9
 
+/* The bits of modify_field_select. */
+enum {
+	CHANGE_PERIOD = 1 << 0,
+	CHANGE_COUNT = 1 << 1,
+	CHANGE_OVERRUN = 1 << 2,
+	ALL_CHANGES = CHANGE_PERIOD | CHANGE_COUNT | CHANGE_OVERRUN
+};
+
 static void notify(struct ring_cq *ring, enum cq_event event, struct wakeups *wakeups)
 {
 	devx_raise(&ring->cq->object, event == CQ_EVENT_OVERRUN ? EVENT_CQ_ERROR : EVENT_COMPLETION,
@@ -49,7 +57,36 @@ int create_cq(struct command *command)
 	if (!cq)
 		return status_of_errno(errno);
 	command->object = &cq->object;
+	cq_moderate(&cq->ring, (uint16_t)get(cqc, CQC_MOST_WAITING),
+		    (uint16_t)get(cqc, CQC_PERIOD));
 	memcpy(kept_context(command), cqc, CQC_BYTES);
+	return STATUS_OK;
+}
+
+int modify_cq(struct command *command)
+{
+	struct cq_object *cq = container_of(command->object, struct cq_object, object);
+	struct ring_cq *ring = ring_of_cq(cq);
+	const uint8_t *cqc = command->in + HEADER_BYTES;
+	uint32_t changes = get(command->in, IN_CQ_CHANGES);
+	struct cq_moderation moderation = cq_moderation_of(&cq->ring);
+
+	if (get(command->in, IN_MODIFIER))
+		return bad_parameter(command, "its op_mod is not 0, and a ring cannot be resized");
+	if (changes & ~ALL_CHANGES)
+		return bad_parameter(
+			command,
+			"its modify_field_select is %#x, and only cq_period, cq_max_count and oi can change",
+			changes);
+	if (changes & CHANGE_PERIOD)
+		moderation.period = (uint16_t)get(cqc, CQC_PERIOD);
+	if (changes & CHANGE_COUNT)
+		moderation.count = (uint16_t)get(cqc, CQC_MOST_WAITING);
+	cq_moderate(&cq->ring, moderation.count, moderation.period);
+	lock_take(&ring->lock, RANK_RINGS);
+	if (changes & CHANGE_OVERRUN)
+		ring->ignores_overrun = get(cqc, CQC_IGNORES_OVERRUN);
+	lock_release(&ring->lock, RANK_RINGS);
 	return STATUS_OK;
 }
 
@@ -57,6 +94,7 @@ int query_cq(struct command *command)
 {
 	struct ring_cq *ring = ring_of_cq(container_of(command->object, struct cq_object, object));
 	const struct mlx5dv_devx_obj *handle = devx_handle(command->object);
+	struct cq_moderation moderation = cq_moderation_of(&ring->cq->ring);
 	uint8_t *cqc = command->out + HEADER_BYTES;
 	struct record record;
 
@@ -64,10 +102,12 @@ int query_cq(struct command *command)
 		memcpy(cqc, handle->context, CQC_BYTES);
 	field_set(cqc, CQC_LOG_SIZE, (uint64_t)__builtin_ctz(ring->count));
 	field_set(cqc, CQC_ENTRY_SIZE, ring->entry_bytes > sizeof(struct mlx5_cqe64));
-	field_set(cqc, CQC_IGNORES_OVERRUN, ring->ignores_overrun);
+	field_set(cqc, CQC_PERIOD, moderation.period);
+	field_set(cqc, CQC_MOST_WAITING, moderation.count);
 	if (record_peek(ring->record, &record))
 		field_set(cqc, CQC_CONSUMED, record.words[RECORD_CONSUMED]);
 	lock_take(&ring->lock, RANK_RINGS);
+	field_set(cqc, CQC_IGNORES_OVERRUN, ring->ignores_overrun);
 	field_set(cqc, CQC_STATUS, ring->overrun ? STATUS_OVERRUN : 0);
 	field_set(cqc, CQC_PRODUCED, ring->produced);
 	lock_release(&ring->lock, RANK_RINGS);

@@ -58,6 +58,7 @@ static void put_general(uint8_t *page, const struct context *context)
 		{ FIELD(0x200, 1), 1 },			    /* compact_address_vector */
 		{ FIELD(0x21d, 1), !settings->infiniband }, /* roce */
 		{ FIELD(0x220, 1), 1 },			    /* cq_oi */
+		{ FIELD(0x222, 1), 1 },			    /* cq_moderation */
 		{ FIELD(0x228, 1), 1 },			    /* block_lb_mc */
 		{ FIELD(0x23d, 3), 7 },			    /* ud, uc and rc */
 		{ FIELD(0x258, 8), 12 },		    /* log_pg_sz */

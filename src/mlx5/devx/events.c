@@ -7,11 +7,23 @@
 #define CQ_SYNDROME_OVERRUN 1
 #define MOST_EVENTS 16 /* in one call */
 #define EVENT(name) (1U << EVENT_##name)
+/* As in Linux, any of these may be asked of any object, though it may never come. */
+#define EVENTS_OF_OBJECTS                                                                       \
+	(EVENT(COMPLETION) | EVENT(MIGRATED) | EVENT(ESTABLISHED) | EVENT(SQ_DRAINED) |         \
+	 EVENT(CQ_ERROR) | EVENT(QP_FATAL) | EVENT(MIGRATION_FAILED) | EVENT(INVALID_REQUEST) | \
+	 EVENT(ACCESS_ERROR) | EVENT(SRQ_FATAL) | EVENT(LAST_WQE) | EVENT(SRQ_LIMIT) |          \
+	 EVENT(DCT_DRAINED))
+
+/* The subtypes of EVENT_PORT_CHANGE. Other events have none, which is 0. */
+enum {
+	PORT_WENT_DOWN = 1,
+	PORT_CAME_UP = 4
+};
 
 struct event_channel {
 	struct mlx5dv_devx_event_channel shown;
 	struct event_queue queue;
-	const struct context *context;
+	struct context *context;
 	bool omits_data; /* and then gives one event for all of a subscription's that wait */
 	struct list subscriptions;
 };
@@ -22,11 +34,14 @@ struct subscription {
 	struct event event;
 	uint64_t cookie;
 	uint32_t object_number;
+	uint8_t subtype;
 	int eventfd; /* our own copy of the one that gets the event in the channel's place; or -1 */
 };
 
 /* RANK_RINGS */
 static struct lock lock;
+/* The subscriptions that have no object, of all contexts. */
+static struct list of_ports = LIST_INIT(of_ports);
 
 enum event_number event_number_of(enum ibv_event_type type)
 {
@@ -50,22 +65,34 @@ enum event_number event_number_of(enum ibv_event_type type)
 	}
 }
 
+static void deliver(struct subscription *subscription, struct wakeups *wakeups)
+{
+	if (subscription->eventfd >= 0)
+		sys_signal(subscription->eventfd);
+	else
+		event_raise(&subscription->channel->queue, &subscription->event, wakeups);
+}
+
 void devx_raise(struct object *object, enum event_number number, struct wakeups *wakeups)
 {
 	struct mlx5dv_devx_obj *handle = devx_handle(object);
 
 	lock_take(&lock, RANK_RINGS);
 	/* An object that is still being made has no list yet. */
-	if (handle->subscriptions.next) {
-		list_for_each(each, &handle->subscriptions, struct subscription, of_object) {
-			if (each->event.type != (int)number)
-				continue;
-			if (each->eventfd >= 0)
-				sys_signal(each->eventfd);
-			else
-				event_raise(&each->channel->queue, &each->event, wakeups);
-		}
-	}
+	if (handle && handle->subscriptions.next)
+		list_for_each(each, &handle->subscriptions, struct subscription, of_object)
+			if (each->event.type == (int)number)
+				deliver(each, wakeups);
+	lock_release(&lock, RANK_RINGS);
+}
+
+static void raise_port_change(struct context *context, bool up, struct wakeups *wakeups)
+{
+	lock_take(&lock, RANK_RINGS);
+	list_for_each(each, &of_ports, struct subscription, of_object)
+		if (each->channel->context == context &&
+		    each->subtype == (up ? PORT_CAME_UP : PORT_WENT_DOWN))
+			deliver(each, wakeups);
 	lock_release(&lock, RANK_RINGS);
 }
 
@@ -142,38 +169,25 @@ EXPORT void mlx5dv_devx_destroy_event_channel(struct mlx5dv_devx_event_channel *
 static int check_event(const struct event_channel *channel, const struct mlx5dv_devx_obj *handle,
 		       uint16_t number)
 {
-	static const uint32_t events[OBJECT_KINDS] = {
-		[OBJECT_CQ] = EVENT(COMPLETION) | EVENT(CQ_ERROR),
-		[OBJECT_SRQ] = EVENT(SRQ_FATAL) | EVENT(SRQ_LIMIT),
-		[OBJECT_QP] = EVENT(ESTABLISHED) | EVENT(SQ_DRAINED) | EVENT(QP_FATAL) |
-			      EVENT(INVALID_REQUEST) | EVENT(ACCESS_ERROR) | EVENT(LAST_WQE) |
-			      EVENT(DCT_DRAINED),
-	};
-
-	if (!handle)
-		return refuse(
-			EOPNOTSUPP,
-			"subscribe_devx_event refused: events without an object are not supported");
-	if (handle->object->context != channel->context)
+	if (handle && handle->object->context != channel->context)
 		return refuse(EINVAL,
 			      "subscribe_devx_event refused: the object is of another context");
-	if (number >= 32 || !(events[handle->object->kind] >> number & 1))
-		return refuse(EINVAL, "subscribe_devx_event refused: a %s has no event %#x",
-			      object_kind_name(handle->object), number);
+	if (number >= 32 || !((handle ? EVENTS_OF_OBJECTS : EVENT(PORT_CHANGE)) >> number & 1))
+		return refuse(EINVAL, "subscribe_devx_event refused: %s has no event %#x",
+			      handle ? "an object" : "the device", number);
 	return context_check_open(channel->context);
 }
 
-/* `fd` is -1 for the channel itself. */
-static int subscribe(struct event_channel *channel, struct mlx5dv_devx_obj *handle, uint16_t number,
-		     uint64_t cookie, int fd)
+/* `plan` has its channel, its cookie, its subject, and the program's eventfd or -1. */
+static int add_subscription(struct list *list, struct subscription plan, uint16_t number)
 {
 	struct subscription *new = malloc(sizeof(*new));
+	int fd = plan.eventfd;
 
 	if (!new)
 		return ENOMEM;
-	*new = (struct subscription){
-		.channel = channel, .cookie = cookie, .object_number = handle->number, .eventfd = -1
-	};
+	*new = plan;
+	new->eventfd = -1;
 	if (fd >= 0 && !fd_keep(&new->eventfd, (int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 0))) {
 		int err = errno;
 
@@ -182,10 +196,30 @@ static int subscribe(struct event_channel *channel, struct mlx5dv_devx_obj *hand
 	}
 	event_init(&new->event, number, new);
 	lock_take(&lock, RANK_RINGS);
-	list_append(&handle->subscriptions, &new->of_object);
-	list_append(&channel->subscriptions, &new->of_channel);
+	list_append(list, &new->of_object);
+	list_append(&plan.channel->subscriptions, &new->of_channel);
 	lock_release(&lock, RANK_RINGS);
 	return 0;
+}
+
+/* `fd` is -1 for the channel itself. */
+static int subscribe(struct event_channel *channel, struct mlx5dv_devx_obj *handle, uint16_t number,
+		     uint64_t cookie, int fd)
+{
+	struct subscription plan = { .channel = channel, .cookie = cookie, .eventfd = fd };
+
+	if (handle) {
+		plan.object_number = handle->number;
+		return add_subscription(&handle->subscriptions, plan, number);
+	}
+	store_release(&channel->context->on_port_change, raise_port_change);
+	/* An event that waits holds no data, so each subtype has its own. */
+	plan.subtype = PORT_WENT_DOWN;
+
+	int err = add_subscription(&of_ports, plan, number);
+
+	plan.subtype = PORT_CAME_UP;
+	return err ?: add_subscription(&of_ports, plan, number);
 }
 
 /* NOLINTBEGIN(readability-non-const-parameter): mlx5dv.h has it so */
@@ -242,6 +276,9 @@ static void describe(const struct subscription *subscription, uint8_t *entry)
 	if (subscription->event.type == EVENT_CQ_ERROR) {
 		field_set(entry, EQE_FAILED_CQ, subscription->object_number);
 		field_set(entry, EQE_CQ_SYNDROME, CQ_SYNDROME_OVERRUN);
+	} else if (subscription->event.type == EVENT_PORT_CHANGE) {
+		field_set(entry, EQE_SUBTYPE, subscription->subtype);
+		field_set(entry, EQE_PORT, 1);
 	} else {
 		field_set(entry, EQE_NUMBER, subscription->object_number);
 	}

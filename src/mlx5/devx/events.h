@@ -2,7 +2,7 @@
 #pragma once
 #include "mlx5/devx/command.h"
 
-/* It may be called under a lane's lock. */
+/* It may be called under a lane's lock. An object of the verbs has no subscribers. */
 void devx_raise(struct object *object, enum event_number number, struct wakeups *wakeups);
 /* The card's number for an asynchronous event of a QP or of an SRQ. */
 enum event_number event_number_of(enum ibv_event_type type);

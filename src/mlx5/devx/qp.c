@@ -1,5 +1,6 @@
 /* The commands that make QPs and DC targets, and those for a DC target's life. */
 #include "objects/qp.h"
+#include "engine/dc_state.h"
 #include "mlx5/devx/commands.h"
 #include "mlx5/devx/events.h"
 #include "mlx5/devx/services.h"
@@ -209,11 +210,26 @@ int drain_dct(struct command *command)
 
 int query_dct(struct command *command)
 {
-	const struct qp_object *qp = container_of(command->object, struct qp_object, object);
+	struct qp_object *qp = container_of(command->object, struct qp_object, object);
 	uint8_t *dctc = command->out + HEADER_BYTES;
+	struct ibv_qp_attr attr;
+	int err = qp_object_query(qp, &attr);
 
-	memcpy(dctc, kept_context(command), DCTC_BYTES);
-	field_set(dctc, DCTC_STATE,
-		  load_relaxed(&qp->engine.state) == IBV_QPS_ERR ? DCT_DRAINED : DCT_ACTIVE);
+	if (err)
+		return status_of_errno(err);
+	if (devx_handle(command->object))
+		memcpy(dctc, kept_context(command), DCTC_BYTES);
+	field_set(dctc, DCTC_STATE, attr.qp_state == IBV_QPS_ERR ? DCT_DRAINED : DCT_ACTIVE);
+	field_set(dctc, DCTC_REMOTE_READ, !!(attr.qp_access_flags & IBV_ACCESS_REMOTE_READ));
+	field_set(dctc, DCTC_REMOTE_WRITE, !!(attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE));
+	field_set(dctc, DCTC_REMOTE_ATOMIC, !!(attr.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC));
+	field_set(dctc, DCTC_RNR_TIMER, attr.min_rnr_timer);
+	field_set(dctc, DCTC_SRQ, direct_number(&qp->srq->object));
+	field_set(dctc, DCTC_PD, direct_number(&qp->pd->protection->object));
+	field_set(dctc, DCTC_KEY, qp->engine.target->key);
+	field_set(dctc, DCTC_MTU, attr.path_mtu);
+	field_set(dctc, DCTC_PORT, attr.port_num);
+	field_set(dctc, DCTC_PKEY_INDEX, attr.pkey_index);
+	field_set(dctc, DCTC_WRONG_KEYS, load_relaxed(&qp->engine.target->wrong_keys));
 	return STATUS_OK;
 }

@@ -95,13 +95,22 @@ int modify_rmp(struct command *command)
 
 int query_rmp(struct command *command)
 {
-	uint8_t *rmpc = command->out + RMPC_AT;
+	struct srq_object *srq = container_of(command->object, struct srq_object, object);
+	const struct ring_srq *ring = ring_of_srq(srq);
+	uint8_t *rmpc = command->out + RMPC_AT, *wq = rmpc + WQ_AT;
 	struct ibv_srq_attr attr;
-	int err = srq_object_query(container_of(command->object, struct srq_object, object), &attr);
+	int err = srq_object_query(srq, &attr);
 
 	if (err)
 		return status_of_errno(err);
-	memcpy(rmpc, kept_context(command), RMPC_BYTES);
-	field_set(rmpc + WQ_AT, WQ_LIMIT, attr.srq_limit);
+	if (devx_handle(command->object))
+		memcpy(rmpc, kept_context(command), RMPC_BYTES);
+	if (ring) {
+		field_set(wq, WQ_LOG_SIZE, (uint64_t)__builtin_ctz(ring->count));
+		field_set(wq, WQ_LOG_STRIDE, (uint64_t)__builtin_ctz(ring->stride));
+	}
+	field_set(rmpc, RMPC_STATE, STATE_READY);
+	field_set(wq, WQ_PD, direct_number(&srq->pd->protection->object));
+	field_set(wq, WQ_LIMIT, attr.srq_limit);
 	return STATUS_OK;
 }

@@ -132,6 +132,25 @@ static unsigned int mask_of_options(uint32_t options)
 	       (options & OPTION_PORT ? IBV_QP_PORT : 0);
 }
 
+/* Takes the fields that the verbs lack, for a QP that a command has made. */
+static void take_own_fields(struct command *command, struct qp_object *qp, uint32_t options)
+{
+	const uint8_t *qpc = command->in + QPC_AT;
+	uint8_t *kept = kept_context(command);
+	uint32_t log_message = get(qpc, QPC_LOG_MESSAGE);
+	uint64_t most = device_limit(LIMIT_MESSAGE);
+
+	if (options & OPTION_ATOMIC)
+		field_set(kept, QPC_ATOMIC_MODE, get(qpc, QPC_ATOMIC_MODE));
+	if (command->opcode != INIT2RTR_QP)
+		return;
+	memcpy(kept + PATH_AT + PATH_MAC_AT, qpc + PATH_AT + PATH_MAC_AT, MAC_BYTES);
+	lane_begin_post(qp->lane);
+	/* A program that leaves the field out does not mean messages of one byte. */
+	qp->max_message = (uint32_t)(log_message ? MIN(1ULL << log_message, most) : most);
+	lane_end_post_send(qp->lane, &qp->engine, false);
+}
+
 int modify_qp(struct command *command)
 {
 	struct qp_object *qp = container_of(command->object, struct qp_object, object);
@@ -164,6 +183,8 @@ int modify_qp(struct command *command)
 	attr = read_context(qpc, options, attr.qp_access_flags);
 	attr.qp_state = step->to;
 	err = qp_object_modify(qp, &attr, IBV_QP_STATE | mask, &state);
+	if (!err && devx_handle(command->object))
+		take_own_fields(command, qp, options);
 	if (!err && options & OPTION_PACING)
 		err = lane_limit_rate(qp->lane, &qp->engine, &limit);
 	return status_of_errno(err);
