@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "netlink/devices.h"
+#include "netlink/devlink.h"
 #include "netlink/resources.h"
 #include "netlink/statistics.h"
 
@@ -36,6 +37,8 @@ static int run(const char *body, size_t size, struct reply *reply)
 	uint32_t op = RDMA_NL_GET_OP(reply->request.nlmsg_type);
 	struct request request;
 
+	if (devlink_is_asking())
+		return devlink_answer(body, size, reply);
 	if (client < RDMA_NL_IWCM || client > RDMA_NL_NLDEV)
 		return refuse(EINVAL, "netlink: request refused: there is no client %u", client);
 	if (client != RDMA_NL_NLDEV || op >= ARRAY_SIZE(commands) || !commands[op].get)

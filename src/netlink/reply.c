@@ -9,8 +9,7 @@ static struct nlmsghdr *current_header(const struct reply *reply)
 	return (void *)(reply->bytes + reply->current);
 }
 
-/* Adds bytes to the current message, and zeros up to the next multiple of 4. */
-static void append(struct reply *reply, const void *bytes, size_t size)
+void reply_append(struct reply *reply, const void *bytes, size_t size)
 {
 	size_t end = reply->size + NLMSG_ALIGN(size);
 
@@ -36,7 +35,7 @@ static void begin(struct reply *reply, uint16_t type, uint16_t flags)
 	struct nlmsghdr header = { 0, type, flags, reply->request.nlmsg_seq, reply->port };
 
 	reply->current = reply->size;
-	append(reply, &header, sizeof(header));
+	reply_append(reply, &header, sizeof(header));
 }
 
 void reply_begin(struct reply *reply)
@@ -52,7 +51,7 @@ size_t reply_space_left(const struct reply *reply)
 void reply_done(struct reply *reply)
 {
 	begin(reply, NLMSG_DONE, NLM_F_MULTI);
-	append(reply, &(int){ 0 }, sizeof(int));
+	reply_append(reply, &(int){ 0 }, sizeof(int));
 }
 
 void reply_status(struct reply *reply, int err)
@@ -65,13 +64,13 @@ void reply_status(struct reply *reply, int err)
 	}
 	/* The flag says that only the request's header is quoted. */
 	begin(reply, NLMSG_ERROR, NLM_F_CAPPED);
-	append(reply, &status, sizeof(status));
+	reply_append(reply, &status, sizeof(status));
 }
 
 void put_bytes(struct reply *reply, uint16_t type, const void *value, size_t size)
 {
-	append(reply, &(struct nlattr){ (uint16_t)(NLA_HDRLEN + size), type }, NLA_HDRLEN);
-	append(reply, value, size);
+	reply_append(reply, &(struct nlattr){ (uint16_t)(NLA_HDRLEN + size), type }, NLA_HDRLEN);
+	reply_append(reply, value, size);
 }
 
 void put_u8(struct reply *reply, uint16_t type, uint8_t value)

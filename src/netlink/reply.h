@@ -26,6 +26,8 @@ static inline bool reply_is_dump(const struct reply *reply)
 
 /* Begins a message of the request's type. */
 void reply_begin(struct reply *reply);
+/* Adds bytes to the current message, and zeros up to the next multiple of 4. */
+void reply_append(struct reply *reply, const void *bytes, size_t size);
 /* How many more bytes the current message may take. */
 size_t reply_space_left(const struct reply *reply);
 

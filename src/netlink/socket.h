@@ -2,7 +2,7 @@
  * What the kernel offers behind a NETLINK_RDMA socket, for the shim. The program gets a real
  * socket of the protocol NETLINK_USERSOCK, so binding, polling, reading, dup() and close() are the
  * kernel's. That protocol has nobody at the kernel's address: a request fails with ECONNREFUSED,
- * and only then do we look at it.
+ * and only then do we look at it. `devlink` gets such a socket too: see netlink/devlink.h.
  */
 #pragma once
 

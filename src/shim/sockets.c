@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "netlink/devlink.h"
 #include "netlink/socket.h"
 #include "shim/next.h"
 
@@ -16,7 +17,8 @@ ssize_t __recvfrom_chk(int fd, void *buffer, size_t size, size_t capacity, int f
 
 EXPORT int socket(int domain, int type, int protocol)
 {
-	if (domain == AF_NETLINK && protocol == NETLINK_RDMA)
+	if (domain == AF_NETLINK &&
+	    (protocol == NETLINK_RDMA || (protocol == NETLINK_GENERIC && devlink_is_asking())))
 		return netlink_open(type);
 	return NEXT(socket)(domain, type, protocol);
 }
