@@ -168,5 +168,9 @@ void print_json(const struct survey *survey)
 			lists[i].print(host);
 		putchar(']');
 	}
+	if (lab) {
+		putchar(',');
+		print_json_fabrics();
+	}
 	puts("}");
 }

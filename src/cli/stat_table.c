@@ -11,8 +11,7 @@
 
 #define ADDRESS_WIDTH 23
 
-/* A column of bytes; with a `period`, their growth in it as bits a second. */
-static void print_amount(uint64_t bytes, uint64_t earlier, nanos period)
+void print_amount(uint64_t bytes, uint64_t earlier, nanos period)
 {
 	static const char *const prefixes[] = { "", "k", "M", "G", "T", "P" };
 	double value = (double)bytes;
@@ -24,6 +23,30 @@ static void print_amount(uint64_t bytes, uint64_t earlier, nanos period)
 	for (; value >= 999.5 && step + 1 < ARRAY_SIZE(prefixes); step++)
 		value /= 1000;
 	printf(" %5.3g %s%-*s", value, prefixes[step], 4 - !!step, period ? "b/s" : "B");
+}
+
+/* A line for what a fabric's operators watch, once any of it has happened. */
+static void print_congestion(const uint64_t *counters)
+{
+	static const struct {
+		enum counter counter;
+		const char *name;
+	} figures[] = { { COUNT_ECN_MARKED, "marks received" },
+			{ COUNT_CNP_SENT, "CNPs sent" },
+			{ COUNT_CNP_HANDLED, "CNPs received" },
+			{ COUNT_PAUSES_XMIT, "pauses sent" },
+			{ COUNT_PAUSES_RCV, "pauses received" },
+			{ COUNT_XMIT_WAIT, "us of waiting" },
+			{ COUNT_SWITCH_DISCARDS, "discarded by switches" },
+			{ COUNT_LINK_DOWNED, "times down" } };
+	uint32_t shown = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(figures); i++)
+		if (counters[figures[i].counter])
+			printf("%s%" PRIu64 " %s", shown++ ? ", " : "         ",
+			       counters[figures[i].counter], figures[i].name);
+	if (shown)
+		putchar('\n');
 }
 
 static void print_devices(const struct surveyed_host *host, const struct snapshot *earlier,
@@ -47,6 +70,7 @@ static void print_devices(const struct surveyed_host *host, const struct snapsho
 		printf("  %" PRIu64 "\n", now[COUNT_XMIT_DISCARDS] + now[COUNT_RCV_ERRORS] +
 						  now[COUNT_BAD_PKEY] + now[COUNT_BAD_QKEY] +
 						  now[COUNT_BAD_ICRC] + now[COUNT_FOREIGN]);
+		print_congestion(now);
 	}
 }
 

@@ -4,7 +4,7 @@
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 begin "$@"
-declare -A runs=([packets]=100000 [datagrams]=100000 [agent]=8000 [commands]=4000 [rules]=150000 [netlink]=50000 [dumps]=20000)
+declare -A runs=([packets]=100000 [datagrams]=100000 [agent]=8000 [commands]=4000 [rules]=150000 [netlink]=50000 [topologies]=20000 [dumps]=20000)
 (($#)) || set -- "${!runs[@]}"
 
 fuzz() {

@@ -8,10 +8,12 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/text.h"
+#include "fabric/dump.h"
 #include "fabric/ecmp.h"
 #include "fabric/leaf_spine.h"
 
 #define MAX_DSCP 63
+#define MAX_FILE_SIZE (8 << 20)
 
 /* What follows the words "leaf-spine", or NULL. */
 static const char *after_leaf_spine(const char *text)
@@ -62,6 +64,47 @@ static bool build_leaf_spine(struct fabric *fabric, const char *text, uint32_t h
 	return false;
 }
 
+static bool parse_file(struct fabric *fabric, const char *path, const char *text, size_t size)
+{
+	struct dump *dump = sys_pages(sizeof(*dump));
+	bool ok = dump && dump_parse(dump, fabric, text, size);
+
+	for (char *at = dump ? dump->problem : NULL; at && *at; at++)
+		if (*at < ' ' || *at > '~')
+			*at = '?';
+	if (!dump)
+		log_line("cannot read --topology %s: %m", path);
+	else if (!ok && dump->problem_line)
+		log_line("--topology %s, line %u: %s", path, dump->problem_line, dump->problem);
+	else if (!ok)
+		log_line("--topology %s: %s", path, dump->problem);
+	sys_unmap(dump, sizeof(*dump));
+	return ok;
+}
+
+static bool build_from_file(struct fabric *fabric, const char *path)
+{
+	FILE *file = fopen(path, "re");
+	char *text = file ? malloc(MAX_FILE_SIZE + 1) : NULL;
+	size_t size = text ? fread(text, 1, MAX_FILE_SIZE + 1, file) : 0;
+	bool ok = false;
+
+	if (!text || ferror(file))
+		log_line(
+			"cannot read --topology '%s': %m; give leaf-spine:LEAVES,SPINES, or a file that ibnetdiscover has printed",
+			path);
+	else if (size > MAX_FILE_SIZE)
+		log_line(
+			"--topology %s is over %d MiB, and a lab has at most %d hosts and %d switches",
+			path, MAX_FILE_SIZE >> 20, MAX_LAB_HOSTS, MAX_SWITCHES);
+	else
+		ok = parse_file(fabric, path, text, size);
+	if (file)
+		fclose(file);
+	free(text);
+	return ok;
+}
+
 struct fabric *topology_read(const char *text, uint32_t *hosts)
 {
 	struct fabric *fabric = sys_pages(sizeof(*fabric));
@@ -73,7 +116,19 @@ struct fabric *topology_read(const char *text, uint32_t *hosts)
 	fabric->flat = !text;
 	if (!text)
 		return fabric_build_leaf_spine(fabric, *hosts, 1, 0) ? fabric : NULL;
-	return after_leaf_spine(text) && build_leaf_spine(fabric, text, *hosts) ? fabric : NULL;
+	/* A file may have such a name too. */
+	if (after_leaf_spine(text) && !strchr(text, '/') && access(text, F_OK))
+		return build_leaf_spine(fabric, text, *hosts) ? fabric : NULL;
+	if (!build_from_file(fabric, text))
+		return NULL;
+	if (*hosts && *hosts != fabric->hosts) {
+		log_line(
+			"--hosts is %u, but %s has %u, one for each cabled port of a Ca; leave --hosts out",
+			*hosts, text, fabric->hosts);
+		return NULL;
+	}
+	*hosts = fabric->hosts;
+	return fabric;
 }
 
 static bool read_class(const char *item, uint64_t *classes)
