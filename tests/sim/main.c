@@ -14,6 +14,7 @@
 #include "fates.h"
 #include "faults.h"
 #include "flows.h"
+#include "gpus.h"
 #include "holds.h"
 #include "layouts.h"
 #include "model.h"
@@ -142,6 +143,7 @@ static void simulate(uint64_t seed)
 	backings_simulate();
 	dc_simulate();
 	layouts_simulate();
+	gpus_simulate();
 }
 
 static void print_summary(uint64_t first, uint64_t seeds)
@@ -186,6 +188,8 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "shared copies", totals.shares },
 		{ "late shares", totals.late_shares },
 		{ "pending accesses", totals.pending },
+		{ "copies to and from a GPU", totals.far_copies },
+		{ "runs in which one fails", totals.failed_copies },
 		{ "departures of pages", totals.departures },
 		{ "importers' accesses", totals.imported },
 		{ "deaths", totals.deaths },

@@ -17,7 +17,7 @@ struct totals {
 	uint64_t seeds_in_memory, hostile_seeds, ring_packets, small_packets, wakes, stops, shares,
 		late_shares;
 	uint64_t rings, late_acks;
-	uint64_t pending, departures, imported, deaths;
+	uint64_t far_copies, failed_copies, pending, departures, imported, deaths;
 	uint64_t holds, held_by_rule, kept, not_kept;
 	uint64_t filtered_seeds, ports_down, filtered_packets, frames, removed_srqs, stale_handles;
 	struct counters counters;

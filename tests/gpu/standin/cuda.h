@@ -12,6 +12,7 @@
  *
  * With STANDIN_EVERYWHERE set, the driver starts by itself, and takes all of the process's memory
  * for managed memory. So any program that has it preloaded moves its bytes by the GPU's copies.
+ * Their count is added to the file that the variable names.
  */
 #pragma once
 

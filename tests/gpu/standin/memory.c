@@ -63,6 +63,16 @@ static __attribute__((constructor)) void manage_everything(void)
 						  .accessible = true };
 }
 
+static __attribute__((destructor)) void tell_copies(void)
+{
+	FILE *file = everywhere.kind ? fopen(getenv("STANDIN_EVERYWHERE") ?: "", "ae") : NULL;
+
+	if (!file)
+		return;
+	fprintf(file, "%lu copies\n", standin_counts().ended);
+	fclose(file);
+}
+
 static struct allocation *find(uint64_t address, bool reservation)
 {
 	for_each_allocation(one) if (one->kind && (one->kind == RESERVED) == reservation &&
