@@ -22,9 +22,10 @@ enum lock_rank {
 	RANK_OBJECTS,  /* one context's lists of objects */
 	RANK_LANE,
 	RANK_SRQ,
-	RANK_WORD,   /* the word that remote atomics work on, under --hostile */
-	RANK_REGION, /* a window or a fast region */
-	RANK_RINGS,  /* an mlx5 CQ's ring, the routes of address vectors, or DevX's subscriptions */
+	RANK_WORD,    /* the word that remote atomics work on, under --hostile */
+	RANK_NESTING, /* any access to an indirect key over others: see memory/nesting.h */
+	RANK_REGION,  /* a window or a fast region */
+	RANK_RINGS, /* an mlx5 CQ's ring, the routes of address vectors, or DevX's subscriptions */
 	RANK_CQ_POP,
 	RANK_CQ_PUSH,
 	RANK_CHECK,   /* the buffers that the card owns: see check/watch */

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "memory/gpu/bus.h"
 #include "memory/layout.h"
+#include "memory/nesting.h"
 
 #define OWNER_TEXT_SIZE 320
 
@@ -105,10 +106,47 @@ static inline bool permits(const struct region *region, const struct access *acc
 	       deny_range(region, access);
 }
 
+static bool is_indirect(const struct region *region)
+{
+	return region && region->kind == REGION_INDIRECT;
+}
+
+static bool nests(const struct region *indirect)
+{
+	struct layout *layout = indirect->layout;
+
+	if (layout->nesting == NESTING_UNKNOWN) {
+		layout->nesting = NESTING_NONE;
+		for (uint32_t i = 0; i < layout->count; i++)
+			if (is_indirect(load_acquire(
+				    key_place(indirect->table, layout->pieces[i].key))))
+				layout->nesting = NESTING_SOME;
+	}
+	return layout->nesting == NESTING_SOME;
+}
+
+/* These two are for a region that is not plain. */
+static NOINLINE void lock_region(struct region *region)
+{
+	lock_take(&region->lock, RANK_REGION);
+	if (region->kind != REGION_INDIRECT || !nests(region))
+		return;
+	lock_release(&region->lock, RANK_REGION);
+	lock_take(&region->table->nesting_lock, RANK_NESTING);
+	lock_take(&region->lock, RANK_REGION);
+}
+
+static NOINLINE void unlock_region(struct region *region)
+{
+	lock_release(&region->lock, RANK_REGION);
+	if (rank_is_held(RANK_NESTING))
+		lock_release(&region->table->nesting_lock, RANK_NESTING);
+}
+
 static inline void put_region(struct region *region)
 {
 	if (unlikely(region && region->kind != REGION_PLAIN))
-		lock_release(&region->lock, RANK_REGION);
+		unlock_region(region);
 }
 
 static inline bool is_in_pd(const struct region *region, const struct access *access)
@@ -150,7 +188,7 @@ static inline struct region *get_region(struct access *access, struct stand_in *
 		access->length = region->length;
 	}
 	if (unlikely(region && region->kind != REGION_PLAIN))
-		lock_take(&region->lock, RANK_REGION);
+		lock_region(region);
 	if (likely(permits(region, access, in_same_pd)))
 		return region;
 	put_region(region);
@@ -168,37 +206,53 @@ static bool conclude(const struct region *region, const struct access *access, e
 }
 
 /*
- * The plain region that has the start of an access to an indirect key, or NULL. `part` gets what
- * lies in it. The indirect key grants the peer's rights, so the region needs only local ones.
+ * The region one level down that has byte `done` of an access to an indirect key, or NULL. `part`
+ * gets what lies in it. The outermost key grants the peer's rights, so the others need only local
+ * ones.
  */
-static const struct region *get_part(const struct region *indirect, const struct access *access,
-				     uint64_t done, struct access *part)
+static const struct region *step_down(const struct region *indirect, struct access access,
+				      uint64_t done, struct access *part, struct nest *nest)
 {
-	uint64_t at = region_position(indirect, access->iova);
+	uint64_t at = region_position(indirect, access.iova);
 
-	if (!layout_covers(indirect->layout, at, access->length)) {
-		(void)deny(access, "is longer than its entries");
+	if (!layout_covers(indirect->layout, at, access.length)) {
+		(void)deny(&access, "is longer than its entries");
 		return NULL;
 	}
 
 	struct ibv_sge piece = layout_find(indirect->layout, at + done);
 
-	*part = *access;
+	*part = access;
 	part->key = piece.lkey;
 	part->iova = piece.addr;
-	part->length = MIN(piece.length, access->length - done);
-	part->right = access->right & ~IBV_ACCESS_REMOTE_READ ? IBV_ACCESS_LOCAL_WRITE : 0;
+	part->length = MIN(piece.length, access.length - done);
+	part->right = access.right & ~IBV_ACCESS_REMOTE_READ ? IBV_ACCESS_LOCAL_WRITE : 0;
 
-	const struct region *region = load_acquire(key_place(access->by->table, part->key));
+	struct region *region = load_acquire(key_place(access.by->table, part->key));
 
-	if (region && region->kind != REGION_PLAIN) {
-		(void)deny(access, "has an entry with key %#x, which is no plain region's",
-			   part->key);
+	if (region && region->kind != REGION_PLAIN &&
+	    !(is_indirect(region) && nest_enter(nest, region))) {
+		(void)deny(&access, "has an entry with key %#x, which %s", part->key,
+			   is_indirect(region) ? "lies too deep, or within itself"
+					       : "is a window's or a fast region's");
 		return NULL;
 	}
 	if (!permits(region, part, is_in_pd(region, part)))
 		return NULL;
-	part->right = access->right;
+	part->right = access.right;
+	return region;
+}
+
+/* The same, down to a plain region. The keys of the previous part are unlocked first. */
+static const struct region *get_part(const struct region *indirect, const struct access *access,
+				     uint64_t done, struct access *part, struct nest *nest)
+{
+	nest_leave_all(nest);
+
+	const struct region *region = step_down(indirect, *access, done, part, nest);
+
+	while (is_indirect(region))
+		region = step_down(region, *part, 0, part, nest);
 	return region;
 }
 
@@ -206,15 +260,17 @@ static const struct region *get_part(const struct region *indirect, const struct
 static COLD bool parts_permit(const struct region *indirect, const struct access *access)
 {
 	uint64_t round = indirect->layout->round_size;
-	struct access part;
+	struct nest nest = { .depth = 0 };
+	struct access part = { .length = 0 };
+	bool permitted = true;
 
-	for (uint64_t done = 0; done < access->length; done += part.length) {
+	for (uint64_t done = 0; permitted && done < access->length; done += part.length) {
 		if (done >= round && access->length - done > round && round)
 			done = access->length - round;
-		if (!get_part(indirect, access, done, &part))
-			return false;
+		permitted = get_part(indirect, access, done, &part, &nest);
 	}
-	return true;
+	nest_leave_all(&nest);
+	return permitted;
 }
 
 static inline bool transfer_in(const struct region *region, struct access access,
@@ -245,19 +301,19 @@ static inline bool transfer_in(const struct region *region, struct access access
 static NOINLINE bool transfer_in_parts(const struct region *indirect, const struct access *access,
 				       struct transfer transfer)
 {
-	struct access part;
+	struct nest nest = { .depth = 0 };
+	struct access part = { .length = 0 };
+	bool moved = true;
 
-	for (uint64_t done = 0; done < access->length; done += part.length) {
-		const struct region *region = get_part(indirect, access, done, &part);
+	for (uint64_t done = 0; moved && done < access->length; done += part.length) {
+		const struct region *region = get_part(indirect, access, done, &part, &nest);
 
-		if (!region)
-			return false;
 		transfer.length = part.length;
-		if (!transfer_in(region, part, transfer))
-			return false;
+		moved = region && transfer_in(region, part, transfer);
 		transfer.buffer += part.length;
 	}
-	return true;
+	nest_leave_all(&nest);
+	return moved;
 }
 
 /* The arguments come by value, so that the usual case need not build them in memory. */
@@ -291,10 +347,23 @@ bool key_locate(const struct access *access, struct location *where)
 	return true;
 }
 
-static const struct far_memory *far_memory_under(struct key_table *table, uint32_t key)
+/* That of the piece's first byte. It may shorten the piece. */
+static const struct far_memory *far_memory_under(struct key_table *table, struct ibv_sge *piece)
 {
-	const struct region *region = load_acquire(key_place(table, key));
+	struct region *region = load_acquire(key_place(table, piece->lkey));
+	struct nest nest = { .depth = 0 };
 
+	while (is_indirect(region) && nest_enter(&nest, region)) {
+		uint64_t at = region_position(region, piece->addr);
+		uint32_t most = piece->length;
+
+		if (!layout_covers(region->layout, at, 1))
+			break;
+		*piece = layout_find(region->layout, at);
+		piece->length = MIN(piece->length, most);
+		region = load_acquire(key_place(table, piece->lkey));
+	}
+	nest_leave_all(&nest);
 	return region ? region->far : NULL;
 }
 
@@ -310,7 +379,7 @@ static const struct far_memory *far_part(const struct region *indirect, const st
 	for (uint64_t done = 0; done < length && !found;) {
 		struct ibv_sge piece = layout_find(indirect->layout, at + done);
 
-		found = far_memory_under(access->by->table, piece.lkey);
+		found = far_memory_under(access->by->table, &piece);
 		done += piece.length;
 	}
 	return found;
@@ -322,7 +391,7 @@ const struct far_memory *key_far_memory(const struct access *access)
 
 	if (!region || region->kind == REGION_PLAIN)
 		return region ? region->far : NULL;
-	lock_take(&region->lock, RANK_REGION);
+	lock_region(region);
 
 	const struct far_memory *found =
 		region->kind == REGION_INDIRECT ? far_part(region, access) : holder_of(region)->far;
@@ -436,12 +505,15 @@ static bool update_in(const struct region *region, const struct access *access,
 static bool update_in_part(const struct region *indirect, const struct access *access,
 			   const struct operation *op)
 {
+	struct nest nest = { .depth = 0 };
 	struct access part;
-	const struct region *region = get_part(indirect, access, 0, &part);
+	const struct region *region = get_part(indirect, access, 0, &part, &nest);
+	bool done =
+		region && (part.length == access->length ? update_in(region, &part, op)
+							 : deny(access, "has it in two entries"));
 
-	if (region && part.length != access->length)
-		return deny(access, "has it in two entries");
-	return region && update_in(region, &part, op);
+	nest_leave_all(&nest);
+	return done;
 }
 
 static NOINLINE bool update_in_backing(const struct access *access, struct operation op)

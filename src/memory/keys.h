@@ -25,6 +25,7 @@ struct stand_in {
 struct key_table {
 	/* RANK_KEYS. It covers all changes to the table, to its plain regions and to their pins. */
 	struct lock lock;
+	struct lock nesting_lock;	 /* RANK_NESTING */
 	uint32_t count;			 /* of `regions` */
 	uint64_t process;		 /* random, and different in a forked child */
 	const struct observer *observer; /* may be NULL; set before the first region */

@@ -8,6 +8,7 @@ void layout_set(struct layout *layout, const struct key_piece *pieces, uint32_t 
 {
 	invariant(count <= layout->capacity);
 	layout->count = 0;
+	layout->nesting = NESTING_UNKNOWN;
 	layout->round_size = 0;
 	layout->rounds = MAX(rounds, 1);
 	for (const struct key_piece *piece = pieces; piece < pieces + count; piece++) {

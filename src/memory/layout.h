@@ -1,7 +1,8 @@
 /*
- * What holds an indirect key's bytes: pieces of plain regions, one after the other. With rounds,
- * that row repeats, and each piece moves on by its stride. A piece names its region by a key, which
- * is checked at each access. So a region that has gone fails only the accesses that reach it.
+ * What holds an indirect key's bytes: pieces of plain regions and of other indirect keys, one after
+ * the other. With rounds, that row repeats, and each piece moves on by its stride. A piece names
+ * its region by a key, which is checked at each access. So a region that has gone fails only the
+ * accesses that reach it.
  */
 #pragma once
 
@@ -11,7 +12,13 @@
 struct layout {
 	uint32_t capacity, count; /* of `pieces` */
 	uint32_t rounds;	  /* 1 for a list */
-	uint64_t round_size;	  /* in bytes */
+	/* Whether a piece is of an indirect key. The first access finds that out. */
+	enum {
+		NESTING_UNKNOWN,
+		NESTING_NONE,
+		NESTING_SOME
+	} nesting;
+	uint64_t round_size; /* in bytes */
 	struct placed_piece {
 		uint64_t start; /* within a round */
 		uint64_t iova;

@@ -29,7 +29,7 @@ enum region_kind {
 	REGION_WINDOW_1 = IBV_MW_TYPE_1,
 	REGION_WINDOW_2 = IBV_MW_TYPE_2,
 	REGION_FAST,	 /* gets its pages from a work request */
-	REGION_INDIRECT, /* is made of parts of plain regions: see memory/layout.h */
+	REGION_INDIRECT, /* is made of parts of other keys: see memory/layout.h */
 };
 
 /* One copy between a region and a buffer of ours. */

@@ -229,6 +229,44 @@ TEST(a_key_is_a_list_and_then_an_interleaving_and_then_nothing)
 	assert_ok(mlx5dv_destroy_mkey(key));
 }
 
+/* The key becomes these 16 bytes of another. */
+static void point_at(struct mlx5dv_mkey *key, uint32_t beneath, uint64_t at)
+{
+	ibv_wr_start(ex);
+	mlx5dv_wr_mkey_configure(dv, key, 2, &(struct mlx5dv_mkey_conf_attr){ .conf_flags = 0 });
+	mlx5dv_wr_set_mkey_access_flags(dv, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+						    IBV_ACCESS_REMOTE_ATOMIC);
+	mlx5dv_wr_set_mkey_layout_list(
+		dv, 1, &(struct ibv_sge){ .addr = at, .length = 16, .lkey = beneath });
+	assert_ok(ibv_wr_complete(ex));
+	done(a.cq);
+}
+
+TEST(a_key_follows_the_key_beneath_it_but_not_round_a_circle)
+{
+	open_rc(KEY_OPS);
+
+	struct mlx5dv_mkey *outer = new_key(), *inner = new_key();
+
+	ex->wr_flags |= IBV_SEND_INLINE;
+	point_at(outer, inner->lkey, 0);
+	point_at(inner, b.mr->lkey, (uintptr_t)b.buffer);
+	write_through(outer->rkey, 0, 16);
+	done(a.cq);
+	assert_memory_equal(b.buffer, a.buffer, 16);
+	point_at(inner, b.mr->lkey, (uintptr_t)b.buffer + 64);
+	ibv_wr_start(ex);
+	ibv_wr_atomic_fetch_add(ex, outer->rkey, 8, 5);
+	with_data(ex, 0, 8);
+	assert_ok(ibv_wr_complete(ex));
+	done(a.cq);
+	assert_memory_equal(b.buffer + 72, &(uint64_t){ 5 }, 8);
+	point_at(inner, outer->lkey, 0);
+	write_through(outer->rkey, 0, 16);
+	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
+	assert_ok(mlx5dv_destroy_mkey(outer) ?: mlx5dv_destroy_mkey(inner));
+}
+
 TEST(a_change_of_a_key_needs_its_flags_its_setters_and_room)
 {
 	open_rc(MLX5DV_QP_EX_WITH_MKEY_CONFIGURE);
@@ -342,6 +380,25 @@ TEST(the_programs_own_entries_change_a_key)
 
 	expect_syndrome(&rings, MLX5_CQE_REQ_ERR, send_entry(&rings, &late),
 			MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
+	assert_ok(mlx5dv_destroy_mkey(key));
+}
+
+TEST(a_umr_entry_whose_list_is_not_inline_is_refused)
+{
+	open_pair();
+
+	struct rings rings = rings_of(&a);
+	struct mlx5dv_mkey *key = new_key();
+	struct mlx5_wqe_data_seg pointer[4] = { [0].byte_count = 0 };
+
+	mlx5dv_set_data_seg(pointer, 64, a.mr->lkey, (uintptr_t)a.buffer);
+
+	struct draft draft = umr_entry(&rings, key->lkey, 0,
+				       (struct mlx5_wqe_mkey_context_seg){ .free = 0 }, pointer);
+
+	((struct mlx5_wqe_umr_ctrl_seg *)(control_of(&draft) + 1))->flags = 0;
+	expect_syndrome(&rings, MLX5_CQE_REQ_ERR, send_entry(&rings, &draft),
+			MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
 	assert_ok(mlx5dv_destroy_mkey(key));
 }
 

@@ -73,6 +73,7 @@ static void open_end(struct end *end, uint32_t index)
 	end->key = (struct region){ .key = (index + 32) << KEY_TAG_BITS,
 				    .pd = &end->party,
 				    .kind = REGION_INDIRECT,
+				    .table = &party_keys,
 				    .layout = (void *)end->layout };
 	end->key.layout->capacity = PIECES;
 	*key_place(&party_keys, end->key.key) = &end->key;

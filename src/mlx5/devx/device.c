@@ -1,6 +1,7 @@
 /* The commands that ask about the device. A capability's bit is set only for what works. */
 #include "base/identity.h"
 #include "host/gid_uses.h"
+#include "memory/nesting.h"
 #include "mlx5/devx/commands.h"
 
 enum capability_page {
@@ -76,7 +77,7 @@ static void put_general(uint8_t *page, const struct context *context)
 		{ FIELD(0x21a, 1), 1 },				    /* dct */
 		{ FIELD(0x21e, 1), !!device_limit(LIMIT_ATOMICS) }, /* atomic */
 		{ FIELD(0x2d0, 16), MAX_ENTRY_BYTES },		    /* max_wqe_sz_sq_dc */
-		{ FIELD(0x100, 8), 1 },				    /* max_indirection */
+		{ FIELD(0x100, 8), MAX_INDIRECTION },		    /* max_indirection */
 		{ FIELD(0x108, 1), 1 },				    /* fixed_buffer_size */
 		{ FIELD(0x11a, 6), log_of(MAX_KEY_PIECES) },	    /* log_max_klm_list_size */
 	};
