@@ -18,7 +18,8 @@
 
 #define RING_SIZE (16U << 20)
 #define BLOCK_BYTES (256U << 10)
-#define STAGING_SIZE (RING_SIZE + (size_t)BUS_BLOCKS * BLOCK_BYTES)
+#define SCRATCH_AT (RING_SIZE + (size_t)BUS_BLOCKS * BLOCK_BYTES)
+#define STAGING_SIZE (SCRATCH_AT + GPU_SCRATCH_SIZE)
 #define LANDING_NAP (20 * MICROSECOND)
 /* How long exit() waits for the copies that are under way. */
 #define EXIT_LIMIT (5 * SECOND)
@@ -38,12 +39,29 @@ enum {
 /* The lanes have heard of all copies up to this ticket. Atomic. */
 static uint64_t told;
 
-static void stir(struct bus *unused)
+static nanos (*chore)(uint8_t *scratch, nanos now); /* atomic */
+
+void gpu_set_chore(nanos (*new_chore)(uint8_t *scratch, nanos now))
 {
-	(void)unused;
+	store_release(&chore, new_chore);
+}
+
+bool gpu_has_copier(void)
+{
+	return !cuda_is_forbidden();
+}
+
+void gpu_stir(void)
+{
 	full_fence();
 	if (load_relaxed(&mood) != STIRRED && atomic_swap(&mood, STIRRED) == DOZING)
 		syscall(SYS_futex, &mood, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+static void stir(struct bus *unused)
+{
+	(void)unused;
+	gpu_stir();
 }
 
 static void doze(nanos duration)
@@ -79,7 +97,13 @@ static void run(struct worker *worker)
 
 		if (!next)
 			tell_lanes();
-		else
+		if (load_acquire(&chore)) {
+			nanos due = load_relaxed(&chore)(bus->staging + SCRATCH_AT, now);
+
+			next = MIN(next, due);
+			now = sys_now();
+		}
+		if (next > now)
 			doze(next == NEVER ? NEVER : next - now);
 	}
 }
@@ -87,7 +111,7 @@ static void run(struct worker *worker)
 static void wake(struct worker *worker)
 {
 	(void)worker;
-	stir(bus);
+	gpu_stir();
 }
 
 static struct worker copier = { .name = "urnic-gpu", .run = run, .wake = wake };
@@ -202,15 +226,22 @@ void gpu_name(const struct region *region)
 		gpu_memory_name(region->far, region->key, region->origin);
 }
 
+void gpu_await(const struct far_memory *memory)
+{
+	uint64_t ticket = memory ? load_relaxed(&memory->ticket) : 0;
+
+	if (!ticket || !gpu_has_copier() || bus_has_landed(bus, ticket))
+		return;
+	bus_flush(bus);
+	while (!bus_has_landed(bus, ticket))
+		sys_sleep(LANDING_NAP);
+}
+
 void gpu_release(struct far_memory *memory)
 {
 	if (!memory)
 		return;
-	if (!cuda_is_forbidden() && !bus_has_landed(bus, memory->ticket)) {
-		bus_flush(bus);
-		while (!bus_has_landed(bus, memory->ticket))
-			sys_sleep(LANDING_NAP);
-	}
+	gpu_await(memory);
 	gpu_memory_close(memory);
 	count_down();
 }

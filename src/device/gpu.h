@@ -13,5 +13,20 @@ int gpu_adopt(struct region *region, bool mapped);
 /* For --check and for messages, once the region has its key. Takes any region. */
 void gpu_name(const struct region *region);
 
+/* Waits for its copies so far. Takes NULL too. */
+void gpu_await(const struct far_memory *memory);
 /* No region has it any more. Waits for its copies, and frees it. Takes NULL too. */
 void gpu_release(struct far_memory *memory);
+
+/* Pinned bytes that are the chore's own. */
+#define GPU_SCRATCH_SIZE (256U << 10)
+
+/*
+ * Gives the copier's thread something to do between its batches, in which it may call the
+ * far_ops. The chore returns when it is due again, as copier_run() does.
+ */
+void gpu_set_chore(nanos (*new_chore)(uint8_t *scratch, nanos now));
+/* Has the chore run soon. */
+void gpu_stir(void);
+/* False in a forked child. */
+bool gpu_has_copier(void);

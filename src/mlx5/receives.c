@@ -137,6 +137,19 @@ static int make_list(struct ring_srq *ring, const struct work_queue *queue)
 	return 0;
 }
 
+static int open_mirror(struct ring_srq *ring)
+{
+	struct mirror_plan plan = { .record = &ring->record,
+				    .ring = &ring->entries,
+				    .ring_size = (size_t)ring->count * ring->stride,
+				    .windows = { { .stride = ring->stride,
+						   .count = ring->count,
+						   .word = MLX5_RCV_DBR,
+						   .linked = ring->linked } } };
+
+	return mirror_open(&ring->memory.mirror, &plan);
+}
+
 int ring_srq_start(struct srq_object *srq, const struct ring_srq *plan)
 {
 	struct ring_srq *ring = calloc(1, sizeof(*ring));
@@ -148,6 +161,8 @@ int ring_srq_start(struct srq_object *srq, const struct ring_srq *plan)
 
 	int err = plan ? ring_memory_hold(&ring->memory, 0) : make_list(ring, &srq->ring.queue);
 
+	if (!err && plan && (err = open_mirror(ring)))
+		ring_memory_release(&ring->memory, &srq->object);
 	if (err) {
 		free(ring);
 		return err;

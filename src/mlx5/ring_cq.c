@@ -80,9 +80,11 @@ static bool answer(struct doorbell *doorbell)
 	return due;
 }
 
+/* A record in GPU memory is seen late, so it proves no overrun. */
 static bool is_full(const struct ring_cq *ring, const struct record *record)
 {
-	return !ring->ignores_overrun && !ring->collapsed &&
+	return !mirror_has_record(ring->memory.mirror) && !ring->ignores_overrun &&
+	       !ring->collapsed &&
 	       ((ring->produced - record->words[RECORD_CONSUMED]) & NUMBER_MASK) >= ring->count;
 }
 
@@ -100,6 +102,7 @@ static bool write_entry(struct ring_cq *ring, const struct cqe *cqe, struct mlx5
 	if (cqe->solicited || cqe->wc.status)
 		ring->solicited_end = ring->produced;
 	cq_counter_publish(ring);
+	mirror_note_entry(ring->memory.mirror);
 	return true;
 }
 
@@ -304,6 +307,21 @@ static void attach(struct ring_cq *ring, struct cq_object *cq)
 	store_release(&cq->object.addition, &ring->addition);
 }
 
+static int open_mirror(struct ring_cq *ring)
+{
+	uint32_t count = ring->collapsed ? 1 : ring->count;
+	struct mirror_plan plan = { .record = &ring->record,
+				    .ring = &ring->entries,
+				    .ring_size = (size_t)count * ring->entry_bytes,
+				    .windows = { { .stride = ring->entry_bytes, .count = count } },
+				    .lock = &ring->lock,
+				    .produced = &ring->produced };
+	int err = mirror_open(&ring->memory.mirror, &plan);
+
+	mirror_set_record(ring->memory.mirror, (struct record){ .words[RECORD_ARM] = NEVER_ARMED });
+	return err;
+}
+
 struct cq_object *ring_cq_create(struct builder builder, const struct ring_cq *plan)
 {
 	static const struct completion_sink_ops ops = { .take = take,
@@ -318,13 +336,15 @@ struct cq_object *ring_cq_create(struct builder builder, const struct ring_cq *p
 		return NULL;
 	ring->sink.ops = &ops;
 
-	struct cq_object *cq = cq_object_create(
-		builder,
-		&(struct cq_plan){ .size = (int32_t)MAX(ring->count - 1, 1), .sink = &ring->sink });
+	int err = open_mirror(ring);
+	struct cq_object *cq =
+		err ? null_with(err)
+		    : cq_object_create(builder,
+				       &(struct cq_plan){ .size = (int32_t)MAX(ring->count - 1, 1),
+							  .sink = &ring->sink });
 
 	if (!cq) {
-		int err = errno;
-
+		err = errno;
 		ring_memory_release(&ring->memory, &(struct object){ .context = builder.context });
 		free(ring);
 		return null_with(err);

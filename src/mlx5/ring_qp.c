@@ -47,7 +47,10 @@ static void catch_up(struct qp_object *qp)
 {
 	struct ring_qp *ring = ring_of_qp(qp);
 
-	if (ring && ring_qp_begin_verb(ring))
+	if (!ring)
+		return;
+	mirror_catch_up(ring->memory.mirror);
+	if (ring_qp_begin_verb(ring))
 		ring_qp_end_verb(ring);
 }
 
@@ -94,6 +97,7 @@ static void after_reset(struct qp_object *qp)
 {
 	struct ring_qp *ring = ring_of_qp(qp);
 
+	mirror_set_record(ring->memory.mirror, (struct record){ .words = { 0 } });
 	lane_begin_post(qp->lane);
 	ring->has_old_entries |= ring->sends_counted;
 	store_relaxed(&ring->sends_taken, 0);
@@ -229,6 +233,30 @@ static void attach(struct ring_qp *ring)
 	doorbells_add(&ring->doorbell);
 }
 
+static int open_mirror(struct ring_qp *ring)
+{
+	size_t sends_at = (size_t)(ring->sends.address - ring->receives.address);
+	struct mirror_plan plan = {
+		.record = &ring->record,
+		.ring = &ring->receives,
+		.ring_size = sends_at + (size_t)ring->blocks * BLOCK_BYTES,
+		.windows = { { .stride = ring->receive_stride,
+			       .count = ring->receive_count,
+			       .word = MLX5_RCV_DBR },
+			     { .offset = sends_at,
+			       .stride = BLOCK_BYTES,
+			       .count = ring->blocks,
+			       .word = MLX5_SND_DBR } },
+	};
+	int err = mirror_open(&ring->memory.mirror, &plan);
+
+	if (!ring->memory.mirror)
+		return err;
+	ring->sends = span_at(ring->receives, sends_at);
+	mirror_set_record(ring->memory.mirror, (struct record){ .words = { 0 } });
+	return 0;
+}
+
 int ring_qp_start(struct qp_object *qp, const struct ring_qp *plan)
 {
 	int err = doorbells_start();
@@ -247,7 +275,8 @@ int ring_qp_start(struct qp_object *qp, const struct ring_qp *plan)
 		free(ring);
 		return err;
 	}
-	if (ring->blocks) {
+	err = open_mirror(ring);
+	if (!err && ring->blocks) {
 		ring->own_bytes.table = qp->engine.who.table;
 		err = region_add(&ring->own_bytes);
 	}

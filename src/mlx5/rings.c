@@ -19,6 +19,7 @@ int ring_memory_hold(struct ring_memory *memory, size_t size)
 
 void ring_memory_release(struct ring_memory *memory, const struct object *owner)
 {
+	mirror_close(memory->mirror);
 	for (size_t i = 0; i < ARRAY_SIZE(memory->umems); i++)
 		if (memory->umems[i])
 			atomic_add(&memory->umems[i]->users, -1);

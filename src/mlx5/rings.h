@@ -12,7 +12,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include "mlx5/doorbells.h"
-#include "mlx5/span.h"
+#include "mlx5/mirror.h"
 #include "objects/qp_state.h"
 
 #define SEGMENT_BYTES 16
@@ -33,6 +33,7 @@ struct ring_memory {
 	void *pages;
 	size_t size;
 	struct object *umems[2]; /* the entries', and the record's */
+	struct mirror *mirror;	 /* NULL unless one of those lies in GPU memory */
 };
 
 /* What is kept of a request until its completion is written. */

@@ -86,7 +86,8 @@ static enum outcome submit(struct bus_copy copy, struct bus_job *job)
 		else if (copy.kind == BUS_UPDATE)
 			copy.bytes = stage(bus, staged);
 		append(bus, &copy);
-		job->ticket = copy.memory->ticket = bus->submitted;
+		job->ticket = bus->submitted;
+		store_relaxed(&copy.memory->ticket, bus->submitted);
 		if (copy.kind != BUS_WRITE && !copy.passes)
 			bus->hurried = bus->submitted;
 	}

@@ -34,7 +34,7 @@ struct far_memory {
 	struct bus *bus;
 	void *queue;	  /* copies on different queues are not ordered by themselves */
 	bool needs_flush; /* its kernels may see a card's writes late, and in any order */
-	uint64_t ticket;  /* of its last copy; under the bus's lock */
+	uint64_t ticket;  /* of its last copy; atomic */
 };
 
 /* Some copies that one owner waits for. It must last until bus_has_landed() for its ticket. */

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "device/gpu.h"
 #include "device/regions.h"
 #include "host/memory_map.h"
 #include "memory/pin/pin.h"
@@ -23,10 +24,15 @@ struct uar {
 
 static int stop_umem(struct object *object)
 {
-	return region_remove(&container_of(object, struct umem, object)->region);
+	struct region *region = &container_of(object, struct umem, object)->region;
+	int err = region_remove(region);
+
+	if (!err)
+		gpu_release(region->far);
+	return err;
 }
 
-static int start_umem(struct umem *umem, void *address, size_t size)
+static int start_umem(struct umem *umem, void *address, size_t size, bool mapped)
 {
 	struct region *region = &umem->region;
 
@@ -42,10 +48,23 @@ static int start_umem(struct umem *umem, void *address, size_t size)
 		.origin = umem->object.origin,
 	};
 
-	int err = pin_new(region);
+	int err = gpu_adopt(region, mapped);
 
-	if (!err && (err = region_add(region)))
+	if (region->far)
+		region->access = IBV_ACCESS_LOCAL_WRITE;
+	else if (!err && !mapped)
+		err = refuse(
+			EFAULT,
+			"umem_reg refused: not all of the %zu bytes at %p are mapped with the rights that it asks for",
+			size, address);
+	else if (!err)
+		err = pin_new(region);
+	if (!err && (err = region_add(region))) {
 		pin_free(region->pin);
+		gpu_release(region->far);
+	}
+	if (!err)
+		gpu_name(region);
 	umem->object.stop = err ? NULL : stop_umem;
 	return err;
 }
@@ -60,16 +79,12 @@ EXPORT struct mlx5dv_devx_umem *mlx5dv_devx_umem_reg(struct ibv_context *ctx, vo
 	if (!size || (uintptr_t)addr + size < size)
 		return refuse_null(EINVAL, "umem_reg refused: %zu bytes at %p are no range", size,
 				   addr);
-	if (!memory_is_mapped((uintptr_t)addr, size, access & IBV_ACCESS_LOCAL_WRITE))
-		return refuse_null(
-			EFAULT,
-			"umem_reg refused: not all of the %zu bytes at %p are mapped with the rights that it asks for",
-			size, addr);
 
+	bool mapped = memory_is_mapped((uintptr_t)addr, size, access & IBV_ACCESS_LOCAL_WRITE);
 	struct umem *umem = object_new(devx_builder(to_context(ctx)), OBJECT_UMEM, sizeof(*umem));
 
 	if (umem)
-		umem = object_finish(&umem->object, start_umem(umem, addr, size));
+		umem = object_finish(&umem->object, start_umem(umem, addr, size, mapped));
 	return SHOW(umem, struct mlx5dv_devx_umem, .umem_id = direct_number(&umem->object));
 }
 

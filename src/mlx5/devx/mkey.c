@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "device/gpu.h"
 #include "memory/pin/pin.h"
 #include "memory/registry.h"
 #include "mlx5/devx/commands.h"
@@ -80,6 +81,7 @@ static int stop_pages(struct object *object)
 	if (err)
 		return err;
 	region_remove(&pages->region);
+	gpu_await(pages->region.far);
 	object->addition = NULL;
 	free(pages);
 	return 0;
@@ -99,7 +101,11 @@ static int hold_pages(struct mr *mr, struct span span, uint64_t length, struct k
 					     .length = length,
 					     .table = mr->region.table } };
 
-	int err = pin_new(&pages->region);
+	/* The umem outlasts the key. */
+	pages->region.far = span.region->far;
+	pages->region.backing = span.region->far ? span.region->backing : NULL;
+
+	int err = pages->region.far ? 0 : pin_new(&pages->region);
 
 	if (!err && (err = region_add(&pages->region)))
 		pin_free(pages->region.pin);
