@@ -5,20 +5,19 @@
 #include "device/run.h"
 
 /*
- * One look may be a long copy, or follow a nap. It counts as this many polls, so that the progress
- * thread does not take the lane for one that nobody polls, and compete for it.
+ * One look may be a long copy, in which the thread loses its core. So it counts as a yield, and the
+ * progress thread does not take the lane for one that nobody polls, and compete for it.
  */
-#define POLLS_PER_LOOK 32
-
 static bool attend(struct lane *lane)
 {
-	store_relaxed(&lane->polls, load_relaxed(&lane->polls) + POLLS_PER_LOOK);
 	store_relaxed(&lane->idle_polls, 1);
 	if (!lock_try(&lane->lock, RANK_LANE))
 		return false;
+	store_relaxed(&lane->yields, load_relaxed(&lane->yields) | 1);
 
 	bool worked = lane_run(lane, true), dormant = lane->dormant;
 
+	store_relaxed(&lane->yields, (load_relaxed(&lane->yields) | 1) + 1);
 	lane_unlock(lane);
 	/* The work may have started timers, which the progress thread must know of. */
 	if (worked && dormant)

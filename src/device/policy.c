@@ -39,8 +39,10 @@ static void judge(struct lane_policy *policy, const struct lane_event *event, na
 
 	bool brisk = event->polls - policy->window_polls >= POLLS_TO_ATTEND ||
 		     now < policy->crowded_until;
+	/* Trying for the lock would only take the core that its holder waits for. */
+	bool holder_waits = event->lock_held && event->yields % 2;
 
-	policy->due |= event->kicked && !has_stopped;
+	policy->due |= event->kicked && !has_stopped && !holder_waits;
 	if (has_stopped || brisk || now - policy->window_start >= POLICY_NAP) {
 		policy->attended = brisk && !has_stopped;
 		policy->window_polls = event->polls;

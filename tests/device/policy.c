@@ -59,6 +59,16 @@ TEST(a_kick_takes_the_lane_over_unless_the_poller_was_only_preempted)
 	assert_true(lane_after(0, LANE_SEEN, .polls = 3000, .kicked = true).serve);
 }
 
+TEST(a_kick_leaves_a_lane_to_a_holder_that_waits_for_its_core)
+{
+	begin();
+
+	struct lane_action action =
+		lane_after(0, LANE_SEEN, .yields = 1, .kicked = true, .lock_held = true);
+
+	assert_true(!action.run_once && !action.serve);
+}
+
 TEST(a_socket_that_woke_the_thread_is_read_even_on_an_attended_lane)
 {
 	begin();
