@@ -1,6 +1,7 @@
 /* Finds the rail and the hosts that a route names. */
 #include "abi/lab_paths.h"
 
+#include "abi/subnet.h"
 #include "fabric/ecmp.h"
 
 uint64_t lab_flow(const struct route *route, uint32_t src_qp, uint32_t dest_qp)
@@ -16,7 +17,10 @@ struct fabric *lab_walk(const struct route *route, uint64_t flow, uint32_t paylo
 {
 	uint32_t from = lab_host_at(&route->sgid);
 
-	(void)payload;
+	if (route->link == LINK_SUBNET) {
+		subnet_path(route, payload, path);
+		return subnet_of(route->device);
+	}
 	if (!from)
 		return NULL;
 

@@ -13,6 +13,8 @@
 
 struct lab_state *lab;
 struct fabric *lab_fabrics;
+uint32_t lab_host;
+bool lab_is_coming;
 
 static void *attach(const char *path, size_t size)
 {
@@ -34,20 +36,47 @@ static void *create(const char *path, size_t size)
 	return memory;
 }
 
+static uint64_t own_network(void)
+{
+	struct stat status = { 0 };
+
+	syscall(SYS_newfstatat, AT_FDCWD, "/proc/thread-self/ns/net", &status, 0);
+	return status.st_ino;
+}
+
+void lab_become_host(uint32_t host)
+{
+	lab_host = host;
+	store_relaxed(&lab->networks[host], own_network());
+}
+
+static uint32_t find_own_host(void)
+{
+	uint64_t own = own_network();
+	uint32_t host = lab->hosts;
+
+	while (host && load_relaxed(&lab->networks[host]) != own)
+		host--;
+	return host;
+}
+
 void lab_attach(void)
 {
 	int saved_errno = errno;
 	struct lab_state *state = lab ? NULL : attach(STATE_FILE, sizeof(*lab));
 
-	if (state && (lab_fabrics = attach(FABRICS_FILE, state->rails * sizeof(*lab_fabrics))))
+	if (state && (lab_fabrics = attach(FABRICS_FILE, state->rails * sizeof(*lab_fabrics)))) {
 		lab = state;
-	else if (state)
+		lab_host = find_own_host();
+	} else if (state) {
 		sys_unmap(state, sizeof(*state));
+	}
 	errno = saved_errno;
 }
 
 bool lab_create(uint32_t hosts, uint32_t rails)
 {
+	lab_host = 0;
 	lab_fabrics = create(FABRICS_FILE, rails * sizeof(*lab_fabrics));
 	lab = lab_fabrics ? create(STATE_FILE, sizeof(*lab)) : NULL;
 	if (lab) {

@@ -27,8 +27,10 @@ struct lab_word {
 
 struct lab_state {
 	uint32_t hosts, rails;
-	bool infiniband;      /* each rail is a subnet */
-	uint32_t shaped;      /* packets must pass link/filter/crossing.h; atomic */
+	uint32_t vfs;			      /* on each rail of each host */
+	uint64_t networks[MAX_LAB_HOSTS + 1]; /* the inode of each host's namespace; atomic */
+	bool infiniband;		      /* each rail is a subnet */
+	uint32_t shaped;		      /* packets must pass link/filter/crossing.h; atomic */
 	uint32_t partitioned; /* the switch has rules for `urnic fault partition`; atomic */
 	uint64_t capture;     /* the id of the file that all hosts record to, or 0 */
 	pid_t keepers[MAX_LAB_HOSTS + 1]; /* a process in each host's namespaces; 0 is the switch */
@@ -51,10 +53,24 @@ extern struct lab_state *lab;
 /* One for each rail, whenever there is a `lab`. */
 extern struct fabric *lab_fabrics;
 
+/* The host that this process has started on, or 0. */
+extern uint32_t lab_host;
+/* Set by `urnic lab`, whose settings are read before there is a lab. */
+extern bool lab_is_coming;
+
+/* Makes this process's network namespace that of a host. */
+void lab_become_host(uint32_t host);
+
 /* Sets `lab` if this process is in one. */
 void lab_attach(void);
 /* Makes the state of a new lab, with zeroed fabrics, and sets both. Returns false with errno. */
 bool lab_create(uint32_t hosts, uint32_t rails);
+
+/* A host's address on a rail. In a subnet, a virtual function's has its device's number there. */
+static inline struct in6_addr lab_address(uint32_t rail, uint32_t host)
+{
+	return gid_from_ipv4((uint8_t[]){ 198, 18, (uint8_t)rail, (uint8_t)host });
+}
 
 /* The host that has this address, or 0. */
 uint32_t lab_host_at(const struct in6_addr *gid);

@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include "abi/settings.h"
+#include "abi/subnet.h"
 #include "base/identity.h"
 #include "wire/packet.h"
 #include "wire/port.h"
@@ -60,6 +61,15 @@ static inline struct in6_addr infiniband_gid(uint64_t guid)
 	return gid_from_bytes((uint64_t[]){ htobe64(SUBNET_PREFIX), htobe64(guid) });
 }
 
+/* That of a device, from a port info that may have been selected for another. */
+static inline struct in6_addr port_info_infiniband_gid(const struct port_info *info,
+						       uint32_t device)
+{
+	return in_subnet()
+		       ? subnet_gid(lab_host, device)
+		       : infiniband_gid(device_guid(device_guid(info->guid, info->device), device));
+}
+
 /* How many entries of `gids` one device has. */
 static inline int port_info_gids_each(const struct port_info *info)
 {
@@ -99,7 +109,13 @@ static inline void port_info_select(struct port_info *info, uint32_t device)
 	info->guid = device_guid(device_guid(info->guid, info->device), device);
 	info->device = (uint8_t)device;
 	if (info->infiniband)
-		info->gids[0].gid = infiniband_gid(info->guid);
+		info->gids[0].gid = port_info_infiniband_gid(info, device);
+}
+
+/* For a port info that is selected. */
+static inline uint64_t port_info_system_guid(const struct port_info *info)
+{
+	return in_subnet() ? subnet_of(info->device)->nodes[lab_host].system_guid : info->guid;
 }
 
 /* The interface of the first GID; empty if there is none. */
@@ -110,17 +126,6 @@ static inline const char *port_info_interface(const struct port_info *info)
 	while (!entry->ifindex && entry < info->gids + MAX_GIDS - 1)
 		entry++;
 	return entry->ifname;
-}
-
-/* The one place where a port's state is put together, for the queries and the lanes alike. */
-static inline struct port_state port_state_of(const struct port_info *info, uint32_t device,
-					      bool forced_down)
-{
-	return (struct port_state){ .lid = info->infiniband ? device_lid(device) : 0,
-				    .pkey = DEFAULT_PKEY,
-				    .mtu = info->mtu,
-				    .forced_down = forced_down,
-				    .active = port_info_has_carrier(info, device) && !forced_down };
 }
 
 /* The type of the GID that a route leaves from. */
@@ -140,6 +145,8 @@ static inline unsigned int device_flags(const struct settings *settings)
 			     IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
 			     IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_UD_IP_CSUM | IBV_DEVICE_XRC;
 
+	if (in_subnet())
+		flags |= IBV_DEVICE_AUTO_PATH_MIG;
 	if (settings->raw && model_limit(&settings->model, LIMIT_RAW_QPS))
 		flags |= IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
 	return flags & (unsigned int)model_limit(&settings->model, LIMIT_FLAGS);

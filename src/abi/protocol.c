@@ -21,6 +21,7 @@ static size_t message_size(uint32_t type)
 		[MESSAGE_SYSFS] = sizeof(struct port_info),
 		[MESSAGE_COUNTERS] = sizeof(struct message_port),
 		[MESSAGE_MAD] = sizeof(struct message_mad),
+		[MESSAGE_SA] = sizeof(struct message_sa),
 		[MESSAGE_CLOSE_LANE] = sizeof(struct message_lane),
 		[MESSAGE_LEND_FRAMES] = sizeof(struct message_lane),
 		[MESSAGE_OPEN_PORT] = sizeof(struct message_lane),

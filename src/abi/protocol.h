@@ -8,6 +8,7 @@
 #include "abi/port_info.h"
 #include "base/counters.h"
 #include "wire/mad.h"
+#include "wire/records.h"
 
 /* Changes with any message, the shared state or the rings. */
 #define PROTOCOL_VERSION 0x75720010
@@ -40,6 +41,8 @@ enum message_type {
 	MESSAGE_CM,
 	/* A command on an open umadN. */
 	MESSAGE_MAD,
+	/* A question for the subnet administrator, or a notice with its answer. */
+	MESSAGE_SA,
 	MESSAGE_CLOSE_LANE,
 	/*
 	 * With two packet sockets, for QP1 on the interface: the agent may have no right to open
@@ -158,10 +161,11 @@ struct message_cm {
 };
 
 enum mad_what {
-	MAD_OPEN, /* with the socket on which its datagrams are to come */
+	MAD_OPEN,      /* with the socket on which its datagrams are to come */
+	MAD_OPEN_ISSM, /* likewise, though none come; the port has a manager while it is open */
 	MAD_REGISTER,
 	MAD_UNREGISTER,
-	MAD_SEND,
+	MAD_SEND, /* with a memfd, if the message is longer than a datagram */
 };
 
 /* The requests that a registered agent serves. */
@@ -170,6 +174,7 @@ struct mad_interest {
 	uint32_t oui;	     /* the company's id, in a vendor's class */
 	uint32_t qpn;	     /* 0 or 1 */
 	uint8_t class, version;
+	uint8_t rmpp; /* the agent cuts and joins its long messages */
 };
 
 struct message_mad {
@@ -178,13 +183,30 @@ struct message_mad {
 	uint64_t file;		      /* names the open file, by its socket's inode */
 	uint32_t timeout_ms, retries; /* of a send that awaits a response */
 	uint32_t qpn, qkey;	      /* of a send's destination */
+	uint32_t size;		      /* of the message that is sent */
 	uint8_t with_pkey;	      /* the file uses the longer header, with a P_Key index */
 	struct route route;
 	union {
-		struct port_info info;	      /* MAD_OPEN */
+		struct port_info info;	      /* MAD_OPEN and MAD_OPEN_ISSM */
 		struct mad_interest interest; /* MAD_REGISTER */
 		uint8_t bytes[MAD_SIZE];      /* MAD_SEND */
 	};
+};
+
+enum sa_what {
+	SA_FIND_PATH,
+	SA_JOIN,
+	SA_LEAVE,	  /* with the serial of its join */
+	SA_REGISTER_GUID, /* only the agent asks this */
+};
+
+struct message_sa {
+	uint32_t what;	 /* enum sa_what */
+	uint32_t serial; /* the process's number for the question, which it may ask twice */
+	uint32_t device, timeout_ms;
+	int32_t error; /* in a notice: 0 or an errno */
+	uint64_t mask; /* which fields of the record are set */
+	uint8_t record[SA_RECORD_SIZE];
 };
 
 enum xrc_what {
@@ -236,6 +258,7 @@ struct message {
 		struct message_cm cm;
 		struct port_info info;
 		struct message_mad mad;
+		struct message_sa sa;
 		struct message_port port;
 		struct message_xrc xrc;
 		struct device_command command;

@@ -9,7 +9,7 @@
 #include <inttypes.h>
 
 #include "abi/devinfo.h"
-#include "abi/lab_state.h"
+#include "abi/subnet.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/text.h"
@@ -290,8 +290,8 @@ const struct setting all_settings[] = {
 	  parse_name },
 	{ "devices", "URNIC_DEVICES", "N", "offer N devices, as virtual functions", false,
 	  FIELD(devices), .low = 1, .high = MAX_DEVICES },
-	{ "link-layer", "URNIC_LINK_LAYER", "KIND", "ethernet, or infiniband on this host alone",
-	  false, parse_link_layer },
+	{ "link-layer", "URNIC_LINK_LAYER", "KIND",
+	  "ethernet, or infiniband: on this host, or as a lab's subnet", false, parse_link_layer },
 	{ "raw", "URNIC_RAW", NULL, "send whole frames: RoCE v1, VLANs, raw packet QPs", false,
 	  FIELD(raw) },
 	{ "vlan", "URNIC_VLAN", "ID", "tag RoCE frames (with --raw)", false, FIELD(vlan), .low = 0,
@@ -336,8 +336,15 @@ const struct setting all_settings[] = {
 
 static const char *find_conflict(const struct settings *settings)
 {
-	if (settings->infiniband && settings->netdev_count)
-		return "--link-layer infiniband stays on this host, so it cannot go with --netdev; drop one of them";
+	if (settings->infiniband && settings->netdev_count && !lab_is_coming && !in_subnet())
+		return "--link-layer infiniband cannot go with --netdev; drop one of them, or use `urnic lab --link-layer infiniband`";
+	if (!settings->infiniband && !lab_is_coming && in_subnet())
+		return "this lab's rails are InfiniBand, so --link-layer cannot be ethernet";
+	if (settings->infiniband && settings->raw)
+		return "--raw sends Ethernet frames, so it cannot go with --link-layer infiniband";
+	if (!lab_is_coming && in_subnet() &&
+	    (uint32_t)settings->devices != lab->rails * (1 + lab->vfs))
+		return "in an InfiniBand lab --devices cannot change; the lab's --rails and --vfs make them";
 	if (settings->mlx5dv && settings->model.driver != DRIVER_MLX5)
 		return "--mlx5dv needs a ConnectX-4 or later, and --card names another card; drop one of them";
 	if (settings->raw && !settings->netdev_count)
@@ -407,6 +414,11 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 		.instance = { geteuid(), NO_GROUP },
 	};
 	model_init_own(&settings->model);
+	lab_attach();
+	if (in_subnet() && !lab_is_coming) {
+		settings->infiniband = true;
+		settings->devices = (int)(lab->rails * (1 + lab->vfs));
+	}
 	for (const struct setting *setting = all_settings; setting->option; setting++)
 		if (!read_setting(settings, setting, problem))
 			return false;
@@ -446,7 +458,6 @@ static void read_own_settings(void)
 		log_line("%s", problem);
 		return;
 	}
-	lab_attach();
 	explaining = own_settings.explain;
 	checking = own_settings.check;
 	strict = own_settings.strict;

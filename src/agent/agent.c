@@ -17,7 +17,7 @@
 #include "agent/core/identity.h"
 #include "agent/core/ports.h"
 #include "agent/core/trees.h"
-#include "agent/mad/umads.h"
+#include "agent/mad/dispatch.h"
 #include "base/log.h"
 #include "base/sys.h"
 
@@ -146,10 +146,10 @@ static nanos run_timers(void)
 
 	nanos ports_due = ports_run();
 	nanos clients_due = clients_run();
-	nanos umads_due = umads_run();
+	nanos mads_due = mads_run();
 	nanos endpoints_due = endpoints_run();
 
-	return MIN(MIN(MIN(due, ports_due), clients_due), MIN(umads_due, endpoints_due));
+	return MIN(MIN(MIN(due, ports_due), clients_due), MIN(mads_due, endpoints_due));
 }
 
 static void serve(bool on_demand)

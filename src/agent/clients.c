@@ -8,7 +8,7 @@
 #include "agent/core/commands.h"
 #include "agent/core/ports.h"
 #include "agent/core/vault.h"
-#include "agent/mad/umads.h"
+#include "agent/mad/dispatch.h"
 #include "agent/requests.h"
 #include "base/log.h"
 #include "base/sys.h"
@@ -25,7 +25,8 @@ bool clients_exist(void)
 static void remove_client(struct client *client)
 {
 	endpoints_abandon(client);
-	umads_abandon(client);
+	mads_abandon(client);
+	client->capture = NULL;
 	cm_filter_put(client->filter);
 	outbox_close(&client->outbox);
 	commands_close(client);

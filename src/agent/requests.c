@@ -14,6 +14,8 @@
 #include "agent/core/trees.h"
 #include "agent/core/vault.h"
 #include "agent/core/xrc.h"
+#include "agent/mad/administrator.h"
+#include "agent/mad/dispatch.h"
 #include "agent/mad/umads.h"
 #include "base/log.h"
 #include "host/interfaces.h"
@@ -201,6 +203,7 @@ static int set_filter(struct client *client, struct call *call)
 		cm_filter_open(&call->message.faults, fds->count ? fds->fds[--fds->count] : -1);
 	if (!client->filter)
 		return errno;
+	client->capture = cm_filter_capture(client->filter);
 	endpoints_filter(client);
 	return 0;
 }
@@ -245,7 +248,9 @@ static int carry_out(struct client *client, struct call *call)
 	case MESSAGE_CM:
 		return endpoint_command(client, &message->cm);
 	case MESSAGE_MAD:
-		return umad_command(client, &message->mad, &call->received);
+		return mads_command(client, &message->mad, &call->received);
+	case MESSAGE_SA:
+		return administrator_command(client, &message->sa);
 	case MESSAGE_OPEN_PORT:
 		return open_port(client, message->lane.ifindex);
 	case MESSAGE_LEND_FRAMES:

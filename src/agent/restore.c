@@ -7,6 +7,7 @@
 #include "agent/core/ports.h"
 #include "agent/core/qp1.h"
 #include "agent/core/vault.h"
+#include "agent/mad/dispatch.h"
 #include "agent/mad/umads.h"
 
 int restore_state(void)
@@ -16,7 +17,7 @@ int restore_state(void)
 	if (err)
 		return err;
 	endpoints_init();
-	qp1_init((struct qp1_receivers){ endpoints_receive, umads_receive });
+	qp1_init((struct qp1_receivers){ endpoints_receive, mads_receive });
 	ports_restore();
 	clients_restore();
 	lanes_restore();

@@ -17,18 +17,22 @@
 #define PORT_WIDTH_4X 2
 #define PORT_WIDTH_2X 16
 #define PORT_SPEED_SDR 1
+#define PORT_SPEED_QDR 4
+#define PORT_SPEED_FDR 16
 #define PORT_SPEED_EDR 32
 #define PORT_SPEED_HDR 64
 #define PORT_SPEED_NDR 128
 #define PORT_SPEED_XDR 256 /* only active_speed_ex has room for it */
 /* The most that a rate limit may be. */
 #define PORT_GBPS 100
+#define PORT_PHYS_POLLING 2
 #define PORT_PHYS_DISABLED 3
 #define PORT_PHYS_LINK_UP 5
 #define PORT_CAPABILITIES (IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS)
 #define NODE_DESCRIPTION_TEXT "urnic"
 
-/* On InfiniBand. The ports come up by themselves, but programs expect a subnet manager's LID. */
+/* On InfiniBand outside a lab. The ports come up by themselves, but programs expect a subnet
+ * manager's LID. */
 #define INFINIBAND_CAPABILITIES \
 	(IBV_PORT_CM_SUP | IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP)
 #define SUBNET_PREFIX 0xfe80000000000000

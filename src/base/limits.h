@@ -51,7 +51,8 @@ static inline uint32_t qpn_index(uint32_t qpn)
 #define MAX_UMADS 64
 #define MAX_MAD_AGENTS 32 /* per open umadN */
 #define MAX_MAD_REQUESTS 1024
-#define MAX_NETWORK_LANES 512 /* per interface: each is two steps of the demux filter */
+#define MAX_MAD_MESSAGE (64 << 20) /* in bytes, with RMPP */
+#define MAX_NETWORK_LANES 512	   /* per interface: each is two steps of the demux filter */
 #define MAX_CM_IDS 65536
 #define MAX_BACKLOG 1024
 /* On a host. A receive QP's number is its index, which lies in no process's lane. */

@@ -28,6 +28,8 @@ const char *link_name(const struct qp_facts *qp)
 		return "none";
 	if (link_is_local(qp->route.link))
 		return "local";
+	if (qp->route.link == LINK_SUBNET)
+		return "subnet";
 	return qp->route.link == LINK_UDP ? "udp" : "ethernet";
 }
 

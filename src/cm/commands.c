@@ -23,7 +23,7 @@ int cm_connect(struct cm *cm, struct cm_connection *connection, const struct cm_
 		return EINVAL;
 	message.local_timeout = message.remote_timeout = RESPONSE_TIMEOUT;
 	message.max_retries = MAX_RETRIES;
-	message.pkey = DEFAULT_PKEY;
+	message.pkey = route_pkey(&request->path);
 
 	connection_open(cm, connection, &request->path, request);
 	connection->transaction = next_random(&cm->random);

@@ -9,6 +9,8 @@
 #include "client/files.h"
 #include "client/plugs.h"
 #include "devfs/resolver.h"
+#include "devfs/route_attributes.h"
+#include "devfs/subnet.h"
 #include "host/interfaces.h"
 #include "host/routes.h"
 #include "host/rtnetlink.h"
@@ -148,6 +150,17 @@ static int take_port(struct cm_id *id, const struct ip_endpoint *endpoint,
 	return 0;
 }
 
+static int bind_in_subnet(struct cm_id *id, const struct ip_endpoint *endpoint,
+			  const struct ip_endpoint *peer)
+{
+	int err = subnet_bind(id, &endpoint->address) ?: take_port(id, endpoint, peer);
+
+	if (err)
+		id->gid_index = -1;
+	id_use_gid(id);
+	return err;
+}
+
 static int bind_for(struct cm_id *id, const union socket_address *address,
 		    const struct ip_endpoint *peer)
 {
@@ -177,6 +190,9 @@ static int bind_for(struct cm_id *id, const union socket_address *address,
 	/* As in the kernel, it names no device. libfabric would offer it to other hosts. */
 	if (gid_is_loopback(&endpoint.address) && port_info_find_gid(&info, &endpoint.address) < 0)
 		return take_port(id, &endpoint, peer);
+
+	if (in_subnet())
+		return bind_in_subnet(id, &endpoint, peer);
 
 	int index = local_gid_index(&info, &endpoint.address);
 
@@ -255,6 +271,8 @@ static int find_route(struct cm_id *id)
 		*peer = *source;
 	if (gid_is_wildcard(peer))
 		*peer = gid_loopback(gid_is_ipv4(peer));
+	if (in_subnet())
+		return subnet_resolve(id);
 	if (gid_is_multicast(peer) ? !info.infiniband : !route_is_local(&info, peer, id->scope))
 		return route_outward(id, &info);
 	if (gid_is_wildcard(source) && !gid_is_multicast(peer)) {
@@ -361,6 +379,10 @@ bool id_route_back(struct cm_id *id, const struct route *from, const struct rout
 		port_info_get(&info, true);
 	id->mtu = tell_mtu(info.mtu);
 	id->scope = from->ifindex;
+	if (from->link == LINK_SUBNET) {
+		subnet_route_back(id, from, path);
+		return true;
+	}
 	id->route = (struct route){ .dgid = from->sgid,
 				    .flow_label = path->flow_label,
 				    .traffic_class = path->traffic_class,
@@ -376,17 +398,5 @@ bool id_route_back(struct cm_id *id, const struct route *from, const struct rout
 
 struct ib_uverbs_ah_attr id_address_vector(const struct cm_id *id)
 {
-	struct ib_uverbs_ah_attr vector = {
-		.grh = { .flow_label = id->route.flow_label,
-			 .sgid_index = (uint8_t)id->gid_index,
-			 .hop_limit = id->route.hop_limit,
-			 .traffic_class = id->route.traffic_class },
-		.sl = id->route.sl,
-		.dlid = id->route.dlid,
-		.is_global = !(id->route.flags & ROUTE_NO_GRH),
-		.port_num = 1,
-	};
-
-	memcpy(vector.grh.dgid, &id->route.dgid, sizeof(vector.grh.dgid));
-	return vector;
+	return route_attributes(&id->route, id->gid_index);
 }

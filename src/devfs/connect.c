@@ -93,7 +93,7 @@ int command_connect(struct command *command)
 	struct message call = { 0 };
 	struct cm_message *request = &call.cm.message;
 
-	if (!param->valid || id->state != ID_ROUTE_RESOLVED || id->route.link == LINK_MULTICAST)
+	if (!param->valid || id->state != ID_ROUTE_RESOLVED || route_is_multicast(&id->route))
 		return refuse(
 			EINVAL,
 			"rdma_cm: connect refused: it needs parameters, and a resolved route to one host");
@@ -108,8 +108,10 @@ int command_connect(struct command *command)
 	cm_set_endpoints(request, id->source.space, &id->source.endpoint, &id->destination);
 	request->path = id->route;
 	request->local_lid = request->remote_lid = id->route.dlid ?: PERMISSIVE_LID;
+	if (id->route.link == LINK_SUBNET)
+		request->local_lid = id->route.slid;
 	request->mtu = id->mtu;
-	request->rate = IBV_RATE_100_GBPS;
+	request->rate = id->rate;
 	request->ack_timeout = id->ack_timeout;
 
 	err = id_call(id, CM_COMMAND_CONNECT, &call);

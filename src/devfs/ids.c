@@ -78,6 +78,8 @@ struct cm_id *id_create(struct cm_channel *channel, uint16_t space, uint64_t uid
 	list_init(&id->events);
 	list_init(&id->memberships);
 	list_init(&id->resolution.node);
+	list_init(&id->path_question.node);
+	id->rate = IBV_RATE_100_GBPS;
 	return id;
 }
 
@@ -100,6 +102,7 @@ static void destroy_one(struct cm_id *id)
 	table_remove(&id->by_handle);
 	list_remove(&id->channel_node);
 	list_remove(&id->resolution.node);
+	list_remove(&id->path_question.node);
 	number_free(&ids, id->number);
 }
 
@@ -155,6 +158,7 @@ static void remove_id(struct cm_id *id)
 	id->removed = true;
 	id->connected = false;
 	list_remove(&id->resolution.node);
+	list_remove(&id->path_question.node);
 	gid_use_set(&id->gid_use, -1);
 	id_call(id, CM_COMMAND_DESTROY, &(struct message){ 0 });
 	table_remove(&id->by_handle);
@@ -302,7 +306,7 @@ struct cm_id *id_take_event(struct cm_channel *channel, struct rdma_ucm_event_re
 	return id;
 }
 
-struct membership *membership_create(struct cm_id *id)
+struct membership *membership_create(struct cm_id *id, uint64_t uid)
 {
 	uint32_t number;
 	struct membership *membership = number_new(&memberships, sizeof(*membership), &number);
@@ -310,9 +314,24 @@ struct membership *membership_create(struct cm_id *id)
 	if (membership) {
 		membership->number = number;
 		membership->id = id;
+		membership->uid = uid;
+		list_init(&membership->join.node);
 		list_append(&id->memberships, &membership->node);
 	}
 	return membership;
+}
+
+struct id_event *membership_raise(struct membership *membership, int status)
+{
+	struct id_event *event =
+		id_raise(membership->id, status ? UCM_MULTICAST_ERROR : UCM_MULTICAST_JOIN, status);
+
+	if (event) {
+		event->membership = membership;
+		event->response.uid = membership->uid;
+		event->response.id = membership->number;
+	}
+	return event;
 }
 
 struct membership *membership_find(const struct cm_channel *channel, uint32_t number)
@@ -327,6 +346,14 @@ void membership_destroy(struct membership *membership)
 	list_for_each_safe(event, &membership->id->events, struct id_event, id_node)
 		if (event->membership == membership)
 			free_event(event);
+	if (list_linked(&membership->join.node)) {
+		membership->join.asked.what = SA_LEAVE;
+		session_call_in(
+			ids_session,
+			&(struct message){ .type = MESSAGE_SA, .sa = membership->join.asked },
+			NULL);
+		list_remove(&membership->join.node);
+	}
 	list_remove(&membership->node);
 	number_free(&memberships, membership->number);
 }

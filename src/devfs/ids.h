@@ -84,6 +84,12 @@ struct resolution {
 	nanos next_probe;	 /* when to make the kernel ask again */
 };
 
+/* What the subnet administrator is asked, in an InfiniBand lab. */
+struct sa_question {
+	struct list node; /* on a list of devfs/subnet.c while it is open; a join, while it holds */
+	struct message_sa asked;
+};
+
 struct cm_id {
 	uint32_t number;	    /* the program's handle */
 	uint64_t uid;		    /* its cookie; 0 for a request that it has not accepted */
@@ -116,12 +122,14 @@ struct cm_id {
 	bool lacks_interface;		      /* on Linux it would: see id_check_route() */
 	struct route route;		      /* to the peer, once the address is resolved */
 	uint8_t mtu;			      /* enum ibv_mtu */
+	uint8_t rate;			      /* enum ibv_rate */
 	uint8_t tos;			      /* the route's traffic class, once that is resolved */
 	uint8_t ack_timeout;		      /* the exponent that ibv_modify_qp() takes */
 	bool one_family_set, ack_timeout_set; /* the program has set these options itself */
 	uint32_t qkey;			      /* for a datagram id's QP */
 	struct agreement agreed;
 	struct resolution resolution;
+	struct sa_question path_question;
 };
 
 /* An id's place in one multicast group. */
@@ -129,7 +137,10 @@ struct membership {
 	struct list node; /* in the id's `memberships` */
 	uint32_t number;  /* the program's handle */
 	struct cm_id *id;
+	uint64_t uid;		  /* the program's cookie */
 	uint32_t events_reported; /* as for an id */
+	struct sa_question join;
+	bool joined; /* the administrator has said so */
 };
 
 /* An event that the program has yet to read. */
@@ -197,6 +208,8 @@ struct id_event *id_raise(struct cm_id *id, enum ucm_event type, int status);
 struct cm_id *id_take_event(struct cm_channel *channel, struct rdma_ucm_event_resp *response);
 
 /* As for ids. Destroying one also withdraws its unread events. */
-struct membership *membership_create(struct cm_id *id);
+struct membership *membership_create(struct cm_id *id, uint64_t uid);
+/* Queues the event of a join, which has failed unless `status` is 0. */
+struct id_event *membership_raise(struct membership *membership, int status);
 struct membership *membership_find(const struct cm_channel *channel, uint32_t number);
 void membership_destroy(struct membership *membership);

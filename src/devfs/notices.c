@@ -10,6 +10,7 @@
 #include "client/strangers.h"
 #include "devfs/addresses.h"
 #include "devfs/resolver.h"
+#include "devfs/subnet.h"
 #include "device/card.h"
 #include "device/report.h"
 #include "host/interfaces.h"
@@ -217,6 +218,12 @@ static void take(struct message *message, const struct fd_list *fds)
 			follow_plugs();
 		return;
 	}
+	if (message->type == MESSAGE_SA) {
+		ids_lock();
+		subnet_take_answer(&message->sa);
+		ids_unlock();
+		return;
+	}
 	/* A program may exit at either event, so data and reasons must come before it. */
 	if (message->cm.what == CM_NOTICE_DISCONNECTED || message->cm.what == CM_NOTICE_REJECTED)
 		card_drain();
@@ -250,6 +257,7 @@ static void follow_session(void)
 		store_release(&ids_session, session_number());
 		component.sequence = 0;
 	}
+	subnet_ask_again();
 	ids_unlock();
 	follow_plugs();
 }
@@ -271,6 +279,7 @@ static void in_child(void)
 {
 	ids_forget_agent(NULL);
 	resolver_forget();
+	subnet_forget();
 }
 
 int notices_get(void)

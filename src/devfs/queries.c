@@ -8,30 +8,16 @@
 #include "memory/region.h"
 #include "wire/bytes.h"
 
-#define SELECTOR_EXACTLY 2
-#define SELECTOR_SHIFT 6
-#define PATH_REVERSIBLE 0x80
-
 /* A struct sockaddr_ib, in bytes. */
 #define SOCKADDR_IB_SIZE 48
 #define SOCKADDR_IB_PKEY 2
 #define SOCKADDR_IB_GID 8
 
-/* Where the fields of a subnet administrator's PathRecord lie, in bytes. */
-enum {
-	PATH_DGID = 8,
-	PATH_SGID = 24,
-	PATH_DLID = 40,
-	PATH_SLID = 42,
-	PATH_FLOW_AND_HOPS = 44,
-	PATH_TRAFFIC_CLASS = 48,
-	PATH_COUNT = 49,
-	PATH_PKEY = 50,
-	PATH_SL = 52,
-	PATH_MTU = 54,
-	PATH_RATE = 55,
-	PATH_LIFETIME = 56,
-};
+/* Without a subnet, a path never leaves its port. */
+static uint16_t source_lid(const struct cm_id *id)
+{
+	return id->route.link == LINK_SUBNET ? id->route.slid : id->route.dlid;
+}
 
 static __be64 guid_of(const struct cm_id *id)
 {
@@ -63,10 +49,10 @@ static uint16_t write_endpoint(const struct cm_id *id, const struct ip_endpoint 
 	return (uint16_t)size;
 }
 
-static uint16_t write_gid(const struct in6_addr *gid, void *to)
+static uint16_t write_gid(const struct cm_id *id, const struct in6_addr *gid, void *to)
 {
 	*(sa_family_t *)to = AF_IB;
-	put16((uint8_t *)to + SOCKADDR_IB_PKEY, DEFAULT_PKEY);
+	put16((uint8_t *)to + SOCKADDR_IB_PKEY, route_pkey(&id->route));
 	memcpy((char *)to + SOCKADDR_IB_GID, gid, sizeof(*gid));
 	return SOCKADDR_IB_SIZE;
 }
@@ -88,18 +74,18 @@ int command_query_route(struct command *command)
 
 	*path = (struct ib_user_path_rec){
 		.dlid = htobe16(id->route.dlid),
-		.slid = htobe16(id->route.dlid),
+		.slid = htobe16(source_lid(id)),
 		.flow_label = htobe32(id->route.flow_label),
 		.reversible = 1,
 		.mtu = id->mtu,
-		.pkey = DEFAULT_PKEY,
+		.pkey = htobe16(route_pkey(&id->route)),
 		.hop_limit = id->route.hop_limit,
 		.traffic_class = id->route.traffic_class,
 		.numb_path = 1,
 		.sl = id->route.sl,
 		.mtu_selector = SELECTOR_EXACTLY,
 		.rate_selector = SELECTOR_EXACTLY,
-		.rate = IBV_RATE_100_GBPS,
+		.rate = id->rate,
 		.packet_life_time_selector = SELECTOR_EXACTLY,
 		.packet_life_time = packet_lifetime(id),
 	};
@@ -120,18 +106,18 @@ static int query_path(struct command *command)
 		       .data.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL };
 	uint8_t *record = (uint8_t *)response.data.path_rec;
 
-	memcpy(record + PATH_DGID, &id->route.dgid, sizeof(struct in6_addr));
-	memcpy(record + PATH_SGID, &id->route.sgid, sizeof(struct in6_addr));
-	put16(record + PATH_DLID, id->route.dlid);
-	put16(record + PATH_SLID, id->route.dlid);
-	put32(record + PATH_FLOW_AND_HOPS, id->route.flow_label << 8 | id->route.hop_limit);
-	record[PATH_TRAFFIC_CLASS] = id->route.traffic_class;
-	record[PATH_COUNT] = PATH_REVERSIBLE | 1;
-	put16(record + PATH_PKEY, DEFAULT_PKEY);
-	put16(record + PATH_SL, id->route.sl);
-	record[PATH_MTU] = SELECTOR_EXACTLY << SELECTOR_SHIFT | id->mtu;
-	record[PATH_RATE] = SELECTOR_EXACTLY << SELECTOR_SHIFT | IBV_RATE_100_GBPS;
-	record[PATH_LIFETIME] = SELECTOR_EXACTLY << SELECTOR_SHIFT | packet_lifetime(id);
+	memcpy(record + PATH_AT_DGID, &id->route.dgid, sizeof(struct in6_addr));
+	memcpy(record + PATH_AT_SGID, &id->route.sgid, sizeof(struct in6_addr));
+	put16(record + PATH_AT_DLID, id->route.dlid);
+	put16(record + PATH_AT_SLID, source_lid(id));
+	put32(record + PATH_AT_FLOW_AND_HOPS, id->route.flow_label << 8 | id->route.hop_limit);
+	record[PATH_AT_TRAFFIC_CLASS] = id->route.traffic_class;
+	record[PATH_AT_COUNT] = PATH_REVERSIBLE | 1;
+	put16(record + PATH_AT_PKEY, route_pkey(&id->route));
+	put16(record + PATH_AT_SL, id->route.sl);
+	record[PATH_AT_MTU] = SELECTOR_EXACTLY << SELECTOR_SHIFT | id->mtu;
+	record[PATH_AT_RATE] = SELECTOR_EXACTLY << SELECTOR_SHIFT | id->rate;
+	record[PATH_AT_LIFETIME] = SELECTOR_EXACTLY << SELECTOR_SHIFT | packet_lifetime(id);
 	return command_respond(command, command->query.response, &response, sizeof(response));
 }
 
@@ -140,7 +126,7 @@ int command_query(struct command *command)
 	const struct cm_id *id = command->id;
 	struct rdma_ucm_query_addr_resp response = { .node_guid = guid_of(id),
 						     .port_num = id->gid_index >= 0,
-						     .pkey = DEFAULT_PKEY,
+						     .pkey = htobe16(route_pkey(&id->route)),
 						     .ibdev_index = plugs_index(id->route.device,
 										id->life) };
 
@@ -157,8 +143,8 @@ int command_query(struct command *command)
 			write_endpoint(id, &id->destination, has_peer(id), &response.dst_addr);
 		break;
 	case RDMA_USER_CM_QUERY_GID:
-		response.src_size = write_gid(&id->route.sgid, &response.src_addr);
-		response.dst_size = write_gid(&id->route.dgid, &response.dst_addr);
+		response.src_size = write_gid(id, &id->route.sgid, &response.src_addr);
+		response.dst_size = write_gid(id, &id->route.dgid, &response.dst_addr);
 		break;
 	case RDMA_USER_CM_QUERY_PATH:
 		return query_path(command);
@@ -209,6 +195,11 @@ int command_qp_attr(struct command *command)
 		.ah_attr = id_address_vector(id),
 		.max_rd_atomic = agreed->initiator_depth,
 		.max_dest_rd_atomic = agreed->responder_resources,
+		.pkey_index =
+			id->route.link == LINK_SUBNET
+				? (uint16_t)MAX(subnet_find_pkey(id->route.device, id->route.pkey),
+						0)
+				: 0,
 		.port_num = 1,
 		.timeout = id->ack_timeout,
 		.retry_cnt = agreed->retry_count,

@@ -3,6 +3,7 @@
 
 #include "devfs/addresses.h"
 #include "devfs/command.h"
+#include "devfs/subnet.h"
 #include "host/interfaces.h"
 #include "host/vlan.h"
 #include "memory/guard.h"
@@ -123,6 +124,8 @@ int command_resolve_route(struct command *command)
 
 	if (err)
 		return err;
+	if (in_subnet())
+		return subnet_find_path(id, command->resolve_route.timeout_ms);
 	if (!id_raise(id, UCM_ROUTE_RESOLVED, 0))
 		return ENOMEM;
 	if (knows_peer_mac(&id->route))
@@ -224,44 +227,50 @@ static int check_join(const struct cm_id *id, const union socket_address *addres
 	return 0;
 }
 
-/* On RoCE the group is the address, and packets flow once a QP is attached: so a join only names
- * it. */
-static int join(struct command *command, uint64_t response, uint64_t uid,
-		const union socket_address *address)
+/* Without a subnet the group is the address, and packets flow once a QP is attached. */
+static int name_group(struct membership *membership, struct in6_addr group)
 {
-	struct cm_id *id = command->id;
+	const struct cm_id *id = membership->id;
+	struct id_event *event = membership_raise(membership, 0);
+
+	if (!event)
+		return ENOMEM;
+
+	struct rdma_ucm_ud_param *param = &event->response.param.ud;
+
+	*param = (struct rdma_ucm_ud_param){ .qp_num = QPN_MULTICAST,
+					     .qkey = id->qkey,
+					     .ah_attr = id_address_vector(id) };
+	param->ah_attr.is_global = 1;
+	param->ah_attr.dlid = settings_get()->infiniband ? MULTICAST_LID : 0;
+	param->ah_attr.grh.hop_limit = DEFAULT_HOP_LIMIT;
+	param->ah_attr.grh.traffic_class = id->tos;
+	/* RoCE v1 has no IPv4 header, so Linux makes such a group a global IPv6 one. */
+	if (gid_is_ipv4(&group) && settings_get()->cm_roce == 1)
+		group.s6_addr16[0] = htons(GLOBAL_MULTICAST_PREFIX);
+	memcpy(param->ah_attr.grh.dgid, &group, sizeof(group));
+	return 0;
+}
+
+static int join(struct command *command, uint64_t response, uint64_t uid,
+		const union socket_address *address, bool only_sends)
+{
 	struct in6_addr group = gid_from_socket(address);
-	int err = check_join(id, address);
+	int err = check_join(command->id, address);
 
 	if (err)
 		return err;
 
-	struct membership *membership = membership_create(id);
-	struct id_event *event = membership ? id_raise(id, UCM_MULTICAST_JOIN, 0) : NULL;
+	struct membership *membership = membership_create(command->id, uid);
 
-	err = event ? command_respond(command, response, &membership->number,
-				      sizeof(membership->number))
-		    : ENOMEM;
-
-	if (event) {
-		struct rdma_ucm_ud_param *param = &event->response.param.ud;
-
-		event->membership = membership;
-		event->response.uid = uid;
-		event->response.id = membership->number;
-		*param = (struct rdma_ucm_ud_param){ .qp_num = QPN_MULTICAST,
-						     .qkey = id->qkey,
-						     .ah_attr = id_address_vector(id) };
-		param->ah_attr.is_global = 1;
-		param->ah_attr.dlid = settings_get()->infiniband ? MULTICAST_LID : 0;
-		param->ah_attr.grh.hop_limit = DEFAULT_HOP_LIMIT;
-		param->ah_attr.grh.traffic_class = id->tos;
-		/* RoCE v1 has no IPv4 header, so Linux makes such a group a global IPv6 one. */
-		if (gid_is_ipv4(&group) && settings_get()->cm_roce == 1)
-			group.s6_addr16[0] = htons(GLOBAL_MULTICAST_PREFIX);
-		memcpy(param->ah_attr.grh.dgid, &group, sizeof(group));
-	}
-	if (err && membership)
+	if (!membership)
+		return ENOMEM;
+	err = in_subnet() ? subnet_join(membership, &group, only_sends)
+			  : name_group(membership, group);
+	if (!err)
+		err = command_respond(command, response, &membership->number,
+				      sizeof(membership->number));
+	if (err)
 		membership_destroy(membership);
 	return err;
 }
@@ -269,7 +278,7 @@ static int join(struct command *command, uint64_t response, uint64_t uid,
 int command_join_ip(struct command *command)
 {
 	return join(command, command->join_ip.response, command->join_ip.uid,
-		    as_address(&command->join_ip.addr));
+		    as_address(&command->join_ip.addr), false);
 }
 
 int command_join(struct command *command)
@@ -278,7 +287,8 @@ int command_join(struct command *command)
 		return refuse(EINVAL, "rdma_cm: join refused: unknown flags");
 	return check_size(&command->join.addr, command->join.addr_size, 0)
 		       ?: join(command, command->join.response, command->join.uid,
-			       as_address(&command->join.addr));
+			       as_address(&command->join.addr),
+			       command->join.join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER);
 }
 
 int command_leave(struct command *command)

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/lock.h"
 #include "base/log.h"
@@ -21,6 +22,8 @@
 #include <rdma/ib_user_mad.h>
 
 #define PATH_STEM "/dev/infiniband/umad"
+#define ISSM_STEM "/dev/infiniband/issm"
+#define ISSM_RETRY_PERIOD (20 * MILLISECOND)
 #define MAX_OUI 0xffffff
 
 /* An entry is taken by swapping its inode in, and is read by the thread that uses the descriptor.
@@ -32,7 +35,8 @@ static struct umad_file {
 	int agent_end;
 	uint32_t life; /* of its device: see client/plugs.h */
 	uint8_t device;
-	bool is_open;	/* under the lock of the ids */
+	bool is_open; /* under the lock of the ids */
+	bool is_issm;
 	bool removed;	/* with that */
 	bool with_pkey; /* its headers have the longer form */
 	bool used;	/* an agent was registered, which settles that */
@@ -54,15 +58,27 @@ bool umad_owns(int fd)
 	return find_file(fd);
 }
 
-int umad_device_of(const char *path)
+/* Both names have the same length. */
+static bool is_issm(const char *path)
+{
+	return !strncmp(path, ISSM_STEM, sizeof(ISSM_STEM) - 1);
+}
+
+static int device_at(const char *path)
 {
 	const char *number = path + sizeof(PATH_STEM) - 1;
 
-	if (strncmp(path, PATH_STEM, sizeof(PATH_STEM) - 1) != 0 || !settings_get())
+	if ((strncmp(path, PATH_STEM, sizeof(PATH_STEM) - 1) != 0 && !is_issm(path)) ||
+	    !settings_get() || (is_issm(path) && !in_subnet()))
 		return -1;
 	return *number >= '0' && *number < '0' + settings_get()->devices && !number[1]
 		       ? *number - '0'
 		       : -1;
+}
+
+bool umad_is_at(const char *path)
+{
+	return device_at(path) >= 0;
 }
 
 static struct umad_file *take_entry(uint64_t inode)
@@ -123,7 +139,7 @@ static void remove_unplugged(void)
 	ids_unlock();
 }
 
-static int open_file(int device, int flags)
+static int open_file(int device, bool for_manager, int flags)
 {
 	struct message message = { 0 };
 	int ends[2], err;
@@ -140,7 +156,9 @@ static int open_file(int device, int flags)
 	uint32_t life = plugs_life((uint32_t)device);
 	struct umad_file *file = take_entry(sys_socket_inode(ends[0]));
 
-	err = file ? call(file, MAD_OPEN, &message, &(struct fd_list){ 1, { ends[1] } }) : EMFILE;
+	err = file ? call(file, for_manager ? MAD_OPEN_ISSM : MAD_OPEN, &message,
+			  &(struct fd_list){ 1, { ends[1] } })
+		   : EMFILE;
 	if (err) {
 		if (file)
 			store_release(&file->inode, 0);
@@ -152,6 +170,7 @@ static int open_file(int device, int flags)
 	fd_keep(&file->agent_end, ends[1]);
 	file->device = (uint8_t)device;
 	file->life = life;
+	file->is_issm = for_manager;
 	file->with_pkey = file->used = file->removed = false;
 	file->is_open = true;
 	fd_lend(&file->fd, ends[0]);
@@ -161,17 +180,22 @@ static int open_file(int device, int flags)
 	return ends[0];
 }
 
-int umad_open(int device, int flags)
+int umad_open(const char *path, int flags)
 {
-	int err = notices_get();
-	int fd = err ? -1 : open_file(device, flags);
+	int err = notices_get(), fd = -1;
 
+	/* A port has one subnet manager at a time, and the next waits for its turn. */
+	while (!err && (fd = open_file(device_at(path), is_issm(path), flags)) < 0 &&
+	       errno == EAGAIN && is_issm(path) && !(flags & O_NONBLOCK))
+		sys_sleep(ISSM_RETRY_PERIOD);
 	if (fd >= 0)
 		return fd;
 	if (!err) {
 		err = errno;
 		notices_put();
 	}
+	if (err == EPERM)
+		explain("umad: %s refused: a virtual function cannot manage the subnet", path);
 	return minus_one_with(err);
 }
 
@@ -210,8 +234,29 @@ static int find_route(const struct umad_file *file, const struct ib_user_mad_hdr
 				 .dlid = be16toh(header->lid) };
 	if (!info.infiniband && !header->grh_present)
 		return refuse(EINVAL, "umad: send refused: RoCE needs a GRH");
+	if (header->pkey_index >= (in_subnet() ? MAX_PKEYS : 1))
+		return refuse(EINVAL, "umad: send refused: the P_Key table has no index %u",
+			      header->pkey_index);
+	if (in_subnet()) {
+		route->slid = header->path_bits;
+		route->pkey = load_relaxed(&subnet_pkeys(file->device)[header->pkey_index]);
+	}
 	return route_resolve(&info, header->grh_present ? header->gid_index : 0, route)
 		       ?: route_await_neighbour(route);
+}
+
+/* The socket to the agent has room only for one datagram. */
+static int send_long(const struct umad_file *file, struct message *message, const char *whole)
+{
+	int fd = fd_private(memfd_create("urnic-mad", MFD_CLOEXEC));
+	ssize_t written = fd < 0 ? -1 : sys_write(fd, whole, message->mad.size);
+	int err = written == message->mad.size
+			  ? call(file, MAD_SEND, message, &(struct fd_list){ 1, { fd } })
+		  : written < 0 ? errno
+				: EFAULT;
+
+	fd_close(fd);
+	return err;
 }
 
 static int send_datagram(const struct umad_file *file, const char *buffer, size_t size)
@@ -224,21 +269,25 @@ static int send_datagram(const struct umad_file *file, const char *buffer, size_
 
 	if (size < header_size + MAD_HEADER_SIZE)
 		return refuse(EINVAL, "umad: send refused: %zu bytes hold no datagram", size);
-	if (size > header_size + MAD_SIZE)
-		return refuse(
-			EOPNOTSUPP,
-			"umad: send refused: datagrams of several packets (RMPP) are not supported");
+	if (size > header_size + MAX_MAD_MESSAGE)
+		return refuse(ENOMEM, "umad: send refused: a message has at most %d bytes",
+			      MAX_MAD_MESSAGE);
+	send->size = (uint32_t)(size - header_size);
 	if (!guard_copy(&header, buffer, header_size, COPY_PLAIN) ||
-	    !guard_copy(send->bytes, buffer + header_size, size - header_size, COPY_PLAIN))
+	    !guard_copy(send->bytes, buffer + header_size, MIN(send->size, MAD_SIZE), COPY_PLAIN))
 		return EFAULT;
-	if (header.pkey_index)
-		return refuse(EINVAL, "umad: send refused: the P_Key table has only index 0");
 	send->agent = header.id;
 	send->timeout_ms = header.timeout_ms;
 	send->retries = header.retries;
 	send->qpn = be32toh(header.qpn);
 	send->qkey = be32toh(header.qkey);
-	return find_route(file, &header, &send->route) ?: call(file, MAD_SEND, &message, NULL);
+
+	int err = find_route(file, &header, &send->route);
+
+	if (err)
+		return err;
+	return send->size > MAD_SIZE ? send_long(file, &message, buffer + header_size)
+				     : call(file, MAD_SEND, &message, NULL);
 }
 
 ssize_t umad_write(int fd, const void *buffer, size_t size)
@@ -249,9 +298,71 @@ ssize_t umad_write(int fd, const void *buffer, size_t size)
 	if (!err)
 		return (ssize_t)size;
 	explain("umad: send failed: %s",
-		err == EINVAL ? "its agent, its address or its transaction id is wrong"
-			      : strerrordesc_np(err));
+		err == EINVAL
+			? "its agent, its address or its transaction id is wrong, or it is too long without RMPP"
+			: strerrordesc_np(err));
 	return minus_one_with(err);
+}
+
+/* As on Linux, a message that does not fit stays, and its start says how long it is. */
+static ssize_t take_message(const struct umad_file *file, int fd, char *buffer, size_t size)
+{
+	size_t header_size = file->with_pkey ? sizeof(struct ib_user_mad_hdr)
+					     : sizeof(struct ib_user_mad_hdr_old);
+	struct {
+		struct ib_user_mad_hdr header;
+		uint8_t rest[MAD_SIZE];
+	} start;
+	uint64_t control[CMSG_SPACE(sizeof(int)) / sizeof(uint64_t)];
+	struct msghdr message = { .msg_iov = &(struct iovec){ &start, sizeof(start) },
+				  .msg_iovlen = 1 };
+	ssize_t length = sys_recvmsg(fd, &message, MSG_PEEK | MSG_DONTWAIT);
+
+	if (length < (ssize_t)header_size)
+		return length;
+	if (size < (size_t)length)
+		return minus_one_with(EINVAL);
+	if (!guard_copy(buffer, &start, (size_t)length, COPY_PLAIN))
+		return minus_one_with(EFAULT);
+	if (size < start.header.length)
+		return minus_one_with(ENOSPC);
+	message.msg_control = control;
+	message.msg_controllen = sizeof(control);
+	if (sys_recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0)
+		return -1;
+	if (start.header.length == length)
+		return length;
+	if (!CMSG_FIRSTHDR(&message))
+		return minus_one_with(EMFILE);
+
+	int whole = *(int *)CMSG_DATA(CMSG_FIRSTHDR(&message));
+	size_t rest = start.header.length - header_size;
+	bool ok = syscall(SYS_pread64, whole, buffer + header_size, rest, 0L) == (ssize_t)rest;
+
+	fd_close(whole);
+	return ok ? (ssize_t)start.header.length : minus_one_with(EFAULT);
+}
+
+ssize_t umad_read(int fd, void *buffer, size_t size)
+{
+	const struct umad_file *file = find_file(fd);
+	ssize_t result = -1;
+
+	if (!file || file->is_issm || reentered())
+		return minus_one_with(file ? EINVAL : EBADF);
+	/* libc's call waits as read() would: it can be interrupted, and its thread cancelled. */
+	while (recv(fd, &(char){ 0 }, 1, MSG_PEEK) >= 0) {
+		ids_lock();
+		result = take_message(file, fd, buffer, size);
+
+		int err = errno;
+
+		ids_unlock();
+		errno = err;
+		if (result >= 0 || err != EAGAIN)
+			break;
+	}
+	return result;
 }
 
 static int read_registration(unsigned long request, void *argument, struct mad_interest *interest)
@@ -265,17 +376,20 @@ static int read_registration(unsigned long request, void *argument, struct mad_i
 		*interest = (struct mad_interest){ .oui = get24(old.oui),
 						   .qpn = old.qpn,
 						   .class = old.mgmt_class,
-						   .version = old.mgmt_class_version };
+						   .version = old.mgmt_class_version,
+						   .rmpp = old.rmpp_version };
 		memcpy(interest->methods, old.method_mask, sizeof(interest->methods));
 		return 0;
 	}
 	if (!guard_copy(&new, argument, sizeof(new), COPY_PLAIN))
 		return EFAULT;
-	*interest = (struct mad_interest){ { new.method_mask[0], new.method_mask[1] },
-					   new.oui,
-					   new.qpn,
-					   new.mgmt_class,
-					   new.mgmt_class_version };
+	*interest =
+		(struct mad_interest){ { new.method_mask[0], new.method_mask[1] },
+				       new.oui,
+				       new.qpn,
+				       new.mgmt_class,
+				       new.mgmt_class_version,
+				       new.flags &IB_USER_MAD_USER_RMPP ? 0 : new.rmpp_version };
 	if (new.flags & ~IB_USER_MAD_REG_FLAGS_CAP || new.oui > MAX_OUI)
 		return refuse(EINVAL,
 			      "umad: registration refused: its flags or its OUI are invalid");

@@ -32,6 +32,7 @@ static int start(void)
 	if (!err)
 		err = card_follow_session();
 	port_info_get(&card.info, false);
+	card_note_ports();
 	card_unlock();
 	return err;
 }

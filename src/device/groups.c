@@ -35,7 +35,7 @@ static int join(struct lane *lane, const struct in6_addr *group)
 	const struct settings *settings = settings_get();
 	int err = tell_agent(lane, MESSAGE_JOIN, group);
 
-	for (uint32_t i = 0; i < settings->netdev_count && !err; i++) {
+	for (uint32_t i = 0; i < settings->netdev_count && !in_subnet() && !err; i++) {
 		int fd = udp_socket_group(group, if_nametoindex(settings->netdevs[i]));
 
 		if (fd >= 0 && settings->raw)

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "device/sockets.h"
 #include "device/wiring.h"
+#include "engine/migration.h"
 #include "engine/pacer.h"
 #include "engine/qp.h"
 #include "engine/transitions.h"
@@ -29,7 +30,7 @@ static int check_path(const struct qp_standing *qp, const struct qp_change *chan
 {
 	enum ibv_mtu mtu = change->mask & IBV_QP_PATH_MTU ? change->attr->path_mtu : qp->path_mtu;
 
-	if (change->route.link == LINK_MULTICAST)
+	if (route_is_multicast(&change->route))
 		return refuse(
 			EINVAL,
 			"QP %#x: modify_qp: a connected QP's dgid cannot be a multicast address",
@@ -67,6 +68,9 @@ int lane_check_change(const struct lane *lane, const struct qp_standing *qp,
 		err = check_rate(change->attr->rate_limit);
 	if (!err)
 		err = change->route_err;
+	if (!err && change->mask & IBV_QP_ALT_PATH && route_is_multicast(&change->alternate))
+		err = refuse(EINVAL, "QP %#x: modify_qp: its alternate path leads to a group",
+			     qp->qpn);
 	if (!err && change->mask & IBV_QP_AV)
 		err = check_path(qp, change);
 	return err;
@@ -93,6 +97,7 @@ int lane_modify_qp(struct lane *lane, struct qp *qp, const struct qp_change *cha
 
 		lane->engine.port.mtu = change->port_mtu;
 		qp_modify(qp, change->attr, change->mask, &route);
+		migration_modify(qp, change->attr, change->mask, &change->alternate);
 		lane_count_network(lane, lane_uses_network(lane, qp) - used_network);
 		lane_kick(lane);
 	}

@@ -17,10 +17,11 @@ lane_set lane_as_set(const struct lane *lane);
 struct qp_change {
 	const struct ibv_qp_attr *attr;
 	unsigned int mask;
-	struct route route; /* IBV_QP_AV's */
-	int route_err;	    /* why there is none; a wrong mask is reported before this */
-	uint8_t local_mtu;  /* the most that a card would carry to a QP of this host */
-	uint8_t port_mtu;   /* as the program would see it now, as enum ibv_mtu */
+	struct route route;	/* IBV_QP_AV's */
+	struct route alternate; /* IBV_QP_ALT_PATH's */
+	int route_err;		/* why there is none; a wrong mask is reported before this */
+	uint8_t local_mtu;	/* the most that a card would carry to a QP of this host */
+	uint8_t port_mtu;	/* as the program would see it now, as enum ibv_mtu */
 };
 
 /* The rest that return an int return 0 or an errno. */

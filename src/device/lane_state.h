@@ -10,7 +10,7 @@
 #include "link/filter/filter.h"
 #include "link/multicast.h"
 #include "link/packet/ethernet.h"
-#include "link/udp/udp.h"
+#include "link/subnet/subnet.h"
 
 #define MAX_LANE_SOCKETS (MAX_NETDEVS + MAX_GROUP_QPS + 1)
 
@@ -115,6 +115,7 @@ struct lane {
 	struct link_sink sink; /* what all the links call */
 	struct local_link local;
 	struct udp_link udp;
+	struct subnet_link subnet;
 	struct multicast_link multicast;
 	struct ethernet_link ethernet;
 	struct blackhole blackhole;

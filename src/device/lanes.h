@@ -1,6 +1,7 @@
 /* The process's lanes, and the card's mutex, under which they open and end. For this folder. */
 #pragma once
 
+#include "abi/port_view.h"
 #include "abi/protocol.h"
 #include "device/lane_state.h"
 
@@ -15,9 +16,10 @@ extern struct card_state {
 	struct lane_commons commons;
 	uint32_t session; /* whose shared state `commons` has; 0 for none */
 	struct list listeners;
-	struct port_info info;	/* as the listeners know it */
-	uint32_t down;		/* a bit for each device whose port is forced down */
-	struct wakeups wakeups; /* for the events that the listeners raise */
+	struct port_info info;		     /* as the listeners know it */
+	struct port_view views[MAX_DEVICES]; /* likewise */
+	uint32_t down;			     /* a bit for each device whose port is forced down */
+	struct wakeups wakeups;		     /* for the events that the listeners raise */
 } card;
 
 void card_lock(void);

@@ -133,17 +133,44 @@ uint32_t card_fail(uint32_t devices)
 	return contexts;
 }
 
-static void tell_of_port(struct card_listener *listener, bool was_active)
+void card_note_ports(void)
 {
-	struct port_state port = card_port(listener->device);
+	for (uint32_t device = 0; device < card.info.devices; device++)
+		port_view_of(&card.views[device], &card.info, device, card.down >> device & 1);
+}
 
-	if (port.active == was_active)
-		return;
-	trace_mark(TRACE_ORDER, .detail = port.active ? ORDER_PORT_UP : ORDER_PORT_DOWN);
-	listener->notify(listener, port.active ? CARD_PORT_UP : CARD_PORT_DOWN, &card.wakeups);
-	if (!port.active)
-		explain("the port is down: %s",
-			port.forced_down ? "`urnic fault` holds it" : "so is its interface");
+static void tell_of_state(struct card_listener *listener, bool active)
+{
+	trace_mark(TRACE_ORDER, .detail = active ? ORDER_PORT_UP : ORDER_PORT_DOWN);
+	listener->notify(listener, active ? CARD_PORT_UP : CARD_PORT_DOWN, &card.wakeups);
+	if (!active)
+		explain("the port is down: %s", card.down >> listener->device & 1
+							? "`urnic fault` holds it"
+						: in_subnet() ? "so is its link"
+							      : "so is its interface");
+}
+
+/* A subnet's link may have gone down and come up again between two looks. */
+static void tell_of_port(struct card_listener *listener, const struct port_view *old)
+{
+	const struct port_view *new = &card.views[listener->device];
+	bool was_active = old->state == IBV_PORT_ACTIVE, active = new->state == IBV_PORT_ACTIVE;
+	bool has_dropped = old->downs != new->downs;
+	const bool changes[CARD_EVENTS] = {
+		[CARD_LID_CHANGED] = old->lid != new->lid || old->lmc != new->lmc,
+		[CARD_PKEYS_CHANGED] = memcmp(old->pkeys, new->pkeys, sizeof(new->pkeys)) != 0,
+		[CARD_MANAGER_CHANGED] =
+			old->manager_lid != new->manager_lid || old->manager_sl != new->manager_sl,
+		[CARD_REREGISTER] = old->reregistrations != new->reregistrations,
+	};
+
+	if (was_active && (!active || has_dropped))
+		tell_of_state(listener, false);
+	for (int event = 0; event < CARD_EVENTS; event++)
+		if (changes[event])
+			listener->notify(listener, event, &card.wakeups);
+	if (active && (!was_active || has_dropped))
+		tell_of_state(listener, true);
 }
 
 static bool gids_differ(const struct port_info *one, const struct port_info *other, uint32_t device)
@@ -156,7 +183,8 @@ static bool gids_differ(const struct port_info *one, const struct port_info *oth
 void card_rescan(uint32_t down)
 {
 	struct port_info info;
-	bool was_active[MAX_DEVICES], new_gids[MAX_DEVICES];
+	struct port_view views[MAX_DEVICES];
+	bool new_gids[MAX_DEVICES];
 
 	port_info_get(&info, true);
 	/* Second, or a deleted interface could show as a port that is down. */
@@ -166,12 +194,12 @@ void card_rescan(uint32_t down)
 	card_lock();
 	remove_unplugged();
 
-	for (uint32_t device = 0; device < MAX_DEVICES; device++) {
-		was_active[device] = card_port(device).active;
+	for (uint32_t device = 0; device < MAX_DEVICES; device++)
 		new_gids[device] = gids_differ(&info, &card.info, device);
-	}
+	memcpy(views, card.views, sizeof(views));
 	card.info = info;
 	card.down = down;
+	card_note_ports();
 	for_each_lane(lane, &card.table, ALL_LANES) {
 		lane_lock(lane);
 		lane_read_rules(lane);
@@ -183,7 +211,7 @@ void card_rescan(uint32_t down)
 	list_for_each(listener, &card.listeners, struct card_listener, node) {
 		if (listener->removed)
 			continue;
-		tell_of_port(listener, was_active[listener->device]);
+		tell_of_port(listener, &views[listener->device]);
 		if (new_gids[listener->device])
 			listener->notify(listener, CARD_GIDS_CHANGED, &card.wakeups);
 	}

@@ -12,6 +12,10 @@ enum card_event {
 	CARD_PORT_DOWN,
 	CARD_PORT_UP,
 	CARD_GIDS_CHANGED,
+	CARD_LID_CHANGED,
+	CARD_PKEYS_CHANGED,
+	CARD_MANAGER_CHANGED,
+	CARD_REREGISTER,
 	CARD_EVENTS,
 };
 
@@ -45,6 +49,9 @@ void card_stop_listening(struct card_listener *listener);
 
 /* Maps the present agent's shared state. Needs the card's mutex. Returns 0 or an errno. */
 int card_follow_session(void);
+
+/* Takes the ports' present state as that which the listeners know. Needs the card's mutex. */
+void card_note_ports(void);
 
 /* Looks at the interfaces afresh. `down` has a bit for each port that is forced down. */
 void card_rescan(uint32_t down);

@@ -84,7 +84,7 @@ static void init_links(struct lane *lane, const struct lane_plan *plan, uint32_t
 		[LINK_LOCAL] = &lane->local.link,	[LINK_EXACT] = &lane->local.exact,
 		[LINK_NOWHERE] = &lane->blackhole.link, [LINK_UDP] = &lane->udp.link,
 		[LINK_ETHERNET] = &lane->ethernet.link, [LINK_MULTICAST] = &lane->multicast.link,
-		[LINK_FRAMES] = &lane->ethernet.frames,
+		[LINK_FRAMES] = &lane->ethernet.frames, [LINK_SUBNET] = &lane->subnet.link,
 	};
 
 	lane->sink = lane_sink;
@@ -95,6 +95,7 @@ static void init_links(struct lane *lane, const struct lane_plan *plan, uint32_t
 	lane->udp.relay_key = commons->shared->relay_key;
 	lane->udp.senders = &commons->senders;
 	lane->udp.own_lane_id = plan->lane_id;
+	subnet_init(&lane->subnet, &lane->udp, lane->device);
 	ethernet_init(&lane->ethernet, &lane->sink, counters, plan->settings->vlan);
 	blackhole_init(&lane->blackhole, counters);
 	multicast_init(&lane->multicast, &lane->local,
@@ -164,6 +165,8 @@ static bool may_inquire(const struct qp *qp, uint32_t dest_qp)
 	if (link_is_local(route->link))
 		return route->link != LINK_NOWHERE &&
 		       lane->local.peers.by_lane_id[qpn_lane_id(dest_qp)];
+	if (route->link == LINK_SUBNET)
+		return subnet_connects(route);
 	return lab && lab_connects(&route->sgid, &route->dgid) &&
 	       lab_connects(&route->dgid, &route->sgid);
 }
@@ -212,7 +215,7 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 			      ?: err;
 	if (!err && plan->settings->raw)
 		err = open_ethernet(lane, plan->settings);
-	else if (!err && sockets->count)
+	else if (!err && sockets->count && !in_subnet())
 		witness_open(&lane->udp.witness, plan->lane_id);
 	if (!err)
 		err = init_filter(lane, plan) ?: lane_open_gates(lane, plan->settings);

@@ -214,7 +214,8 @@ int lane_modify_target(struct lane *lane, const struct xrc_handle *handle,
 	struct qp_standing standing = { .qpn = handle->target,
 					.kind = QP_XRC_RECV,
 					.state = now.qp_state,
-					.path_mtu = now.path_mtu };
+					.path_mtu = now.path_mtu,
+					.in_subnet = lane->engine.port.pkeys };
 	enum ibv_qp_state to = qp_target(now.qp_state, change->attr, change->mask);
 	int err = lane_check_change(lane, &standing, change);
 

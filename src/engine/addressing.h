@@ -7,6 +7,12 @@
 
 #include "engine/state.h"
 
+/* In a subnet: whether a packet comes from the port that a path leads to, by any of its LIDs. */
+static inline bool is_from_port(const struct route *path, const struct route *from)
+{
+	return !((from->slid ^ path->dlid) >> from->lmc);
+}
+
 /* For a QP that has a link. */
 static inline bool is_from_peer(const struct qp *qp, const struct packet *packet)
 {
@@ -15,6 +21,8 @@ static inline bool is_from_peer(const struct qp *qp, const struct packet *packet
 	if (qp->link->caps->in_memory)
 		return !route && packet->src_qp == qp->dest_qp &&
 		       (packet->path_sum == qp->path_sum || !packet->path_sum || !qp->path_sum);
+	if (unlikely(qp->route.link == LINK_SUBNET))
+		return route && route->link == LINK_SUBNET && is_from_port(&qp->route, route);
 	return route && route->link == qp->route.link &&
 	       !((route->flags ^ qp->route.flags) & ROUTE_V1) &&
 	       gid_equal(&route->sgid, &qp->route.dgid) && gid_equal(&route->dgid, &qp->route.sgid);

@@ -7,6 +7,7 @@
 #include "engine/completion.h"
 #include "engine/gate/gate.h"
 #include "engine/late_acks.h"
+#include "engine/migration.h"
 #include "engine/pending.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
@@ -51,7 +52,7 @@ static void resend_lost(struct qp *qp)
 
 static void retry(struct qp *qp, const char *cause)
 {
-	if (qp->req.retries++ < qp->attr.retry_cnt) {
+	if (qp->req.retries++ < qp->attr.retry_cnt || migration_try(qp)) {
 		resend_lost(qp);
 		return;
 	}

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "engine/completion.h"
 #include "engine/gate/gate.h"
+#include "engine/partition.h"
 #include "engine/tracing.h"
 #include "wire/network.h"
 #include "wire/offload.h"
@@ -14,10 +15,11 @@
 #define SL_ROCE_V2_IPV6 1
 #define SL_ROCE_V2_IPV4 2
 
-/* A multicast LID is any other, but both ends must be of one link layer. */
+/* A multicast LID is any other, but both ends must be of one link layer. A subnet's tables have
+ * seen to it. */
 static bool is_for_our_lid(const struct packet *packet, uint16_t lid)
 {
-	return packet->route->dlid == lid ||
+	return packet->route->dlid == lid || packet->route->link == LINK_SUBNET ||
 	       (packet->dest_qp == QPN_MULTICAST && packet->route->dlid && lid);
 }
 
@@ -100,7 +102,10 @@ void datagram_receive(struct qp *qp, const struct packet *packet)
 		.wc.byte_len = GRH_SIZE + packet->length,
 		.wc.src_qp = packet->src_qp,
 		.wc.wc_flags = has_grh ? IBV_WC_GRH : 0,
-		.wc.slid = route->flags & ROUTE_INFINIBAND ? device_lid(route->device) : 0,
+		.wc.slid = route_source_lid(route),
+		.wc.dlid_path_bits =
+			route->link == LINK_SUBNET ? lid_path_bits(route->dlid, route->lmc) : 0,
+		.wc.pkey_index = qp->pkey_index,
 		.wc.sl = service_level(route),
 		.solicited = packet->solicited,
 		.vlan_tag = route_vlan_tag(route),
@@ -120,10 +125,12 @@ void datagram_receive_multicast(struct engine *engine, const struct packet *pack
 	count(engine->counters, COUNT_MULTICAST_RCV);
 	list_for_each(attachment, &engine->attachments, struct attachment, node) {
 		struct qp *qp = attachment->qp;
-		bool own = packet->route->link == LINK_LOCAL && packet->src_qp == qp_number(qp);
+		bool own = (packet->route->link == LINK_LOCAL ||
+			    packet->route->flags & ROUTE_LOOPED) &&
+			   packet->src_qp == qp_number(qp);
 
 		if (!gid_equal(&attachment->group, &packet->route->dgid) || !qp_receives(qp) ||
-		    (own && attachment->block_own))
+		    (own && attachment->block_own) || !is_in_partition(engine, qp, packet))
 			continue;
 		if (qp_keeps(qp, packet))
 			gate_keep(qp, packet);

@@ -2,8 +2,10 @@
 #include "engine/dc_control.h"
 
 #include "engine/transmit.h"
+#include "wire/mad.h"
 
-/* `packet` has its route and both QP numbers. Without a `sender`, nobody waits for a full link. */
+/* `packet` has its route, its P_Key and both QP numbers. Without a `sender`, nobody waits for a
+ * full link. */
 static bool send_control(struct engine *engine, struct sender *sender, struct packet packet,
 			 const struct dc_control *control)
 {
@@ -12,7 +14,6 @@ static bool send_control(struct engine *engine, struct sender *sender, struct pa
 
 	packet.opcode = dc_opcode(control->word);
 	packet.migrated = true;
-	packet.pkey = engine->port.pkey;
 	packet.psn = control->psn & PSN_MASK;
 	packet.qkey = control->nonce;
 	packet.length = DC_CONTROL_SIZE;
@@ -30,6 +31,7 @@ static bool send_control(struct engine *engine, struct sender *sender, struct pa
 bool dc_send(struct qp *qp, struct sender *sender, const struct dc_control *control)
 {
 	struct packet packet = { .route = &qp->route,
+				 .pkey = qp_pkey(qp),
 				 .dest_qp = qp->dest_qp,
 				 .src_qp = qp_number(qp) };
 
@@ -51,6 +53,7 @@ void dc_answer(struct engine *engine, const struct packet *asked, enum dc_word w
 {
 	struct route back = dc_route_back(asked);
 	struct packet packet = { .route = &back,
+				 .pkey = route_pkey(&back),
 				 .dest_qp = asked->src_qp,
 				 .src_qp = asked->dest_qp };
 

@@ -48,7 +48,7 @@ enum ibv_wc_status dc_begin(struct qp *qp, const struct send_wqe *wqe)
 
 	if (qp->initiator->failed & dc_stream_bit(qp->initiator, peer->stream))
 		return IBV_WC_WR_FLUSH_ERR;
-	if (peer->route.link >= LINK_MULTICAST)
+	if (peer->route.link >= LINK_MULTICAST || lid_is_multicast(peer->route.dlid))
 		return refuse(IBV_WC_LOC_QP_OP_ERR,
 			      "QP %#x: a DC request cannot go to the group %s", qp_number(qp),
 			      gid_text(&peer->route.dgid));

@@ -75,6 +75,7 @@ static void lend(struct dc_responder *responder, struct dc_caller caller)
 	qp->attr = target->attr;
 	qp->attr.max_dest_rd_atomic = DC_READ_DEPTH;
 	qp->rights = target->rights;
+	qp->pkey_index = target->pkey_index;
 	qp->mtu_shift = target->mtu_shift;
 
 	qp->route = caller.route;
@@ -217,7 +218,8 @@ static const char *objection(const struct engine *engine, const struct qp *qp,
 		return "there is no such DC target";
 	if (!qp_receives(qp))
 		return "the DC target is not in RTR";
-	if (packet_traits(packet) & IS_DC_CONTROL && packet->route->dlid != engine->port.lid)
+	if (packet_traits(packet) & IS_DC_CONTROL && packet->route->link != LINK_SUBNET &&
+	    packet->route->dlid != engine->port.lid)
 		return "it is for another LID";
 	return NULL;
 }

@@ -115,7 +115,7 @@ static bool is_at_rest(const struct qp *qp)
 
 	return uses_ring(qp) && qp_receives(qp) && resp->established && !resp->message &&
 	       !resp->nak_sent && !resp->reply_count && !qp_matches_tags(qp) &&
-	       pkey_matches(DEFAULT_PKEY, qp->engine->port.pkey);
+	       !qp->engine->port.pkeys;
 }
 
 NOINLINE void fast_path_publish_promise(struct qp *qp)

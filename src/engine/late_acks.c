@@ -22,7 +22,7 @@ static bool take_place(struct qp *qp)
 	owed->serial += 2;
 	owed->places[place].route = qp->route;
 	owed->places[place].dest_qp = qp->dest_qp;
-	owed->places[place].pkey = qp->engine->port.pkey;
+	owed->places[place].pkey = qp_pkey(qp);
 	owed->places[place].since = qp->engine->now;
 	qp->late.place = (uint8_t)place;
 	return true;

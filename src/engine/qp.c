@@ -45,6 +45,9 @@ static void clear(struct qp *qp)
 	qp->link = NULL;
 	qp_close_fast_paths(qp);
 	qp->dest_qp = 0;
+	qp->pkey_index = 0;
+	qp->migration = IBV_MIG_MIGRATED;
+	memset(&qp->alternate, 0, sizeof(qp->alternate));
 	qp->ended_by_program = qp->has_referred = qp->owes_last_wqe = false;
 	qp->req.sender.run = requester_run;
 	qp->resp.sender.run = replies_run;
@@ -165,6 +168,7 @@ void qp_store_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from,
 #define STORE(attribute, field) STORE_AS(attribute, field, from->field)
 	STORE(ACCESS_FLAGS, qp_access_flags);
 	STORE(PORT, port_num);
+	STORE(PKEY_INDEX, pkey_index);
 	STORE(QKEY, qkey);
 	STORE(AV, ah_attr);
 	STORE(PATH_MTU, path_mtu);
@@ -214,6 +218,7 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 	qp_store_attributes(&qp->attr, attr, mask);
 	invariant(qp->kind != QP_RC || qp->attr.max_dest_rd_atomic <= qp->resource_count);
 	qp->timeout = qp->attr.timeout;
+	qp->pkey_index = qp->attr.pkey_index % MAX_PKEYS;
 	qp->rights = (uint16_t)qp->attr.qp_access_flags;
 	if (qp->kind == QP_UD || qp_has_frames(qp))
 		qp->attr.path_mtu = qp->engine->port.mtu;
@@ -249,6 +254,7 @@ void qp_query(const struct qp *qp, struct ibv_qp_attr *attr)
 {
 	*attr = qp->attr;
 	attr->qp_state = attr->cur_qp_state = qp->state;
+	attr->path_mig_state = qp->migration;
 	attr->sq_draining = qp->req.draining;
 	attr->dest_qp_num = qp->dest_qp;
 	attr->rq_psn = qp->resp.psn;

@@ -237,7 +237,9 @@ struct qp {
 	uint32_t dest_qp;
 	uint32_t srq_position; /* just past the entry that it has last taken from `srq` */
 	uint8_t send_wakes;    /* whom a signalled send's completion concerns */
-	struct link *link;     /* of a connected QP */
+	uint8_t pkey_index;
+	uint8_t migration; /* enum ibv_mig_state: see engine/migration.h */
+	struct link *link; /* of a connected QP */
 	struct completion_sink *send_cq;
 	struct work_queue sq;
 	struct requester req;
@@ -271,6 +273,7 @@ struct qp {
 		struct dc_target *target;
 	};
 	struct qp_history history;
+	struct route alternate; /* for path migration */
 };
 
 struct engine {
@@ -315,6 +318,13 @@ static inline uint32_t qp_number(const struct qp *qp)
 static inline struct qp *engine_find_qp(const struct engine *engine, uint32_t qpn)
 {
 	return qpn_lane_id(qpn) == engine->lane_id ? engine->qps[qpn_index(qpn)] : NULL;
+}
+
+static inline uint16_t qp_pkey(const struct qp *qp)
+{
+	const uint16_t *pkeys = qp->engine->port.pkeys;
+
+	return unlikely(pkeys) ? load_relaxed(&pkeys[qp->pkey_index]) : DEFAULT_PKEY;
 }
 
 static inline bool qp_is_reliable(const struct qp *qp)

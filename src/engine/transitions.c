@@ -116,7 +116,7 @@ static int check_values(const struct qp_standing *qp, enum ibv_qp_state to,
 		unsigned int attribute, value, low, high;
 	} ranges[] = {
 		{ IBV_QP_CUR_STATE, attr->cur_qp_state, qp->state, qp->state },
-		{ IBV_QP_PKEY_INDEX, attr->pkey_index, 0, 0 },
+		{ IBV_QP_PKEY_INDEX, attr->pkey_index, 0, qp->in_subnet ? MAX_PKEYS - 1 : 0 },
 		{ IBV_QP_PORT, attr->port_num, 1, 1 },
 		{ IBV_QP_PATH_MTU, attr->path_mtu, IBV_MTU_256, IBV_MTU_4096 },
 		{ IBV_QP_TIMEOUT, attr->timeout, 0, 31 },
@@ -130,9 +130,27 @@ static int check_values(const struct qp_standing *qp, enum ibv_qp_state to,
 			return deny(qp, to, EINVAL, "IBV_QP_%s is %u, outside %u to %u",
 				    attribute_name(ranges[i].attribute), ranges[i].value,
 				    ranges[i].low, ranges[i].high);
-	if (mask & IBV_QP_ALT_PATH ||
-	    (mask & IBV_QP_PATH_MIG_STATE && attr->path_mig_state != IBV_MIG_MIGRATED))
-		return deny(qp, to, EOPNOTSUPP, "path migration is not supported");
+	return 0;
+}
+
+static int check_migration(const struct qp_standing *qp, enum ibv_qp_state to,
+			   const struct ibv_qp_attr *attr, unsigned int mask)
+{
+	bool arms = mask & IBV_QP_PATH_MIG_STATE && attr->path_mig_state != IBV_MIG_MIGRATED;
+
+	if (!arms && !(mask & IBV_QP_ALT_PATH))
+		return 0;
+	if (!qp->in_subnet || (qp->kind != QP_RC && qp->kind != QP_UC))
+		return deny(qp, to, EOPNOTSUPP,
+			    "path migration is only for RC and UC in an InfiniBand lab");
+	if (arms && (unsigned int)attr->path_mig_state > IBV_MIG_ARMED)
+		return deny(qp, to, EINVAL, "there is no path_mig_state %d", attr->path_mig_state);
+	if (!(mask & IBV_QP_ALT_PATH))
+		return qp->has_alternate ? 0
+					 : deny(qp, to, EINVAL, "it has no alternate path to arm");
+	if (attr->alt_port_num != 1 || attr->alt_pkey_index >= MAX_PKEYS || attr->alt_timeout > 31)
+		return deny(qp, to, EINVAL,
+			    "its alt_port_num, alt_pkey_index or alt_timeout is out of range");
 	return 0;
 }
 
@@ -140,5 +158,5 @@ int qp_check_modify(const struct qp_standing *qp, const struct ibv_qp_attr *attr
 {
 	enum ibv_qp_state to = qp_target(qp->state, attr, mask);
 
-	return check_mask(qp, to, mask) ?: check_values(qp, to, attr, mask);
+	return check_mask(qp, to, mask) ?: check_values(qp, to, attr, mask) ?: check_migration(qp, to, attr, mask);
 }

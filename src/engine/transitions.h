@@ -12,6 +12,8 @@ struct qp_standing {
 	enum ibv_qp_state state;
 	enum ibv_mtu path_mtu;
 	bool draining;
+	bool in_subnet; /* so it has a table of P_Keys, and may have several paths */
+	bool has_alternate;
 };
 
 static inline struct qp_standing qp_standing(const struct qp *qp)
@@ -20,7 +22,9 @@ static inline struct qp_standing qp_standing(const struct qp *qp)
 				     .kind = qp->kind,
 				     .state = qp->state,
 				     .path_mtu = qp->attr.path_mtu,
-				     .draining = qp->req.draining };
+				     .draining = qp->req.draining,
+				     .in_subnet = qp->engine->port.pkeys,
+				     .has_alternate = qp->attr.alt_port_num };
 }
 
 /* The state that a modification leads to. */

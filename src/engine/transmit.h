@@ -13,8 +13,8 @@ static inline struct packet qp_packet(const struct qp *qp, uint8_t operation, ui
 	return (struct packet){
 		.route = &qp->route,
 		.opcode = qp_service(qp) | operation,
-		.migrated = true,
-		.pkey = qp->engine->port.pkey,
+		.migrated = qp->migration == IBV_MIG_MIGRATED,
+		.pkey = qp_pkey(qp),
 		.dest_qp = qp->dest_qp,
 		.src_qp = qp_number(qp),
 		.psn = psn & PSN_MASK,

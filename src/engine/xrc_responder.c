@@ -7,8 +7,8 @@
 #include "engine/qp.h"
 #include "engine/responder.h"
 
-#define RECEIVING_ATTRIBUTES                                                   \
-	(IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | \
+#define RECEIVING_ATTRIBUTES                                                                       \
+	(IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_PKEY_INDEX | \
 	 IBV_QP_MIN_RNR_TIMER | IBV_QP_MAX_DEST_RD_ATOMIC)
 
 #define responder_of(its_qp) container_of(its_qp, struct xrc_responder, qp)

@@ -80,6 +80,15 @@ void fabric_forward(struct fabric *fabric, uint32_t from, const struct local_hea
 	path->end = walk(fabric, from, header, path);
 }
 
+void fabric_enter(struct fabric *fabric, uint32_t host, const struct local_header *header,
+		  struct fabric_path *path)
+{
+	path->hops[0] = fabric_port_at(fabric, host, 1);
+	path->end = try_link(fabric, path->hops[0], 0, header);
+	path->count = !path->end;
+	path->last = path->end ? path->hops[0] : fabric->ports[path->hops[0]].peer;
+}
+
 /* The switches that a multicast packet has reached, by the port at which it came in. */
 struct flood {
 	const struct local_header *header;

@@ -19,14 +19,20 @@ static inline bool port_has_lid(const struct fabric_port *port, uint16_t lid)
 	return base && !((base ^ lid) >> load_relaxed(&port->settings.lmc));
 }
 
-static inline bool lid_is_multicast(uint16_t lid)
+/* The one of its LIDs that has these path bits. */
+static inline uint16_t port_source_lid(const struct fabric_port *port, uint16_t bits)
 {
-	return lid >= MULTICAST_LID && lid != PERMISSIVE_LID;
+	return load_relaxed(&port->settings.lid) |
+	       lid_path_bits(bits, load_relaxed(&port->settings.lmc));
 }
 
 /* Finds the way from a node to a unicast LID. One of its own takes no link. */
 void fabric_forward(struct fabric *fabric, uint32_t from, const struct local_header *header,
 		    struct fabric_path *path);
+
+/* The way across a host's own link, which is all that the copies of a multicast packet share. */
+void fabric_enter(struct fabric *fabric, uint32_t host, const struct local_header *header,
+		  struct fabric_path *path);
 
 /*
  * Finds the other hosts that a multicast LID reaches, and counts the packet's `bytes` at each

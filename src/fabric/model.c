@@ -83,6 +83,7 @@ static void change_end(struct fabric *fabric, struct fabric_port *port, bool up)
 				    : fabric->infiniband ? IBV_PORT_INIT
 							 : IBV_PORT_ACTIVE);
 	fabric_count(port, COUNT_LINK_DOWNED, !up);
+	atomic_add(&port->downs, !up);
 	atomic_add(&fabric->link_changes, 1);
 	if (!fabric->infiniband || !node_is_switch(port->node))
 		return;

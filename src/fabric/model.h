@@ -37,6 +37,7 @@ struct fabric_port {
 
 	uint8_t blocks;		     /* enum block: why this end keeps the link down */
 	uint8_t state;		     /* enum ibv_port_state; only a subnet manager sets ARMED */
+	uint32_t downs;		     /* as COUNT_LINK_DOWNED, but nobody can clear it */
 	struct link_shape shape;     /* of what leaves by it */
 	struct port_queue queues[2]; /* for the lossless classes, and for the lossy ones */
 	nanos stopped_since;	     /* by a storm, as far as that is not counted yet; or 0 */

@@ -338,15 +338,30 @@ static void update_gids(const struct settings *settings, struct port_info *info)
 		gid_table_update(settings, &listing, gid_slots_reserved(), info);
 }
 
+uint64_t interfaces_lone_guid(void)
+{
+	return make_guid("");
+}
+
+/* Each port has one GID, which port_info_select() fills in. */
+static void name_infiniband_ports(const struct settings *settings, struct port_info *info)
+{
+	info->guid = in_subnet() ? lab_fabrics->nodes[lab_host].guid : interfaces_lone_guid();
+	info->rails = count_rails(settings);
+	for (size_t rail = 0; rail < MAX(info->rails, 1U); rail++)
+		info->gids[rail * (size_t)port_info_gids_each(info)] = (struct gid_entry){
+			.gid = port_info_infiniband_gid(info, (uint32_t)rail),
+			.ifindex = in_subnet() ? FIRST_RAIL_IFINDEX + (uint32_t)rail : 1,
+			.type = IBV_GID_TYPE_IB
+		};
+}
+
 void interfaces_scan(const struct settings *settings, struct port_info *info)
 {
-	if (settings->infiniband) {
-		info->guid = make_guid("");
-		info->gids[0] =
-			(struct gid_entry){ infiniband_gid(info->guid), 1, IBV_GID_TYPE_IB };
-	} else {
+	if (settings->infiniband)
+		name_infiniband_ports(settings, info);
+	else
 		update_gids(settings, info);
-	}
 	info->width = settings->model.width;
 	info->speed = settings->model.speed;
 	info->on_pci = settings->model.is_card || settings->devices > 1;
@@ -464,7 +479,7 @@ bool port_info_get_gid(uint32_t device, unsigned int index, struct gid_entry *en
 
 	*entry = slot < 0 ? (struct gid_entry){ 0 } : own_info.gids[slot];
 	if (own_info.infiniband && !index)
-		entry->gid = infiniband_gid(device_guid(own_info.guid, device));
+		entry->gid = port_info_infiniband_gid(&own_info, device);
 	lock_release(&own_info_lock, RANK_PORT_INFO);
 	return true;
 }

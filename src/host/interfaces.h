@@ -13,6 +13,9 @@ bool interfaces_check(const struct settings *settings, char problem[PROBLEM_SIZE
  */
 void interfaces_scan(const struct settings *settings, struct port_info *info);
 
+/* That of the first InfiniBand device outside a lab. */
+uint64_t interfaces_lone_guid(void);
+
 /* Copies this process's port info; `refresh` asks the kernel first. The settings must be valid. */
 void port_info_get(struct port_info *info, bool refresh);
 /*

@@ -33,7 +33,7 @@ bool route_is_local(const struct port_info *info, const struct in6_addr *gid, ui
 
 static int resolve_infiniband(const struct port_info *info, struct route *route)
 {
-	bool to_group = route->dlid >= MULTICAST_LID && route->dlid != PERMISSIVE_LID;
+	bool to_group = lid_is_multicast(route->dlid);
 
 	route->flags |= ROUTE_INFINIBAND;
 	route->link = to_group ? LINK_MULTICAST : LINK_LOCAL;
@@ -42,9 +42,10 @@ static int resolve_infiniband(const struct port_info *info, struct route *route)
 			EINVAL,
 			"address refused: a group needs both a multicast LID and a multicast GID; dlid is %#x",
 			route->dlid);
-	if (route->flags & ROUTE_NO_GRH)
-		route->dgid = infiniband_gid(
-			device_guid(device_guid(info->guid, info->device), route->dlid - 1U));
+	if (in_subnet())
+		route->link = LINK_SUBNET;
+	else if (route->flags & ROUTE_NO_GRH)
+		route->dgid = port_info_infiniband_gid(info, route->dlid - 1U);
 	return 0;
 }
 
@@ -115,7 +116,7 @@ int route_resolve(const struct port_info *info, unsigned int gid_index, struct r
 		route->flags |= ROUTE_V1;
 	if (info->infiniband)
 		return resolve_infiniband(info, route);
-	route->dlid = 0;
+	route->dlid = route->slid = 0;
 	route->hop_limit = route->hop_limit ?: DEFAULT_HOP_LIMIT;
 	if (info->vlan >= 0) {
 		route->flags |= ROUTE_TAGGED;

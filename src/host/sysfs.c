@@ -140,14 +140,14 @@ static void enter_port(struct writer *writer, const struct port_info *info)
 	enter(writer, "sys/%s/infiniband/%s%u/ports/1", writer->parent, info->name, writer->device);
 }
 
-static void put_rate(struct writer *writer, const struct port_info *info)
+static void put_rate(struct writer *writer, const struct port_view *view)
 {
 	static const char *const names[] = { "SDR", "DDR", "QDR", "FDR10", "FDR",
 					     "EDR", "HDR", "NDR", "XDR" };
-	uint32_t lanes = port_lanes(info->width), mbps = lanes * port_lane_mbps(info->speed);
+	uint32_t lanes = port_lanes(view->width), mbps = lanes * port_lane_mbps(view->speed);
 
 	put(writer, "rate", "%u%s Gb/sec (%uX %s)", mbps / 1000, mbps % 1000 ? ".5" : "", lanes,
-	    names[__builtin_ctz(info->speed | PORT_SPEED_XDR)]);
+	    names[__builtin_ctz(view->speed | PORT_SPEED_XDR)]);
 }
 
 /* The devices go round the host's own nodes, whose files programs go on to read. */
@@ -232,15 +232,7 @@ static void put_pci(struct writer *writer, const struct port_info *info)
 static void put_port(struct writer *writer, const struct port_info *info)
 {
 	enter_port(writer, info);
-	put(writer, "cap_mask", "0x%08x",
-	    info->infiniband ? INFINIBAND_CAPABILITIES : PORT_CAPABILITIES);
-	put(writer, "lid", "0x%x", info->infiniband ? device_lid(writer->device) : 0);
-	put_text(writer, "lid_mask_count", "0");
 	put_text(writer, "link_layer", info->infiniband ? "InfiniBand" : "Ethernet");
-	put_text(writer, "pkeys/0", "0xffff");
-	put_rate(writer, info);
-	put(writer, "sm_lid", "0x%x", info->infiniband ? SM_LID : 0);
-	put_text(writer, "sm_sl", "0");
 	for (int i = 0; i < MAX_GIDS; i++) {
 		const struct gid_entry *entry = &info->gids[i];
 
@@ -255,7 +247,7 @@ static void put_port(struct writer *writer, const struct port_info *info)
 
 static void put_device(struct writer *writer, const struct port_info *info, const char *name)
 {
-	uint64_t guid = htobe64(info->guid);
+	uint64_t guid = htobe64(info->guid), system = htobe64(port_info_system_guid(info));
 	const char *interface = port_info_interface(info);
 
 	add_to_class(writer, "infiniband", name);
@@ -263,9 +255,12 @@ static void put_device(struct writer *writer, const struct port_info *info, cons
 	put_text(writer, "fw_ver", FIRMWARE_VERSION);
 	put_text(writer, "hca_type", "urnic");
 	put_text(writer, "hw_rev", "0");
-	put_text(writer, "node_desc", NODE_DESCRIPTION_TEXT);
+	put_text(writer, "node_desc",
+		 in_subnet() ? subnet_description((char[NODE_NAME_SIZE + 1]){ 0 }, info->name,
+						  writer->device)
+			     : NODE_DESCRIPTION_TEXT);
 	put_groups(writer, "node_guid", (const uint8_t *)&guid, sizeof(guid));
-	put_groups(writer, "sys_image_guid", (const uint8_t *)&guid, sizeof(guid));
+	put_groups(writer, "sys_image_guid", (const uint8_t *)&system, sizeof(system));
 	put_text(writer, "node_type", "1: CA");
 	put(writer, "uevent", "NAME=%s", name);
 	if (*interface)
@@ -307,6 +302,15 @@ static void put_function(struct writer *writer, const struct port_info *info)
 	put_text(writer, "ibdev", name);
 	put_text(writer, "port", "1");
 	put_node(writer, mad, INFINIBAND_MAJOR, (int)writer->device, UMAD_ABI);
+	if (!in_subnet())
+		return;
+
+	const char *issm = formatted(16, "issm%u", writer->device);
+
+	add_to_class(writer, "infiniband_mad", issm);
+	put_text(writer, "ibdev", name);
+	put_text(writer, "port", "1");
+	put_node(writer, issm, INFINIBAND_MAJOR, FIRST_ISSM_MINOR + (int)writer->device, UMAD_ABI);
 }
 
 /* Its PCI function stays, as when a driver is unbound. A lab's tree may have had the rest. */
@@ -314,7 +318,10 @@ static void put_absent(struct writer *writer, const struct port_info *info)
 {
 	static const char *const stems[] = { "sys/class/infiniband_verbs/uverbs",
 					     "sys/class/infiniband_mad/umad",
-					     "dev/infiniband/uverbs", "dev/infiniband/umad" };
+					     "dev/infiniband/uverbs",
+					     "dev/infiniband/umad",
+					     "sys/class/infiniband_mad/issm",
+					     "dev/infiniband/issm" };
 	const char *path =
 		formatted(PATH_SIZE, "sys/class/infiniband/%s%u", info->name, writer->device);
 
@@ -351,20 +358,46 @@ int sysfs_build(int root_fd, const struct port_info *info)
 	return writer.err;
 }
 
-int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device, bool active,
-		     const struct counters *counters)
+static void put_view(struct writer *writer, const struct port_info *info,
+		     const struct port_view *view)
+{
+	static const char *const states[] = { "NOP", "DOWN", "INIT", "ARMED", "ACTIVE" };
+	static const char *const physical[] = { [PORT_PHYS_POLLING] = "Polling",
+						[PORT_PHYS_DISABLED] = "Disabled",
+						[PORT_PHYS_LINK_UP] = "LinkUp" };
+
+	put(writer, "cap_mask", "0x%08x", view->capabilities);
+	put(writer, "lid", "0x%x", view->lid);
+	put(writer, "lid_mask_count", "%u", view->lmc);
+	put(writer, "sm_lid", "0x%x", view->manager_lid);
+	put(writer, "sm_sl", "%u", view->manager_sl);
+	put_rate(writer, view);
+	for (int i = 0; i < view->pkey_count; i++)
+		put(writer, formatted(16, "pkeys/%d", i), "0x%04x", view->pkeys[i]);
+	if (info->infiniband)
+		put_groups(writer, "gids/0", view->gid.s6_addr, sizeof(view->gid));
+	put(writer, "phys_state", "%u: %s", view->physical, physical[view->physical]);
+	put(writer, "state", "%u: %s", view->state, states[MIN(view->state, IBV_PORT_ACTIVE)]);
+}
+
+int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device,
+		     const struct sysfs_port *port, struct sysfs_port *written)
 {
 	struct writer writer = { .root_fd = root_fd };
+	bool is_new = !written->view.state;
 
 	if (info->absent >> device & 1)
 		return 0;
 	select_device(&writer, device, info->on_pci);
 
 	enter_port(&writer, info);
-	put_text(&writer, "phys_state", active ? "5: LinkUp" : "3: Disabled");
-	put_text(&writer, "state", active ? "4: ACTIVE" : "1: DOWN");
+	if (memcmp(&port->view, &written->view, sizeof(port->view)) != 0)
+		put_view(&writer, info, &port->view);
 	for (int i = 0; i < COUNTERS; i++)
-		put(&writer, counter_path(i), "%" PRIu64, counter_shown(counters, i));
+		if (is_new || port->counters.value[i] != written->counters.value[i])
+			put(&writer, counter_path(i), "%" PRIu64,
+			    counter_shown(&port->counters, i));
+	*written = writer.err ? (struct sysfs_port){ 0 } : *port;
 	return writer.err;
 }
 
@@ -465,5 +498,7 @@ dev_t sysfs_node_number(const char *path)
 
 	if (!strncmp(name, "/uverbs", strlen("/uverbs")))
 		return makedev(INFINIBAND_MAJOR, FIRST_UVERBS_MINOR + device);
+	if (!strncmp(name, "/issm", strlen("/issm")))
+		return makedev(INFINIBAND_MAJOR, FIRST_ISSM_MINOR + device);
 	return strncmp(name, "/umad", strlen("/umad")) ? 0 : makedev(INFINIBAND_MAJOR, device);
 }

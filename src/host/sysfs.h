@@ -3,12 +3,13 @@
 
 #include <sys/types.h>
 
-#include "abi/port_info.h"
+#include "abi/port_view.h"
 #include "base/counters.h"
 
 /* The device files' numbers, and the versions of the kernel's interfaces behind them. */
 #define INFINIBAND_MAJOR 231
 #define FIRST_UVERBS_MINOR 192 /* umadN has the minor N */
+#define FIRST_ISSM_MINOR 64
 #define UVERBS_CLASS_ABI 6
 #define UVERBS_DRIVER_ABI 1
 #define UMAD_ABI 5
@@ -16,9 +17,16 @@
 
 /* Writes all that stays the same, for every device. Returns 0 or an errno, as does the next. */
 int sysfs_build(int root_fd, const struct port_info *info);
-/* Writes what changes: the state and the counters. */
-int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device, bool active,
-		     const struct counters *counters);
+
+struct sysfs_port {
+	struct port_view view;
+	struct counters counters;
+};
+
+/* Writes what differs from `written`, which is zeroed for a new tree, and brings that up to date.
+ */
+int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device,
+		     const struct sysfs_port *port, struct sysfs_port *written);
 
 #define SYSFS_NODES "/dev/infiniband"
 

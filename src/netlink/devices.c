@@ -9,6 +9,7 @@
 #include "client/snapshot.h"
 #include "host/interfaces.h"
 #include "host/sysfs.h"
+#include "wire/bytes.h"
 
 #define DRIVER_UNKNOWN 0
 #define NETNS_EXCLUSIVE 0
@@ -87,24 +88,21 @@ static void put_port(struct reply *reply, uint32_t device)
 {
 	struct message_port port;
 	struct port_info info;
+	struct port_view view;
 
 	port_info_get(&info, true);
-
-	bool active = port_info_has_carrier(&info, device) && !devices_read_port(device, &port) &&
-		      !port.down;
-
+	port_view_of(&view, &info, device, devices_read_port(device, &port) || port.down);
 	reply_begin_device(reply, device);
 	put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, 1);
 	if (info.infiniband) {
-		put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, INFINIBAND_CAPABILITIES);
-		put_u64(reply, RDMA_NLDEV_ATTR_SUBNET_PREFIX, SUBNET_PREFIX);
-		put_u32(reply, RDMA_NLDEV_ATTR_LID, device_lid(device));
-		put_u32(reply, RDMA_NLDEV_ATTR_SM_LID, SM_LID);
-		put_u8(reply, RDMA_NLDEV_ATTR_LMC, 0);
+		put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, view.capabilities);
+		put_u64(reply, RDMA_NLDEV_ATTR_SUBNET_PREFIX, get64(view.gid.s6_addr));
+		put_u32(reply, RDMA_NLDEV_ATTR_LID, view.lid);
+		put_u32(reply, RDMA_NLDEV_ATTR_SM_LID, view.manager_lid);
+		put_u8(reply, RDMA_NLDEV_ATTR_LMC, view.lmc);
 	}
-	put_u8(reply, RDMA_NLDEV_ATTR_PORT_STATE, active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
-	put_u8(reply, RDMA_NLDEV_ATTR_PORT_PHYS_STATE,
-	       active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED);
+	put_u8(reply, RDMA_NLDEV_ATTR_PORT_STATE, view.state);
+	put_u8(reply, RDMA_NLDEV_ATTR_PORT_PHYS_STATE, view.physical);
 	if (!info.infiniband)
 		put_netdev(reply, &info, device);
 }
@@ -163,6 +161,14 @@ int devices_get_file(const struct request *request, struct reply *reply)
 			return EINVAL;
 		snprintf(name, sizeof(name), "umad%u", device);
 		put_file(reply, name, makedev(INFINIBAND_MAJOR, device), UMAD_ABI);
+		return 0;
+	}
+	if (request_string_is(request, type, "issm") && in_subnet()) {
+		if (request_port(request, &device))
+			return EINVAL;
+		snprintf(name, sizeof(name), "issm%u", device);
+		put_file(reply, name, makedev(INFINIBAND_MAJOR, FIRST_ISSM_MINOR + device),
+			 UMAD_ABI);
 		return 0;
 	}
 	return refuse(ENOENT, "netlink: request refused: there is no such kind of device file");

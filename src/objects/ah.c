@@ -47,6 +47,7 @@ int ah_resolve(const struct context *context, const struct ibv_ah_attr *attr, st
 		*route = (struct route){ .flags = ROUTE_NO_GRH };
 	route->sl = attr->sl & SL_MASK;
 	route->dlid = attr->dlid;
+	route->slid = attr->src_path_bits;
 	return gid_slot_check(ah_gid_slot(context, attr), attr->grh.sgid_index) ?: route_resolve(&info, attr->is_global ? attr->grh.sgid_index : 0, route)
 		       ?: route_await_neighbour(route);
 }

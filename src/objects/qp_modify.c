@@ -2,6 +2,7 @@
 #include <linux/capability.h>
 #include <stdlib.h>
 
+#include "abi/port_view.h"
 #include "objects/ah.h"
 #include "objects/providers/provider.h"
 #include "objects/qp.h"
@@ -73,7 +74,7 @@ static int provide_senders(const struct qp_object *qp, const struct ibv_qp_attr 
 	if ((qp->kind == QP_UD || kind_is_dc(qp->kind)) && mask & IBV_QP_STATE &&
 	    attr->qp_state == IBV_QPS_RTR)
 		return card_open_all_senders();
-	if (mask & IBV_QP_AV && route->link != LINK_LOCAL)
+	if (mask & IBV_QP_AV && route->link != LINK_LOCAL && route->link != LINK_SUBNET)
 		return card_open_senders(gid_is_ipv4(&route->dgid));
 	return 0;
 }
@@ -103,6 +104,8 @@ int qp_object_modify(struct qp_object *qp, const struct ibv_qp_attr *attr, unsig
 	}
 	if (change.mask & IBV_QP_AV)
 		change.route_err = ah_resolve(context, &attr->ah_attr, &change.route);
+	if (change.mask & IBV_QP_ALT_PATH && in_subnet() && !change.route_err)
+		change.route_err = ah_resolve(context, &attr->alt_ah_attr, &change.alternate);
 	if (change.mask & IBV_QP_MAX_DEST_RD_ATOMIC && provide_depth(qp, attr->max_dest_rd_atomic))
 		return ENOMEM;
 	if (!change.route_err)
@@ -110,7 +113,7 @@ int qp_object_modify(struct qp_object *qp, const struct ibv_qp_attr *attr, unsig
 	if (addition && addition->before_modify)
 		addition->before_modify(qp);
 	port_info_get(&info, false);
-	change.port_mtu = info.mtu;
+	change.port_mtu = port_state_of(&info, context->listener.device, false).mtu;
 	change.local_mtu = local_mtu(&info);
 	err = qp_has_queues(qp) ? lane_modify_qp(qp->lane, &qp->engine, &change)
 				: lane_modify_target(qp->lane, &qp->target, &change);

@@ -6,7 +6,7 @@
 #include "host/gid_uses.h"
 #include "objects/srq.h"
 
-#define QP_EVENTS 6
+#define QP_EVENTS 8
 
 struct qp_object {
 	struct object object; /* an OBJECT_WQ for QP_WORK_QUEUE, and otherwise an OBJECT_QP */

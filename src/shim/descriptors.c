@@ -30,6 +30,11 @@ EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 	return result;
 }
 
+EXPORT ssize_t read(int fd, void *buffer, size_t size)
+{
+	return unlikely(umad_owns(fd)) ? umad_read(fd, buffer, size) : NEXT(read)(fd, buffer, size);
+}
+
 EXPORT int ioctl(int fd, unsigned long request, ...)
 {
 	va_list rest;

@@ -61,15 +61,14 @@ char *__realpath_chk(const char *path, char *resolved, size_t capacity);
 /* Whether we answer for a node's descriptors. The others are /dev/null. */
 static bool is_served(const char *path)
 {
-	return !strcmp(path, RDMA_CM_PATH) || umad_device_of(path) >= 0;
+	return !strcmp(path, RDMA_CM_PATH) || umad_is_at(path);
 }
 
 static int open_node(const char *path, int flags)
 {
 	if (flags & O_DIRECTORY)
 		return minus_one_with(ENOTDIR);
-	return umad_device_of(path) >= 0 ? umad_open(umad_device_of(path), flags)
-					 : rdma_cm_open(flags);
+	return umad_is_at(path) ? umad_open(path, flags) : rdma_cm_open(flags);
 }
 
 /* By its plain path a node opens without the tree, which a full disk may have prevented. */

@@ -31,7 +31,7 @@ static bool dev_listed;
 struct walk {
 	struct place *place;
 	int how;
-	bool up_to_date; /* it will read a counter, a state or a GID */
+	bool up_to_date; /* it will read a counter, a state or an address */
 	bool touched;	 /* it has been in the tree */
 	char *rest;	 /* in `pending`: the components to come */
 	char pending[2 * PLACE_PATH_SIZE];
@@ -255,7 +255,8 @@ static bool begin(struct walk *walk, int dir, const char *path)
 	walk->rest = whole + strlen(base);
 	walk->up_to_date =
 		walk->how & PLACE_OPEN &&
-		(strstr(whole, "counters") || strstr(whole, "state") || strstr(whole, "/gid"));
+		(strstr(whole, "counters") || strstr(whole, "state") || strstr(whole, "/gid") ||
+		 strstr(whole, "lid") || strstr(whole, "/pkeys") || strstr(whole, "/cap_mask"));
 
 	/* A program that walks /dev/shm comes in by the real path, and ".." must lead back there.
 	 */

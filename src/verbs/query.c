@@ -1,4 +1,5 @@
 /* Queries of the device, its port, and the GID and P_Key tables. */
+#include "abi/port_view.h"
 #include "base/identity.h"
 #include "client/files.h"
 #include "engine/tag_matching.h"
@@ -78,7 +79,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.max_srq = limit(LIMIT_SRQ),
 		.max_srq_wr = limit(LIMIT_SRQ) ? limit(LIMIT_SRQ_WR) : 0,
 		.max_srq_sge = limit(LIMIT_SRQ) ? limit(LIMIT_SRQ_SGE) : 0,
-		.max_pkeys = 1,
+		.max_pkeys = in_subnet() ? MAX_PKEYS : 1,
 		.local_ca_ack_delay = ACK_DELAY_EXPONENT,
 		.phys_port_cnt = 1,
 	};
@@ -166,35 +167,37 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 
 	port_info_get_current(&info, port.interface_changes);
 
-	struct port_state state = port_state_of(&info, device_of(context), port.down);
+	struct port_view view;
+
+	port_view_of(&view, &info, device_of(context), port.down);
+
 	struct ibv_port_attr all = {
-		.state = state.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+		.state = view.state,
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = tell_mtu(info.mtu),
-		.lid = state.lid,
+		.active_mtu = tell_mtu(view.mtu),
+		.lid = view.lid,
+		.sm_lid = view.manager_lid,
+		.lmc = view.lmc,
+		.sm_sl = view.manager_sl,
+		.subnet_timeout = view.subnet_timeout,
 		.gid_tbl_len = MAX_GIDS,
-		.port_cap_flags = PORT_CAPABILITIES,
+		.port_cap_flags = view.capabilities,
+		.port_cap_flags2 = view.more_capabilities,
 		.max_msg_sz = (uint32_t)device_limit(LIMIT_MESSAGE),
 		.bad_pkey_cntr = (uint32_t)port.counters.value[COUNT_BAD_PKEY],
 		.qkey_viol_cntr = (uint32_t)port.counters.value[COUNT_BAD_QKEY],
-		.pkey_tbl_len = 1,
-		.max_vl_num = 1,
-		.active_width = info.width,
-		.active_speed = (uint8_t)MIN(info.speed, PORT_SPEED_NDR),
-		.phys_state = state.active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED,
-		.link_layer = IBV_LINK_LAYER_ETHERNET,
-		.flags = IBV_QPF_GRH_REQUIRED,
+		.pkey_tbl_len = view.pkey_count,
+		.max_vl_num = view.lanes,
+		.active_width = view.width,
+		.active_speed = (uint8_t)MIN(view.speed, PORT_SPEED_NDR),
+		.phys_state = view.physical,
+		.link_layer = info.infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
+		.flags = info.infiniband ? 0 : IBV_QPF_GRH_REQUIRED,
 	};
 
-	if (info.infiniband) {
-		all.port_cap_flags = INFINIBAND_CAPABILITIES;
-		all.sm_lid = SM_LID;
-		all.link_layer = IBV_LINK_LAYER_INFINIBAND;
-		all.flags = 0;
-	}
 	copy_out(attr, size, &all, sizeof(all));
 	if (size >= ACTIVE_SPEED_EX_AT + sizeof(uint32_t))
-		memcpy((char *)attr + ACTIVE_SPEED_EX_AT, &(uint32_t){ info.speed },
+		memcpy((char *)attr + ACTIVE_SPEED_EX_AT, &(uint32_t){ view.speed },
 		       sizeof(uint32_t));
 	return 0;
 }
@@ -321,25 +324,43 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	return (ssize_t)count;
 }
 
+static void read_pkeys(struct ibv_context *context, struct port_view *view)
+{
+	struct port_info info;
+
+	port_info_get(&info, false);
+	port_view_of(view, &info, device_of(context), false);
+}
+
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
+	struct port_view view;
 	int err = check_query(context, port_num);
 
-	if (!err && index)
-		err = refuse(EINVAL, "query_pkey refused: the table has only index 0");
 	if (err)
 		return minus_one_with(err);
-	*pkey = htobe16(DEFAULT_PKEY);
+	read_pkeys(context, &view);
+	if (index < 0 || index >= view.pkey_count)
+		return minus_one_with(refuse(EINVAL,
+					     "query_pkey refused: the table's last index is %d",
+					     view.pkey_count - 1));
+	*pkey = htobe16(view.pkeys[index]);
 	return 0;
 }
 
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
+	struct port_view view;
 	int err = check_query(context, port_num);
 
-	if (!err && pkey != htobe16(DEFAULT_PKEY))
-		err = refuse(ENOENT, "get_pkey_index refused: the table has only 0xffff");
-	return err ? minus_one_with(err) : 0;
+	if (err)
+		return minus_one_with(err);
+	read_pkeys(context, &view);
+	for (int index = 0; index < view.pkey_count; index++)
+		if (view.pkeys[index] == be16toh(pkey))
+			return index;
+	return minus_one_with(
+		refuse(ENOENT, "get_pkey_index refused: the table has no %#x", be16toh(pkey)));
 }
 
 static int query_clock(struct ibv_context *context, struct ibv_values_ex *values)

@@ -51,10 +51,10 @@ static inline struct inquiry inquiry_of(const struct packet *packet)
 	return inquiry;
 }
 
-/* Between hosts it is plain RoCE v2, whatever its QP speaks, so that every lane can take it. */
+/* On Ethernet it is plain RoCE v2, whatever its QP speaks, so that every lane can take it. */
 static inline struct route inquiry_route(struct route route)
 {
-	if (link_is_local(route.link))
+	if (link_is_local(route.link) || route.link == LINK_SUBNET)
 		return route;
 	return (struct route){
 		.sgid = route.sgid, .dgid = route.dgid, .ifindex = route.ifindex, .link = LINK_UDP

@@ -237,7 +237,7 @@ struct packet mad_packet(const struct route *route, const uint8_t bytes[MAD_SIZE
 				.length = MAD_SIZE,
 				.opcode = SERVICE_UD | OP_SEND_ONLY,
 				.migrated = true,
-				.pkey = DEFAULT_PKEY,
+				.pkey = route_pkey(route),
 				.dest_qp = QPN_MANAGEMENT,
 				.psn = psn & PSN_MASK,
 				.src_qp = QPN_MANAGEMENT,

@@ -120,6 +120,12 @@ void cm_set_endpoints(struct cm_message *request, uint16_t space, const struct i
 bool cm_get_endpoints(const struct cm_message *request, uint16_t *space, struct ip_endpoint *from,
 		      struct ip_endpoint *to);
 
+/* That of the management datagrams on this route. */
+static inline uint16_t route_pkey(const struct route *route)
+{
+	return route->link == LINK_SUBNET ? route->pkey : DEFAULT_PKEY;
+}
+
 /* The packet that carries a datagram from one QP1 to another. */
 struct packet mad_packet(const struct route *route, const uint8_t bytes[MAD_SIZE], uint32_t psn);
 

@@ -5,76 +5,20 @@
 
 #include "base/identity.h"
 #include "wire/bytes.h"
-
-/* Where both classes have their attribute, in bytes from the datagram's start. */
-#define DATA 64
-#define SUBNET_DATA_SIZE 64
-
-#define STATUS_BAD_VERSION 0x04
-#define STATUS_UNSUPPORTED 0x0c
-#define STATUS_BAD_VALUE 0x1c
-#define STATUS_RETURNING 0x8000
-
-enum attribute {
-	CLASS_PORT_INFO = 0x01,
-	NODE_DESCRIPTION = 0x10,
-	NODE_INFO = 0x11,
-	PORT_COUNTERS = 0x12,
-	GUID_INFO = 0x14,
-	PORT_INFO = 0x15,
-	PKEY_TABLE = 0x16,
-	PORT_COUNTERS_EXTENDED = 0x1d,
-	SM_INFO = 0x20,
-};
+#include "wire/port_attributes.h"
 
 #define HAS_EXTENDED_COUNTERS 0x200
-/* 4.096 us, doubled this many times: about 1 s. */
-#define RESPONSE_TIME 18
+#define HAS_XMIT_WAIT 0x1000
 #define THE_PORT 1
 
-/* Where the fields lie, in bytes from the start of their attribute. Some bytes hold two fields. */
+/* In bytes from the start of their attribute. */
 enum {
-	AT_BASE_VERSION = 0, /* these two begin both NodeInfo and ClassPortInfo */
-	AT_CLASS_VERSION = 1,
 	CLASS_AT_CAPABILITIES = 2,
 	CLASS_AT_RESPONSE_TIME = 7,
 
-	NODE_AT_TYPE = 2,
-	NODE_AT_PORT_COUNT = 3,
-	NODE_AT_SYSTEM_GUID = 4,
-	NODE_AT_GUID = 12,
-	NODE_AT_PORT_GUID = 20,
-	NODE_AT_PKEY_COUNT = 28,
-	NODE_AT_DEVICE_ID = 30,
-	NODE_AT_LOCAL_PORT = 36,
-	NODE_AT_VENDOR = 37,
-
-	PORT_AT_GID_PREFIX = 8,
-	PORT_AT_LID = 16,
-	PORT_AT_SM_LID = 18,
-	PORT_AT_CAPABILITIES = 20,
-	PORT_AT_LOCAL_PORT = 28,
-	PORT_AT_WIDTH_ENABLED = 29,
-	PORT_AT_WIDTH_SUPPORTED = 30,
-	PORT_AT_WIDTH_ACTIVE = 31,
-	PORT_AT_SPEED_AND_STATE = 32,
-	PORT_AT_PHYSICAL_STATES = 33,
-	PORT_AT_SPEEDS = 35,
-	PORT_AT_NEIGHBOUR_MTU = 36,
-	PORT_AT_VL_CAPACITY = 37,
-	PORT_AT_MTU_CAPACITY = 41,
-	PORT_AT_OPERATIONAL_VLS = 43,
-	PORT_AT_PKEY_VIOLATIONS = 46,
-	PORT_AT_QKEY_VIOLATIONS = 48,
-	PORT_AT_GUID_COUNT = 50,
-	PORT_AT_SUBNET_TIMEOUT = 51,
-	PORT_AT_RESPONSE_TIME = 52,
-	PORT_AT_EXTENDED_SPEEDS = 62,
-	PORT_AT_EXTENDED_SPEED_ENABLED = 63,
-
-	COUNTERS_AT_PORT = 1,
 	COUNTERS_AT_SELECT = 2,
 	COUNTERS_AT_VALUES = 4,
+	COUNTERS_AT_SELECT_2 = 18,     /* only in PortCounters */
 	COUNTERS_AT_UNICAST_XMIT = 40, /* these two only in PortCountersExtended */
 	COUNTERS_AT_UNICAST_RCV = 48,
 };
@@ -97,10 +41,8 @@ static void describe_port(uint8_t *data, const struct port_facts *facts)
 {
 	/* EDR is an extended speed, which a port reports beside QDR. */
 	enum {
-		SPEED_QDR = 4,
 		SPEED_EXTENDED_EDR = 2,
-		ONE_VIRTUAL_LANE = 1,
-		POLLING = 2
+		ONE_VIRTUAL_LANE = 1
 	};
 
 	put64(data + PORT_AT_GID_PREFIX, SUBNET_PREFIX);
@@ -112,10 +54,10 @@ static void describe_port(uint8_t *data, const struct port_facts *facts)
 	data[PORT_AT_WIDTH_SUPPORTED] = PORT_WIDTH_4X;
 	data[PORT_AT_WIDTH_ACTIVE] = PORT_WIDTH_4X;
 	data[PORT_AT_SPEED_AND_STATE] =
-		SPEED_QDR << 4 | (facts->active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
+		PORT_SPEED_QDR << 4 | (facts->active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
 	data[PORT_AT_PHYSICAL_STATES] =
-		(facts->active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED) << 4 | POLLING;
-	data[PORT_AT_SPEEDS] = SPEED_QDR << 4 | SPEED_QDR;
+		(facts->active ? PORT_PHYS_LINK_UP : PORT_PHYS_DISABLED) << 4 | PORT_PHYS_POLLING;
+	data[PORT_AT_SPEEDS] = PORT_SPEED_QDR << 4 | PORT_SPEED_QDR;
 	data[PORT_AT_NEIGHBOUR_MTU] = IBV_MTU_4096 << 4;
 	data[PORT_AT_VL_CAPACITY] = data[PORT_AT_OPERATIONAL_VLS] = ONE_VIRTUAL_LANE << 4;
 	data[PORT_AT_MTU_CAPACITY] = IBV_MTU_4096;
@@ -134,7 +76,7 @@ static uint16_t answer_subnet(uint8_t *mad, const struct port_facts *facts)
 	uint16_t attribute = get16(mad + MAD_ATTRIBUTE);
 	/* PortInfo's upper bits only ask for the extended speeds. */
 	uint32_t modifier = get32(mad + MAD_MODIFIER) & 0xffff;
-	uint8_t *data = mad + DATA;
+	uint8_t *data = mad + MAD_DATA;
 
 	if (mad[MAD_METHOD] != METHOD_GET)
 		return STATUS_UNSUPPORTED;
@@ -169,7 +111,9 @@ static const struct counter_field narrow_fields[] = {
 	{ 8, 2, 3, COUNT_RCV_ERRORS },	  { 14, 2, 6, COUNT_XMIT_DISCARDS },
 	{ 17, 1, 8, COUNT_BAD_PKEY },	  { 24, 4, 12, COUNT_XMIT_BYTES },
 	{ 28, 4, 13, COUNT_RCV_BYTES },	  { 32, 4, 14, COUNT_XMIT_PACKETS },
-	{ 36, 4, 15, COUNT_RCV_PACKETS }, { 0 },
+	{ 36, 4, 15, COUNT_RCV_PACKETS }, { 7, 1, 2, COUNT_LINK_DOWNED },
+	{ 12, 2, 5, COUNT_RELAY_ERRORS }, { 22, 2, 11, COUNT_VL15_DROPPED },
+	{ 40, 4, 16, COUNT_XMIT_WAIT },	  { 0 },
 };
 
 static const struct counter_field wide_fields[] = {
@@ -184,7 +128,7 @@ static const struct counter_field wide_fields[] = {
 
 /* A counter that is too large for its field sticks at the top. */
 static void put_counters(uint8_t *data, const struct counter_field *field,
-			 struct counters *counters, uint16_t clear)
+			 struct counters *counters, uint32_t clear)
 {
 	for (; field->size; field++) {
 		if (clear >> field->select & 1)
@@ -211,30 +155,41 @@ static uint16_t answer_performance(uint8_t *mad, struct port_facts *facts)
 {
 	uint16_t attribute = get16(mad + MAD_ATTRIBUTE);
 	bool set = mad[MAD_METHOD] == METHOD_SET, wide = attribute == PORT_COUNTERS_EXTENDED;
-	uint8_t *data = mad + DATA;
+	uint8_t *data = mad + MAD_DATA;
 
 	if (attribute == CLASS_PORT_INFO && !set) {
-		memset(data, 0, MAD_SIZE - DATA);
+		memset(data, 0, MAD_SIZE - MAD_DATA);
 		data[AT_BASE_VERSION] = data[AT_CLASS_VERSION] = 1;
-		put16(data + CLASS_AT_CAPABILITIES, HAS_EXTENDED_COUNTERS);
+		put16(data + CLASS_AT_CAPABILITIES, HAS_EXTENDED_COUNTERS | HAS_XMIT_WAIT);
 		data[CLASS_AT_RESPONSE_TIME] = RESPONSE_TIME;
 		return 0;
 	}
 	if ((attribute != PORT_COUNTERS && !wide) || (set && !facts->may_set))
 		return STATUS_UNSUPPORTED;
-	if (data[COUNTERS_AT_PORT] > THE_PORT)
+	if (data[COUNTERS_AT_PORT] > facts->last_port)
 		return STATUS_BAD_VALUE;
-	memset(data + COUNTERS_AT_VALUES, 0, MAD_SIZE - DATA - COUNTERS_AT_VALUES);
+
+	uint32_t selected = get16(data + COUNTERS_AT_SELECT) | (uint32_t)data[COUNTERS_AT_SELECT_2]
+								       << 16;
+
+	memset(data + COUNTERS_AT_VALUES, 0, MAD_SIZE - MAD_DATA - COUNTERS_AT_VALUES);
 	put_counters(data, wide ? wide_fields : narrow_fields, &facts->counters,
-		     set ? get16(data + COUNTERS_AT_SELECT) : 0);
+		     set ? selected : 0);
 	if (wide)
 		put_unicast(data, facts->counters.value);
 	return 0;
 }
 
+void mad_make_response(uint8_t mad[MAD_SIZE], uint16_t status)
+{
+	mad[MAD_METHOD] = METHOD_GET | METHOD_RESPONSE;
+	put16(mad + MAD_STATUS,
+	      status | (mad[MAD_CLASS] == CLASS_SUBNET_DIRECTED ? STATUS_RETURNING : 0));
+}
+
 bool management_comes_first(const uint8_t mad[MAD_SIZE])
 {
-	if (mad[MAD_METHOD] != METHOD_GET && mad[MAD_METHOD] != METHOD_SET)
+	if (!mad_is_get_or_set(mad))
 		return false;
 	/* That one is a question for the subnet manager itself. */
 	if (class_is_subnet(mad[MAD_CLASS]))
@@ -247,14 +202,13 @@ bool management_answer(uint8_t mad[MAD_SIZE], struct port_facts *facts)
 	uint8_t class = mad[MAD_CLASS];
 	uint16_t status = STATUS_UNSUPPORTED;
 
-	if (mad[MAD_METHOD] != METHOD_GET && mad[MAD_METHOD] != METHOD_SET)
+	if (!mad_is_get_or_set(mad))
 		return false;
 	if (management_serves(class) && mad[MAD_CLASS_VERSION] != 1)
 		status = STATUS_BAD_VERSION;
 	else if (management_serves(class))
 		status = class == CLASS_PERFORMANCE ? answer_performance(mad, facts)
 						    : answer_subnet(mad, facts);
-	mad[MAD_METHOD] = METHOD_GET | METHOD_RESPONSE;
-	put16(mad + MAD_STATUS, status | (class == CLASS_SUBNET_DIRECTED ? STATUS_RETURNING : 0));
+	mad_make_response(mad, status);
 	return true;
 }

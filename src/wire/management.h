@@ -2,19 +2,27 @@
 #pragma once
 #include "base/counters.h"
 #include "wire/mad.h"
+#include "wire/records.h"
 
 #define QPN_SUBNET 0
 
 /* Where the fields that only some classes have lie. */
 #define MAD_HOP_COUNT 7 /* of a directed route */
-#define MAD_OUI 37	/* of the vendors' second range of classes */
+#define MAD_RMPP_FLAGS 26
+#define MAD_OUI 37 /* of the vendors' second range of classes */
 
 #define CLASS_SUBNET 0x01
 #define CLASS_PERFORMANCE 0x04
+#define CLASS_DEVICE 0x06
+#define CLASS_DEVICE_ADMINISTRATION 0x10
+#define CLASS_BOOT 0x12
 #define CLASS_SUBNET_DIRECTED 0x81
+
+#define RMPP_ACTIVE 1
 
 #define METHOD_GET 0x01
 #define METHOD_SET 0x02
+#define METHOD_TRAP 0x05
 #define METHOD_TRAP_REPRESS 0x07
 #define METHOD_RESPONSE 0x80
 
@@ -36,12 +44,37 @@ static inline bool mad_is_response(const uint8_t *mad)
 	return mad[MAD_METHOD] & METHOD_RESPONSE || mad[MAD_METHOD] == METHOD_TRAP_REPRESS;
 }
 
+static inline bool mad_is_get_or_set(const uint8_t *mad)
+{
+	return mad[MAD_METHOD] == METHOD_GET || mad[MAD_METHOD] == METHOD_SET;
+}
+
+/* How much each segment of a long message repeats; 0 for a class that has no such messages. */
+static inline size_t rmpp_header_size(uint8_t class)
+{
+	if (class == CLASS_ADMINISTRATION)
+		return SA_AT_RECORD;
+	if (class == CLASS_DEVICE || class == CLASS_DEVICE_ADMINISTRATION || class == CLASS_BOOT)
+		return 64;
+	return class_has_oui(class) ? MAD_OUI + 3 : 0;
+}
+
+/* Whether the datagram is a segment of such a message, or is about one. */
+static inline bool mad_is_rmpp(const uint8_t *mad)
+{
+	return rmpp_header_size(mad[MAD_CLASS]) && mad[MAD_RMPP_FLAGS] & RMPP_ACTIVE;
+}
+
+/* Gives a Get or a Set the header of its response. */
+void mad_make_response(uint8_t mad[MAD_SIZE], uint16_t status);
+
 /* What a port knows of itself. */
 struct port_facts {
 	uint64_t guid;
-	uint16_t lid; /* 0 on Ethernet */
-	bool active;  /* the port is up */
-	bool may_set; /* the asker may clear counters */
+	uint16_t lid;	   /* 0 on Ethernet */
+	uint8_t last_port; /* of its node */
+	bool active;	   /* the port is up */
+	bool may_set;	   /* the asker may clear counters */
 	struct counters counters;
 };
 

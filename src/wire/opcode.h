@@ -50,6 +50,8 @@ enum operation {
 #define OPCODE_DAMAGED 0xff
 /* Our own, in the range that InfiniBand leaves to vendors: see wire/inquiry.h. */
 #define OPCODE_INQUIRY 0xfd
+/* Begins a datagram of link/subnet. */
+#define OPCODE_CARRIED 0xfc
 #define OPCODE_RAW (SERVICE_RAW | OP_SEND_ONLY)
 
 enum opcode_trait {

@@ -1,6 +1,7 @@
 /* The parsed packet: what the engine and the links exchange. Fields are in host order. */
 #pragma once
 
+#include "base/limits.h"
 #include "wire/opcode.h"
 #include "wire/route.h"
 
@@ -115,10 +116,28 @@ struct packet {
 _Static_assert(sizeof(struct packet) <= 80,
 	       "GCC clears a larger struct with `rep stos`, which is slow");
 
-/* `own` is a full member of its partition, so the peer may be a limited one. */
+/* Both are of one partition, and at most one is a limited member. */
 static inline bool pkey_matches(uint16_t pkey, uint16_t own)
 {
-	return (pkey | PKEY_FULL_MEMBER) == own;
+	return (pkey | PKEY_FULL_MEMBER) == (own | PKEY_FULL_MEMBER) &&
+	       (pkey | own) > PKEY_FULL_MEMBER;
+}
+
+/* Where a table of MAX_PKEYS has this partition, as a full member if it does; or -1. */
+static inline int pkey_find(const uint16_t *table, uint16_t pkey)
+{
+	int limited = -1;
+
+	for (int i = 0; i < MAX_PKEYS; i++) {
+		uint16_t own = load_relaxed(&table[i]);
+
+		if (!pkey_matches(pkey | PKEY_FULL_MEMBER, own))
+			continue;
+		if (own & PKEY_FULL_MEMBER)
+			return i;
+		limited = limited < 0 ? i : limited;
+	}
+	return limited;
 }
 
 /* Whether a switch on the way has marked it. */

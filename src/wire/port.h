@@ -4,9 +4,11 @@
 #include "base/base.h"
 
 struct port_state {
+	/* In a subnet, the table that its manager writes. Otherwise NULL, for DEFAULT_PKEY alone.
+	 */
+	const uint16_t *pkeys;
 	uint16_t lid;	  /* 0 on Ethernet */
-	uint16_t pkey;	  /* of the one partition that the port is a full member of */
+	uint16_t pkey;	  /* always the default one */
 	uint8_t mtu;	  /* the active one, as enum ibv_mtu */
 	bool forced_down; /* by `urnic fault`, so no packet passes in either direction */
-	bool active;	  /* not forced down, and its interface is up */
 };

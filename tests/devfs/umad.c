@@ -113,6 +113,6 @@ TEST(bad_registrations_and_sends_are_refused)
 		agents++;
 	assert_int_equal(agents, 32);
 	assert_fails(write(port, a.buffer, 70), EINVAL);
-	assert_fails(write(port, a.buffer, 1000), EOPNOTSUPP);
+	assert_fails(write(port, a.buffer, 1000), EINVAL);
 	assert_ok(umad_close_port(port));
 }

@@ -3,7 +3,7 @@
 #include "agent/cm/endpoints.h"
 #include "agent/core/lanes.h"
 #include "agent/core/trees.h"
-#include "agent/mad/umads.h"
+#include "agent/mad/dispatch.h"
 #include "agent/restore.h"
 #include "fuzz.h"
 
@@ -25,7 +25,7 @@ static void serve(void)
 {
 	loop_dispatch(0);
 	loop_dispatch(0);
-	umads_run();
+	mads_run();
 	endpoints_run();
 }
 

@@ -97,8 +97,7 @@ void process_start(struct process *process, uint8_t index, struct link_sink *sin
 	record->wake_name = index;
 	record->filtered = machine.exact;
 	process->lane =
-		lane_new(&(struct lane_plan){ &process->commons, &settings, .lane_id = index + 1U,
-					      .port.pkey = DEFAULT_PKEY },
+		lane_new(&(struct lane_plan){ &process->commons, &settings, .lane_id = index + 1U },
 			 &(struct fd_list){ 0 });
 	require(process->lane, "the simulator cannot make a lane");
 	process->lane->engine.counters = &totals.counters;

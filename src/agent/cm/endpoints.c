@@ -112,12 +112,22 @@ static void on_event(struct cm_connection *connection, enum cm_event event,
 	endpoint_tell(endpoint, notices[event], received);
 }
 
+/* Or the network could reach a listener that is bound to loopback. */
+static bool has_come_to(const struct route *from, const struct in6_addr *address)
+{
+	if (from->link != LINK_SUBNET)
+		return from->link == LINK_LOCAL || gid_equal(address, &from->dgid);
+
+	struct in6_addr own = lab_address(from->device, lab_host);
+
+	return gid_equal(address, &own) || (from->flags & ROUTE_LOOPED && gid_is_loopback(address));
+}
+
 /* Returns 0, or the reason to reject the request. */
 static uint16_t check_request(const struct route *from, const struct cm_message *request,
 			      const struct ip_endpoint *to)
 {
-	/* Or the network could reach a listener that is bound to loopback. */
-	if (from->link != LINK_LOCAL && !gid_equal(&to->address, &from->dgid))
+	if (!has_come_to(from, &to->address))
 		return CM_REJ_INVALID_SERVICE_ID;
 	if (request->kind == CM_SIDR_REQ)
 		return 0;
@@ -148,6 +158,9 @@ static struct endpoint *find_listener(const struct route *from, const struct cm_
 /* The device at which a message reaches the endpoint. A listener may be on all of them. */
 static uint8_t device_reached(const struct endpoint *endpoint, const struct route *from)
 {
+	if (from->link == LINK_SUBNET)
+		return from->device;
+
 	int index = endpoint->binding.listening
 			    ? port_info_find_gid(&endpoint->client->info, &from->dgid)
 			    : -1;
@@ -245,7 +258,8 @@ static void on_send(struct cm *own, const struct route *route, const struct cm_m
 	(void)own;
 	if (sender && sender->muted)
 		return;
-	way.device = sender ? sender->device : 0;
+	if (way.link != LINK_SUBNET)
+		way.device = sender ? sender->device : 0;
 	if (sender && sender->priority >= 0) {
 		way.sl = (uint8_t)sender->priority;
 		way.flags |= ROUTE_SL_IS_PRIORITY;
@@ -259,7 +273,9 @@ bool endpoints_receive(const struct route *from, const struct cm_message *messag
 	const struct endpoint *receiver =
 		is_request ? find_listener(from, message, &(struct ip_endpoint){ 0 })
 			   : find_by_id(message->remote_id);
-	uint32_t device = receiver ? device_reached(receiver, from) : 0;
+	uint32_t device = receiver		      ? device_reached(receiver, from)
+			  : from->link == LINK_SUBNET ? from->device
+						      : 0;
 
 	/* The hang-ups of an unplugged device's connections still pass, as when Linux removes one.
 	 */

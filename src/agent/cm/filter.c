@@ -52,6 +52,11 @@ struct cm_filter *cm_filter_use(struct cm_filter *filter)
 	return filter;
 }
 
+struct capture *cm_filter_capture(struct cm_filter *filter)
+{
+	return filter ? filter->filter.capture : NULL;
+}
+
 void cm_filter_put(struct cm_filter *filter)
 {
 	if (!filter || --filter->users)

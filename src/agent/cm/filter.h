@@ -14,6 +14,9 @@ struct cm_filter *cm_filter_open(const struct fault_rules *rules, int capture_fd
 struct cm_filter *cm_filter_use(struct cm_filter *filter);
 void cm_filter_put(struct cm_filter *filter);
 
+/* NULL if it has none. */
+struct capture *cm_filter_capture(struct cm_filter *filter);
+
 /* Sends a message on QP1, unless a rule drops or delays it. `process` is the client's number. */
 void cm_filter_send(struct cm_filter *own, uint32_t process, const struct route *route,
 		    const struct cm_message *message);

@@ -41,6 +41,10 @@ bool client_may_use(const struct client *client, const struct route *route)
 
 	if (link_is_local(route->link))
 		return !hello->infiniband == !(route->flags & ROUTE_INFINIBAND);
+	if (route->link == LINK_SUBNET)
+		return in_subnet() && route->device < MIN(hello->devices, MAX_DEVICES) &&
+		       route->ifindex == FIRST_RAIL_IFINDEX + subnet_rail(route->device) &&
+		       client_port(client, route->ifindex);
 	return route->link <= LINK_ETHERNET && client_port(client, route->ifindex) &&
 	       route->vlan == MAX(hello->vlan, 0) && (hello->raw || !(route->flags & ROUTE_V1));
 }

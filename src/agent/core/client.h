@@ -16,6 +16,7 @@ struct client {
 	struct whoami whoami;		  /* set when it opens a feed */
 	struct port_info info;		  /* empty unless it listens, and has several devices */
 	struct cm_filter *filter;	  /* its --fault and --capture; may be NULL */
+	struct capture *capture;	  /* that filter's, or NULL */
 	struct fault_rules initial_rules; /* that --fault */
 	uint32_t umad_count;		  /* of its open umadN files */
 	uint32_t port_count;

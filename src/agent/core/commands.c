@@ -75,6 +75,12 @@ static bool send_rescan(const struct client *client, const struct fd_list *fds)
 		    fds);
 }
 
+void commands_rescan(void)
+{
+	list_for_each(client, &clients, struct client, node)
+		send_rescan(client, NULL);
+}
+
 int commands_open(struct client *client)
 {
 	int ends[2];
@@ -222,9 +228,8 @@ static void on_interface_change(struct input *input)
 	while (recv(input->fd, NULL, 0, MSG_DONTWAIT) >= 0 || errno == ENOBUFS)
 		changed = true;
 	interface_changes += 2 * changed;
-	list_for_each(client, &clients, struct client, node)
-		if (changed)
-			send_rescan(client, NULL);
+	if (changed)
+		commands_rescan();
 }
 
 uint32_t commands_interface_changes(void)

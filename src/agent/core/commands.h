@@ -27,3 +27,6 @@ uint32_t commands_interface_changes(void);
 
 /* Makes explain() speak through the clients that want reasons, and follows the interfaces. */
 void commands_init(void);
+
+/* Has every process look at its ports again. */
+void commands_rescan(void);

@@ -3,10 +3,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 
-#include "abi/lab_state.h"
+#include "abi/subnet.h"
 #include "agent/core/vault.h"
 #include "agent/core/xrc.h"
 #include "fabric/storm.h"
@@ -230,6 +229,21 @@ static struct shared_group *find_group(const struct in6_addr *gid)
 	return unused;
 }
 
+/* In a subnet, senders on all hosts must know which lanes want multicast packets. */
+static void publish_listening(uint32_t lane_id)
+{
+	if (!in_subnet())
+		return;
+
+	uint64_t *word = &subnet_tables(shared->lanes[lane_id].device)->listeners[lane_id / 64];
+	uint64_t bit = 1ULL << lane_id % 64;
+	bool listens = false;
+
+	for (uint32_t i = 0; i < MIN(shared->group_count, MAX_GROUPS); i++)
+		listens |= lane_id_set_has(&shared->groups[i].members, lane_id);
+	store_fenced(word, (load_relaxed(word) & ~bit) | (listens ? bit : 0));
+}
+
 int lane_id_join(uint32_t lane_id, const struct in6_addr *gid)
 {
 	if (!gid_is_multicast(gid))
@@ -239,6 +253,7 @@ int lane_id_join(uint32_t lane_id, const struct in6_addr *gid)
 
 	if (group)
 		lane_id_set_add(&group->members, lane_id);
+	publish_listening(lane_id);
 	return group ? 0 : ENOMEM;
 }
 
@@ -247,14 +262,7 @@ void lane_id_leave(uint32_t lane_id, const struct in6_addr *gid)
 	for (uint32_t i = 0; i < MIN(shared->group_count, MAX_GROUPS); i++)
 		if (!gid || gid_equal(&shared->groups[i].gid, gid))
 			lane_id_set_remove(&shared->groups[i].members, lane_id);
-}
-
-static uint32_t own_host(void)
-{
-	char name[32] = "";
-
-	gethostname(name, sizeof(name) - 1);
-	return (uint32_t)strtoul(name + strlen("node"), NULL, 10) % (lab->hosts + 1);
+	publish_listening(lane_id);
 }
 
 void lanes_sum_counters(uint32_t device, struct counters *sum)
@@ -264,8 +272,8 @@ void lanes_sum_counters(uint32_t device, struct counters *sum)
 		if (owners[lane_id] && shared->lanes[lane_id].device == device)
 			counters_add(sum, &shared->lanes[lane_id].counters);
 	/* A rail's port is its first device's. */
-	if (lab && device < lab->rails && own_host()) {
-		struct fabric_port *port = fabric_port(&lab_fabrics[device], own_host(), 1);
+	if (lab_host && device < lab->rails) {
+		struct fabric_port *port = fabric_port(&lab_fabrics[device], lab_host, 1);
 
 		storm_count(&lab_fabrics[device], port, sys_now());
 		counters_add(sum, &port->counters);

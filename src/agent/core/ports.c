@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "host/interfaces.h"
 #include "host/routes.h"
+#include "link/subnet/subnet.h"
 #include "link/udp/socket.h"
 
 #define DATAGRAMS_PER_TURN 32
@@ -29,7 +30,7 @@ static struct udp_senders senders;
 static uint32_t lent_count;
 static struct link_sink sink;
 static struct udp_link udp;
-
+static struct subnet_link subnet;
 static struct ethernet_link ethernet;
 
 /* Plain RoCE v2 for QP1 always takes the UDP socket, since some programs may have no --raw. */
@@ -57,6 +58,8 @@ void ports_init(bool (*take)(struct link_sink *sink, const struct packet *packet
 	udp.relay_key = shared->relay_key;
 	udp_senders_init(&senders);
 	udp.senders = &senders;
+	subnet_init(&subnet, &udp, ANY_DEVICE);
+	subnet.counters_of = device_counters;
 	ethernet_init(&ethernet, &frame_sink, device_counters(0), ANY_VLAN);
 	ethernet.is_own_address = is_own_address;
 }
@@ -71,23 +74,31 @@ static struct port *find_port(uint32_t ifindex)
 
 void ports_send(const struct packet *packet, const uint8_t *payload)
 {
-	bool framed = packet->route->flags & (ROUTE_V1 | ROUTE_TAGGED);
-	struct link *link = framed ? &ethernet.link : &udp.link;
+	bool is_carried = packet->route->link == LINK_SUBNET;
+	bool framed = !is_carried && packet->route->flags & (ROUTE_V1 | ROUTE_TAGGED);
+	struct link *link = framed ? &ethernet.link : is_carried ? &subnet.link : &udp.link;
 	const struct port *port = find_port(packet->route->ifindex);
 	struct tx_buffer buffer;
 
 	if (!framed)
-		udp_senders_open(&senders, gid_is_ipv4(&packet->route->dgid));
+		udp_senders_open(&senders, is_carried || gid_is_ipv4(&packet->route->dgid));
 	ethernet.fd = port ? port->frames_sender : -1;
 	if (port)
 		ethernet.interfaces[0] = port->interface;
 	link_reserve(link, packet, &buffer);
 	memcpy(buffer.payload, payload, packet->length);
 	link_commit(link, packet);
-	if (packet->opcode == OPCODE_DAMAGED)
+	if (packet->opcode == OPCODE_DAMAGED && link->ops->damage)
 		link->ops->damage(link);
 	udp_flush(&udp);
 	ethernet_flush(&ethernet);
+}
+
+void ports_hand_over(uint32_t host, const struct packet *packet)
+{
+	udp_senders_open(&senders, true);
+	subnet_hand_over(&subnet, host, packet);
+	udp_flush(&udp);
 }
 
 static void receive_frames(struct input *input)
@@ -123,6 +134,8 @@ static void receive(struct input *input)
 	port->users++;
 	for (int i = 0; i < DATAGRAMS_PER_TURN && udp_receive(&udp, input->fd); i++)
 		;
+	/* It may have packets to pass on. */
+	udp_flush(&udp);
 	port_put(port);
 }
 

@@ -54,3 +54,6 @@ void client_close_lane(struct client *client, uint16_t lane_id);
 /* Takes a sending and a receiving packet socket out of `fds`, unless it has some. Returns 0 or an
  * errno. */
 int port_take_frames(struct port *port, struct fd_list *fds);
+
+/* In a subnet, sends a packet to the host that its path has been found to reach. */
+void ports_hand_over(uint32_t host, const struct packet *packet);

@@ -38,15 +38,10 @@ struct packet qp1_packet(const struct route *route, const uint8_t mad[MAD_SIZE])
 static bool take_mad(const struct route *from, const uint8_t *bytes, size_t size)
 {
 	struct cm_message message;
-
-	if (size == MAD_SIZE && bytes[0] == BASE_VERSION && bytes[MAD_CLASS] != CLASS_CM &&
-	    !link_is_local(from->link) && !device_is_down(0))
-		return receivers.other(from, bytes);
-
 	const char *problem = mad_parse(&message, bytes, size);
 
 	if (problem)
-		return drop(device_counters(0), COUNT_RCV_ERRORS,
+		return drop(device_counters(from->device), COUNT_RCV_ERRORS,
 			    "QP1: dropped a datagram from %s: %s", gid_text(&from->sgid), problem);
 	return receivers.cm(from, &message);
 }
@@ -80,18 +75,31 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 		count(device_counters(0), COUNT_FOREIGN);
 		return false;
 	}
+
+	const struct route *from = packet->route;
+	struct counters *counters = device_counters(from->device);
+	bool in_a_subnet = from->link == LINK_SUBNET,
+	     is_for_qp0 = in_a_subnet && packet->dest_qp == QPN_SUBNET;
+
+	if (packet->opcode == OPCODE_DAMAGED && in_a_subnet)
+		return drop(counters, COUNT_BAD_ICRC, "QP1: dropped a datagram: its ICRC is wrong");
 	/* An immediate means nothing to QP1, but a card takes such a datagram all the same. */
-	if (packet->dest_qp != QPN_MANAGEMENT || !(packet_traits(packet) & HAS_DETH) ||
-	    gid_is_multicast(&packet->route->dgid))
-		return drop(device_counters(0), COUNT_FOREIGN, "dropped %s: there is no QP %#x",
+	if ((packet->dest_qp != QPN_MANAGEMENT && !is_for_qp0) ||
+	    !(packet_traits(packet) & HAS_DETH) || gid_is_multicast(&from->dgid))
+		return drop(counters, COUNT_FOREIGN, "dropped %s: there is no QP %#x",
 			    packet_name(packet), packet->dest_qp);
-	if (!pkey_matches(packet->pkey, DEFAULT_PKEY))
-		return drop(device_counters(0), COUNT_BAD_PKEY,
-			    "QP1: dropped a datagram with P_Key %#x", packet->pkey);
-	if (packet->qkey != QKEY_MANAGEMENT)
-		return drop(device_counters(0), COUNT_BAD_QKEY,
-			    "QP1: dropped a datagram with Q_Key %#x", packet->qkey);
-	return take_mad(packet->route, packet->payload, packet->length);
+	/* QP1 takes every P_Key of its port, and a subnet's link has checked for that. */
+	if (!in_a_subnet && !pkey_matches(packet->pkey, DEFAULT_PKEY))
+		return drop(counters, COUNT_BAD_PKEY, "QP1: dropped a datagram with P_Key %#x",
+			    packet->pkey);
+	if (is_for_qp0 ? packet->src_qp != QPN_SUBNET : packet->qkey != QKEY_MANAGEMENT)
+		return drop(counters, COUNT_BAD_QKEY,
+			    "QP%u: dropped a datagram from QP %#x with Q_Key %#x", packet->dest_qp,
+			    packet->src_qp, packet->qkey);
+	if (packet->length == MAD_SIZE && packet->payload[0] == BASE_VERSION &&
+	    (packet->payload[MAD_CLASS] != CLASS_CM || is_for_qp0) && !device_is_down(from->device))
+		return receivers.other(packet);
+	return take_mad(from, packet->payload, is_for_qp0 ? 0 : packet->length);
 }
 
 void qp1_init(struct qp1_receivers takers)

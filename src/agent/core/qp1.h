@@ -7,7 +7,7 @@
 /* Who takes what arrives. Each returns false if it drops the datagram. */
 struct qp1_receivers {
 	bool (*cm)(const struct route *from, const struct cm_message *message);
-	bool (*other)(const struct route *from, const uint8_t mad[MAD_SIZE]); /* from the network */
+	bool (*other)(const struct packet *packet); /* from the network; in a subnet also for QP0 */
 };
 
 void qp1_init(struct qp1_receivers takers);

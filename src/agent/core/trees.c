@@ -26,7 +26,7 @@
 static char home[96];
 static struct tree {
 	struct port_info info;
-	struct message_port ports[MAX_DEVICES]; /* as last written */
+	struct sysfs_port ports[MAX_DEVICES]; /* as last written */
 } trees[MAX_TREES];
 static uint32_t built;
 
@@ -112,16 +112,14 @@ static int update_ports(struct tree *tree, int fd, bool is_new)
 {
 	int err = 0;
 
+	if (is_new)
+		memset(tree->ports, 0, sizeof(tree->ports));
 	for (uint32_t device = 0; device < tree->info.devices && !err; device++) {
-		struct message_port port = { device, !port_info_has_carrier(&tree->info, device) ||
-							     device_is_down(device) };
+		struct sysfs_port port;
 
+		port_view_of(&port.view, &tree->info, device, device_is_down(device));
 		lanes_sum_counters(device, &port.counters);
-		if (is_new || port.down != tree->ports[device].down ||
-		    memcmp(&port.counters, &tree->ports[device].counters, sizeof(port.counters)) !=
-			    0)
-			err = sysfs_write_port(fd, &tree->info, device, !port.down, &port.counters);
-		tree->ports[device] = port;
+		err = sysfs_write_port(fd, &tree->info, device, &port, &tree->ports[device]);
 	}
 	return err;
 }

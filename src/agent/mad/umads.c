@@ -1,17 +1,15 @@
-/* Routes management datagrams between open umadN files, the network and the port itself. */
+/* Keeps the open umadN files, and matches each datagram that arrives with one of their agents. */
 #include "agent/mad/umads.h"
 
 #include <stdlib.h>
 
 #include "agent/core/lanes.h"
-#include "agent/core/qp1.h"
 #include "agent/core/vault.h"
+#include "agent/mad/rmpp.h"
+#include "agent/mad/umad_messages.h"
 #include "base/log.h"
 #include "base/timer.h"
 #include "wire/bytes.h"
-#include "wire/management.h"
-
-#include <rdma/ib_user_mad.h>
 
 /* What libibumad calls an agent: a program's interest in one class of datagrams. */
 struct registration {
@@ -27,6 +25,7 @@ struct umad {
 	struct port_info info;
 	uint8_t device;
 	bool with_pkey;
+	bool is_issm;
 	struct registration agents[MAX_MAD_AGENTS];
 	struct list requests;
 	uint32_t request_count;
@@ -39,6 +38,7 @@ struct umad_record {
 	uint64_t name;
 	uint32_t client;
 	uint8_t device;
+	bool is_issm;
 	struct port_info info;
 };
 
@@ -53,8 +53,12 @@ struct request {
 	struct umad *umad;
 	struct timer timer;
 	struct message_mad send;
+	uint8_t *whole; /* of a message that RMPP carries; a successor of this agent lacks it */
 	record_id record;
 };
+
+/* Between two segments of a response, however short the timeout of its request is. */
+#define SEGMENT_PATIENCE (3 * SECOND)
 
 static struct list umads = LIST_INIT(umads);
 static struct timers timers = { LIST_INIT(timers.fresh), LIST_INIT(timers.running), NEVER };
@@ -65,6 +69,7 @@ static void end_request(struct request *request)
 	list_remove(&request->node);
 	timer_stop(&request->timer);
 	ledger_erase(&request->record);
+	free(request->whole);
 	free(request);
 }
 
@@ -88,44 +93,33 @@ static void on_hang_up(struct input *input)
 	close_umad(container_of(input, struct umad, socket));
 }
 
-static void hand_over(const struct umad *umad, struct ib_user_mad_hdr *header, const uint8_t *mad,
-		      size_t size)
+static void hand_over(const struct umad *umad, struct ib_user_mad_hdr *header,
+		      const uint8_t *message, size_t size)
 {
-	struct iovec parts[] = { { header, umad->with_pkey ? sizeof(*header)
-							   : sizeof(struct ib_user_mad_hdr_old) },
-				 { (void *)mad, size } };
-
-	header->length = (uint32_t)(parts[0].iov_len + size);
-	if (sys_sendmsg(umad->socket.fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
-			MSG_DONTWAIT) < 0)
+	if (!umad_message_write(umad->socket.fd, header, umad->with_pkey, message, size))
 		(void)drop(device_counters(umad->device), COUNT_OUT_OF_BUFFER,
 			   "dropped a management datagram: its program does not read them");
 }
 
-static void deliver(const struct umad *umad, uint32_t agent, const struct route *from,
-		    const uint8_t *mad)
+/* Returns false while the datagram is a segment of a message that is not yet whole. */
+static bool deliver(const struct umad *umad, uint32_t agent, const struct datagram *datagram)
 {
-	struct ib_user_mad_hdr header = { .id = agent,
-					  .qpn = htobe32(!class_is_subnet(mad[MAD_CLASS])),
-					  .sl = from->sl,
-					  .grh_present = !(from->flags & ROUTE_NO_GRH) };
+	struct ib_user_mad_hdr header = umad_message_header(&umad->info, umad->device, datagram);
+	size_t size = MAD_SIZE;
 
-	if (from->flags & ROUTE_INFINIBAND)
-		header.lid =
-			htobe16(mad[MAD_CLASS] == CLASS_SUBNET_DIRECTED ? PERMISSIVE_LID
-									: device_lid(from->device));
-	if (header.grh_present) {
-		header.gid_index = (uint8_t)MAX(
-			port_info_own_index(&umad->info,
-					    port_info_find_gid_of(&umad->info, &from->dgid,
-								  route_gid_type(from))),
-			0);
-		header.hop_limit = UINT8_MAX;
-		header.traffic_class = from->traffic_class;
-		header.flow_label = htobe32(from->flow_label);
-		memcpy(header.gid, &from->sgid, sizeof(header.gid));
+	header.id = agent;
+	if (!umad->agents[agent].interest.rmpp || !mad_is_rmpp(datagram->bytes)) {
+		hand_over(umad, &header, datagram->bytes, size);
+		return true;
 	}
-	hand_over(umad, &header, mad, MAD_SIZE);
+
+	uint8_t *whole = rmpp_take_segment(datagram, &size);
+
+	if (!whole)
+		return false;
+	hand_over(umad, &header, whole, size);
+	free(whole);
+	return true;
 }
 
 static bool serves(const struct mad_interest *interest, const uint8_t *mad)
@@ -137,11 +131,11 @@ static bool serves(const struct mad_interest *interest, const uint8_t *mad)
 	       (!class_has_oui(interest->class) || interest->oui == get24(mad + MAD_OUI));
 }
 
-static bool offer_request(const struct umad *umad, const struct route *from, const uint8_t *mad)
+static bool offer_request(const struct umad *umad, const struct datagram *datagram)
 {
 	for (uint32_t i = 0; i < MAX_MAD_AGENTS; i++) {
-		if (umad->agents[i].tag && serves(&umad->agents[i].interest, mad)) {
-			deliver(umad, i, from, mad);
+		if (umad->agents[i].tag && serves(&umad->agents[i].interest, datagram->bytes)) {
+			deliver(umad, i, datagram);
 			return true;
 		}
 	}
@@ -157,125 +151,125 @@ static struct request *find_request(struct umad *umad, const uint8_t *mad)
 	return NULL;
 }
 
-static bool offer_response(struct umad *umad, const struct route *from, const uint8_t *mad)
+static bool is_from_asked(const struct route *asked, const struct route *from)
 {
-	struct request *request = find_request(umad, mad);
+	if (asked->link == LINK_SUBNET)
+		return asked->dlid == from->slid || asked->dlid == PERMISSIVE_LID ||
+		       from->slid == PERMISSIVE_LID;
+	return link_is_local(asked->link) == link_is_local(from->link) &&
+	       (link_is_local(from->link) || gid_equal(&asked->dgid, &from->sgid));
+}
 
-	if (!request || link_is_local(request->send.route.link) != link_is_local(from->link) ||
-	    (!link_is_local(from->link) && !gid_equal(&request->send.route.dgid, &from->sgid)))
+/* A program that does RMPP itself gets all that follows the first segment too. */
+static bool offer_segment(const struct umad *umad, const struct datagram *datagram)
+{
+	for (uint32_t i = 0; mad_is_rmpp(datagram->bytes) && i < MAX_MAD_AGENTS; i++)
+		if (umad->agents[i].tag &&
+		    umad->agents[i].tag == get32(datagram->bytes + MAD_TRANSACTION) &&
+		    !umad->agents[i].interest.rmpp)
+			return deliver(umad, i, datagram);
+	return false;
+}
+
+static bool offer_response(struct umad *umad, const struct datagram *datagram)
+{
+	struct request *request = find_request(umad, datagram->bytes);
+
+	if (!request)
+		return offer_segment(umad, datagram);
+	if (!is_from_asked(&request->send.route, &datagram->route))
 		return false;
-	deliver(umad, request->send.agent, from, mad);
-	end_request(request);
+	if (deliver(umad, request->send.agent, datagram))
+		end_request(request);
+	else
+		timer_start(&timers, &request->timer,
+			    MAX(request->send.timeout_ms * MILLISECOND, SEGMENT_PATIENCE));
 	return true;
 }
 
-/* Each device sees only its own traffic, and a program only that of the interfaces that it opened.
+/*
+ * Each device sees only its own traffic. In a subnet the functions share the physical one's QP0 and
+ * QP1, so a response finds its way back by its transaction id, and a request by its GRH.
  */
-static bool offer(uint32_t device, const struct route *from, const uint8_t *mad)
+static bool is_at(const struct umad *umad, const struct datagram *datagram)
 {
-	count_datagram(device, COUNT_RCV_PACKETS, COUNT_RCV_BYTES);
-	if (management_comes_first(mad))
-		return false;
+	if (datagram->route.link != LINK_SUBNET)
+		return umad->device == datagram->device;
+	if (mad_is_response(datagram->bytes))
+		return subnet_rail(umad->device) == subnet_rail(datagram->device);
+	return umad->device == (class_is_subnet(datagram->bytes[MAD_CLASS])
+					? subnet_rail(datagram->device)
+					: datagram->device);
+}
+
+bool umads_offer(const struct datagram *datagram)
+{
 	list_for_each(umad, &umads, struct umad, node)
-		if (umad->device == device && client_may_use(umad->client, from) &&
-		    (mad_is_response(mad) ? offer_response(umad, from, mad)
-					  : offer_request(umad, from, mad)))
+		if (is_at(umad, datagram) && client_may_use(umad->client, &datagram->route) &&
+		    (mad_is_response(datagram->bytes) ? offer_response(umad, datagram)
+						      : offer_request(umad, datagram)))
 			return true;
 	return false;
 }
 
-/* What no program serves, the port answers. Returns false if it needs no answer. */
-static bool answer(uint32_t device, uint64_t guid, const struct route *from, uint8_t *mad)
+static bool is_virtual(const struct umad *umad)
 {
-	struct port_facts facts = { guid, device_lid(device), !device_is_down(device),
-				    link_is_local(from->link) };
+	return in_subnet() && subnet_function(umad->device);
+}
 
-	lanes_sum_counters(device, &facts.counters);
+/* A virtual function may look at the subnet and join groups, and may change nothing else there. */
+static bool manages_subnet(const uint8_t *mad)
+{
+	if (management_serves(mad[MAD_CLASS]))
+		return mad[MAD_METHOD] != METHOD_GET;
+	return mad[MAD_CLASS] == CLASS_ADMINISTRATION &&
+	       (mad_is_response(mad) ? !mad_is_rmpp(mad)
+				     : get16(mad + MAD_ATTRIBUTE) == GUID_RECORD &&
+					       (mad[MAD_METHOD] == METHOD_SET ||
+						mad[MAD_METHOD] == METHOD_DELETE));
+}
 
-	struct counters before = facts.counters;
+static bool may_leave(const struct umad *umad, const struct message_mad *send)
+{
+	bool subnet = class_is_subnet(send->bytes[MAD_CLASS]);
+	/* In a subnet, a program's own QP may have asked the question that this answers. */
+	bool is_for_program =
+		!subnet && send->route.link == LINK_SUBNET && send->qpn > QPN_MANAGEMENT;
 
-	if (!management_answer(mad, &facts))
+	if (is_virtual(umad) && manages_subnet(send->bytes))
 		return drop(
-			device_counters(device), COUNT_FOREIGN,
-			"dropped a management datagram of class %#x and method %#x: nobody awaits it",
-			mad[MAD_CLASS], mad[MAD_METHOD]);
-	for (int i = 0; i < COUNTERS; i++)
-		count_by(device_counters(device), i, facts.counters.value[i] - before.value[i]);
-	return true;
-}
-
-bool umads_receive(const struct route *from, const uint8_t mad[MAD_SIZE])
-{
-	struct route back = route_reverse(from);
-	uint8_t response[MAD_SIZE];
-
-	if (class_is_subnet(mad[MAD_CLASS]))
-		return drop(device_counters(0), COUNT_FOREIGN,
-			    "QP1: dropped a subnet datagram: RoCE has no QP0");
-	if (offer(0, from, mad))
-		return true;
-	back.hop_limit = 0;
-	if (answer(0, 0, from, memcpy(response, mad, MAD_SIZE)))
-		qp1_send_bytes(&back, response);
-	return true;
-}
-
-/* The device that a datagram for this host reaches, or -1. There is no switch to go through. */
-static int find_target(const struct umad *umad, const struct message_mad *send)
-{
-	const struct route *route = &send->route;
-
-	if (send->bytes[MAD_CLASS] == CLASS_SUBNET_DIRECTED)
-		return send->bytes[MAD_HOP_COUNT] ? -1 : umad->device;
-	if (!(route->flags & ROUTE_INFINIBAND))
-		return umad->device;
-
-	int device = route->dlid - device_lid(0);
-
-	return device >= 0 && device < umad->client->hello.devices &&
-			       !device_is_unplugged((uint32_t)device)
-		       ? device
-		       : -1;
-}
-
-static void send_on_host(const struct umad *umad, const struct message_mad *send)
-{
-	int target = find_target(umad, send);
-	struct route back = route_reverse(&send->route);
-	uint8_t mad[MAD_SIZE];
-
-	if (target < 0 || (target != umad->device &&
-			   (device_is_down(umad->device) || device_is_down((uint32_t)target)))) {
-		(void)drop(device_counters(umad->device), COUNT_XMIT_DISCARDS,
-			   "dropped a management datagram for LID %u: no active port lies that way",
-			   send->route.dlid);
-		return;
-	}
-	count_datagram(umad->device, COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
-	memcpy(mad, send->bytes, MAD_SIZE);
-	if (offer((uint32_t)target, &send->route, mad) ||
-	    !answer((uint32_t)target, device_guid(umad->info.guid, (uint32_t)target), &send->route,
-		    mad))
-		return;
-	count_datagram((uint32_t)target, COUNT_XMIT_PACKETS, COUNT_XMIT_BYTES);
-	offer(umad->device, &back, mad);
-}
-
-/* `send` is a copy, since the response may come at once and end the request. */
-static void transmit(const struct umad *umad, struct message_mad send)
-{
-	bool subnet = class_is_subnet(send.bytes[MAD_CLASS]);
-
-	if (send.qpn != (subnet ? QPN_SUBNET : QPN_MANAGEMENT) ||
-	    (!subnet && send.qkey != QKEY_MANAGEMENT && !(send.qkey & QKEY_FROM_QP)))
-		(void)drop(
+			device_counters(umad->device), COUNT_XMIT_DISCARDS,
+			"dropped a management datagram of class %#x and method %#x: a virtual function cannot manage the subnet",
+			send->bytes[MAD_CLASS], send->bytes[MAD_METHOD]);
+	if (!is_for_program &&
+	    (send->qpn != (subnet ? QPN_SUBNET : QPN_MANAGEMENT) ||
+	     (!subnet && send->qkey != QKEY_MANAGEMENT && !(send->qkey & QKEY_FROM_QP))))
+		return drop(
 			device_counters(umad->device), COUNT_BAD_QKEY,
 			"dropped a management datagram for QP %#x with Q_Key %#x: its class belongs to QP%d",
-			send.qpn, send.qkey, !subnet);
-	else if (link_is_local(send.route.link))
-		send_on_host(umad, &send);
-	else
-		qp1_send_bytes(&send.route, send.bytes);
+			send->qpn, send->qkey, !subnet);
+	return true;
+}
+
+static bool needs_rmpp(const struct umad *umad, const struct message_mad *send)
+{
+	return umad->agents[send->agent].interest.rmpp && mad_is_rmpp(send->bytes);
+}
+
+/* `whole` is the message, if it needs RMPP. */
+static void transmit(const struct umad *umad, const struct message_mad *send, const uint8_t *whole)
+{
+	struct datagram datagram = { .route = send->route,
+				     .peer_qp = send->qpn,
+				     .qkey = send->qkey };
+
+	memcpy(datagram.bytes, send->bytes, MAD_SIZE);
+	if (!may_leave(umad, send))
+		return;
+	if (!needs_rmpp(umad, send))
+		post_send(&datagram);
+	else if (whole)
+		rmpp_send(&datagram, whole, send->size);
 }
 
 static void on_timeout(struct timer *timer)
@@ -285,7 +279,7 @@ static void on_timeout(struct timer *timer)
 
 	if (send->retries--) {
 		timer_start(&timers, timer, send->timeout_ms * MILLISECOND);
-		transmit(request->umad, *send);
+		transmit(request->umad, send, request->whole);
 		return;
 	}
 	hand_over(request->umad,
@@ -296,7 +290,8 @@ static void on_timeout(struct timer *timer)
 	end_request(request);
 }
 
-static int await_response(struct umad *umad, const struct message_mad *send, record_id record)
+static int await_response(struct umad *umad, const struct message_mad *send, uint8_t *whole,
+			  record_id record)
 {
 	bool is_duplicate = find_request(umad, send->bytes);
 	bool may_add = !is_duplicate && record && umad->request_count < MAX_MAD_REQUESTS;
@@ -306,7 +301,8 @@ static int await_response(struct umad *umad, const struct message_mad *send, rec
 		ledger_erase(&record);
 		return is_duplicate ? EINVAL : ENOMEM;
 	}
-	*request = (struct request){ .umad = umad, .send = *send, .record = record };
+	*request =
+		(struct request){ .umad = umad, .send = *send, .whole = whole, .record = record };
 	LEDGER_WRITE(record, RECORD_MAD_REQUEST, &request->send);
 	list_append(&umad->requests, &request->node);
 	umad->request_count++;
@@ -315,21 +311,32 @@ static int await_response(struct umad *umad, const struct message_mad *send, rec
 	return 0;
 }
 
-static int send_datagram(struct umad *umad, struct registration *agent, struct message_mad *send)
+static int send_datagram(struct umad *umad, struct message_mad *send, const struct fd_list *fds)
 {
-	bool is_request = !mad_is_response(send->bytes);
+	const struct registration *agent = &umad->agents[send->agent];
+	bool is_request = !mad_is_response(send->bytes), is_long = needs_rmpp(umad, send);
 
 	send->route.device = umad->device;
 	if (!client_may_use(umad->client, &send->route) ||
-	    class_is_subnet(send->bytes[MAD_CLASS]) != (agent->interest.qpn == QPN_SUBNET))
+	    class_is_subnet(send->bytes[MAD_CLASS]) != (agent->interest.qpn == QPN_SUBNET) ||
+	    (is_long ? send->size < rmpp_header_size(send->bytes[MAD_CLASS])
+		     : send->size > MAD_SIZE))
 		return EINVAL;
 	if (is_request)
 		put32(send->bytes + MAD_TRANSACTION, agent->tag);
 
-	int err = is_request && send->timeout_ms ? await_response(umad, send, ledger_reserve()) : 0;
+	uint8_t *whole = is_long ? umad_message_read(send, fds) : NULL;
+
+	if (is_long && !whole)
+		return errno;
+
+	bool awaits = is_request && send->timeout_ms;
+	int err = awaits ? await_response(umad, send, whole, ledger_reserve()) : 0;
 
 	if (!err)
-		transmit(umad, *send);
+		transmit(umad, send, whole);
+	if (err || !awaits)
+		free(whole);
 	return err;
 }
 
@@ -344,12 +351,13 @@ static bool may_register(const struct umad *umad, const struct mad_interest *int
 {
 	bool is_server = interest->methods[0] || interest->methods[1];
 
-	if (interest->qpn > QPN_MANAGEMENT ||
+	if (interest->qpn > QPN_MANAGEMENT || interest->rmpp > 1 ||
 	    (interest->qpn == QPN_SUBNET && !umad->client->hello.infiniband))
 		return false;
 	if (interest->class && class_is_subnet(interest->class) != (interest->qpn == QPN_SUBNET))
 		return false;
-	if (is_server && interest->class == CLASS_CM)
+	if (umad->is_issm || (is_server && interest->class == CLASS_CM) ||
+	    (interest->rmpp && interest->class && !rmpp_header_size(interest->class)))
 		return false;
 	list_for_each(other, &umads, struct umad, node)
 		for (int i = 0; i < MAX_MAD_AGENTS; i++)
@@ -413,17 +421,26 @@ static struct umad *new_umad(struct client *client, const struct umad_record *re
 			       .client = client,
 			       .name = record->name,
 			       .info = record->info,
-			       .device = record->device };
+			       .device = record->device,
+			       .is_issm = record->is_issm };
 	client->umad_count++;
 	list_init(&umad->requests);
 	list_append(&umads, &umad->node);
 	return umad;
 }
 
+bool umads_have_manager(uint32_t device)
+{
+	list_for_each(umad, &umads, struct umad, node)
+		if (umad->is_issm && umad->device == device)
+			return true;
+	return false;
+}
+
 static int open_umad(struct client *client, const struct message_mad *command, struct fd_list *fds)
 {
 	struct umad_record record = { command->file, client->number, command->route.device,
-				      command->info };
+				      command->what == MAD_OPEN_ISSM, command->info };
 
 	if (fds->count != 1 || command->route.device >= client->hello.devices)
 		return EINVAL;
@@ -431,6 +448,10 @@ static int open_umad(struct client *client, const struct message_mad *command, s
 		return ENODEV;
 	if (find_umad(command->file))
 		return 0;
+	if (record.is_issm && (!in_subnet() || subnet_function(record.device)))
+		return EPERM;
+	if (record.is_issm && umads_have_manager(record.device))
+		return EAGAIN;
 
 	struct umad *umad = new_umad(client, &record);
 
@@ -456,7 +477,7 @@ int umad_command(struct client *client, struct message_mad *command, struct fd_l
 {
 	struct umad *umad = find_umad(command->file);
 
-	if (command->what == MAD_OPEN)
+	if (command->what == MAD_OPEN || command->what == MAD_OPEN_ISSM)
 		return open_umad(client, command, fds);
 	if (!umad)
 		return ENODEV;
@@ -465,7 +486,7 @@ int umad_command(struct client *client, struct message_mad *command, struct fd_l
 	if (command->agent >= MAX_MAD_AGENTS || !umad->agents[command->agent].tag)
 		return EINVAL;
 	if (command->what == MAD_SEND)
-		return send_datagram(umad, &umad->agents[command->agent], command);
+		return send_datagram(umad, command, fds);
 	return remove_agent(umad, command->agent);
 }
 
@@ -504,7 +525,7 @@ static bool restore_request(record_id id, const void *data)
 	struct umad *umad = find_umad(send->file);
 
 	if (umad)
-		await_response(umad, send, id);
+		await_response(umad, send, NULL, id);
 	return umad;
 }
 

@@ -1,14 +1,16 @@
 /* The agent's half of each open umadN: who serves which datagrams, and who awaits which response.
  */
 #pragma once
-#include "agent/core/client.h"
+#include "agent/mad/post.h"
 
 /* Carries out a MESSAGE_MAD. Returns 0 or an errno. */
 int umad_command(struct client *client, struct message_mad *command, struct fd_list *fds);
 
-/* Takes a datagram from the network, for QP1 of the first device. Returns false if nobody wants it.
- */
-bool umads_receive(const struct route *from, const uint8_t mad[MAD_SIZE]);
+/* Returns false if no program serves or awaits the datagram. */
+bool umads_offer(const struct datagram *datagram);
+
+/* Whether a program has the device's issm file open. */
+bool umads_have_manager(uint32_t device);
 
 /* Builds those of the ledger, after their clients. */
 void umads_restore(void);

@@ -38,11 +38,17 @@ static bool read_plan(struct lab_plan *plan, char **arguments)
 {
 	const char *hosts = NULL, *rails = "1", *link = NULL, *timeout = NULL, *topology = NULL;
 	const char *lossless = NULL;
+	struct subnet_options subnet = { 0 };
 	const struct own_option own[] = { { "hosts", "N", &hosts },
 					  { "rails", "R", &rails },
 					  { "link", "SHAPE", &link, true },
 					  { "topology", "TOPOLOGY", &topology },
 					  { "lossless", "DSCP,...", &lossless, true },
+					  { "no-sm", NULL, &subnet.no_manager },
+					  { "sm-config", "FILE", &subnet.config },
+					  { "partitions", "FILE", &subnet.partitions },
+					  { "vfs", "N", &subnet.vfs },
+					  { "vf-pkeys", "KEYS", &subnet.vf_pkeys },
 					  { "timeout", "TIME", &timeout },
 					  { 0 } };
 	char problem[FAULT_PROBLEM_SIZE];
@@ -52,20 +58,19 @@ static bool read_plan(struct lab_plan *plan, char **arguments)
 	plan->command = options_take(arguments, own);
 	if (!plan->command || !timeout_choose(timeout))
 		return false;
+	plan->infiniband = text_is(getenv("URNIC_LINK_LAYER") ?: "", "infiniband");
 	if (!hosts && !topology)
 		log_line(
 			"`urnic lab` needs a size: use `urnic lab --hosts N [OPTION]... [-- COMMAND]`");
 	else if (getenv("URNIC_NETDEV"))
 		log_line(
 			"a lab makes its own interfaces, so it takes no --netdev; --rails says how many");
-	else if (text_is(getenv("URNIC_LINK_LAYER") ?: "", "infiniband"))
-		log_line(
-			"--link-layer infiniband stays on one host, and a lab's rails are Ethernet; drop it");
 	else if (link && !link_shape_parse(&plan->shape, link, problem))
 		log_line("%s", problem);
 	else
 		return (!hosts || read_count("hosts", hosts, MAX_LAB_HOSTS, &plan->hosts)) &&
 		       read_count("rails", rails, MAX_RAILS, &plan->rails) &&
+		       subnet_plan_read(&plan->subnet, &subnet, plan->infiniband, plan->rails) &&
 		       (plan->fabric = topology_read(topology, &plan->hosts)) &&
 		       (!lossless ||
 			topology_choose_lossless(plan->fabric, lossless, plan->infiniband));
@@ -73,8 +78,9 @@ static bool read_plan(struct lab_plan *plan, char **arguments)
 }
 
 /* Gives every host one interface for each rail, and at least one device. */
-static void set_variables(uint32_t rails)
+static void set_variables(const struct lab_plan *plan)
 {
+	uint32_t rails = plan->rails, least = rails * (1 + plan->subnet.vfs);
 	const char *asked = getenv("URNIC_DEVICES") ?: "";
 	char text[16];
 	long devices;
@@ -83,8 +89,8 @@ static void set_variables(uint32_t rails)
 		snprintf(text, sizeof(text), RAIL_INTERFACE, rail);
 		set_joined("URNIC_NETDEV", getenv("URNIC_NETDEV") ?: "", ",", text);
 	}
-	snprintf(text, sizeof(text), "%u", rails);
-	if (text_is(asked, "") || text_read_number(asked, 1, rails, &devices))
+	snprintf(text, sizeof(text), "%u", least);
+	if (text_is(asked, "") || text_read_number(asked, 1, least, &devices))
 		setenv("URNIC_DEVICES", text, 1);
 	/* Only root's lab can have several users. */
 	if (geteuid())
@@ -92,10 +98,10 @@ static void set_variables(uint32_t rails)
 }
 
 /* Makes the file, so that its path can be settled. Returns its id, or 0 after a line on stderr. */
-static uint64_t create_capture(const char *path)
+static uint64_t create_capture(const char *path, bool infiniband)
 {
 	struct capture capture;
-	int fd = capture_open(path);
+	int fd = infiniband ? capture_open_for_subnet(path) : capture_open(path);
 
 	if (fd < 0)
 		return 0;
@@ -125,7 +131,8 @@ static bool is_shared_by_hosts(const char *path)
 /* Returns an exit status. */
 static int prepare(struct lab_plan *plan)
 {
-	set_variables(plan->rails);
+	lab_is_coming = true;
+	set_variables(plan);
 	/* As a card's packets are. Without switches to choose, the option stays the user's. */
 	if (!plan->fabric->flat && !plan->infiniband && text_is(getenv("URNIC_ECN") ?: "", ""))
 		setenv("URNIC_ECN", "1", 1);
@@ -135,10 +142,16 @@ static int prepare(struct lab_plan *plan)
 	if (!settings || !is_shared_by_hosts(settings->capture) ||
 	    !is_shared_by_hosts(settings->log) || !is_shared_by_hosts(settings->trace))
 		return EXIT_USAGE;
+	if (plan->infiniband &&
+	    (uint32_t)settings->devices != plan->rails * (1 + plan->subnet.vfs)) {
+		log_line(
+			"a subnet's port has one device; for more on each rail, give --vfs in place of --devices");
+		return EXIT_USAGE;
+	}
 	if (!is_shared_by_hosts(realpath("/proc/self/exe", (char[PATH_MAX]){ 0 }) ?: ""))
 		return EXIT_OURS;
 	if (*settings->capture)
-		plan->capture = create_capture(settings->capture);
+		plan->capture = create_capture(settings->capture, plan->infiniband);
 	if (*settings->capture && !plan->capture)
 		return EXIT_OURS;
 

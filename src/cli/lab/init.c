@@ -33,6 +33,7 @@ static bool create_state(const struct lab_plan *plan)
 		return false;
 	}
 	topology_install(plan->fabric, plan->infiniband);
+	subnet_install(&plan->subnet);
 	lab->capture = plan->capture;
 	lab->first_shape = plan->shape;
 	lab->keepers[SWITCH] = getpid();
@@ -108,7 +109,7 @@ static bool build(const struct lab_plan *plan)
 	mode_t users_mask = umask(022);
 	bool ok = mounts_for_lab() && create_state(plan) && mounts_name_hosts() && mpi_prepare() &&
 		  (!findings_need_collecting() || findings_collect(LAB_DIRECTORY)) &&
-		  start_hosts() && door_open();
+		  start_hosts() && subnet_start_managers(&plan->subnet) && door_open();
 
 	umask(users_mask);
 	return ok;
@@ -118,6 +119,7 @@ static void sum_up(int status)
 {
 	bool has_run =
 		shell_status(status) != EXIT_NOT_FOUND && shell_status(status) != EXIT_CANNOT_RUN;
+	const char *kind = lab->infiniband ? "InfiniBand" : "RoCE";
 	char text[MAX_RAILS * 48] = "";
 	uint64_t total = 0;
 	int used = 0;
@@ -130,10 +132,11 @@ static void sum_up(int status)
 		total += bytes;
 	}
 	if (total)
-		log_line("lab: RoCE carried %s", text);
+		log_line("lab: %s carried %s", kind, text);
 	else if (has_run && (status || lab->hosts == 1 || !findings_add_idle_rails()))
 		log_line(
-			"lab: warning: no RoCE traffic crossed any rail; the programs stayed on one host, did not use the device, or got no further than asking for a connection");
+			"lab: warning: no %s traffic crossed any rail; the programs stayed on one host, did not use the device, or got no further than asking for a connection",
+			kind);
 }
 
 int lab_init(const struct lab_plan *plan)

@@ -3,12 +3,13 @@
  * and with them go the namespaces and all that was mounted there.
  */
 #pragma once
-#include "abi/lab_state.h"
+#include "cli/lab/subnet.h"
 
 struct lab_plan {
 	uint32_t hosts, rails;
 	struct fabric *fabric; /* of each rail */
 	bool infiniband;
+	struct subnet_plan subnet;
 	struct link_shape shape; /* of every link */
 	uint64_t capture;	 /* the id of the file of --capture, or 0 */
 	char **command;		 /* empty for a shell */

@@ -29,7 +29,7 @@
 struct tree {
 	int fd;
 	struct port_info info;
-	struct message_port ports[MAX_DEVICES]; /* as last written */
+	struct sysfs_port ports[MAX_DEVICES]; /* as last written */
 };
 
 /* Returns 0 or an errno. */
@@ -45,15 +45,14 @@ static int refresh(struct tree *tree)
 	int err = is_new ? sysfs_build(tree->fd, &info) : 0;
 
 	tree->info = info;
+	if (is_new)
+		memset(tree->ports, 0, sizeof(tree->ports));
 	for (uint32_t device = 0; device < info.devices && !err; device++) {
-		struct message_port port = files_read_port(device);
+		struct message_port told = files_read_port(device);
+		struct sysfs_port port = { .counters = told.counters };
 
-		port.down |= !port_info_has_carrier(&info, device);
-		if (is_new || port.down != tree->ports[device].down ||
-		    memcmp(&port.counters, &tree->ports[device].counters, sizeof(port.counters)) !=
-			    0)
-			err = sysfs_write_port(tree->fd, &info, device, !port.down, &port.counters);
-		tree->ports[device] = port;
+		port_view_of(&port.view, &info, device, told.down);
+		err = sysfs_write_port(tree->fd, &info, device, &port, &tree->ports[device]);
 	}
 	return err;
 }
@@ -81,6 +80,7 @@ static bool go_apart(uint32_t host)
 	if (unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNS) ||
 	    sethostname(name, (size_t)length))
 		return privilege_refused();
+	lab_become_host(host);
 	return mounts_own_ipc();
 }
 

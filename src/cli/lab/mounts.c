@@ -112,6 +112,10 @@ bool mounts_name_hosts(void)
 			fprintf(file, " " HOST_NAME RAIL_SUFFIX "%u\n", host, rail);
 		}
 	}
+	for (uint32_t device = lab->rails; device < lab->rails * (1 + lab->vfs); device++)
+		for (uint32_t host = 1; host <= lab->hosts; host++)
+			fprintf(file, HOST_ADDRESS " " HOST_NAME "-vf%u\n", device, host, host,
+				device - lab->rails + 1);
 	return (!fclose(file) && bind_at(HOSTS_FILE, "/etc/hosts")) || failed("/etc/hosts");
 }
 

@@ -112,13 +112,15 @@ bool network_build_switch(void)
 }
 
 /* All namespaces share one table for what ARP learns, and 33 hosts would overflow it. */
-static void say_neighbours(uint32_t host, uint32_t rail)
+static void say_neighbours(uint32_t host, uint32_t device)
 {
+	uint32_t rail = device % lab->rails;
+
 	for (uint32_t peer = 1; peer <= lab->hosts; peer++)
 		if (peer != host)
 			say("neighbour add " HOST_ADDRESS " lladdr " MAC " dev " RAIL_INTERFACE
 			    "\n",
-			    rail, peer, rail, peer, rail);
+			    device, peer, rail, peer, rail);
 }
 
 bool network_build_host(uint32_t host)
@@ -130,8 +132,13 @@ bool network_build_host(uint32_t host)
 	for (uint32_t rail = 0; rail < lab->rails; rail++) {
 		snprintf(interface, sizeof(interface), RAIL_INTERFACE, rail);
 		say("link set %s addrgenmode none\nlink set %s up\n", interface, interface);
-		say("address add " HOST_ADDRESS "/24 broadcast + dev %s\n", rail, host, interface);
-		say_neighbours(host, rail);
+		/* Each virtual function has an address too, by which rdma_cm finds it. */
+		for (uint32_t device = rail; device < lab->rails * (1 + lab->vfs);
+		     device += lab->rails) {
+			say("address add " HOST_ADDRESS "/24 broadcast + dev %s\n", device, host,
+			    interface);
+			say_neighbours(host, device);
+		}
 	}
 
 	bool ok = run_script(&ip);

@@ -7,12 +7,13 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "abi/lab_state.h"
+#include "abi/subnet.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "fault/dice.h"
 #include "wire/bytes.h"
 #include "wire/frame.h"
+#include "wire/infiniband.h"
 #include "wire/mad.h"
 
 #define BLOCK_SECTION 0x0a0d0d0a
@@ -20,6 +21,10 @@
 #define BLOCK_PACKET 6
 #define BYTE_ORDER_MAGIC 0x1a2b3c4d
 #define LINKTYPE_ETHERNET 1
+/* Wireshark decodes InfiniBand only inside these records, which ibdump writes too. */
+#define LINKTYPE_ERF 197
+#define ERF_INFINIBAND 21
+#define ERF_VARYING_LENGTH 4
 #define OPTION_COMMENT 1
 #define OPTION_FLAGS 2
 #define OPTION_NAME 2
@@ -31,14 +36,20 @@ struct option {
 	uint16_t code, length;
 };
 
-/* One section with one interface, whose times are in nanoseconds. */
+struct erf_header {
+	uint64_t time; /* in seconds, with 32 bits of fraction */
+	uint8_t type, flags;
+	uint16_t record_size, losses, packet_size;
+};
+
+/* One section with an Ethernet interface, whose times are in nanoseconds. */
 static const struct {
 	struct {
 		uint32_t type, size, magic;
 		uint16_t major, minor;
 		uint32_t length[2], size_again;
 	} section;
-	struct {
+	struct interface_block {
 		uint32_t type, size;
 		uint16_t link_type, reserved;
 		uint32_t snap_length;
@@ -82,8 +93,28 @@ static int append(int fd, const struct iovec *parts, int count, size_t size)
 	return ftruncate(fd, lseek(fd, 0, SEEK_CUR) - written) ? errno : ENOSPC;
 }
 
+/*
+ * A subnet's packets are of the second interface. Its description may come anywhere before them,
+ * and twice does no harm, so a file that began with Ethernet's packets needs no search.
+ */
+static int add_infiniband(int fd)
+{
+	struct interface_block block = opening.interface, found;
+
+	block.link_type = LINKTYPE_ERF;
+	if (syscall(SYS_pread64, fd, &found, sizeof(found), sizeof(opening)) == sizeof(found) &&
+	    !memcmp(&found, &block, sizeof(block)))
+		return 0;
+	return append(fd, &(struct iovec){ &block, sizeof(block) }, 1, sizeof(block));
+}
+
+static uint64_t id_of(const struct stat *status)
+{
+	return ((uint64_t)status->st_dev << 40 ^ status->st_ino) ?: 1;
+}
+
 /* Returns NULL, or what is wrong. */
-static const char *prepare(int fd)
+static const char *prepare(int fd, bool infiniband)
 {
 	uint8_t found[sizeof(opening)];
 	struct stat status;
@@ -105,13 +136,15 @@ static const char *prepare(int fd)
 			  : append(fd, &(struct iovec){ (void *)&opening, sizeof(opening) }, 1,
 				   sizeof(opening));
 
+	if (!err && (infiniband || (in_subnet() && lab->capture != id_of(&status))))
+		err = add_infiniband(fd);
 	return err ? strerrordesc_np(err) : NULL;
 }
 
-int capture_open(const char *path)
+static int open_file(const char *path, bool infiniband)
 {
 	int fd = fd_private(sys_open(path, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK));
-	const char *problem = fd >= 0	       ? prepare(fd)
+	const char *problem = fd >= 0	       ? prepare(fd, infiniband)
 			      : errno == ELOOP ? "it is a symbolic link"
 					       : strerrordesc_np(errno);
 
@@ -124,12 +157,22 @@ int capture_open(const char *path)
 	return -1;
 }
 
+int capture_open(const char *path)
+{
+	return open_file(path, false);
+}
+
+int capture_open_for_subnet(const char *path)
+{
+	return open_file(path, true);
+}
+
 void capture_init(struct capture *capture, int fd)
 {
 	struct stat status = { 0 };
 
 	syscall(SYS_fstat, fd, &status);
-	*capture = (struct capture){ .id = ((uint64_t)status.st_dev << 40 ^ status.st_ino) ?: 1 };
+	*capture = (struct capture){ .id = id_of(&status) };
 	fd_keep(&capture->fd, fd);
 }
 
@@ -150,6 +193,28 @@ static size_t build_frame(uint8_t *bytes, const struct packet *packet)
 	return frame_build(bytes, &frame, packet);
 }
 
+/* A lane's packet has only the path bits of its source LID, until its link sends it. */
+static size_t build_infiniband(uint8_t *bytes, struct packet packet, unsigned int flags)
+{
+	struct route route = *packet.route;
+
+	if (flags & CAPTURE_OUT && !(flags & CAPTURE_ADDRESSED))
+		route.slid = port_source_lid(subnet_port(route.device), route.slid);
+	packet.route = &route;
+
+	nanos now = sys_clock(CLOCK_REALTIME);
+	size_t size = infiniband_build(bytes + sizeof(struct erf_header), &packet);
+	struct erf_header header = { .time = htole64(now / SECOND << 32 |
+						     (now % SECOND << 32) / SECOND),
+				     .type = ERF_INFINIBAND,
+				     .flags = ERF_VARYING_LENGTH,
+				     .record_size = htobe16((uint16_t)(sizeof(header) + size)),
+				     .packet_size = htobe16((uint16_t)size) };
+
+	memcpy(bytes, &header, sizeof(header));
+	return sizeof(header) + size;
+}
+
 static uint8_t *put_option(uint8_t *at, uint16_t code, const void *value, size_t length)
 {
 	memcpy(at, &(struct option){ code, (uint16_t)length }, sizeof(struct option));
@@ -157,13 +222,14 @@ static uint8_t *put_option(uint8_t *at, uint16_t code, const void *value, size_t
 	return at + sizeof(struct option) + align_up(length, 4);
 }
 
-static int append_block(int fd, const uint8_t *frame, uint32_t size, uint32_t direction,
-			const char *note)
+static int append_block(int fd, uint32_t interface, const uint8_t *frame, uint32_t size,
+			uint32_t direction, const char *note)
 {
 	uint8_t tail[32 + MAX_NOTE] = { 0 };
 	uint8_t *at = put_option(tail + -size % 4, OPTION_FLAGS, &direction, sizeof(direction));
 	nanos now = sys_clock(CLOCK_REALTIME);
-	uint32_t head[] = { BLOCK_PACKET, 0, 0, (uint32_t)(now >> 32), (uint32_t)now, size, size };
+	uint32_t head[] = { BLOCK_PACKET,  0,	 interface, (uint32_t)(now >> 32),
+			    (uint32_t)now, size, size };
 
 	if (*note)
 		at = put_option(at, OPTION_COMMENT, note, strnlen(note, MAX_NOTE));
@@ -201,13 +267,16 @@ void capture_packet(struct capture *capture, const struct packet *packet, unsign
 	    (!raw && (packet->length > MAX_MTU || !opcodes[packet->opcode].name)))
 		return;
 
-	size_t size = raw ? packet->length : build_frame(bytes, packet);
+	bool infiniband = !raw && packet->route->link == LINK_SUBNET;
+	size_t size = raw	   ? packet->length
+		      : infiniband ? build_infiniband(bytes, *packet, flags)
+				   : build_frame(bytes, packet);
 
 	if (!raw && flags & CAPTURE_DAMAGED)
-		bytes[size - 1] ^= 1;
+		bytes[size - 1 - (infiniband ? VCRC_SIZE : 0)] ^= 1;
 
-	int err = append_block(capture->fd, raw ? packet->payload : bytes, (uint32_t)size,
-			       flags & (CAPTURE_IN | CAPTURE_OUT), note);
+	int err = append_block(capture->fd, infiniband, raw ? packet->payload : bytes,
+			       (uint32_t)size, flags & (CAPTURE_IN | CAPTURE_OUT), note);
 
 	if (err && !atomic_swap(&capture->stopped, true))
 		complain("the capture has stopped, and the program goes on: %s",

@@ -14,6 +14,8 @@ struct capture {
 /* Creates the file, or opens an earlier capture. Returns the descriptor; or -1, after a line on
  * stderr. */
 int capture_open(const char *path);
+/* The same for a new InfiniBand lab, whose processes then find the file ready. */
+int capture_open_for_subnet(const char *path);
 
 /* Takes over such a descriptor. */
 void capture_init(struct capture *capture, int fd);
@@ -21,7 +23,8 @@ void capture_init(struct capture *capture, int fd);
 enum capture_flag {
 	CAPTURE_IN = 1,
 	CAPTURE_OUT = 2,
-	CAPTURE_DAMAGED = 4, /* gets a wrong ICRC */
+	CAPTURE_DAMAGED = 4,   /* gets a wrong ICRC */
+	CAPTURE_ADDRESSED = 8, /* in a subnet, it is sent with its whole source LID */
 };
 
 /* The packet has its route and payload. `note` may be empty. */

@@ -306,11 +306,14 @@ unsigned int udp_receive(struct udp_link *udp, int fd)
 	};
 
 	datagram.stride = read_controls(&message, &datagram.route) ?: (uint32_t)size;
-	/* A connection that was only asked for, on QP1, has carried nothing. */
-	if (unlikely(lab) && transport_destination(udp->received) != QPN_MANAGEMENT)
-		lab_count(datagram.route.ifindex, (uint64_t)size);
 	udp_find_mailbox(udp, &datagram.route.dgid);
-	if (is_pair(&datagram))
+	/* A connection that was only asked for, on QP1, has carried nothing. */
+	if (unlikely(lab) && !udp->take_carried &&
+	    transport_destination(udp->received) != QPN_MANAGEMENT)
+		lab_count(datagram.route.ifindex, (uint64_t)size);
+	if (unlikely(udp->take_carried))
+		udp->take_carried(udp->carried_for, udp->received, (uint32_t)size, datagram.stride);
+	else if (is_pair(&datagram))
 		take_pair(&datagram);
 	else
 		take_packets(&datagram);

@@ -188,6 +188,18 @@ static void reserve(struct link *link, const struct packet *packet, struct tx_bu
 	*buffer = (struct tx_buffer){ bytes + headers, .crc = &batch->crc };
 }
 
+uint8_t *udp_reserve_bytes(struct udp_link *udp, const struct route *route, uint32_t lane_id,
+			   uint32_t size)
+{
+	struct packet model = { .route = route, .dest_qp = lane_id << QP_INDEX_BITS };
+
+	if (udp->batch.packets && !joins_batch(udp, &model, size))
+		udp_send_batch(udp);
+	if (!udp->batch.packets)
+		begin_batch(udp, &model, size);
+	return udp->batch.buffer + udp->batch.bytes;
+}
+
 static void commit(struct link *link, const struct packet *packet)
 {
 	struct udp_batch *batch = &container_of(link, struct udp_link, link)->batch;

@@ -66,6 +66,9 @@ struct udp_link {
 	uint32_t datagrams;		   /* counts those that it has received */
 	const uint32_t *mailbox; /* ours in a lab, once a packet has shown which host this is */
 	bool has_seen_pair;	 /* until then no peer sends an answer ahead of its ACK */
+	/* In an InfiniBand lab, takes every datagram in this link's place. Otherwise NULL. */
+	void (*take_carried)(void *link, const uint8_t *bytes, uint32_t size, uint32_t stride);
+	void *carried_for;
 	struct early_answer early;
 	struct udp_batch batch;
 	uint8_t received[UDP_BUFFER_SIZE] OWN_LINE;
@@ -78,6 +81,16 @@ struct udp_link {
 void udp_init(struct udp_link *udp, struct link_sink *sink, struct counters *counters,
 	      uint32_t capacity);
 void udp_send_batch(struct udp_link *udp);
+
+/* For link/subnet: a place in the batch for bytes that are no RoCE packet, and their commit. */
+uint8_t *udp_reserve_bytes(struct udp_link *udp, const struct route *route, uint32_t lane_id,
+			   uint32_t size);
+
+static inline void udp_commit_bytes(struct udp_link *udp, uint32_t size)
+{
+	udp->batch.packets++;
+	udp->batch.bytes += size;
+}
 
 /* Sends what has been committed. */
 static inline void udp_flush(struct udp_link *udp)

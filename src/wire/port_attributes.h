@@ -1,0 +1,87 @@
+/* The attributes by which a node and its ports are managed: their ids, and where their fields lie.
+ */
+#pragma once
+
+/* In bytes from the datagram's start, for the subnet's classes and for that of performance. */
+#define MAD_DATA 64
+#define SUBNET_DATA_SIZE 64
+
+#define STATUS_BUSY 0x01
+#define STATUS_BAD_VERSION 0x04
+#define STATUS_UNSUPPORTED 0x0c
+#define STATUS_BAD_VALUE 0x1c
+#define STATUS_RETURNING 0x8000 /* of a directed route */
+
+enum attribute {
+	CLASS_PORT_INFO = 0x01,
+	NOTICE = 0x02,
+	NODE_DESCRIPTION = 0x10,
+	NODE_INFO = 0x11,
+	SWITCH_INFO = 0x12,
+	GUID_INFO = 0x14,
+	PORT_INFO = 0x15,
+	PKEY_TABLE = 0x16,
+	SL_TO_VL_TABLE = 0x17,
+	ARBITRATION_TABLE = 0x18,
+	UNICAST_TABLE = 0x19,
+	MULTICAST_TABLE = 0x1b,
+	SM_INFO = 0x20,
+
+	/* Of the performance class. */
+	PORT_COUNTERS = 0x12,
+	PORT_COUNTERS_EXTENDED = 0x1d,
+};
+
+/* 4.096 us, doubled this many times: about 1 s. */
+#define RESPONSE_TIME 18
+
+/* In bytes from the start of their attribute. Some bytes hold two fields. */
+enum {
+	AT_BASE_VERSION = 0, /* these two begin both NodeInfo and ClassPortInfo */
+	AT_CLASS_VERSION = 1,
+
+	NODE_AT_TYPE = 2,
+	NODE_AT_PORT_COUNT = 3,
+	NODE_AT_SYSTEM_GUID = 4,
+	NODE_AT_GUID = 12,
+	NODE_AT_PORT_GUID = 20,
+	NODE_AT_PKEY_COUNT = 28,
+	NODE_AT_DEVICE_ID = 30,
+	NODE_AT_LOCAL_PORT = 36,
+	NODE_AT_VENDOR = 37,
+
+	PORT_AT_KEY = 0,
+	PORT_AT_GID_PREFIX = 8,
+	PORT_AT_LID = 16,
+	PORT_AT_SM_LID = 18,
+	PORT_AT_CAPABILITIES = 20,
+	PORT_AT_KEY_LEASE = 26,
+	PORT_AT_LOCAL_PORT = 28,
+	PORT_AT_WIDTH_ENABLED = 29,
+	PORT_AT_WIDTH_SUPPORTED = 30,
+	PORT_AT_WIDTH_ACTIVE = 31,
+	PORT_AT_SPEED_AND_STATE = 32,
+	PORT_AT_PHYSICAL_STATES = 33,
+	PORT_AT_PROTECTION_AND_LMC = 34,
+	PORT_AT_SPEEDS = 35,
+	PORT_AT_NEIGHBOUR_MTU = 36,
+	PORT_AT_VL_CAPACITY = 37,
+	PORT_AT_HIGH_LIMIT = 38,
+	PORT_AT_HIGH_CAPACITY = 39,
+	PORT_AT_LOW_CAPACITY = 40,
+	PORT_AT_MTU_CAPACITY = 41,
+	PORT_AT_QUEUE_LIFE = 42,
+	PORT_AT_OPERATIONAL_VLS = 43,
+	PORT_AT_KEY_VIOLATIONS = 44,
+	PORT_AT_PKEY_VIOLATIONS = 46,
+	PORT_AT_QKEY_VIOLATIONS = 48,
+	PORT_AT_GUID_COUNT = 50,
+	PORT_AT_SUBNET_TIMEOUT = 51,
+	PORT_AT_RESPONSE_TIME = 52,
+	PORT_AT_ERROR_LIMITS = 53,
+	PORT_AT_CAPABILITIES_2 = 60,
+	PORT_AT_EXTENDED_SPEEDS = 62,
+	PORT_AT_EXTENDED_SPEED_ENABLED = 63,
+
+	COUNTERS_AT_PORT = 1,
+};
