@@ -6,6 +6,7 @@
 #include <infiniband/verbs.h>
 #include <string.h>
 
+#include "abi/subnet.h"
 #include "base/sys.h"
 
 #define WRITE_BYTES (1 << 20)
@@ -45,6 +46,8 @@ static bool connect_to_itself(const struct selftest *selftest)
 				    .retry_cnt = 7 };
 	int err = VERB(ibv_query_gid)(selftest->context, 1, 0, &attr.ah_attr.grh.dgid);
 
+	if (in_subnet())
+		attr.ah_attr.dlid = port_source_lid(subnet_port(0), 0);
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS && !err; attr.qp_state++)
 		err = VERB(ibv_modify_qp)(selftest->qp, &attr, IBV_QP_STATE | masks[attr.qp_state]);
 	return !err;

@@ -7,6 +7,7 @@
 #define GID_INDEX_SHIFT 20
 #define RATE_SHIFT 4
 #define FIRST_UDP_PORT 0xc000
+#define PATH_BITS 0x7f
 #define SET_BITS 11
 #define WAYS 4
 
@@ -16,7 +17,8 @@ struct address {
 	uint32_t flow_label;
 	uint32_t life; /* of the device, plus 1 */
 	uint16_t dlid;
-	uint8_t device, gid_index, is_global, sl, traffic_class, hop_limit;
+	uint8_t is_global : 1, path_bits : 7;
+	uint8_t device, gid_index, sl, traffic_class, hop_limit;
 };
 
 /* Under `lock`, whose rank is RANK_RINGS. The newest of each set comes first. */
@@ -55,7 +57,8 @@ static struct known_route *set_of(const struct context *context, const struct ib
 				     .dlid = attr->dlid,
 				     .device = (uint8_t)context->listener.device,
 				     .gid_index = attr->grh.sgid_index,
-				     .is_global = attr->is_global,
+				     .is_global = !!attr->is_global,
+				     .path_bits = attr->src_path_bits & PATH_BITS,
 				     .sl = attr->sl,
 				     .traffic_class = attr->grh.traffic_class,
 				     .hop_limit = attr->grh.hop_limit };
@@ -128,7 +131,7 @@ void vector_from_ah(struct mlx5_wqe_av *vector, const struct ah *ah)
 					  (infiniband ? attr->sl & 0xf : (attr->sl & 7) << 1)),
 	};
 	if (infiniband) {
-		vector->fl_mlid = attr->src_path_bits & 0x7f;
+		vector->fl_mlid = attr->src_path_bits & PATH_BITS;
 		vector->rlid = htobe16(attr->dlid);
 	} else if (!(ah->route.flags & ROUTE_V1)) {
 		vector->rlid = htobe16(FIRST_UDP_PORT | ibv_flow_label_to_udp_sport(flow_label));
@@ -154,6 +157,7 @@ void vector_to_attr(const struct mlx5_wqe_av *vector, struct ibv_ah_attr *attr)
 	*attr = (struct ibv_ah_attr){
 		.dlid = infiniband ? be16toh(vector->rlid) : 0,
 		.sl = infiniband ? vector->stat_rate_sl & 0xf : vector->stat_rate_sl >> 1 & 7,
+		.src_path_bits = infiniband ? vector->fl_mlid & PATH_BITS : 0,
 		.static_rate = rate_from_code(vector->stat_rate_sl >> RATE_SHIFT),
 		.is_global = !infiniband || word & HAS_GRH,
 		.port_num = 1,
