@@ -45,7 +45,7 @@ static void put_device(struct reply *reply, uint32_t device)
 	put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, device_flags(settings_get()));
 	put_string(reply, RDMA_NLDEV_ATTR_FW_VERSION, FIRMWARE_VERSION);
 	put_u64(reply, RDMA_NLDEV_ATTR_NODE_GUID, info.guid);
-	put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, info.guid);
+	put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, port_info_system_guid(&info));
 	put_u8(reply, RDMA_NLDEV_ATTR_DEV_NODE_TYPE, IBV_NODE_CA);
 	put_u8(reply, RDMA_NLDEV_ATTR_DEV_DIM, false);
 	put_string(reply, RDMA_NLDEV_ATTR_DEV_PROTOCOL, info.infiniband ? "ib" : "roce");

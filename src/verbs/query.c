@@ -51,7 +51,10 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 	*attr = (struct ibv_device_attr){
 		.fw_ver = FIRMWARE_VERSION,
 		.node_guid = guid,
-		.sys_image_guid = guid,
+		.sys_image_guid = in_subnet() ? htobe64(subnet_of(device_of(context))
+								->nodes[lab_host]
+								.system_guid)
+					      : guid,
 		.max_mr_size = device_limit(LIMIT_MR_SIZE),
 		.page_size_cap = ~(uint64_t)0xfff,
 		.vendor_id = settings_get()->mlx5dv ? CONNECTX_VENDOR_ID : VENDOR_ID,
