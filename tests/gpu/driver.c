@@ -367,7 +367,7 @@ TEST(exit_lets_copies_land_and_later_ones_fail_quietly)
 	stall_gpu();
 	move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, 1000);
 	await_stalled_copy();
-	assert_ok(pthread_create(&thread, NULL, resume_later, NULL));
+	assert_ok(pthread_create(&thread, NULL, resume_later, NULL) ?: pthread_detach(thread));
 	exit(1);
 }
 

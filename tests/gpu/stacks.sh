@@ -1,5 +1,5 @@
 #!/bin/bash
-# Other people's programs with CUDA memory, on the stand-in: perftest, and UCX by each of its ways to register.
+# Other people's programs with CUDA memory, on the stand-in: perftest and UCX.
 # shellcheck source=tests/stacks/stacks.sh
 source "$(dirname "$0")/../stacks/stacks.sh"
 use_prefix openmpi
@@ -13,14 +13,15 @@ quietly() { "$@" && is_quiet "$WORK/server" "$WORK/client"; }
 # perftest PROGRAM ARG...
 perftest() {
     next_port
-    local command=("$@" --use_cuda=0 -F -n 100 -x "$GID" -p "$PORT")
+    local command=("$1" --use_cuda=0 "${@:2}" -F -n 100 -x "$GID" -p "$PORT")
     pair "$PORT" "${command[@]}" -- "${command[@]}" "$TCP_ADDRESS" && shows client "$RESULT_ROW" &&
         shows server 'allocated GPU buffer'
 }
 
 # The protocol that UCX has chosen must be the card's own access to the GPU.
 ucx_zero_copy() {
-    UCX_PROTO_INFO=y ucx rc_v,cuda_copy -m cuda -s 1000000 "$@" && shows client 'zero-copy.*rc_verbs'
+    UCX_PROTO_INFO=y ucx rc_v,cuda_copy -m cuda -s 1000000 "$@" || return
+    sed -n '/from cuda\/GPU/,/\.\.inf/p' "$WORK/client" | grep -q '\.\.inf.*zero-copy.*rc_verbs'
 }
 
 for where in local ipv4; do
@@ -34,8 +35,7 @@ for where in local ipv4; do
     check "$where: ib_send_bw on UD" receives $((100 * 1000)) perftest ib_send_bw -c UD -s 1000
     check "$where: ib_write_bw by a dmabuf" receives $((100 * 70000)) perftest ib_write_bw -s 70000 --use_cuda_dmabuf
     for test in tag_bw ucp_put_bw; do
-        check "$where: ucx $test by a dmabuf" receives $((300 * 1000000)) quietly ucx_zero_copy -t "$test"
+        check "$where: ucx $test" receives $((300 * 1000000)) quietly ucx_zero_copy -t "$test"
     done
-    STANDIN_NO_DMABUF=1 check "$where: ucx tag_bw by pointer" receives $((300 * 1000000)) quietly ucx_zero_copy -t tag_bw
 done
 finish

@@ -290,19 +290,20 @@ TEST(a_qp_in_error_gives_its_buffers_back_only_after_their_copies)
 	expect(a.cq, IBV_WC_REM_INV_REQ_ERR);
 }
 
-/* More senders than there are blocks, and all but one wait for a receive for ever. */
+/* More senders than there are blocks, and each has stopped within a message for many seconds. */
 TEST(senders_that_are_stuck_leave_the_staging_area_to_the_others)
 {
 	start_gpu(0);
-	rig.attr.min_rnr_timer = 0;
+	rig.attr.timeout = 0;
 
-	struct buffer gpu = in_gpu(8 * MIB), far = in_host(&b);
+	struct buffer gpu = in_gpu(MIB), far = in_host(&b);
 
-	fill(gpu.bytes, 5000, 1);
-	for (int i = 0; i < 8; i++) {
+	fill(gpu.bytes, MIB, 1);
+	for (int i = 0; i < 70; i++) {
 		open_pair();
-		for (int request = 0; request < 20; request++)
-			move(IBV_WR_SEND, &gpu, &far, 0, request ? 8 : 5000);
+		assert_ok(ibv_modify_qp_rate_limit(
+			a.qp, &(struct ibv_qp_rate_limit_attr){ .rate_limit = 1 }));
+		move(IBV_WR_RDMA_WRITE, &gpu, &far, 5000, 200000);
 	}
 	open_pair();
 	move(IBV_WR_RDMA_WRITE, &gpu, &far, 0, 5000);

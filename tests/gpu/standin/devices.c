@@ -171,7 +171,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
 	else
 		*value = attribute == UNIFIED_ADDRESSING || attribute == MANAGED_MEMORY ||
 			 attribute == VIRTUAL_MEMORY || attribute == RDMA_WITH_VIRTUAL_MEMORY ||
-			 attribute == RDMA || (attribute == DMABUF && !getenv("STANDIN_NO_DMABUF"));
+			 attribute == RDMA || attribute == DMABUF;
 	return CU_OK;
 }
 

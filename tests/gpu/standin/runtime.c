@@ -88,3 +88,20 @@ const char *cudaGetErrorString(int result)
 
 	return cuGetErrorName(result, &name) ? "unknown" : name;
 }
+
+/* A library with kernels names them as it loads. None of them can be launched. */
+#define IGNORED(name, result)                                       \
+	int ignore_##name(void) __asm__("__cuda" #name); \
+	int ignore_##name(void)                                     \
+	{                                                           \
+		return result;                                      \
+	}
+
+IGNORED(RegisterFatBinary, CU_OK)
+IGNORED(RegisterFatBinaryEnd, CU_OK)
+IGNORED(UnregisterFatBinary, CU_OK)
+IGNORED(RegisterFunction, CU_OK)
+IGNORED(GetKernel, CU_NOT_SUPPORTED)
+IGNORED(PushCallConfiguration, CU_NOT_SUPPORTED)
+IGNORED(PopCallConfiguration, CU_NOT_SUPPORTED)
+IGNORED(LaunchKernel, CU_NOT_SUPPORTED)

@@ -1,0 +1,60 @@
+/* A program that loads libcuda late and for itself, and finds its functions as CUDA's runtime does.
+ */
+#include <dlfcn.h>
+
+#include "gpu/standin/cuda.h"
+#include "verbs/rig.h"
+
+#define SIZE 5000
+/* The build gives its path. */
+#ifndef STANDIN
+#define STANDIN "libcuda.so.1"
+#endif
+
+static __typeof__(cuGetProcAddress_v2) *get_address;
+
+static void *find(const char *name)
+{
+	void *function;
+
+	assert_ok(get_address(name, &function, 12000, 0, NULL));
+	return function;
+}
+
+#define CALL(name, version, ...) ((__typeof__(name##version) *)find(#name))(__VA_ARGS__)
+
+TEST(urnic_uses_the_driver_only_once_the_program_has_started_it)
+{
+	struct cu_context *context;
+	uint64_t address;
+
+	assert_null(dlopen(STANDIN, RTLD_LAZY | RTLD_NOLOAD));
+
+	void *library = dlopen(STANDIN, RTLD_NOW | RTLD_LOCAL);
+
+	assert_non_null(library);
+	get_address = dlsym(library, "cuGetProcAddress_v2");
+	assert_non_null(ibv_reg_mr(rig.pd, a.buffer, SIZE, ALL_RIGHTS));
+	assert_null(dlerror());
+	assert_int_equal(CALL(cuDeviceGetCount, , &(int){ 0 }), CU_NOT_INITIALIZED);
+	assert_null(dlsym(RTLD_DEFAULT, "cuInit"));
+
+	/* These QPs are older than the region, and have used the fast path. */
+	open_pair();
+	post_op(IBV_WR_RDMA_WRITE, 0, 8);
+	done(a.cq);
+	assert_ok(CALL(cuInit, , 0) ?: CALL(cuCtxCreate, _v2, &context, 0, 0));
+	assert_ok(CALL(cuMemAlloc, _v2, &address, SIZE));
+
+	struct ibv_mr *mr = ibv_reg_mr(rig.pd, (void *)address, SIZE, ALL_RIGHTS);
+	struct ibv_sge sge = span(&a, 0, 8);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &sge, 0);
+
+	assert_non_null(mr);
+	wr.wr.rdma.remote_addr = address;
+	wr.wr.rdma.rkey = mr->rkey;
+	assert_ok(post(a.qp, wr));
+	done(a.cq);
+	assert_ok(CALL(cuMemcpyDtoH, _v2, b.buffer + 100, address, 8));
+	assert_memory_equal(b.buffer + 100, a.buffer, 8);
+}
