@@ -51,6 +51,9 @@ struct port_info {
 	uint8_t ecn;	  /* as in the settings */
 	int32_t vlan;	  /* -1 for no tag */
 	uint64_t guid;	  /* of `device`, in host order */
+	uint8_t gpudirect;
+	char gpu[GPU_PATH_SIZE]; /* the directory of the GPU that the devices lie beside, or empty
+				  */
 	struct vlan_map vlan_maps[MAX_NETDEVS];
 	struct gid_entry gids[MAX_GIDS];
 };

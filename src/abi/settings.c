@@ -1,6 +1,7 @@
 /* The table of the user's settings, and their parsing from the environment. */
 #include "abi/settings.h"
 
+#include <ctype.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -241,6 +242,36 @@ static const char *parse_memlock(struct settings *settings, const char *value)
 	return sound ? NULL : "a number of KiB, as to `ulimit -l`, or unlimited";
 }
 
+/* nvidia-smi gives a domain 8 digits, and lspci none. */
+bool settings_read_gpudirect(const char *value, bool *on, char gpu[GPU_PATH_SIZE])
+{
+	char *rest = gpu;
+	unsigned long parts[4] = { 0 };
+	int count = 0;
+
+	if (text_read_switch(value, on))
+		return true;
+	*on = true;
+	if (copy_trimmed(gpu, GPU_PATH_SIZE, value) && gpu_path_is_sound(gpu))
+		return true;
+	while (count < 4 && isxdigit((unsigned char)*rest)) {
+		parts[count++] = strtoul(rest, &rest, 16);
+		rest += *rest == ':' || *rest == '.';
+	}
+	if (*rest || count < 3)
+		return false;
+	snprintf(gpu, GPU_PATH_SIZE, "%04lx:%02lx:%02lx.%lx", count == 4 ? parts[0] : 0,
+		 parts[count - 3], parts[count - 2], parts[count - 1]);
+	return true;
+}
+
+static const char *parse_gpudirect(struct settings *settings, const char *value)
+{
+	return settings_read_gpudirect(value, &settings->gpudirect, settings->gpu)
+		       ? NULL
+		       : "1 or 0; or the PCI address of the GPU to lie beside, such as 0000:3b:00.0";
+}
+
 static bool read_faults(struct settings *settings, const char *value, char problem[PROBLEM_SIZE])
 {
 	return fault_rules_parse(&settings->faults, value, problem);
@@ -278,6 +309,9 @@ const struct setting all_settings[] = {
 	  "have a real card's limits; `--card list` shows the names", .read = read_card },
 	{ "mlx5dv", "URNIC_MLX5DV", NULL, "be a ConnectX, with its hardware queues, DC and DevX",
 	  false, FIELD(mlx5dv) },
+	{ "gpudirect", GPUDIRECT_VARIABLE, "GPU",
+	  "show programs GPUDirect RDMA, as nvidia_peermem does", false, parse_gpudirect,
+	  .implied = "1" },
 	{ "strict", "URNIC_STRICT", NULL, "refuse all that Linux and a card would refuse", false,
 	  FIELD(strict) },
 	{ "hostile", "URNIC_HOSTILE", "SEED", "be as inconvenient as the rules allow a card to be",

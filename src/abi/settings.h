@@ -5,6 +5,7 @@
 
 #include <linux/limits.h>
 
+#include "abi/gpu_place.h"
 #include "abi/instance.h"
 #include "abi/model.h"
 #include "base/limits.h"
@@ -46,8 +47,10 @@ struct settings {
 	int error_exitcode; /* 0 for none */
 	struct instance instance;
 	struct model model;
-	bool mlx5dv;	  /* the card has libmlx5's direct verbs; it is then a ConnectX */
-	uint64_t memlock; /* in bytes, in place of RLIMIT_MEMLOCK; or OWN_MEMLOCK */
+	bool mlx5dv; /* the card has libmlx5's direct verbs; it is then a ConnectX */
+	bool gpudirect;
+	char gpu[GPU_PATH_SIZE]; /* its GPU's directory, or its PCI address, or empty */
+	uint64_t memlock;	 /* in bytes, in place of RLIMIT_MEMLOCK; or OWN_MEMLOCK */
 };
 
 #define OWN_MEMLOCK (UINT64_MAX - 1)
@@ -75,6 +78,9 @@ extern const struct setting all_settings[];
 
 /* Reads the environment. Returns false, with a line for the user, if a value is wrong. */
 bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE]);
+
+/* Reads that one variable's value into the two fields. Returns false if it is wrong. */
+bool settings_read_gpudirect(const char *value, bool *on, char gpu[GPU_PATH_SIZE]);
 
 /* This process's settings, read once. NULL, after a line on stderr, if they are wrong. */
 const struct settings *settings_get(void);

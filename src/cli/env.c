@@ -6,6 +6,7 @@
 #include "base/sandbox.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/gpudirect.h"
 #include "cli/launch.h"
 #include "cli/options.h"
 
@@ -64,6 +65,8 @@ static bool each_variable(const struct format *format,
 
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
 		ok = ok && visit(format, others[i]);
+	for (size_t i = 0; settings_get()->gpudirect && gpudirect_variables[i]; i++)
+		ok = ok && visit(format, gpudirect_variables[i]);
 	for (const struct setting *setting = all_settings; setting->option; setting++)
 		ok = ok && visit(format, setting->variable);
 	return ok;

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/text.h"
+#include "cli/gpudirect.h"
 
 /* Every process of the run reads the card anew, from any directory, and a pipe can be read only
  * once. */
@@ -75,5 +76,5 @@ static bool resolve_group(void)
 bool resolve_variables(void)
 {
 	resolve_isolation();
-	return resolve_card() && resolve_group();
+	return resolve_card() && resolve_group() && gpudirect_resolve();
 }

@@ -364,7 +364,10 @@ void interfaces_scan(const struct settings *settings, struct port_info *info)
 		update_gids(settings, info);
 	info->width = settings->model.width;
 	info->speed = settings->model.speed;
-	info->on_pci = settings->model.is_card || settings->devices > 1;
+	info->on_pci = settings->model.is_card || settings->devices > 1 || settings->gpudirect;
+	info->gpudirect = settings->gpudirect;
+	if (*settings->gpu == '/')
+		memcpy(info->gpu, settings->gpu, sizeof(info->gpu));
 	info->connectx = settings->mlx5dv ? settings->model.part_id : 0;
 	info->infiniband = settings->infiniband;
 	info->raw = settings->raw;

@@ -6,6 +6,7 @@
 #include <infiniband/verbs.h>
 #include <inttypes.h>
 #include <linux/pci_regs.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,11 +17,10 @@
 #include "base/sys.h"
 #include "base/text.h"
 
-#define PATH_SIZE 256
-/* Both kinds of parent lie at the same depth. */
+#define PATH_SIZE 320
 #define VIRTUAL_PARENT "devices/virtual/urnic/function%u"
 #define PCI_ROOT "pci" PCI_DOMAIN ":00"
-#define PCI_BRIDGE "devices/" PCI_ROOT "/" PCI_DOMAIN ":00:%02u.0"
+#define PCI_BRIDGE PCI_DOMAIN ":00:%02u.0"
 #define PCI_BUS PCI_DOMAIN ":%02u"
 #define NUMA_NODE "/sys/devices/system/node/node%u"
 #define MAX_NUMA_NODES 64
@@ -33,7 +33,9 @@ struct writer {
 	int root_fd;
 	int err;
 	uint32_t device;
-	char parent[PATH_SIZE / 2]; /* the device's directory, below sys */
+	char bridge[PATH_SIZE / 2 - 16]; /* these two are directories, below sys */
+	char parent[PATH_SIZE / 2];	 /* the device's */
+	const char *gpu;		 /* as in struct port_info */
 	char directory[PATH_SIZE];
 };
 
@@ -122,15 +124,25 @@ static void add_to_class(struct writer *writer, const char *class, const char *n
 	put_link(writer, name, formatted(PATH_SIZE, "../../%s/%s/%s", writer->parent, class, name));
 	enter(writer, "sys/%s/%s/%s", writer->parent, class, name);
 	put_link(writer, "device", "../..");
-	put_link(writer, "subsystem", formatted(PATH_SIZE, "../../../../../../class/%s", class));
+
+	char up[PATH_SIZE / 4] = "";
+
+	for (const char *slash = writer->directory; (slash = strchr(slash + 1, '/'));)
+		snprintf(up + strlen(up), sizeof(up) - strlen(up), "../");
+	put_link(writer, "subsystem", formatted(PATH_SIZE, "%sclass/%s", up, class));
 }
 
 static void select_device(struct writer *writer, uint32_t device, bool on_pci)
 {
+	const char *stem = *writer->gpu ? writer->gpu : "/sys/devices/" PCI_ROOT;
+	size_t length = *writer->gpu ? gpu_path_stem(stem) : strlen(stem), top = strlen("/sys/");
+
 	writer->device = device;
+	format_into(writer->bridge, sizeof(writer->bridge), "%.*s/" PCI_BRIDGE, (int)(length - top),
+		    stem + top, device + 1);
 	if (on_pci)
-		format_into(writer->parent, sizeof(writer->parent), PCI_BRIDGE "/" PCI_BUS ":00.0",
-			    device + 1, device + 1);
+		format_into(writer->parent, sizeof(writer->parent), "%s/" PCI_BUS ":00.0",
+			    writer->bridge, device + 1);
 	else
 		format_into(writer->parent, sizeof(writer->parent), VIRTUAL_PARENT, device);
 }
@@ -150,19 +162,27 @@ static void put_rate(struct writer *writer, const struct port_view *view)
 	    names[__builtin_ctz(view->speed | PORT_SPEED_XDR)]);
 }
 
-/* The devices go round the host's own nodes, whose files programs go on to read. */
+/* The devices have their GPU's node, or go round the host's own, whose files programs go on to
+ * read. */
 static void put_numa_node(struct writer *writer)
 {
 	uint32_t nodes = 0;
 
 	while (nodes < MAX_NUMA_NODES && !access(formatted(64, NUMA_NODE, nodes), F_OK))
 		nodes++;
-	put(writer, "numa_node", "%d", nodes ? (int)(writer->device % nodes) : -1);
+
+	long node = nodes ? (long)(writer->device % nodes) : -1;
+	char text[16];
+
+	if (*writer->gpu && sys_read_file(formatted(PATH_SIZE, "%s/numa_node", writer->gpu), text,
+					  sizeof(text)) > 0)
+		node = strtol(text, NULL, 10);
+	put(writer, "numa_node", "%ld", node);
 	if (!nodes)
 		return;
-	put_link(writer, "local_cpus", formatted(64, NUMA_NODE "/cpumap", writer->device % nodes));
+	put_link(writer, "local_cpus", formatted(64, NUMA_NODE "/cpumap", (uint32_t)MAX(node, 0)));
 	put_link(writer, "local_cpulist",
-		 formatted(64, NUMA_NODE "/cpulist", writer->device % nodes));
+		 formatted(64, NUMA_NODE "/cpulist", (uint32_t)MAX(node, 0)));
 }
 
 /* The header that anybody may read of a function's configuration space. */
@@ -218,12 +238,12 @@ static void put_pci(struct writer *writer, const struct port_info *info)
 	put_pci_function(writer, info->infiniband ? CLASS_INFINIBAND : CLASS_ETHERNET,
 			 info->connectx);
 	put(writer, "uevent", "DRIVER=urnic\nPCI_SLOT_NAME=" PCI_BUS ":00.0", bus);
-	enter(writer, "sys/" PCI_BRIDGE, bus);
+	enter(writer, "sys/%s", writer->bridge);
 	put_pci_function(writer, CLASS_BRIDGE, 0);
 	put_link(writer, formatted(64, "pci_bus/" PCI_BUS "/device", bus), "../..");
 	enter(writer, "sys/class/pci_bus");
 	put_link(writer, formatted(16, PCI_BUS, bus),
-		 formatted(PATH_SIZE, "../../" PCI_BRIDGE "/pci_bus/" PCI_BUS, bus, bus));
+		 formatted(PATH_SIZE, "../../%s/pci_bus/" PCI_BUS, writer->bridge, bus));
 	enter(writer, "sys/bus/pci/devices");
 	put_link(writer, formatted(16, PCI_BUS ":00.0", bus),
 		 formatted(PATH_SIZE, "../../../%s", writer->parent));
@@ -334,9 +354,22 @@ static void put_absent(struct writer *writer, const struct port_info *info)
 		put_pci(writer, info);
 }
 
+static void put_peermem(struct writer *writer)
+{
+	enter(writer, "sys/module/nvidia_peermem");
+	put_text(writer, "version", "urnic-" URNIC_VERSION);
+	put_text(writer, "initstate", "live");
+	put_text(writer, "refcnt", "0");
+	put_text(writer, "kallsyms",
+		 "0000000000000000 T ib_register_peer_memory_client\t[ib_core]");
+}
+
 int sysfs_build(int root_fd, const struct port_info *info)
 {
-	struct writer writer = { .root_fd = root_fd };
+	struct writer writer = { .root_fd = root_fd, .gpu = info->gpu };
+
+	if (info->gpudirect)
+		put_peermem(&writer);
 
 	for (uint32_t device = 0; device < info->devices; device++) {
 		struct port_info selected = *info;
@@ -383,7 +416,7 @@ static void put_view(struct writer *writer, const struct port_info *info,
 int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device,
 		     const struct sysfs_port *port, struct sysfs_port *written)
 {
-	struct writer writer = { .root_fd = root_fd };
+	struct writer writer = { .root_fd = root_fd, .gpu = info->gpu };
 	bool is_new = !written->view.state;
 
 	if (info->absent >> device & 1)
@@ -408,7 +441,7 @@ int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device,
 		"/sys/class/pci_bus", PCI_DOMAIN ":" bus, true        \
 	}
 
-const struct sysfs_top sysfs_tops[MAX_SYSFS_TOPS] = {
+static const struct sysfs_top usual_tops[] = {
 	{ "/dev", "infiniband" },
 	{ "/sys/class", "infiniband" },
 	{ "/sys/class", "infiniband_verbs" },
@@ -426,29 +459,82 @@ const struct sysfs_top sysfs_tops[MAX_SYSFS_TOPS] = {
 	PCI_TOPS("08"),
 };
 
+const struct sysfs_top *sysfs_tops = usual_tops;
+
+/* With --gpudirect the tops are these, since where the bridges lie differs from host to host. */
+static struct sysfs_top gpudirect_tops[MAX_SYSFS_TOPS];
+static int gpudirect_count;
+
+static int count_devices(void)
+{
+	long devices = strtol(getenv("URNIC_DEVICES") ?: "1", NULL, 10);
+
+	return (int)CLAMP(devices, 1, MAX_DEVICES);
+}
+
+static bool wants_gpudirect(void)
+{
+	const char *value = getenv(GPUDIRECT_VARIABLE) ?: "";
+	bool on = true;
+
+	return value[strspn(value, SPACES)] && (!text_read_switch(value, &on) || on);
+}
+
+static void list_gpudirect_tops(void)
+{
+	static char stem[GPU_PATH_SIZE], bridges[MAX_DEVICES][16];
+	const char *gpu = getenv(GPUDIRECT_VARIABLE) ?: "";
+	bool is_beside = gpu_path_is_sound(gpu);
+	int devices = count_devices(), count = 0;
+
+	for (int i = 0; i < PLAIN_TOPS + 1 + 2 * devices; i++)
+		if (i != PLAIN_TOPS || !is_beside)
+			gpudirect_tops[count++] = usual_tops[i];
+	gpudirect_tops[count++] =
+		(struct sysfs_top){ .parent = "/sys/module", .name = "nvidia_peermem" };
+	if (is_beside)
+		memcpy(stem, gpu, gpu_path_stem(gpu));
+	for (int i = 0; is_beside && i < devices; i++)
+		gpudirect_tops[count++] =
+			(struct sysfs_top){ .parent = stem,
+					    .name = format_into(bridges[i], sizeof(bridges[i]),
+								PCI_BRIDGE, i + 1U) };
+	sysfs_tops = gpudirect_tops;
+	gpudirect_count = count;
+}
+
 /* Every program's paths come here, so this looks at the variables without reading the settings. */
 int sysfs_top_count(void)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	static int known;
-	int count = load_relaxed(&known);
+	int count = load_acquire(&known);
 
 	if (likely(count))
 		return count;
 
-	long devices = strtol(getenv("URNIC_DEVICES") ?: "1", NULL, 10);
-
+	int devices = count_devices();
 	const char *direct = getenv("URNIC_MLX5DV");
 	bool is_connectx = false;
 
 	if (direct)
 		text_read_switch(direct, &is_connectx);
 	count = *(getenv("URNIC_CARD") ?: "") || is_connectx || devices > 1
-			? PLAIN_TOPS + 1 + 2 * (int)CLAMP(devices, 1, MAX_DEVICES)
+			? PLAIN_TOPS + 1 + 2 * devices
 			: PLAIN_TOPS;
+	if (wants_gpudirect()) {
+		pthread_once(&once, list_gpudirect_tops);
+		count = gpudirect_count;
+	}
 	/* A sanitizer opens files before libc has the environment. */
 	if (environ)
-		store_relaxed(&known, count);
+		store_release(&known, count);
 	return count;
+}
+
+bool sysfs_has_peermem(void)
+{
+	return sysfs_top_count() && gpudirect_count;
 }
 
 bool sysfs_has_pci(void)

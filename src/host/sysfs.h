@@ -31,17 +31,24 @@ int sysfs_write_port(int root_fd, const struct port_info *info, uint32_t device,
 #define SYSFS_NODES "/dev/infiniband"
 
 /* Where the tree replaces the host's files: each of these, and all below it. */
-extern const struct sysfs_top {
+struct sysfs_top {
 	const char *parent; /* the host's directory in which it appears */
 	const char *name;
 	bool is_link; /* or else a directory */
-} sysfs_tops[];
+};
 
-#define MAX_SYSFS_TOPS (7 + 2 * MAX_DEVICES)
+/* It is valid once sysfs_top_count() has been called. */
+extern const struct sysfs_top *sysfs_tops;
+
+#define MAX_SYSFS_TOPS (8 + 3 * MAX_DEVICES)
 
 /* How many of them this process has. */
 int sysfs_top_count(void);
-/* With --card, and with several devices, which UCX tells apart by their PCI addresses alone. */
+/* With --gpudirect. It has a line of /proc/kallsyms too, in this file. */
+bool sysfs_has_peermem(void);
+#define SYSFS_PEERMEM_SYMBOLS "/sys/module/nvidia_peermem/kallsyms"
+/* With --card, with --gpudirect, and with several devices, which UCX tells apart by their PCI
+ * addresses alone. */
 bool sysfs_has_pci(void);
 
 /* These take absolute paths without "." and ".." or doubled slashes. */

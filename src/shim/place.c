@@ -12,6 +12,7 @@
 #include "client/files.h"
 #include "host/gid_uses.h"
 #include "host/sysfs.h"
+#include "shim/symbols.h"
 
 #define MAX_LINKS 40
 
@@ -133,6 +134,13 @@ static bool is_foreign_topology(const char *path)
 	       getenv("MPI_LOCALRANKID");
 }
 
+/* libfabric looks there for peer memory. Any other program, such as perf, needs the real file. */
+static bool is_libfabrics_probe(const char *path)
+{
+	return unlikely(sysfs_has_peermem()) && !strcmp(path, "/proc/kallsyms") &&
+	       library_is_loaded("libfabric.so");
+}
+
 bool place_is_candidate(int dir, const char *path)
 {
 	/* libc's headers rule NULL out, so the compiler would drop the test. Programs do pass it.
@@ -140,7 +148,7 @@ bool place_is_candidate(int dir, const char *path)
 	__asm__("" : "+r"(path));
 	return path && *path &&
 	       (names_a_top(path) || (*path != '/' && may_be_inside(dir)) ||
-		is_foreign_topology(path));
+		is_foreign_topology(path) || is_libfabrics_probe(path));
 }
 
 /* Sets place->real to where place->shown is, with `tail` added. */
@@ -298,6 +306,9 @@ COLD struct place *place_resolve(struct place *place, int dir, const char *path,
 		*place = (struct place){ "/dev/null", "/dev/null" };
 		return place;
 	}
+
+	if (is_libfabrics_probe(path))
+		path = SYSFS_PEERMEM_SYMBOLS;
 
 	bool ours = begin(&walk, dir, path) && walk_on(&walk) && walk.touched;
 

@@ -113,6 +113,14 @@ bool object_names(const struct link_map *object, int tag, const char *stem)
 	return false;
 }
 
+bool library_is_loaded(const char *stem)
+{
+	for (const struct link_map *object = _r_debug.r_map; object; object = object->l_next)
+		if (object_names(object, DT_SONAME, stem))
+			return true;
+	return false;
+}
+
 const struct link_map *own_object(void)
 {
 	static const struct link_map *self;

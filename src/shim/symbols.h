@@ -20,6 +20,9 @@ void *object_function(const struct link_map *object, const char *name, const cha
 /* Whether a name in the object's DT_SONAME or DT_NEEDED entries, by `tag`, begins with `stem`. */
 bool object_names(const struct link_map *object, int tag, const char *stem);
 
+/* Whether a library whose DT_SONAME begins with `stem` is loaded. */
+bool library_is_loaded(const char *stem);
+
 /* This library. */
 const struct link_map *own_object(void);
 

@@ -97,7 +97,7 @@ static bool is_sound(struct port_info *info)
 		if (!is_file_name(info->gids[i].ifname, IF_NAMESIZE))
 			return false;
 	return is_file_name(info->name, sizeof(info->name)) && info->devices <= MAX_DEVICES &&
-	       info->rails <= MAX_NETDEVS;
+	       info->rails <= MAX_NETDEVS && (!*info->gpu || gpu_path_is_sound(info->gpu));
 }
 
 static bool same_info(const struct port_info *a, const struct port_info *b)
@@ -105,7 +105,8 @@ static bool same_info(const struct port_info *a, const struct port_info *b)
 	return !strcmp(a->name, b->name) && a->devices == b->devices && a->absent == b->absent &&
 	       a->width == b->width && a->speed == b->speed && a->on_pci == b->on_pci &&
 	       a->connectx == b->connectx && a->infiniband == b->infiniband && a->guid == b->guid &&
-	       a->rails == b->rails && !memcmp(a->gids, b->gids, sizeof(a->gids));
+	       a->gpudirect == b->gpudirect && !strcmp(a->gpu, b->gpu) && a->rails == b->rails &&
+	       !memcmp(a->gids, b->gids, sizeof(a->gids));
 }
 
 static int update_ports(struct tree *tree, int fd, bool is_new)

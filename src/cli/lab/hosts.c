@@ -1,4 +1,4 @@
-/* Finds a lab's hosts and enters them; and `urnic on`. */
+/* Finds a lab's hosts and enters them. */
 #include "cli/lab/hosts.h"
 
 #include <arpa/inet.h>
@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/text.h"
-#include "cli/commands.h"
 #include "cli/program.h"
 
 #define NAMESPACE_PATH "/proc/%d/ns/%s"
@@ -133,20 +132,4 @@ int host_exec(uint32_t host, char **command)
 
 	/* Even a program that takes no preload can read the device's files here. */
 	return host_enter(host) ? program_exec_any(*command ? command : shell) : EXIT_OURS;
-}
-
-int command_on(char **arguments)
-{
-	if (!*arguments || **arguments == '-') {
-		log_line("no host given; use `urnic on HOST [--] COMMAND [ARG]...`");
-		return EXIT_USAGE;
-	}
-	if (!lab_is_here("`urnic on`"))
-		return EXIT_OURS;
-
-	uint32_t host = host_named(*arguments++);
-
-	if (!host)
-		return EXIT_USAGE;
-	return host_exec(host, arguments + (*arguments && text_is(*arguments, "--")));
 }

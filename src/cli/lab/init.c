@@ -19,6 +19,7 @@
 #include "cli/lab/mounts.h"
 #include "cli/lab/mpi.h"
 #include "cli/lab/network.h"
+#include "cli/lab/on.h"
 #include "cli/lab/privilege.h"
 #include "cli/lab/terminal.h"
 #include "cli/lab/topology.h"
@@ -156,7 +157,7 @@ int lab_init(const struct lab_plan *plan)
 		if (terminal_is_for(plan->command))
 			terminal_take(plan->terminal);
 		supervise_release();
-		_exit(host_exec(1, plan->command));
+		_exit(on_first_host(plan->command));
 	}
 	if (command < 0)
 		return W_EXITCODE(EXIT_OURS, 0);

@@ -1,4 +1,4 @@
-/* The files and variables of Open MPI 4 and 5, MPICH, UCX and libfabric. */
+/* The files and variables of Open MPI 4 and 5, MPICH, UCX, libfabric and NCCL. */
 #include "cli/lab/mpi.h"
 
 #include <pwd.h>
@@ -43,8 +43,11 @@ static const char *const variables[][2] = {
 	{ "OMPI_MCA_btl", "self" },
 	{ "OMPI_MCA_pml_ucx_tls", "any" },
 	{ "OMPI_MCA_pml_ucx_devices", "any" },
-	{ "UCX_TLS", "rc_verbs,ud_verbs,self" },
 	{ "FI_PROVIDER", "verbs" },
+	/* The hosts share their GPUs' NVLink, which NCCL would prefer. And no rail leads to
+	   another. */
+	{ "NCCL_MNNVL_ENABLE", "0" },
+	{ "NCCL_CROSS_NIC", "0" },
 };
 
 static bool write_hosts(const char *path, const char *suffix)
@@ -98,7 +101,9 @@ static void avoid_ucx_fence(void)
 
 bool mpi_has_variable(const char *assignment)
 {
-	static const char *const prefixes[] = { "HYDRA_", "OMPI_", "PRTE_", "UCX_", "FI_" };
+	static const char *const prefixes[] = {
+		"HYDRA_", "OMPI_", "PRTE_", "UCX_", "FI_", "NCCL_", "CUDA_MODULE_LOADING="
+	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
 		if (!strncmp(assignment, prefixes[i], strlen(prefixes[i])))
@@ -106,13 +111,16 @@ bool mpi_has_variable(const char *assignment)
 	return false;
 }
 
-/* The table's choice for UCX is the portable verbs. */
-static void choose_direct_verbs(void)
+/* UCX warns of a transport that it lacks, so it gets CUDA's only with --gpudirect. */
+static void choose_transports(void)
 {
 	const struct settings *settings = settings_get();
 
-	if (settings && settings->mlx5dv)
-		setenv("UCX_TLS", "rc_mlx5,dc_mlx5,ud_mlx5,self", 0);
+	if (settings && !getenv("UCX_TLS"))
+		set_joined("UCX_TLS",
+			   settings->mlx5dv ? "rc_mlx5,dc_mlx5,ud_mlx5,self"
+					    : "rc_verbs,ud_verbs,self",
+			   ",", settings->gpudirect ? "cuda_copy" : "");
 }
 
 bool mpi_prepare(void)
@@ -126,7 +134,9 @@ bool mpi_prepare(void)
 		return false;
 	}
 	set_joined("PATH", LAB_BIN, ":", getenv("PATH") ?: "/usr/bin:/bin");
-	choose_direct_verbs();
+	choose_transports();
+	/* NCCL knows a host by its name, unless this gives them all the same. */
+	unsetenv("NCCL_HOSTID");
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
 		setenv(variables[i][0], variables[i][1], 0);
 	avoid_ucx_fence();
