@@ -22,7 +22,7 @@ ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS)
 asan = BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=address,undefined'
 tsan = BUILD=$(BUILD)-tsan CMAKE_FLAGS='$(CMAKE_FLAGS) -DURNIC_SANITIZE=thread'
 
-.PHONY: all demo test test-interop test-stacks test-asan test-tsan fuzz soak coverage bench lint \
+.PHONY: all demo test test-interop test-stacks test-standin test-gpu test-asan test-tsan fuzz soak coverage bench lint \
 	format install deb cross-arm64 clean build-tests build-asan build-tsan build-fuzz
 .NOTPARALLEL:
 
@@ -61,6 +61,16 @@ test-stacks:
 	@scripts/stacks '$(STACKS)'
 	@$(call compile,-DURNIC_TESTS=ON)
 	@export STACKS="$$(realpath '$(STACKS)')" && $(ctest) -L stacks
+
+test-standin: build-tests
+	@scripts/need build test stacks standin
+	@scripts/stacks '$(STACKS)' gpu
+	@cmake --build $(BUILD) -t standin_runtime standin_nvml
+	@BUILD=$(abspath $(BUILD)) STACKS="$$(realpath '$(STACKS)')" tests/gpu/stacks.sh
+
+# 77 is the status of a test that has said why it is skipped.
+test-gpu: all
+	@BUILD=$(abspath $(BUILD)) tests/gpu/real/run.sh || test $$? = 77
 
 test-asan:
 	@$(MAKE) test $(asan)

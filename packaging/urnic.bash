@@ -23,7 +23,7 @@ _urnic_options() {
     done
     if ((at == COMP_CWORD)); then
         [[ ${COMP_WORDS[1]} != run || ${COMP_WORDS[at]} == -* ]] || return 1
-        _urnic_offer -W "$valued --mlx5dv --strict --hostile --raw --ecn --check --explain --isolate"
+        _urnic_offer -W "$valued --mlx5dv --gpudirect --strict --hostile --raw --ecn --check --explain --isolate"
         return 0
     fi
     case ${COMP_WORDS[COMP_CWORD - 1]} in
@@ -52,7 +52,7 @@ _urnic() {
         *:wait) _urnic_offer -W '--port --tcp --timeout --host --lab --instance --group' ;;
         2:trace) _urnic_offer -f ;;
         *:agent) _urnic_offer -W '--instance --group' ;;
-        2:on) _urnic_offer -W "$(cat /dev/.lab/hostfile 2>/dev/null)" ;;
+        2:on) _urnic_offer -W "all $(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:on) _urnic_offer -c ;;
         2:fault) _urnic_offer -W 'port-down port-up unplug replug qp fatal hold release link-down link-up link partition crash heal rules list reset' ;;
         *:fault) _urnic_offer -W "--device --pid --one-way --json --host --lab --instance --group $(cat /dev/.lab/hostfile 2>/dev/null)" ;;

@@ -18,7 +18,7 @@ set(labelled_longer programs/perftest/local programs/perftest/ipv4 programs/stac
 set(labelled_repeat
     programs/perftest/local programs/perftest/ipv4 programs/perftest/ipv6 programs/rdmacm programs/stacks programs/xrc
     programs/conda mlx5/pyverbs mlx5/perftest/ipv4 link/ethernet link/marks cards/programs fault/programs
-    races/gallery why/gallery/lab why/healthy jobs/patience/lab trace/mpi)
+    races/gallery why/gallery/lab why/healthy jobs/patience/lab trace/mpi gpu/everywhere)
 
 function(schedule name)
   list(FIND first_to_start ${name} place)

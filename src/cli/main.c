@@ -20,7 +20,7 @@ static int help(char **arguments)
 	     "                                 print the variables that have the same effect\n"
 	     "       urnic lab --hosts N [--rails R] [--link SHAPE] [OPTION]... [-- COMMAND]\n"
 	     "                                 run a command or a shell in a cluster of its own\n"
-	     "       urnic on HOST [--] COMMAND   in a lab, run a command on another host\n"
+	     "       urnic on HOST [--] COMMAND   in a lab, run a command on another host, or on all\n"
 	     "       urnic stat [--json] [--watch]   show devices, processes, QPs and connections\n"
 	     "       urnic why [--json]        say who waits for what, in a job that hangs\n"
 	     "       urnic wait --port N [--tcp] [--timeout TIME]   wait until a program listens\n"
