@@ -90,6 +90,7 @@ soak: build-tests
 	@BUILD=$(abspath $(BUILD)) RACE_SEEDS=20 tests/races/gallery.sh
 	@BUILD=$(abspath $(BUILD)) tests/races/stacks.sh 0 5
 	@BUILD=$(abspath $(BUILD)) tests/why/large.sh
+	@BUILD=$(abspath $(BUILD)) tests/subnet/large.sh
 	@BUILD=$(abspath $(BUILD)) tests/mlx5/mpi.sh system all
 	@FUZZ_SECONDS=$(SOAK_SECONDS) $(MAKE) fuzz
 

@@ -9,7 +9,7 @@ _urnic_options() {
     valued+=' --trace --trace-buffer --error-exitcode --suppress --log --instance --group'
     [[ ${COMP_WORDS[1]} != env ]] || valued+=' --format'
     [[ ${COMP_WORDS[1]} != run && ${COMP_WORDS[1]} != lab ]] || valued+=' --timeout'
-    [[ ${COMP_WORDS[1]} != lab ]] || valued+=' --hosts --rails --link'
+    [[ ${COMP_WORDS[1]} != lab ]] || valued+=' --hosts --rails --link --partitions --sm-config --vfs --vf-pkeys'
     for ((at = 2; at < COMP_CWORD; at++)); do
         if [[ ${COMP_WORDS[at]} == -- ]]; then
             at=$((at + 1))
@@ -23,6 +23,7 @@ _urnic_options() {
     done
     if ((at == COMP_CWORD)); then
         [[ ${COMP_WORDS[1]} != run || ${COMP_WORDS[at]} == -* ]] || return 1
+        [[ ${COMP_WORDS[1]} != lab ]] || valued+=' --no-sm'
         _urnic_offer -W "$valued --mlx5dv --gpudirect --strict --hostile --raw --ecn --check --explain --isolate"
         return 0
     fi
@@ -33,7 +34,7 @@ _urnic_options() {
         --link-layer) _urnic_offer -W 'ethernet infiniband' ;;
         --cm-roce) _urnic_offer -W '1 2' ;;
         --one-copy) _urnic_offer -W 'auto off allow-ptrace' ;;
-        --capture | --trace | --log) _urnic_offer -f ;;
+        --partitions | --sm-config | --capture | --trace | --log) _urnic_offer -f ;;
         --group) _urnic_offer -g ;;
         --format) _urnic_offer -W 'sh fish csh github' ;;
         --link) _urnic_offer -W 'rate delay loss' ;;

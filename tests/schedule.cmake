@@ -8,7 +8,7 @@ set(first_to_start
     link/ethernet programs/perftest/ipv4 programs/rdmacm programs/stacks programs/perftest/local debug/programs
     mlx5/pyverbs link/udp survival/kills races/tools link/marks programs/xrc programs/pyverbs devfs/rdma_cm/udp
     cards/programs devfs/rdma_cm/local sim/quick programs/infiniband link/raw_qps lab/links link/networks
-    jobs/neighbours why/gallery/host races/gallery lab/hosts jobs/patience/lab why/gallery/lab trace/files)
+    subnet/tools subnet/functions subnet/managers jobs/neighbours why/gallery/host races/gallery lab/hosts jobs/patience/lab why/gallery/lab trace/files)
 
 # Label "longer": with SOAK set, these try more variants. `make soak` runs them so.
 set(labelled_longer programs/perftest/local programs/perftest/ipv4 programs/stacks cards/programs gpu/everywhere)

@@ -48,7 +48,8 @@ static void view_alone(struct port_view *view, const struct port_info *info, uin
 	view->mtu = info->mtu;
 	view->width = info->width;
 	view->speed = info->speed;
-	view->lanes = view->pkey_count = 1;
+	view->lanes = 1;
+	view->pkey_count = 1;
 	view->pkeys[0] = DEFAULT_PKEY;
 	if (!info->infiniband)
 		return;

@@ -4,12 +4,13 @@
 
 #include "abi/port_info.h"
 
-/* Two can be compared as bytes. */
+/* It has no padding, so two can be compared as bytes. */
 struct port_view {
 	struct in6_addr gid; /* the first, on InfiniBand */
 	uint32_t capabilities;
 	uint32_t reregistrations; /* how often a subnet manager has asked for one */
 	uint32_t downs;		  /* how often a subnet's link has gone down */
+	int32_t pkey_count;
 	uint16_t lid, manager_lid;
 	uint16_t more_capabilities;
 	uint16_t speed;
@@ -19,7 +20,6 @@ struct port_view {
 	uint8_t lmc, manager_sl, subnet_timeout;
 	uint8_t mtu;   /* enum ibv_mtu */
 	uint8_t lanes; /* the code for how many virtual lanes it has */
-	uint8_t pkey_count;
 	uint16_t pkeys[MAX_PKEYS];
 };
 

@@ -20,6 +20,8 @@ static int help(char **arguments)
 	     "                                 print the variables that have the same effect\n"
 	     "       urnic lab --hosts N [--rails R] [--link SHAPE] [OPTION]... [-- COMMAND]\n"
 	     "                                 run a command or a shell in a cluster of its own\n"
+	     "       urnic lab --link-layer infiniband [--no-sm] [--partitions FILE] [--sm-config FILE]\n"
+	     "                 [--vfs N] [--vf-pkeys KEYS] ...   the same, in a subnet that OpenSM runs\n"
 	     "       urnic on HOST [--] COMMAND   in a lab, run a command on another host, or on all\n"
 	     "       urnic stat [--json] [--watch]   show devices, processes, QPs and connections\n"
 	     "       urnic why [--json]        say who waits for what, in a job that hangs\n"

@@ -189,7 +189,7 @@ static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_
 		.max_msg_sz = (uint32_t)device_limit(LIMIT_MESSAGE),
 		.bad_pkey_cntr = (uint32_t)port.counters.value[COUNT_BAD_PKEY],
 		.qkey_viol_cntr = (uint32_t)port.counters.value[COUNT_BAD_QKEY],
-		.pkey_tbl_len = view.pkey_count,
+		.pkey_tbl_len = (uint16_t)view.pkey_count,
 		.max_vl_num = view.lanes,
 		.active_width = view.width,
 		.active_speed = (uint8_t)MIN(view.speed, PORT_SPEED_NDR),

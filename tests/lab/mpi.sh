@@ -36,6 +36,12 @@ passes() {
         (($(grep -c ': passed' "$WORK/client") == 4)) && lacks client 'UCX +(ERROR|WARN)'
 }
 
+passes_in_a_subnet() {
+    prints 'InfiniBand carried [0-9]{8,} bytes' timeout -k 2 120 urnic lab --hosts 4 --link-layer infiniband --topology leaf-spine:2,2 -- \
+        mpirun -np 4 "$WORK/checked" /sys/class/infiniband/urnic0/ports/1/counters/port_rcv_data point-to-point collective </dev/null &&
+        (($(grep -c ': passed' "$WORK/client") == 2)) && lacks client 'UCX +(ERROR|WARN)'
+}
+
 fans_in() {
     OMPI_CC=cc mpicc -O2 -o "$WORK/fan_in" "$TESTS/stacks/fan_in.c" "${flags[@]}" &&
         timeout -k 2 120 urnic lab --hosts 1 -- mpirun -np 11 "$WORK/fan_in" </dev/null
@@ -51,6 +57,7 @@ check 'the ranks go to the hosts in turn' spreads
 check 'also for a user of csh' starts_for_csh
 check 'every word arrives, by RoCE' passes
 if [[ $library == openmpi ]]; then
+    check 'and over a subnet that OpenSM runs' passes_in_a_subnet
     check 'ten ranks fill the receive queue of a busy one' fans_in
     check 'UCX spreads a large message over two rails' uses_both_rails
 fi

@@ -37,22 +37,32 @@ a_datagram_says_how_it_came() {
         transfers 2 4 ud=1 && shows server 'from path bits 0 to 0, SL 0, GRH 0'
 }
 
-spine_towards() { ibtracert "$(lid "$1")" $(($(lid "$2") + $3)) | grep -o 'spine[12]'; }
+# The path bits that lead from one host to another over spine1. The other value leads over spine2.
+bits_over_spine1() {
+    ibtracert "$(lid "$1")" "$(lid "$2")" >"$WORK/way" || return
+    if shows way spine1; then echo 0; else echo 1; fi
+}
 
 # The manager is stopped, so nothing but the alternate path can help.
 migrates() {
-    local bits spine manager status
-    manager=$(<"$WORK/sm1/pid") spine=$(spine_towards 2 5 0)
-    for bits in 0 1; do
-        [[ $(spine_towards 2 5 $bits) == "$(spine_towards 5 2 $bits)" ]] || echo "the paths of $bits differ by direction"
-    done
-    start_peers 2 5 'alt=1 timeout=12'
-    until_true shows client '^armed, with path bits 0' && until_true shows server '^armed' && kill -STOP "$manager" &&
-        urnic fault switch-down "$spine" && goes_on && stop_peers
+    local there back manager status
+    manager=$(<"$WORK/sm1/pid") && there=$(bits_over_spine1 2 5) && back=$(bits_over_spine1 5 2) || return
+    start_peers 2 5 "bits=$there alt=$((1 - there)) timeout=12" "bits=$back alt=$((1 - back))"
+    until_true shows client "^armed, with path bits $there" && until_true shows server '^armed' && kill -STOP "$manager" &&
+        urnic fault switch-down spine1 && goes_on && stop_peers
     status=$?
     kill -CONT "$manager"
-    urnic fault switch-up "$spine" && ((status == 0)) && shows client 'event: path migrated' && shows server 'event: path migrated' &&
-        shows client '^migrated, with path bits 1' && shows server '^migrated, with path bits 1'
+    ((status == 0)) && shows client 'event: path migrated' && shows server 'event: path migrated' &&
+        shows client "^migrated, with path bits $((1 - there))" && shows server "^migrated, with path bits $((1 - back))" || return
+    # The later checks need the subnet whole, if with one spine.
+    until_true all_are_routed
+}
+
+all_are_routed() {
+    local leaf
+    for leaf in leaf1 leaf2; do
+        ibroute "$(switch_lid "$leaf")" >"$WORK/way" && shows way 'valid lids' && lacks way '^0x[0-9a-f]+ 004 ' || return
+    done
 }
 
 has_pkey() { [[ $(port "$1" "pkeys/$2") == "$3" ]]; }
