@@ -1,12 +1,9 @@
 /* Walks the unicast and multicast forwarding tables. */
 #include "fabric/forward.h"
 
-/* The code that a port reports for how many virtual lanes it uses, from 1 for one. */
 static uint32_t lanes_in_use(const struct fabric_port *port)
 {
-	uint8_t code = load_relaxed(&port->settings.operational);
-
-	return code ? MIN(1U << (code - 1), MANAGEMENT_LANE) : 1;
+	return 1U << (port_lanes_code(&port->settings) - 1);
 }
 
 /* Whether the packet can leave by `out`, having come in on the port with the number `entry`. */

@@ -77,8 +77,7 @@ static void put_link(uint8_t *data, const struct fabric_port *port)
 	data[PORT_AT_MTU_CAPACITY] |= IBV_MTU_4096;
 	data[PORT_AT_VL_CAPACITY] = EIGHT_LANES << 4;
 	data[PORT_AT_HIGH_CAPACITY] = data[PORT_AT_LOW_CAPACITY] = ARBITRATION_ENTRIES;
-	data[PORT_AT_OPERATIONAL_VLS] =
-		(uint8_t)(MAX(load_relaxed(&port->settings.operational), 1) << 4);
+	data[PORT_AT_OPERATIONAL_VLS] = (uint8_t)(port_lanes_code(&port->settings) << 4);
 }
 
 static void put_address(uint8_t *data, const struct fabric_port *port,

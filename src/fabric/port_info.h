@@ -3,9 +3,6 @@
 
 #include "fabric/model.h"
 
-/* The code for virtual lanes 0 to 7. */
-#define EIGHT_LANES 4
-
 #define MORE_CAPABILITIES \
 	(IBV_PORT_LINK_WIDTH_2X_SUP | IBV_PORT_LINK_SPEED_HDR_SUP | IBV_PORT_LINK_SPEED_NDR_SUP)
 

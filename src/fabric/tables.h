@@ -12,6 +12,7 @@
 #define PORT_INFO_SIZE 64
 #define SERVICE_LEVELS 16
 #define MANAGEMENT_LANE 15
+#define EIGHT_LANES 4 /* the code for virtual lanes 0 to 7 */
 #define ARBITRATION_ENTRIES 8
 
 /* One port's PortInfo. Only a node's end port has an address. */
@@ -27,6 +28,14 @@ struct port_settings {
 	uint32_t reregistrations;	    /* counts the manager's requests for one */
 	uint8_t remembered[PORT_INFO_SIZE]; /* the fields that only have to be read back */
 };
+
+/* A port starts with all its lanes. OpenSM would retrain a link to change that. */
+static inline uint8_t port_lanes_code(const struct port_settings *settings)
+{
+	uint8_t code = load_relaxed(&settings->operational);
+
+	return code ? code : EIGHT_LANES;
+}
 
 /* A host's device on one rail: the physical function, or one of its virtual ones. */
 struct function {

@@ -131,6 +131,7 @@ a_disabled_port_comes_back() {
 
 check 'ibnetdiscover prints the topology' discovers
 check 'iblinkinfo has every link active' lists_links
+check 'ibqueryerrors finds none' prints ' 0 ports have errors' ibqueryerrors
 check 'ibroute and ibtracert agree' traces
 check 'saquery has the nodes, the links and the paths' asks_the_administrator
 check 'sminfo finds the manager' finds_the_manager
