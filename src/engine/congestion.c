@@ -1,12 +1,25 @@
 /* Times round trips, and tells the engine's congestion control what it needs to know. */
 #include "engine/congestion.h"
 
+#include "base/identity.h"
+#include "engine/pacer.h"
+#include "engine/transmit.h"
+
 /* Early retries come no sooner than this, and there are at most so many in a row. */
 #define MIN_PROBE_DELAY (100 * MICROSECOND)
 #define MAX_PROBES 10
 
+void congestion_lift(struct qp *qp)
+{
+	if (likely(!qp->req.path.window.rate.kbps))
+		return;
+	qp->req.path.window.rate.kbps = 0;
+	pacer_choose_rate(qp);
+}
+
 void congestion_reset(struct qp *qp)
 {
+	congestion_lift(qp);
 	qp->req.path = (struct path){ .cut_until = qp->req.psn };
 	qp->engine->congestion->start(&qp->req.path.window);
 }
@@ -49,6 +62,26 @@ void congestion_cut(struct qp *qp, void (*react)(struct window *window, uint32_t
 	react(&path->window, congestion_limit(qp));
 	invariant(path->window.size);
 	path->cut_until = qp->req.sent_psn;
+}
+
+static uint32_t full_kbps(const struct qp *qp)
+{
+	struct packet packet = qp_packet(qp, 0, 0);
+	uint64_t rate = qp->link->ops->rate ? qp->link->ops->rate(qp->link, &packet) : 0;
+
+	return rate ? (uint32_t)(rate / 1000) : PORT_GBPS * 1000000;
+}
+
+void congestion_notified(struct qp *qp)
+{
+	const struct congestion_control *control = qp->engine->congestion;
+
+	if (control->slow_down) {
+		control->slow_down(&qp->req.path.window.rate, full_kbps(qp), qp->engine->now);
+		pacer_choose_rate(qp);
+	} else if (qp_is_reliable(qp)) {
+		congestion_cut(qp, control->marked);
+	}
 }
 
 nanos congestion_probe_delay(const struct qp *qp)

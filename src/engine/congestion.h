@@ -37,5 +37,10 @@ void congestion_acknowledged(struct qp *qp, uint32_t packets);
 /* `react` is the control's `lost` or `marked`. It is called at most once in a round trip. */
 void congestion_cut(struct qp *qp, void (*react)(struct window *window, uint32_t usable));
 
+/* A CNP has come. */
+void congestion_notified(struct qp *qp);
+/* Lifts the rate that CNPs have set. */
+void congestion_lift(struct qp *qp);
+
 /* How long to wait before an early retry; NEVER on a path that has shown no loss. */
 nanos congestion_probe_delay(const struct qp *qp);

@@ -39,7 +39,8 @@ static inline __attribute__((always_inline)) bool admit(struct engine *engine, c
 		return drop(engine->counters, COUNT_FOREIGN, "QP %#x: dropped %s: the QP is in %s",
 			    qp_number(qp), packet_name(packet), qp_state_name(qp->state));
 	if (unlikely((packet->opcode & SERVICE_MASK) != qp_service(qp) || qp_has_frames(qp)) &&
-	    (packet->opcode != OPCODE_CNP || !qp_is_reliable(qp) || !qp->link))
+	    (packet->opcode != OPCODE_CNP || !(qp_is_reliable(qp) || qp->kind == QP_UC) ||
+	     !qp->link))
 		return drop(engine->counters, COUNT_FOREIGN,
 			    "QP %#x: dropped %s: the QP is of another type", qp_number(qp),
 			    packet_name(packet));

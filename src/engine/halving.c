@@ -5,12 +5,12 @@
 #define INITIAL_WINDOW 32
 #define GROWTH_PER_ROUND_TRIP 2
 
-static void start(struct window *window)
+void window_start(struct window *window)
 {
 	*window = (struct window){ .size = INITIAL_WINDOW, .threshold = UINT32_MAX };
 }
 
-static void grow(struct window *window, uint32_t packets)
+void window_grow(struct window *window, uint32_t packets)
 {
 	if (window->size < window->threshold) {
 		window->size += packets;
@@ -24,11 +24,12 @@ static void grow(struct window *window, uint32_t packets)
 	window->size += steps;
 }
 
-static void halve(struct window *window, uint32_t usable)
+void window_halve(struct window *window, uint32_t usable)
 {
 	window->size = window->threshold = MAX(usable / 2, MIN_WINDOW);
 }
 
-const struct congestion_control halving = {
-	.start = start, .acknowledged = grow, .lost = halve, .marked = halve
-};
+const struct congestion_control halving = { .start = window_start,
+					    .acknowledged = window_grow,
+					    .lost = window_halve,
+					    .marked = window_halve };

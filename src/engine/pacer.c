@@ -52,18 +52,24 @@ void pacer_charge(struct qp *qp, uint32_t element, uint32_t bytes)
 		pacer->free_at = now - credit;
 	pacer->free_at += time_for(pacer, bytes);
 	schedule_charge(element, bytes, now, credit);
+	if (!qp->req.path.window.rate.kbps)
+		return;
+	qp->engine->congestion->sent(&qp->req.path.window.rate, bytes, now);
+	pacer_choose_rate(qp);
 }
 
-static void choose_rate(struct qp *qp)
+void pacer_choose_rate(struct qp *qp)
 {
 	struct pacer *pacer = &qp->req.pacer;
-	uint32_t kbps = qp->attr.rate_limit;
+	uint32_t kbps = qp->attr.rate_limit, congested_kbps = qp->req.path.window.rate.kbps;
 
 	if (!kbps || (pacer->static_kbps && pacer->static_kbps < kbps))
 		kbps = pacer->static_kbps;
+	if (!kbps || (congested_kbps && congested_kbps < kbps))
+		kbps = congested_kbps;
 	if (!kbps && (pacer->requests || pacer->responses))
 		kbps = 2 * PORT_GBPS * KBPS_PER_HALF_GBPS;
-	pacer->paces_replies = pacer->static_kbps || pacer->responses;
+	pacer->paces_replies = pacer->static_kbps || pacer->responses || congested_kbps;
 	qp->engine->paced_qps += (uint32_t)(kbps != 0) - (pacer->kbps != 0);
 	pacer->kbps = kbps;
 	qp_close_fast_paths(qp);
@@ -81,7 +87,7 @@ uint32_t static_rate_kbps(uint8_t rate)
 void pacer_set_static(struct qp *qp, uint32_t kbps)
 {
 	qp->req.pacer.static_kbps = kbps;
-	choose_rate(qp);
+	pacer_choose_rate(qp);
 }
 
 static void change_element(uint32_t from, uint32_t to)
@@ -100,7 +106,7 @@ void pacer_join(struct qp *qp, uint32_t requests, uint32_t responses)
 	change_element(pacer->responses, responses);
 	pacer->requests = requests;
 	pacer->responses = responses;
-	choose_rate(qp);
+	pacer_choose_rate(qp);
 }
 
 void pacer_set(struct qp *qp, uint32_t kbps, uint32_t burst_bytes)
@@ -108,7 +114,7 @@ void pacer_set(struct qp *qp, uint32_t kbps, uint32_t burst_bytes)
 	struct pacer *pacer = &qp->req.pacer;
 
 	qp->attr.rate_limit = kbps;
-	choose_rate(qp);
+	pacer_choose_rate(qp);
 	pacer->burst_bytes = burst_bytes;
 	pacer->free_at = 0;
 	if (timer_going(&pacer->timer)) {

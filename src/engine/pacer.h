@@ -1,4 +1,4 @@
-/* The rate limit of a QP, and the static rate of its path. */
+/* The rate limit of a QP, the static rate of its path, and the rate that congestion leaves it. */
 #pragma once
 
 #include "engine/state.h"
@@ -10,6 +10,9 @@ void pacer_init(struct qp *qp);
 bool pacer_allows(struct qp *qp, uint32_t element);
 /* A packet of this size has left. */
 void pacer_charge(struct qp *qp, uint32_t element, uint32_t bytes);
+
+/* For after the congestion control has changed its rate. */
+void pacer_choose_rate(struct qp *qp);
 
 /* Sets the QP's own limit. 0 is none. */
 void pacer_set(struct qp *qp, uint32_t kbps, uint32_t burst_bytes);

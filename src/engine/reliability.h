@@ -77,7 +77,7 @@ static inline void reliability_lost(struct qp *qp)
 static inline void reliability_marked(struct qp *qp)
 {
 	if (by_acks(qp))
-		congestion_cut(qp, qp->engine->congestion->marked);
+		congestion_notified(qp);
 }
 
 /* The requester has forgotten all that was in flight. */
@@ -85,6 +85,7 @@ static inline void reliability_stopped(struct qp *qp)
 {
 	inquiry_forget(qp);
 	congestion_track(qp);
+	congestion_lift(qp);
 }
 
 /* Whether the link's report of a delivery stands for an ACK. */

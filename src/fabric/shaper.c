@@ -13,7 +13,7 @@
 #define MIN_QUEUE_BYTES (4 * (uint64_t)MAX_MTU)
 /* Marks begin at this part of it, and their share grows to the second. A full queue marks all. */
 #define MARKS_BEGIN_AT_PART 4
-#define MOST_MARKS (ALWAYS / 5)
+#define MOST_MARKS (ALWAYS / 2)
 
 static bool is_lossy(const struct fabric *fabric, uint8_t traffic_class)
 {

@@ -96,6 +96,8 @@ struct link_ops {
 	 * end at once, so the sender must be able to learn of the delivery without us.
 	 */
 	void (*confirm)(struct link *link);
+	/* The bits a second of the slowest link on this packet's way; 0 if that is not known. */
+	uint64_t (*rate)(struct link *link, const struct packet *packet);
 	/* Gives the packet that was just committed a wrong ICRC. */
 	void (*damage)(struct link *link);
 

@@ -1,5 +1,5 @@
 # The program is build/tests/sim, so this folder needs a binary directory of another name.
-add_executable(sim backings.c connect.c copies.c dc.c endings.c fates.c faults.c flows.c holds.c hosts.c kernel.c
+add_executable(sim backings.c connect.c copies.c dc.c endings.c fates.c faults.c flows.c holds.c hosts.c incast.c kernel.c
                layouts.c machine.c main.c memory.c model.c network.c orders.c parties.c requests.c sides.c
                gpus.c sleepers.c tags.c
                threads.c workload.c world.c xrc.c)

@@ -16,6 +16,7 @@
 #include "flows.h"
 #include "gpus.h"
 #include "holds.h"
+#include "incast.h"
 #include "layouts.h"
 #include "model.h"
 #include "tags.h"
@@ -143,6 +144,7 @@ static void simulate(uint64_t seed)
 	backings_simulate();
 	dc_simulate();
 	layouts_simulate();
+	incast_simulate();
 	gpus_simulate();
 }
 
@@ -200,6 +202,9 @@ static void print_summary(uint64_t first, uint64_t seeds)
 		{ "retries", counted[COUNT_ACK_TIMEOUT] + counted[COUNT_EARLY_RETRY] +
 				     counted[COUNT_SEQUENCE_NAK] + counted[COUNT_IMPLIED_NAK] },
 		{ "RNR NAKs", counted[COUNT_RNR_NAK] },
+		{ "marks in a fabric", totals.marks },
+		{ "pauses", totals.pauses },
+		{ "discards", totals.discards },
 		{ "CNPs", counted[COUNT_CNP_HANDLED] },
 	};
 

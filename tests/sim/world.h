@@ -20,6 +20,7 @@ struct totals {
 	uint64_t far_copies, failed_copies, pending, departures, imported, deaths;
 	uint64_t holds, held_by_rule, kept, not_kept;
 	uint64_t filtered_seeds, ports_down, filtered_packets, frames, removed_srqs, stale_handles;
+	uint64_t marks, pauses, discards;
 	struct counters counters;
 };
 

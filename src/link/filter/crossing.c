@@ -40,6 +40,14 @@ nanos crossing_pushback(const struct packet *packet, nanos now)
 	return fabric ? shaper_pushback(fabric, &path, class_of(packet->route), now) : 0;
 }
 
+uint64_t crossing_rate(const struct packet *packet)
+{
+	struct fabric_path path;
+	const struct fabric *fabric = lab_walk(packet->route, flow_of(packet), 0, &path);
+
+	return fabric ? shaper_rate(fabric, &path) : 0;
+}
+
 static bool needs_ack(const struct packet *packet, uint64_t rate)
 {
 	uint8_t service = packet->opcode & SERVICE_MASK;

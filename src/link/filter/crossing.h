@@ -9,10 +9,19 @@ static inline bool crossing_in_force(void)
 	return lab && load_acquire(&lab->shaped);
 }
 
-/* The rest are for while it does. */
+/* Whether a sender has room exactly when crossing_pushback() says, whatever its destination. */
+static inline bool crossing_is_punctual(void)
+{
+	return lab && !lab_fabrics->flat;
+}
+
+/* The rest are for while the crossing is in force. */
 
 /* How long the sender should wait, because it has enough in line; or 0. */
 nanos crossing_pushback(const struct packet *packet, nanos now);
+
+/* That of the slowest link on its way in bits a second, or 0 if none has one. */
+uint64_t crossing_rate(const struct packet *packet);
 
 struct crossing {
 	nanos arrival;	/* 0 if nothing holds it up */

@@ -156,7 +156,10 @@ static void on_arrival(struct timer *timer)
 		}
 		release(delayed);
 	}
-	resume_senders(filter);
+	/* A sender that is resumed too early goes to the back of the line, and may never get a
+	 * turn. */
+	if (!timer_going(&filter->retry) || !crossing_is_punctual())
+		resume_senders(filter);
 }
 
 /* One timer serves them all. Each with its own could change places, and would cost a scan. */
@@ -349,12 +352,19 @@ static bool peer_is_behind(struct link *link, uint32_t src_qp, uint32_t dest_qp)
 	return inner->ops->peer_is_behind(inner, src_qp, dest_qp);
 }
 
+static uint64_t rate(struct link *link, const struct packet *packet)
+{
+	(void)link;
+	return is_shaped(packet) ? crossing_rate(packet) : 0;
+}
+
 void stage_init(struct filter_stage *stage, struct filter *filter, struct link *inner)
 {
 	/* No confirm(): nothing comes in while the port is down, and faults bring ACKs with them.
 	 */
-	static const struct link_ops blind = { reserve, commit };
-	static const struct link_ops seeing = { reserve, commit, .peer_is_behind = peer_is_behind };
+	static const struct link_ops blind = { reserve, commit, .rate = rate };
+	static const struct link_ops seeing = { reserve, commit, .peer_is_behind = peer_is_behind,
+						.rate = rate };
 
 	*stage = (struct filter_stage){
 		{ inner->ops->peer_is_behind ? &seeing : &blind, inner->caps }, inner, filter
