@@ -3,6 +3,7 @@
 #include "cli/stat_words.h"
 #include "cli/why/judges.h"
 #include "cli/why/obstacles.h"
+#include "wire/mad.h"
 
 static bool is_same(const struct ip_endpoint *one, const struct ip_endpoint *other)
 {
@@ -87,7 +88,10 @@ static void judge_caller(struct verdict *verdict, const struct call *caller)
 			   .from_device = (uint32_t)MAX(id_device(id), 0),
 			   .to_device =
 				   lab ? device_at(&route.dgid) : (uint32_t)MAX(id_device(id), 0),
-			   .route = &route };
+			   .route = &route,
+			   .from_qp = QPN_MANAGEMENT,
+			   .to_qp = QPN_MANAGEMENT,
+			   .urgent = true };
 	struct party far = { .host = way.to,
 			     .actor = find_listener(verdict->scene, way.to, id),
 			     .address = &id->id.destination.address };

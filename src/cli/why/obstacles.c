@@ -5,12 +5,15 @@
 #include <stdio.h>
 
 #include "abi/lab_state.h"
+#include "cli/why/hops.h"
 #include "cli/why/judges.h"
 #include "host/interfaces.h"
 
 static const char *obstacle_at(const struct surveyed_host *host, uint32_t device, bool by_network,
 			       char *text)
 {
+	if (lab && by_network && obstacle_at_leaf(host, device % lab->rails, text))
+		return text;
 	if (host->snapshot.devices[device % MAX_DEVICES].down)
 		snprintf(text, WORDS_SIZE,
 			 "the port of %.400s is down, until `urnic fault port-up`.",
@@ -20,6 +23,29 @@ static const char *obstacle_at(const struct surveyed_host *host, uint32_t device
 	else
 		return NULL;
 	return text;
+}
+
+static const char *obstacle_in_fabric(const struct way *way, char *text)
+{
+	struct leg forth = { .from = way->from,
+			     .to = way->to,
+			     .rail = way->from_device % lab->rails,
+			     .route = *way->route,
+			     .src_qp = way->from_qp,
+			     .dest_qp = way->to_qp,
+			     .payload = way->payload,
+			     .urgent = way->urgent };
+	struct leg back = { .from = way->to,
+			    .to = way->from,
+			    .rail = forth.rail,
+			    .route = way->back ? *way->back : route_reverse(way->route),
+			    .src_qp = way->to_qp,
+			    .dest_qp = way->from_qp,
+			    .urgent = way->urgent };
+
+	if (!way->back)
+		back.route.dlid = 0;
+	return obstacle_on_leg(&forth, text) ?: way->to ? obstacle_on_leg(&back, text) : NULL;
 }
 
 const char *obstacle_on_way(const struct way *way, bool *is_near, char *text)
@@ -39,7 +65,7 @@ const char *obstacle_on_way(const struct way *way, bool *is_near, char *text)
 	}
 	*is_near = false;
 	if (!way->to)
-		return NULL;
+		return lab && by_network ? obstacle_in_fabric(way, text) : NULL;
 	if (obstacle_at(way->to, way->to_device, by_network, text))
 		return text;
 	if (!lab || !by_network || way->from == way->to)
@@ -49,7 +75,7 @@ const char *obstacle_on_way(const struct way *way, bool *is_near, char *text)
 	bool returns = !load_relaxed(&lab->apart[way->to->number][way->from->number]);
 
 	if (goes && returns)
-		return NULL;
+		return obstacle_in_fabric(way, text);
 	snprintf(text, WORDS_SIZE,
 		 goes || returns ? "a partition keeps the packets of %.100s from %.100s."
 				 : "a partition lies between %.100s and %.100s.",

@@ -8,9 +8,14 @@ struct way {
 	const struct surveyed_host *from, *to;
 	uint32_t from_device, to_device;
 	const struct route *route;
+	const struct route *back; /* the peer's own; may be NULL */
+	uint32_t from_qp, to_qp;
+	uint32_t payload; /* of the packet that has to pass */
+	bool urgent;	  /* a request is at stake */
 };
 
-/* A port that is down, a link that is cut, or a partition. Says whether that is at `from`. */
+/* A port that is down, a link that is cut, a partition, or a hop of the fabric. Says whether that
+ * is at `from`. */
 const char *obstacle_on_way(const struct way *way, bool *is_near, char *text);
 
 /* The process is stopped or silent, which `cause` then says. */

@@ -6,6 +6,7 @@
 #include "cli/why/judges.h"
 #include "cli/why/obstacles.h"
 #include "engine/transitions.h"
+#include "fabric/forward.h"
 
 enum plight {
 	PLIGHT_NONE,
@@ -155,12 +156,20 @@ static bool blames_way(struct case_file *file)
 			   .to = file->host,
 			   .from_device = qp->device,
 			   .to_device = qp->device,
-			   .route = &qp->route };
+			   .route = &qp->route,
+			   .back = file->peer && file->peer->now->connected &&
+						   file->peer->now->dest_qp == qp->qpn
+					   ? &file->peer->now->route
+					   : NULL,
+			   .from_qp = qp->qpn,
+			   .to_qp = qp->dest_qp,
+			   .payload = MIN(qp->oldest.length, qp->mtu),
+			   .urgent = file->plight > PLIGHT_EXPECTS };
 	bool is_near;
 
 	if (file->peer)
 		way.to_device = file->peer->now->device;
-	else if (lab && !link_is_local(qp->route.link))
+	else if (lab && !lab->infiniband && !link_is_local(qp->route.link))
 		way.to_device = device_at(&qp->route.dgid);
 	if (file->peer && file->peer->now->lost)
 		return blame(file, CAUSE_UNPLUGGED, FAR, "%s That QP belongs to %s.",
@@ -260,6 +269,11 @@ static bool blames_own_address(struct case_file *file)
 			file, CAUSE_QP_NUMBER, NEAR,
 			"%s has the wrong dest_qp_num: it is connected to itself, but %s is connected to it.",
 			QP(file->self), QP(suitor));
+	if (suitor->now->qpn == qp->dest_qp && lab && lab->infiniband)
+		return blame(
+			file, CAUSE_GID, NEAR,
+			"%s has the wrong dlid: it sends to LID %u, which is not that of its peer, %s.",
+			QP(file->self), qp->route.dlid, QP(suitor));
 	if (suitor->now->qpn == qp->dest_qp)
 		return blame(file, CAUSE_GID, NEAR,
 			     "%s has the wrong dgid: it sends to %s, but its peer, %s, is at %s.",
@@ -319,13 +333,26 @@ static bool blames_peers_number(struct case_file *file)
 		QP(file->peer), peer->dest_qp, qp->qpn);
 }
 
-/* The rules are those of is_from_peer() in the engine, and of the choice of a link. */
-static bool misses(const struct qp_facts *from, const struct qp_facts *to)
+static const struct fabric_port *subnet_port_of(const struct end *end)
 {
-	const struct route *there = &from->route, *back = &to->route;
+	return fabric_end_port(&lab_fabrics[end->now->device % lab->rails],
+			       end->actor->host->number);
+}
+
+static uint16_t lid_of(const struct end *end)
+{
+	return lab ? load_relaxed(&subnet_port_of(end)->settings.lid)
+		   : device_lid(end->now->device);
+}
+
+/* The rules are those of is_from_peer() in the engine, and of the choice of a link. */
+static bool misses(const struct end *from, const struct end *to)
+{
+	const struct route *there = &from->now->route, *back = &to->now->route;
 
 	if (there->flags & ROUTE_INFINIBAND)
-		return there->dlid != device_lid(to->device);
+		return lab ? !port_has_lid(subnet_port_of(to), there->dlid)
+			   : there->dlid != lid_of(to);
 	if (link_is_local(there->link) && link_is_local(back->link) &&
 	    (!route_path_sum(there) || !route_path_sum(back)))
 		return false;
@@ -341,7 +368,7 @@ static bool blames_gid(struct case_file *file, enum side side)
 	if ((there->flags ^ back->flags) & ROUTE_INFINIBAND)
 		return blame(file, CAUSE_GID, side, "only one of %s and %s is on InfiniBand.",
 			     QP(from), QP(to));
-	if (!misses(from->now, to->now))
+	if (!misses(from, to))
 		return there->flags & ~back->flags & ROUTE_V1 &&
 		       !(there->flags & ROUTE_INFINIBAND) &&
 		       blame(file, CAUSE_GID, side,
@@ -350,7 +377,7 @@ static bool blames_gid(struct case_file *file, enum side side)
 	if (there->flags & ROUTE_INFINIBAND)
 		return blame(file, CAUSE_GID, side,
 			     "%s has the wrong dlid: it sends to %u, but its peer, %s, is at %u.",
-			     QP(from), there->dlid, QP(to), device_lid(to->now->device));
+			     QP(from), there->dlid, QP(to), lid_of(to));
 	return blame(
 		file, CAUSE_GID, side,
 		"%s has the wrong dgid: it sends to %s, but the sgid_index of its peer, %s, gives %s.",

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/stat_words.h"
+#include "fabric/forward.h"
 
 #define STARVED_BELOW (2 * MILLISECOND)
 
@@ -176,16 +177,30 @@ void scene_free(struct scene *scene)
 	free((void *)scene->formers);
 }
 
+static uint32_t host_with_lid(uint32_t rail, uint16_t lid)
+{
+	for (uint32_t host = 1; host <= lab->hosts; host++)
+		if (port_has_lid(fabric_end_port(&lab_fabrics[rail], host), lid))
+			return host;
+	return 0;
+}
+
 const struct surveyed_host *scene_host_at(const struct scene *scene,
 					  const struct surveyed_host *from,
 					  const struct route *route)
 {
 	if (link_is_local(route->link) || gid_is_loopback(&route->dgid))
 		return from;
-	if (lab && lab_host_at(&route->dgid))
-		for_each_host(host, scene->survey)
-			if (host->number == route->dgid.s6_addr[15])
-				return host;
+	if (!lab)
+		return NULL;
+
+	uint32_t number = lab->infiniband && route->dlid
+				  ? host_with_lid(route->device % lab->rails, route->dlid)
+				  : lab_host_at(&route->dgid);
+
+	for_each_host(host, scene->survey)
+		if (host->number == number)
+			return host;
 	return NULL;
 }
 
