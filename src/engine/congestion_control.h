@@ -14,7 +14,8 @@ struct rate {
 	uint32_t alpha;			   /* how congested its way seems to be */
 	uint32_t time_stages, byte_stages; /* since the last cut */
 	uint32_t bytes;			   /* of the current stage */
-	bool notified, is_cut;		   /* in the current period */
+	bool is_cut, is_ongoing; /* the current period has begun with a CNP, and has had more */
+	bool has_climbed;	 /* since it was first held back */
 	nanos period_began;
 };
 

@@ -13,6 +13,8 @@
 #define FAST_RECOVERY_STAGES 5
 /* A stage of bytes is what the full rate sends in so many periods. */
 #define BYTE_STAGE_PERIODS 4
+/* The pacing ends only after so many, since a host may be far faster than the QP's full rate. */
+#define CALM_STAGES 250
 /* Parts of the full rate. */
 #define ADDITIVE_PART 200
 #define HYPER_PART 50
@@ -34,7 +36,7 @@ static void increase(struct rate *rate)
 		target += part_of_full(rate, ADDITIVE_PART);
 	rate->target_kbps = (uint32_t)MIN(target, rate->full_kbps);
 	rate->kbps = (rate->kbps + rate->target_kbps + 1) / 2;
-	if (rate->kbps >= rate->full_kbps)
+	if (rate->kbps >= rate->full_kbps && rate->time_stages >= CALM_STAGES)
 		rate->kbps = 0;
 }
 
@@ -43,11 +45,14 @@ static void pass_time(struct rate *rate, nanos now)
 {
 	for (; rate->kbps && rate->period_began + PERIOD <= now; rate->period_began += PERIOD) {
 		rate->alpha -= rate->alpha / ALPHA_GAIN_PART;
-		if (rate->notified)
+		if (rate->is_cut)
 			rate->alpha += ALPHA_ONE / ALPHA_GAIN_PART;
-		rate->notified = rate->is_cut = false;
-		rate->time_stages++;
-		increase(rate);
+		rate->has_climbed |= !rate->is_ongoing;
+		if (rate->has_climbed) {
+			rate->time_stages++;
+			increase(rate);
+		}
+		rate->is_cut = rate->is_ongoing = false;
 	}
 }
 
@@ -55,15 +60,21 @@ static void slow_down(struct rate *rate, uint32_t full_kbps, nanos now)
 {
 	pass_time(rate, now);
 	if (!rate->kbps)
-		*rate = (struct rate){ .kbps = full_kbps, .alpha = ALPHA_ONE };
+		*rate = (struct rate){ .kbps = full_kbps,
+				       .target_kbps = full_kbps,
+				       .alpha = ALPHA_ONE };
 	rate->full_kbps = full_kbps;
-	rate->notified = true;
 	/* The marks of packets that left before the cut are still coming in. */
-	if (rate->is_cut)
+	if (rate->is_cut) {
+		rate->is_ongoing = true;
 		return;
-	rate->target_kbps = MIN(rate->kbps, full_kbps);
-	rate->kbps = rate->target_kbps -
-		     (uint32_t)((uint64_t)rate->target_kbps * rate->alpha / ALPHA_ONE / 2);
+	}
+	rate->kbps = MIN(rate->kbps, full_kbps);
+	/* The first cuts all answer what has left at the full rate, so the way back leads there.
+	 */
+	if (rate->has_climbed)
+		rate->target_kbps = rate->kbps;
+	rate->kbps -= (uint32_t)((uint64_t)rate->kbps * rate->alpha / ALPHA_ONE / 2);
 	rate->kbps = MAX(rate->kbps, part_of_full(rate, LOWEST_PART));
 	rate->is_cut = true;
 	rate->period_began = now;

@@ -23,7 +23,7 @@ static inline __attribute__((always_inline)) bool admit(struct engine *engine, c
 							const struct packet *packet)
 {
 	/* The answer to a program's last message may come after it has destroyed its QP. */
-	if (unlikely(!qp) && packet->opcode == OP_ACK) {
+	if (unlikely(!qp) && (packet->opcode == OP_ACK || packet->opcode == OPCODE_CNP)) {
 		count(engine->counters, COUNT_FOREIGN);
 		return false;
 	}

@@ -5,6 +5,8 @@
 
 /* Timers fire late. A paced sender with a backlog may make up this much lost time. */
 #define MAX_CATCH_UP (4 * MILLISECOND)
+/* A longer burst would itself be marked as congestion. */
+#define CONGESTED_CATCH_UP MILLISECOND
 #define KBPS_PER_HALF_GBPS 500000U
 
 static void pacer_fire(struct timer *timer)
@@ -45,7 +47,8 @@ bool pacer_allows(struct qp *qp, uint32_t element)
 void pacer_charge(struct qp *qp, uint32_t element, uint32_t bytes)
 {
 	struct pacer *pacer = &qp->req.pacer;
-	nanos credit = time_for(pacer, pacer->burst_bytes) + (pacer->backlogged ? MAX_CATCH_UP : 0);
+	nanos catch_up = qp->req.path.window.rate.kbps ? CONGESTED_CATCH_UP : MAX_CATCH_UP;
+	nanos credit = time_for(pacer, pacer->burst_bytes) + (pacer->backlogged ? catch_up : 0);
 	nanos now = qp->engine->now;
 
 	if (pacer->free_at + credit < now)

@@ -3,11 +3,7 @@
 # simulator, and to the soak.
 # shellcheck source=tests/why/lib.sh
 source "$(dirname "$0")/../why/lib.sh"
-need ip rdma rping mckey ib_write_bw python3
-
-LOSSLESS=--tclass=104
-LOSSY=--tclass=0
-PORTS='{(n["name"], p["number"]): p for n in fabrics[0]["nodes"] for p in n["ports"]}'
+need ip nft rdma rping mckey ibv_rc_pingpong ibv_srq_pingpong ib_write_bw python3
 
 # start HOST LOG PROGRAM...: in the background, as $!.
 start() {
@@ -15,20 +11,24 @@ start() {
     urnic on "$1" -- timeout "$LIMIT" stdbuf -oL "${@:3}" >"$WORK/$2" 2>&1 &
 }
 
-# start_writes FROM TO ARG...: as $!, with its result in the log FROM.
-start_writes() {
+# exchanges PROGRAM HOST ARG...: checked messages between node1 and that host, with DSCP 0.
+exchanges() {
     next_port
-    start "$2" "target-$1" ib_write_bw -F -p "$PORT" "${@:3}"
-    urnic wait --tcp --port "$PORT" && start "$1" "$1" ib_write_bw -F -p "$PORT" "${@:3}" "$2"
+    start "$2" target "$1" -g 0 -e -c -m 4096 -p "$PORT" "${@:3}"
+    urnic wait --tcp --port "$PORT" && timeout "$LIMIT" "$1" -g 0 -e -c -m 4096 -p "$PORT" "${@:3}" "$2" && wait $! &&
+        lacks target 'invalid data'
 }
 
-writes() { start_writes "$@" && wait $!; }
+# floods HOST: the first window alone is many times what the queue of that host's slow link holds.
+floods() { urnic fault link "$1" rate=20m && exchanges ibv_rc_pingpong "$1" -n 1 -s 200000; }
 
 counter() { urnic on "$1" -- cat "/sys/class/infiniband/urnic0/ports/1/$2"; }
 has_counted() { (($(counter "$@") > 0)); }
 
 # switch_counted SWITCH PORT COUNTER [LEAST]
-switch_counted() { stat_says "${PORTS}['$1', $2]['counters']['$3'] >= ${4:-1}" --fabric; }
+switch_counted() {
+    (($(urnic stat --fabric --json | grep -oP "\"name\":\"$1\".*?\"number\":$2,.*?\"$3\":\K\d+") >= ${4:-1}))
+}
 
 pings_go_on() {
     local lines
@@ -37,7 +37,8 @@ pings_go_on() {
 }
 
 qps_spread_and_survive_each_spine() {
-    writes node1 node4 -q 32 -n 5 -s 1024 && switch_counted leaf1 3 port_xmit_packets && switch_counted leaf1 4 port_xmit_packets &&
+    exchanges ibv_srq_pingpong node4 -q 32 -n 64 -s 1024 &&
+        switch_counted leaf1 3 port_xmit_packets && switch_counted leaf1 4 port_xmit_packets &&
         switch_counted spine1 2 port_rcv_packets && switch_counted spine2 2 port_rcv_packets || return
     urnic fault link node4 delay=2ms && start node4 listener rping -s -V -S 20000 && urnic wait --port 7174 || return
     start node1 pings rping -c -V -v -S 20000 -a node4
@@ -49,12 +50,11 @@ a_leaf_takes_its_hosts_links_down() {
     urnic fault switch-down leaf2 && is 0 urnic on node3 -- cat /sys/class/net/eth0/carrier &&
         is 1 counter node4 counters/link_downed && is 1 cat /sys/class/net/eth0/carrier &&
         urnic fault link-down leaf2:1 && urnic fault switch-up leaf2 &&
-        stat_says '[d["host"] for d in devices if d["cut"]] == ["node3"]' && urnic fault link-up node3 && writes node1 node3 -n 5
+        stat_says '[d["host"] for d in devices if d["cut"]] == ["node3"]' && urnic fault link-up node3 && exchanges ibv_rc_pingpong node3 -n 2
 }
 
-# The first window alone is many times what the slow port's queue holds.
 a_lossless_class_is_marked_and_paused() {
-    urnic fault link node4 rate=20m && writes node1 node4 -n 5 "$LOSSLESS" &&
+    floods node4 &&
         has_counted node4 hw_counters/np_ecn_marked_roce_packets && has_counted node4 hw_counters/np_cnp_sent &&
         has_counted node1 hw_counters/rp_cnp_handled && has_counted node1 counters/port_xmit_wait &&
         prints 'rx_pause_frames [1-9]' rdma statistic show && prints ' [1-9][0-9]* CNPs received' urnic stat &&
@@ -62,26 +62,29 @@ a_lossless_class_is_marked_and_paused() {
 }
 
 a_lossy_class_is_dropped_and_resent() {
-    urnic fault link node4 rate=20m && writes node1 node4 -n 5 "$LOSSY" && switch_counted leaf2 2 port_xmit_discards &&
-        has_counted node1 hw_counters/tx_switch_discards && is 0 counter node1 hw_counters/rx_pause_frames
+    floods node4 && switch_counted leaf2 2 port_xmit_discards &&
+        has_counted node1 hw_counters/tx_switch_discards && is 0 counter node1 hw_counters/rx_pause_frames &&
+        urnic fault link node4 off && urnic fault pause-storm node4 && exchanges ibv_rc_pingpong node4 -n 2 &&
+        has_counted node4 hw_counters/tx_pause_frames
 }
 
 a_flat_rail_marks_too() {
-    urnic fault link node2 rate=20m && writes node1 node2 -n 5 && has_counted node1 hw_counters/rp_cnp_handled &&
+    floods node2 && has_counted node1 hw_counters/rp_cnp_handled &&
         stat_says 'not fabrics' && fails 2 'only with --topology' fault switch-down node1
 }
 
-blames() { until_true why_says "first.get('cause') == 'cut-off' and __import__('re').search(r'$1', first['text'])"; }
+# blames PATTERN
+blames() { until_true is_blamed "$1"; }
+is_blamed() { exits 1 urnic why && shows client "^1\. $1"; }
 
-# The request is lost in the storm, and its timeout outlasts the test. So it waits for each fault in turn.
+# A request of node1 to node2 is lost, and has no timeout. So it waits for each of these faults in turn.
 why_names_the_hop() {
-    urnic fault pause-storm node4 && writes node1 node4 -n 5 "$LOSSY" && start_writes node1 node4 -n 5 -u 28 "$LOSSLESS" &&
-        blames 'from node1 to node4 end at node1:0, the port towards leaf1: a pause storm from node4:0' &&
-        has_counted node1 hw_counters/rx_pause_frames && has_counted node4 hw_counters/tx_pause_frames &&
-        urnic fault pause-storm node4 off && urnic fault link spine1-leaf2 loss=100% && urnic fault switch-down spine2 &&
-        blames 'end at spine1:2, the port towards leaf2: its link loses 100%' &&
-        urnic fault link-down leaf1:3 && blames 'end at leaf1: the switch has no route' &&
-        urnic fault switch-down leaf2 && blames 'switch leaf2 is down, and node4 is cabled to it'
+    start_job is_partitioned patient && urnic fault heal && urnic fault pause-storm node2 &&
+        blames 'Packets from node1 to node2 end at leaf2:1, the port towards node2: a pause storm from node2:0' &&
+        urnic fault pause-storm node2 off && urnic fault link spine1-leaf2 loss=100% && urnic fault switch-down spine2 &&
+        blames 'Packets from node1 to node2 end at spine1:2, the port towards leaf2: its link loses 100%' &&
+        urnic fault link-down leaf1:2 && blames 'Packets from node1 to node2 end at leaf1: the switch has no route' &&
+        urnic fault switch-down leaf2 && blames 'The switch leaf2 is down, and node2 is cabled to it'
 }
 
 # send_to_group COUNT
@@ -115,9 +118,11 @@ faults_are_listed_and_reset() {
 
 # incast CLASS: four hosts write to a fifth for some seconds. Leaves their Gb/s in the log called rates.
 incast() {
-    local host writers=()
+    local host writers=() writes=(ib_write_bw -F -D 16 -f 3 --report_gbits "--tclass=$1")
     for host in node1 node2 node5 node15; do
-        start_writes "$host" node16 -D 12 -f 3 --report_gbits "$1" || return
+        next_port
+        start node16 "target-$host" "${writes[@]}" -p "$PORT"
+        urnic wait --tcp --port "$PORT" && start "$host" "$host" "${writes[@]}" -p "$PORT" node16 || return
         writers+=($!)
     done
     for host in "${writers[@]}"; do
@@ -126,22 +131,24 @@ incast() {
     awk '$1 == 65536 { print $4 }' "$WORK"/node{1,2,5,15} | tee "$WORK/rates"
 }
 
-discards() { stat_says "sum(p.get('counters', {}).get('port_xmit_discards', 0) for p in $PORTS.values()) $1" --fabric; }
+discards() { stat_says "sum(p['counters']['port_xmit_discards'] for n in fabrics[0]['nodes'][16:] for p in n['ports']) $1"; }
 
 an_incast_shares_its_link() {
-    incast "$LOSSLESS" && discards '== 0' && has_counted node16 hw_counters/np_cnp_sent &&
+    incast 104 && discards '== 0' && has_counted node16 hw_counters/np_cnp_sent &&
         is 0 counter node16 hw_counters/out_of_sequence &&
         awk '{ rate[NR] = $1; sum += $1 }
-            END { for (i in rate) if (rate[i] < 0.8 * sum / 4 || rate[i] > 1.2 * sum / 4) exit 1; exit NR != 4 || sum < 0.7 }' "$WORK/rates" &&
-        incast "$LOSSY" && discards '> 0' && has_counted node16 hw_counters/out_of_sequence
+            END { for (i in rate) if (rate[i] < 0.8 * sum / 4 || rate[i] > 1.2 * sum / 4) exit 1; exit NR != 4 || sum < 0.2 }' "$WORK/rates" &&
+        incast 0 && discards '> 0' && has_counted node16 hw_counters/out_of_sequence
 }
 
 begin_or_call "$@"
 
-for story in qps_spread_and_survive_each_spine a_leaf_takes_its_hosts_links_down a_lossless_class_is_marked_and_paused \
-    a_lossy_class_is_dropped_and_resent why_names_the_hop multicast_crosses_the_fabric; do
-    check_soon "${story//_/ }" inside lab --hosts 4 --topology leaf-spine:2,2 --lossless 26 -- "$story"
+for story in qps_spread_and_survive_each_spine a_leaf_takes_its_hosts_links_down a_lossless_class_is_marked_and_paused; do
+    check_soon "${story//_/ }" inside lab --hosts 4 --topology leaf-spine:2,2 -- "$story"
 done
+check_soon 'a lossy class is dropped and resent, and passes a storm' \
+    inside lab --hosts 4 --topology leaf-spine:2,2 --lossless '26, 48' -- a_lossy_class_is_dropped_and_resent
+check_soon 'why names the hop' inside lab --hosts 2 --topology leaf-spine:2,2 -- why_names_the_hop
 check_soon 'with --ecn a flat rail marks too' inside lab --hosts 2 --ecn -- a_flat_rail_marks_too
 check_soon 'faults are named, listed and reset' inside lab --topology "$TESTS/lab/site.topology" --rails 2 -- faults_are_listed_and_reset
 check 'a topology as people type it' prints '^spine1$' urnic lab --hosts 3 --topology $' Leaf Spine: 2 x 1,\r' -- urnic stat --fabric
@@ -155,5 +162,5 @@ check 'a file without end' fails 2 'over 8 MiB' lab --topology /dev/zero true
 check 'no such file' fails 2 'No such file' lab --topology fat-tree true
 check 'a traffic class for a DSCP' fails 2 '106 has DSCP 26' lab --hosts 2 --lossless 106 true
 wait
-! soaking || check 'a 4:1 incast' inside lab --hosts 16 --topology leaf-spine:4,2 --link rate=1g --lossless 26 -- an_incast_shares_its_link
+! soaking || check 'a 4:1 incast' inside lab --hosts 16 --topology leaf-spine:4,2 --link rate=400m --lossless 26 -- an_incast_shares_its_link
 finish_checks

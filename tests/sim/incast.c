@@ -321,6 +321,7 @@ static void require_fair_shares(void)
 
 	uint64_t used = total * 8 * SECOND / story.measured_for * 100 / story.rate;
 
+	trace("they use %" PRIu64 "%% of it", used);
 	require(used >= 85 && used <= 101, "fabric: an incast uses %" PRIu64 "%% of its link",
 		used);
 	require(!resent() && !of_switches(COUNT_XMIT_DISCARDS),
@@ -335,7 +336,7 @@ static void marks_slow_an_incast(void)
 
 	uint64_t waited = of_hosts(COUNT_XMIT_WAIT);
 
-	measure(SECOND);
+	measure(5 * SECOND / 2);
 	require_fair_shares();
 	require(of_hosts(COUNT_ECN_MARKED) && of_hosts(COUNT_CNP_HANDLED),
 		"fabric: an incast gives no mark or no CNP");
@@ -343,10 +344,10 @@ static void marks_slow_an_incast(void)
 	require(waited * MICROSECOND < SENDERS * story.measured_for / 10,
 		"fabric: the senders are paused for %" PRIu64 " us, in spite of DCQCN", waited);
 
-	/* Alone, the last one gets back to the full rate. */
+	/* Alone, a flow gets back to the full rate. */
 	for (uint32_t i = 1; i < SENDERS; i++)
 		flows[i].sender.qp.state = IBV_QPS_SQD;
-	run_for(400 * MILLISECOND);
+	run_for(700 * MILLISECOND);
 	require(!flows->sender.qp.req.pacer.kbps, "fabric: a flow stays slow after the congestion");
 	for (uint32_t i = 1; i < SENDERS; i++) {
 		flows[i].sender.qp.state = IBV_QPS_RTS;
@@ -375,6 +376,19 @@ static void pauses_slow_an_incast_and_a_bystander(void)
 	require(share_of(bystander) >= 10 && share_of(bystander) <= 60 && share_of(apart) >= 90,
 		"fabric: behind a pause a flow has %u%% of its link, and elsewhere %u%%",
 		share_of(bystander), share_of(apart));
+	end();
+}
+
+static void a_lone_flow_fills_a_slower_link(void)
+{
+	begin(1);
+	shape_all(1, (struct link_shape){ 0 });
+	add_flow(1, TARGET, LOSSLESS_DSCP, true);
+	run_for(300 * MILLISECOND);
+	measure(700 * MILLISECOND);
+	trace("it has %u%% of the link", share_of(flows));
+	require(share_of(flows) >= 80 && of_hosts(COUNT_CNP_HANDLED),
+		"fabric: a lone flow has %u%% of its slowest link", share_of(flows));
 	end();
 }
 
@@ -458,10 +472,12 @@ static void a_storm_spreads_in_its_class(void)
 
 void incast_simulate(void)
 {
-	static void (*const stories[])(
-		void) = { marks_slow_an_incast, pauses_slow_an_incast_and_a_bystander,
-			  a_lossy_class_drops_and_resends, a_bad_spine_hurts_only_its_flows,
-			  a_storm_spreads_in_its_class };
+	static void (*const stories[])(void) = { marks_slow_an_incast,
+						 pauses_slow_an_incast_and_a_bystander,
+						 a_lossy_class_drops_and_resends,
+						 a_bad_spine_hurts_only_its_flows,
+						 a_storm_spreads_in_its_class,
+						 a_lone_flow_fills_a_slower_link };
 
 	if (world.seed % SEEDS_PER_STORY == 0)
 		stories[world.seed / SEEDS_PER_STORY % ARRAY_SIZE(stories)]();
