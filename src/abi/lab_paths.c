@@ -3,6 +3,7 @@
 
 #include "abi/subnet.h"
 #include "fabric/ecmp.h"
+#include "fabric/shaper.h"
 
 uint64_t lab_flow(const struct route *route, uint32_t src_qp, uint32_t dest_qp)
 {
@@ -18,7 +19,10 @@ struct fabric *lab_walk(const struct route *route, uint64_t flow, uint32_t paylo
 	uint32_t from = lab_host_at(&route->sgid);
 
 	if (route->link == LINK_SUBNET) {
-		subnet_path(route, payload, path);
+		if (lid_is_multicast(route->dlid))
+			ecmp_forward(subnet_of(route->device), lab_host, 0, flow, path);
+		else
+			subnet_path(route, payload, path);
 		return subnet_of(route->device);
 	}
 	if (!from)
@@ -28,4 +32,24 @@ struct fabric *lab_walk(const struct route *route, uint64_t flow, uint32_t paylo
 
 	ecmp_forward(fabric, from, lab_host_at(&route->dgid), flow, path);
 	return fabric;
+}
+
+bool lab_delivers_multicast(const struct packet *packet)
+{
+	const struct route *route = packet->route;
+	uint32_t from = lab_host_at(&route->sgid);
+	uint64_t flow = lab_flow(route, packet->src_qp, packet->dest_qp);
+	/* All members on one host draw the same lots. */
+	uint64_t random = flow ^ (uint64_t)packet->psn << 8 ^ lab_host;
+	struct fabric_path path;
+
+	if (!from || !lab_host || lab_fabrics->flat)
+		return true;
+	ecmp_forward(lab_fabric_at(&route->sgid), from, lab_host, flow, &path);
+	if (!path.end && !shaper_loses(lab_fabric_at(&route->sgid), &path, 1, &random))
+		return true;
+	/* The sender has counted the links that it has crossed. */
+	path.count = 0;
+	path_count(lab_fabric_at(&route->sgid), &path, 0);
+	return false;
 }

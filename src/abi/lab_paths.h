@@ -3,7 +3,7 @@
 
 #include "abi/lab_state.h"
 #include "fabric/path.h"
-#include "wire/route.h"
+#include "wire/packet.h"
 
 /*
  * What Ethernet's switches hash. As on a card, whose UDP source port carries it, that is the flow
@@ -17,3 +17,9 @@ uint64_t lab_flow(const struct route *route, uint32_t src_qp, uint32_t dest_qp);
  */
 struct fabric *lab_walk(const struct route *route, uint64_t flow, uint32_t payload,
 			struct fabric_path *path);
+
+/*
+ * On Ethernet the kernel's bridge gives a multicast packet to every host. So each receiver plays
+ * the rest of the way from the sender's own link, and finds whether its copy has come through.
+ */
+bool lab_delivers_multicast(const struct packet *packet);

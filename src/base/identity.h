@@ -72,3 +72,12 @@ static inline uint32_t port_lane_mbps(uint64_t speed)
 		       ? mbps[__builtin_ctzll(speed)]
 		       : 0;
 }
+
+/* For a speed that is such a code. */
+static inline const char *port_speed_name(uint16_t speed)
+{
+	static const char *const names[] = { "SDR", "DDR", "QDR", "FDR10", "FDR",
+					     "EDR", "HDR", "NDR", "XDR" };
+
+	return names[__builtin_ctz(speed | PORT_SPEED_XDR)];
+}

@@ -7,7 +7,6 @@
 #include "cli/lab/cables.h"
 #include "cli/stat_output.h"
 #include "cli/stat_words.h"
-#include "fabric/dump_line.h"
 #include "fabric/storm.h"
 #include "fault/words.h"
 

@@ -206,6 +206,8 @@ static int lane_init(struct lane *lane, const struct lane_plan *plan, const stru
 	/* A container's agent ends with its first process, and could not send what that owes. */
 	if (sockets->count && (lab || (getpid() != 1 && getppid() != 1)))
 		lane->engine.owed.places = plan->commons->shared->owed_acks[plan->lane_id];
+	if (lab)
+		lane->engine.congestion = &dcqcn;
 	lane->engine.may_inquire = may_inquire;
 	lane->engine.count_overflows = lab ? count_overflows : NULL;
 	init_links(lane, plan, sockets->count ? udp_socket_capacity(sockets->fds[0]) : 0);

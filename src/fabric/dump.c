@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/identity.h"
-#include "fabric/path.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define DIGITS "0123456789"

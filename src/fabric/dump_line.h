@@ -32,14 +32,6 @@ struct dump_line {
 	uint16_t speed;
 };
 
-static inline const char *port_speed_name(uint16_t speed)
-{
-	static const char *const names[] = { "SDR", "DDR", "QDR", "FDR10", "FDR",
-					     "EDR", "HDR", "NDR", "XDR" };
-
-	return names[__builtin_ctz(speed)];
-}
-
 struct dump_line dump_line_parse(const char *text);
 
 /* The GUID in an id such as S-0002c90300001234, or 0. */

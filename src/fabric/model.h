@@ -90,6 +90,16 @@ static inline bool node_is_switch(uint32_t node)
 	return node >= FIRST_SWITCH;
 }
 
+/* The hosts in order, and then the switches; 0 after the last. */
+static inline uint32_t fabric_next_node(const struct fabric *fabric, uint32_t node)
+{
+	node = node == fabric->hosts ? FIRST_SWITCH : node + 1;
+	return node < FIRST_SWITCH + fabric->switches ? node : 0;
+}
+
+#define for_each_node(node, fabric) \
+	for (uint32_t node = 1; node; node = fabric_next_node(fabric, node))
+
 /* The place in `ports` of a node's port. */
 static inline uint16_t fabric_port_at(const struct fabric *fabric, uint32_t node, uint32_t number)
 {

@@ -5,16 +5,6 @@
 
 #define MAX_HOPS 64
 
-/* The hosts in order, and then the switches; 0 after the last. */
-static inline uint32_t fabric_next_node(const struct fabric *fabric, uint32_t node)
-{
-	node = node == fabric->hosts ? FIRST_SWITCH : node + 1;
-	return node < FIRST_SWITCH + fabric->switches ? node : 0;
-}
-
-#define for_each_node(node, fabric) \
-	for (uint32_t node = 1; node; node = fabric_next_node(fabric, node))
-
 enum path_end {
 	PATH_ARRIVES,
 	PATH_LINK_DOWN,

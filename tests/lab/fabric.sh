@@ -148,6 +148,7 @@ for story in qps_spread_and_survive_each_spine a_leaf_takes_its_hosts_links_down
 done
 check_soon 'a lossy class is dropped and resent, and passes a storm' \
     inside lab --hosts 4 --topology leaf-spine:2,2 --lossless '26, 48' -- a_lossy_class_is_dropped_and_resent
+check_soon 'multicast crosses the fabric' inside lab --hosts 4 --topology leaf-spine:2,2 -- multicast_crosses_the_fabric
 check_soon 'why names the hop' inside lab --hosts 2 --topology leaf-spine:2,2 -- why_names_the_hop
 check_soon 'with --ecn a flat rail marks too' inside lab --hosts 2 --ecn -- a_flat_rail_marks_too
 check_soon 'faults are named, listed and reset' inside lab --topology "$TESTS/lab/site.topology" --rails 2 -- faults_are_listed_and_reset

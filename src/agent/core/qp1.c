@@ -70,8 +70,9 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	(void)sink;
 	if (packet->opcode == OPCODE_INQUIRY && lab)
 		return take_inquiry(packet);
-	/* Either end of DC may go first. An initiator that cannot connect says so itself. */
-	if (packet_traits(packet) & IS_DC_CONTROL) {
+	/* Either end of DC may go first. An initiator that cannot connect says so itself. A CNP
+	 * comes here for the READ responses of an XRC receive QP, which has no rate. */
+	if (packet_traits(packet) & (IS_DC_CONTROL | IS_CNP)) {
 		count(device_counters(0), COUNT_FOREIGN);
 		return false;
 	}
@@ -143,7 +144,14 @@ void qp1_send_bytes(const struct route *route, const uint8_t mad[MAD_SIZE])
 {
 	struct packet packet = qp1_packet(route, mad);
 
-	send_packet(&packet, mad);
+	/* These pass no filter, which would take them across an Ethernet fabric. */
+	if (lab && !lab->infiniband && !lab_fabrics->flat && lab_host_at(&route->sgid) &&
+	    lab_host_at(&route->dgid) && !link_is_local(route->link) &&
+	    !lab_connects(&route->sgid, &route->dgid))
+		explain("QP1: a datagram for %s is lost: no way leads there",
+			gid_text(&route->dgid));
+	else
+		send_packet(&packet, mad);
 }
 
 static uint8_t reserved[MAD_SIZE];

@@ -1,5 +1,5 @@
 /* Takes frames from a packet socket, and undoes what the kernel has merged. */
-#include "abi/lab_state.h"
+#include "abi/lab_paths.h"
 #include "base/log.h"
 #include "link/packet/ethernet.h"
 #include "wire/mad.h"
@@ -39,7 +39,7 @@ static void take_roce(struct ethernet_link *ethernet, const uint8_t *bytes, uint
 		(void)drop(ethernet->counters, COUNT_FOREIGN,
 			   "dropped a datagram for %s, which is not our address",
 			   gid_text(&route.dgid));
-	} else {
+	} else if (!lab || !gid_is_multicast(&route.dgid) || lab_delivers_multicast(&packet)) {
 		route.link = LINK_ETHERNET;
 		route.ifindex = ifindex;
 		if (packet.dest_qp != QPN_MANAGEMENT)

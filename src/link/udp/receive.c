@@ -1,7 +1,7 @@
 /* Takes a datagram from a socket, and checks and hands on each packet in it. */
 #include <netinet/udp.h>
 
-#include "abi/lab_state.h"
+#include "abi/lab_paths.h"
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/sys.h"
@@ -66,7 +66,7 @@ static NOINLINE bool take_multicast(struct udp_link *udp, struct packet packet, 
 {
 	udp_group_restore(&route.dgid);
 	packet.route = &route;
-	return udp->sink->packet(udp->sink, &packet);
+	return (!lab || lab_delivers_multicast(&packet)) && udp->sink->packet(udp->sink, &packet);
 }
 
 /* Whether the next packet can have come in the IPv4 envelope that follows from its ICRC. */
