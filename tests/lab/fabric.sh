@@ -1,9 +1,10 @@
 #!/bin/bash
-# Labs with an Ethernet fabric: its paths, queues and faults, as users see them. What depends on time is left to the
+# Labs with a fabric: its paths, queues and faults, as users see them. What depends on time is left to the
 # simulator, and to the soak.
 # shellcheck source=tests/why/lib.sh
 source "$(dirname "$0")/../why/lib.sh"
-need ip nft rdma rping mckey ibv_rc_pingpong ibv_srq_pingpong ib_write_bw python3
+PATH=$PATH:/usr/sbin:/sbin
+need opensm ibnetdiscover ip nft rdma rping mckey ibv_rc_pingpong ibv_srq_pingpong ib_write_bw python3
 
 # start HOST LOG PROGRAM...: in the background, as $!.
 start() {
@@ -116,6 +117,18 @@ faults_are_listed_and_reset() {
         fails 2 'not a switch' fault switch-down rack-b:1 && fails 2 "no rail '2'" fault switch-up rack-b-rail2
 }
 
+# All that a dump says of its switches and their cables, but the LIDs.
+switches_in() { grep -E '^(switchguid|Switch|devid=0x[cd]|\[[0-9]+\]\s)' | sed -E 's/( [a-z]+ port 0)? lid [0-9]+//' | sort; }
+
+# node2 is the second port of node1's card there.
+a_subnet_is_as_its_dump() {
+    diff <(ibnetdiscover | switches_in) <(sed 's/a00010"\[2\]/a00012"[1]/' "$TESTS/lab/site.topology" | switches_in) &&
+        prints '^ +1 -- node4 +[1-9][0-9]* +2xHDR +active ' urnic stat --fabric &&
+        floods node4 && has_counted node1 counters/port_xmit_wait && is 0 counter node1 hw_counters/rx_pause_frames &&
+        start_job is_partitioned patient && urnic fault heal && urnic fault link-down switch1-rack-b &&
+        blames 'Packets from node1 to node2 end at switch1(:3[56], the port towards rack-b: its link is down|: the switch has no route)'
+}
+
 # incast CLASS: four hosts write to a fifth for some seconds. Leaves their Gb/s in the log called rates.
 incast() {
     local host writers=() writes=(ib_write_bw -F -D 16 -f 3 --report_gbits "--tclass=$1")
@@ -149,6 +162,8 @@ done
 check_soon 'a lossy class is dropped and resent, and passes a storm' \
     inside lab --hosts 4 --topology leaf-spine:2,2 --lossless '26, 48' -- a_lossy_class_is_dropped_and_resent
 check_soon 'multicast crosses the fabric' inside lab --hosts 4 --topology leaf-spine:2,2 -- multicast_crosses_the_fabric
+check_soon 'a subnet is as its dump, and is shaped and explained' \
+    inside lab --link-layer infiniband --topology "$TESTS/lab/site.topology" -- a_subnet_is_as_its_dump
 check_soon 'why names the hop' inside lab --hosts 2 --topology leaf-spine:2,2 -- why_names_the_hop
 check_soon 'with --ecn a flat rail marks too' inside lab --hosts 2 --ecn -- a_flat_rail_marks_too
 check_soon 'faults are named, listed and reset' inside lab --topology "$TESTS/lab/site.topology" --rails 2 -- faults_are_listed_and_reset
