@@ -3,12 +3,13 @@
 #include <dlfcn.h>
 
 #include "gpu/standin/cuda.h"
-#include "verbs/rig.h"
+#include "verbs/rerun.h"
 
 #define SIZE 5000
-/* The build gives its path. */
+/* The build gives their paths. */
 #ifndef STANDIN
 #define STANDIN "libcuda.so.1"
+#define OLD_DRIVER "libcuda.so"
 #endif
 
 static __typeof__(cuGetProcAddress_v2) *get_address;
@@ -57,4 +58,13 @@ TEST(urnic_uses_the_driver_only_once_the_program_has_started_it)
 	done(a.cq);
 	assert_ok(CALL(cuMemcpyDtoH, _v2, b.buffer + 100, address, 8));
 	assert_memory_equal(b.buffer + 100, a.buffer, 8);
+}
+
+TEST_PRINTS(a_driver_that_is_too_old_is_named, "",
+	    "GPU memory needs the driver of CUDA 12 or later, and this one lacks cu")
+{
+	assert_non_null(dlopen(OLD_DRIVER, RTLD_NOW | RTLD_LOCAL));
+	assert_null(ibv_reg_mr(rig.pd, a.buffer, SIZE, ALL_RIGHTS));
+	assert_int_equal(errno, EOPNOTSUPP);
+	assert_null(dlerror());
 }
