@@ -9,7 +9,7 @@ _urnic_options() {
     valued+=' --trace --trace-buffer --error-exitcode --suppress --log --instance --group'
     [[ ${COMP_WORDS[1]} != env ]] || valued+=' --format'
     [[ ${COMP_WORDS[1]} != run && ${COMP_WORDS[1]} != lab ]] || valued+=' --timeout'
-    [[ ${COMP_WORDS[1]} != lab ]] || valued+=' --hosts --rails --link --partitions --sm-config --vfs --vf-pkeys'
+    [[ ${COMP_WORDS[1]} != lab ]] || valued+=' --hosts --rails --link --topology --lossless --partitions --sm-config --vfs --vf-pkeys'
     for ((at = 2; at < COMP_CWORD; at++)); do
         if [[ ${COMP_WORDS[at]} == -- ]]; then
             at=$((at + 1))
@@ -37,6 +37,8 @@ _urnic_options() {
         --partitions | --sm-config | --capture | --trace | --log) _urnic_offer -f ;;
         --group) _urnic_offer -g ;;
         --format) _urnic_offer -W 'sh fish csh github' ;;
+        --topology) _urnic_offer -f -W 'leaf-spine' ;;
+        --lossless) _urnic_offer -W 'all none' ;;
         --link) _urnic_offer -W 'rate delay loss' ;;
         --fault) _urnic_offer -W 'loss reorder duplicate corrupt delay hold fail seed' ;;
     esac
@@ -48,14 +50,14 @@ _urnic() {
     COMPREPLY=()
     case $COMP_CWORD:${COMP_WORDS[1]} in
         1:*) _urnic_offer -W 'run env lab on stat why wait fault trace doctor agent --help --version' ;;
-        *:stat) _urnic_offer -W '--json --watch --host --lab --instance --group' ;;
+        *:stat) _urnic_offer -W '--json --watch --fabric --host --lab --instance --group' ;;
         *:why) _urnic_offer -W '--json --lab --instance --group' ;;
         *:wait) _urnic_offer -W '--port --tcp --timeout --host --lab --instance --group' ;;
         2:trace) _urnic_offer -f ;;
         *:agent) _urnic_offer -W '--instance --group' ;;
         2:on) _urnic_offer -W "all $(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:on) _urnic_offer -c ;;
-        2:fault) _urnic_offer -W 'port-down port-up unplug replug qp fatal hold release link-down link-up link partition crash heal rules list reset' ;;
+        2:fault) _urnic_offer -W 'port-down port-up unplug replug qp fatal hold release link-down link-up link switch-down switch-up pause-storm partition crash heal rules list reset' ;;
         *:fault) _urnic_offer -W "--device --pid --one-way --json --host --lab --instance --group $(cat /dev/.lab/hostfile 2>/dev/null)" ;;
         *:env | *:doctor) _urnic_options || true ;;
         *:run | *:lab) _urnic_options || if ((at == COMP_CWORD)); then _urnic_offer -c; else _urnic_offer -f; fi ;;

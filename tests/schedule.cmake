@@ -11,7 +11,7 @@ set(first_to_start
     subnet/tools subnet/functions subnet/managers jobs/neighbours why/gallery/host races/gallery lab/hosts jobs/patience/lab why/gallery/lab trace/files)
 
 # Label "longer": with SOAK set, these try more variants. `make soak` runs them so.
-set(labelled_longer programs/perftest/local programs/perftest/ipv4 programs/stacks cards/programs gpu/everywhere)
+set(labelled_longer programs/perftest/local programs/perftest/ipv4 programs/stacks cards/programs gpu/everywhere lab/fabric)
 
 # Label "repeat": these take other people's programs, or a second kind of host, through code that other tests
 # reach too. CI runs them only without sanitizers.

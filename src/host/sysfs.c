@@ -154,12 +154,10 @@ static void enter_port(struct writer *writer, const struct port_info *info)
 
 static void put_rate(struct writer *writer, const struct port_view *view)
 {
-	static const char *const names[] = { "SDR", "DDR", "QDR", "FDR10", "FDR",
-					     "EDR", "HDR", "NDR", "XDR" };
 	uint32_t lanes = port_lanes(view->width), mbps = lanes * port_lane_mbps(view->speed);
 
 	put(writer, "rate", "%u%s Gb/sec (%uX %s)", mbps / 1000, mbps % 1000 ? ".5" : "", lanes,
-	    names[__builtin_ctz(view->speed | PORT_SPEED_XDR)]);
+	    port_speed_name(view->speed));
 }
 
 /* The devices have their GPU's node, or go round the host's own, whose files programs go on to
