@@ -317,9 +317,11 @@ static void commit(struct link *link, const struct packet *reserved)
 	struct crossing crossing = cross(filter, &packet, &fate);
 	struct route marked;
 
+	/* A full queue has taken the packets before this one, so it does not explain a silence. */
 	if (!(packet_traits(&packet) & (IS_RESPONSE | IS_CNP)))
 		filter->struck[qpn_index(packet.src_qp)] =
-			fate_has(&fate, FAULT_LOSS) || fate_has(&fate, FAULT_CORRUPT);
+			crossing.end != PATH_QUEUE_FULL &&
+			(fate_has(&fate, FAULT_LOSS) || fate_has(&fate, FAULT_CORRUPT));
 	record(filter, &packet, &fate, &crossing);
 	if (fate_has(&fate, FAULT_LOSS))
 		return;
