@@ -413,7 +413,7 @@ static bool crosses(const struct party *from, uint32_t node)
 
 static void a_bad_spine_hurts_only_its_flows(void)
 {
-	uint32_t on_first = 0, on_second = 0;
+	uint32_t going = 0, returning = 0;
 
 	begin(2);
 	shape_all(SPINE(1), (struct link_shape){ .loss = ALWAYS });
@@ -428,10 +428,11 @@ static void a_bad_spine_hurts_only_its_flows(void)
 				(goes && returns) == !!flow->completed,
 			"fabric: flow %td goes %d and returns %d, but has %u completions",
 			flow - flows, goes, returns, flow->completed);
-		on_first += !goes + !returns;
-		on_second += goes + returns;
+		going += goes;
+		returning += returns;
 	}
-	require(on_first && on_second, "fabric: all flows take one spine");
+	require(going % MAX_FLOWS_HERE || returning % MAX_FLOWS_HERE,
+		"fabric: all flows between two hosts take one spine");
 
 	/* Once it is off, the switches route around it. */
 	fabric_power_switch(lab_fabrics, SPINE(1), false);
