@@ -10,14 +10,23 @@
 #define PASSING_REACH 64
 #define WORD sizeof(uint64_t)
 
-static void fail(struct bus *bus, struct bus_copy *copy, const char *cause)
+static void break_chain(struct bus *bus, const struct bus_copy *copy)
 {
-	copy->over = true;
-	if (copy->job && !copy->job->failure)
-		copy->job->failure = cause;
 	if (copy->chain &&
 	    bus->failed_chains[(bus->failures - 1) % BUS_FAILED_CHAINS] != copy->chain)
 		bus->failed_chains[bus->failures++ % BUS_FAILED_CHAINS] = copy->chain;
+}
+
+/* One that has passed others breaks its chain only in its turn, or it would fail those too. */
+static void fail(struct bus *bus, uint64_t ticket, const char *cause)
+{
+	struct bus_copy *copy = bus_copy_of(bus, ticket);
+
+	copy->over = true;
+	if (copy->job && !copy->job->failure)
+		copy->job->failure = cause;
+	if (ticket <= bus->taken)
+		break_chain(bus, copy);
 }
 
 /* So that no flag lands behind data that has not. */
@@ -100,14 +109,16 @@ static uint64_t run_queue(struct bus *bus, uint64_t first, uint64_t last)
 	for (; end <= last && bus_copy_of(bus, end)->memory->queue == memory->queue; end++) {
 		struct bus_copy *copy = bus_copy_of(bus, end);
 
-		if (copy->over)
+		if (copy->over) {
+			break_chain(bus, copy);
 			continue;
+		}
 
 		const char *cause = check_chain(bus, copy) ?: verify(copy);
 
 		begun |= !cause;
 		if (cause || (cause = begin(copy)))
-			fail(bus, copy, cause);
+			fail(bus, end, cause);
 	}
 
 	const char *failure = begun ? memory->ops->await(memory) : NULL;
@@ -117,7 +128,7 @@ static uint64_t run_queue(struct bus *bus, uint64_t first, uint64_t last)
 		const char *cause = copy->over ? NULL : failure ?: verify(copy);
 
 		if (cause)
-			fail(bus, copy, cause);
+			fail(bus, ticket, cause);
 	}
 	return end;
 }
@@ -171,8 +182,13 @@ nanos copier_run(struct bus *bus, nanos now)
 
 	lock_release(&bus->lock, RANK_BUS);
 	if (passing) {
+		struct bus_copy *copy = bus_copy_of(bus, passing);
+
 		run_queue(bus, passing, passing);
-		bus_copy_of(bus, passing)->over = true;
+		/* It has landed, and so has no chain to break. */
+		if (!copy->over)
+			copy->chain = 0;
+		copy->over = true;
 		return 0;
 	}
 	if (first > last)
