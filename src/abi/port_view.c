@@ -78,7 +78,6 @@ struct port_state port_state_of(const struct port_info *info, uint32_t device, b
 	port_view_of(&view, info, device, forced_down);
 	return (struct port_state){ .pkeys = in_subnet() ? subnet_pkeys(device) : NULL,
 				    .lid = view.lid,
-				    .pkey = DEFAULT_PKEY,
 				    .mtu = view.mtu,
 				    .forced_down = forced_down };
 }

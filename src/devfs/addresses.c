@@ -210,6 +210,17 @@ int id_bind(struct cm_id *id, const union socket_address *address)
 {
 	static const union socket_address any = { .v4.sin_family = AF_INET };
 
+	/* librdmacm passes on a join's flags only if this bind, which it tries at its start, works.
+	 */
+	if (in_subnet() && address && address->any.sa_family == AF_IB && id->state == ID_IDLE &&
+	    IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr)) {
+		id->is_probe = true;
+		return 0;
+	}
+	if (id->is_probe)
+		return refuse(
+			EOPNOTSUPP,
+			"rdma_cm: AF_IB addresses are not supported; use the lab's IP addresses");
 	return bind_for(id, address ?: &any, &(struct ip_endpoint){ 0 });
 }
 

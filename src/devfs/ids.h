@@ -113,18 +113,19 @@ struct cm_id {
 	bool ended;	  /* its connection was refused, has timed out, or is being taken down */
 	struct cm_address source; /* what it is bound to */
 	struct ip_endpoint destination;
-	uint32_t scope;			      /* of link-local addresses */
-	int gid_index;			      /* -1 until the id has a device */
-	uint32_t life;			      /* of that device: see client/plugs.h */
-	bool removed;			      /* with its device, so it can only be destroyed */
-	struct gid_use gid_use;		      /* of that index: see id_use_gid() */
-	bool to_wildcard;		      /* the program named no address for the peer */
-	bool lacks_interface;		      /* on Linux it would: see id_check_route() */
-	struct route route;		      /* to the peer, once the address is resolved */
-	uint8_t mtu;			      /* enum ibv_mtu */
-	uint8_t rate;			      /* enum ibv_rate */
-	uint8_t tos;			      /* the route's traffic class, once that is resolved */
-	uint8_t ack_timeout;		      /* the exponent that ibv_modify_qp() takes */
+	uint32_t scope;		/* of link-local addresses */
+	int gid_index;		/* -1 until the id has a device */
+	uint32_t life;		/* of that device: see client/plugs.h */
+	bool removed;		/* with its device, so it can only be destroyed */
+	struct gid_use gid_use; /* of that index: see id_use_gid() */
+	bool is_probe;		/* it is bound to the wildcard of AF_IB, and so can do nothing */
+	bool to_wildcard;	/* the program named no address for the peer */
+	bool lacks_interface;	/* on Linux it would: see id_check_route() */
+	struct route route;	/* to the peer, once the address is resolved */
+	uint8_t mtu;		/* enum ibv_mtu */
+	uint8_t rate;		/* enum ibv_rate */
+	uint8_t tos;		/* the route's traffic class, once that is resolved */
+	uint8_t ack_timeout;	/* the exponent that ibv_modify_qp() takes */
 	bool one_family_set, ack_timeout_set; /* the program has set these options itself */
 	uint32_t qkey;			      /* for a datagram id's QP */
 	struct agreement agreed;

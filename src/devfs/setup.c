@@ -213,7 +213,8 @@ static int check_join(const struct cm_id *id, const union socket_address *addres
 	sa_family_t family = address->any.sa_family;
 
 	if (!id_is_datagram(id) || id->gid_index < 0 || id->state > ID_ADDRESS_RESOLVED ||
-	    (family != AF_INET && family != AF_INET6) || !gid_is_multicast(&group))
+	    (family != AF_INET && family != AF_INET6) ||
+	    !(gid_is_multicast(&group) || (in_subnet() && gid_is_wildcard(&group))))
 		return refuse(
 			EINVAL,
 			"rdma_cm: join refused: it needs a multicast address, and a UDP id that has a device");

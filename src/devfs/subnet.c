@@ -139,6 +139,9 @@ static struct in6_addr group_gid(const struct in6_addr *address, uint16_t pkey)
 {
 	struct in6_addr gid = *address;
 
+	/* The administrator then makes a new group, and names it. */
+	if (gid_is_wildcard(address))
+		return in6addr_any;
 	if ((get32(gid.s6_addr) & UNMAPPED_MASK) == UNMAPPED_GROUP)
 		return gid;
 	if (gid_is_ipv4(address)) {
@@ -228,6 +231,8 @@ static void take_join(struct membership *membership, const struct message_sa *an
 		return;
 	}
 	membership->joined = !answer->error;
+	if (membership->joined)
+		memcpy(membership->join.asked.record, &route.dgid, sizeof(route.dgid));
 
 	struct id_event *event = membership_raise(membership, -answer->error);
 

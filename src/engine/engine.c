@@ -11,6 +11,8 @@
 #include "engine/dc_target.h"
 #include "engine/fast_path.h"
 #include "engine/gate/gate.h"
+#include "engine/migration.h"
+#include "engine/partition.h"
 #include "engine/reference.h"
 #include "engine/reliability.h"
 #include "engine/replies.h"
@@ -71,6 +73,8 @@ static bool take_connected(struct engine *engine, struct qp *qp, const struct pa
 		reliability_marked(qp);
 		return false;
 	}
+	if (unlikely(qp->migration) && !migration_follow(qp, packet))
+		return false;
 	reply_if_congested(qp, packet);
 	if (!(traits & IS_RESPONSE))
 		return responder_receive(qp, packet);
@@ -99,7 +103,7 @@ static NOINLINE bool receive_xrc(struct engine *engine, struct packet packet)
 	if (!is_request)
 		packet.src_qp = qpn_index(packet.src_qp);
 	if ((!qp && (is_request || packet.opcode == (SERVICE_XRC | OP_ACK))) ||
-	    !admit(engine, qp, &packet))
+	    !admit(engine, qp, &packet) || !is_in_partition(engine, qp, &packet))
 		return false;
 	packet.opcode &= ~SERVICE_MASK;
 	if (is_request) {
@@ -149,9 +153,9 @@ bool engine_receive(struct engine *engine, const struct packet *packet)
 	if (unlikely(packet->opcode == OPCODE_DAMAGED))
 		return drop(engine->counters, COUNT_BAD_ICRC,
 			    "dropped a packet for QP %#x: its ICRC is wrong", packet->dest_qp);
-	if (unlikely(!pkey_matches(packet->pkey, engine->port.pkey)))
-		return drop(engine->counters, COUNT_BAD_PKEY, "dropped %s: its P_Key is %#x",
-			    packet_name(packet), packet->pkey);
+	if (unlikely(engine->port.pkeys || packet->pkey != DEFAULT_PKEY) &&
+	    !is_in_partition(engine, qp, packet))
+		return false;
 
 	if (unlikely(packet->opcode >= SERVICE_XRC))
 		return receive_extended(engine, qp, packet);
@@ -226,7 +230,6 @@ void engine_move_to_acks(struct qp *qp, enum link_kind kind)
 
 void engine_init(struct engine *engine, uint32_t lane_id, struct counters *counters)
 {
-	engine->port.pkey = DEFAULT_PKEY;
 	list_init(&engine->rules);
 	engine->lane_id = lane_id;
 	engine->random = lane_id;

@@ -54,7 +54,7 @@ bool switch_answer(struct fabric *fabric, uint16_t entry, uint16_t *pkey, uint8_
 	if (mad[AT_BASE_VERSION] != 1)
 		return dropped(port, COUNT_RCV_ERRORS);
 	if (!class_is_subnet(mad[MAD_CLASS]) && !shares_partition(tables, pkey))
-		return dropped(port, COUNT_BAD_PKEY);
+		return dropped(fabric_end_port(fabric, port->node), COUNT_BAD_PKEY);
 	if (!class_is_subnet(mad[MAD_CLASS]))
 		return answer_general(fabric, port->node, mad) || dropped(port, COUNT_RCV_ERRORS);
 	if (mad[MAD_METHOD] != METHOD_TRAP_REPRESS)

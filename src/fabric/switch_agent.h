@@ -5,7 +5,7 @@
 
 /*
  * Turns a datagram that has come in at the port `entry` into its response, and *pkey into that of
- * the response. Returns false if there is none; what it has dropped is counted at that port.
+ * the response. Returns false if there is none; what it has dropped is counted.
  */
 bool switch_answer(struct fabric *fabric, uint16_t entry, uint16_t *pkey, uint8_t mad[MAD_SIZE],
 		   nanos now);

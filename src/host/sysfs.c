@@ -369,7 +369,9 @@ int sysfs_build(int root_fd, const struct port_info *info)
 	if (info->gpudirect)
 		put_peermem(&writer);
 
-	for (uint32_t device = 0; device < info->devices; device++) {
+	/* A tmpfs lists its newest entry first, and libibumad takes the first device that it finds.
+	 */
+	for (uint32_t device = info->devices; device--;) {
 		struct port_info selected = *info;
 
 		select_device(&writer, device, info->on_pci);

@@ -8,7 +8,6 @@ struct port_state {
 	 */
 	const uint16_t *pkeys;
 	uint16_t lid;	  /* 0 on Ethernet */
-	uint16_t pkey;	  /* always the default one */
 	uint8_t mtu;	  /* the active one, as enum ibv_mtu */
 	bool forced_down; /* by `urnic fault`, so no packet passes in either direction */
 };

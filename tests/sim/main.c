@@ -19,6 +19,7 @@
 #include "incast.h"
 #include "layouts.h"
 #include "model.h"
+#include "subnet.h"
 #include "tags.h"
 #include "workload.h"
 #include "xrc.h"
@@ -145,6 +146,7 @@ static void simulate(uint64_t seed)
 	dc_simulate();
 	layouts_simulate();
 	incast_simulate();
+	subnet_simulate();
 	gpus_simulate();
 }
 

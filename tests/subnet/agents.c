@@ -226,7 +226,8 @@ static uint64_t drops_at(const struct fabric_port *port)
 {
 	const uint64_t *value = port->counters.value;
 
-	return value[COUNT_RCV_ERRORS] + value[COUNT_VL15_DROPPED] + value[COUNT_BAD_PKEY];
+	return value[COUNT_RCV_ERRORS] + value[COUNT_VL15_DROPPED] +
+	       fabric_end_port(fabric, port->node)->counters.value[COUNT_BAD_PKEY];
 }
 
 TEST(a_random_datagram_is_answered_or_counted_and_every_walk_ends)

@@ -11,7 +11,8 @@ refuses_bad_options() {
     local subnet=(--link-layer infiniband)
     refuses 'add --link-layer infiniband' --vfs 1 && refuses 'up to 3' "${subnet[@]}" --rails 2 --vfs 4 &&
         refuses 'cannot read' "${subnet[@]}" --partitions "$WORK/none" && refuses 'in place of --devices' "${subnet[@]}" --devices 2 &&
-        refuses "cannot have 'red'" "${subnet[@]}" --vfs 1 --vf-pkeys red && refuses 'more lists' "${subnet[@]}" --vfs 1 --vf-pkeys 1,2
+        refuses "cannot have 'red'" "${subnet[@]}" --vfs 1 --vf-pkeys red && refuses 'more lists' "${subnet[@]}" --vfs 1 --vf-pkeys 1,2 &&
+        echo 'red=0x11, indx0 ALL=full;' >"$WORK/typo" && fails 125 'PARSE ERROR: line 1' lab --hosts 2 "${subnet[@]}" --partitions "$WORK/typo" true
 }
 
 # The second lab adds to a file that began with RoCE.
@@ -65,6 +66,7 @@ follows_its_port() {
 }
 
 check 'the second rail is a subnet too' pings 1 node3-rail1
+check 'the tools take the first physical function' prints '^GID fe80::255:5200:0:1 ' ibaddr
 check 'a virtual function has its own GUID and P_Keys' has_its_own_identity
 check 'it gets a path record' gets_a_path
 check 'and a connection' connects

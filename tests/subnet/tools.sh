@@ -112,6 +112,21 @@ a_killed_member_leaves() {
     until_true has_members 1 && kill -9 "$(<"$WORK/pid")" && until_true has_members 0
 }
 
+has_a_mere_sender() { saquery MCMR --mgid ff12:4001:ffff::f01:204 --smkey 1 | grep -q 'JoinState\.*0x8$'; }
+
+joins_only_to_send() {
+    start 5 server mckey -m 239.1.2.4 -b node5 -o
+    until_true has_a_mere_sender
+    local status=$?
+    kill $!
+    return "$status"
+}
+
+counts_damage() {
+    URNIC_FAULT=corrupt=10%,seed=1 transfers 9 12 timeout=14 &&
+        (($(perfquery "$(lid 12)" | value PortRcvErrors) > 0 && $(perfquery "$(lid 12)" | value PortRcvConstraintErrors) == 0))
+}
+
 survives_a_spine() {
     local spine
     spine=$(spine_towards 2 15) || return
@@ -145,6 +160,9 @@ check 'ib_read_bw, by XRC' meet_by_tcp "$RESULT_ROW" ib_read_bw -c XRC -n 20
 check 'udaddy' finds_a_datagram_qp
 check 'multicast reaches the members, and only them' multicasts
 check 'a member that is killed leaves its group' a_killed_member_leaves
+check 'a send-only member joins as one' joins_only_to_send
+check 'the administrator names a new group' prints 'joined dgid: ff1.:a01b:' mckey -m 0.0.0.0 -b node1 -s -C 0
+check 'a damaged packet is an error, and no wrong P_Key' counts_damage
 check 'OpenSM routes a transfer around a dead spine' survives_a_spine
 check 'ibportstate disables and enables a port' a_disabled_port_comes_back
 finish

@@ -82,8 +82,6 @@ static bool take_packet(struct link_sink *sink, const struct packet *packet)
 	bool in_a_subnet = from->link == LINK_SUBNET,
 	     is_for_qp0 = in_a_subnet && packet->dest_qp == QPN_SUBNET;
 
-	if (packet->opcode == OPCODE_DAMAGED && in_a_subnet)
-		return drop(counters, COUNT_BAD_ICRC, "QP1: dropped a datagram: its ICRC is wrong");
 	/* An immediate means nothing to QP1, but a card takes such a datagram all the same. */
 	if ((packet->dest_qp != QPN_MANAGEMENT && !is_for_qp0) ||
 	    !(packet_traits(packet) & HAS_DETH) || gid_is_multicast(&from->dgid))

@@ -154,12 +154,15 @@ static void send_question(const struct question *question)
 static void conclude(struct question *question, int err, const uint8_t *record)
 {
 	tell(question, err, record);
-	if (question->asked.what == SA_JOIN && !err)
+	if (question->asked.what == SA_JOIN && !err) {
 		question->joined = true;
-	else if (question->asked.what == SA_JOIN && err == ETIMEDOUT)
+		/* The administrator may have chosen the group's GID. */
+		memcpy(question->asked.record, record, sizeof(struct in6_addr));
+	} else if (question->asked.what == SA_JOIN && err == ETIMEDOUT) {
 		leave(question);
-	else
+	} else {
 		forget(question);
+	}
 }
 
 bool administrator_take(const struct datagram *datagram)

@@ -133,7 +133,8 @@ static void set_environment(const char *directory)
 	set_joined("PATH", getenv("PATH") ?: "/usr/bin:/bin", ":", "/usr/sbin:/sbin");
 }
 
-/* The machine's own /etc/opensm is not for this subnet. `-d2` writes each line of the log at once.
+/* The machine's own /etc/opensm is not for this subnet. `-d2` writes each line of the log at once,
+ * and `-L` bounds it in MB, since it lies in memory.
  */
 static int become_manager(const struct subnet_plan *plan, uint32_t rail, int output)
 {
@@ -141,6 +142,7 @@ static int become_manager(const struct subnet_plan *plan, uint32_t rail, int out
 	char *command[] = { "opensm", "-g",
 			    guid,     "-f",
 			    log,      "-d2",
+			    "-L",     "8",
 			    "-F",     *plan->config ? (char *)plan->config : "/dev/null",
 			    "-P",     *plan->partitions ? (char *)plan->partitions : none,
 			    NULL };
@@ -212,7 +214,15 @@ static bool await_subnet(uint32_t rail, pid_t manager, int log)
 	int status;
 
 	for (nanos began = sys_now(); !supervise_pending(); sys_sleep(MANAGER_LOOK_PERIOD)) {
-		is_up = is_up || strstr(read_log(log), "SUBNET UP");
+		const char *text = read_log(log), *typo = strstr(text, "PARSE ERROR");
+
+		/* OpenSM would go on with no partitions at all. */
+		if (typo) {
+			log_line("OpenSM cannot read the partitions: %.*s",
+				 (int)strcspn(typo, "\n"), typo);
+			return false;
+		}
+		is_up = is_up || strstr(text, "SUBNET UP");
 		if (is_up && functions_are_known(rail))
 			break;
 		if (waitpid(manager, &status, WNOHANG) == manager) {

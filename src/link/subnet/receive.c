@@ -70,6 +70,11 @@ static bool take_packet(struct subnet_link *subnet, const uint8_t *bytes, uint32
 	route.link = LINK_SUBNET;
 	route.ifindex = FIRST_RAIL_IFINDEX + subnet_rail(route.device);
 	route.lmc = load_relaxed(&subnet_port(route.device)->settings.lmc);
+	if (packet.opcode == OPCODE_DAMAGED) {
+		count(counters, COUNT_RCV_ERRORS);
+		return drop(counters, COUNT_BAD_ICRC,
+			    "dropped a packet from LID %u: its CRC is wrong", route.slid);
+	}
 	if (!is_in_partition(&route, &packet)) {
 		note_offence(&route, &packet);
 		return drop(counters, COUNT_BAD_PKEY,
