@@ -132,10 +132,16 @@ a_subnet_is_as_its_dump() {
 # incast CLASS: four hosts write to a fifth for some seconds. Leaves their Gb/s in the log called rates.
 incast() {
     local host writers=() writes=(ib_write_bw -F -D 16 -f 3 --report_gbits "--tclass=$1")
+    local -A ports=()
     for host in node1 node2 node5 node15; do
         next_port
+        ports[$host]=$PORT
         start node16 "target-$host" "${writes[@]}" -p "$PORT"
-        urnic wait --tcp --port "$PORT" && start "$host" "$host" "${writes[@]}" -p "$PORT" node16 || return
+        urnic wait --tcp --port "$PORT" || return
+    done
+    # They start together, or the first and the last would have the link to themselves for a while.
+    for host in "${!ports[@]}"; do
+        start "$host" "$host" "${writes[@]}" -p "${ports[$host]}" node16
         writers+=($!)
     done
     for host in "${writers[@]}"; do
