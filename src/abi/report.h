@@ -20,7 +20,8 @@ struct qp_facts {
 	uint8_t lost;			    /* with its device; only in a thorough report */
 	uint8_t ended;			    /* the program has moved it to ERR */
 	struct route route;		    /* to the peer, if it is connected */
-	uint32_t mtu;			    /* of that path, in bytes */
+	uint16_t pkey;
+	uint32_t mtu;					       /* of that path, in bytes */
 	uint32_t send_used, send_depth, recv_used, recv_depth; /* in queue entries */
 	uint64_t bytes_sent, bytes_received;
 	uint64_t retransmissions, rnr_waits; /* packets sent again, and waits for a receive */

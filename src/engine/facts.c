@@ -65,6 +65,7 @@ void qp_describe(struct qp *qp, struct qp_facts *facts, nanos now)
 		.held = qp_awaits_release(qp),
 		.ended = qp->ended_by_program,
 		.route = qp->route,
+		.pkey = qp_pkey(qp),
 		.mtu = qp_mtu(qp),
 		.send_used = qp->sq.head - load_relaxed(&qp->sq.retired),
 		.send_depth = wq_capacity(&qp->sq),

@@ -91,6 +91,16 @@ a_qp_keeps_to_its_partition() {
     has_pkey 4 1 0x7fff && (($(refusals 4) == 0)) && is_refused 2 4 pkey=0 pkey=1 && (($(refusals 4) > 0))
 }
 
+why_names_the_keys() {
+    start_peers 5 6 timeout=0
+    until_true why_says 'has the P_Key 0x0022, and its peer has 0x0022: both are limited members'
+    local status=$?
+    kill "$peer_a" "$peer_b"
+    return "$status"
+}
+
+why_says() { urnic why | tr -s '\n ' ' ' >"$WORK/why"; shows why "$1"; }
+
 follows() { (($(port "$1" sm_lid) == $(lid "$2"))); }
 
 a_standby_takes_over() {
@@ -109,6 +119,7 @@ check 'a QP migrates to its alternate path' migrates
 check 'a partitions file makes two groups' partitions_part
 check 'which cannot reach each other' other_groups_are_refused
 check 'nor can two limited members' limited_members_are_refused
+check 'and urnic why says so' why_names_the_keys
 check "a QP takes only its own partition's packets" a_qp_keeps_to_its_partition
 check 'a standby takes over from a killed manager' a_standby_takes_over
 finish

@@ -384,6 +384,17 @@ static bool blames_gid(struct case_file *file, enum side side)
 		QP(from), gid_text(&there->dgid), QP(to), gid_text(&back->sgid));
 }
 
+static bool blames_pkey(struct case_file *file)
+{
+	uint16_t own = file->self->now->pkey, theirs = file->peer->now->pkey;
+
+	return !pkey_matches(own, theirs) &&
+	       blame(file, CAUSE_PKEY, FAR, "%s has the P_Key %#06x, and its peer has %#06x: %s.",
+		     QP(file->peer), theirs, own,
+		     pkey_matches(own | PKEY_FULL_MEMBER, theirs) ? "both are limited members"
+								  : "they share no partition");
+}
+
 static bool blames_mtu(struct case_file *file)
 {
 	const struct qp_facts *qp = file->self->now, *peer = file->peer->now;
@@ -438,8 +449,9 @@ static bool blames_disagreement(struct case_file *file)
 	if (file->plight == PLIGHT_EXPECTS)
 		return is_answered(file) && blames_state(file);
 	return blames_peers_number(file) ||
-	       (file->peer->now->connected && (blames_gid(file, NEAR) || blames_gid(file, FAR) ||
-					       blames_mtu(file) || blames_psn(file))) ||
+	       (file->peer->now->connected &&
+		(blames_gid(file, NEAR) || blames_gid(file, FAR) || blames_pkey(file) ||
+		 blames_mtu(file) || blames_psn(file))) ||
 	       blames_state(file);
 }
 

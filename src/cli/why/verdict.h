@@ -16,6 +16,7 @@
 	X(GONE, "gone", false) \
 	X(QP_NUMBER, "qp-number", false) \
 	X(GID, "gid", false) \
+	X(PKEY, "pkey", false) \
 	X(MTU, "mtu", false) \
 	X(PSN, "psn", false) \
 	X(NOT_ARMED, "not-armed", false) \
