@@ -17,6 +17,7 @@ struct qp_facts {
 	uint8_t service, state, device;
 	uint8_t connected, shared_receives; /* whether it has a peer, and an SRQ */
 	uint8_t held;			    /* by `urnic fault hold`, or a rule */
+	uint8_t awaits_gpu;		    /* a copy to or from GPU memory has not ended */
 	uint8_t lost;			    /* with its device; only in a thorough report */
 	uint8_t ended;			    /* the program has moved it to ERR */
 	struct route route;		    /* to the peer, if it is connected */

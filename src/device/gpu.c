@@ -156,7 +156,7 @@ static int make_bus(void)
 	made->block_size = BLOCK_BYTES;
 	made->block_count = BUS_BLOCKS;
 	made->wake = stir;
-	bus = made;
+	store_release(&bus, made);
 	return 0;
 }
 
@@ -226,15 +226,24 @@ void gpu_name(const struct region *region)
 		gpu_memory_name(region->far, region->key, region->origin);
 }
 
-void gpu_await(const struct far_memory *memory)
+static void await_ticket(uint64_t ticket)
 {
-	uint64_t ticket = memory ? load_relaxed(&memory->ticket) : 0;
-
 	if (!ticket || !gpu_has_copier() || bus_has_landed(bus, ticket))
 		return;
 	bus_flush(bus);
 	while (!bus_has_landed(bus, ticket))
 		sys_sleep(LANDING_NAP);
+}
+
+void gpu_await(const struct far_memory *memory)
+{
+	await_ticket(memory ? load_relaxed(&memory->ticket) : 0);
+}
+
+void gpu_await_all(void)
+{
+	if (load_acquire(&bus) && gpu_has_copier())
+		await_ticket(bus_flush(bus));
 }
 
 void gpu_release(struct far_memory *memory)

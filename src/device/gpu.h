@@ -15,6 +15,8 @@ void gpu_name(const struct region *region);
 
 /* Waits for its copies so far. Takes NULL too. */
 void gpu_await(const struct far_memory *memory);
+/* For a key that has ended, and led to the memory of other regions. */
+void gpu_await_all(void);
 /* No region has it any more. Waits for its copies, and frees it. Takes NULL too. */
 void gpu_release(struct far_memory *memory);
 

@@ -109,7 +109,7 @@ void card_leave(struct lane *lane)
 
 void card_remove_qp(struct lane *lane, struct qp *qp)
 {
-	card_lock();
+	/* Without the card's mutex, since this may wait for a GPU. */
 	lane_lock(lane);
 	lane_drain(lane);
 	lane_revoke_qp(lane, qp);
@@ -119,7 +119,6 @@ void card_remove_qp(struct lane *lane, struct qp *qp)
 		lane->next_qp_index = qpn_index(qp_number(qp)) - 1;
 	qp_detach(qp);
 	lane_kick(lane);
-	store_relaxed(&lane->occupants, lane->occupants - 1);
 	lane_unlock(lane);
-	card_unlock();
+	card_leave(lane);
 }

@@ -63,6 +63,7 @@ void qp_describe(struct qp *qp, struct qp_facts *facts, nanos now)
 		.state = qp->state,
 		.connected = qp->link && !qp_has_frames(qp) && !kind_is_dc(qp->kind),
 		.held = qp_awaits_release(qp),
+		.awaits_gpu = qp->gated && gate_awaits_gpu(qp),
 		.ended = qp->ended_by_program,
 		.route = qp->route,
 		.pkey = qp_pkey(qp),

@@ -6,6 +6,7 @@
 #include <sys/vfs.h>
 
 #include "device/gpu.h"
+#include "memory/gpu/allocations.h"
 #include "objects/mr.h"
 
 #define DMABUF_ACCESS (IBV_ACCESS_LOCAL_WRITE | RKEY_RIGHTS | IBV_ACCESS_OPTIONAL_RANGE)
@@ -59,7 +60,7 @@ static char *map(int fd, uint64_t offset, size_t size, bool writable)
  * address as the iova, so that their requests can name the buffer by its pointer.
  */
 static struct mr *register_unmappable(struct builder builder, struct pd *pd, struct region *region,
-				      int fd, int cause)
+				      int fd, uint64_t offset, int cause)
 {
 	region->base = region->iova;
 
@@ -70,6 +71,11 @@ static struct mr *register_unmappable(struct builder builder, struct pd *pd, str
 			   "descriptor %d cannot be mapped (%s), and iova %#" PRIx64
 			   " is no address of GPU memory",
 			   fd, strerrordesc_np(cause), region->iova);
+	if (!err && !gpu_has_range(region->iova - offset, offset + region->length, false))
+		err = deny(EOPNOTSUPP,
+			   "iova %#" PRIx64 " is not the GPU's address of offset %#" PRIx64
+			   " in descriptor %d",
+			   region->iova, offset, fd);
 	if (!err)
 		err = mr_check_persistence(region);
 
@@ -98,7 +104,7 @@ struct mr *mr_register_dmabuf(struct builder builder, struct pd *pd, int fd, uin
 		    : map(fd, offset - skipped, skipped + length, region_is_writable(&region));
 
 	if (!pages)
-		return err ? NULL : register_unmappable(builder, pd, &region, fd, errno);
+		return err ? NULL : register_unmappable(builder, pd, &region, fd, offset, errno);
 	region.base = (uintptr_t)pages + skipped;
 	err = mr_check_persistence(&region);
 

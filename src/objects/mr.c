@@ -160,6 +160,8 @@ static int stop_mr(struct object *object)
 
 	if (err)
 		return err;
+	if (mr->region.kind == REGION_INDIRECT)
+		gpu_await_all();
 	gpu_release(mr->region.far);
 	regions_withdraw(mr->region.access);
 	/* Another thread may have posted meanwhile. */
@@ -394,6 +396,8 @@ static int change_region(struct region *region, struct region *changed, bool new
 		let_go(changed);
 	else if (repin)
 		gpu_release(old_far);
+	else if (!err)
+		gpu_await(old_far);
 	gpu_name(region);
 	regions_withdraw(err ? changed->access : old_access);
 	return err;
@@ -460,7 +464,14 @@ int mr_prefetch(const struct pd *pd, enum ibv_advise_mr_advice advice, const str
 
 static int stop_mw(struct object *object)
 {
-	region_remove(&container_of(object, struct mw, object)->region);
+	struct region *region = &container_of(object, struct mw, object)->region;
+	struct accessor owner = { .table = region->table };
+	bool is_far =
+		key_far_memory(&(struct access){ .by = &owner, .key = load_relaxed(&region->key) });
+
+	region_remove(region);
+	if (is_far)
+		gpu_await_all();
 	return 0;
 }
 

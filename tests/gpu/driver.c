@@ -139,6 +139,20 @@ TEST(a_range_may_be_rounded_out_to_pages)
 	assert_fails(ibv_reg_mr(rig.pd, (void *)gpu.address, MIB, ALL_RIGHTS), EFAULT);
 }
 
+static struct ibv_mw *bound_window(void)
+{
+	struct ibv_mw *window = ibv_alloc_mw(rig.pd, IBV_MW_TYPE_1);
+	struct ibv_mw_bind bind = { .send_flags = IBV_SEND_SIGNALED,
+				    .bind_info = { .mr = gpu.mr,
+						   .addr = gpu.address,
+						   .length = DATA,
+						   .mw_access_flags = IBV_ACCESS_REMOTE_WRITE } };
+
+	assert_ok(ibv_bind_mw(b.qp, window, &bind));
+	done(b.cq);
+	return window;
+}
+
 TEST(a_region_may_move_to_the_gpu_and_back_and_have_a_window)
 {
 	begin();
@@ -154,15 +168,8 @@ TEST(a_region_may_move_to_the_gpu_and_back_and_have_a_window)
 				       IBV_ACCESS_MW_BIND));
 	write_and_check(&gpu, 0, 5000);
 
-	struct ibv_mw *window = ibv_alloc_mw(rig.pd, IBV_MW_TYPE_1);
-	struct ibv_mw_bind bind = { .send_flags = IBV_SEND_SIGNALED,
-				    .bind_info = { .mr = b.mr,
-						   .addr = address,
-						   .length = DATA,
-						   .mw_access_flags = IBV_ACCESS_REMOTE_WRITE } };
+	struct ibv_mw *window = bound_window();
 
-	assert_ok(ibv_bind_mw(b.qp, window, &bind));
-	done(b.cq);
 	gpu.mr = &(struct ibv_mr){ .rkey = window->rkey };
 	write_and_check(&gpu, 9000, 5000);
 	gpu.mr = NULL;
@@ -176,10 +183,14 @@ TEST(a_dmabuf_is_found_by_its_iova)
 	int fd;
 
 	begin();
-	gpu.address = allocate(2 * MIB);
+	gpu.address = reserve(2 * CU_GRANULARITY) + CU_GRANULARITY;
+	map_handle(gpu.address, 0);
 	gpu.bytes = standin_bytes(gpu.address);
 	assert_ok(cuMemGetHandleForAddressRange(&fd, gpu.address, 2 * MIB, 1, 0));
 	assert_null(ibv_reg_dmabuf_mr(rig.pd, 0, 2 * MIB, 0, fd, ALL_RIGHTS));
+	assert_fails(ibv_reg_dmabuf_mr(rig.pd, MIB, 8192, gpu.address, fd, ALL_RIGHTS), EOPNOTSUPP);
+	assert_ok(ibv_dereg_mr(
+		ibv_reg_dmabuf_mr(rig.pd, MIB, 8192, gpu.address + MIB, fd, ALL_RIGHTS)));
 	assert_non_null(gpu.mr =
 				ibv_reg_dmabuf_mr(rig.pd, 0, 2 * MIB, gpu.address, fd, ALL_RIGHTS));
 	close(fd);
@@ -285,26 +296,93 @@ static void *resume_later(void *unused)
 	return early ? &returned : NULL;
 }
 
-TEST(deregistration_and_destruction_wait_for_the_copy)
+static int revoke_access(int way, struct ibv_mw *window)
 {
-	for (int destroys = 0; destroys < 2; destroys++) {
+	if (window)
+		return ibv_dealloc_mw(window);
+	if (way == 2)
+		return ibv_rereg_mr(gpu.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+				    IBV_ACCESS_LOCAL_WRITE);
+	return way ? ibv_destroy_qp(b.qp) : ibv_dereg_mr(gpu.mr);
+}
+
+TEST(each_verb_that_revokes_access_waits_for_the_copy)
+{
+	for (int way = 0; way < 4; way++) {
 		pthread_t thread;
 		void *early;
 
 		begin();
 		gpu = in_gpu(DATA);
+		assert_ok(ibv_rereg_mr(gpu.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+				       ALL_RIGHTS | IBV_ACCESS_MW_BIND));
+
+		struct ibv_mw *window = way == 3 ? bound_window() : NULL;
+		struct buffer target = gpu;
+
+		target.mr = &(struct ibv_mr){ .rkey = window ? window->rkey : gpu.mr->rkey };
 		returned = false;
 		stall_gpu();
-		move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, 1000);
+		move(IBV_WR_RDMA_WRITE, &near, &target, 0, 1000);
 		await_stalled_copy();
 		assert_ok(pthread_create(&thread, NULL, resume_later, NULL));
-		assert_ok(destroys ? ibv_destroy_qp(b.qp) : ibv_dereg_mr(gpu.mr));
+		assert_ok(revoke_access(way, window));
 		__atomic_store_n(&returned, true, __ATOMIC_RELEASE);
 		assert_memory_equal(gpu.bytes, near.bytes, 1000);
 		pthread_join(thread, &early);
 		assert_null(early);
 		done(a.cq);
 	}
+}
+
+static void *destroy_qp(void *qp)
+{
+	return ibv_destroy_qp(qp) ? qp : NULL;
+}
+
+TEST(a_destruction_that_waits_holds_up_no_other_verb)
+{
+	pthread_t thread;
+	void *failed;
+
+	begin();
+	gpu = in_gpu(DATA);
+	stall_gpu();
+	move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, 1000);
+	await_stalled_copy();
+	assert_ok(pthread_create(&thread, NULL, destroy_qp, b.qp));
+	assert_true(stays_empty(a.cq));
+	open_pair();
+	standin_pause(false);
+	pthread_join(thread, &failed);
+	assert_null(failed);
+	done(a.cq);
+}
+
+TEST(why_names_a_copy_that_does_not_end)
+{
+	begin();
+	gpu = in_gpu(DATA);
+	stall_gpu();
+	move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, 1000);
+	await_stalled_copy();
+	assert_true(urnic("why"));
+	standin_pause(false);
+	expect_line("waits for a copy to or from GPU memory");
+	done(a.cq);
+}
+
+TEST(a_send_that_is_repeated_needs_its_key_again)
+{
+	begin();
+	gpu = in_gpu(DATA);
+
+	struct ibv_sge sge = part(&gpu, 0, DATA);
+
+	assert_ok(post(a.qp, aimed(IBV_WR_SEND, &sge, &near, 0)));
+	assert_true(stays_empty(a.cq));
+	assert_ok(ibv_dereg_mr(gpu.mr));
+	expect(a.cq, IBV_WC_LOC_PROT_ERR);
 }
 
 TEST(a_forked_child_gets_errors_and_leaves_its_parent_alone)
@@ -404,6 +482,52 @@ TEST_PRINTS(
 	assert_int_equal(expect(b.cq, IBV_WC_WR_FLUSH_ERR).wr_id, 5);
 	expect_event(IBV_EVENT_QP_ACCESS_ERR, b.qp);
 	assert_true(all_zero(gpu.bytes, DATA) && all_zero(flag.bytes, 4));
+}
+
+TEST(no_flag_lands_when_many_qps_fail_together)
+{
+	struct ibv_qp *senders[100];
+	struct ibv_wc wc;
+
+	begin();
+	gpu = in_gpu(DATA);
+
+	struct buffer flag = in_gpu(8);
+	struct ibv_sge sge = part(&near, 0, 4);
+
+	free_under_region();
+	a.cq = ibv_create_cq(rig.context, 4 * COUNT(senders), NULL, NULL, 0);
+	stall_gpu();
+	move(IBV_WR_RDMA_WRITE, &near, &flag, 4, 4);
+	await_stalled_copy();
+	for (size_t i = 0; i < COUNT(senders); i++) {
+		open_pair();
+		senders[i] = a.qp;
+		move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, 64);
+	}
+	assert_true(stays_empty(a.cq));
+	for (size_t i = 0; i < COUNT(senders); i++)
+		assert_ok(post(senders[i], aimed(IBV_WR_RDMA_WRITE, &sge, &flag, 0)));
+	assert_true(stays_empty(a.cq));
+	standin_pause(false);
+	for (size_t i = 0; i < 2 * COUNT(senders); i++) {
+		wc = next_wc(a.cq);
+		assert_int_not_equal(wc.status, IBV_WC_SUCCESS);
+	}
+	assert_true(all_zero(flag.bytes, 4));
+}
+
+TEST(memory_may_be_freed_as_soon_as_a_write_is_seen)
+{
+	begin();
+	for (int round = 0; round < 50; round++) {
+		gpu = in_gpu(DATA);
+		move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, 8);
+		assert_true(spin_until(gpu.bytes, load_word(near.bytes)));
+		assert_ok(cuMemFree_v2(gpu.address));
+		done(a.cq);
+		assert_ok(ibv_dereg_mr(gpu.mr));
+	}
 }
 
 TEST(each_use_of_freed_memory_has_its_own_status)

@@ -84,7 +84,10 @@ why_names_the_hop() {
         blames 'Packets from node1 to node2 end at leaf2:1, the port towards node2: a pause storm from node2:0' &&
         urnic fault pause-storm node2 off && urnic fault link spine1-leaf2 loss=100% && urnic fault switch-down spine2 &&
         blames 'Packets from node1 to node2 end at spine1:2, the port towards leaf2: its link loses 100%' &&
-        urnic fault link-down leaf1:2 && blames 'Packets from node1 to node2 end at leaf1: the switch has no route' &&
+        urnic fault link spine1-leaf2 loss=0,delay=5s &&
+        blames 'Packets from node1 wait at spine1:2, the port towards leaf2: its link delays them by 5 s' &&
+        urnic fault link-down leaf1:2 &&
+        blames 'Packets from node1 to node2 end at leaf1: the switch has no route.*, and the link at leaf1:2 is down' &&
         urnic fault switch-down leaf2 && blames 'The switch leaf2 is down, and node2 is cabled to it'
 }
 

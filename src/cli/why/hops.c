@@ -11,6 +11,8 @@
 
 /* With less, a request seldom runs out of retries. */
 #define HEAVY_LOSS (ALWAYS / 4)
+/* With less, a request moves while it is being watched. */
+#define LONG_DELAY SECOND
 
 /* The switch at the other end of a port's cable, by its port 0, if that is down. */
 static const struct fabric_port *dead_switch_at(struct fabric *fabric,
@@ -100,12 +102,42 @@ static const char *name_place(struct fabric *fabric, const struct fabric_path *p
 	return text;
 }
 
+/* Of the links between switches that are down, one at that node, or else the first. */
+static const struct fabric_port *cut_link(struct fabric *fabric, uint32_t node)
+{
+	const struct fabric_port *found = NULL;
+
+	for_each_cabled(port, fabric)
+		if (node_is_switch(port->node) && node_is_switch(fabric->ports[port->peer].node) &&
+		    !fabric_port_is_up(port) &&
+		    (!found || (port->node == node && found->node != node)))
+			found = port;
+	return found;
+}
+
+static const char *name_lack_of_route(struct fabric *fabric, uint32_t node, char *text)
+{
+	const struct fabric_port *cut = cut_link(fabric, node);
+
+	if (!cut)
+		return path_problem(PATH_NO_ROUTE);
+
+	const struct fabric_port *dead =
+		dead_switch_at(fabric, cut) ?: dead_switch_at(fabric, &fabric->ports[cut->peer]);
+
+	snprintf(text, WORDS_SIZE, "%s, and the %s %.100s is down", path_problem(PATH_NO_ROUTE),
+		 dead ? "switch" : "link at", PLACE(fabric, dead ?: cut));
+	return text;
+}
+
 static const char *name_problem(struct fabric *fabric, const struct fabric_path *path, char *text)
 {
 	const struct fabric_port *port = &fabric->ports[path->last];
 	const struct fabric_port *dead = dead_switch_at(fabric, port);
 	const struct fabric_port *source = storm_source(fabric, path);
 
+	if (path->end == PATH_NO_ROUTE)
+		return name_lack_of_route(fabric, port->node, text);
 	if (path->end == PATH_LINK_DOWN && dead)
 		snprintf(text, WORDS_SIZE, "the switch %s is down", PLACE(fabric, dead));
 	else if (path->end == PATH_STORM && source)
@@ -119,6 +151,23 @@ static const char *name_problem(struct fabric *fabric, const struct fabric_path 
 	return text;
 }
 
+static const char *name_delay(struct fabric *fabric, const struct leg *leg,
+			      struct fabric_path *path, char *text)
+{
+	for (uint32_t i = 0; i < path->count && leg->urgent; i++) {
+		nanos delay = load_relaxed(&fabric->ports[path->hops[i]].shape.delay);
+
+		if (delay < LONG_DELAY)
+			continue;
+		path->last = path->hops[i];
+		snprintf(text, WORDS_SIZE,
+			 "packets from %.100s wait at %.150s: its link delays them by %.3g s.",
+			 HOST(leg->from), name_place(fabric, path, WORDS), (double)delay / SECOND);
+		return text;
+	}
+	return NULL;
+}
+
 const char *obstacle_on_leg(const struct leg *leg, char *text)
 {
 	struct fabric *fabric = &lab_fabrics[leg->rail];
@@ -128,7 +177,7 @@ const char *obstacle_on_leg(const struct leg *leg, char *text)
 	walk(fabric, leg, &path);
 	find_hindrance(fabric, leg, &path);
 	if (!path.end)
-		return NULL;
+		return name_delay(fabric, leg, &path, text);
 	if (leg->to)
 		host_words(leg->to, goal);
 	else if (fabric->infiniband)

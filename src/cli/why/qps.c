@@ -202,6 +202,17 @@ static bool blames_process(struct case_file *file)
 	return file->owner && file->owner->doing == DOING_UNKNOWN;
 }
 
+static bool blames_gpu(struct case_file *file, enum side side)
+{
+	const struct end *end = side == NEAR ? file->self : file->peer;
+
+	return end && end->now->awaits_gpu && end->then && end->then->awaits_gpu &&
+	       end->now->bytes_sent == end->then->bytes_sent && end->now->mark == end->then->mark &&
+	       blame(file, CAUSE_GPU, side,
+		     "%s waits for a copy to or from GPU memory. CUDA may hold that up behind a kernel that is running or being loaded.",
+		     QP(end));
+}
+
 /* That is legal, and so no cause in itself. */
 static bool is_looped(const struct case_file *file)
 {
@@ -521,6 +532,8 @@ static bool find_cause(struct case_file *file)
 	/* A request that sends nothing has no peer to wait for. */
 	if (file->plight == PLIGHT_WAITS && wqe_is_local(&(struct send_wqe){ .op = qp->oldest.op }))
 		return false;
+	if (!was_answered(qp) && (blames_gpu(file, NEAR) || blames_gpu(file, FAR)))
+		return true;
 	if (!has_peer(qp))
 		return blames_nobody(file);
 	if (was_answered(qp))

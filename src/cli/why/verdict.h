@@ -13,6 +13,7 @@
 	X(UNPLUGGED, "unplugged", false) \
 	X(CUT_OFF, "cut-off", false) \
 	X(HELD, "held", false) \
+	X(GPU, "gpu", false) \
 	X(GONE, "gone", false) \
 	X(QP_NUMBER, "qp-number", false) \
 	X(GID, "gid", false) \

@@ -212,7 +212,8 @@ bool gate_gather(struct qp *qp, const struct send_wqe *wqe, uint32_t offset, uin
 
 	invariant(wqe == qp_wqe(qp, qp->req.next));
 	describe_request(qp, qp->req.next, &source);
-	if (!length || !goes_by_blocks(qp, reader, &source))
+	/* A message that is sent again may have lost its key meanwhile. */
+	if (!length || !goes_by_blocks(qp, reader, &source) || (!offset && !is_far(&source)))
 		return wqe_gather(&qp->who, wqe, offset, length, to);
 
 	struct bus_block *block = find_block(qp, reader, &source, offset, length, find_request);

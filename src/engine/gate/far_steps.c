@@ -96,6 +96,11 @@ bool gate_has_copies(const struct qp *qp)
 	return far_has_steps(qp);
 }
 
+bool gate_awaits_gpu(const struct qp *qp)
+{
+	return far_has_steps(qp) || qp->gate->far.sends.waits || qp->gate->far.replies.waits;
+}
+
 bool gate_is_landing(const struct qp *qp)
 {
 	return qp->gate->far.requests;

@@ -91,6 +91,8 @@ bool gates_drain(struct engine *engine, struct qp *qp, bool closing);
 
 /* Whether it has a copy under way, or a completion behind one. */
 bool gate_has_copies(const struct qp *qp);
+/* Whether it has that, or waits for bytes that it is to send. */
+bool gate_awaits_gpu(const struct qp *qp);
 /* Whether it has a request of its peer's that was executed, and has not landed. */
 bool gate_is_landing(const struct qp *qp);
 /* Whether the peer may hear of all up to this PSN. If not, the responder is woken when it may. */

@@ -14,7 +14,8 @@
 /* A block of an indirect key may need a copy for each of its bytes. */
 #define BUS_COPIES (1U << 19)
 #define BUS_BLOCKS 64
-#define BUS_FAILED_CHAINS 64
+/* More than a process has QPs. */
+#define BUS_CHAINS (1U << 19)
 
 /* Only the copier calls these. Each returns NULL, or the cause of a failure. */
 struct far_ops {
@@ -100,11 +101,12 @@ struct bus {
 	uint64_t base;		   /* the ticket before that of copies[0] */
 	uint64_t staged, unstaged; /* the ring's head and its tail, in bytes */
 	uint32_t blocks_taken;	   /* also read without the lock */
-	uint32_t last_chain;	   /* atomic */
 
-	uint32_t failures, failed_chains[BUS_FAILED_CHAINS]; /* the copier's own */
 	struct bus_block blocks[BUS_BLOCKS];
 	struct bus_copy copies[BUS_COPIES];
+
+	uint32_t last_chain;		    /* atomic */
+	uint32_t failed_chains[BUS_CHAINS]; /* each at its number's remainder; the copier's own */
 };
 
 /*

@@ -12,9 +12,8 @@
 
 static void break_chain(struct bus *bus, const struct bus_copy *copy)
 {
-	if (copy->chain &&
-	    bus->failed_chains[(bus->failures - 1) % BUS_FAILED_CHAINS] != copy->chain)
-		bus->failed_chains[bus->failures++ % BUS_FAILED_CHAINS] = copy->chain;
+	if (copy->chain)
+		bus->failed_chains[copy->chain % BUS_CHAINS] = copy->chain;
 }
 
 /* One that has passed others breaks its chain only in its turn, or it would fail those too. */
@@ -32,9 +31,8 @@ static void fail(struct bus *bus, uint64_t ticket, const char *cause)
 /* So that no flag lands behind data that has not. */
 static const char *check_chain(const struct bus *bus, const struct bus_copy *copy)
 {
-	for (uint32_t i = 0; copy->chain && i < MIN(bus->failures, BUS_FAILED_CHAINS); i++)
-		if (bus->failed_chains[i] == copy->chain)
-			return "an earlier copy of its QP has failed";
+	if (copy->chain && bus->failed_chains[copy->chain % BUS_CHAINS] == copy->chain)
+		return "an earlier copy of its QP has failed";
 	return NULL;
 }
 
@@ -97,8 +95,8 @@ static const char *begin(const struct bus_copy *copy)
 
 /*
  * Carries out the copies from `first` on that share a queue, up to `last`. Returns the next ticket.
- * Memory is verified before a copy, so that none reaches a later allocation at the same address,
- * and after it, since the program may free it at any moment.
+ * Memory is verified before a copy, so that none reaches a later allocation at the same address.
+ * A read is verified after it too. A write is not: a program that has seen it may free its memory.
  */
 static uint64_t run_queue(struct bus *bus, uint64_t first, uint64_t last)
 {
@@ -125,9 +123,11 @@ static uint64_t run_queue(struct bus *bus, uint64_t first, uint64_t last)
 
 	for (uint64_t ticket = first; ticket < end; ticket++) {
 		struct bus_copy *copy = bus_copy_of(bus, ticket);
-		const char *cause = copy->over ? NULL : failure ?: verify(copy);
+		const char *cause = failure;
 
-		if (cause)
+		if (!copy->over && !cause && copy->kind == BUS_READ)
+			cause = verify(copy);
+		if (!copy->over && cause)
 			fail(bus, ticket, cause);
 	}
 	return end;
