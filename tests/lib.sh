@@ -25,6 +25,14 @@ need() {
     done
 }
 
+# XRC programs leave files with fixed names, which the next user could not open. Lists those that are not there yet.
+xrc_files_to_come() {
+    local file
+    for file in /tmp/xrc_domain{,_server,_client}; do
+        [[ -e $file ]] || echo "$file"
+    done
+}
+
 # begin "$@": for a test that makes hosts of its own.
 begin() {
     isolate "$@" || skip "this host forbids user namespaces"

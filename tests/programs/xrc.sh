@@ -6,12 +6,8 @@ need ibv_xsrq_pingpong ib_send_bw fi_pingpong rdma_xserver tshark
 begin "$@"
 two_hosts 9000
 
-# These programs leave files with fixed names, which the next user could not open.
 export FI_VERBS_XRCD_FILENAME=$WORK/xrcd
-ours=()
-for file in /tmp/xrc_domain{,_server,_client}; do
-    [[ -e $file ]] || ours+=("$file")
-done
+mapfile -t ours < <(xrc_files_to_come)
 trap 'rm -f "${ours[@]}"; clean_up' EXIT
 
 # Notes the number of the server's SRQ.

@@ -156,7 +156,9 @@ check 'rping, across the spines' pings 3 node14
 check 'rping, within a host' pings 3 node3
 check 'ibv_ud_pingpong' meet_by_tcp ' iters in ' ibv_ud_pingpong -c -n 20
 check 'ibv_uc_pingpong, with a GRH' meet_by_tcp ' iters in ' ibv_uc_pingpong -c -n 20 -g 0
+mapfile -t ours < <(xrc_files_to_come)
 check 'ib_read_bw, by XRC' meet_by_tcp "$RESULT_ROW" ib_read_bw -c XRC -n 20
+rm -f "${ours[@]}"
 check 'udaddy' finds_a_datagram_qp
 check 'multicast reaches the members, and only them' multicasts
 check 'a member that is killed leaves its group' a_killed_member_leaves
