@@ -84,9 +84,7 @@ static struct component component = { MESSAGE_OPEN_COMMANDS, start,  stop,
 				      commands_take,	     resume, renumbered,
 				      &progress_worker };
 
-/* A receiver may exit the moment that it has its message, while another thread has yet to send the
- * ACK. */
-static __attribute__((destructor)) void finish_at_exit(void)
+__attribute__((destructor)) void card_finish_at_exit(void)
 {
 	if (memory_is_borrowed() || reentered())
 		return;

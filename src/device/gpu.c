@@ -116,13 +116,9 @@ static void wake(struct worker *worker)
 
 static struct worker copier = { .name = "urnic-gpu", .run = run, .wake = wake };
 
-/*
- * A kernel may see a WRITE, and its program end, before the ACK has left. This runs before the
- * driver's own functions for exit(), since it was registered after them.
- */
-static void finish_at_exit(void)
+void gpu_finish_at_exit(void)
 {
-	if (cuda_is_forbidden() || memory_is_borrowed() || reentered())
+	if (!load_acquire(&bus) || cuda_is_forbidden() || memory_is_borrowed() || reentered())
 		return;
 
 	uint64_t ticket = bus_flush(bus);
@@ -163,7 +159,8 @@ static int make_bus(void)
 static void register_hooks(void)
 {
 	pthread_atfork(NULL, NULL, in_child);
-	atexit(finish_at_exit);
+	/* It runs before the driver's own functions, since it is registered after them. */
+	atexit(gpu_finish_at_exit);
 }
 
 static void count_down(void)

@@ -192,8 +192,7 @@ void doorbells_remove(struct doorbell *doorbell)
 	release_lock();
 }
 
-/* A card would have sent what the program rang just before its end. */
-__attribute__((destructor)) static void answer_at_exit(void)
+__attribute__((destructor)) void doorbells_answer_at_exit(void)
 {
 	lane_set lanes;
 

@@ -449,6 +449,32 @@ TEST(exit_lets_copies_land_and_later_ones_fail_quietly)
 	exit(1);
 }
 
+static void *report_and_resume(void *unused)
+{
+	(void)unused;
+	usleep(30000);
+	fputs("1 test(s) is still there\n", stderr);
+	standin_pause(false);
+	return NULL;
+}
+
+TEST(an_immediate_exit_waits_for_the_copy_too)
+{
+	pthread_t thread;
+
+	if (!rerun_with("")) {
+		expect_line("is still there");
+		return;
+	}
+	begin();
+	gpu = in_gpu(DATA);
+	stall_gpu();
+	move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, 1000);
+	await_stalled_copy();
+	assert_ok(pthread_create(&thread, NULL, report_and_resume, NULL) ?: pthread_detach(thread));
+	_exit(0);
+}
+
 /* Errors. */
 
 /* The next allocation has the same address. */

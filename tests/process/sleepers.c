@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "check.h"
@@ -216,7 +217,7 @@ static void end_at_next_message(void)
 	receive_next();
 	if (last_signal)
 		raise(last_signal);
-	_exit(0);
+	syscall(SYS_exit_group, 0);
 }
 
 static pid_t expect_last_ack(int signal)
