@@ -46,6 +46,7 @@ static void put(struct cqe *entry, const struct cqe *cqe, uint32_t position)
 	entry->answers = cqe->answers;
 	entry->vlan_tag = cqe->vlan_tag;
 	entry->timestamp = cqe->timestamp;
+	entry->solicited = cqe->solicited;
 	entry->of_tag = cqe->of_tag;
 	entry->previous = queue->last_cqe;
 	queue->last_cqe = position;

@@ -542,6 +542,25 @@ TEST(a_ring_that_comes_late_has_the_completions_that_wait)
 	assert_true(((struct mlx5_cqe64 *)ra.cq.buf)[10 % 4].op_own & MLX5_CQE_OWNER_MASK);
 }
 
+TEST(a_ring_that_comes_late_tells_which_messages_were_solicited)
+{
+	const uint8_t solicited_bit = 2;
+
+	open_pair();
+	for (int i = 0; i < 2; i++) {
+		struct ibv_sge sge = span(&a, 0, 8);
+		struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, 0);
+
+		wr.send_flags |= i ? IBV_SEND_SOLICITED : 0;
+		assert_ok(post_recv(b.qp, i, span(&b, 0, 8)));
+		assert_ok(post(a.qp, wr));
+		done(a.cq);
+	}
+	rb = rings_of(&b);
+	assert_false(expect_cqe(&rb, MLX5_CQE_RESP_SEND, 0).op_own & solicited_bit);
+	assert_true(expect_cqe(&rb, MLX5_CQE_RESP_SEND, 1).op_own & solicited_bit);
+}
+
 TEST(a_cq_that_allows_compression_gets_whole_entries)
 {
 	a.cq = ibv_cq_ex_to_cq(
