@@ -230,7 +230,7 @@ begin_as_typed() {
     make_work_directory
     PATH=$BUILD/bin:$PATH
     [[ -z ${SANITIZER_RUNTIME-} || ${LD_PRELOAD-} ]] ||
-        export LD_PRELOAD=$SANITIZER_RUNTIME ASAN_OPTIONS=detect_leaks=0:detect_odr_violation=0
+        export LD_PRELOAD=$SANITIZER_RUNTIME ASAN_OPTIONS=detect_leaks=0:detect_odr_violation=0:suppressions=$TESTS/asan.supp
 }
 
 # is EXPECTED COMMAND...: the command succeeds, and prints those words.

@@ -70,9 +70,7 @@ ibping_answers() {
 }
 
 beside_opensm() {
-    # AddressSanitizer checks a write's buffer after the call. By then the answer may have come, and opensm freed it.
-    echo interceptor_via_fun:umad_send >"$WORK/suppressions"
-    ASAN_OPTIONS=suppressions=$WORK/suppressions OSM_TMP_DIR=$WORK OSM_CACHE_DIR=$WORK \
+    ASAN_OPTIONS=suppressions=$TESTS/asan.supp OSM_TMP_DIR=$WORK OSM_CACHE_DIR=$WORK \
         start_on a "$WORK/server" opensm -f "$WORK/opensm.log" -d 2
     local pid=$!
     until_true grep -qs 'Entering MASTER' "$WORK/opensm.log" && prints SMINFO_MASTER run_on a sminfo &&
