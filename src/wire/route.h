@@ -54,6 +54,7 @@ struct route {
 			uint16_t slid;	    /* a sender needs to set only its path bits */
 			uint16_t pkey;	    /* ours, for a management datagram */
 			uint8_t lmc; /* how many path bits a LID has, on a route that has come in */
+			uint8_t reserved;
 		};
 	};
 };

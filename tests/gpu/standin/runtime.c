@@ -90,11 +90,11 @@ const char *cudaGetErrorString(int result)
 }
 
 /* A library with kernels names them as it loads. None of them can be launched. */
-#define IGNORED(name, result)                                       \
+#define IGNORED(name, result)                            \
 	int ignore_##name(void) __asm__("__cuda" #name); \
-	int ignore_##name(void)                                     \
-	{                                                           \
-		return result;                                      \
+	int ignore_##name(void)                          \
+	{                                                \
+		return result;                           \
 	}
 
 IGNORED(RegisterFatBinary, CU_OK)
