@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/trace.h"
 #include "client/component.h"
+#include "client/exit.h"
 #include "device/commands.h"
 #include "device/freeze.h"
 #include "device/lanes.h"
@@ -84,10 +85,9 @@ static struct component component = { MESSAGE_OPEN_COMMANDS, start,  stop,
 				      commands_take,	     resume, renumbered,
 				      &progress_worker };
 
-__attribute__((destructor)) void card_finish_at_exit(void)
+/* A receiver may exit as soon as it has its message, before the ACK has left. */
+static void finish_at_exit(void)
 {
-	if (memory_is_borrowed() || reentered())
-		return;
 	if (explaining)
 		component_await_feed(COMPONENT_CARD);
 	for_each_lane(lane, &card.table, ALL_LANES) {
@@ -109,6 +109,7 @@ int card_open(struct card_listener *listener)
 
 	on_fork(FORK_CARD, &card_hooks);
 	on_fork(FORK_LANES, &lane_fork_hooks);
+	on_process_end(EXIT_CARD, finish_at_exit);
 
 	int err = component_get(COMPONENT_CARD, &component);
 

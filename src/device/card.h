@@ -15,6 +15,3 @@ void card_close(void);
 int card_open_senders(bool ipv4);
 /* The same for both versions, as far as there is a network and the kernel has them. */
 int card_open_all_senders(void);
-
-/* A receiver may exit as soon as it has its message, before the ACK has left. A destructor. */
-void card_finish_at_exit(void);

@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "client/fork.h"
+#include "client/exit.h"
 #include "client/thread.h"
 #include "device/gates.h"
 #include "device/lanes.h"
@@ -116,9 +116,10 @@ static void wake(struct worker *worker)
 
 static struct worker copier = { .name = "urnic-gpu", .run = run, .wake = wake };
 
-void gpu_finish_at_exit(void)
+/* A kernel may see a WRITE, and its program end, before the ACK has left. */
+static void finish_at_exit(void)
 {
-	if (!load_acquire(&bus) || cuda_is_forbidden() || memory_is_borrowed() || reentered())
+	if (!load_acquire(&bus) || cuda_is_forbidden())
 		return;
 
 	uint64_t ticket = bus_flush(bus);
@@ -159,8 +160,9 @@ static int make_bus(void)
 static void register_hooks(void)
 {
 	pthread_atfork(NULL, NULL, in_child);
+	on_process_end(EXIT_GPU, finish_at_exit);
 	/* It runs before the driver's own functions, since it is registered after them. */
-	atexit(gpu_finish_at_exit);
+	atexit(finish_work);
 }
 
 static void count_down(void)

@@ -32,6 +32,3 @@ void gpu_set_chore(nanos (*new_chore)(uint8_t *scratch, nanos now));
 void gpu_stir(void);
 /* False in a forked child. */
 bool gpu_has_copier(void);
-
-/* A kernel may see a WRITE, and its program end, before the ACK has left. */
-void gpu_finish_at_exit(void);

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "client/component.h"
+#include "client/exit.h"
 #include "client/fork.h"
 #include "device/attending.h"
 #include "device/polling.h"
@@ -160,6 +161,20 @@ static void in_child(void)
 	lock.waiters = 0;
 }
 
+/* A card would have sent what the program rang just before its end. */
+static void answer_at_exit(void)
+{
+	lane_set lanes;
+
+	for (int try = 0; try < EXIT_LOCK_TRIES; try++) {
+		if (lock_try_now(&lock, RANK_DOORBELLS)) {
+			answer_all(&lanes);
+			return;
+		}
+		sys_sleep(PACE_SHORTEST_NAP);
+	}
+}
+
 int doorbells_start(void)
 {
 	static const struct fork_hooks hooks = { .freeze = take_lock,
@@ -168,6 +183,7 @@ int doorbells_start(void)
 	static struct worker worker = { .name = "urnic-doorbell", .run = run, .wake = wake };
 
 	on_fork(FORK_DOORBELLS, &hooks);
+	on_process_end(EXIT_DOORBELLS, answer_at_exit);
 
 	int err = component_add_helper(COMPONENT_CARD, &worker);
 
@@ -190,19 +206,4 @@ void doorbells_remove(struct doorbell *doorbell)
 	take_lock();
 	list_remove(&doorbell->node);
 	release_lock();
-}
-
-__attribute__((destructor)) void doorbells_answer_at_exit(void)
-{
-	lane_set lanes;
-
-	if (memory_is_borrowed() || reentered())
-		return;
-	for (int try = 0; try < EXIT_LOCK_TRIES; try++) {
-		if (lock_try_now(&lock, RANK_DOORBELLS)) {
-			answer_all(&lanes);
-			return;
-		}
-		sys_sleep(PACE_SHORTEST_NAP);
-	}
 }

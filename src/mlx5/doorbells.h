@@ -20,6 +20,3 @@ void doorbells_add(struct doorbell *doorbell);
 void doorbells_remove(struct doorbell *doorbell);
 /* The program has got a completion, so it may ring soon. It may be called under any lock. */
 void doorbells_expect(void);
-
-/* A card would have sent what the program rang just before its end. A destructor. */
-void doorbells_answer_at_exit(void);

@@ -2,18 +2,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "device/card.h"
-#include "device/gpu.h"
-#include "mlx5/doorbells.h"
+#include "client/exit.h"
 #include "shim/symbols.h"
 
 DECLARE_HIDDEN(_exit);
 
 EXPORT void _exit(int status)
 {
-	doorbells_answer_at_exit();
-	gpu_finish_at_exit();
-	card_finish_at_exit();
+	finish_work();
 	HIDDEN(_exit)(status);
 	__builtin_unreachable();
 }
