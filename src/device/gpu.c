@@ -157,12 +157,19 @@ static int make_bus(void)
 	return 0;
 }
 
+static void finish_before_driver(int status, void *unused)
+{
+	(void)status;
+	(void)unused;
+	finish_work();
+}
+
 static void register_hooks(void)
 {
 	pthread_atfork(NULL, NULL, in_child);
 	on_process_end(EXIT_GPU, finish_at_exit);
 	/* It runs before the driver's own functions, since it is registered after them. */
-	atexit(finish_work);
+	on_exit(finish_before_driver, NULL);
 }
 
 static void count_down(void)

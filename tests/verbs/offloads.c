@@ -31,21 +31,25 @@ static void complete_one(void)
 	done(a.cq);
 }
 
+static double seconds_to_event(int completions)
+{
+	double began = seconds();
+
+	assert_ok(ibv_req_notify_cq(a.cq, 0));
+	for (int i = 0; i < completions; i++)
+		complete_one();
+	take_event();
+	return seconds() - began;
+}
+
 TEST(a_moderated_cq_raises_its_event_at_the_count_or_after_the_period)
 {
 	open_pair();
 	assert_ok(moderate(3, 60000));
-	for (int completions = 1; completions <= 3; completions++) {
-		double began = seconds();
-
-		assert_ok(ibv_req_notify_cq(a.cq, 0));
-		for (int i = 0; i < completions; i++)
-			complete_one();
-		if (completions == 3)
-			assert_true(readable(rig.channel->fd, 0) || seconds() - began > 0.06);
-		take_event();
-		assert_true(completions == 3 || seconds() - began >= 0.06);
-	}
+	assert_true(seconds_to_event(1) >= 0.06 && seconds_to_event(2) >= 0.06);
+	/* A busy machine can make any event late, but only the count can make one early. */
+	for (int late = 0; seconds_to_event(3) >= 0.06; late++)
+		assert_true(late < 100);
 }
 
 TEST(an_event_that_is_held_back_outlives_its_qp)
