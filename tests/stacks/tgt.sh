@@ -25,7 +25,7 @@ starts() {
 
 # initiator PROGRAM ARG... On busy cores the target can be ahead of its receives, and then sends again.
 initiator() {
-    run_on a "$@" -i "$INITIATOR" "iser://$ADDRESS/$TARGET/1" >"$WORK/client" 2>&1 &&
+    LD_PRELOAD=$BUILD/tests/libkeep_context.so run_on a "$@" -i "$INITIATOR" "iser://$ADDRESS/$TARGET/1" >"$WORK/client" 2>&1 &&
         EXCUSED='SEND_ONLY refused: no receive is posted' is_quiet "$WORK/client"
 }
 
@@ -50,9 +50,10 @@ writes_reach_the_disk() {
 has_no_session() { admin --op show --mode target >"$WORK/server" && lacks server 'I_T nexus:'; }
 
 # tgtd frees a session once its receives are flushed and its time-wait has ended.
+# It pings each connection every 5 s, even one whose initiator has just logged out and gone.
 stops() {
     until_true has_no_session && admin --op delete --mode target --tid 1 && tgtadm --op delete --mode system &&
-        wait "$tgtd" && is_quiet "$WORK/target"
+        wait "$tgtd" && EXCUSED='dropped RC SEND_ONLY: (no process|there is no QP)' is_quiet "$WORK/target"
 }
 
 for where in local ipv4; do
