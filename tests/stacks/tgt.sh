@@ -53,7 +53,7 @@ has_no_session() { admin --op show --mode target >"$WORK/server" && lacks server
 # It pings each connection every 5 s, even one whose initiator has just logged out and gone.
 stops() {
     until_true has_no_session && admin --op delete --mode target --tid 1 && tgtadm --op delete --mode system &&
-        wait "$tgtd" && EXCUSED='dropped RC SEND_ONLY: (no process|there is no QP)' is_quiet "$WORK/target"
+        wait "$tgtd" && EXCUSED='dropped RC SEND_ONLY: no process on this host' is_quiet "$WORK/target"
 }
 
 for where in local ipv4; do
