@@ -93,9 +93,9 @@ the_documented_job() {
     # Only the server fails, after its message has come.
     sed -i 's/return wc.status != IBV_WC_SUCCESS;/return argc == 1 ? 7 : 0;/' examples/hello.c &&
         exits 7 timeout "$LIMIT" bash -e step.sh && cp "$TESTS/../examples/hello.c" examples || return
-    # The same program with a leak still succeeds by itself.
+    # The same program with a leak still succeeds by itself. The client's finding ends the job, maybe before its server.
     sed -i /rdma_dereg_mr/d examples/hello.c && exits 99 timeout "$LIMIT" bash -e step.sh &&
-        shows client '^received "hello over RDMA": success' && grep 'check: .*ibv_reg_mr.*leaked' urnic.log
+        until_true shows client '^received "hello over RDMA": success' && grep 'check: .*ibv_reg_mr.*leaked' urnic.log
 }
 
 check "the log has a daemon's lines" a_daemon_logs
