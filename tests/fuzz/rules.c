@@ -11,6 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct hostility hostility;
 	struct dice dice = { 0 };
 	struct link_shape shape = { 0 };
+	uint32_t only_by_name = strcasestr(text, "gpu-flush") ? 1U << LIBERTY_GPU_FLUSH : 0;
 
 	if (fault_rules_parse(&rules, text, problem)) {
 		for (uint32_t i = 0; i < rules.count; i++) {
@@ -26,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(strstr(problem, "': give ") && strlen(problem) < sizeof(problem) - 1);
 	}
 	if (hostility_parse(&hostility, text, problem))
-		require(hostility.liberties <= ALL_LIBERTIES);
+		require(hostility.liberties <= (ALL_LIBERTIES | only_by_name));
 	else
 		require(strstr(problem, "': give ") && strlen(problem) < sizeof(problem) - 1);
 	if (link_shape_parse(&shape, text, problem))
