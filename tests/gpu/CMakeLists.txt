@@ -25,6 +25,7 @@ function(gpu_test name)
 endfunction()
 
 gpu_test(transfers alone udp hostile)
+gpu_test(kinds alone)
 gpu_test(driver alone)
 gpu_test(hostile alone)
 add_executable(gpu_rings rings.c ../mlx5/devx/drafts.c)

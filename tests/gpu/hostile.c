@@ -8,9 +8,7 @@ static struct buffer near, gpu;
 
 static void begin(int device)
 {
-	start_gpu(device);
-	rig.attr.timeout = 22;
-	open_pair();
+	open_gpu_pair(device);
 	near = in_host(&a);
 	gpu = in_gpu(MIB);
 }

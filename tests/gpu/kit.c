@@ -21,6 +21,14 @@ void use_gpu(int device)
 	assert_ok(cuCtxSetCurrent(context));
 }
 
+void open_gpu_pair(int device)
+{
+	start_gpu(device);
+	/* The GPU is stalled for as long as the test's thread takes. */
+	rig.attr.timeout = 22;
+	open_pair();
+}
+
 uint64_t allocate(size_t size)
 {
 	uint64_t address;
@@ -80,6 +88,30 @@ void move(enum ibv_wr_opcode opcode, const struct buffer *local, const struct bu
 	struct ibv_sge sge = part(local, offset, length);
 
 	assert_ok(post(a.qp, aimed(opcode, &sge, remote, offset)));
+}
+
+void write_and_check(const struct buffer *from, const struct buffer *to, size_t offset,
+		     uint32_t length)
+{
+	struct ibv_sge sge = part(from, 0, length);
+
+	assert_ok(post(a.qp, aimed(IBV_WR_RDMA_WRITE, &sge, to, offset)));
+	done(a.cq);
+	assert_memory_equal(to->bytes + offset, from->bytes, length);
+}
+
+struct ibv_mw *bound_window(const struct buffer *buffer, size_t length)
+{
+	struct ibv_mw *window = ibv_alloc_mw(rig.pd, IBV_MW_TYPE_1);
+	struct ibv_mw_bind bind = { .send_flags = IBV_SEND_SIGNALED,
+				    .bind_info = { .mr = buffer->mr,
+						   .addr = buffer->address,
+						   .length = length,
+						   .mw_access_flags = IBV_ACCESS_REMOTE_WRITE } };
+
+	assert_ok(ibv_bind_mw(b.qp, window, &bind));
+	done(b.cq);
+	return window;
 }
 
 void stall_gpu(void)

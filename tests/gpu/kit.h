@@ -17,6 +17,8 @@ struct buffer {
 /* Makes that device's primary context the thread's. The second first resets all devices. */
 void use_gpu(int device);
 void start_gpu(int device);
+/* start_gpu(), and then open_pair(). */
+void open_gpu_pair(int device);
 uint64_t allocate(size_t size);
 struct buffer registered(uint64_t address, size_t size);
 /* These two are full of zeros. */
@@ -30,6 +32,11 @@ struct ibv_send_wr aimed(enum ibv_wr_opcode opcode, struct ibv_sge *sge, const s
 /* Posts it to a's QP, with the same offset at both ends. */
 void move(enum ibv_wr_opcode opcode, const struct buffer *local, const struct buffer *remote,
 	  size_t offset, uint32_t length);
+/* WRITEs the start of `from` to that offset, and compares the bytes. */
+void write_and_check(const struct buffer *from, const struct buffer *to, size_t offset,
+		     uint32_t length);
+/* Lets a's QP write to the start of the buffer. */
+struct ibv_mw *bound_window(const struct buffer *buffer, size_t length);
 
 #define await(condition)                                           \
 	for (double began_ = seconds(); !(condition); usleep(100)) \

@@ -2,14 +2,6 @@
  * it. */
 #include "kit.h"
 
-static void begin(void)
-{
-	start_gpu(0);
-	/* The GPU is stalled for as long as the test's thread takes. */
-	rig.attr.timeout = 22;
-	open_pair();
-}
-
 static void check_each_opcode(const struct buffer *local, const struct buffer *remote,
 			      uint32_t length)
 {
@@ -42,7 +34,7 @@ TEST(each_opcode_moves_its_bytes_between_any_two_kinds_of_memory)
 {
 	static const uint32_t lengths[] = { 1, 8, 13, 1025, 40000, 600001 };
 
-	begin();
+	open_gpu_pair(0);
 
 	struct buffer locals[] = { in_gpu(MIB), in_host(&a) };
 	struct buffer remotes[] = { in_gpu(MIB), in_host(&b) };
@@ -76,7 +68,7 @@ TEST(a_message_may_be_longer_than_the_staging_area)
 
 TEST(packets_that_come_while_the_gpu_is_busy_become_one_copy)
 {
-	begin();
+	open_gpu_pair(0);
 
 	struct buffer from = in_host(&a), to = in_gpu(MIB);
 
@@ -101,7 +93,7 @@ TEST(packets_that_come_while_the_gpu_is_busy_become_one_copy)
 
 TEST(a_scatter_list_may_mix_both_kinds)
 {
-	begin();
+	open_gpu_pair(0);
 
 	struct buffer gpu = in_gpu(MIB), near = in_host(&a), far = in_host(&b);
 	struct ibv_sge out[] = { part(&near, 0, 70001), part(&gpu, 0, 300000),
@@ -126,7 +118,7 @@ TEST(a_scatter_list_may_mix_both_kinds)
 
 TEST(nobody_hears_of_a_message_before_its_bytes_have_landed)
 {
-	begin();
+	open_gpu_pair(0);
 
 	struct buffer near = in_host(&a), gpu = in_gpu(MIB), far = in_host(&b);
 
@@ -152,7 +144,7 @@ TEST(a_flag_in_the_host_does_not_pass_data_for_the_gpu)
 
 	for (size_t i = 0; i < COUNT(types); i++) {
 		rig.init.qp_type = types[i];
-		begin();
+		open_gpu_pair(0);
 
 		struct buffer near = in_host(&a), gpu = in_gpu(MIB), far = in_host(&b);
 
@@ -174,7 +166,7 @@ TEST(a_flag_in_the_host_does_not_pass_data_for_the_gpu)
 
 TEST(a_fence_waits_until_the_read_has_landed)
 {
-	begin();
+	open_gpu_pair(0);
 
 	struct buffer gpu = in_gpu(MIB), far = in_host(&b);
 	struct ibv_sge sge = part(&gpu, 0, 5000);
@@ -191,7 +183,7 @@ TEST(a_fence_waits_until_the_read_has_landed)
 
 TEST(a_buffer_that_is_sent_twice_is_read_twice)
 {
-	begin();
+	open_gpu_pair(0);
 
 	struct buffer gpu = in_gpu(MIB), far = in_host(&b), near = in_host(&a);
 
@@ -244,7 +236,7 @@ TEST(atomics_of_several_qps_each_get_their_own_value)
 TEST(datagrams_go_from_and_to_the_gpu)
 {
 	rig.init.qp_type = IBV_QPT_UD;
-	begin();
+	open_gpu_pair(0);
 
 	struct buffer from = in_gpu(MIB), to = in_gpu(MIB);
 	struct ibv_ah *ah = make_ah();
@@ -268,7 +260,7 @@ TEST(datagrams_go_from_and_to_the_gpu)
 
 TEST(a_qp_in_error_gives_its_buffers_back_only_after_their_copies)
 {
-	begin();
+	open_gpu_pair(0);
 
 	struct buffer near = in_host(&a), gpu = in_gpu(MIB);
 
