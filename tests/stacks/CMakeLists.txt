@@ -9,5 +9,6 @@ endforeach()
 foreach(name benchmarks valkey)
   test(stacks/${name}/strict stacks env AS_CARD=1 ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh)
 endforeach()
-test(stacks/valkey/hostile stacks env URNIC_HOSTILE=1 ${CMAKE_CURRENT_SOURCE_DIR}/valkey.sh)
+# valkey-benchmark does not survive the stale connection that qp-number can cause.
+test(stacks/valkey/hostile stacks env URNIC_HOSTILE=1,no-qp-number ${CMAKE_CURRENT_SOURCE_DIR}/valkey.sh)
 test(stacks/hostile stacks env WHERE=local ${PROJECT_SOURCE_DIR}/tests/races/stacks.sh 1 1)
