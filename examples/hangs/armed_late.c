@@ -1,4 +1,7 @@
-/* Rank 1 arms its CQ after the message has come, and sleeps without polling once more. */
+/*
+ * Rank 1 arms its CQ after the message has come, and sleeps without polling once more. Run it with
+ * --strict, since urnic otherwise forgives that, as a ConnectX does.
+ */
 #include <sys/epoll.h>
 
 #include "kit.h"

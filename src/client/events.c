@@ -224,6 +224,14 @@ void event_raise(struct event_queue *queue, struct event *event, struct wakeups 
 	mutex_unlock(queue->mutex);
 }
 
+void event_raise_now(struct event_queue *queue, struct event *event)
+{
+	mutex_lock(queue->mutex);
+	atomic_add(&queue->announcers, 1);
+	add_event(queue, event);
+	mutex_unlock_and_wake(queue->mutex, &(struct wakeups){ .count = 1, .queues = { queue } });
+}
+
 struct event *event_try_take(struct event_queue *queue)
 {
 	struct event *event = NULL;

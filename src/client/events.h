@@ -83,6 +83,9 @@ struct wakeups {
 /* Queues the event, and notes its queue in `wakeups`. */
 void event_raise(struct event_queue *queue, struct event *event, struct wakeups *wakeups);
 
+/* The same for a caller that holds no lock, which wakes the readers at once. */
+void event_raise_now(struct event_queue *queue, struct event *event);
+
 /* Each releases the lock that covers `wakeups`, and then wakes the readers. */
 void unlock_and_wake(struct lock *lock, enum lock_rank rank, struct wakeups *wakeups);
 void mutex_unlock_and_wake(struct mutex *mutex, struct wakeups *wakeups);

@@ -23,7 +23,7 @@ static bool complete_claim(const struct cq_object *cq)
 	return true;
 }
 
-bool cq_object_arm(struct cq_object *cq, enum cq_arm arm)
+bool cq_object_arm(struct cq_object *cq, enum cq_arm arm, bool catches_up)
 {
 	const struct alarm *alarm = load_acquire(&cq->ring.alarm);
 	lane_set lanes = cq_lanes(cq);
@@ -31,8 +31,10 @@ bool cq_object_arm(struct cq_object *cq, enum cq_arm arm)
 	/* The descriptor may be readable already, so that completion comes before this arming. */
 	complete_claim(cq);
 
-	bool waiting = cq_arm(&cq->ring, arm);
+	bool waiting = catches_up ? cq_arm_or_catch_up(&cq->ring, arm) : cq_arm(&cq->ring, arm);
 
+	if (catches_up && waiting && cq->channel)
+		event_raise_now(&cq->channel->events, &cq->completion);
 	if (!cq->channel || !load_relaxed(&cq->channel->looks))
 		card_hand_over(lanes);
 	if (alarm)

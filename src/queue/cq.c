@@ -63,6 +63,8 @@ static void compact(struct cq *cq, struct cqe *entries, uint32_t capacity)
 			kept++;
 		}
 	}
+	/* The entries have new positions. An event too many does no harm. */
+	cq->reported = cq->tail;
 	store_release(&cq->head, kept);
 	store_release(&cq->withdrawn, 0);
 }
@@ -99,13 +101,24 @@ static COLD enum cq_outcome overflow(struct cq *cq, struct wakeups *wakeups)
 	return cq->ignore_overrun ? CQ_PUSHED : CQ_OVERRUN;
 }
 
+static bool raises_event(enum cq_arm arm, const struct cqe *cqe)
+{
+	return arm == CQ_ARMED || (arm && (cqe->solicited || cqe->wc.status));
+}
+
+/* For an event. Returns whether a sender had claimed the alarm. */
+static bool disarm(struct cq *cq)
+{
+	cq->moderation.waiting = 0;
+	cq->reported = cq->head;
+	store_relaxed(&cq->arm, CQ_UNARMED);
+	return cq->alarm && alarm_state(alarm_set(cq->alarm, ALARM_IDLE)) == ALARM_CLAIMED;
+}
+
 /* Raises the event, and releases `push_lock`. */
 static enum cq_outcome fire(struct cq *cq, struct wakeups *wakeups)
 {
-	cq->moderation.waiting = 0;
-	store_relaxed(&cq->arm, CQ_UNARMED);
-
-	bool claimed = cq->alarm && alarm_state(alarm_set(cq->alarm, ALARM_IDLE)) == ALARM_CLAIMED;
+	bool claimed = disarm(cq);
 	bool owed = claimed && alarm_is_owed(cq->alarm);
 
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
@@ -170,7 +183,7 @@ static enum cq_outcome push(struct completion_sink *sink, const struct cqe *cqe,
 		return overflow(cq, wakeups);
 
 	struct cqe *entry = entry_at(cq, cq->head);
-	bool fires = cq->arm == CQ_ARMED || (cq->arm && (cqe->solicited || cqe->wc.status));
+	bool fires = raises_event(cq->arm, cqe);
 
 	put(entry, cqe, cq->head);
 	if (unlikely(cq->clock))
@@ -248,18 +261,49 @@ NOINLINE const struct cqe *cq_skip_withdrawn(struct cq *cq)
 	return NULL;
 }
 
-bool cq_arm(struct cq *cq, enum cq_arm arm)
+static void set_arm(struct cq *cq, enum cq_arm arm)
 {
-	lock_take(&cq->push_lock, RANK_CQ_PUSH);
 	store_relaxed(&cq->arm, MAX(cq->arm, (uint8_t)arm));
 	if (cq->alarm)
 		alarm_set(cq->alarm, cq->arm);
+}
+
+bool cq_arm(struct cq *cq, enum cq_arm arm)
+{
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+	set_arm(cq, arm);
 
 	uint32_t count = cq_count(cq);
 	bool waiting = count > load_acquire(&cq->withdrawn);
 
 	lock_release(&cq->push_lock, RANK_CQ_PUSH);
 	return waiting;
+}
+
+/* A poll may pass an entry meanwhile, but nothing can overwrite it under `push_lock`. */
+static bool has_missed_event(const struct cq *cq, enum cq_arm arm)
+{
+	uint32_t unreported = MIN(cq_count(cq), cq->head - cq->reported);
+
+	for (uint32_t at = cq->head - unreported; at != cq->head; at++)
+		if (entry_at(cq, at)->queue && raises_event(arm, entry_at(cq, at)))
+			return true;
+	return false;
+}
+
+bool cq_arm_or_catch_up(struct cq *cq, enum cq_arm arm)
+{
+	lock_take(&cq->push_lock, RANK_CQ_PUSH);
+
+	/* Asking again for the same must not end a delay of moderation. */
+	bool missed = arm > cq->arm && has_missed_event(cq, arm);
+
+	if (missed)
+		disarm(cq);
+	else
+		set_arm(cq, arm);
+	lock_release(&cq->push_lock, RANK_CQ_PUSH);
+	return missed;
 }
 
 void cq_set_alarm(struct cq *cq, struct alarm *alarm)

@@ -32,8 +32,9 @@ struct cq {
 	struct cqe *entries; /* capacity + 1 of them */
 	uint32_t capacity;   /* one less than a power of two, so also the ring's mask */
 
-	struct lock push_lock; /* covers the three fields below */
+	struct lock push_lock; /* covers the four fields below */
 	uint32_t head;	       /* released by a push, acquired by cq_count() */
+	uint32_t reported;     /* `head` at the last event */
 	uint8_t arm;	       /* enum cq_arm */
 	bool overrun;	       /* a completion found it full; it takes no more */
 
@@ -87,6 +88,13 @@ static inline void cq_pop(struct cq *cq, const struct cqe *cqe)
 
 /* Returns whether completions are already waiting: they cause no event. */
 bool cq_arm(struct cq *cq, enum cq_arm arm);
+
+/*
+ * Arms as a ConnectX does, where a waiting completion that came after the last event counts as a
+ * new one. With such a completion it returns true, the CQ is not armed, and the caller raises the
+ * event.
+ */
+bool cq_arm_or_catch_up(struct cq *cq, enum cq_arm arm);
 
 /* From now on senders may raise its event. With NULL they no longer can. */
 void cq_set_alarm(struct cq *cq, struct alarm *alarm);

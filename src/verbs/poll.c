@@ -254,7 +254,7 @@ void poll_set_cq_ops(struct ibv_cq_ex *cq, uint64_t wc_flags)
 	}
 }
 
-EXPORT int urnicdv_req_notify_cq(struct ibv_cq *ibv, int solicited_only, bool *waiting)
+static int arm_cq(struct ibv_cq *ibv, int solicited_only, bool catches_up, bool *waiting)
 {
 	struct cq_object *cq = to_cq(ibv);
 
@@ -262,23 +262,29 @@ EXPORT int urnicdv_req_notify_cq(struct ibv_cq *ibv, int solicited_only, bool *w
 
 	if (err)
 		return verb_result(err);
-	/* On a card, what was sent before this call has completed already, and raises no event. */
+	/* On a card, what was sent before this call has completed already. */
 	if (unlikely(strict))
 		card_drain_lanes(load_relaxed(&cq->lanes));
 
 	bool was_armed = load_relaxed(&cq->ring.arm);
 
-	*waiting = cq_object_arm(cq, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
-	if (unlikely(checking) && !strict && !was_armed)
+	*waiting = cq_object_arm(cq, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED, catches_up);
+	if (unlikely(checking) && !strict && !was_armed && !provider()->raises_missed_events)
 		check_armed_in_time(cq);
 	return 0;
 }
 
+EXPORT int urnicdv_req_notify_cq(struct ibv_cq *cq, int solicited_only, bool *waiting)
+{
+	return arm_cq(cq, solicited_only, false, waiting);
+}
+
+/* UCX never polls between arming and sleeping, since a ConnectX raises the event that it missed. */
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
 	bool waiting;
 
-	return urnicdv_req_notify_cq(cq, solicited_only, &waiting);
+	return arm_cq(cq, solicited_only, !strict || provider()->raises_missed_events, &waiting);
 }
 
 void poll_set_ops(struct verbs_context *verbs)

@@ -346,6 +346,18 @@ TEST(with_strict_a_card_has_only_its_own_rules)
 	assert_int_equal(post(a.qp, wr), card == E810 || card == QEDR ? 0 : EINVAL);
 }
 
+TEST(with_strict_only_a_connectx_raises_a_missed_event)
+{
+	if (!on_each_card("URNIC_STRICT=1 URNIC_MEMLOCK=unlimited"))
+		return;
+	open_pair();
+	assert_ok(post_recv(b.qp, 1, span(&b, 0, 8)));
+	post_op(IBV_WR_SEND, 0, 8);
+	done(a.cq);
+	assert_ok(ibv_req_notify_cq(b.cq, 0));
+	assert_int_equal(readable(rig.channel->fd, 20), card == CONNECTX6);
+}
+
 static int write_on_a_new_pair(void)
 {
 	open_pair();

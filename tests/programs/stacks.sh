@@ -29,6 +29,7 @@ for transport in rc_v ud_v; do
         check "ucx $test on $transport" through_device 100 ucx "$transport" -t "$test" -s 8
     done
     check "ucx tag_bw of 1 MiB on $transport" through_device 300 ucx "$transport" -t tag_bw -s 1048576
+    check "ucx sleeps between messages on $transport" through_device 100 ucx "$transport" -t tag_lat -E sleep
 done
 for endpoint in msg rdm dgram; do
     check "fi_pingpong $endpoint" through_device 40 fi_pingpong_on "$endpoint"

@@ -24,12 +24,14 @@ static struct sleeper {
 	struct cq_object cq;
 	enum doing doing;
 	bool in_step;
+	bool arms_last; /* it does not poll between arming and sleeping, as UCX */
 	uint32_t sent, signalled, completed, received, armings, events;
 } sleepers[2];
 
 static struct {
 	uint32_t window; /* how far one may be ahead of the other */
 	bool stalls;	 /* a sender may stop between its claim and its ring */
+	bool catches_up; /* arming raises a missed event also for a program that polls after it */
 } story;
 
 static struct sleeper *other(const struct sleeper *sleeper)
@@ -138,15 +140,15 @@ static bool step_program(struct sleeper *sleeper)
 		if (!is_readable(sleeper))
 			return false;
 		take_event(sleeper);
-		sleeper->doing = ARMING;
+		sleeper->doing = sleeper->arms_last ? POLLING : ARMING;
 	} else if (sleeper->doing == ARMING) {
-		cq_object_arm(&sleeper->cq, CQ_ARMED);
+		cq_object_arm(&sleeper->cq, CQ_ARMED, sleeper->arms_last || story.catches_up);
 		sleeper->armings++;
-		sleeper->doing = POLLING;
+		sleeper->doing = sleeper->arms_last ? SLEEPING : POLLING;
 	} else if (may_send(sleeper)) {
 		post_send(sleeper);
 	} else if (!take_completion(sleeper)) {
-		sleeper->doing = SLEEPING;
+		sleeper->doing = sleeper->arms_last ? ARMING : SLEEPING;
 	}
 	return true;
 }
@@ -202,7 +204,8 @@ static void open_sleeper(struct sleeper *sleeper, struct side *side)
 {
 	struct lane *lane = side->process->lane;
 
-	*sleeper = (struct sleeper){ .side = side, .channel.lanes = 1 };
+	*sleeper = (struct sleeper){ .side = side, .channel.lanes = 1, .arms_last = one_in(3) };
+	sleeper->doing = sleeper->arms_last ? POLLING : ARMING;
 	require(!event_queue_init(&sleeper->channel.events, NULL) &&
 			!fcntl(sleeper->channel.events.bell.fd, F_SETFL, O_NONBLOCK),
 		"the simulator has no pipe");
@@ -235,6 +238,7 @@ void sleepers_converse(struct process *asking, struct process *serving)
 {
 	story.window = between(1, 2);
 	story.stalls = one_in(6);
+	story.catches_up = one_in(2);
 	sides_begin(asking, serving);
 	open_sleeper(&sleepers[0], &asker);
 	open_sleeper(&sleepers[1], &server);

@@ -35,6 +35,7 @@ for where in local ipv4; do
         for test in ucp_get ucp_fadd ucp_cswap; do
             check "$where: ucx $test on $transport" receives $((300 * 8)) quietly ucx "$transport" -t "$test" -s 8
         done
+        check "$where: ucx sleeps between messages on $transport" receives $((300 * 8)) quietly ucx "$transport" -t tag_lat -E sleep
     done
     for endpoint in msg rdm; do
         check "$where: fi_pingpong $endpoint" receives $((10 << 20)) quietly libfabric "$endpoint" 1m

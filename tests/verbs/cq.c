@@ -31,12 +31,41 @@ TEST(arming_gives_one_event_for_the_next_completion)
 {
 	open_pair();
 	send_one(0);
+	done(b.cq);
 	assert_ok(ibv_req_notify_cq(b.cq, 0));
 	assert_false(readable(rig.channel->fd, 20));
 	send_one(0);
 	send_one(0);
 	take_event();
 	assert_false(readable(rig.channel->fd, 20));
+}
+
+TEST(arming_raises_the_event_that_a_waiting_completion_has_missed)
+{
+	open_pair();
+	for (int round = 0; round < 2; round++) {
+		send_one(0);
+		assert_ok(ibv_req_notify_cq(b.cq, 0));
+		take_event();
+		assert_false(readable(rig.channel->fd, 20));
+	}
+	/* Both have had their event. */
+	assert_ok(ibv_req_notify_cq(b.cq, 0));
+	assert_false(readable(rig.channel->fd, 20));
+}
+
+TEST(solicited_arming_raises_no_event_for_a_plain_completion_that_waits)
+{
+	open_pair();
+	send_one(0);
+	assert_ok(ibv_req_notify_cq(b.cq, 1));
+	assert_false(readable(rig.channel->fd, 20));
+	assert_ok(ibv_req_notify_cq(b.cq, 0));
+	take_event();
+	send_one(IBV_SEND_SOLICITED);
+	send_one(0);
+	assert_ok(ibv_req_notify_cq(b.cq, 1));
+	take_event();
 }
 
 TEST(solicited_arming_waits_for_a_solicited_or_failed_completion)

@@ -57,7 +57,7 @@ FROM_0='peer["rank"] == 0 and peer["qpn"] and culprit["qpn"]'
 
 check_soon 'no_receive: no-receive' inside "${place[@]}" -- agrees_with_stat
 check_soon 'not_armed: not-armed' inside "${place[@]}" -- shows_the_cqs not_armed not-armed "1, 'no', 0"
-check_soon 'armed_late: armed-late' inside "${place[@]}" -- shows_the_cqs armed_late armed-late "1, 'yes', 0"
+check_soon 'armed_late: armed-late' inside "${place[@]}" --strict --memlock unlimited -- shows_the_cqs armed_late armed-late "1, 'yes', 0"
 check_soon 'not_solicited: not-solicited' inside "${place[@]}" -- shows_the_cqs not_solicited not-solicited "1, 'solicited', 0"
 check_soon 'unread_event: unread-event' inside "${place[@]}" -- shows_the_cqs unread_event unread-event "1, 'no', 1"
 expect unacknowledged unacknowledged 1

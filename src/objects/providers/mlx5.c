@@ -132,6 +132,7 @@ const struct provider mlx5_provider = {
 	},
 	.longest_window = 1ULL << 31,
 	.doorbells_per_page = 64,
+	.raises_missed_events = true,
 };
 
 /* These sizes are urnic's own too, since most programs were written on a ConnectX. */

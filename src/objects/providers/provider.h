@@ -105,6 +105,7 @@ struct provider {
 	bool ignores_inline_on_reads; /* and on atomics */
 	bool checks_atomics_at_post;  /* their alignment and their length */
 	bool takes_any_mtu;	      /* a path MTU may exceed the interface's */
+	bool raises_missed_events;    /* arming counts the completions since the last event */
 	bool rings_by_write;	      /* its doorbell is a write(), which checks credentials */
 };
 
