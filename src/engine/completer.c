@@ -430,6 +430,13 @@ bool completer_receive(struct qp *qp, const struct packet *packet)
 
 	if (positive)
 		late_ack_received(qp, packet);
+	/* A held peer may have dropped only duplicates. Its NAK then acknowledges all that was
+	 * sent. */
+	if (unlikely(is_ack && packet->syndrome == NAK_SEQUENCE) &&
+	    psn == (qp->req.sent_psn & PSN_MASK)) {
+		positive = true;
+		psn--;
+	}
 	if (!outstanding(qp, &psn)) {
 		if (unlikely(!positive && is_ack && qp->req.done_psn != qp->req.sent_psn))
 			explain("QP %#x: ignores a NAK for PSN %#x, which it has not in flight; it is sending PSN %#x",

@@ -10,6 +10,7 @@
 #include "engine/moderation.h"
 #include "engine/pacer.h"
 #include "engine/reference.h"
+#include "engine/reliability.h"
 #include "engine/replies.h"
 #include "engine/requester.h"
 #include "engine/tag_completion.h"
@@ -24,10 +25,12 @@ static void pending_due(struct timer *timer)
 {
 	struct qp *qp = container_of(timer, struct qp, pending_timer);
 
-	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)
+	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE) {
 		qp_flush(qp);
-	else
-		sender_wake(qp->engine, &qp->req.sender);
+		return;
+	}
+	reliability_resumed(qp);
+	sender_wake(qp->engine, &qp->req.sender);
 }
 
 static void clear(struct qp *qp)

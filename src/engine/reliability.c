@@ -37,6 +37,13 @@ void reliability_paused(struct qp *qp)
 		reliability_wait(qp);
 }
 
+/* No packet need follow to start the timer: the QP may be in SQD now, or its request may fail. */
+void reliability_resumed(struct qp *qp)
+{
+	if (qp->req.path.unasked && !timer_going(&qp->req.timer))
+		reliability_wait(qp);
+}
+
 void reliability_wait(struct qp *qp)
 {
 	qp->req.inquirer.open = qp->req.inquirer.due = false;

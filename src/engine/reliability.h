@@ -112,6 +112,8 @@ void reliability_wait(struct qp *qp);
 
 /* The requester waits for its payload, which is pending. */
 void reliability_paused(struct qp *qp);
+/* That wait is over. */
+void reliability_resumed(struct qp *qp);
 
 /* The wait for an answer is over. After VERDICT_WAIT and VERDICT_ASK_AGAIN, a new one has begun if
  * any is due.

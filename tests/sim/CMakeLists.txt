@@ -1,7 +1,7 @@
 # The program is build/tests/sim, so this folder needs a binary directory of another name.
 add_executable(sim backings.c connect.c copies.c dc.c endings.c fates.c faults.c flows.c holds.c hosts.c incast.c kernel.c
                layouts.c machine.c main.c memory.c model.c network.c orders.c parties.c requests.c sides.c
-               gpus.c sleepers.c subnet.c tags.c
+               gpus.c pauses.c sleepers.c subnet.c tags.c
                threads.c workload.c world.c xrc.c)
 target_link_libraries(sim PRIVATE core)
 # machine.c stands in for the clock, the scheduler and the wake-ups of real lanes.

@@ -45,14 +45,15 @@ static struct node {
 static struct flow {
 	struct party sender, receiver;
 	uint32_t posted, completed;
-	uint64_t bytes_before; /* at the start of the measurement */
-	bool failed;
+	uint64_t bytes_before;	    /* at the start of the measurement */
+	enum ibv_wc_status failure; /* the first */
 } flows[MAX_FLOWS_HERE];
 
 static struct {
 	uint32_t flow_count;
 	uint64_t rate;
 	bool loses_cores, posting;
+	bool may_starve; /* one flow may lose every try to a full queue, as on a card */
 	nanos measured_for;
 } story;
 
@@ -125,6 +126,7 @@ static void begin(uint32_t spines)
 	story.rate = any_scale(200000000, 500000000);
 	story.loses_cores = one_in(2);
 	story.posting = true;
+	story.may_starve = false;
 	parties_begin(QP_RC);
 	random_bytes(pattern, sizeof(pattern));
 	lab_enter_fabric(HOSTS, LEAVES, spines);
@@ -157,9 +159,10 @@ static struct flow *add_flow(uint32_t from, uint32_t to, uint8_t dscp, bool ecn)
 	attr.path_mtu = IBV_MTU_4096;
 	attr.timeout = 14;
 	flow->posted = flow->completed = 0;
-	flow->failed = false;
+	flow->failure = IBV_WC_SUCCESS;
 	party_open(&flow->sender, &nodes[from].engine, index);
 	party_open(&flow->receiver, &nodes[to].engine, index + 1);
+	flow->sender.qp.srq = NULL;
 	for (uint32_t at = 0; at < MESSAGE; at += MAX_MTU)
 		memcpy((uint8_t *)flow->sender.memory + at, pattern, MAX_MTU);
 	memcpy(flow->receiver.wanted, flow->sender.memory, MESSAGE);
@@ -171,8 +174,9 @@ static struct flow *add_flow(uint32_t from, uint32_t to, uint8_t dscp, bool ecn)
 static void keep_busy(struct flow *flow)
 {
 	for (struct cqe cqe; party_take(&flow->sender, &cqe); flow->completed++)
-		flow->failed |= cqe.wc.status != IBV_WC_SUCCESS;
-	for (; story.posting && !flow->failed && flow->posted - flow->completed < DEPTH;
+		if (!flow->failure)
+			flow->failure = cqe.wc.status;
+	for (; story.posting && !flow->failure && flow->posted - flow->completed < DEPTH;
 	     flow->posted++) {
 		party_post(&flow->sender, WQE_WRITE, 0, MESSAGE)->remote.rkey =
 			flow->receiver.region.key;
@@ -270,7 +274,11 @@ static void end(void)
 	for_each_flow(flow) {
 		for (int tries = 0; tries < 100 && flow->completed != flow->posted; tries++)
 			run_for(50 * MILLISECOND);
-		require(flow->completed == flow->posted && !flow->failed,
+		if (story.may_starve && flow->failure == IBV_WC_RETRY_EXC_ERR) {
+			story.may_starve = false;
+			continue;
+		}
+		require(flow->completed == flow->posted && !flow->failure,
 			"fabric: flow %td does not end well", flow - flows);
 		party_check_memory(&flow->receiver);
 	}
@@ -394,8 +402,11 @@ static void a_lone_flow_fills_a_slower_link(void)
 
 static void a_lossy_class_drops_and_resends(void)
 {
+	bool ecn = one_in(2);
+
 	begin(2);
-	start_incast(LOSSY_DSCP, one_in(2));
+	story.may_starve = !ecn;
+	start_incast(LOSSY_DSCP, ecn);
 	run_for(100 * MILLISECOND);
 	require(of_switches(COUNT_XMIT_DISCARDS) && resent() && !of_switches(COUNT_PAUSES_XMIT),
 		"fabric: a lossy incast is not dropped and resent, or is paused");

@@ -4,6 +4,7 @@
  * Each seed is a storm with work, a calm with more work, and a stormy teardown.
  */
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,7 @@
 #include "incast.h"
 #include "layouts.h"
 #include "model.h"
+#include "pauses.h"
 #include "subnet.h"
 #include "tags.h"
 #include "workload.h"
@@ -148,6 +150,23 @@ static void simulate(uint64_t seed)
 	incast_simulate();
 	subnet_simulate();
 	gpus_simulate();
+	pauses_simulate();
+}
+
+static void *simulate_in_thread(void *seed)
+{
+	simulate(*(const uint64_t *)seed);
+	return NULL;
+}
+
+/* urnic keeps some state for each thread. A new one makes a seed run the same after any others. */
+static void simulate_afresh(uint64_t seed)
+{
+	pthread_t thread;
+
+	require(!pthread_create(&thread, NULL, simulate_in_thread, &seed) &&
+			!pthread_join(thread, NULL),
+		"the simulator cannot start a thread");
 }
 
 static void print_summary(uint64_t first, uint64_t seeds)
@@ -235,7 +254,7 @@ int main(int argc, char **argv)
 	asserting = true;
 	world_init(argv[0]);
 	for (uint64_t i = 0; i < seeds; i++)
-		simulate(first + i);
+		simulate_afresh(first + i);
 	print_summary(first, seeds);
 	return 0;
 }
