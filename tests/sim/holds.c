@@ -137,6 +137,9 @@ static void hold(struct end *end)
 		lane_hold_qp(lane, qp_number(&end->qp));
 	else
 		engine_hold(&end->qp);
+	/* The lane has run first. A QP that has failed there still answers what it had accepted. */
+	if (end->qp.state == IBV_QPS_ERR)
+		return;
 	end->hold.until = world.now + any_duration();
 	end->hold.bytes = bytes_moved(&end->qp);
 	end->hold.ever = true;
