@@ -94,7 +94,7 @@ static inline bool reliability_trusts_link(const struct qp *qp)
 	return !by_acks(qp);
 }
 
-/* Whether a duplicate request may be a late copy, for which nobody waits any more. */
+/* Whether the link itself may deliver a late copy of a request, for which nobody waits. */
 static inline bool reliability_has_strays(const struct qp *qp)
 {
 	return by_acks(qp);

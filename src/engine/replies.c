@@ -139,7 +139,7 @@ static void send_run(struct qp *qp, struct reply *reply)
  * The requester will ask again for this READ and all that follows it. The NAK takes the place that
  * was reserved for the response, so that no later answer can replace it.
  */
-static COLD void put_off_read(struct qp *qp, const struct reply *reply)
+static COLD void ask_for_repeat(struct qp *qp, const struct reply *reply)
 {
 	struct packet nak = response(qp, OP_ACK, reply->psn, reply->msn);
 	struct tx_buffer buffer;
@@ -148,7 +148,33 @@ static COLD void put_off_read(struct qp *qp, const struct reply *reply)
 	link_reserve(qp->link, &nak, &buffer);
 	if (buffer.payload)
 		engine_commit(qp->engine, qp->link, &nak);
-	qp->resp.reply_count = 0;
+}
+
+/*
+ * A repeat may outlast its region, if the first try has completed meanwhile. That must not break
+ * the connection. On shared memory we ask for one more, which only a requester that still waits
+ * will send.
+ */
+static COLD void fail_read(struct qp *qp, const struct reply *reply)
+{
+	struct responder *resp = &qp->resp;
+
+	if (key_pending()) {
+		ask_for_repeat(qp, reply);
+		resp->reply_count = 0;
+		return;
+	}
+	if (!reply->repeated || (resp->has_doubted && resp->doubted_psn == reply->psn)) {
+		abandon_read(qp, reply);
+		return;
+	}
+	if (!reliability_has_strays(qp)) {
+		resp->has_doubted = true;
+		resp->doubted_psn = reply->psn;
+		ask_for_repeat(qp, reply);
+	}
+	resp->first_reply++;
+	resp->reply_count--;
 }
 
 static bool send_reply(struct qp *qp, struct reply *reply)
@@ -183,17 +209,7 @@ static bool send_reply(struct qp *qp, struct reply *reply)
 		   unlikely(qp->gated ? !gate_read_reply(qp, &access, &buffer)
 				      : !key_read(&access, buffer.payload, buffer.mode,
 						  buffer.crc))) {
-		if (key_pending()) {
-			put_off_read(qp, reply);
-			return true;
-		}
-		if (!reply->repeated || !reliability_has_strays(qp)) {
-			abandon_read(qp, reply);
-			return true;
-		}
-		/* A stray repeat may outlast its region, and must not break the connection. */
-		resp->first_reply++;
-		resp->reply_count--;
+		fail_read(qp, reply);
 		return true;
 	}
 	engine_commit(qp->engine, qp->link, &packet);

@@ -270,7 +270,9 @@ static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool rep
 
 	if (unlikely(packet->length))
 		return invalid(qp, packet, "it carries a payload");
-	if (packet->dma_length && !reply.zeros && !key_check(&access) && !key_pending())
+	/* A repeat is judged when its response is due: see fail_read(). */
+	if (packet->dma_length && !reply.zeros && (!repeated || reliability_has_strays(qp)) &&
+	    !key_check(&access) && !key_pending())
 		return NAK_REMOTE_ACCESS;
 	if (unlikely(qp->gated) && !qp->resp.reply_count && !repeated)
 		gate_note_read(qp);

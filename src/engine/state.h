@@ -163,6 +163,8 @@ struct responder {
 	nanos notified_at;		  /* of the last CNP */
 	uint32_t flush_ticket;		  /* of the FLUSH that is pending: see key_flush() */
 	uint32_t matched_psn; /* plus 1, of a tagged message that has its buffer but is pending */
+	uint32_t doubted_psn; /* with `has_doubted`, of the last repeated READ that has failed */
+	bool has_doubted;
 };
 
 /* A QP's side of engine/late_acks.h. */

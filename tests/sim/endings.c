@@ -1,5 +1,6 @@
 #include "endings.h"
 
+#include "engine/completer.h"
 #include "engine/completion.h"
 #include "sides.h"
 
@@ -40,6 +41,45 @@ void endings_flush(struct process *asking, struct process *serving)
 	memset(words.source, reused, LARGE);
 	side_run(&server);
 	require(!memchr(words.target, reused, LARGE), "a buffer was read after its flush");
+	sides_end();
+}
+
+static void run_fully(const struct side *side)
+{
+	side_run(side);
+	lane_lock(side->process->lane);
+	lane_run(side->process->lane, true);
+	lane_unlock(side->process->lane);
+}
+
+void endings_region(struct process *asking, struct process *serving)
+{
+	uint32_t psn = sides_begin(asking, serving), count = between(1, DEPTH);
+	/* A link with strays leaves a repeat that fails to the timeout, and these QPs have none. */
+	bool answered = asker.qp.route.link == LINK_EXACT || one_in(2);
+
+	if (!answered)
+		server.qp.resp.psn = (psn + count) & PSN_MASK;
+	sides_post(WQE_READ, count);
+	if (answered) {
+		side_run(&server);
+		completer_ask_again(&asker.qp);
+		engine_transmit(asker.qp.engine);
+	}
+	/* No key is of this PD. */
+	server.qp.who.pd = &server;
+	for (int round = 0; round < 20; round++) {
+		run_fully(&asker);
+		run_fully(&server);
+	}
+	require(server.qp.state == (answered ? IBV_QPS_RTS : IBV_QPS_ERR),
+		"after a repeated READ of a region that has ended, the responder is in state %d",
+		server.qp.state);
+	require(cq_count(&asker.cq) == count &&
+			cq_peek(&asker.cq)->wc.status ==
+				(answered ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR) &&
+			side_successes(&asker) == (answered ? count : 0),
+		"repeated READs of a region that has ended do not complete as they should");
 	sides_end();
 }
 

@@ -453,6 +453,7 @@ void hosts_end(void)
 		orders_at_an_end(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		sleepers_converse(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		endings_flush(&cluster.hosts[0].process, &cluster.hosts[1].process);
+		endings_region(&cluster.hosts[0].process, &cluster.hosts[1].process);
 		endings_kill(&cluster.hosts[0].process, &cluster.hosts[1].process);
 	}
 	for_each_end(end) {
