@@ -25,8 +25,8 @@ NOINLINE void check_armed_in_time(struct cq_object *cq)
 NOINLINE void check_event_was_due(struct cq_object *cq)
 {
 	if (load_relaxed(&cq->armed_late))
-		forgiven(
-			"%s: it was armed after a completion had arrived, and not polled before the wait for its event",
+		finding(FINDING_STRICT,
+			"%s: it was armed after a completion had arrived, and not polled before the wait for its event; a ConnectX forgives that, but Soft-RoCE and --strict do not",
 			OBJECT_TEXT(&cq->object));
 	store_relaxed(&cq->armed_late, false);
 }

@@ -21,7 +21,7 @@
 #include "engine/transitions.h"
 #include "engine/xrc_responder.h"
 
-static inline __attribute__((always_inline)) bool admit(struct engine *engine, const struct qp *qp,
+static inline __attribute__((always_inline)) bool admit(struct engine *engine, struct qp *qp,
 							const struct packet *packet)
 {
 	/* The answer to a program's last message may come after it has destroyed its QP. */
@@ -37,9 +37,12 @@ static inline __attribute__((always_inline)) bool admit(struct engine *engine, c
 		count(engine->counters, COUNT_FOREIGN);
 		return false;
 	}
-	if (unlikely(!qp_receives(qp)))
+	if (unlikely(!qp_receives(qp))) {
+		if (qp->has_referred && is_from_peer(qp, packet))
+			responder_refuse_earlier(qp, packet);
 		return drop(engine->counters, COUNT_FOREIGN, "QP %#x: dropped %s: the QP is in %s",
 			    qp_number(qp), packet_name(packet), qp_state_name(qp->state));
+	}
 	if (unlikely((packet->opcode & SERVICE_MASK) != qp_service(qp) || qp_has_frames(qp)) &&
 	    (packet->opcode != OPCODE_CNP || !(qp_is_reliable(qp) || qp->kind == QP_UC) ||
 	     !qp->link))

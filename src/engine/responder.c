@@ -486,6 +486,21 @@ static void repeat_read(struct qp *qp, const struct packet *packet)
 		reject(qp, packet, syndrome);
 }
 
+COLD void responder_refuse_earlier(struct qp *qp, const struct packet *packet)
+{
+	uint32_t earlier_by = (qp->resp.ack_psn - packet->psn) & PSN_MASK;
+	struct access access = { .by = &qp->who,
+				 .what = "READ",
+				 .right = IBV_ACCESS_REMOTE_READ,
+				 .key = packet->rkey,
+				 .iova = packet->va,
+				 .length = packet->dma_length };
+
+	if (qp->resp.ack_syndrome == NAK_REMOTE_ACCESS && packet_traits(packet) & IS_READ &&
+	    earlier_by < PSN_WINDOW && access.length && !key_check(&access) && !key_pending())
+		reply_nak(qp, NAK_REMOTE_ACCESS, packet->psn);
+}
+
 static COLD void out_of_order(struct qp *qp, const struct packet *packet)
 {
 	struct responder *resp = &qp->resp;

@@ -10,5 +10,11 @@ bool responder_receive(struct qp *qp, const struct packet *packet);
 /* See far_calls.request_failed in engine/gate/gate.h. */
 void responder_fail_late(struct qp *qp, uint32_t psn, bool is_send, bool unfinished);
 
+/*
+ * For a QP that has failed over an access. A response by reference is read later than it is sent,
+ * so the same region may have ended under an earlier READ. Its repeat then gets the NAK too.
+ */
+void responder_refuse_earlier(struct qp *qp, const struct packet *packet);
+
 /* Answers the request that it expects with "invalid request", and fails. */
 void responder_refuse(struct qp *qp, const struct packet *packet);

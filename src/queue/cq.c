@@ -55,16 +55,17 @@ static void put(struct cqe *entry, const struct cqe *cqe, uint32_t position)
 /* Moves the entries that are not withdrawn to `entries`, which may be where they are. */
 static void compact(struct cq *cq, struct cqe *entries, uint32_t capacity)
 {
-	uint32_t kept = cq->tail;
+	uint32_t kept = cq->tail, reported = cq->tail;
 
 	for (uint32_t at = cq->tail; at != cq->head; at++) {
 		if (entry_at(cq, at)->queue) {
 			put(&entries[kept & capacity], entry_at(cq, at), kept);
 			kept++;
 		}
+		if (at + 1 == cq->reported)
+			reported = kept;
 	}
-	/* The entries have new positions. An event too many does no harm. */
-	cq->reported = cq->tail;
+	cq->reported = reported;
 	store_release(&cq->head, kept);
 	store_release(&cq->withdrawn, 0);
 }

@@ -359,6 +359,34 @@ TEST(nor_does_it_write_there)
 	}
 }
 
+#define READS 8
+
+static void read_until_refused(void)
+{
+	struct ibv_wc wc;
+
+	for (int i = 0; i < READS; i++)
+		post_whole(IBV_WR_RDMA_READ);
+	exchange(0);
+	while (!(wc = next_wc(b.cq)).status)
+		post_whole(IBV_WR_RDMA_READ);
+	assert_int_equal(wc.status, IBV_WC_REM_ACCESS_ERR);
+	exchange(0);
+}
+
+TEST(a_read_whose_region_ends_midway_is_refused)
+{
+	for (int round = 0; round < 4 * ROUNDS; round++) {
+		connect_to_child(read_until_refused);
+		exchange(0);
+		let_it_run(round % 4);
+		assert_ok(ibv_dereg_mr(parent.mr));
+		end_child();
+		while (ibv_poll_cq(a.cq, 1, &(struct ibv_wc){ 0 }))
+			;
+	}
+}
+
 TEST(a_peer_that_is_killed_in_the_midst_fails_the_request)
 {
 	struct ibv_wc wc = { 0 };

@@ -49,7 +49,8 @@ TEST(arming_raises_the_event_that_a_waiting_completion_has_missed)
 		take_event();
 		assert_false(readable(rig.channel->fd, 20));
 	}
-	/* Both have had their event. */
+	/* Both have had their event, wherever they lie now. */
+	assert_ok(ibv_resize_cq(b.cq, 2 * b.cq->cqe));
 	assert_ok(ibv_req_notify_cq(b.cq, 0));
 	assert_false(readable(rig.channel->fd, 20));
 }
