@@ -507,6 +507,9 @@ static COLD void out_of_order(struct qp *qp, const struct packet *packet)
 	unsigned int traits = packet_traits(packet);
 
 	if (((packet->psn - resp->psn) & PSN_MASK) < PSN_WINDOW) {
+		/* Behind a pending access this is flow control, and no trouble to explain. */
+		if (resp->nak_sent && resp->ack_syndrome == NAK_PENDING)
+			return;
 		if (resp->nak_sent) {
 			explain("QP %#x: dropped %s with PSN %#x: it has sent a NAK, and waits for PSN %#x",
 				qp_number(qp), packet_name(packet), packet->psn, resp->psn);

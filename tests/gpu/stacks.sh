@@ -34,8 +34,8 @@ for where in local ipv4; do
     check "$where: ib_send_bw on UC" receives $((100 * 4000)) perftest ib_send_bw -c UC -s 4000
     check "$where: ib_send_bw on UD" receives $((100 * 1000)) perftest ib_send_bw -c UD -s 1000
     check "$where: ib_write_bw by a dmabuf" receives $((100 * 70000)) perftest ib_write_bw -s 70000 --use_cuda_dmabuf
-    for test in tag_bw ucp_put_bw; do
-        check "$where: ucx $test" receives $((300 * 1000000)) quietly ucx_zero_copy -t "$test"
-    done
+    check "$where: ucx ucp_put_bw" receives $((300 * 1000000)) quietly ucx_zero_copy -t ucp_put_bw
+    # It goes by READs. A requester whose GPU is behind drops their responses, and asks again.
+    EXCUSED='for a duplicate' check "$where: ucx tag_bw" receives $((300 * 1000000)) quietly ucx_zero_copy -t tag_bw
 done
 finish
