@@ -255,10 +255,20 @@ static bool allows_ucx_fence(const struct qp *qp, const struct packet *packet)
 			qp_number(qp), UCX_FENCE_RKEY);
 }
 
+static bool key_refuses_read(const struct qp *qp, const struct packet *packet)
+{
+	struct access access = { .by = &qp->who,
+				 .what = "READ",
+				 .right = IBV_ACCESS_REMOTE_READ,
+				 .key = packet->rkey,
+				 .iova = packet->va,
+				 .length = packet->dma_length };
+
+	return access.length && !key_check(&access) && !key_pending();
+}
+
 static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool repeated)
 {
-	struct access access = { &qp->who,     "READ",	   IBV_ACCESS_REMOTE_READ,
-				 packet->rkey, packet->va, packet->dma_length };
 	struct reply reply = { .va = packet->va,
 			       .rkey = packet->rkey,
 			       .length = packet->dma_length,
@@ -271,8 +281,8 @@ static uint8_t execute_read(struct qp *qp, const struct packet *packet, bool rep
 	if (unlikely(packet->length))
 		return invalid(qp, packet, "it carries a payload");
 	/* A repeat is judged when its response is due: see fail_read(). */
-	if (packet->dma_length && !reply.zeros && (!repeated || reliability_has_strays(qp)) &&
-	    !key_check(&access) && !key_pending())
+	if (!reply.zeros && (!repeated || reliability_has_strays(qp)) &&
+	    key_refuses_read(qp, packet))
 		return NAK_REMOTE_ACCESS;
 	if (unlikely(qp->gated) && !qp->resp.reply_count && !repeated)
 		gate_note_read(qp);
@@ -489,15 +499,9 @@ static void repeat_read(struct qp *qp, const struct packet *packet)
 COLD void responder_refuse_earlier(struct qp *qp, const struct packet *packet)
 {
 	uint32_t earlier_by = (qp->resp.ack_psn - packet->psn) & PSN_MASK;
-	struct access access = { .by = &qp->who,
-				 .what = "READ",
-				 .right = IBV_ACCESS_REMOTE_READ,
-				 .key = packet->rkey,
-				 .iova = packet->va,
-				 .length = packet->dma_length };
 
 	if (qp->resp.ack_syndrome == NAK_REMOTE_ACCESS && packet_traits(packet) & IS_READ &&
-	    earlier_by < PSN_WINDOW && access.length && !key_check(&access) && !key_pending())
+	    earlier_by < PSN_WINDOW && key_refuses_read(qp, packet))
 		reply_nak(qp, NAK_REMOTE_ACCESS, packet->psn);
 }
 
@@ -507,12 +511,11 @@ static COLD void out_of_order(struct qp *qp, const struct packet *packet)
 	unsigned int traits = packet_traits(packet);
 
 	if (((packet->psn - resp->psn) & PSN_MASK) < PSN_WINDOW) {
-		/* Behind a pending access this is flow control, and no trouble to explain. */
-		if (resp->nak_sent && resp->ack_syndrome == NAK_PENDING)
-			return;
 		if (resp->nak_sent) {
-			explain("QP %#x: dropped %s with PSN %#x: it has sent a NAK, and waits for PSN %#x",
-				qp_number(qp), packet_name(packet), packet->psn, resp->psn);
+			/* Behind a pending access this is flow control, and no trouble. */
+			if (resp->ack_syndrome != NAK_PENDING)
+				explain("QP %#x: dropped %s with PSN %#x: it has sent a NAK, and waits for PSN %#x",
+					qp_number(qp), packet_name(packet), packet->psn, resp->psn);
 			return;
 		}
 		count(qp->engine->counters, COUNT_OUT_OF_SEQUENCE);
