@@ -93,7 +93,7 @@ target_link_options(library PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/s
 target_link_options(library PRIVATE -Wl,--export-dynamic-symbol=free -Wl,--export-dynamic-symbol=realloc)
 # Whatever the build type, these hooks must end in a jump, and work before a sanitizer is ready.
 set_source_files_properties(src/shim/loader.c src/shim/symbols.c src/shim/syscall.c src/shim/unmapping.c
-                            src/shim/allocator.c src/shim/masks.c PROPERTIES COMPILE_OPTIONS
+                            src/shim/allocator.c src/shim/masks.c src/shim/cuda.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-lto")
 
 # ThreadSanitizer calls the sigaction hook before it is ready for instrumented code, and has

@@ -31,7 +31,7 @@ enum lock_rank {
 	RANK_CHECK,   /* the buffers that the card owns: see check/watch */
 	RANK_PINS,    /* where the pages of regions are */
 	RANK_FLUSHES, /* the persistent flushes that are pending */
-	RANK_BUS,     /* the queue of copies to and from GPU memory */
+	RANK_BUS,     /* the queue of copies to and from GPU memory, or a list of such memory */
 	RANK_DOOR,    /* the page that other processes' copies must pass: see memory/remote.h */
 	RANK_EVENT_QUEUES, /* the list of event queues */
 	RANK_WAKEUPS,	   /* no lock: the thread has left one, and has yet to wake those it raised

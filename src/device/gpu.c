@@ -15,6 +15,7 @@
 #include "memory/gpu/allocations.h"
 #include "memory/gpu/copier.h"
 #include "memory/gpu/driver.h"
+#include "memory/gpu/teardown.h"
 
 #define RING_SIZE (16U << 20)
 #define BLOCK_BYTES (256U << 10)
@@ -92,6 +93,7 @@ static void run(struct worker *worker)
 		store_fenced(&mood, AWAKE);
 		if (load_acquire(&worker->stopping))
 			return;
+		teardown_begin_turn();
 
 		nanos now = sys_now(), next = copier_run(bus, now);
 
@@ -103,6 +105,7 @@ static void run(struct worker *worker)
 			next = MIN(next, due);
 			now = sys_now();
 		}
+		teardown_end_turn();
 		if (next > now)
 			doze(next == NEVER ? NEVER : next - now);
 	}

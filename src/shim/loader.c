@@ -1,6 +1,7 @@
 /*
  * The hooks on dlsym() and dlvsym(). A program loads whichever libibverbs it would without us, but
  * a lookup that would find a verb there finds ours. With --mlx5dv, the same holds for libmlx5.
+ * A few functions of libcuda's get a hook too.
  *
  * Any other lookup is passed on by a jump, because RTLD_NEXT and RTLD_DEFAULT find their caller by
  * the return address. The build makes sure of that. Sanitizers come here before they are ready, so
@@ -9,6 +10,7 @@
 #include <dlfcn.h>
 
 #include "abi/settings.h"
+#include "shim/cuda.h"
 #include "shim/symbols.h"
 
 #define HOOK EXPORT __attribute__((no_profile_instrument_function))
@@ -78,10 +80,23 @@ static void *borrow(void *handle, const char *name, const char *version, const v
 	return library ? look_up(library, name, version) : NULL;
 }
 
+/*
+ * RTLD_NEXT is how a tool finds the function that it wraps or patches, and it gets the driver's
+ * own. So do we, and the driver.
+ */
+static void *hook_cuda(void *handle, const char *name, const void *caller)
+{
+	if (handle == RTLD_NEXT || object_at(caller) == own_object() || is_in("libcuda.so", caller))
+		return NULL;
+	return cuda_hook_for(name, look_up(handle, name, NULL));
+}
+
 /* The answer to a lookup, or NULL if the loader's own is right. */
 static NOINLINE void *answer(void *handle, const char *name, const char *version,
 			     const void *caller)
 {
+	if (!version && begins_with(name, "cu") && cuda_may_hook(name))
+		return hook_cuda(handle, name, caller);
 	if (!begins_with(name + (*name == '_'), "ibv_") && !begins_with(name, "urnicdv_") &&
 	    !begins_with(name, "mbps_to_ibv_") && !begins_with(name, "mult_to_ibv_") &&
 	    !(is_direct_verb(name) && settings_get() && settings_get()->mlx5dv))

@@ -24,8 +24,6 @@ void use_gpu(int device)
 void open_gpu_pair(int device)
 {
 	start_gpu(device);
-	/* The GPU is stalled for as long as the test's thread takes. */
-	rig.attr.timeout = 22;
 	open_pair();
 }
 

@@ -1,6 +1,7 @@
 /* A program that loads libcuda late and for itself, and finds its functions as CUDA's runtime does.
  */
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include "gpu/standin/cuda.h"
 #include "verbs/rerun.h"
@@ -10,6 +11,7 @@
 #ifndef STANDIN
 #define STANDIN "libcuda.so.1"
 #define OLD_DRIVER "libcuda.so"
+#define PLUGIN "libgpu_plugin.so"
 #endif
 
 static __typeof__(cuGetProcAddress_v2) *get_address;
@@ -23,6 +25,38 @@ static void *find(const char *name)
 }
 
 #define CALL(name, version, ...) ((__typeof__(name##version) *)find(#name))(__VA_ARGS__)
+
+TEST(a_program_without_cuda_finds_none_of_its_names)
+{
+	static const char *const names[] = { "cuMemFree_v2", "cuMemUnmap", "cuGetProcAddress",
+					     "cuGetProcAddress_v2", "cuCtxDestroy_v2" };
+
+	for (size_t i = 0; i < COUNT(names); i++) {
+		assert_null(dlsym(RTLD_DEFAULT, names[i]));
+		assert_non_null(dlerror());
+		assert_null(dlsym(dlopen(NULL, RTLD_LAZY), names[i]));
+	}
+}
+
+TEST(a_plugin_frees_through_its_own_driver_wherever_that_is_loaded_again)
+{
+	if (!rerun_with(""))
+		return;
+	for (int round = 0; round < 2; round++) {
+		void *plugin = dlopen(PLUGIN, RTLD_LAZY | RTLD_LOCAL);
+		Dl_info driver;
+
+		assert_non_null(plugin);
+		assert_ok(((int (*)(void))dlsym(plugin, "plugin_run"))());
+		assert_true(dladdr(dlsym(plugin, "cuInit"), &driver));
+		assert_ok(dlclose(plugin));
+		assert_null(dlopen(STANDIN, RTLD_LAZY | RTLD_NOLOAD));
+		/* The next copy cannot lie where this one did. */
+		assert_ptr_equal(mmap(driver.dli_fbase, 1, PROT_NONE,
+				      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
+				 driver.dli_fbase);
+	}
+}
 
 TEST(urnic_uses_the_driver_only_once_the_program_has_started_it)
 {

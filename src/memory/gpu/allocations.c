@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/lock.h"
 #include "base/log.h"
 #include "memory/gpu/contexts.h"
 
@@ -19,12 +20,14 @@
 
 struct piece {
 	uint64_t end;
+	uint64_t base; /* where its allocation begins */
 	unsigned long long id;
 	bool allocated; /* or else it lay between allocations, and takes any that comes */
 };
 
 struct gpu_memory {
 	struct far_memory far;
+	struct list node;
 	uint64_t start, end;
 	uint32_t key; /* atomic, as is `origin` */
 	const char *origin;
@@ -32,6 +35,10 @@ struct gpu_memory {
 	size_t count;
 	struct piece *pieces;
 };
+
+static struct lock lock; /* RANK_BUS; covers the list */
+static struct list memories = LIST_INIT(memories);
+static size_t memory_count; /* also read without the lock */
 
 #define memory_of(its_far) container_of(its_far, struct gpu_memory, far)
 
@@ -58,10 +65,17 @@ static const struct piece *piece_at(const struct gpu_memory *memory, uint64_t ad
 /* Returns a CUDA result. */
 static int ask_if_freed(const struct gpu_memory *memory, const struct piece *piece, bool *freed)
 {
+	uint64_t start = start_of(memory, piece);
 	struct cuda_pointer now;
-	int result = piece->allocated ? cuda_describe(start_of(memory, piece), &now) : CUDA_OK;
 
-	*freed = piece->allocated && !result && (!cuda_is_far(&now) || now.id != piece->id);
+	/* In this order, since a teardown leaves the list only when the driver has done it. */
+	*freed = piece->allocated && teardown_takes(piece->base, start, piece->end);
+	if (*freed || !piece->allocated)
+		return CUDA_OK;
+
+	int result = cuda_describe(start, &now);
+
+	*freed = !result && (!cuda_is_far(&now) || now.id != piece->id);
 	return result;
 }
 
@@ -198,6 +212,7 @@ static int list_pieces(struct gpu_memory *memory)
 					" goes: %s",
 					at, cuda_error(result));
 			piece = (struct piece){ .end = MIN(base + size, memory->end),
+						.base = base,
 						.id = pointer.id,
 						.allocated = true };
 		}
@@ -253,10 +268,15 @@ struct far_memory *gpu_memory_open(struct bus *bus, size_t staging_size, uint64_
 
 	int err = fill_in(memory, staging_size);
 
-	if (!err)
-		return &memory->far;
-	forget(memory);
-	return null_with(err);
+	if (err) {
+		forget(memory);
+		return null_with(err);
+	}
+	lock_take(&lock, RANK_BUS);
+	list_append(&memories, &memory->node);
+	store_release(&memory_count, memory_count + 1);
+	lock_release(&lock, RANK_BUS);
+	return &memory->far;
 }
 
 void gpu_memory_name(struct far_memory *far, uint32_t key, const char *origin)
@@ -296,5 +316,35 @@ void gpu_memory_close(struct far_memory *far)
 {
 	if (checking && !cuda_is_forbidden())
 		check_for_frees(memory_of(far));
+	lock_take(&lock, RANK_BUS);
+	list_remove(&memory_of(far)->node);
+	store_release(&memory_count, memory_count - 1);
+	lock_release(&lock, RANK_BUS);
 	forget(memory_of(far));
+}
+
+bool gpu_has_memory(void)
+{
+	return load_acquire(&memory_count);
+}
+
+static bool loses_bytes(const struct gpu_memory *memory, const struct teardown *teardown)
+{
+	for (const struct piece *piece = memory->pieces; piece < memory->pieces + memory->count;
+	     piece++)
+		if (piece->allocated &&
+		    teardown_covers(teardown, piece->base, start_of(memory, piece), piece->end))
+			return true;
+	return false;
+}
+
+bool gpu_memory_is_registered(const struct teardown *teardown)
+{
+	bool found = false;
+
+	lock_take(&lock, RANK_BUS);
+	list_for_each(memory, &memories, struct gpu_memory, node)
+		found = found || loses_bytes(memory, teardown);
+	lock_release(&lock, RANK_BUS);
+	return found;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "memory/gpu/bus.h"
+#include "memory/gpu/teardown.h"
 
 /*
  * Whether the range is to be reached as GPU memory. `mapped` says whether the processor could touch
@@ -20,3 +21,8 @@ struct far_memory *gpu_memory_open(struct bus *bus, size_t staging_size, uint64_
 void gpu_memory_name(struct far_memory *memory, uint32_t key, const char *origin);
 /* None of its copies is on the bus any more. */
 void gpu_memory_close(struct far_memory *memory);
+
+/* Whether any is open. Only then may `cuda` be called without a look at cuda_is_loaded(). */
+bool gpu_has_memory(void);
+/* Whether one that is open would lose bytes. */
+bool gpu_memory_is_registered(const struct teardown *teardown);

@@ -13,22 +13,30 @@ static struct gpu_context *contexts;
 /* The one in which this thread has begun copies that it has not waited for. */
 static THREAD_LOCAL const struct gpu_context *busy;
 
+void *gpu_primary_context(int device)
+{
+	unsigned int flags;
+	int active = 0;
+	void *handle = NULL;
+
+	if (cuda.primary_state(device, &flags, &active) || !active ||
+	    cuda.primary_retain(&handle, device))
+		return NULL;
+	/* Or the program could no longer end it. */
+	cuda.primary_release(device);
+	return handle;
+}
+
 /* For memory that belongs to no context. A new one would cost the GPU hundreds of megabytes. */
 static int choose_context(int device, void **handle)
 {
-	unsigned int flags;
-	int active = 0, current = -1;
-	int result = cuda.primary_state(device, &flags, &active);
+	int current = -1;
 
-	if (!result && !active && !cuda.current_context(handle) && *handle &&
-	    !cuda.current_device(&current) && current == device)
+	*handle = gpu_primary_context(device);
+	if (*handle || (!cuda.current_context(handle) && *handle &&
+			!cuda.current_device(&current) && current == device))
 		return CUDA_OK;
-	if (!result)
-		result = cuda.primary_retain(handle, device);
-	/* Or the program could no longer end it. */
-	if (!result && active)
-		cuda.primary_release(device);
-	return result;
+	return cuda.primary_retain(handle, device);
 }
 
 /*
@@ -99,6 +107,21 @@ void gpu_leave(struct gpu_visit *visit)
 	if (visit->pushed)
 		cuda.pop_context(&(void *){ NULL });
 	cuda.exchange_capture_mode(&visit->capture_mode);
+}
+
+/* By freeing a byte. cuCtxSynchronize() would spoil a capture that a free leaves alone. */
+void gpu_await_kernels(void *handle)
+{
+	int capture_mode = CAPTURE_RELAXED;
+	uint64_t byte = 0;
+
+	if (cuda.push_context(handle))
+		return;
+	cuda.exchange_capture_mode(&capture_mode);
+	if (!cuda.allocate(&byte, 1))
+		cuda.deallocate(byte);
+	cuda.exchange_capture_mode(&capture_mode);
+	cuda.pop_context(&(void *){ NULL });
 }
 
 /* The stream of a context that has ended is a pointer to freed memory. */

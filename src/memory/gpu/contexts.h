@@ -2,7 +2,7 @@
  * The program's CUDA contexts, with a stream of ours in each. It is non-blocking, so no copy waits
  * for a kernel, which may be spinning on the very bytes that the copy brings.
  *
- * Nothing here is ever freed. A call that frees waits for all kernels, and a context that the
+ * Nothing of ours is ever freed. A call that frees waits for all kernels, and a context that the
  * program has destroyed must not be touched. Its stream goes with it.
  */
 #pragma once
@@ -30,6 +30,12 @@ struct gpu_visit {
 int gpu_enter(const struct cuda_pointer *pointer, void *staging, size_t staging_size,
 	      struct gpu_visit *visit, struct gpu_context **context);
 void gpu_leave(struct gpu_visit *visit);
+
+/* These two are for a thread of the program's. The first gives NULL unless that context is alive.
+ */
+void *gpu_primary_context(int device);
+/* Waits for whatever a cuMemFree() in that context would. */
+void gpu_await_kernels(void *handle);
 
 /* These are for the copier's thread. They return a CUDA result, or GPU_CONTEXT_GONE. */
 #define GPU_CONTEXT_GONE (-1)

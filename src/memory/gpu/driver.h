@@ -8,6 +8,7 @@
 
 enum cuda_result {
 	CUDA_OK = 0,
+	CUDA_NOT_INITIALIZED = 3,
 	CUDA_DEINITIALIZED = 4, /* the process is ending */
 };
 
@@ -49,6 +50,8 @@ enum cuda_pointer_attribute {
 	X(create_stream, "cuStreamCreateWithPriority", (void **stream, unsigned int flags, int priority)) \
 	X(await_stream, "cuStreamSynchronize", (void *stream)) \
 	X(exchange_capture_mode, "cuThreadExchangeStreamCaptureMode", (int *mode)) \
+	X(allocate, "cuMemAlloc_v2", (uint64_t *address, size_t size)) \
+	X(deallocate, "cuMemFree_v2", (uint64_t address)) \
 	X(pin, "cuMemHostRegister_v2", (void *address, size_t size, unsigned int flags)) \
 	X(write, "cuMemcpyHtoDAsync_v2", (uint64_t to, const void *from, size_t size, void *stream)) \
 	X(read, "cuMemcpyDtoHAsync_v2", (void *to, uint64_t from, size_t size, void *stream))

@@ -83,15 +83,14 @@ static void post_write(const ibv_mr *from, const ibv_mr *to, size_t offset, size
 	MUST(ibv_post_send(qp, &wr, &bad));
 }
 
-static void await_completion()
+static void await_completion(ibv_wc_status status = IBV_WC_SUCCESS)
 {
 	ibv_wc wc;
 	int count;
 
 	while (!(count = ibv_poll_cq(cq, 1, &wc)))
 		;
-	REQUIRE(count == 1);
-	MUST(wc.status);
+	REQUIRE(count == 1 && wc.status == status);
 }
 
 static ibv_mr *register_gpu(ibv_pd *pd)
@@ -149,6 +148,33 @@ static void run_round(const ibv_mr *from, const ibv_mr *to, uint64_t round, int 
 	printf("round %llu is over\n", (unsigned long long)round);
 }
 
+// The kernel waits for the very memory that is being freed. This ends the QP.
+static void free_under_region(const ibv_mr *from, const ibv_mr *to, uint64_t round, int *wrong)
+{
+	uint64_t flag = 1;
+	void *next;
+
+	MUST(cudaMemset(to->addr, 0, LARGE));
+	MUST(cudaDeviceSynchronize());
+	await_round<<<1, 256>>>((uint64_t *)to->addr, round, wrong);
+
+	std::thread sender([&] {
+		usleep(20000);
+		post_write(from, to, 0, FLAG_AT + 8);
+		await_completion();
+	});
+
+	MUST(cudaFree(to->addr));
+	sender.join();
+	MUST(cudaMalloc(&next, LARGE));
+	MUST(cudaMemset(next, 0, LARGE));
+	MUST(cudaDeviceSynchronize());
+	post_write(from, to, FLAG_AT, 8);
+	await_completion(IBV_WC_REM_ACCESS_ERR);
+	MUST(cudaMemcpy(&flag, (char *)next + FLAG_AT, 8, cudaMemcpyDeviceToHost));
+	REQUIRE(flag == 0);
+}
+
 template <typename Work> static double gigabits(Work work)
 {
 	const int times = 10;
@@ -185,5 +211,6 @@ int main()
 		await_completion();
 	});
 	printf("figure: 64 MiB WRITEs %.1f Gb/s, bare copies to the host and back %.1f Gb/s\n", written, bare);
+	free_under_region(from, to, 5 * WAYS, wrong);
 	return 0;
 }

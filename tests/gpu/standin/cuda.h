@@ -63,11 +63,14 @@ void standin_launch(struct cu_stream *stream, void (*kernel)(void *argument), vo
 void standin_pause(bool paused);
 /* The next asynchronous copy fails, and leaves its context with this error for good. */
 void standin_fail(int result);
+/* A thread that enters cuMemcpyHtoDAsync_v2 or cuMemUnmap stays there while this names its call. */
+void standin_hold(const char *call);
 
 struct standin_counts {
 	unsigned long begun, ended; /* asynchronous copies */
 	unsigned long pageable;	    /* those of them whose host memory was not pinned */
 	unsigned long contexts;	    /* that are alive */
+	unsigned long held;	    /* threads, by standin_hold() */
 };
 
 struct standin_counts standin_counts(void);
@@ -78,6 +81,7 @@ int cuInit(unsigned int flags);
 int cuDriverGetVersion(int *version);
 int cuGetErrorName(int result, const char **name);
 int cuGetErrorString(int result, const char **text);
+int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags);
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
 			int *status);
 int cuDeviceGet(int *device, int ordinal);
@@ -88,7 +92,9 @@ int cuDeviceGetUuid_v2(char uuid[16], int device);
 int cuDeviceTotalMem_v2(size_t *bytes, int device);
 
 int cuDevicePrimaryCtxRetain(struct cu_context **context, int device);
+int cuDevicePrimaryCtxRelease(int device);
 int cuDevicePrimaryCtxRelease_v2(int device);
+int cuDevicePrimaryCtxReset(int device);
 int cuDevicePrimaryCtxReset_v2(int device);
 int cuDevicePrimaryCtxGetState(int device, unsigned int *flags, int *active);
 int cuCtxCreate_v2(struct cu_context **context, unsigned int flags, int device);

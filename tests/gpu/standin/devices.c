@@ -116,20 +116,25 @@ int cuGetErrorString(int result, const char **text)
 	return cuGetErrorName(result, text);
 }
 
-/* A name stands for its newest version. */
+/* From CUDA 11 on, a name stands for its newest version. */
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status)
 {
 	void *self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
 	char newer[100];
 
-	(void)version, (void)flags;
+	(void)flags;
 	snprintf(newer, sizeof(newer), "%s_v2", name);
-	*function = dlsym(self, newer);
+	*function = dlsym(self, version < 11000 ? name : newer);
 	if (!*function)
-		*function = dlsym(self, name);
+		*function = dlsym(self, version < 11000 ? newer : name);
 	if (status)
 		*status = !*function;
 	return *function ? CU_OK : CU_NOT_FOUND;
+}
+
+int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags)
+{
+	return cuGetProcAddress_v2(name, function, version, flags, NULL);
 }
 
 int cuDeviceGet(int *device, int ordinal)
@@ -241,6 +246,16 @@ int cuDevicePrimaryCtxReset_v2(int device)
 	TRY(device_state(device));
 	end_context(&primaries[device]);
 	return CU_OK;
+}
+
+int cuDevicePrimaryCtxRelease(int device)
+{
+	return cuDevicePrimaryCtxRelease_v2(device);
+}
+
+int cuDevicePrimaryCtxReset(int device)
+{
+	return cuDevicePrimaryCtxReset_v2(device);
 }
 
 int cuDevicePrimaryCtxGetState(int device, unsigned int *flags, int *active)

@@ -308,6 +308,7 @@ int cuMemSetAccess(uint64_t address, size_t size, const void *rights, size_t cou
 /* Unlike cuMemFree(), it waits for nothing. */
 int cuMemUnmap(uint64_t address, size_t size)
 {
+	stay_if_held(__func__);
 	LOCKED;
 	for_each_allocation(one) if (one->kind == MAPPED && one->start - address < size) drop(one);
 	return CU_OK;

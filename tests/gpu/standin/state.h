@@ -40,6 +40,8 @@ static inline void unlock_at_return(pthread_mutex_t **mutex)
 			return result_; \
 	} while (0)
 
+/* See standin_hold(). It takes the mutex itself. */
+void stay_if_held(const char *call);
 /* For a call that a capture forbids. */
 int refuse_in_capture(void);
 /* Waits for all streams of the device, with the mutex released meanwhile. */

@@ -38,6 +38,7 @@ static struct cu_stream *streams;
 static unsigned long last_serial;
 static bool paused;
 static int next_failure;
+static const char *held_call;
 static struct cu_stream *capturing;
 static bool capture_spoilt;
 static __thread int capture_mode;
@@ -230,6 +231,22 @@ void standin_fail(int result)
 	next_failure = result;
 }
 
+void standin_hold(const char *call)
+{
+	LOCKED;
+	held_call = call;
+	pthread_cond_broadcast(&changed);
+}
+
+void stay_if_held(const char *call)
+{
+	LOCKED;
+	counts.held++;
+	while (held_call && !strcmp(held_call, call))
+		pthread_cond_wait(&changed, &standin_mutex);
+	counts.held--;
+}
+
 static int copy(uint64_t to, uint64_t from, size_t size, struct cu_stream *stream, bool waits)
 {
 	LOCKED;
@@ -278,6 +295,7 @@ int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, struct cu_stre
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, struct cu_stream *stream)
 {
+	stay_if_held(__func__);
 	return copy(to, (uintptr_t)from, size, stream, false);
 }
 

@@ -1,0 +1,316 @@
+/* The program frees GPU memory, or ends its context, while urnic is copying. */
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "kit.h"
+
+#define SIZE CU_GRANULARITY
+#define DATA 1000
+
+/* The ways in which a program comes by a function of the driver's. */
+enum route {
+	LINKED,
+	BY_HANDLE,
+	BY_DEFAULT_SCOPE,
+	BY_DRIVER,
+	/* CUDA's runtime asks the driver even for cuGetProcAddress, and wants the first versions.
+	 */
+	AS_RUNTIME,
+	ROUTES
+};
+
+static enum route route;
+static struct buffer near, gpu;
+static struct cu_context *context;
+static bool returned;
+
+static void *find(const char *stem, const char *symbol, void *linked)
+{
+	void *library = dlopen("libcuda.so.1", RTLD_LAZY), *function = NULL;
+	__typeof__(cuGetProcAddress_v2) *ask = dlsym(library, "cuGetProcAddress_v2");
+
+	if (route == LINKED)
+		return linked;
+	if (route == BY_HANDLE || route == BY_DEFAULT_SCOPE)
+		return dlsym(route == BY_HANDLE ? library : RTLD_DEFAULT, symbol);
+	if (route == BY_DRIVER) {
+		assert_ok(cuGetProcAddress_v2(stem, &function, 12000, 0, NULL));
+		return function;
+	}
+	assert_ok(ask("cuGetProcAddress", &function, 10000, 0, NULL));
+	assert_ok(((__typeof__(cuGetProcAddress) *)function)(stem, &function, 7000, 0));
+	return function;
+}
+
+#define CALL(stem, version, ...)                                                             \
+	assert_ok(((__typeof__(stem##version) *)find(#stem, #stem #version, stem##version))( \
+		__VA_ARGS__))
+
+static void map_at(uint64_t address)
+{
+	unsigned long long handle;
+
+	assert_ok(cuMemCreate(&handle, SIZE, &(struct cu_properties){ 0 }, 0));
+	assert_ok(cuMemMap(address, SIZE, 0, handle, 0));
+	assert_ok(cuMemSetAccess(address, SIZE, NULL, 1));
+	memset(standin_bytes(address), 0, SIZE);
+}
+
+static uint64_t map(void)
+{
+	uint64_t address;
+
+	assert_ok(cuMemAddressReserve(&address, SIZE, 0, 0, 0));
+	map_at(address);
+	return address;
+}
+
+static void begin(void)
+{
+	open_gpu_pair(0);
+	near = in_host(&a);
+	fill(near.bytes, BUFFER_SIZE, 1);
+	assert_ok(cuCtxGetCurrent(&context));
+}
+
+static void *in_context(void *work)
+{
+	assert_ok(cuCtxSetCurrent(context));
+	((void (*)(void))work)();
+	__atomic_store_n(&returned, true, __ATOMIC_RELEASE);
+	return NULL;
+}
+
+static pthread_t start(void (*work)(void))
+{
+	pthread_t thread;
+
+	returned = false;
+	assert_ok(pthread_create(&thread, NULL, in_context, work));
+	return thread;
+}
+
+static bool has_returned(void)
+{
+	return __atomic_load_n(&returned, __ATOMIC_ACQUIRE);
+}
+
+/* Each of these puts new memory, full of zeros, at the region's address. */
+
+static void free_it(void)
+{
+	CALL(cuMemFree, _v2, gpu.address);
+	assert_int_equal(allocate(SIZE), gpu.address);
+}
+
+static void unmap_it(void)
+{
+	CALL(cuMemUnmap, , gpu.address, SIZE);
+	map_at(gpu.address);
+}
+
+static void allocate_anew(void)
+{
+	use_gpu(0);
+	assert_int_equal(allocate(SIZE), gpu.address);
+}
+
+static void destroy_it(void)
+{
+	CALL(cuCtxDestroy, _v2, context);
+	allocate_anew();
+}
+
+static void reset_it(void)
+{
+	CALL(cuDevicePrimaryCtxReset, _v2, 0);
+	allocate_anew();
+}
+
+static void release_it(void)
+{
+	CALL(cuDevicePrimaryCtxRelease, _v2, 0);
+	allocate_anew();
+}
+
+/* The copy has passed urnic's check, and the driver has not yet looked at its address. */
+static void race_with_copy(void (*replace)(void))
+{
+	for (route = 0; route < ROUTES; route++) {
+		begin();
+		while (!cuDevicePrimaryCtxRelease_v2(0))
+			;
+		use_gpu(0);
+		if (replace == destroy_it)
+			assert_ok(cuCtxCreate_v2(&context, 0, 0));
+		gpu = registered(replace == unmap_it ? map() : allocate(SIZE), SIZE);
+		standin_hold("cuMemcpyHtoDAsync_v2");
+		move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, DATA);
+		await(standin_counts().held);
+
+		pthread_t thread = start(replace);
+
+		assert_true(stays_empty(a.cq));
+		standin_hold(NULL);
+		pthread_join(thread, NULL);
+		done(a.cq);
+		assert_true(all_zero(gpu.bytes, DATA));
+		move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, DATA);
+		expect(a.cq, IBV_WC_REM_ACCESS_ERR);
+		assert_true(all_zero(gpu.bytes, DATA));
+	}
+	route = LINKED;
+}
+
+TEST(a_write_that_races_with_a_free_spares_the_next_allocation)
+{
+	race_with_copy(free_it);
+}
+
+TEST(a_write_that_races_with_an_unmapping_spares_the_next_mapping)
+{
+	race_with_copy(unmap_it);
+}
+
+TEST(a_context_is_not_destroyed_under_a_copy)
+{
+	race_with_copy(destroy_it);
+}
+
+TEST(a_device_is_not_reset_under_a_copy)
+{
+	race_with_copy(reset_it);
+}
+
+TEST(a_primary_context_is_not_released_under_a_copy)
+{
+	race_with_copy(release_it);
+}
+
+TEST(a_free_waits_for_a_region_in_the_middle_of_its_allocation)
+{
+	begin();
+	gpu = in_gpu(SIZE);
+	assert_ok(ibv_dereg_mr(gpu.mr));
+
+	struct buffer middle = registered(gpu.address + SIZE / 2, DATA);
+
+	standin_hold("cuMemcpyHtoDAsync_v2");
+	move(IBV_WR_RDMA_WRITE, &near, &middle, 0, DATA);
+	await(standin_counts().held);
+
+	pthread_t thread = start(free_it);
+
+	assert_true(stays_empty(a.cq));
+	standin_hold(NULL);
+	pthread_join(thread, NULL);
+	done(a.cq);
+	assert_true(all_zero(middle.bytes, DATA));
+}
+
+TEST_PRINTS(only_copies_to_that_memory_fail_during_an_unmapping, "",
+	    "a copy fails in the GPU memory of region .*: the memory was freed while")
+{
+	begin();
+	gpu = registered(map(), SIZE);
+
+	struct buffer other = registered(map(), SIZE);
+
+	standin_hold("cuMemUnmap");
+
+	pthread_t thread = start(unmap_it);
+
+	await(standin_counts().held);
+	write_and_check(&near, &other, 0, DATA);
+	move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, DATA);
+	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
+	assert_true(all_zero(gpu.bytes, DATA));
+	standin_hold(NULL);
+	pthread_join(thread, NULL);
+}
+
+TEST(an_unmapping_of_other_memory_waits_for_no_copy)
+{
+	begin();
+	gpu = registered(map(), SIZE);
+
+	uint64_t other = map();
+
+	stall_gpu();
+	move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, DATA);
+	await_stalled_copy();
+	assert_ok(cuMemUnmap(other, SIZE));
+	standin_pause(false);
+	done(a.cq);
+}
+
+TEST(a_call_that_ends_nothing_leaves_the_region_as_it_was)
+{
+	begin();
+	gpu = registered(map(), SIZE);
+	assert_int_equal(cuMemFree_v2(gpu.address), CU_INVALID_VALUE);
+	use_gpu(0);
+	assert_ok(cuDevicePrimaryCtxRelease_v2(0));
+	write_and_check(&near, &gpu, 0, DATA);
+}
+
+static bool flag_seen;
+
+static void await_flag(void *unused)
+{
+	(void)unused;
+	flag_seen = spin_until(gpu.bytes, load_word(near.bytes));
+}
+
+/* The driver waits for the kernel before it takes the memory away. */
+static void feed_kernel_during(void (*replace)(void))
+{
+	begin();
+	gpu = in_gpu(SIZE);
+	flag_seen = false;
+	standin_launch(NULL, await_flag, NULL);
+
+	pthread_t thread = start(replace);
+
+	assert_true(stays_empty(a.cq));
+	assert_false(has_returned());
+	move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, 8);
+	pthread_join(thread, NULL);
+	assert_true(flag_seen);
+	done(a.cq);
+}
+
+TEST(a_kernel_gets_its_flag_while_the_program_frees_that_very_memory)
+{
+	feed_kernel_during(free_it);
+}
+
+TEST(a_kernel_gets_its_flag_while_the_program_resets_the_device)
+{
+	feed_kernel_during(reset_it);
+}
+
+static bool stops;
+
+static void *retain_and_release(void *unused)
+{
+	while (!__atomic_load_n(&stops, __ATOMIC_RELAXED))
+		assert_ok(cuDevicePrimaryCtxRetain(&(struct cu_context *){ NULL }, 0)
+				  ?: cuDevicePrimaryCtxRelease_v2(0));
+	return unused;
+}
+
+TEST(copies_go_on_while_threads_keep_borrowing_the_primary_context)
+{
+	pthread_t threads[4];
+
+	begin();
+	gpu = in_gpu(SIZE);
+	for (size_t i = 0; i < COUNT(threads); i++)
+		assert_ok(pthread_create(&threads[i], NULL, retain_and_release, NULL));
+	for (size_t i = 0; i < 100; i++)
+		write_and_check(&near, &gpu, i * DATA, DATA);
+	__atomic_store_n(&stops, true, __ATOMIC_RELAXED);
+	for (size_t i = 0; i < COUNT(threads); i++)
+		pthread_join(threads[i], NULL);
+}
