@@ -3,12 +3,8 @@
 
 int plugin_run(void);
 
+/* The stand-in takes this even before cuInit(). A hook that had found no driver would fail. */
 int plugin_run(void)
 {
-	uint64_t address = 0;
-
-	return cuInit(0)
-		       ?: cuCtxCreate_v2(&(struct cu_context *){ NULL }, 0, 0)
-		       ?: cuMemAlloc_v2(&address, 1)
-		       ?: cuMemFree_v2(address);
+	return cuMemUnmap(CU_GRANULARITY, CU_GRANULARITY);
 }

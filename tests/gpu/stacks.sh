@@ -6,7 +6,7 @@ use_prefix openmpi
 use_prefix perftest-cuda
 begin "$@"
 counted_hosts
-export LD_LIBRARY_PATH=$BUILD/tests/standin UCX_FENCE_MODE=weak
+export LD_LIBRARY_PATH=$BUILD/tests/standin
 
 quietly() { "$@" && is_quiet "$WORK/server" "$WORK/client"; }
 

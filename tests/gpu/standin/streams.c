@@ -1,4 +1,5 @@
 /* Streams, each with a thread that plays its copies and its kernels; events; and graph capture. */
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,6 +35,7 @@ struct cu_event {
 };
 
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static sem_t started;
 static struct cu_stream *streams;
 static unsigned long last_serial;
 static bool paused;
@@ -128,6 +130,7 @@ static void *run(void *argument)
 {
 	struct cu_stream *stream = argument;
 
+	sem_post(&started);
 	LOCKED;
 	while (!stream->dead || stream->first) {
 		if (!may_run(stream)) {
@@ -188,8 +191,10 @@ static void start_thread(struct cu_stream *stream)
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &old);
-	if (pthread_create(&thread, NULL, run, stream))
+	if (sem_init(&started, 0, 0) || pthread_create(&thread, NULL, run, stream))
 		abort();
+	/* A thread that starts takes AddressSanitizer's locks, which a fork must not find taken. */
+	sem_wait(&started);
 	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	pthread_detach(thread);
 	stream->running = true;
