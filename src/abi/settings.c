@@ -422,13 +422,10 @@ static bool read_setting(struct settings *settings, const struct setting *settin
 	return !wanted;
 }
 
-/* Programs that use the direct verbs also go by the card's limits and by its name. */
-static void become_connectx(struct settings *settings)
+static void take_connectx_name(struct settings *settings)
 {
 	const char *name = getenv("URNIC_NAME") ?: "";
 
-	if (!settings->model.is_card)
-		model_init_named(&settings->model, "connectx6");
 	if (!name[strspn(name, SPACES)])
 		snprintf(settings->name, sizeof(settings->name), "mlx5_");
 }
@@ -456,8 +453,12 @@ bool settings_read(struct settings *settings, char problem[PROBLEM_SIZE])
 	for (const struct setting *setting = all_settings; setting->option; setting++)
 		if (!read_setting(settings, setting, problem))
 			return false;
-	if (settings->mlx5dv)
-		become_connectx(settings);
+	/* Programs that use the direct verbs also go by the card's limits and by its name. */
+	if (settings->mlx5dv && !settings->model.is_card)
+		model_init_named(&settings->model, "connectx6");
+	/* By that name too, libfabric and NVSHMEM decide whether a card reaches GPU memory. */
+	if (settings->mlx5dv || settings->gpudirect)
+		take_connectx_name(settings);
 	/* A dump of an InfiniBand port gives one, unless the user has asked for Ethernet. */
 	if (settings->model.infiniband && !settings->netdev_count &&
 	    !*(getenv("URNIC_LINK_LAYER") ?: ""))

@@ -6,8 +6,8 @@ SAFE='^(ibv_copy_.*_kern|ibv_.*_str|ibv_do(nt)?fork_range|ibv_get_sysfs_path|ibv
 exports() { nm -D --defined-only "$1" | awk '$2 != "A" { print $3 }' | sort; }
 
 missing=$(comm -13 <(exports "$1") <(exports "$2") | grep @@ | grep -v PRIVATE | grep -Ev "$SAFE" || true)
-# All else that we export must hook a function of libc, or one of libcuda's under a version that no lookup finds.
-leaked=$(comm -23 <(exports "$1" | grep -Ev '^(_?ibv_|urnicdv_|_*mlx5dv_|__odr_asan|cu[^@]*@URNIC_CUDA$)') \
+# All else that we export must hook a function of libc.
+leaked=$(comm -23 <(exports "$1" | grep -Ev '^(_?ibv_|urnicdv_|_*mlx5dv_|__odr_asan)') \
     <(exports "$(cc -print-file-name=libc.so.6)" | sed 's/@.*//' | sort -u))
 [[ -z $missing ]] || echo "not interposed: $missing"
 [[ -z $leaked ]] || echo "leaked: $leaked"

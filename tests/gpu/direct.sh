@@ -34,7 +34,7 @@ exec "\$@"
 END
 chmod +x "$WORK/machine"
 on_machine() { unshare -Urmn "$WORK/machine" "${run[@]}" "$@"; }
-DEVICE=/sys/class/infiniband/urnic1/device
+DEVICE=/sys/class/infiniband/mlx5_1/device
 check "the devices lie on the GPU's switch" is "$SWITCH/7572:00:02.0/7572:02:00.0 1 /sys/class/infiniband" \
     on_machine --gpudirect --devices 2 -- sh -c "realpath $DEVICE; cat $DEVICE/numa_node; realpath $DEVICE/../*/infiniband/*/subsystem"
 check "NCCL finds them there by their bus" is "$SWITCH/7572:00:01.0/7572:01:00.0" \
@@ -48,7 +48,7 @@ for function in /sys/bus/pci/devices/0000:00:*; do
     [[ -e $function && $(realpath "$function") == /sys/devices/pci0000:00/0000:00:* ]] || continue
     check "a lab's hosts have the same" is "urnic /sys/devices/pci0000:00/7572:00:01.0/7572:01:00.0 rc_verbs,ud_verbs,self,cuda_copy" \
         urnic lab --hosts 2 --gpudirect="${function##*/}" -- urnic on node2 -- env -u LD_PRELOAD \
-        sh -c "cut -c -5 $PEERMEM; realpath /sys/class/infiniband/urnic0/device; printenv UCX_TLS"
+        sh -c "cut -c -5 $PEERMEM; realpath /sys/class/infiniband/mlx5_0/device; printenv UCX_TLS"
     break
 done
 

@@ -40,7 +40,7 @@ agrees_through_host() { agrees "$1" IB/ && lacks client 'GDRDMA'; }
 
 # The job must end with the card's error, and neither hang nor give a wrong sum.
 notices_cut() {
-    ! NCCL_DEBUG=WARN NCCL_IB_HCA=urnic1 NCCL_IB_TIMEOUT=14 on_lab 2 --rails 2 --gpudirect -- \
+    ! NCCL_DEBUG=WARN NCCL_IB_HCA=mlx5_1 NCCL_IB_TIMEOUT=14 on_lab 2 --rails 2 --gpudirect -- \
         torchrun "$HERE/collectives.py" nccl urnic fault link-down node2:1 &&
         shows client 'rank 0 of 2 agrees' && shows client 'RETRY_EXC|status=12|error 12' &&
         lacks client 'AssertionError'
