@@ -10,6 +10,10 @@
  */
 int gpu_adopt(struct region *region, bool mapped);
 
+/* For a constructor. The function then runs before each registration of GPU memory, with no lock.
+ */
+void gpu_set_preparation(void (*prepare)(void));
+
 /* For --check and for messages, once the region has its key. Takes any region. */
 void gpu_name(const struct region *region);
 

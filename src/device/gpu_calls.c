@@ -10,7 +10,7 @@
 #include "memory/gpu/allocations.h"
 #include "memory/gpu/contexts.h"
 
-/* A library that wraps the driver brings one call here twice. */
+/* UCX's patch, or a signal handler, may make such a call from within another. */
 static THREAD_LOCAL bool inside;
 
 static bool matters(void)
@@ -71,15 +71,14 @@ void gpu_before_destroy(struct gpu_call *call, void *context)
 
 void gpu_before_reset(struct gpu_call *call, int device)
 {
-	if (matters())
+	if (matters() && gpu_has_used(device))
 		pause_copies(call, gpu_primary_context(device));
 }
 
 /* Most releases end nothing, and must not wait for a kernel. */
 void gpu_before_release(struct gpu_call *call, int device)
 {
-	(void)device;
-	if (matters())
+	if (matters() && gpu_has_used(device))
 		pause_copies(call, NULL);
 }
 

@@ -1,17 +1,18 @@
 /*
- * A program comes by a function of libcuda's in three ways: it is linked to it, or it asks dlsym(),
- * or it asks cuGetProcAddress(), as CUDA's runtime does. Each leads to a hook here, which goes on
- * to the function that the program would have had. UCX patches that one, and so still hears of a
- * free.
+ * A program comes by a function of libcuda's in three ways. It asks dlsym(), or cuGetProcAddress()
+ * as CUDA's runtime does, and gets a hook. Or it is linked to it, and gets the hook when it
+ * registers GPU memory. A hook goes on to the driver's function, which UCX may have patched.
  */
 #include "shim/cuda.h"
 
+#include "device/gpu.h"
 #include "device/gpu_calls.h"
-#include "memory/gpu/driver.h"
+#include "shim/imports.h"
 #include "shim/symbols.h"
 
-/* X(symbol, what comes first, parameters, arguments...). CUDA's runtime asks for old versions too.
- */
+#define DRIVER_NAME "libcuda.so"
+
+/* X(symbol, what comes first, parameters, arguments...). The runtime asks for old versions. */
 #define FOR_EACH_TEARDOWN(X)                                                            \
 	X(cuMemFree_v2, gpu_before_free, (uint64_t address), address)                   \
 	X(cuMemUnmap, gpu_before_unmap, (uint64_t address, size_t size), address, size) \
@@ -30,82 +31,27 @@
 
 #define FOR_EACH_HOOK(X) FOR_EACH_TEARDOWN(X) FOR_EACH_LOOKUP(X)
 
-/* The definition that one of our exports hides. The loader's lock covers it. */
-struct next {
-	const char *symbol;
-	void *function;
-	unsigned long long unloads; /* the process's count when it was found */
-};
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 
-struct search {
-	struct next *next;
-	void *function;
-};
+/* The driver's own functions. Atomic. */
+#define X(symbol, ...) static void *driver_##symbol;
+FOR_EACH_HOOK(X)
+#undef X
 
-/* RTLD_NEXT would miss a libcuda that came with a plugin. No library is unloaded during this. */
-static int search_next(struct dl_phdr_info *first, size_t size, void *argument)
-{
-	struct search *search = argument;
-	struct next *next = search->next;
+#define DRIVER(symbol) ((__typeof__(hook_##symbol) *)load_acquire(&driver_##symbol))
 
-	(void)size;
-	if (next->unloads != first->dlpi_subs)
-		next->function = NULL;
-	next->unloads = first->dlpi_subs;
-	for (const struct link_map *at = own_object()->l_next; at && !next->function;
-	     at = at->l_next)
-		next->function = object_function(at, next->symbol, NULL);
-	search->function = next->function;
-	return 1;
-}
-
-static void *find_next(struct next *next)
-{
-	struct search search = { .next = next };
-
-	/* Its first call takes a lock of the loader's that comes before the other. */
-	own_object();
-	dl_iterate_phdr(search_next, &search);
-	return search.function;
-}
-
-/*
- * NOLINTBEGIN(bugprone-macro-parentheses)
- *
- * The export has a hidden version, and the first of liburnic.map. A reference with no version binds
- * to that, but neither dlsym() nor a linker sees it. So no program takes us for CUDA.
- */
-#define ENTRIES(name, parameters, ...)                                                       \
-	static void *driver_##name; /* atomic */                                             \
-	static int found_##name parameters                                                   \
-	{                                                                                    \
-		return call_##name(load_relaxed(&driver_##name), __VA_ARGS__);               \
-	}                                                                                    \
-	int linked_##name parameters;                                                        \
-	__asm__(".symver linked_" #name ", " #name "@URNIC_CUDA, remove");                   \
-	EXPORT int linked_##name parameters                                                  \
-	{                                                                                    \
-		static struct next next = { .symbol = #name };                               \
-		void *function = find_next(&next);                                           \
-                                                                                             \
-		return function ? call_##name(function, __VA_ARGS__) : CUDA_NOT_INITIALIZED; \
+#define X(symbol, before, parameters, ...)                 \
+	static int hook_##symbol parameters                \
+	{                                                  \
+		struct gpu_call call = { .frees = false }; \
+                                                           \
+		before(&call, __VA_ARGS__);                \
+                                                           \
+		int result = DRIVER(symbol)(__VA_ARGS__);  \
+                                                           \
+		gpu_after(&call);                          \
+		return result;                             \
 	}
-
-#define UNWRAP(...) __VA_ARGS__
-
-#define X(name, before, parameters, ...)                                     \
-	static int call_##name(int(*function) parameters, UNWRAP parameters) \
-	{                                                                    \
-		struct gpu_call call = { .frees = false };                   \
-                                                                             \
-		before(&call, __VA_ARGS__);                                  \
-                                                                             \
-		int result = function(__VA_ARGS__);                          \
-                                                                             \
-		gpu_after(&call);                                            \
-		return result;                                               \
-	}                                                                    \
-	ENTRIES(name, parameters, __VA_ARGS__)
 FOR_EACH_TEARDOWN(X)
 #undef X
 
@@ -118,21 +64,21 @@ static int give_hook(int result, const char *name, void **found)
 	return result;
 }
 
-#define X(symbol, unused, parameters, ...)                                     \
-	static int call_##symbol(int(*function) parameters, UNWRAP parameters) \
-	{                                                                      \
-		return give_hook(function(__VA_ARGS__), name, found);          \
-	}                                                                      \
-	ENTRIES(symbol, parameters, __VA_ARGS__)
+#define X(symbol, unused, parameters, ...)                                  \
+	static int hook_##symbol parameters                                 \
+	{                                                                   \
+		return give_hook(DRIVER(symbol)(__VA_ARGS__), name, found); \
+	}
 FOR_EACH_LOOKUP(X)
 #undef X
+
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static const struct hook {
 	const char *symbol;
 	void *entry, **driver;
 } hooks[] = {
-#define X(name, ...) { .symbol = #name, .entry = found_##name, .driver = &driver_##name },
+#define X(name, ...) { .symbol = #name, .entry = hook_##name, .driver = &driver_##name },
 	FOR_EACH_HOOK(X)
 #undef X
 };
@@ -146,17 +92,41 @@ bool cuda_may_hook(const char *name)
 	return false;
 }
 
+static bool is_drivers(const void *function, const char *symbol)
+{
+	const struct link_map *object = object_at(function);
+
+	return object && object_names(object, DT_SONAME, DRIVER_NAME) &&
+	       object_function(object, symbol, NULL) == function;
+}
+
+/* Of two drivers that are loaded at once, only the first gets the hook. */
 void *cuda_hook_for(const char *name, void *function)
 {
-	const struct link_map *object = cuda_may_hook(name) ? object_at(function) : NULL;
+	for (const struct hook *hook = hooks; hook < hooks + ARRAY_SIZE(hooks); hook++) {
+		if (!begins_with(hook->symbol, name) || !is_drivers(function, hook->symbol))
+			continue;
 
-	if (!object || !object_names(object, DT_SONAME, "libcuda.so"))
-		return NULL;
-	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {
-		if (object_function(object, hooks[i].symbol, NULL) == function) {
-			store_relaxed(hooks[i].driver, function);
-			return hooks[i].entry;
-		}
+		void *known = load_acquire(hook->driver);
+
+		if (known != function && is_drivers(known, hook->symbol))
+			return NULL;
+		store_release(hook->driver, function);
+		return hook->entry;
 	}
 	return NULL;
+}
+
+static void hook_linked_calls(void)
+{
+	static struct redirection redirection = { .library = DRIVER_NAME,
+						  .may_hook = cuda_may_hook,
+						  .hook_for = cuda_hook_for };
+
+	redirect_imports(&redirection);
+}
+
+static __attribute__((constructor)) void await_gpu_memory(void)
+{
+	gpu_set_preparation(hook_linked_calls);
 }

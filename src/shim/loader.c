@@ -11,6 +11,7 @@
 
 #include "abi/settings.h"
 #include "shim/cuda.h"
+#include "shim/imports.h"
 #include "shim/symbols.h"
 
 #define HOOK EXPORT __attribute__((no_profile_instrument_function))
@@ -81,13 +82,18 @@ static void *borrow(void *handle, const char *name, const char *version, const v
 }
 
 /*
- * RTLD_NEXT is how a tool finds the function that it wraps or patches, and it gets the driver's
- * own. So do we, and the driver.
+ * A tool that wraps a function asks for RTLD_NEXT, and UCX patches what it finds. They get the
+ * driver's own. So do we, and the driver.
  */
 static void *hook_cuda(void *handle, const char *name, const void *caller)
 {
-	if (handle == RTLD_NEXT || object_at(caller) == own_object() || is_in("libcuda.so", caller))
+	const struct link_map *object = object_at(caller);
+
+	if (handle == RTLD_NEXT || object == own_object() || is_in("libcuda.so", caller) ||
+	    is_in("libucm", caller))
 		return NULL;
+	if (handle == RTLD_DEFAULT)
+		return cuda_hook_for(name, binding_of(object ? object->l_name : "", name));
 	return cuda_hook_for(name, look_up(handle, name, NULL));
 }
 

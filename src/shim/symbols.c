@@ -29,17 +29,22 @@ static void *address_in(const struct link_map *object, ElfW(Addr) offset)
 	return (void *)(object->l_addr + offset);
 }
 
-static const void *table_of(const struct link_map *object, int tag)
+uint64_t object_value(const struct link_map *object, int tag)
 {
-	for (const ElfW(Dyn) *entry = object->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
-		ElfW(Addr) place = entry->d_un.d_ptr;
-
-		/* The loader has relocated some entries, and not others. */
+	for (const ElfW(Dyn) *entry = object->l_ld; entry && entry->d_tag != DT_NULL; entry++)
 		if (entry->d_tag == tag)
-			return address_in(object,
-					  place < object->l_addr ? place : place - object->l_addr);
-	}
-	return NULL;
+			return entry->d_un.d_val;
+	return 0;
+}
+
+const void *object_table(const struct link_map *object, int tag)
+{
+	ElfW(Addr) place = object_value(object, tag);
+
+	if (!place)
+		return NULL;
+	/* The loader has relocated some entries, and not others. */
+	return address_in(object, place < object->l_addr ? place : place - object->l_addr);
 }
 
 static bool same_text(const char *a, const char *b)
@@ -49,8 +54,9 @@ static bool same_text(const char *a, const char *b)
 
 static bool has_version(const struct link_map *object, uint32_t symbol, const char *version)
 {
-	const ElfW(Half) *versions = table_of(object, DT_VERSYM);
-	const char *strings = table_of(object, DT_STRTAB), *at = table_of(object, DT_VERDEF);
+	const ElfW(Half) *versions = object_table(object, DT_VERSYM);
+	const char *strings = object_table(object, DT_STRTAB),
+		   *at = object_table(object, DT_VERDEF);
 
 	if (!versions || !at || versions[symbol] == VER_NDX_GLOBAL)
 		return true;
@@ -79,9 +85,9 @@ static uint32_t hash_of(const char *name)
 
 void *object_function(const struct link_map *object, const char *name, const char *version)
 {
-	const struct hash_header *header = table_of(object, DT_GNU_HASH);
-	const ElfW(Sym) *symbols = table_of(object, DT_SYMTAB);
-	const char *strings = table_of(object, DT_STRTAB);
+	const struct hash_header *header = object_table(object, DT_GNU_HASH);
+	const ElfW(Sym) *symbols = object_table(object, DT_SYMTAB);
+	const char *strings = object_table(object, DT_STRTAB);
 
 	if (!header || !header->buckets || !symbols || !strings)
 		return NULL;
@@ -105,7 +111,7 @@ void *object_function(const struct link_map *object, const char *name, const cha
 
 bool object_names(const struct link_map *object, int tag, const char *stem)
 {
-	const char *strings = table_of(object, DT_STRTAB);
+	const char *strings = object_table(object, DT_STRTAB);
 
 	for (const ElfW(Dyn) *entry = object->l_ld; strings && entry->d_tag != DT_NULL; entry++)
 		if (entry->d_tag == tag && begins_with(strings + entry->d_un.d_val, stem))

@@ -11,6 +11,10 @@
 /* The object that holds an address, or NULL. */
 struct link_map *object_at(const void *address);
 
+/* An entry of its dynamic section, as a number or as an address. 0 or NULL if it has none. */
+uint64_t object_value(const struct link_map *object, int tag);
+const void *object_table(const struct link_map *object, int tag);
+
 /*
  * A function that the object itself exports, or NULL. A NULL `version` asks for the default one,
  * and a function without a version answers to any.

@@ -7,12 +7,8 @@
 #include "verbs/rerun.h"
 
 #define SIZE 5000
-/* The build gives their paths. */
-#ifndef STANDIN
-#define STANDIN "libcuda.so.1"
-#define OLD_DRIVER "libcuda.so"
-#define PLUGIN "libgpu_plugin.so"
-#endif
+#define STANDIN STANDINS "libcuda.so.1"
+#define OLD_DRIVER STANDINS "old/libcuda.so"
 
 static __typeof__(cuGetProcAddress_v2) *get_address;
 
@@ -26,28 +22,46 @@ static void *find(const char *name)
 
 #define CALL(name, version, ...) ((__typeof__(name##version) *)find(#name))(__VA_ARGS__)
 
+#pragma weak cuMemFree_v2
+#pragma weak cuGetProcAddress_v2
+
 TEST(a_program_without_cuda_finds_none_of_its_names)
 {
-	static const char *const names[] = { "cuMemFree_v2", "cuMemUnmap", "cuGetProcAddress",
-					     "cuGetProcAddress_v2", "cuCtxDestroy_v2" };
-
-	for (size_t i = 0; i < COUNT(names); i++) {
-		assert_null(dlsym(RTLD_DEFAULT, names[i]));
-		assert_non_null(dlerror());
-		assert_null(dlsym(dlopen(NULL, RTLD_LAZY), names[i]));
-	}
+	assert_null(cuMemFree_v2);
+	assert_null(cuGetProcAddress_v2);
+	assert_null(dlsym(RTLD_DEFAULT, "cuMemFree_v2"));
+	assert_non_null(dlerror());
+	assert_null(dlsym(dlopen(NULL, RTLD_LAZY), "cuGetProcAddress_v2"));
 }
 
-TEST(a_plugin_frees_through_its_own_driver_wherever_that_is_loaded_again)
+static void *found_by(void *plugin, void *handle)
+{
+	void (*plugin_find)(void *, const char *, void **) = dlsym(plugin, "plugin_find");
+	void *function;
+
+	plugin_find(handle, "cuMemUnmap", &function);
+	assert_null(dlerror());
+	return function;
+}
+
+static bool lies_in(const char *library, void *function)
+{
+	Dl_info info;
+
+	return dladdr(function, &info) && strstr(info.dli_fname, library);
+}
+
+TEST(a_plugin_gets_a_hook_on_its_own_driver_wherever_that_is_loaded_again)
 {
 	if (!rerun_with(""))
 		return;
 	for (int round = 0; round < 2; round++) {
-		void *plugin = dlopen(PLUGIN, RTLD_LAZY | RTLD_LOCAL);
+		void *plugin = dlopen(STANDINS "libgpu_plugin.so", RTLD_LAZY | RTLD_LOCAL);
+		__typeof__(cuMemUnmap) *unmap = found_by(plugin, RTLD_DEFAULT);
 		Dl_info driver;
 
-		assert_non_null(plugin);
-		assert_ok(((int (*)(void))dlsym(plugin, "plugin_run"))());
+		assert_true(lies_in("liburnic", unmap));
+		assert_int_equal(unmap(0, 1), CU_INVALID_VALUE);
 		assert_true(dladdr(dlsym(plugin, "cuInit"), &driver));
 		assert_ok(dlclose(plugin));
 		assert_null(dlopen(STANDIN, RTLD_LAZY | RTLD_NOLOAD));
@@ -56,6 +70,17 @@ TEST(a_plugin_frees_through_its_own_driver_wherever_that_is_loaded_again)
 				      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
 				 driver.dli_fbase);
 	}
+}
+
+TEST(ucx_gets_the_function_that_it_is_to_patch)
+{
+	if (!rerun_with(""))
+		return;
+
+	void *ucm = dlopen(STANDINS "libucm_standin.so", RTLD_LAZY | RTLD_LOCAL);
+
+	assert_true(lies_in("libcuda", found_by(ucm, ucm)));
+	assert_true(lies_in("libcuda", found_by(ucm, RTLD_DEFAULT)));
 }
 
 TEST(urnic_uses_the_driver_only_once_the_program_has_started_it)

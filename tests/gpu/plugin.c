@@ -1,10 +1,24 @@
-/* A plugin that is linked to libcuda, and so brings it into a scope of its own. */
+/* A plugin that is linked to libcuda, and binds lazily. */
+#include <dlfcn.h>
+
 #include "gpu/standin/cuda.h"
 
-int plugin_run(void);
+#define FORWARD(name, parameters, ...)    \
+	int plugin_##name parameters;     \
+	int plugin_##name parameters      \
+	{                                 \
+		return name(__VA_ARGS__); \
+	}
 
-/* The stand-in takes this even before cuInit(). A hook that had found no driver would fail. */
-int plugin_run(void)
+FORWARD(cuMemFree_v2, (uint64_t address), address)
+FORWARD(cuMemUnmap, (uint64_t address, size_t size), address, size)
+FORWARD(cuCtxDestroy_v2, (struct cu_context * context), context)
+FORWARD(cuDevicePrimaryCtxReset_v2, (int device), device)
+FORWARD(cuDevicePrimaryCtxRelease_v2, (int device), device)
+
+void plugin_find(void *handle, const char *name, void **function);
+
+void plugin_find(void *handle, const char *name, void **function)
 {
-	return cuMemUnmap(CU_GRANULARITY, CU_GRANULARITY);
+	*function = dlsym(handle, name);
 }

@@ -24,6 +24,11 @@ ucx_zero_copy() {
     sed -n '/from cuda\/GPU/,/\.\.inf/p' "$WORK/client" | grep -q '\.\.inf.*zero-copy.*rc_verbs'
 }
 
+# UCX keeps no cache of regions unless it can patch the driver.
+ucx_hears_frees() {
+    UCX_MEM_LOG_LEVEL=info ucx rc_v,cuda_copy -m cuda -t tag_bw -s 1000000 && shows client 'bistro: installed [1-9][0-9]* on driver API'
+}
+
 for where in local ipv4; do
     use_explained "$where"
     OPTIONS+=' --gpudirect'
@@ -38,4 +43,5 @@ for where in local ipv4; do
     # It goes by READs. A requester whose GPU is behind drops their responses, and asks again.
     EXCUSED='for a duplicate' check "$where: ucx tag_bw" receives $((300 * 1000000)) quietly ucx_zero_copy -t tag_bw
 done
+check "UCX hears of frees" ucx_hears_frees
 finish

@@ -10,6 +10,7 @@
 /* The ways in which a program comes by a function of the driver's. */
 enum route {
 	LINKED,
+	LINKED_LAZILY,
 	BY_HANDLE,
 	BY_DEFAULT_SCOPE,
 	BY_DRIVER,
@@ -22,15 +23,18 @@ enum route {
 static enum route route;
 static struct buffer near, gpu;
 static struct cu_context *context;
+static void *plugin;
 static bool returned;
 
-static void *find(const char *stem, const char *symbol, void *linked)
+static void *find(const char *stem, const char *symbol, const char *in_plugin, void *linked)
 {
 	void *library = dlopen("libcuda.so.1", RTLD_LAZY), *function = NULL;
 	__typeof__(cuGetProcAddress_v2) *ask = dlsym(library, "cuGetProcAddress_v2");
 
 	if (route == LINKED)
 		return linked;
+	if (route == LINKED_LAZILY)
+		return dlsym(plugin, in_plugin);
 	if (route == BY_HANDLE || route == BY_DEFAULT_SCOPE)
 		return dlsym(route == BY_HANDLE ? library : RTLD_DEFAULT, symbol);
 	if (route == BY_DRIVER) {
@@ -42,9 +46,8 @@ static void *find(const char *stem, const char *symbol, void *linked)
 	return function;
 }
 
-#define CALL(stem, version, ...)                                                             \
-	assert_ok(((__typeof__(stem##version) *)find(#stem, #stem #version, stem##version))( \
-		__VA_ARGS__))
+#define FIND(stem, symbol) (__typeof__(symbol) *)find(#stem, #symbol, "plugin_" #symbol, symbol)
+#define CALL(stem, version, ...) assert_ok((FIND(stem, stem##version))(__VA_ARGS__))
 
 static void map_at(uint64_t address)
 {
@@ -67,6 +70,7 @@ static uint64_t map(void)
 
 static void begin(void)
 {
+	plugin = dlopen(STANDINS "libgpu_plugin.so", RTLD_LAZY);
 	open_gpu_pair(0);
 	near = in_host(&a);
 	fill(near.bytes, BUFFER_SIZE, 1);
@@ -208,7 +212,7 @@ TEST(a_free_waits_for_a_region_in_the_middle_of_its_allocation)
 	assert_true(all_zero(middle.bytes, DATA));
 }
 
-TEST_PRINTS(only_copies_to_that_memory_fail_during_an_unmapping, "",
+TEST_PRINTS(only_copies_to_that_memory_fail_during_a_long_unmapping, "",
 	    "a copy fails in the GPU memory of region .*: the memory was freed while")
 {
 	begin();
@@ -244,14 +248,78 @@ TEST(an_unmapping_of_other_memory_waits_for_no_copy)
 	done(a.cq);
 }
 
-TEST(a_call_that_ends_nothing_leaves_the_region_as_it_was)
+static void unmap_in_vain(void)
+{
+	assert_int_equal(cuMemUnmap(gpu.address, 1), CU_INVALID_VALUE);
+}
+
+static void borrow_context(void)
+{
+	use_gpu(0);
+	assert_ok(cuDevicePrimaryCtxRelease_v2(0));
+}
+
+/* A WRITE arrives while the driver is in that call. Returns whether it waits as long as it should.
+ */
+static bool write_during(const char *call, void (*work)(void), bool lasts)
+{
+	memset(gpu.bytes, 0, DATA);
+	standin_hold(call);
+
+	double began = seconds();
+	pthread_t thread = start(work);
+
+	await(standin_counts().held);
+	move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, DATA);
+	if (lasts)
+		done(a.cq);
+
+	bool waits = !lasts && stays_empty(a.cq);
+
+	standin_hold(NULL);
+	pthread_join(thread, NULL);
+	if (waits)
+		done(a.cq);
+	assert_memory_equal(gpu.bytes, near.bytes, DATA);
+	return waits || seconds() - began > 1;
+}
+
+TEST(an_unmapping_that_the_driver_refuses_fails_no_copy)
 {
 	begin();
 	gpu = registered(map(), SIZE);
-	assert_int_equal(cuMemFree_v2(gpu.address), CU_INVALID_VALUE);
-	use_gpu(0);
-	assert_ok(cuDevicePrimaryCtxRelease_v2(0));
-	write_and_check(&near, &gpu, 0, DATA);
+	assert_true(write_during("cuMemUnmap", unmap_in_vain, false));
+}
+
+TEST(copies_give_up_on_a_long_release_and_wait_for_the_next_again)
+{
+	begin();
+	gpu = in_gpu(SIZE);
+	write_during("cuDevicePrimaryCtxRelease_v2", borrow_context, true);
+	assert_true(write_during("cuDevicePrimaryCtxRelease_v2", borrow_context, false));
+}
+
+TEST(a_release_on_another_device_waits_for_no_copy)
+{
+	begin();
+	gpu = in_gpu(SIZE);
+	stall_gpu();
+	move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, DATA);
+	await_stalled_copy();
+	use_gpu(1);
+	assert_ok(cuDevicePrimaryCtxRelease_v2(1));
+	standin_pause(false);
+	done(a.cq);
+}
+
+TEST(the_rounded_end_of_a_region_goes_with_its_allocation)
+{
+	begin();
+	gpu = registered(allocate(DATA), 4096);
+	free_it();
+	move(IBV_WR_RDMA_WRITE, &near, &gpu, 2048, DATA);
+	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
+	assert_true(all_zero(gpu.bytes, 4096));
 }
 
 static bool flag_seen;
@@ -283,6 +351,18 @@ static void feed_kernel_during(void (*replace)(void))
 TEST(a_kernel_gets_its_flag_while_the_program_frees_that_very_memory)
 {
 	feed_kernel_during(free_it);
+}
+
+static void free_it_in_full_gpu(void)
+{
+	while (!cuMemAlloc_v2(&(uint64_t){ 0 }, 1))
+		;
+	assert_ok(cuMemFree_v2(gpu.address));
+}
+
+TEST(a_kernel_gets_its_flag_while_the_program_frees_in_a_full_gpu)
+{
+	feed_kernel_during(free_it_in_full_gpu);
 }
 
 TEST(a_kernel_gets_its_flag_while_the_program_resets_the_device)

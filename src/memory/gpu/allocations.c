@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/lock.h"
@@ -65,17 +66,32 @@ static const struct piece *piece_at(const struct gpu_memory *memory, uint64_t ad
 /* Returns a CUDA result. */
 static int ask_if_freed(const struct gpu_memory *memory, const struct piece *piece, bool *freed)
 {
-	uint64_t start = start_of(memory, piece);
 	struct cuda_pointer now;
+	int result = piece->allocated ? cuda_describe(start_of(memory, piece), &now) : CUDA_OK;
 
-	/* In this order, since a teardown leaves the list only when the driver has done it. */
-	*freed = piece->allocated && teardown_takes(piece->base, start, piece->end);
-	if (*freed || !piece->allocated)
-		return CUDA_OK;
+	*freed = piece->allocated && !result && (!cuda_is_far(&now) || now.id != piece->id);
+	return result;
+}
 
-	int result = cuda_describe(start, &now);
+/* The answer holds for the rest of the copier's turn. */
+static int ask_for_turn(const struct gpu_memory *memory, const struct piece *piece, bool *freed)
+{
+	*freed = !teardown_await(piece->base, start_of(memory, piece), piece->end);
+	return *freed ? CUDA_OK : ask_if_freed(memory, piece, freed);
+}
 
-	*freed = !result && (!cuda_is_far(&now) || now.id != piece->id);
+/* A gap lasts as long as an allocation beside it, for whose sake a card would pin its page. */
+static int ask_before_copy(const struct gpu_memory *memory, const struct piece *piece, bool *freed)
+{
+	int result = CUDA_OK;
+
+	if (piece->allocated)
+		return ask_for_turn(memory, piece, freed);
+	*freed = true;
+	if (piece > memory->pieces)
+		result = ask_for_turn(memory, piece - 1, freed);
+	if (*freed && piece + 1 < memory->pieces + memory->count)
+		result = ask_for_turn(memory, piece + 1, freed);
 	return result;
 }
 
@@ -116,7 +132,7 @@ static const char *verify(struct far_memory *far, uint64_t at, uint64_t length)
 
 	for (const struct piece *piece = piece_at(memory, at);; piece++) {
 		bool freed;
-		int result = ask_if_freed(memory, piece, &freed);
+		int result = ask_before_copy(memory, piece, &freed);
 
 		if (freed) {
 			report_freed(memory, piece, "and a request uses them");
@@ -312,9 +328,15 @@ static void check_for_frees(struct gpu_memory *memory)
 		report_freed(memory, gone, "and it is deregistered only now");
 }
 
+/* It hears of each free and stops using the region, but deregisters that later. */
+static bool is_cached_by_ucx(const struct gpu_memory *memory)
+{
+	return strstr(load_acquire(&memory->origin) ?: "", "libuct_ib");
+}
+
 void gpu_memory_close(struct far_memory *far)
 {
-	if (checking && !cuda_is_forbidden())
+	if (checking && !cuda_is_forbidden() && !is_cached_by_ucx(memory_of(far)))
 		check_for_frees(memory_of(far));
 	lock_take(&lock, RANK_BUS);
 	list_remove(&memory_of(far)->node);

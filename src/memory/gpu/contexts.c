@@ -8,7 +8,7 @@
 #define OUT_OF_MEMORY 2
 
 static struct mutex mutex = MUTEX_INIT(RANK_GPU);
-static struct gpu_context *contexts;
+static struct gpu_context *contexts; /* also read without the mutex */
 
 /* The one in which this thread has begun copies that it has not waited for. */
 static THREAD_LOCAL const struct gpu_context *busy;
@@ -53,13 +53,23 @@ static int add_context(struct gpu_context plan, int device, struct gpu_context *
 		return result;
 	plan.needs_flush = !cuda.device_attribute(&ordering, DEVICE_WRITES_ORDERING, device) &&
 			   ordering < ORDERED_FOR_OWNER;
+	plan.device = device;
 	plan.next = contexts;
 	*context = malloc(sizeof(plan));
 	if (!*context)
 		return OUT_OF_MEMORY;
 	**context = plan;
-	contexts = *context;
+	store_release(&contexts, *context);
 	return CUDA_OK;
+}
+
+bool gpu_has_used(int device)
+{
+	const struct gpu_context *context = load_acquire(&contexts);
+
+	while (context && context->device != device)
+		context = context->next;
+	return context;
 }
 
 /* The pages are our own, so they only lose their pin when the context that made it ends. */
@@ -109,7 +119,8 @@ void gpu_leave(struct gpu_visit *visit)
 	cuda.exchange_capture_mode(&visit->capture_mode);
 }
 
-/* By freeing a byte. cuCtxSynchronize() would spoil a capture that a free leaves alone. */
+/* By freeing a byte, unless the GPU is full. Synchronising spoils a capture that a free does not.
+ */
 void gpu_await_kernels(void *handle)
 {
 	int capture_mode = CAPTURE_RELAXED;
@@ -118,7 +129,9 @@ void gpu_await_kernels(void *handle)
 	if (cuda.push_context(handle))
 		return;
 	cuda.exchange_capture_mode(&capture_mode);
-	if (!cuda.allocate(&byte, 1))
+	if (cuda.allocate(&byte, 1))
+		cuda.await_context();
+	else
 		cuda.deallocate(byte);
 	cuda.exchange_capture_mode(&capture_mode);
 	cuda.pop_context(&(void *){ NULL });

@@ -14,7 +14,8 @@ struct gpu_context {
 	struct gpu_context *next;
 	void *handle, *stream;
 	unsigned long long id; /* a primary context keeps its handle when it is reset */
-	bool needs_flush;      /* see struct far_memory */
+	int device;
+	bool needs_flush; /* see struct far_memory */
 };
 
 /* What a thread of the program's had before it worked for us. */
@@ -30,6 +31,9 @@ struct gpu_visit {
 int gpu_enter(const struct cuda_pointer *pointer, void *staging, size_t staging_size,
 	      struct gpu_visit *visit, struct gpu_context **context);
 void gpu_leave(struct gpu_visit *visit);
+
+/* Whether a context of that device has had a stream of ours. */
+bool gpu_has_used(int device);
 
 /* These two are for a thread of the program's. The first gives NULL unless that context is alive.
  */

@@ -8,7 +8,6 @@
 
 enum cuda_result {
 	CUDA_OK = 0,
-	CUDA_NOT_INITIALIZED = 3,
 	CUDA_DEINITIALIZED = 4, /* the process is ending */
 };
 
@@ -46,6 +45,7 @@ enum cuda_pointer_attribute {
 	X(push_context, "cuCtxPushCurrent_v2", (void *context)) \
 	X(pop_context, "cuCtxPopCurrent_v2", (void **context)) \
 	X(set_context, "cuCtxSetCurrent", (void *context)) \
+	X(await_context, "cuCtxSynchronize", (void)) \
 	X(priority_range, "cuCtxGetStreamPriorityRange", (int *least, int *greatest)) \
 	X(create_stream, "cuStreamCreateWithPriority", (void **stream, unsigned int flags, int priority)) \
 	X(await_stream, "cuStreamSynchronize", (void *stream)) \

@@ -13,9 +13,10 @@ struct teardown {
 	struct list node;
 	/* With no length, it is the whole allocation that begins at `start`. */
 	uint64_t start, length;
+	nanos began;
 };
 
-/* Returns once no copy is under way. teardown_takes() is then true for this memory. */
+/* Returns once no copy is under way. */
 void teardown_begin(struct teardown *teardown);
 void teardown_end(struct teardown *teardown);
 
@@ -28,8 +29,11 @@ static inline bool teardown_covers(const struct teardown *teardown, uint64_t bas
 	return teardown->start < end && start < teardown->start + teardown->length;
 }
 
-/* Whether any that is under way covers them. */
-bool teardown_takes(uint64_t base, uint64_t start, uint64_t end);
+/*
+ * For the copier. Waits until none covers them, since the driver may yet refuse the call. Returns
+ * false if one takes so long that it must be waiting for kernels, and so will succeed.
+ */
+bool teardown_await(uint64_t base, uint64_t start, uint64_t end);
 
 /* A context takes its stream along, and perhaps the staging area's pin. So all copies pause. */
 void teardown_pause_copies(void);

@@ -44,6 +44,11 @@ enum {
 /* The first sees a card's writes in order, as Hopper does. The second needs a flush. */
 #define CU_DEVICES 2
 
+/* The folder of this library and its like. The build gives it. */
+#ifndef STANDINS
+#define STANDINS ""
+#endif
+
 struct cu_context;
 struct cu_event;
 struct cu_stream;
@@ -63,7 +68,8 @@ void standin_launch(struct cu_stream *stream, void (*kernel)(void *argument), vo
 void standin_pause(bool paused);
 /* The next asynchronous copy fails, and leaves its context with this error for good. */
 void standin_fail(int result);
-/* A thread that enters cuMemcpyHtoDAsync_v2 or cuMemUnmap stays there while this names its call. */
+/* A thread that enters cuMemcpyHtoDAsync_v2, cuMemUnmap or cuDevicePrimaryCtxRelease_v2 stays there
+ * while this names its call. */
 void standin_hold(const char *call);
 
 struct standin_counts {

@@ -231,6 +231,7 @@ int cuDevicePrimaryCtxRetain(struct cu_context **context, int device)
 
 int cuDevicePrimaryCtxRelease_v2(int device)
 {
+	stay_if_held(__func__);
 	LOCKED;
 	TRY(device_state(device));
 	if (!primaries[device].retained)

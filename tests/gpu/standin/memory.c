@@ -310,6 +310,8 @@ int cuMemUnmap(uint64_t address, size_t size)
 {
 	stay_if_held(__func__);
 	LOCKED;
+	if (size % CU_GRANULARITY)
+		return CU_INVALID_VALUE;
 	for_each_allocation(one) if (one->kind == MAPPED && one->start - address < size) drop(one);
 	return CU_OK;
 }
