@@ -93,6 +93,10 @@ static const char *check_program(const char *path)
 {
 	if (gains_privilege(path))
 		return "is setuid, setgid or has capabilities, so the loader would ignore urnic; run a plain copy of it, or put it before `urnic run`";
+	/* The loader has no loader of its own, but it preloads into the program that it is given.
+	 */
+	if (!strncmp(basename(path), "ld-linux-", strlen("ld-linux-")))
+		return NULL;
 
 	int fd = sys_open(path, O_RDONLY);
 	const char *problem = fd < 0 ? NULL : check_elf(fd);
