@@ -273,7 +273,8 @@ bool options_pick(char **words, const struct own_option *own)
 	/* Devices that no program has open still need their names. */
 	for (const struct setting *setting = all_settings; setting->option; setting++)
 		if (!names_instance(setting) && setting != find_setting("--name") &&
-		    setting != find_setting("--devices") && setting != find_setting("--mlx5dv"))
+		    setting != find_setting("--devices") && setting != find_setting("--mlx5dv") &&
+		    setting != find_setting("--gpudirect"))
 			unsetenv(setting->variable);
 	return resolve_variables() && options_settings();
 }

@@ -12,6 +12,7 @@ check "peermem is there" prints '^urnic' "${run[@]}" --gpudirect -- cat "$PEERME
 check "and is not without the option" is '' "${run[@]}" -- sh -c "grep -s urnic $PEERMEM || true"
 check "NCCL and CUDA get their defaults, and the user's own stay" is 'SYS LL EAGER' \
     env NCCL_PROTO=LL "${run[@]}" --gpudirect -- printenv NCCL_NET_GDR_LEVEL NCCL_PROTO CUDA_MODULE_LOADING
+check "the tools know the devices' names before any program opens them" prints mlx5_0 "${run[@]}" --gpudirect -- urnic stat
 check "urnic env has them" prints "NCCL_PROTO='\^LL128'" urnic env --isolate --gpudirect
 check "a word that is no address is refused" fails 2 'PCI address of the GPU' run --gpudirect=cuda0 -- true
 check "so is an address that has no device" fails 2 'no PCI device 7777:3b:00.0' run --gpudirect=00007777:3B:00.0 -- true

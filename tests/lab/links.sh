@@ -137,6 +137,7 @@ check "a rail's name for a host" is node2 urnic on node2-rail1 hostname
 check 'and for one link' mended cuts_by_name
 check 'an unknown host' fails 2 "no host 'node4'" fault link-down node4
 check 'an unknown rail' fails 2 "no rail '2'" fault link-down node1:2
+check "a rail by a ConnectX's name" eval 'urnic fault link-down node1:mlx5_1 && urnic fault link-up node1:mlx5_1'
 check 'a host on both sides' fails 2 'node2 is on both sides' fault partition node1,node2 NODE2
 check 'a partition with one side' fails 2 'too few' fault partition node1,node2
 check 'a list with a space' urnic fault partition node1, node2 $'node3,\r'

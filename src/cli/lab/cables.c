@@ -64,9 +64,11 @@ static void take_cables_to(struct cables *cables, uint32_t other)
 /* A rail goes by its number, which ends the names of its interface and its device too. */
 static enum outcome take_rail(struct cables *cables, const char *text)
 {
+	/* The first digit of mlx5_1 is not it. */
+	const char *end = strrchr(text, '_') ?: text;
 	long rail;
 
-	if (!text_read_number(text + strcspn(text, "-0123456789"), 0, lab->rails - 1, &rail)) {
+	if (!text_read_number(end + strcspn(end, "-0123456789"), 0, lab->rails - 1, &rail)) {
 		log_line("there is no rail '%.60s'; this lab's are numbered from 0 to %u", text,
 			 lab->rails - 1);
 		return REFUSED;
