@@ -207,13 +207,6 @@ static int count_up(void)
 	return refuse(ENOMEM, "registration failed: no memory or no thread for copies to the GPU");
 }
 
-static void (*preparation)(void);
-
-void gpu_set_preparation(void (*prepare)(void))
-{
-	preparation = prepare;
-}
-
 int gpu_adopt(struct region *region, bool mapped)
 {
 	uint64_t length = MAX(region->length, 1);
@@ -226,8 +219,8 @@ int gpu_adopt(struct region *region, bool mapped)
 
 	if (err)
 		return err;
-	if (preparation)
-		preparation();
+	if (gpu_hook_linked_calls)
+		gpu_hook_linked_calls();
 	region->far = gpu_memory_open(bus, STAGING_SIZE, region->base, length);
 	if (!region->far) {
 		err = errno;

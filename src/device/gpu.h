@@ -10,9 +10,8 @@
  */
 int gpu_adopt(struct region *region, bool mapped);
 
-/* For a constructor. The function then runs before each registration of GPU memory, with no lock.
- */
-void gpu_set_preparation(void (*prepare)(void));
+/* It runs before each registration of GPU memory. Only liburnic has it: see shim/cuda.c. */
+void gpu_hook_linked_calls(void) __attribute__((weak));
 
 /* For --check and for messages, once the region has its key. Takes any region. */
 void gpu_name(const struct region *region);

@@ -10,8 +10,6 @@
 #include "shim/imports.h"
 #include "shim/symbols.h"
 
-#define DRIVER_NAME "libcuda.so"
-
 /* X(symbol, what comes first, parameters, arguments...). The runtime asks for old versions. */
 #define FOR_EACH_TEARDOWN(X)                                                            \
 	X(cuMemFree_v2, gpu_before_free, (uint64_t address), address)                   \
@@ -92,24 +90,17 @@ bool cuda_may_hook(const char *name)
 	return false;
 }
 
-static bool is_drivers(const void *function, const char *symbol)
-{
-	const struct link_map *object = object_at(function);
-
-	return object && object_names(object, DT_SONAME, DRIVER_NAME) &&
-	       object_function(object, symbol, NULL) == function;
-}
-
 /* Of two drivers that are loaded at once, only the first gets the hook. */
 void *cuda_hook_for(const char *name, void *function)
 {
 	for (const struct hook *hook = hooks; hook < hooks + ARRAY_SIZE(hooks); hook++) {
-		if (!begins_with(hook->symbol, name) || !is_drivers(function, hook->symbol))
+		if (!begins_with(hook->symbol, name) ||
+		    !library_defines(CUDA_DRIVER, hook->symbol, function))
 			continue;
 
 		void *known = load_acquire(hook->driver);
 
-		if (known != function && is_drivers(known, hook->symbol))
+		if (known != function && library_defines(CUDA_DRIVER, hook->symbol, known))
 			return NULL;
 		store_release(hook->driver, function);
 		return hook->entry;
@@ -117,16 +108,20 @@ void *cuda_hook_for(const char *name, void *function)
 	return NULL;
 }
 
-static void hook_linked_calls(void)
+static bool is_hook(const void *function)
 {
-	static struct redirection redirection = { .library = DRIVER_NAME,
-						  .may_hook = cuda_may_hook,
-						  .hook_for = cuda_hook_for };
-
-	redirect_imports(&redirection);
+	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++)
+		if (hooks[i].entry == function)
+			return true;
+	return false;
 }
 
-static __attribute__((constructor)) void await_gpu_memory(void)
+void gpu_hook_linked_calls(void)
 {
-	gpu_set_preparation(hook_linked_calls);
+	static struct redirection redirection = { .library = CUDA_DRIVER,
+						  .may_hook = cuda_may_hook,
+						  .hook_for = cuda_hook_for,
+						  .is_hook = is_hook };
+
+	redirect_imports(&redirection);
 }

@@ -3,6 +3,9 @@
 
 #include "base/base.h"
 
+/* The stem of its DT_SONAME. */
+#define CUDA_DRIVER "libcuda.so"
+
 /* Whether a lookup of this name could find such a function. It calls nothing. */
 bool cuda_may_hook(const char *name);
 

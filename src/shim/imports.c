@@ -2,11 +2,9 @@
 #include "shim/imports.h"
 
 #include <dlfcn.h>
-#include <limits.h>
-#include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
-#include "base/lock.h"
 #include "base/sys.h"
 #include "shim/symbols.h"
 
@@ -18,39 +16,8 @@
 #define FOR_ADDRESS R_AARCH64_GLOB_DAT
 #endif
 
-struct importer {
-	char path[PATH_MAX]; /* empty for the program itself */
-	uintptr_t base;
-	uintptr_t sealed, sealed_end; /* the pages that the loader has made read-only */
-};
-
-struct search {
-	const struct redirection *redirection;
-	struct importer *importer;
-	uintptr_t after; /* importers are found in the order of their dynamic sections */
-	uintptr_t found;
-	unsigned long long loads;
-};
-
-static void *open_loaded(const char *path)
-{
-	return dlopen(*path ? path : NULL, RTLD_LAZY | RTLD_NOLOAD);
-}
-
-static void *look_in(const char *path, const char *name)
-{
-	void *handle = open_loaded(path), *found = handle ? dlsym(handle, name) : NULL;
-
-	if (handle)
-		dlclose(handle);
-	dlerror();
-	return found;
-}
-
-void *binding_of(const char *path, const char *name)
-{
-	return look_in("", name) ?: look_in(path, name);
-}
+/* If other threads keep loading, the rest is left for the next time. */
+#define TRIES 3
 
 static const ElfW(Phdr) * segment_of(const struct dl_phdr_info *info, uint32_t type)
 {
@@ -62,101 +29,164 @@ static const ElfW(Phdr) * segment_of(const struct dl_phdr_info *info, uint32_t t
 	return &none;
 }
 
-static int consider(struct dl_phdr_info *info, size_t size, void *argument)
+/* As much of it as shim/symbols.h reads. */
+static struct link_map object_of(const struct dl_phdr_info *info)
 {
-	struct search *search = argument;
 	const ElfW(Phdr) *dynamic = segment_of(info, PT_DYNAMIC);
-	const ElfW(Phdr) *relro = segment_of(info, PT_GNU_RELRO);
-	uintptr_t at = info->dlpi_addr + dynamic->p_vaddr, page = (uintptr_t)getpagesize();
-	struct link_map object = { .l_addr = info->dlpi_addr, .l_ld = (void *)at };
 
-	(void)size;
-	search->loads = search->loads ?: info->dlpi_adds;
-	if (search->loads == load_acquire(&search->redirection->loads))
-		return 1;
-	if (!dynamic->p_type || at <= search->after || (search->found && at > search->found) ||
-	    !object_names(&object, DT_NEEDED, search->redirection->library))
-		return 0;
-	search->found = at;
-	snprintf(search->importer->path, PATH_MAX, "%s", info->dlpi_name);
-	search->importer->base = info->dlpi_addr;
-	search->importer->sealed = (info->dlpi_addr + relro->p_vaddr) / page * page;
-	search->importer->sealed_end =
-		(info->dlpi_addr + relro->p_vaddr + relro->p_memsz) / page * page;
-	return 0;
+	return (struct link_map){ .l_addr = info->dlpi_addr,
+				  .l_ld = dynamic->p_type
+						  ? (void *)(info->dlpi_addr + dynamic->p_vaddr)
+						  : NULL };
 }
 
-static void set_entry(const struct importer *importer, void **entry, void *hook)
-{
-	static struct mutex mutex = MUTEX_INIT(RANK_GPU);
-	uintptr_t size = (uintptr_t)getpagesize(), page = (uintptr_t)entry / size * size;
-	bool sealed = page >= importer->sealed && page < importer->sealed_end;
+struct question {
+	const char *stem, *name;
+	const void *function;
+};
 
-	mutex_lock(&mutex);
+static int is_defined_here(struct dl_phdr_info *info, size_t size, void *argument)
+{
+	const struct question *question = argument;
+	struct link_map object = object_of(info);
+
+	(void)size;
+	return object_names(&object, DT_SONAME, question->stem) &&
+	       object_function(&object, question->name, NULL) == question->function;
+}
+
+bool library_defines(const char *stem, const char *name, const void *function)
+{
+	struct question question = { .stem = stem, .name = name, .function = function };
+
+	return function && dl_iterate_phdr(is_defined_here, &question);
+}
+
+/* An object with only the old kind of hash table might be a rival too. */
+static int is_rival(struct dl_phdr_info *info, size_t size, void *argument)
+{
+	struct question *question = argument;
+	struct link_map object = object_of(info);
+	void *function = object_function(&object, question->name, NULL);
+
+	(void)size;
+	if (function && !question->function) {
+		question->function = function;
+		return false;
+	}
+	return function || (info->dlpi_addr != getauxval(AT_SYSINFO_EHDR) && object.l_ld &&
+			    !object_table(&object, DT_GNU_HASH));
+}
+
+void *sole_definition(const char *name)
+{
+	struct question question = { .name = name };
+
+	return dl_iterate_phdr(is_rival, &question) ? NULL : (void *)question.function;
+}
+
+/* Two passes over the objects. The first only looks. */
+struct pass {
+	struct redirection *redirection;
+	bool changes;
+	bool has_work;
+	unsigned long long loads;
+};
+
+static bool lies_in(const struct dl_phdr_info *info, const void *address)
+{
+	for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++)
+		if (at->p_type == PT_LOAD &&
+		    (uintptr_t)address - info->dlpi_addr - at->p_vaddr < at->p_memsz)
+			return true;
+	return false;
+}
+
+/* The loader has made the whole pages of the RELRO segment read-only. */
+static void set_entry(const struct dl_phdr_info *info, void **entry, void *hook)
+{
+	const ElfW(Phdr) *relro = segment_of(info, PT_GNU_RELRO);
+	uintptr_t size = (uintptr_t)getpagesize(), page = (uintptr_t)entry / size * size;
+	uintptr_t start = info->dlpi_addr + relro->p_vaddr;
+	bool sealed = page + size > start && page + size <= start + relro->p_memsz;
+
 	if (!sealed || !syscall(SYS_mprotect, page, size, PROT_READ | PROT_WRITE))
 		store_release(entry, hook);
 	if (sealed)
 		syscall(SYS_mprotect, page, size, PROT_READ);
-	mutex_unlock(&mutex);
 }
 
-static void redirect_table(const struct redirection *redirection, const struct importer *importer,
-			   const struct link_map *object, int table, int table_size)
+static void redirect_entry(struct pass *pass, const struct dl_phdr_info *info, const char *name,
+			   void **entry)
 {
-	const ElfW(Rela) *relocations = object_table(object, table);
-	const ElfW(Sym) *symbols = object_table(object, DT_SYMTAB);
-	const char *strings = object_table(object, DT_STRTAB);
-	size_t count = object_value(object, table_size) / sizeof(*relocations);
+	void *function = load_relaxed(entry);
+
+	if (!pass->changes) {
+		pass->has_work |= !pass->redirection->is_hook(function);
+		return;
+	}
+	/* Until the first call, a lazy entry leads back into its own object. */
+	if (lies_in(info, function))
+		function = sole_definition(name);
+
+	void *hook = pass->redirection->hook_for(name, function);
+
+	if (hook)
+		set_entry(info, entry, hook);
+}
+
+static void redirect_table(struct pass *pass, const struct dl_phdr_info *info, int table,
+			   int table_size)
+{
+	struct link_map object = object_of(info);
+	const ElfW(Rela) *relocations = object_table(&object, table);
+	const ElfW(Sym) *symbols = object_table(&object, DT_SYMTAB);
+	const char *strings = object_table(&object, DT_STRTAB);
+	size_t count = object_value(&object, table_size) / sizeof(*relocations);
 
 	for (size_t i = 0; i < count; i++) {
 		const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
 		uint64_t type = ELF64_R_TYPE(relocations[i].r_info);
-		const char *name = strings + symbol->st_name;
 
-		if ((type != FOR_CALL && type != FOR_ADDRESS) || symbol->st_shndx != SHN_UNDEF ||
-		    !redirection->may_hook(name))
-			continue;
-
-		void **entry = (void **)(object->l_addr + relocations[i].r_offset);
-		void *function = load_relaxed(entry);
-
-		/* Until the first call, a lazy entry leads back into its own object. */
-		if (object_at(function) == object)
-			function = binding_of(importer->path, name);
-
-		void *hook = redirection->hook_for(name, function);
-
-		if (hook)
-			set_entry(importer, entry, hook);
+		if ((type == FOR_CALL || type == FOR_ADDRESS) && symbol->st_shndx == SHN_UNDEF &&
+		    pass->redirection->may_hook(strings + symbol->st_name))
+			redirect_entry(pass, info, strings + symbol->st_name,
+				       (void **)(object.l_addr + relocations[i].r_offset));
 	}
 }
 
-/* With a handle, the object is fully loaded, and stays. */
-static void redirect_object(const struct redirection *redirection, const struct importer *importer)
+/* Ends the first pass if nothing is new, and the second if something is. */
+static int redirect_object(struct dl_phdr_info *info, size_t size, void *argument)
 {
-	void *handle = open_loaded(importer->path);
-	struct link_map *object = NULL;
+	struct pass *pass = argument;
+	struct link_map object = object_of(info);
 
-	if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &object) &&
-	    object->l_addr == importer->base) {
-		redirect_table(redirection, importer, object, DT_JMPREL, DT_PLTRELSZ);
-		redirect_table(redirection, importer, object, DT_RELA, DT_RELASZ);
+	(void)size;
+	if (pass->changes ? info->dlpi_adds != pass->loads
+			  : info->dlpi_adds == load_relaxed(&pass->redirection->loads))
+		return 1;
+	pass->loads = info->dlpi_adds;
+	if (object_names(&object, DT_NEEDED, pass->redirection->library)) {
+		redirect_table(pass, info, DT_JMPREL, DT_PLTRELSZ);
+		redirect_table(pass, info, DT_RELA, DT_RELASZ);
 	}
-	if (handle)
-		dlclose(handle);
-	dlerror();
+	return 0;
 }
 
-/* One at a time, since dlopen() must not be called from within dl_iterate_phdr(). */
 void redirect_imports(struct redirection *redirection)
 {
-	struct importer importer;
-	struct search search = { .redirection = redirection, .importer = &importer };
+	for (int i = 0; i < TRIES; i++) {
+		struct pass pass = { .redirection = redirection };
 
-	while (!dl_iterate_phdr(consider, &search) && search.found) {
-		redirect_object(redirection, &importer);
-		search.after = search.found;
-		search.found = 0;
+		if (dl_iterate_phdr(redirect_object, &pass))
+			return;
+		pass.changes = true;
+		/* dladdr() waits for a dlopen(), so all that the first pass saw is then relocated.
+		 */
+		if (!pass.has_work || (dladdr(redirection, &(Dl_info){ 0 }) &&
+				       !dl_iterate_phdr(redirect_object, &pass))) {
+			store_relaxed(&redirection->loads, pass.loads);
+			return;
+		}
 	}
-	store_release(&redirection->loads, search.loads);
 }

@@ -1,6 +1,8 @@
 /*
  * Leads the calls of objects that are linked to a library to hooks, without an export of ours. An
  * export would also answer a weak reference, and take the place of a variable of the same name.
+ *
+ * Nothing here calls dlopen(), which may run constructors even for an object that is loaded.
  */
 #pragma once
 
@@ -10,11 +12,15 @@ struct redirection {
 	const char *library; /* the stem of its name */
 	bool (*may_hook)(const char *name);
 	void *(*hook_for)(const char *name, void *function); /* NULL for none */
+	bool (*is_hook)(const void *function);
 	unsigned long long loads; /* the process's count when it was last done; atomic */
 };
 
 /* Binds anew the imports of what is loaded now, as the loader would have for a preloaded hook. */
 void redirect_imports(struct redirection *redirection);
 
-/* What the object with this path would bind the name to, or NULL. It leaves no dlerror(). */
-void *binding_of(const char *path, const char *name);
+/* NULL unless just one object defines that function, so that no lookup can find another. */
+void *sole_definition(const char *name);
+
+/* Whether this is the function of that name in a library whose DT_SONAME begins with `stem`. */
+bool library_defines(const char *stem, const char *name, const void *function);

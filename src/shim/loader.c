@@ -89,12 +89,19 @@ static void *hook_cuda(void *handle, const char *name, const void *caller)
 {
 	const struct link_map *object = object_at(caller);
 
-	if (handle == RTLD_NEXT || object == own_object() || is_in("libcuda.so", caller) ||
+	if (handle == RTLD_NEXT || object == own_object() || is_in(CUDA_DRIVER, caller) ||
 	    is_in("libucm", caller))
 		return NULL;
-	if (handle == RTLD_DEFAULT)
-		return cuda_hook_for(name, binding_of(object ? object->l_name : "", name));
-	return cuda_hook_for(name, look_up(handle, name, NULL));
+
+	void *function = look_up(handle, name, NULL);
+
+	/* A plugin's default scope also has the libraries that came with it, and ours does not. */
+	if (!function && handle == RTLD_DEFAULT && object &&
+	    object_names(object, DT_NEEDED, CUDA_DRIVER)) {
+		function = sole_definition(name);
+		dlerror();
+	}
+	return cuda_hook_for(name, function);
 }
 
 /* The answer to a lookup, or NULL if the loader's own is right. */

@@ -7,6 +7,10 @@
 #include "verbs/rerun.h"
 
 #define SIZE 5000
+/* The folder of the stand-ins. The build gives it. */
+#ifndef STANDINS
+#define STANDINS ""
+#endif
 #define STANDIN STANDINS "libcuda.so.1"
 #define OLD_DRIVER STANDINS "old/libcuda.so"
 

@@ -1,5 +1,6 @@
 /* A plugin that is linked to libcuda, and binds lazily. */
 #include <dlfcn.h>
+#include <stdlib.h>
 
 #include "gpu/standin/cuda.h"
 
@@ -21,4 +22,19 @@ void plugin_find(void *handle, const char *name, void **function);
 void plugin_find(void *handle, const char *name, void **function)
 {
 	*function = dlsym(handle, name);
+}
+
+static __attribute__((constructor)) void construct(void)
+{
+	static int count;
+
+	if (count++)
+		abort();
+}
+
+/* If a hook opened this library now, the loader would construct it again. */
+static __attribute__((destructor)) void destruct(void)
+{
+	if (dlsym(RTLD_DEFAULT, "cuMemFree"))
+		abort();
 }

@@ -23,7 +23,6 @@ enum route {
 static enum route route;
 static struct buffer near, gpu;
 static struct cu_context *context;
-static void *plugin;
 static bool returned;
 
 static void *find(const char *stem, const char *symbol, const char *in_plugin, void *linked)
@@ -34,7 +33,7 @@ static void *find(const char *stem, const char *symbol, const char *in_plugin, v
 	if (route == LINKED)
 		return linked;
 	if (route == LINKED_LAZILY)
-		return dlsym(plugin, in_plugin);
+		return dlsym(RTLD_DEFAULT, in_plugin);
 	if (route == BY_HANDLE || route == BY_DEFAULT_SCOPE)
 		return dlsym(route == BY_HANDLE ? library : RTLD_DEFAULT, symbol);
 	if (route == BY_DRIVER) {
@@ -70,7 +69,6 @@ static uint64_t map(void)
 
 static void begin(void)
 {
-	plugin = dlopen(STANDINS "libgpu_plugin.so", RTLD_LAZY);
 	open_gpu_pair(0);
 	near = in_host(&a);
 	fill(near.bytes, BUFFER_SIZE, 1);

@@ -7,7 +7,7 @@
 #include "base/sys.h"
 
 /* A call that takes longer may be waiting for a kernel, and that for a copy. */
-#define LONGEST_PAUSE SECOND
+#define PATIENCE_SECONDS 1
 #define NAP (20 * MICROSECOND)
 
 static struct lock lock; /* RANK_BUS */
@@ -54,7 +54,7 @@ static nanos covered_since(uint64_t base, uint64_t start, uint64_t end)
 bool teardown_await(uint64_t base, uint64_t start, uint64_t end)
 {
 	for (nanos since; (since = covered_since(base, start, end)) != NEVER; sys_sleep(NAP))
-		if (sys_now() - since > LONGEST_PAUSE)
+		if (sys_now() - since > PATIENCE_SECONDS * SECOND)
 			return false;
 	return true;
 }
@@ -82,7 +82,7 @@ static bool await_end_of_pause(void)
 	if (count == overdue)
 		return false;
 	clock_gettime(CLOCK_MONOTONIC, &limit);
-	limit.tv_sec += LONGEST_PAUSE / SECOND;
+	limit.tv_sec += PATIENCE_SECONDS;
 	if (!pthread_rwlock_clockwrlock(&unpaused, CLOCK_MONOTONIC, &limit))
 		return true;
 	overdue = count;

@@ -44,11 +44,6 @@ enum {
 /* The first sees a card's writes in order, as Hopper does. The second needs a flush. */
 #define CU_DEVICES 2
 
-/* The folder of this library and its like. The build gives it. */
-#ifndef STANDINS
-#define STANDINS ""
-#endif
-
 struct cu_context;
 struct cu_event;
 struct cu_stream;
