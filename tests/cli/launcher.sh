@@ -24,7 +24,7 @@ ip link delete idle0
 echo 'int main(void) { return 0; }' | cc -static -x c -o "$WORK/static" -
 check 'a static program' fails 126 'statically linked' run "$WORK/static"
 loader=$(readelf -l /bin/sh | sed -n 's/.*interpreter: \(.*\)]/\1/p')
-check 'the loader is none' prints urnic0 "$URNIC" run --isolate -- "$loader" "$(command -v ibv_devices)"
+check 'the loader is none' prints urnic0 run_on a "$loader" "$(command -v ibv_devices)"
 # If root runs the tests, only a setgid program such as chage would change its identity.
 privileged=$(find /usr/bin \( -perm -4000 ! -uid 0 -o -perm -2000 ! -gid 0 \) -print -quit)
 check 'a setuid or setgid program' fails 126 'setuid' run "$privileged"
