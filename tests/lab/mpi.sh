@@ -29,6 +29,13 @@ starts_for_csh() {
         'mount --bind "$0" /etc/passwd && exec urnic lab --hosts 4 -- "$1" -np 4 hostname' "$WORK/passwd" "$(command -v mpirun)" <>"$WORK/input"
 }
 
+# With its pool of 16 threads, Open MPI 5's daemon can miss the end of a rank.
+starts_without_pool() {
+    # shellcheck disable=SC2016 # the rank's shell expands it
+    lab mpirun -np 4 sh -c 'ls /proc/$PPID/task | wc -l' >"$WORK/server" &&
+        (($(wc -l <"$WORK/server") == 4 && $(sort -n "$WORK/server" | tail -n 1) < 16))
+}
+
 # With four ranks spinning on few cores, the other parts take long. The tests in tests/stacks run them.
 passes() {
     prints 'RoCE carried [0-9]{8,} bytes' lab mpirun -np 4 "$WORK/checked" \
@@ -58,6 +65,7 @@ check 'also for a user of csh' starts_for_csh
 check 'every word arrives, by RoCE' passes
 if [[ $library == openmpi ]]; then
     check 'and over a subnet that OpenSM runs' passes_in_a_subnet
+    check 'the daemons start ranks from their main threads' starts_without_pool
     check 'ten ranks fill the receive queue of a busy one' fans_in
     check 'UCX spreads a large message over two rails' uses_both_rails
 fi

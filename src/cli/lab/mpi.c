@@ -34,6 +34,9 @@ static const char *const variables[][2] = {
 	{ "OMPI_MCA_hwloc_base_binding_policy", "none" },
 	{ "PRTE_MCA_hwloc_default_binding_policy", "none" },
 	{ "OMPI_MCA_mpi_yield_when_idle", "1" },
+	/* A thread that starts a rank notes its pid too late for one that ends at once, and mpirun
+	   then hangs. */
+	{ "PRTE_MCA_odls_base_max_threads", "0" },
 	/* Two labs have the same names and pids, and would meet in /tmp. */
 	{ "OMPI_MCA_orte_tmpdir_base", "/dev/shm" },
 	{ "PRTE_MCA_prte_tmpdir_base", "/dev/shm" },
