@@ -1,10 +1,7 @@
 /* The hooks on libcuda's functions that free memory or end a context. */
 #pragma once
 
-#include "base/base.h"
-
-/* The stem of its DT_SONAME. */
-#define CUDA_DRIVER "libcuda.so"
+#include "memory/gpu/driver.h"
 
 /* Whether a lookup of this name could find such a function. It calls nothing. */
 bool cuda_may_hook(const char *name);

@@ -5,6 +5,7 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
+#include "base/loaded.h"
 #include "base/sys.h"
 #include "shim/symbols.h"
 
@@ -93,15 +94,6 @@ struct pass {
 	unsigned long long loads;
 };
 
-static bool lies_in(const struct dl_phdr_info *info, const void *address)
-{
-	for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++)
-		if (at->p_type == PT_LOAD &&
-		    (uintptr_t)address - info->dlpi_addr - at->p_vaddr < at->p_memsz)
-			return true;
-	return false;
-}
-
 /* The loader has made the whole pages of the RELRO segment read-only. */
 static void set_entry(const struct dl_phdr_info *info, void **entry, void *hook)
 {
@@ -126,7 +118,7 @@ static void redirect_entry(struct pass *pass, const struct dl_phdr_info *info, c
 		return;
 	}
 	/* Until the first call, a lazy entry leads back into its own object. */
-	if (lies_in(info, function))
+	if (loaded_holds(info, (uintptr_t)function))
 		function = sole_definition(name);
 
 	void *hook = pass->redirection->hook_for(name, function);
@@ -180,13 +172,14 @@ void redirect_imports(struct redirection *redirection)
 
 		if (dl_iterate_phdr(redirect_object, &pass))
 			return;
-		pass.changes = true;
-		/* dladdr() waits for a dlopen(), so all that the first pass saw is then relocated.
-		 */
-		if (!pass.has_work || (dladdr(redirection, &(Dl_info){ 0 }) &&
-				       !dl_iterate_phdr(redirect_object, &pass))) {
-			store_relaxed(&redirection->loads, pass.loads);
-			return;
+		if (pass.has_work) {
+			/* It waits for any dlopen(), so all that was seen is then relocated. */
+			dladdr(redirection, &(Dl_info){ 0 });
+			pass.changes = true;
+			if (dl_iterate_phdr(redirect_object, &pass))
+				continue;
 		}
+		store_relaxed(&redirection->loads, pass.loads);
+		return;
 	}
 }

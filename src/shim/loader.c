@@ -25,11 +25,14 @@ static void *look_up(void *handle, const char *name, const char *version)
 }
 
 /* By the stem of its name, since Python's wheels carry copies with a hash in theirs. */
+static bool is_named(const char *library, const struct link_map *object)
+{
+	return object && object_names(object, DT_SONAME, library);
+}
+
 static bool is_in(const char *library, const void *address)
 {
-	const struct link_map *object = address ? object_at(address) : NULL;
-
-	return object && object_names(object, DT_SONAME, library);
+	return address && is_named(library, object_at(address));
 }
 
 static bool is_direct_verb(const char *name)
@@ -87,10 +90,12 @@ static void *borrow(void *handle, const char *name, const char *version, const v
  */
 static void *hook_cuda(void *handle, const char *name, const void *caller)
 {
+	if (handle == RTLD_NEXT)
+		return NULL;
+
 	const struct link_map *object = object_at(caller);
 
-	if (handle == RTLD_NEXT || object == own_object() || is_in(CUDA_DRIVER, caller) ||
-	    is_in("libucm", caller))
+	if (object == own_object() || is_named(CUDA_DRIVER, object) || is_named("libucm", object))
 		return NULL;
 
 	void *function = look_up(handle, name, NULL);

@@ -3,8 +3,6 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/standin)
 add_library(standin SHARED standin/devices.c standin/memory.c standin/others.c standin/streams.c)
 set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_link_libraries(standin PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-# As the real one, it calls its own functions whatever is preloaded.
-target_link_options(standin PRIVATE -Wl,-Bsymbolic)
 # UCX patches these functions, and can move only the simplest first instructions.
 set_source_files_properties(standin/memory.c PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
 add_library(old_driver MODULE standin/old.c)

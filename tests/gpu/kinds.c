@@ -12,24 +12,6 @@ static void begin(void)
 	fill(near.bytes, BUFFER_SIZE, 1);
 }
 
-static uint64_t reserve(size_t size)
-{
-	uint64_t address;
-
-	assert_ok(cuMemAddressReserve(&address, size, 0, 0, 0));
-	return address;
-}
-
-static void map_handle(uint64_t address, int device)
-{
-	unsigned long long handle;
-
-	assert_ok(cuMemCreate(&handle, CU_GRANULARITY, &(struct cu_properties){ .device = device },
-			      0));
-	assert_ok(cuMemMap(address, CU_GRANULARITY, 0, handle, 0));
-	assert_ok(cuMemSetAccess(address, CU_GRANULARITY, NULL, 1));
-}
-
 TEST(pinned_memory_is_the_hosts_and_managed_memory_the_gpus)
 {
 	uint64_t managed;

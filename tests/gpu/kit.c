@@ -36,6 +36,24 @@ uint64_t allocate(size_t size)
 	return address;
 }
 
+uint64_t reserve(size_t size)
+{
+	uint64_t address;
+
+	assert_ok(cuMemAddressReserve(&address, size, 0, 0, 0));
+	return address;
+}
+
+void map_handle(uint64_t address, int device)
+{
+	unsigned long long handle;
+
+	assert_ok(cuMemCreate(&handle, CU_GRANULARITY, &(struct cu_properties){ .device = device },
+			      0));
+	assert_ok(cuMemMap(address, CU_GRANULARITY, 0, handle, 0));
+	assert_ok(cuMemSetAccess(address, CU_GRANULARITY, NULL, 1));
+}
+
 struct buffer registered(uint64_t address, size_t size)
 {
 	struct ibv_mr *mr =

@@ -20,6 +20,9 @@ void start_gpu(int device);
 /* start_gpu(), and then open_pair(). */
 void open_gpu_pair(int device);
 uint64_t allocate(size_t size);
+/* The virtual memory API. A handle has CU_GRANULARITY bytes. */
+uint64_t reserve(size_t size);
+void map_handle(uint64_t address, int device);
 struct buffer registered(uint64_t address, size_t size);
 /* These two are full of zeros. */
 struct buffer in_gpu(size_t size);

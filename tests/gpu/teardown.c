@@ -48,23 +48,16 @@ static void *find(const char *stem, const char *symbol, const char *in_plugin, v
 #define FIND(stem, symbol) (__typeof__(symbol) *)find(#stem, #symbol, "plugin_" #symbol, symbol)
 #define CALL(stem, version, ...) assert_ok((FIND(stem, stem##version))(__VA_ARGS__))
 
-static void map_at(uint64_t address)
+static uint64_t map_at(uint64_t address)
 {
-	unsigned long long handle;
-
-	assert_ok(cuMemCreate(&handle, SIZE, &(struct cu_properties){ 0 }, 0));
-	assert_ok(cuMemMap(address, SIZE, 0, handle, 0));
-	assert_ok(cuMemSetAccess(address, SIZE, NULL, 1));
+	map_handle(address, 0);
 	memset(standin_bytes(address), 0, SIZE);
+	return address;
 }
 
 static uint64_t map(void)
 {
-	uint64_t address;
-
-	assert_ok(cuMemAddressReserve(&address, SIZE, 0, 0, 0));
-	map_at(address);
-	return address;
+	return map_at(reserve(SIZE));
 }
 
 static void begin(void)
@@ -136,6 +129,21 @@ static void release_it(void)
 }
 
 /* The copy has passed urnic's check, and the driver has not yet looked at its address. */
+static void replace_under_copy(void (*replace)(void), const struct buffer *target)
+{
+	standin_hold("cuMemcpyHtoDAsync_v2");
+	move(IBV_WR_RDMA_WRITE, &near, target, 0, DATA);
+	await(standin_counts().held);
+
+	pthread_t thread = start(replace);
+
+	assert_true(stays_empty(a.cq));
+	standin_hold(NULL);
+	pthread_join(thread, NULL);
+	done(a.cq);
+	assert_true(all_zero(target->bytes, DATA));
+}
+
 static void race_with_copy(void (*replace)(void))
 {
 	for (route = 0; route < ROUTES; route++) {
@@ -146,17 +154,7 @@ static void race_with_copy(void (*replace)(void))
 		if (replace == destroy_it)
 			assert_ok(cuCtxCreate_v2(&context, 0, 0));
 		gpu = registered(replace == unmap_it ? map() : allocate(SIZE), SIZE);
-		standin_hold("cuMemcpyHtoDAsync_v2");
-		move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, DATA);
-		await(standin_counts().held);
-
-		pthread_t thread = start(replace);
-
-		assert_true(stays_empty(a.cq));
-		standin_hold(NULL);
-		pthread_join(thread, NULL);
-		done(a.cq);
-		assert_true(all_zero(gpu.bytes, DATA));
+		replace_under_copy(replace, &gpu);
 		move(IBV_WR_RDMA_WRITE, &near, &gpu, 0, DATA);
 		expect(a.cq, IBV_WC_REM_ACCESS_ERR);
 		assert_true(all_zero(gpu.bytes, DATA));
@@ -197,17 +195,7 @@ TEST(a_free_waits_for_a_region_in_the_middle_of_its_allocation)
 
 	struct buffer middle = registered(gpu.address + SIZE / 2, DATA);
 
-	standin_hold("cuMemcpyHtoDAsync_v2");
-	move(IBV_WR_RDMA_WRITE, &near, &middle, 0, DATA);
-	await(standin_counts().held);
-
-	pthread_t thread = start(free_it);
-
-	assert_true(stays_empty(a.cq));
-	standin_hold(NULL);
-	pthread_join(thread, NULL);
-	done(a.cq);
-	assert_true(all_zero(middle.bytes, DATA));
+	replace_under_copy(free_it, &middle);
 }
 
 TEST_PRINTS(only_copies_to_that_memory_fail_during_a_long_unmapping, "",

@@ -82,15 +82,22 @@ static int pin_staging(void *staging, size_t size)
 	return cuda.pin(staging, size, HOST_REGISTER_PORTABLE);
 }
 
+/* Another thread may be capturing a graph, which some calls would otherwise spoil. */
+static struct gpu_visit begin_visit(void)
+{
+	struct gpu_visit visit = { .capture_mode = CAPTURE_RELAXED };
+
+	cuda.exchange_capture_mode(&visit.capture_mode);
+	return visit;
+}
+
 int gpu_enter(const struct cuda_pointer *pointer, void *staging, size_t staging_size,
 	      struct gpu_visit *visit, struct gpu_context **context)
 {
 	struct gpu_context plan = { .handle = pointer->context };
 	int device = 0;
 
-	/* Another thread may be capturing a graph, which some calls would otherwise spoil. */
-	*visit = (struct gpu_visit){ .capture_mode = CAPTURE_RELAXED };
-	cuda.exchange_capture_mode(&visit->capture_mode);
+	*visit = begin_visit();
 
 	int result = cuda.device_at(&device, pointer->device);
 
@@ -123,18 +130,15 @@ void gpu_leave(struct gpu_visit *visit)
  */
 void gpu_await_kernels(void *handle)
 {
-	int capture_mode = CAPTURE_RELAXED;
+	struct gpu_visit visit = begin_visit();
 	uint64_t byte = 0;
 
-	if (cuda.push_context(handle))
-		return;
-	cuda.exchange_capture_mode(&capture_mode);
-	if (cuda.allocate(&byte, 1))
+	visit.pushed = !cuda.push_context(handle);
+	if (visit.pushed && cuda.allocate(&byte, 1))
 		cuda.await_context();
-	else
+	else if (visit.pushed)
 		cuda.deallocate(byte);
-	cuda.exchange_capture_mode(&capture_mode);
-	cuda.pop_context(&(void *){ NULL });
+	gpu_leave(&visit);
 }
 
 /* The stream of a context that has ended is a pointer to freed memory. */

@@ -29,7 +29,7 @@ static int look_at(struct dl_phdr_info *object, size_t size, void *argument)
 	search->loads = object->dlpi_adds;
 	if (search->loads == load_relaxed(&searched_at))
 		return -1;
-	if (strncmp(basename(object->dlpi_name), "libcuda.so", strlen("libcuda.so")) != 0)
+	if (strncmp(basename(object->dlpi_name), CUDA_DRIVER, strlen(CUDA_DRIVER)) != 0)
 		return 0;
 	snprintf(search->path, sizeof(search->path), "%s", object->dlpi_name);
 	return 1;

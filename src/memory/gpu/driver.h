@@ -6,6 +6,9 @@
 
 #include "base/base.h"
 
+/* The stem of its name. */
+#define CUDA_DRIVER "libcuda.so"
+
 enum cuda_result {
 	CUDA_OK = 0,
 	CUDA_DEINITIALIZED = 4, /* the process is ending */
