@@ -24,7 +24,7 @@ static void enter(struct gpu_call *call)
 	inside = true;
 }
 
-static void before_teardown(struct gpu_call *call, uint64_t start, uint64_t length)
+static void before_teardown(struct gpu_call *call, uint64_t start, uint64_t length, bool waits)
 {
 	struct cuda_pointer pointer;
 
@@ -34,7 +34,7 @@ static void before_teardown(struct gpu_call *call, uint64_t start, uint64_t leng
 		return;
 	enter(call);
 	/* Memory of a pool has no context, and is freed without a wait. */
-	if (!length && !cuda_describe(start, &pointer) && pointer.context)
+	if (waits && !cuda_describe(start, &pointer) && pointer.context)
 		gpu_await_kernels(pointer.context);
 	/* Under --hostile, a WRITE that has completed may not have landed. */
 	gpu_await_all();
@@ -43,13 +43,24 @@ static void before_teardown(struct gpu_call *call, uint64_t start, uint64_t leng
 
 void gpu_before_free(struct gpu_call *call, uint64_t address)
 {
-	before_teardown(call, address, 0);
+	before_teardown(call, address, 0, true);
+}
+
+void gpu_before_async_free(struct gpu_call *call, uint64_t address, void *stream)
+{
+	(void)stream;
+	before_teardown(call, address, 0, false);
+}
+
+void gpu_before_close(struct gpu_call *call, uint64_t address)
+{
+	before_teardown(call, address, 0, false);
 }
 
 void gpu_before_unmap(struct gpu_call *call, uint64_t address, size_t length)
 {
 	if (length)
-		before_teardown(call, address, length);
+		before_teardown(call, address, length, false);
 }
 
 static void pause_copies(struct gpu_call *call, void *ending)
@@ -61,6 +72,14 @@ static void pause_copies(struct gpu_call *call, void *ending)
 	}
 	call->pauses = true;
 	teardown_pause_copies();
+}
+
+/* The driver does not say which memory holds the module's variables. */
+void gpu_before_unload(struct gpu_call *call, void *module)
+{
+	(void)module;
+	if (matters())
+		pause_copies(call, NULL);
 }
 
 void gpu_before_destroy(struct gpu_call *call, void *context)

@@ -13,6 +13,9 @@ struct gpu_call {
 /* One of these comes before the driver's function. They do nothing while no region is a GPU's. */
 void gpu_before_free(struct gpu_call *call, uint64_t address);
 void gpu_before_unmap(struct gpu_call *call, uint64_t address, size_t length);
+void gpu_before_async_free(struct gpu_call *call, uint64_t address, void *stream);
+void gpu_before_close(struct gpu_call *call, uint64_t address);
+void gpu_before_unload(struct gpu_call *call, void *module);
 void gpu_before_destroy(struct gpu_call *call, void *context);
 void gpu_before_reset(struct gpu_call *call, int device);
 /* The driver does not say whether a release is the last, which ends the primary context. */

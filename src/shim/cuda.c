@@ -11,13 +11,20 @@
 #include "shim/symbols.h"
 
 /* X(symbol, what comes first, parameters, arguments...). The runtime asks for old versions. */
-#define FOR_EACH_TEARDOWN(X)                                                            \
-	X(cuMemFree_v2, gpu_before_free, (uint64_t address), address)                   \
-	X(cuMemUnmap, gpu_before_unmap, (uint64_t address, size_t size), address, size) \
-	X(cuCtxDestroy_v2, gpu_before_destroy, (void *context), context)                \
-	X(cuDevicePrimaryCtxReset, gpu_before_reset, (int device), device)              \
-	X(cuDevicePrimaryCtxReset_v2, gpu_before_reset, (int device), device)           \
-	X(cuDevicePrimaryCtxRelease, gpu_before_release, (int device), device)          \
+#define FOR_EACH_TEARDOWN(X)                                                                     \
+	X(cuMemFree_v2, gpu_before_free, (uint64_t address), address)                            \
+	X(cuMemUnmap, gpu_before_unmap, (uint64_t address, size_t size), address, size)          \
+	X(cuMemFreeAsync, gpu_before_async_free, (uint64_t address, void *stream), address,      \
+	  stream)                                                                                \
+	X(cuMemFreeAsync_ptsz, gpu_before_async_free, (uint64_t address, void *stream), address, \
+	  stream)                                                                                \
+	X(cuIpcCloseMemHandle, gpu_before_close, (uint64_t address), address)                    \
+	X(cuModuleUnload, gpu_before_unload, (void *module), module)                             \
+	X(cuLibraryUnload, gpu_before_unload, (void *library), library)                          \
+	X(cuCtxDestroy_v2, gpu_before_destroy, (void *context), context)                         \
+	X(cuDevicePrimaryCtxReset, gpu_before_reset, (int device), device)                       \
+	X(cuDevicePrimaryCtxReset_v2, gpu_before_reset, (int device), device)                    \
+	X(cuDevicePrimaryCtxRelease, gpu_before_release, (int device), device)                   \
 	X(cuDevicePrimaryCtxRelease_v2, gpu_before_release, (int device), device)
 
 #define FOR_EACH_LOOKUP(X)                                                                         \
@@ -118,8 +125,7 @@ static bool is_hook(const void *function)
 
 void gpu_hook_linked_calls(void)
 {
-	static struct redirection redirection = { .library = CUDA_DRIVER,
-						  .may_hook = cuda_may_hook,
+	static struct redirection redirection = { .may_hook = cuda_may_hook,
 						  .hook_for = cuda_hook_for,
 						  .is_hook = is_hook };
 

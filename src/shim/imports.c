@@ -1,4 +1,4 @@
-/* Finds the objects that need a library, and their entries in the global offset table. */
+/* Finds the loaded objects' imports, and their entries in the global offset table. */
 #include "shim/imports.h"
 
 #include <dlfcn.h>
@@ -136,7 +136,9 @@ static void redirect_table(struct pass *pass, const struct dl_phdr_info *info, i
 	const char *strings = object_table(&object, DT_STRTAB);
 	size_t count = object_value(&object, table_size) / sizeof(*relocations);
 
-	for (size_t i = 0; i < count; i++) {
+	/* Most of a large library's relocations come first, and have no symbol. */
+	for (size_t i = table == DT_RELA ? object_value(&object, DT_RELACOUNT) : 0; i < count;
+	     i++) {
 		const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
 		uint64_t type = ELF64_R_TYPE(relocations[i].r_info);
 
@@ -151,17 +153,14 @@ static void redirect_table(struct pass *pass, const struct dl_phdr_info *info, i
 static int redirect_object(struct dl_phdr_info *info, size_t size, void *argument)
 {
 	struct pass *pass = argument;
-	struct link_map object = object_of(info);
 
 	(void)size;
 	if (pass->changes ? info->dlpi_adds != pass->loads
 			  : info->dlpi_adds == load_relaxed(&pass->redirection->loads))
 		return 1;
 	pass->loads = info->dlpi_adds;
-	if (object_names(&object, DT_NEEDED, pass->redirection->library)) {
-		redirect_table(pass, info, DT_JMPREL, DT_PLTRELSZ);
-		redirect_table(pass, info, DT_RELA, DT_RELASZ);
-	}
+	redirect_table(pass, info, DT_JMPREL, DT_PLTRELSZ);
+	redirect_table(pass, info, DT_RELA, DT_RELASZ);
 	return 0;
 }
 

@@ -9,7 +9,6 @@
 #include "base/base.h"
 
 struct redirection {
-	const char *library; /* the stem of its name */
 	bool (*may_hook)(const char *name);
 	void *(*hook_for)(const char *name, void *function); /* NULL for none */
 	bool (*is_hook)(const void *function);

@@ -94,6 +94,22 @@ TEST(a_completion_does_so_only_if_that_is_asked_for)
 	expect_race(follow_completion);
 }
 
+TEST(a_write_that_has_completed_lands_before_its_memory_is_freed)
+{
+	if (!rerun_with("URNIC_HOSTILE=7,gpu-flush")) {
+		assert_null(strstr(printed, "a copy fails"));
+		return;
+	}
+	for (uint64_t round = 1; round <= 20; round++) {
+		begin(OLD_GPU);
+		write_round(IBV_WR_RDMA_WRITE, round);
+		done(a.cq);
+		assert_ok(cuMemFree_v2(gpu.address));
+		/* The stand-in leaves freed bytes as they are. */
+		assert_int_equal(load_word(gpu.bytes), round);
+	}
+}
+
 TEST(plain_hostile_keeps_completions_behind_their_bytes)
 {
 	if (!rerun_with("URNIC_HOSTILE=7"))

@@ -1,5 +1,6 @@
-/* A plugin that is linked to libcuda, and binds lazily. */
+/* A plugin that calls libcuda, and binds lazily. */
 #include <dlfcn.h>
+#include <infiniband/verbs.h>
 #include <stdlib.h>
 
 #include "gpu/standin/cuda.h"
@@ -13,6 +14,11 @@
 
 FORWARD(cuMemFree_v2, (uint64_t address), address)
 FORWARD(cuMemUnmap, (uint64_t address, size_t size), address, size)
+FORWARD(cuMemFreeAsync, (uint64_t address, struct cu_stream *stream), address, stream)
+FORWARD(cuMemFreeAsync_ptsz, (uint64_t address, struct cu_stream *stream), address, stream)
+FORWARD(cuIpcCloseMemHandle, (uint64_t address), address)
+FORWARD(cuModuleUnload, (void *module), module)
+FORWARD(cuLibraryUnload, (void *library), library)
 FORWARD(cuCtxDestroy_v2, (struct cu_context * context), context)
 FORWARD(cuDevicePrimaryCtxReset_v2, (int device), device)
 FORWARD(cuDevicePrimaryCtxRelease_v2, (int device), device)
@@ -22,6 +28,13 @@ void plugin_find(void *handle, const char *name, void **function);
 void plugin_find(void *handle, const char *name, void **function)
 {
 	*function = dlsym(handle, name);
+}
+
+void plugin_register(struct ibv_pd *pd, uint64_t address, size_t size, struct ibv_mr **mr);
+
+void plugin_register(struct ibv_pd *pd, uint64_t address, size_t size, struct ibv_mr **mr)
+{
+	*mr = ibv_reg_mr(pd, (void *)address, size, IBV_ACCESS_LOCAL_WRITE);
 }
 
 static __attribute__((constructor)) void construct(void)

@@ -98,6 +98,36 @@ static void free_it(void)
 	assert_int_equal(allocate(SIZE), gpu.address);
 }
 
+static void free_it_in_stream(void)
+{
+	CALL(cuMemFreeAsync, , gpu.address, NULL);
+	assert_int_equal(allocate(SIZE), gpu.address);
+}
+
+static void free_it_in_threads_stream(void)
+{
+	CALL(cuMemFreeAsync_ptsz, , gpu.address, NULL);
+	assert_int_equal(allocate(SIZE), gpu.address);
+}
+
+static void close_it(void)
+{
+	CALL(cuIpcCloseMemHandle, , gpu.address);
+	assert_int_equal(allocate(SIZE), gpu.address);
+}
+
+static void unload_module(void)
+{
+	CALL(cuModuleUnload, , (void *)gpu.address);
+	assert_int_equal(allocate(SIZE), gpu.address);
+}
+
+static void unload_library(void)
+{
+	CALL(cuLibraryUnload, , (void *)gpu.address);
+	assert_int_equal(allocate(SIZE), gpu.address);
+}
+
 static void unmap_it(void)
 {
 	CALL(cuMemUnmap, , gpu.address, SIZE);
@@ -170,6 +200,23 @@ TEST(a_write_that_races_with_a_free_spares_the_next_allocation)
 TEST(a_write_that_races_with_an_unmapping_spares_the_next_mapping)
 {
 	race_with_copy(unmap_it);
+}
+
+TEST(so_does_one_that_races_with_a_free_in_a_stream)
+{
+	race_with_copy(free_it_in_stream);
+	race_with_copy(free_it_in_threads_stream);
+}
+
+TEST(another_process_memory_is_not_closed_under_a_copy)
+{
+	race_with_copy(close_it);
+}
+
+TEST(a_module_is_not_unloaded_under_a_copy)
+{
+	race_with_copy(unload_module);
+	race_with_copy(unload_library);
 }
 
 TEST(a_context_is_not_destroyed_under_a_copy)
@@ -306,6 +353,28 @@ TEST(the_rounded_end_of_a_region_goes_with_its_allocation)
 	move(IBV_WR_RDMA_WRITE, &near, &gpu, 2048, DATA);
 	expect(a.cq, IBV_WC_REM_ACCESS_ERR);
 	assert_true(all_zero(gpu.bytes, 4096));
+}
+
+TEST(check_blames_ucx_only_for_a_use_of_freed_memory)
+{
+	if (!rerun_with("URNIC_CHECK=region")) {
+		expect_line("libuct_ib.*were freed while it was registered, and a request uses");
+		assert_null(strstr(printed, "deregistered only now"));
+		return;
+	}
+	begin();
+
+	void (*as_ucx)(struct ibv_pd *, uint64_t, size_t, struct ibv_mr **) =
+		dlsym(RTLD_DEFAULT, "plugin_register");
+	struct ibv_mr *unused;
+
+	gpu.address = allocate(SIZE);
+	as_ucx(rig.pd, gpu.address, SIZE, &unused);
+	as_ucx(rig.pd, gpu.address, SIZE, &gpu.mr);
+	free_it();
+	assert_ok(ibv_dereg_mr(unused));
+	move(IBV_WR_RDMA_WRITE, &gpu, &near, 0, DATA);
+	expect(a.cq, IBV_WC_LOC_PROT_ERR);
 }
 
 static bool flag_seen;

@@ -112,6 +112,13 @@ int cuCtxSynchronize(void);
 int cuMemAlloc_v2(uint64_t *address, size_t size);
 int cuMemAllocManaged(uint64_t *address, size_t size, unsigned int flags);
 int cuMemFree_v2(uint64_t address);
+/* These take any allocation of cuMemAlloc()'s, and free it at once. A module is its one variable.
+ */
+int cuMemFreeAsync(uint64_t address, struct cu_stream *stream);
+int cuMemFreeAsync_ptsz(uint64_t address, struct cu_stream *stream);
+int cuIpcCloseMemHandle(uint64_t address);
+int cuModuleUnload(void *module);
+int cuLibraryUnload(void *library);
 int cuMemHostAlloc(void **address, size_t size, unsigned int flags);
 int cuMemFreeHost(void *address);
 int cuMemHostRegister_v2(void *address, size_t size, unsigned int flags);

@@ -176,17 +176,26 @@ static int synchronise(void)
 	return CU_OK;
 }
 
-static int free_one(uint64_t address, enum kind kind, enum kind other)
+static int drop_at(uint64_t address, enum kind kind, enum kind other)
 {
-	LOCKED;
-	TRY(synchronise());
-
 	struct allocation *one = find(address, false);
 
 	if (!one || one->start != address || (one->kind != kind && one->kind != other))
 		return CU_INVALID_VALUE;
 	drop(one);
 	return CU_OK;
+}
+
+static int free_one(uint64_t address, enum kind kind, enum kind other)
+{
+	LOCKED;
+	return synchronise() ?: drop_at(address, kind, other);
+}
+
+static int free_at_once(uint64_t address)
+{
+	LOCKED;
+	return context_state() ?: drop_at(address, DEVICE, DEVICE);
 }
 
 int cuMemAlloc_v2(uint64_t *address, size_t size)
@@ -210,6 +219,33 @@ int cuMemAllocManaged(uint64_t *address, size_t size, unsigned int flags)
 int cuMemFree_v2(uint64_t address)
 {
 	return free_one(address, DEVICE, MANAGED);
+}
+
+int cuMemFreeAsync(uint64_t address, struct cu_stream *stream)
+{
+	(void)stream;
+	return free_at_once(address);
+}
+
+int cuMemFreeAsync_ptsz(uint64_t address, struct cu_stream *stream)
+{
+	(void)stream;
+	return free_at_once(address);
+}
+
+int cuIpcCloseMemHandle(uint64_t address)
+{
+	return free_at_once(address);
+}
+
+int cuModuleUnload(void *module)
+{
+	return free_at_once((uintptr_t)module);
+}
+
+int cuLibraryUnload(void *library)
+{
+	return free_at_once((uintptr_t)library);
 }
 
 int cuMemHostAlloc(void **address, size_t size, unsigned int flags)

@@ -23,7 +23,6 @@ DEFINE(cuMemcpyDtoD_v2, uint64_t to, uint64_t from, size_t size)
 }
 
 UNSUPPORTED(cuDeviceGetByPCIBusId)
-UNSUPPORTED(cuIpcCloseMemHandle)
 UNSUPPORTED(cuIpcGetMemHandle)
 UNSUPPORTED(cuIpcOpenMemHandle_v2)
 UNSUPPORTED(cuMemExportToShareableHandle)
