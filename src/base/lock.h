@@ -13,6 +13,7 @@ enum lock_rank {
 	RANK_LIFE,	/* opening and closing: the session's users, and our threads */
 	RANK_NETLINK,	/* replies that wait for a netlink socket */
 	RANK_CM_IDS,	/* rdma_cm ids and channels */
+	RANK_ENDING,	/* the detached thread that is ending */
 	RANK_GPU,	/* the list of CUDA contexts, or that of the rings in GPU memory */
 	RANK_DOORBELLS, /* the list of mlx5 queues whose doorbell records are watched */
 	RANK_CARD,	/* the set of lanes */

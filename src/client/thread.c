@@ -12,14 +12,23 @@
 #include "base/lock.h"
 #include "base/process.h"
 #include "base/sys.h"
+#include "client/fork.h"
 #include "host/threads.h"
 
+/* The wait for a thread's end has a limit, since a later thread may have been given its id. */
+#define ENDING_LIMIT SECOND
+#define ENDING_NAP (20 * MICROSECOND)
+
 static uint32_t thread_count;
+
+static struct mutex ending_mutex = MUTEX_INIT(RANK_ENDING);
+static pid_t ending; /* the detached thread that last began to end, or 0 */
 
 struct start {
 	const char *name;
 	void *(*function)(void *);
 	void *argument;
+	bool detached;
 	sem_t *running; /* the creator waits for this */
 };
 
@@ -32,17 +41,49 @@ static void use_every_core(void)
 	sched_setaffinity(0, sizeof(all), &all);
 }
 
+/* Once this returns, no detached thread is ending, and none begins to. */
+static void hold_endings(void)
+{
+	int saved_errno = errno;
+
+	mutex_lock(&ending_mutex);
+	for (nanos began = sys_now(); ending && !syscall(SYS_tgkill, getpid(), ending, 0) &&
+				      sys_now() - began < ENDING_LIMIT;)
+		sys_sleep(ENDING_NAP);
+	ending = 0;
+	errno = saved_errno;
+}
+
+static void allow_endings(void)
+{
+	mutex_unlock(&ending_mutex);
+}
+
+static void begin_ending(void)
+{
+	hold_endings();
+	ending = (pid_t)syscall(SYS_gettid);
+	allow_endings();
+}
+
+/*
+ * AddressSanitizer takes its locks as a thread begins, is named, and ends. A fork() at such a
+ * moment would leave them taken in the child. So the creator waits for the first two, and fork()
+ * for the third. A worker's end is awaited by whoever stops it.
+ */
 static void *thread_main(void *argument)
 {
 	struct start start = *(struct start *)argument;
 
 	atomic_add(&thread_count, 1);
 	threads_note_own(true);
-	sem_post(start.running);
 	prctl(PR_SET_NAME, start.name, 0L, 0L, 0L);
+	sem_post(start.running);
 	use_every_core();
 	observe_own_thread(true);
 	start.function(start.argument);
+	if (start.detached)
+		begin_ending();
 	observe_own_thread(false);
 	threads_note_own(false);
 	atomic_add(&thread_count, -1);
@@ -71,10 +112,6 @@ static void escape_real_time(pthread_t thread)
 	}
 }
 
-/*
- * AddressSanitizer allocates as a thread begins, and a fork() at that moment would leave the child
- * with the allocator locked. So the program goes on only once the thread runs.
- */
 static void await_start(sem_t *running)
 {
 	int cancel_state;
@@ -110,8 +147,13 @@ static int create(pthread_t *thread, const pthread_attr_t *attributes, struct st
 
 int thread_start(const char *name, void *(*function)(void *), void *argument)
 {
+	static const struct fork_hooks hooks = { .freeze = hold_endings, .thaw = allow_endings };
 	pthread_t thread;
-	int err = create(&thread, NULL, (struct start){ name, function, argument });
+
+	on_fork(FORK_ENDING, &hooks);
+
+	int err =
+		create(&thread, NULL, (struct start){ name, function, argument, .detached = true });
 
 	if (!err)
 		pthread_detach(thread);

@@ -70,6 +70,22 @@ pid_t start_child(void (*function)(void))
 	_exit(EXIT_SUCCESS);
 }
 
+/* A hang may never come again, so the log gets the stacks of the process and its children. */
+static void report_hang(pid_t pid)
+{
+	char command[320];
+
+	fprintf(stderr, "process %d hangs\n", pid);
+	snprintf(command, sizeof(command),
+		 "unset LD_PRELOAD; for pid in %d $(pgrep -P %d); do "
+		 "ps -L -o pid,tid,stat,wchan:24,comm -p $pid; "
+		 "timeout -s KILL 20 gdb -nx -batch -p $pid -ex 'thread apply all backtrace 20'; "
+		 "done >&2",
+		 pid, pid);
+	if (system(command)) /* NOLINT(cert-env33-c) */
+		fprintf(stderr, "gdb has not shown every stack\n");
+}
+
 int await_child(pid_t child)
 {
 	double began = clock_seconds();
@@ -78,7 +94,7 @@ int await_child(pid_t child)
 	for (; !waitpid(child, &status, WNOHANG); usleep(500)) {
 		/* Longer than the child's own waits, which say more. */
 		if (clock_seconds() - began > 1.5 * PATIENCE_SECONDS) {
-			fprintf(stderr, "process %d hangs\n", child);
+			report_hang(child);
 			kill(child, SIGKILL);
 			waitpid(child, NULL, 0);
 			return -1;

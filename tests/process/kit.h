@@ -41,7 +41,7 @@ void *shared_memory(size_t size);
 
 /* Runs the function in a child, which exits with 0 after it and does not outlive this thread. */
 pid_t start_child(void (*function)(void));
-/* Returns the wait status. A child that hangs is killed. */
+/* Returns the wait status. A child that hangs is killed, once its stacks are printed. */
 int await_child(pid_t child);
 
 /* A cmocka test whose body runs in a child, which begins without a device. */
