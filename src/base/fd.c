@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/pages.h"
+#include "base/tsan.h"
 
 #define MAX_TRACKED_FD (1 << 20)
 
@@ -171,6 +172,16 @@ bool fd_renumber(int fd)
 	return true;
 }
 
+/* ThreadSanitizer misses a raw close, and would take the number's next use for a race. */
+static void observe_close(int fd)
+{
+	if (!program_has_tsan())
+		return;
+	tsan_ignore_begin(__FILE__, __LINE__);
+	tsan_close(fd);
+	tsan_ignore_end(__FILE__, __LINE__);
+}
+
 void fd_close(int fd)
 {
 	int saved_errno = errno;
@@ -178,6 +189,7 @@ void fd_close(int fd)
 	if (fd < 0)
 		return;
 	forget(fd);
+	observe_close(fd);
 	syscall(SYS_close, fd);
 	errno = saved_errno;
 }

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "base/tsan.h"
 
 #define SPINS 2000
 
@@ -13,30 +14,13 @@ THREAD_LOCAL uint32_t ranks_held, own_thread_id;
 static THREAD_LOCAL bool freezing;
 bool locks_observed;
 
-/* A program that was built with ThreadSanitizer has these. */
-void tsan_acquire(const void *address) __asm__("__tsan_acquire") __attribute__((weak));
-void tsan_release(const void *address) __asm__("__tsan_release") __attribute__((weak));
-void tsan_ignore_begin(const char *file, int line) __asm__("AnnotateIgnoreWritesBegin")
-	__attribute__((weak));
-void tsan_ignore_end(const char *file, int line) __asm__("AnnotateIgnoreWritesEnd")
-	__attribute__((weak));
-
-/* It no longer sees the mutexes of a thread that was cancelled in sem_wait(), unless it is told. */
+/* ThreadSanitizer no longer sees the mutexes of a thread that was cancelled in sem_wait(), unless
+ * it is told. */
 #if defined(__SANITIZE_THREAD__)
 #define BUILT_WITH_TSAN true
 #else
 #define BUILT_WITH_TSAN false
 #endif
-
-/* When the library itself is built with it, it sees our locks, and is to check what they cover. */
-static bool program_has_tsan(void)
-{
-#if defined(URNIC_SANITIZED)
-	return false;
-#else
-	return tsan_acquire && tsan_release && tsan_ignore_begin && tsan_ignore_end;
-#endif
-}
 
 static void forget_thread_id(void)
 {

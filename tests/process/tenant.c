@@ -224,6 +224,24 @@ static void share_buffers(void)
 	use_everything();
 }
 
+static void *open_and_close(void *unused)
+{
+	for (int round = 0; round < 100; round++)
+		close_pd(open_pd());
+	return unused;
+}
+
+/* Each thread gets the numbers of descriptors that urnic has closed for another. */
+static void reuse_descriptors(void)
+{
+	pthread_t threads[3];
+
+	for (int i = 0; i < 3; i++)
+		require(!pthread_create(&threads[i], NULL, open_and_close, NULL));
+	for (int i = 0; i < 3; i++)
+		require(!pthread_join(threads[i], NULL));
+}
+
 static int raced_for;
 
 static void *write_unguarded(void *unused)
@@ -254,6 +272,7 @@ int main(int argc, char **argv)
 		{ "pinned", spin_for_a_message }, { "real-time", be_real_time },
 		{ "setuid", change_user },	  { "setuid-refused", be_refused_as_another_user },
 		{ "threads", share_buffers },	  { "race", race },
+		{ "reopen", reuse_descriptors },
 	};
 
 	for (size_t i = 0; argc == 2 && i < sizeof(modes) / sizeof(modes[0]); i++) {

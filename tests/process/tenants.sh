@@ -32,7 +32,7 @@ names_musl() {
 }
 
 sanitizer_is_quiet() {
-    run_on a "$WORK/sanitized" threads 2>"$WORK/client" && lacks client ThreadSanitizer
+    run_on a "$WORK/sanitized" "$1" 2>"$WORK/client" && lacks client ThreadSanitizer
 }
 
 sanitizer_still_reports() {
@@ -52,7 +52,8 @@ if [[ -z ${SANITIZER_RUNTIME-} ]]; then
     check 'a program builds with ThreadSanitizer' cc -g -D_GNU_SOURCE -fsanitize=thread -o "$WORK/sanitized" \
         "$TESTS"/process/{tenant,kit}.c -libverbs -lrdmacm
     for OPTIONS in '' '--netdev lo'; do
-        check "it gets no report with '$OPTIONS'" sanitizer_is_quiet
+        check "it gets no report with '$OPTIONS'" sanitizer_is_quiet threads
+        check '... nor when threads open and close the device' sanitizer_is_quiet reopen
     done
     check '... but for a race of its own' sanitizer_still_reports
 fi
