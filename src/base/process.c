@@ -31,6 +31,14 @@ long process_status(const char *field)
 	return -1;
 }
 
+bool process_main_is_zombie(void)
+{
+	char status[512];
+
+	sys_read_file("/proc/self/status", status, sizeof(status));
+	return strstr(status, "\nState:\tZ");
+}
+
 static rlim_t hard_limit(int resource)
 {
 	struct rlimit limit = { 0 };

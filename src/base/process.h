@@ -7,6 +7,9 @@
 /* A number in /proc/thread-self/status, such as "Threads"; or -1. */
 long process_status(const char *field);
 
+/* Whether the main thread has ended, with all its destructors, while others go on. */
+bool process_main_is_zombie(void);
+
 /*
  * How good a parent this process would be for the agent, which inherits its hard limits and its
  * nice value. More is better.

@@ -105,6 +105,19 @@ static void stop_component_workers(void)
 		stop_workers_of(component);
 }
 
+bool program_has_ended(void)
+{
+	return load_acquire(&main_has_ended) && only_our_threads_remain();
+}
+
+/* But for our threads, libc would have done this when the program's last one returned. */
+static void end_process(void)
+{
+	/* An atexit() function may start another control thread, which must not exit beside it. */
+	store_release(&main_has_ended, false);
+	exit(EXIT_SUCCESS);
+}
+
 static void run_control(struct worker *worker)
 {
 	while (!load_acquire(&worker->stopping)) {
@@ -112,15 +125,11 @@ static void run_control(struct worker *worker)
 		pthread_mutex_lock(&awake);
 		read_feeds(worker);
 
-		bool alone = load_acquire(&main_has_ended) && only_our_threads_remain();
+		bool ended = program_has_ended();
 
 		pthread_mutex_unlock(&awake);
-		/* When its last thread returns, libc ends the process, as it would have without us.
-		 */
-		if (alone) {
-			stop_component_workers();
-			return;
-		}
+		if (ended)
+			end_process();
 	}
 }
 

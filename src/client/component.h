@@ -65,3 +65,5 @@ void components_unlock(void);
 
 /* The main thread has ended, but not the process. */
 void components_note_main_exit(void);
+/* Whether its other threads have ended too, so that only ours keep the process alive. */
+bool program_has_ended(void);

@@ -19,7 +19,9 @@
 #define ENDING_LIMIT SECOND
 #define ENDING_NAP (20 * MICROSECOND)
 
-static uint32_t thread_count;
+/* Our threads: how many run, and in the upper half how many have started. Atomic. */
+static uint64_t thread_counts;
+#define ONE_START (1ULL << 32)
 
 static struct mutex ending_mutex = MUTEX_INIT(RANK_ENDING);
 static pid_t ending; /* the detached thread that last began to end, or 0 */
@@ -47,6 +49,9 @@ static void hold_endings(void)
 	int saved_errno = errno;
 
 	mutex_lock(&ending_mutex);
+	/* The last thread runs the program's atexit() functions, and one of them may fork. */
+	if (ending && ending == syscall(SYS_gettid))
+		ending = 0;
 	for (nanos began = sys_now(); ending && !syscall(SYS_tgkill, getpid(), ending, 0) &&
 				      sys_now() - began < ENDING_LIMIT;)
 		sys_sleep(ENDING_NAP);
@@ -75,7 +80,7 @@ static void *thread_main(void *argument)
 {
 	struct start start = *(struct start *)argument;
 
-	atomic_add(&thread_count, 1);
+	atomic_add(&thread_counts, ONE_START + 1);
 	threads_note_own(true);
 	prctl(PR_SET_NAME, start.name, 0L, 0L, 0L);
 	sem_post(start.running);
@@ -86,7 +91,7 @@ static void *thread_main(void *argument)
 		begin_ending();
 	observe_own_thread(false);
 	threads_note_own(false);
-	atomic_add(&thread_count, -1);
+	atomic_add(&thread_counts, -1);
 	return NULL;
 }
 
@@ -224,13 +229,14 @@ bool only_our_threads_remain(void)
 {
 	/* The main thread stays as a zombie. One of ours that is starting or ending counts as
 	 * foreign. */
-	uint32_t ours = load_acquire(&thread_count);
+	uint64_t counts = load_acquire(&thread_counts);
 
-	return process_status("Threads") == ours + 1 && ours == load_acquire(&thread_count);
+	return process_main_is_zombie() && process_status("Threads") == (uint32_t)counts + 1 &&
+	       counts == load_acquire(&thread_counts);
 }
 
 void threads_forget(void)
 {
-	thread_count = 0;
+	thread_counts = 0;
 	threads_forget_own();
 }

@@ -7,12 +7,15 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "client/component.h"
 #include "client/fork.h"
 #include "client/thread.h"
 
 #define KERNEL_PORT 0
 /* A socket with this much unread gets no further reply. The largest dump is smaller. */
 #define BACKLOG_LIMIT_BYTES (64 << 20)
+/* How often a reply that waits looks whether anyone is left to read it. */
+#define READER_CHECK_MICROSECONDS 100000
 
 /* One reply, of which the first `sent` bytes have gone. */
 struct parcel {
@@ -93,13 +96,17 @@ static void finish(struct delivery *delivery)
 static void *send_as_read(void *argument)
 {
 	struct delivery *delivery = argument;
+	struct timeval period = { .tv_usec = READER_CHECK_MICROSECONDS };
 
+	syscall(SYS_setsockopt, delivery->sender, SOL_SOCKET, SO_SNDTIMEO, &period, sizeof(period));
 	mutex_lock(&mutex);
 	for (int err = 0; !err && !list_empty(&delivery->parcels);) {
 		struct parcel *parcel = list_first(&delivery->parcels, struct parcel, node);
 
 		mutex_unlock(&mutex);
-		err = send_parcel(delivery, parcel, 0);
+		do
+			err = send_parcel(delivery, parcel, 0);
+		while (err == EAGAIN && !program_has_ended());
 		mutex_lock(&mutex);
 		free_parcel(delivery, parcel);
 	}

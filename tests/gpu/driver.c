@@ -295,6 +295,23 @@ TEST(an_immediate_exit_waits_for_the_copy_too)
 	_exit(0);
 }
 
+/* ThreadSanitizer's own thread outlives main(). */
+#if !defined(__SANITIZE_THREAD__)
+static void report_and_leave(void)
+{
+	fputs("1 test(s) has ended\n", stderr);
+	_exit(0);
+}
+
+TEST_PRINTS(a_region_keeps_no_process_alive_after_pthread_exit_in_main, "", "has ended")
+{
+	atexit(report_and_leave);
+	begin();
+	gpu = in_gpu(DATA);
+	pthread_exit(NULL);
+}
+#endif
+
 /* Errors. */
 
 /* The next allocation has the same address. */

@@ -1,12 +1,17 @@
 /* However a program's threads and processes end, it behaves as it would with a card. */
+#include <linux/netlink.h>
 #include <poll.h>
 #include <pthread.h>
+#include <rdma/rdma_cma.h>
+#include <rdma/rdma_netlink.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 
 #include "check.h"
 #include "kit.h"
+#include "verbs/flush.h"
 
 /* For LeakSanitizer: these children end in the midst of things, and without main()'s stack. */
 int __lsan_is_turned_off(void);
@@ -90,6 +95,82 @@ TEST(after_pthread_exit_in_main_sigterm_ends_the_process)
 	await(reached(1));
 	kill(child, SIGTERM);
 	assert_int_equal(await_child(child), SIGTERM);
+}
+
+/* Longer than urnic takes to notice that no thread of the program is left. */
+#define LINGER_MICROSECONDS 300000
+
+static void destruct_slowly(void *unused)
+{
+	(void)unused;
+	usleep(LINGER_MICROSECONDS);
+	reach(1);
+}
+
+static void close_and_linger(void)
+{
+	require(reached(1));
+	check_traffic(pd);
+	close_pd(pd);
+	usleep(LINGER_MICROSECONDS);
+	reach(2);
+}
+
+static void end_main_with_work_to_do(void)
+{
+	pthread_key_t key;
+
+	pd = open_pd();
+	require(rdma_create_event_channel() && !atexit(close_and_linger));
+	require(!pthread_key_create(&key, destruct_slowly) && !pthread_setspecific(key, &key));
+	pthread_exit(NULL);
+}
+
+TEST(after_pthread_exit_in_main_its_destructors_and_atexit_functions_run_to_their_end)
+{
+	assert_ok(await_child(start_child(end_main_with_work_to_do)));
+	assert_true(reached(2));
+}
+
+static void end_main_with_a_persistent_region(void)
+{
+	size_t size = (size_t)getpagesize();
+	FILE *file = tmpfile();
+
+	require(file && !ftruncate(fileno(file), (off_t)size));
+
+	void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(file), 0);
+
+	require(ibv_reg_mr(open_pd(), bytes, size, EVERY_RIGHT | ACCESS_PERSISTENT));
+	pthread_exit(NULL);
+}
+
+TEST(after_pthread_exit_in_main_a_persistent_region_keeps_no_process_alive)
+{
+	assert_ok(await_child(start_child(end_main_with_a_persistent_region)));
+}
+
+static void end_main_with_a_reply_unread(void)
+{
+	struct nlmsghdr dump = { NLMSG_HDRLEN, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET),
+				 NLM_F_REQUEST | NLM_F_DUMP };
+	int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_RDMA), threads = count_urnic_threads();
+
+	require(!setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 1 }, sizeof(int)));
+	await(send(fd, &dump, sizeof(dump), 0) > 0 && count_urnic_threads() > threads);
+	pthread_exit(NULL);
+}
+
+static void do_that_with_a_context(void)
+{
+	open_pd();
+	end_main_with_a_reply_unread();
+}
+
+TEST(after_pthread_exit_in_main_an_unread_netlink_reply_keeps_no_process_alive)
+{
+	assert_ok(await_child(start_child(end_main_with_a_reply_unread)));
+	assert_ok(await_child(start_child(do_that_with_a_context)));
 }
 
 static void tear_down(void)
