@@ -115,19 +115,10 @@ void *cuda_hook_for(const char *name, void *function)
 	return NULL;
 }
 
-static bool is_hook(const void *function)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++)
-		if (hooks[i].entry == function)
-			return true;
-	return false;
-}
-
 void gpu_hook_linked_calls(void)
 {
 	static struct redirection redirection = { .may_hook = cuda_may_hook,
-						  .hook_for = cuda_hook_for,
-						  .is_hook = is_hook };
+						  .hook_for = cuda_hook_for };
 
 	redirect_imports(&redirection);
 }

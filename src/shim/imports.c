@@ -17,9 +17,6 @@
 #define FOR_ADDRESS R_AARCH64_GLOB_DAT
 #endif
 
-/* If other threads keep loading, the rest is left for the next time. */
-#define TRIES 3
-
 static const ElfW(Phdr) * segment_of(const struct dl_phdr_info *info, uint32_t type)
 {
 	static const ElfW(Phdr) none;
@@ -60,7 +57,7 @@ bool library_defines(const char *stem, const char *name, const void *function)
 {
 	struct question question = { .stem = stem, .name = name, .function = function };
 
-	return function && dl_iterate_phdr(is_defined_here, &question);
+	return function && loaded_walk(is_defined_here, &question);
 }
 
 /* An object with only the old kind of hash table might be a rival too. */
@@ -83,15 +80,13 @@ void *sole_definition(const char *name)
 {
 	struct question question = { .name = name };
 
-	return dl_iterate_phdr(is_rival, &question) ? NULL : (void *)question.function;
+	return loaded_walk(is_rival, &question) ? NULL : (void *)question.function;
 }
 
-/* Two passes over the objects. The first only looks. */
 struct pass {
 	struct redirection *redirection;
-	bool changes;
-	bool has_work;
 	unsigned long long loads;
+	bool unfinished; /* an entry is left for the next time */
 };
 
 /* The loader has made the whole pages of the RELRO segment read-only. */
@@ -108,18 +103,29 @@ static void set_entry(const struct dl_phdr_info *info, void **entry, void *hook)
 		syscall(SYS_mprotect, page, size, PROT_READ);
 }
 
+/* An object is listed before it is relocated, but _dl_find_object() knows it only afterwards. */
+static bool is_relocated(void *entry)
+{
+	struct dl_find_object object;
+
+	return !_dl_find_object(entry, &object);
+}
+
 static void redirect_entry(struct pass *pass, const struct dl_phdr_info *info, const char *name,
 			   void **entry)
 {
-	void *function = load_relaxed(entry);
-
-	if (!pass->changes) {
-		pass->has_work |= !pass->redirection->is_hook(function);
+	if (!is_relocated(entry)) {
+		pass->unfinished = true;
 		return;
 	}
+
+	void *function = load_relaxed(entry);
+
 	/* Until the first call, a lazy entry leads back into its own object. */
-	if (loaded_holds(info, (uintptr_t)function))
+	if (loaded_holds(info, (uintptr_t)function)) {
 		function = sole_definition(name);
+		pass->unfinished |= !function;
+	}
 
 	void *hook = pass->redirection->hook_for(name, function);
 
@@ -149,14 +155,13 @@ static void redirect_table(struct pass *pass, const struct dl_phdr_info *info, i
 	}
 }
 
-/* Ends the first pass if nothing is new, and the second if something is. */
+/* Ends the pass if nothing is new. */
 static int redirect_object(struct dl_phdr_info *info, size_t size, void *argument)
 {
 	struct pass *pass = argument;
 
 	(void)size;
-	if (pass->changes ? info->dlpi_adds != pass->loads
-			  : info->dlpi_adds == load_relaxed(&pass->redirection->loads))
+	if (info->dlpi_adds == load_relaxed(&pass->redirection->loads))
 		return 1;
 	pass->loads = info->dlpi_adds;
 	redirect_table(pass, info, DT_JMPREL, DT_PLTRELSZ);
@@ -166,19 +171,8 @@ static int redirect_object(struct dl_phdr_info *info, size_t size, void *argumen
 
 void redirect_imports(struct redirection *redirection)
 {
-	for (int i = 0; i < TRIES; i++) {
-		struct pass pass = { .redirection = redirection };
+	struct pass pass = { .redirection = redirection };
 
-		if (dl_iterate_phdr(redirect_object, &pass))
-			return;
-		if (pass.has_work) {
-			/* It waits for any dlopen(), so all that was seen is then relocated. */
-			dladdr(redirection, &(Dl_info){ 0 });
-			pass.changes = true;
-			if (dl_iterate_phdr(redirect_object, &pass))
-				continue;
-		}
+	if (!loaded_walk(redirect_object, &pass) && !pass.unfinished)
 		store_relaxed(&redirection->loads, pass.loads);
-		return;
-	}
 }

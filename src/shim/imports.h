@@ -2,7 +2,8 @@
  * Leads the calls of objects that are linked to a library to hooks, without an export of ours. An
  * export would also answer a weak reference, and take the place of a variable of the same name.
  *
- * Nothing here calls dlopen(), which may run constructors even for an object that is loaded.
+ * Nothing here calls dlopen(), which may run constructors even for an object that is loaded, or
+ * waits for a constructor, which may be waiting for the caller.
  */
 #pragma once
 
@@ -11,7 +12,6 @@
 struct redirection {
 	bool (*may_hook)(const char *name);
 	void *(*hook_for)(const char *name, void *function); /* NULL for none */
-	bool (*is_hook)(const void *function);
 	unsigned long long loads; /* the process's count when it was last done; atomic */
 };
 

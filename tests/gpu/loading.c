@@ -1,7 +1,10 @@
 /* A program that loads libcuda late and for itself, and finds its functions as CUDA's runtime does.
  */
 #include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "gpu/standin/cuda.h"
 #include "verbs/rerun.h"
@@ -85,6 +88,128 @@ TEST(ucx_gets_the_function_that_it_is_to_patch)
 
 	assert_true(lies_in("libcuda", found_by(ucm, ucm)));
 	assert_true(lies_in("libcuda", found_by(ucm, RTLD_DEFAULT)));
+}
+
+static uint64_t allocation;
+
+static void *register_allocation(void *unused)
+{
+	(void)unused;
+	return ibv_reg_mr(rig.pd, (void *)allocation, SIZE, ALL_RIGHTS);
+}
+
+static void start_driver_and_register(void)
+{
+	struct cu_context *context;
+
+	get_address = dlsym(dlopen(STANDIN, RTLD_NOW | RTLD_LOCAL), "cuGetProcAddress_v2");
+	assert_ok(CALL(cuInit, , 0) ?: CALL(cuCtxCreate, _v2, &context, 0, 0));
+	assert_ok(CALL(cuMemAlloc, _v2, &allocation, SIZE));
+	assert_non_null(register_allocation(NULL));
+}
+
+/* Of the functions of urnic's that a plugin calls, only these hooks have no exported name. */
+static int count_hooks(void *plugin)
+{
+	const struct link_map *object = plugin;
+	const ElfW(Rela) *calls = NULL;
+	size_t size = 0;
+	int count = 0;
+
+	for (const ElfW(Dyn) *entry = object->l_ld; entry->d_tag != DT_NULL; entry++) {
+		calls = entry->d_tag == DT_JMPREL ? (void *)entry->d_un.d_ptr : calls;
+		size = entry->d_tag == DT_PLTRELSZ ? entry->d_un.d_val : size;
+	}
+	for (size_t i = 0; calls && i < size / sizeof(*calls); i++) {
+		void *function = *(void **)(object->l_addr + calls[i].r_offset);
+		Dl_info info;
+
+		count +=
+			lies_in("liburnic", function) && dladdr(function, &info) && !info.dli_sname;
+	}
+	return count;
+}
+
+static void *registered_in_constructor;
+
+__attribute__((visibility("default"))) void in_plugins_constructor(void);
+
+void in_plugins_constructor(void)
+{
+	pthread_t thread;
+
+	if (allocation && !pthread_create(&thread, NULL, register_allocation, NULL))
+		pthread_join(thread, &registered_in_constructor);
+}
+
+TEST(a_constructor_may_wait_for_a_thread_that_registers)
+{
+	if (!rerun_with(""))
+		return;
+	start_driver_and_register();
+
+	void *plugin = dlopen(STANDINS "libgpu_plugin.so", RTLD_LAZY | RTLD_LOCAL);
+
+	assert_non_null(registered_in_constructor);
+	assert_true(count_hooks(plugin) > 0);
+}
+
+TEST(a_lazy_call_that_might_have_led_elsewhere_is_hooked_once_it_is_bound)
+{
+	if (!rerun_with(""))
+		return;
+
+	void *plugin = dlopen(STANDINS "libsysv_plugin.so", RTLD_LAZY | RTLD_LOCAL);
+	__typeof__(cuMemUnmap) *unmap = dlsym(plugin, "plugin_cuMemUnmap");
+
+	start_driver_and_register();
+	assert_int_equal(count_hooks(plugin), 0);
+	assert_int_equal(unmap(0, 1), CU_INVALID_VALUE);
+	assert_non_null(register_allocation(NULL));
+	assert_int_equal(count_hooks(plugin), 1);
+}
+
+static uint32_t lookups;
+static bool enough_lookups;
+
+static void *keep_looking_up(void *library)
+{
+	while (!__atomic_load_n(&enough_lookups, __ATOMIC_RELAXED) &&
+	       dlsym(library, "cuMemFree_v2"))
+		__atomic_add_fetch(&lookups, 1, __ATOMIC_RELAXED);
+	return NULL;
+}
+
+static int end_walk(struct dl_phdr_info *object, size_t size, void *unused)
+{
+	(void)object;
+	(void)size;
+	(void)unused;
+	return 1;
+}
+
+TEST(a_child_that_is_forked_beside_a_lookup_finds_the_loader_unlocked)
+{
+	pthread_t thread;
+	int status = 0;
+
+	if (!rerun_with(""))
+		return;
+	assert_ok(pthread_create(&thread, NULL, keep_looking_up, dlopen(STANDIN, RTLD_NOW)));
+	while (!__atomic_load_n(&lookups, __ATOMIC_RELAXED))
+		usleep(100);
+	for (int round = 0; round < 50 && !status; round++) {
+		pid_t child = fork();
+
+		if (!child) {
+			alarm(30);
+			_exit(!dl_iterate_phdr(end_walk, NULL));
+		}
+		assert_int_equal(waitpid(child, &status, 0), child);
+	}
+	__atomic_store_n(&enough_lookups, true, __ATOMIC_RELAXED);
+	assert_ok(pthread_join(thread, NULL));
+	assert_ok(status);
 }
 
 TEST(urnic_uses_the_driver_only_once_the_program_has_started_it)

@@ -37,12 +37,16 @@ void plugin_register(struct ibv_pd *pd, uint64_t address, size_t size, struct ib
 	*mr = ibv_reg_mr(pd, (void *)address, size, IBV_ACCESS_LOCAL_WRITE);
 }
 
+void in_plugins_constructor(void) __attribute__((weak));
+
 static __attribute__((constructor)) void construct(void)
 {
 	static int count;
 
 	if (count++)
 		abort();
+	if (in_plugins_constructor)
+		in_plugins_constructor();
 }
 
 /* If a hook opened this library now, the loader would construct it again. */

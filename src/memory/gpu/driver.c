@@ -3,10 +3,11 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "base/loaded.h"
 
 struct cuda cuda;
 
@@ -60,7 +61,7 @@ static NOINLINE bool open_library(void)
 	struct search search;
 
 	search.loads = 0;
-	if (dl_iterate_phdr(look_at, &search) <= 0) {
+	if (loaded_walk(look_at, &search) <= 0) {
 		store_relaxed(&searched_at, search.loads);
 		return false;
 	}
