@@ -24,7 +24,7 @@ static uint64_t thread_counts;
 #define ONE_START (1ULL << 32)
 
 static struct mutex ending_mutex = MUTEX_INIT(RANK_ENDING);
-static pid_t ending; /* the detached thread that last began to end, or 0 */
+static uint32_t ending; /* the detached thread that last began to end, or 0 */
 
 struct start {
 	const char *name;
@@ -50,7 +50,7 @@ static void hold_endings(void)
 
 	mutex_lock(&ending_mutex);
 	/* The last thread runs the program's atexit() functions, and one of them may fork. */
-	if (ending && ending == syscall(SYS_gettid))
+	if (ending && ending == learn_thread_id())
 		ending = 0;
 	for (nanos began = sys_now(); ending && !syscall(SYS_tgkill, getpid(), ending, 0) &&
 				      sys_now() - began < ENDING_LIMIT;)
@@ -67,7 +67,7 @@ static void allow_endings(void)
 static void begin_ending(void)
 {
 	hold_endings();
-	ending = (pid_t)syscall(SYS_gettid);
+	ending = learn_thread_id();
 	allow_endings();
 }
 

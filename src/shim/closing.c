@@ -18,10 +18,6 @@
 
 #define RANGE_UNSHARE 2 /* CLOSE_RANGE_UNSHARE, the only flag with which the call still closes */
 
-/* Newer than the oldest libc that we build with. */
-int close_range(unsigned int first, unsigned int last, int flags);
-void closefrom(int lowest);
-
 static bool is_hidden(int fd)
 {
 	return unlikely(fd_is_private(fd)) && !memory_is_borrowed();

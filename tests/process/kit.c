@@ -3,6 +3,8 @@
 
 #include <dirent.h>
 #include <glob.h>
+#include <linux/netlink.h>
+#include <rdma/rdma_netlink.h>
 #include <signal.h>
 #include <stddef.h>
 #include <sys/mman.h>
@@ -136,6 +138,17 @@ int count_urnic_threads(void)
 	}
 	globfree(&names);
 	return count;
+}
+
+int leave_netlink_reply_unread(void)
+{
+	struct nlmsghdr dump = { NLMSG_HDRLEN, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET),
+				 NLM_F_REQUEST | NLM_F_DUMP };
+	int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_RDMA), threads = count_urnic_threads();
+
+	require(!setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 1 }, sizeof(int)));
+	await(send(fd, &dump, sizeof(dump), 0) > 0 && count_urnic_threads() > threads);
+	return fd;
 }
 
 pid_t agent_pid(void)

@@ -56,6 +56,8 @@ int await_child(pid_t child);
 int count_descriptors(pid_t pid);
 /* This process's threads whose name begins with "urnic". */
 int count_urnic_threads(void);
+/* Returns a full socket. A thread of urnic's holds the next reply until that is closed. */
+int leave_netlink_reply_unread(void);
 /* The agent of the test's own network namespace, or 0 if none runs. */
 pid_t agent_pid(void);
 bool is_stopped(pid_t pid);

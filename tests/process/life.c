@@ -1,9 +1,7 @@
 /* However a program's threads and processes end, it behaves as it would with a card. */
-#include <linux/netlink.h>
 #include <poll.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
-#include <rdma/rdma_netlink.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -152,12 +150,7 @@ TEST(after_pthread_exit_in_main_a_persistent_region_keeps_no_process_alive)
 
 static void end_main_with_a_reply_unread(void)
 {
-	struct nlmsghdr dump = { NLMSG_HDRLEN, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET),
-				 NLM_F_REQUEST | NLM_F_DUMP };
-	int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_RDMA), threads = count_urnic_threads();
-
-	require(!setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 1 }, sizeof(int)));
-	await(send(fd, &dump, sizeof(dump), 0) > 0 && count_urnic_threads() > threads);
+	leave_netlink_reply_unread();
 	pthread_exit(NULL);
 }
 

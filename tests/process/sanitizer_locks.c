@@ -2,14 +2,10 @@
  * AddressSanitizer takes locks as a thread is named and as it ends, and a forked child hangs on one
  * that it finds taken. This program stands in for it, and is slow at both moments.
  */
-#include <linux/netlink.h>
-#include <pthread.h>
-#include <rdma/rdma_netlink.h>
-#include <stdatomic.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
-
 #include <linux/prctl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
 
 #include "check.h"
 #include "kit.h"
@@ -53,14 +49,11 @@ static void find_no_thread_half_ended(void)
 
 CHILD_TEST(a_fork_waits_for_a_thread_that_is_ending)
 {
-	struct nlmsghdr dump = { NLMSG_HDRLEN, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET),
-				 NLM_F_REQUEST | NLM_F_DUMP };
-	int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_RDMA);
-
 	require(!pthread_key_create(&at_thread_end, end_slowly));
-	require(!setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 1 }, sizeof(int)));
-	/* A reply that finds the socket full gets a thread, which lasts until the socket closes. */
-	await(send(fd, &dump, sizeof(dump), 0) > 0 && named);
+
+	int fd = leave_netlink_reply_unread();
+
+	require(named);
 	require(!close(fd));
 	await(ending);
 	require(!await_child(start_child(find_no_thread_half_ended)));
