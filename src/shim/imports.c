@@ -2,7 +2,6 @@
 #include "shim/imports.h"
 
 #include <dlfcn.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #include "base/loaded.h"
@@ -60,7 +59,6 @@ bool library_defines(const char *stem, const char *name, const void *function)
 	return function && loaded_walk(is_defined_here, &question);
 }
 
-/* An object with only the old kind of hash table might be a rival too. */
 static int is_rival(struct dl_phdr_info *info, size_t size, void *argument)
 {
 	struct question *question = argument;
@@ -72,8 +70,7 @@ static int is_rival(struct dl_phdr_info *info, size_t size, void *argument)
 		question->function = function;
 		return false;
 	}
-	return function || (info->dlpi_addr != getauxval(AT_SYSINFO_EHDR) && object.l_ld &&
-			    !object_table(&object, DT_GNU_HASH));
+	return function != NULL;
 }
 
 void *sole_definition(const char *name)

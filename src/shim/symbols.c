@@ -7,6 +7,7 @@
 #define VERSION_HIDDEN 0x8000
 #define GNU_HASH_START 5381
 #define GNU_HASH_FACTOR 33
+#define SYSV_HASH_CARRY 0xf0000000U
 
 /* The start of a DT_GNU_HASH table. A Bloom filter, the buckets and the chains follow. */
 struct hash_header {
@@ -14,6 +15,11 @@ struct hash_header {
 	uint32_t first_symbol; /* those before it are not in the table */
 	uint32_t filter_words;
 	uint32_t filter_shift;
+};
+
+/* The start of the older DT_HASH table. The buckets and the chains follow. */
+struct sysv_header {
+	uint32_t buckets, symbols;
 };
 
 struct link_map *object_at(const void *address)
@@ -74,7 +80,24 @@ static bool has_version(const struct link_map *object, uint32_t symbol, const ch
 	}
 }
 
-static uint32_t hash_of(const char *name)
+static void *function_if_named(const struct link_map *object, uint32_t index, const char *name,
+			       const char *version)
+{
+	const ElfW(Sym) *symbols = object_table(object, DT_SYMTAB);
+	const char *strings = object_table(object, DT_STRTAB);
+
+	if (!symbols || !strings)
+		return NULL;
+
+	const ElfW(Sym) *symbol = &symbols[index];
+
+	if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
+	    same_text(strings + symbol->st_name, name) && has_version(object, index, version))
+		return address_in(object, symbol->st_value);
+	return NULL;
+}
+
+static uint32_t gnu_hash(const char *name)
 {
 	uint32_t hash = GNU_HASH_START;
 
@@ -83,28 +106,51 @@ static uint32_t hash_of(const char *name)
 	return hash;
 }
 
+static uint32_t sysv_hash(const char *name)
+{
+	uint32_t hash = 0;
+
+	for (; *name; name++) {
+		hash = (hash << 4) + (uint8_t)*name;
+		hash = (hash ^ (hash & SYSV_HASH_CARRY) >> 24) & ~SYSV_HASH_CARRY;
+	}
+	return hash;
+}
+
+static void *find_by_sysv_hash(const struct link_map *object, const char *name, const char *version)
+{
+	const struct sysv_header *header = object_table(object, DT_HASH);
+	void *function = NULL;
+
+	if (!header || !header->buckets)
+		return NULL;
+
+	const uint32_t *buckets = (const void *)(header + 1), *chains = buckets + header->buckets;
+
+	for (uint32_t i = buckets[sysv_hash(name) % header->buckets]; i && !function; i = chains[i])
+		function = function_if_named(object, i, name, version);
+	return function;
+}
+
 void *object_function(const struct link_map *object, const char *name, const char *version)
 {
 	const struct hash_header *header = object_table(object, DT_GNU_HASH);
-	const ElfW(Sym) *symbols = object_table(object, DT_SYMTAB);
-	const char *strings = object_table(object, DT_STRTAB);
 
-	if (!header || !header->buckets || !symbols || !strings)
+	if (!header)
+		return find_by_sysv_hash(object, name, version);
+	if (!header->buckets)
 		return NULL;
 
 	const ElfW(Addr) *filter = (const void *)(header + 1);
 	const uint32_t *buckets = (const void *)(filter + header->filter_words);
 	const uint32_t *chains = buckets + header->buckets;
 
-	for (uint32_t i = buckets[hash_of(name) % header->buckets]; i; i++) {
-		const ElfW(Sym) *symbol = &symbols[i];
+	for (uint32_t i = buckets[gnu_hash(name) % header->buckets]; i; i++) {
+		void *function = function_if_named(object, i, name, version);
 
-		if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
-		    same_text(strings + symbol->st_name, name) && has_version(object, i, version))
-			return address_in(object, symbol->st_value);
 		/* The lowest bit ends a chain. */
-		if (chains[i - header->first_symbol] & 1)
-			break;
+		if (function || chains[i - header->first_symbol] & 1)
+			return function;
 	}
 	return NULL;
 }

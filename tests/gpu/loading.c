@@ -154,10 +154,22 @@ TEST(a_constructor_may_wait_for_a_thread_that_registers)
 	assert_true(count_hooks(plugin) > 0);
 }
 
+TEST(an_object_with_only_a_sysv_hash_table_keeps_no_lazy_call_from_its_hook)
+{
+	if (!rerun_with(""))
+		return;
+
+	void *plugin = dlopen(STANDINS "libsysv_plugin.so", RTLD_LAZY | RTLD_LOCAL);
+
+	start_driver_and_register();
+	assert_int_equal(count_hooks(plugin), 10);
+}
+
 TEST(a_lazy_call_that_might_have_led_elsewhere_is_hooked_once_it_is_bound)
 {
 	if (!rerun_with(""))
 		return;
+	assert_non_null(dlopen(STANDINS "libsysv_rival.so", RTLD_LAZY | RTLD_LOCAL));
 
 	void *plugin = dlopen(STANDINS "libsysv_plugin.so", RTLD_LAZY | RTLD_LOCAL);
 	__typeof__(cuMemUnmap) *unmap = dlsym(plugin, "plugin_cuMemUnmap");
